@@ -1,0 +1,1 @@
+//! Pure work on data. Internal to `dyn_prof`: nothing here is a stable interface.

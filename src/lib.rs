@@ -1,0 +1,1 @@
+//! Look inside a running training job without restarting it.
