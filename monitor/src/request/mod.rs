@@ -1,5 +1,52 @@
 //! What a user asks of a job, and the reader of the files that say it.
+//!
+//! A file is read in two layers that know nothing of requests: `text` turns bytes into JSON, and
+//! `meaning` finds keys and checks values. `keys` and `experimental` say what a request holds.
 
+mod experimental;
+mod keys;
+pub(crate) mod meaning;
 mod model;
+mod overlay;
+mod report;
+#[cfg(feature = "schema")]
+mod schema;
+pub(crate) mod text;
+
+use serde_json::{Map, Value};
 
 pub use model::{Activity, Compression, Export, Limits, Request, Start, Task};
+pub use report::RequestError;
+#[cfg(feature = "schema")]
+pub use schema::schema;
+pub use text::MAX_FILE_BYTES;
+
+/// The largest `start_step`, `warmup` and `active`, so that their sum cannot overflow.
+pub const MAX_STEP: u64 = 1 << 40;
+
+/// The idle file that a new control directory starts with.
+pub const TEMPLATE: &str = include_str!("template.json");
+
+/// A valid file: what it asks for, and what looked like a mistake.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Reading {
+    /// The request, with defaults filled in. It may be [`Start::Off`].
+    pub request: Request,
+    /// One line each, and few.
+    pub warnings: Vec<String>,
+}
+
+/// Reads a request file.
+pub fn parse(bytes: &[u8]) -> Result<Reading, RequestError> {
+    keys::read(text::read(bytes)?)
+}
+
+/// Reads `overrides` laid over the file `base`, as one request. Objects merge by key.
+pub fn parse_with(
+    base: Option<&[u8]>,
+    overrides: Map<String, Value>,
+) -> Result<Reading, RequestError> {
+    let mut document = base.map(text::read).transpose()?.unwrap_or_default();
+    overlay::apply(&mut document, overrides)?;
+    keys::read(document)
+}

@@ -1,0 +1,14 @@
+//! The meaning layer: finds keys however they are spelt, and checks their values.
+
+mod section;
+pub(crate) mod values;
+
+pub(crate) use section::Section;
+
+use super::text::is_blank;
+
+/// What is left of a name without case, spaces, hyphens and underscores. Equal folds are one name.
+pub(crate) fn fold(name: &str) -> String {
+    let counts = |c: &char| !is_blank(*c) && !matches!(c, '_' | '-');
+    name.chars().filter(counts).map(|c| c.to_ascii_lowercase()).collect()
+}
