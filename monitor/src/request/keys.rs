@@ -1,5 +1,7 @@
 //! The keys of a request, and what each may hold.
 
+use std::path::Path;
+
 use serde_json::{Map, Value};
 
 use super::meaning::values::{
@@ -44,7 +46,12 @@ pub(super) fn read(document: Map<String, Value>) -> Result<Reading, RequestError
 
     let mut warnings = Warnings::default();
     let ignored_ranks = !request.is_rank && !request.rank_list.is_empty();
+    let prof_dir = request.prof_dir.as_deref().and_then(Path::to_str).unwrap_or_default();
     let doubts = [
+        (
+            prof_dir != prof_dir.trim(),
+            "prof_dir: starts or ends with a space; remove it unless meant",
+        ),
         (!has_start, "start_step: missing, so saving this starts nothing; write -1 to start now"),
         (ignored_ranks, "rank_list: ignored, so all ranks capture; set is_rank to true to use it"),
         (

@@ -65,10 +65,11 @@ pub(crate) fn string(value: Value) -> Checked<String> {
 /// A path. A control character in one is nearly always a backslash that was read as an escape.
 pub(crate) fn path(value: Value) -> Checked<PathBuf> {
     match value {
-        Value::String(path) if !path.trim().is_empty() && !path.contains(char::is_control) => {
-            Ok(path.into())
+        Value::String(ref path) if path.contains(char::is_control) => {
+            Err(refuse(&value, "a path with forward slashes and no control characters"))
         }
-        _ => Err(refuse(&value, r#"a path with no control characters, as in "out/prof""#)),
+        Value::String(path) if !path.trim().is_empty() => Ok(path.into()),
+        _ => Err(refuse(&value, r#"a path, as in "out/prof""#)),
     }
 }
 

@@ -3,6 +3,9 @@
 use crate::request::RequestError;
 use crate::request::report::quote;
 
+/// The last is Markdown's fence, which comes along when a file is pasted from a page or a chat.
+const LINE_COMMENTS: [&str; 3] = ["#", "//", "```"];
+
 /// A copy remembers a place, for an error that is found later.
 #[derive(Clone, Copy)]
 pub(super) struct Cursor<'a> {
@@ -47,7 +50,7 @@ impl<'a> Cursor<'a> {
     pub(super) fn skip_blanks(&mut self) -> Result<(), RequestError> {
         loop {
             self.take_while(is_blank);
-            if self.rest.starts_with('#') || self.rest.starts_with("//") {
+            if LINE_COMMENTS.iter().any(|start| self.rest.starts_with(start)) {
                 self.take_while(|c| c != '\n');
             } else if let Some(comment) = self.rest.strip_prefix("/*") {
                 let Some((_, rest)) = comment.split_once("*/") else {
