@@ -1,1 +1,3 @@
 //! Pure work on data. Internal to `dyn_prof`: nothing here is a stable interface.
+
+pub mod trace;

@@ -1,0 +1,32 @@
+//! Chrome traces: [`read`] streams one, and [`seal`] turns a backend's raw one into the final file.
+
+mod codec;
+mod event;
+mod json;
+mod read;
+mod seal;
+mod time;
+
+use std::io;
+
+pub use codec::Codec;
+pub use event::Event;
+pub use read::{Item, Member, read, read_file};
+pub use seal::{Additions, Sealed, Span, seal};
+
+/// Why a trace could not be read or written.
+#[derive(Debug, thiserror::Error)]
+pub enum TraceError {
+    /// The input could not be opened, read or decompressed.
+    #[error("cannot read the trace: {0}")]
+    Read(#[source] io::Error),
+    /// The output could not be written, as on a full disk.
+    #[error("cannot write the trace: {0}")]
+    Write(#[source] io::Error),
+    /// The input ends before the trace does.
+    #[error("the trace is cut short")]
+    CutShort,
+    /// The input is something else, for the reason given.
+    #[error("not a Chrome trace: {0}")]
+    NotATrace(&'static str),
+}
