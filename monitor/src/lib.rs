@@ -1,5 +1,22 @@
 //! How requests reach a job, and how its answers come back.
 //!
+//! One way in (files), one writer of requests ([`watch`]), one place where a host's ranks meet
+//! ([`segment`]), and one way out ([`receipt`]). [`client`] is the view from outside.
+//!
 //! Internal to `dyn_prof`: nothing here is a stable interface.
 
+pub mod client;
+pub mod control;
+pub mod dir;
+pub mod host;
+pub mod id;
+pub mod message;
+pub mod receipt;
 pub mod request;
+pub mod segment;
+pub mod status;
+pub mod text;
+pub mod watch;
+
+/// The `format` of every file that we write for others to read.
+pub const FORMAT: u32 = 1;

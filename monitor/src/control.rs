@@ -1,0 +1,156 @@
+//! The control directory: what is where in it.
+
+use std::fs::DirBuilder;
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::dir::Dir;
+use crate::host;
+use crate::id::Id;
+use crate::receipt::{self, Receipt};
+use crate::request::TEMPLATE;
+
+/// Saving this file makes a request.
+pub const CONFIG: &str = "profiler_config.json";
+/// Messages from the command and the daemon.
+pub const INBOX: &str = "inbox";
+/// Each host's live status.
+pub const STATUS: &str = "status";
+/// Receipts, and results by default.
+pub const CAPTURES: &str = "captures";
+/// One log per process.
+pub const LOG: &str = "log";
+
+/// More than any message, status or receipt that we write.
+const MAX_RECORD_BYTES: usize = 16 << 20;
+
+/// A job's control directory, by its canonical path.
+///
+/// It is opened anew for each use, so a job outlives the directory's removal and return.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct ControlDir(PathBuf);
+
+impl ControlDir {
+    /// The directory at `path`, which must exist.
+    pub fn find(path: &Path) -> io::Result<Self> {
+        let found = Self(path.canonicalize()?);
+        Dir::open(&found.0, None)?;
+        Ok(found)
+    }
+
+    /// The directory whose canonical path a segment recorded.
+    pub fn recorded(path: PathBuf) -> Self {
+        Self(path)
+    }
+
+    /// Makes the directory at `path`, and its parts, where they are absent.
+    pub fn make(path: &Path) -> io::Result<Self> {
+        make_private(path)?;
+        let control = Self::find(path)?;
+        if control.0.to_str().is_none() {
+            return Err(io::Error::other("its path is not UTF-8, so no receipt could name it"));
+        }
+        let dir = control.open()?;
+        for part in [INBOX, STATUS, CAPTURES, LOG] {
+            dir.make_child(part)?;
+        }
+        Ok(control)
+    }
+
+    /// Its canonical path.
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    /// Opens it, unless it would hand the job to every user.
+    pub fn open(&self) -> io::Result<Dir> {
+        let dir = Dir::open(&self.0, None)?;
+        if dir.metadata()?.mode() & 0o002 != 0 {
+            return Err(io::Error::other(format!(
+                "all users may write it, and so control the job; use a new subdirectory such as {}, or chmod o-w",
+                self.0.join("prof").display()
+            )));
+        }
+        Ok(dir)
+    }
+
+    /// Opens one of its parts.
+    pub fn part(&self, name: &str) -> io::Result<Dir> {
+        self.open()?.child(name)
+    }
+
+    /// Opens it for something that must not be lost, making it again if it was removed.
+    pub fn reopen(&self) -> io::Result<Dir> {
+        make_private(&self.0)?;
+        self.open()
+    }
+
+    /// Writes the template config, unless there is a config.
+    pub fn offer_template(&self) -> io::Result<()> {
+        let dir = self.open()?;
+        if dir.modified(CONFIG).is_ok() {
+            return Ok(());
+        }
+        match dir.draft_of(TEMPLATE.as_bytes())?.publish([CONFIG.to_owned()]) {
+            Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    /// Writes `receipt`, and returns its path.
+    pub fn write_receipt(&self, receipt: &Receipt) -> io::Result<PathBuf> {
+        let dir = self.reopen()?.make_child(CAPTURES)?.make_child(receipt.id.as_str())?;
+        dir.draft_of(&to_json(receipt)?)?.publish(result_names(receipt.rank, receipt::SUFFIX))
+    }
+
+    /// The receipts for `id` so far, by rank.
+    pub fn receipts(&self, id: &Id) -> Vec<Receipt> {
+        let Ok(dir) = self.part(CAPTURES).and_then(|captures| captures.child(id.as_str())) else {
+            return Vec::new();
+        };
+        let names = dir.names().unwrap_or_default();
+        let mut receipts: Vec<Receipt> = names
+            .iter()
+            .filter(|name| name.ends_with(receipt::SUFFIX))
+            .filter_map(|name| read_json(&dir, name).ok())
+            .collect();
+        receipts.sort_by_key(|receipt| receipt.rank);
+        receipts
+    }
+}
+
+fn make_private(path: &Path) -> io::Result<()> {
+    if let Some(parent) = path.parent() {
+        std::fs::create_dir_all(parent)?;
+    }
+    match DirBuilder::new().mode(0o700).create(path) {
+        Err(error) if !path.exists() => Err(error),
+        _ => Ok(()),
+    }
+}
+
+/// The names that a result of this process may take, best first.
+pub fn result_names(rank: u32, suffix: &str) -> impl Iterator<Item = String> {
+    let own = format!("rank{rank}-{}-{}", host::name(), std::process::id());
+    let numbered = (2..1000).map({
+        let own = own.clone();
+        move |n| format!("{own}-{n}")
+    });
+    [format!("rank{rank}"), own].into_iter().chain(numbered).map(move |stem| stem + suffix)
+}
+
+/// `value` as the text of a file.
+pub fn to_json(value: &impl Serialize) -> io::Result<Vec<u8>> {
+    let mut text = serde_json::to_vec_pretty(value)?;
+    text.push(b'\n');
+    Ok(text)
+}
+
+/// Reads one of our own files.
+pub fn read_json<T: DeserializeOwned>(dir: &Dir, name: &str) -> io::Result<T> {
+    Ok(serde_json::from_slice(&dir.read(name, MAX_RECORD_BYTES)?)?)
+}

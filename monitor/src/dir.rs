@@ -1,0 +1,309 @@
+//! Writing into a directory that others may write too.
+//!
+//! Everything goes through an open handle and never follows a link below it, nothing is
+//! overwritten, and a file gets its name only when it is whole.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use rustix::fs::{self, AtFlags, FileType, Gid, Mode, OFlags, RenameFlags, Uid};
+use rustix::io::Errno;
+
+use crate::host;
+
+/// Who may use what we make: the owner of the control directory, and its group as far as it does.
+#[derive(Debug, Clone, Copy)]
+pub struct Access {
+    owner: u32,
+    group: u32,
+    group_bits: u32,
+}
+
+impl Access {
+    /// The access that a control directory with this metadata grants.
+    pub fn like(dir: &std::fs::Metadata) -> Self {
+        Self { owner: dir.uid(), group: dir.gid(), group_bits: dir.mode() & 0o2070 }
+    }
+
+    fn grant(self, file: &File, user_bits: u32, group_mask: u32) {
+        // What root makes for a user's job must be that user's to read and remove.
+        let owner = (host::user() == 0).then(|| Uid::from_raw(self.owner));
+        let in_group = fs::fchown(file, owner, Some(Gid::from_raw(self.group))).is_ok();
+        let group_bits = if in_group { self.group_bits & group_mask } else { 0 };
+        // Some file systems have no modes. What we made there is still private as far as can be.
+        let _ = fs::fchmod(file, Mode::from_raw_mode(user_bits | group_bits));
+    }
+}
+
+/// An open directory.
+#[derive(Debug)]
+pub struct Dir {
+    handle: File,
+    path: PathBuf,
+    access: Access,
+}
+
+const AS_DIRECTORY: OFlags = OFlags::DIRECTORY.union(OFlags::CLOEXEC);
+
+impl Dir {
+    /// Opens `path`, which the user chose, and which may therefore be a link.
+    pub fn open(path: &Path, access: Option<Access>) -> io::Result<Self> {
+        let handle = File::from(fs::open(path, AS_DIRECTORY, Mode::empty())?);
+        let access = access.unwrap_or(Access::like(&handle.metadata()?));
+        Ok(Self { handle, path: path.to_owned(), access })
+    }
+
+    /// Opens `path`, making it and its parents with `access` if they are absent.
+    pub fn make(path: &Path, access: Access) -> io::Result<Self> {
+        match (Self::open(path, Some(access)), path.parent(), path.file_name()) {
+            (Err(error), Some(parent), Some(name)) if error.kind() == io::ErrorKind::NotFound => {
+                Self::make(parent, access)?.make_child(name)
+            }
+            (opened, ..) => opened,
+        }
+    }
+
+    /// Where it was when it was opened.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// What it passes on to the things that are made in it.
+    pub fn access(&self) -> Access {
+        self.access
+    }
+
+    /// Its metadata.
+    pub fn metadata(&self) -> io::Result<std::fs::Metadata> {
+        self.handle.metadata()
+    }
+
+    /// Opens the directory `name` in this one.
+    pub fn child(&self, name: impl AsRef<Path>) -> io::Result<Self> {
+        let path = self.path.join(&name);
+        match self.open_at(name.as_ref(), AS_DIRECTORY, Mode::empty()) {
+            Ok(handle) => Ok(Self { handle: handle.into(), path, access: self.access }),
+            Err(Errno::NOTDIR | Errno::LOOP) => Err(io::Error::other(format!(
+                "{} is a symbolic link or a file where a directory belongs; remove it",
+                path.display()
+            ))),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Opens the directory `name` in this one, making it if it is absent.
+    pub fn make_child(&self, name: impl AsRef<Path>) -> io::Result<Self> {
+        let made = fs::mkdirat(&self.handle, name.as_ref(), Mode::RWXU);
+        match (self.child(name), made) {
+            (Ok(child), Ok(())) => {
+                self.access.grant(&child.handle, 0o700, 0o2070);
+                Ok(child)
+            }
+            (Err(_), Err(cause)) if cause != Errno::EXIST => Err(cause.into()),
+            (opened, _) => opened,
+        }
+    }
+
+    /// Makes the file `name`, which must not exist.
+    pub fn create(&self, name: &str) -> io::Result<File> {
+        let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL;
+        let file = File::from(self.open_at(name.as_ref(), flags, Mode::RUSR | Mode::WUSR)?);
+        self.access.grant(&file, 0o600, 0o060);
+        Ok(file)
+    }
+
+    /// Starts a file that has no final name yet.
+    pub fn draft(&self) -> io::Result<Draft<'_>> {
+        let name = format!(".{:x}{DRAFT_SUFFIX}", host::unique());
+        Ok(Draft { file: self.create(&name)?, dir: self, name })
+    }
+
+    /// Starts a file with `content`.
+    pub fn draft_of(&self, content: &[u8]) -> io::Result<Draft<'_>> {
+        let mut draft = self.draft()?;
+        draft.file.write_all(content)?;
+        Ok(draft)
+    }
+
+    /// The content of the regular file `name`, if it has at most `limit` bytes.
+    pub fn read(&self, name: &str, limit: usize) -> io::Result<Vec<u8>> {
+        let file = File::from(self.open_at(name.as_ref(), OFlags::NONBLOCK, Mode::empty())?);
+        read_bounded(&file, limit)
+    }
+
+    /// The names in it, in order.
+    pub fn names(&self) -> io::Result<Vec<String>> {
+        let mut names: Vec<String> = fs::Dir::read_from(&self.handle)?
+            .map_while(Result::ok)
+            .filter_map(|entry| entry.file_name().to_str().ok().map(str::to_owned))
+            .filter(|name| name != "." && name != "..")
+            .collect();
+        names.sort();
+        Ok(names)
+    }
+
+    /// When the entry `name` was last written, by the file system's clock.
+    pub fn modified(&self, name: &str) -> io::Result<SystemTime> {
+        File::from(self.open_at(name.as_ref(), OFlags::PATH, Mode::empty())?).metadata()?.modified()
+    }
+
+    /// The time by the file system's clock, which need not agree with this host's.
+    pub fn now(&self) -> SystemTime {
+        let probed = self.draft().and_then(|draft| draft.file.metadata()?.modified());
+        probed.unwrap_or_else(|_| SystemTime::now())
+    }
+
+    /// Removes the file `name`.
+    pub fn remove(&self, name: &str) -> io::Result<()> {
+        Ok(fs::unlinkat(&self.handle, name, AtFlags::empty())?)
+    }
+
+    /// Renames `from` to `to`, in place of whatever has that name.
+    pub fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        Ok(fs::renameat(&self.handle, from, &self.handle, to)?)
+    }
+
+    fn open_at(&self, name: &Path, flags: OFlags, mode: Mode) -> Result<OwnedFd, Errno> {
+        fs::openat(&self.handle, name, flags | OFlags::NOFOLLOW | OFlags::CLOEXEC, mode)
+    }
+
+    /// Gives `from` the name `to` unless that is taken, by the best means that the file system has.
+    fn name_if_free(&self, from: &str, to: &str) -> Result<(), Errno> {
+        let dir = &self.handle;
+        let unsupported = |result: &Result<(), Errno>| {
+            matches!(*result, Err(Errno::INVAL | Errno::NOSYS | Errno::NOTSUP | Errno::PERM))
+        };
+        let renamed = fs::renameat_with(dir, from, dir, to, RenameFlags::NOREPLACE);
+        if !unsupported(&renamed) {
+            return renamed;
+        }
+        let linked = fs::linkat(dir, from, dir, to, AtFlags::empty());
+        if !unsupported(&linked) {
+            return linked;
+        }
+        match fs::statat(dir, to, AtFlags::SYMLINK_NOFOLLOW) {
+            Ok(_) => Err(Errno::EXIST),
+            Err(_) => fs::renameat(dir, from, dir, to),
+        }
+    }
+}
+
+const DRAFT_SUFFIX: &str = ".partial";
+
+/// A file that is being written. It vanishes unless it is given a name.
+#[derive(Debug)]
+pub struct Draft<'a> {
+    /// The open file.
+    pub file: File,
+    dir: &'a Dir,
+    name: String,
+}
+
+impl Draft<'_> {
+    /// Gives it the first of `names` that is free.
+    pub fn publish(self, names: impl IntoIterator<Item = String>) -> io::Result<PathBuf> {
+        self.flush()?;
+        for name in names {
+            match self.dir.name_if_free(&self.name, &name) {
+                Ok(()) => return Ok(self.dir.path.join(name)),
+                Err(Errno::EXIST) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Err(io::ErrorKind::AlreadyExists.into())
+    }
+
+    /// Puts it in the place of `name`.
+    pub fn replace(self, name: &str) -> io::Result<()> {
+        self.flush()?;
+        self.dir.rename(&self.name, name)
+    }
+
+    /// NFS sends a file's data, and reports a full disk, when any descriptor of it is closed.
+    fn flush(&self) -> io::Result<()> {
+        let copy = std::os::fd::IntoRawFd::into_raw_fd(self.file.try_clone()?);
+        // SAFETY: `copy` is open, nothing else owns it, and it is not used again.
+        Ok(unsafe { rustix::io::try_close(copy) }?)
+    }
+}
+
+impl Drop for Draft<'_> {
+    fn drop(&mut self) {
+        let _ = self.dir.remove(&self.name);
+    }
+}
+
+/// The content of `file`, which must be a regular file of at most `limit` bytes.
+pub fn read_bounded(file: &File, limit: usize) -> io::Result<Vec<u8>> {
+    let stat = fs::fstat(file)?;
+    if FileType::from_raw_mode(stat.st_mode) != FileType::RegularFile {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    let mut content = Vec::new();
+    if stat.st_size as u64 <= limit as u64 {
+        file.take(limit as u64 + 1).read_to_end(&mut content)?;
+    }
+    if stat.st_size as u64 > limit as u64 || content.len() > limit {
+        return Err(io::Error::other(format!("it is larger than {} MiB", limit >> 20)));
+    }
+    Ok(content)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::{PermissionsExt, symlink};
+
+    use super::*;
+
+    fn dir_with_mode(mode: u32) -> (tempfile::TempDir, Dir) {
+        let root = tempfile::tempdir().unwrap();
+        std::fs::set_permissions(&root, PermissionsExt::from_mode(mode)).unwrap();
+        let dir = Dir::open(root.path(), None).unwrap();
+        (root, dir)
+    }
+
+    #[test]
+    fn what_is_made_gets_the_group_permissions_and_no_others() {
+        for (root_mode, dir_mode, file_mode) in
+            [(0o700, 0o700, 0o600), (0o755, 0o750, 0o640), (0o2775, 0o2770, 0o660)]
+        {
+            let (_root, dir) = dir_with_mode(root_mode);
+            let child = dir.make_child("a").unwrap();
+            assert_eq!(child.metadata().unwrap().mode() & 0o7777, dir_mode);
+            assert_eq!(child.create("f").unwrap().metadata().unwrap().mode() & 0o7777, file_mode);
+        }
+    }
+
+    #[test]
+    fn a_taken_name_or_a_planted_link_is_passed_over() {
+        let (root, dir) = dir_with_mode(0o700);
+        std::fs::write(root.path().join("taken"), "old").unwrap();
+        symlink("victim", root.path().join("link")).unwrap();
+
+        let names = ["taken", "link", "free"].map(String::from);
+        let path = dir.draft_of(b"new").unwrap().publish(names).unwrap();
+
+        assert_eq!(path, root.path().join("free"));
+        assert_eq!(dir.read("taken", 10).unwrap(), b"old");
+        assert_eq!(dir.names().unwrap(), ["free", "link", "taken"]);
+    }
+
+    #[test]
+    fn a_link_is_no_directory() {
+        let (root, dir) = dir_with_mode(0o700);
+        symlink(".", root.path().join("link")).unwrap();
+        let error = dir.make_child("link").unwrap_err();
+        assert!(error.to_string().contains("symbolic link"), "{error}");
+    }
+
+    #[test]
+    fn an_abandoned_draft_leaves_nothing() {
+        let (_root, dir) = dir_with_mode(0o700);
+        drop(dir.draft_of(b"half").unwrap());
+        assert!(dir.names().unwrap().is_empty());
+    }
+}

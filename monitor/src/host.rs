@@ -1,0 +1,43 @@
+//! Facts about this machine.
+
+use std::time::Duration;
+
+use once_cell::race::OnceBox;
+use rustix::time::{ClockId, clock_gettime};
+
+/// Nanoseconds on the monotonic clock, which all processes of a host share.
+#[inline]
+pub fn now_ns() -> u64 {
+    let now = clock_gettime(ClockId::Monotonic);
+    now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
+}
+
+/// How long ago the monotonic clock read `then_ns`.
+pub fn since(then_ns: u64) -> Duration {
+    Duration::from_nanos(now_ns().saturating_sub(then_ns))
+}
+
+/// This host's name, in characters that are safe in a file name.
+pub fn name() -> &'static str {
+    // A cell that never blocks, so a fork during the first call cannot strand the child.
+    static NAME: OnceBox<String> = OnceBox::new();
+    NAME.get_or_init(|| {
+        let uname = rustix::system::uname();
+        let is_safe = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+        Box::new(uname.nodename().to_string_lossy().replace(|c| !is_safe(c), "_"))
+    })
+}
+
+/// The effective user of this process.
+pub fn user() -> u32 {
+    rustix::process::geteuid().as_raw()
+}
+
+/// A number that no other process will draw, small enough for any JSON reader, and never 0.
+pub fn unique() -> u64 {
+    // Not a seeded generator, which a forked child would replay.
+    let mut seed = [0; 8];
+    let _ = rustix::rand::getrandom(&mut seed, rustix::rand::GetRandomFlags::NONBLOCK);
+    let salt = now_ns() ^ (u64::from(std::process::id()) << 40);
+    (xxhash_rust::xxh3::xxh3_64_with_seed(&seed, salt) >> 11).max(1)
+}

@@ -1,0 +1,86 @@
+//! What travels from the inbox and the config file, through the segment, to each rank.
+
+use serde::{Deserialize, Serialize};
+
+use crate::FORMAT;
+use crate::id::Id;
+use crate::request::{Reading, Request, Start};
+
+/// Names one process's stay in a job. Unlike a pid, it is never used again.
+pub type Token = u64;
+
+/// One thing that someone asks of a job.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Message {
+    /// See [`FORMAT`].
+    pub format: u32,
+    /// A rank acts on each id once, however often it arrives.
+    pub id: Id,
+    /// The processes that it binds, or `None` for all that hear it.
+    pub audience: Option<Vec<Token>>,
+    /// What is asked.
+    pub command: Command,
+}
+
+/// What a [`Message`] asks.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Command {
+    /// Make a capture.
+    Capture(Box<Order>),
+    /// Drop the save that still waits, if there is one.
+    Withdraw,
+    /// End one request, or all of them.
+    Cancel(Option<Id>),
+}
+
+/// A request, with what its reader had to say of it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Order {
+    /// Who asked.
+    pub origin: Origin,
+    /// What to capture.
+    pub request: Request,
+    /// Passed on to the receipts.
+    pub warnings: Vec<String>,
+}
+
+/// Where a request came from.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Origin {
+    /// The config file was saved.
+    Save,
+    /// The command or the daemon.
+    Command,
+    /// The job itself called `start`.
+    Code,
+}
+
+impl Order {
+    /// The order that `origin` makes with `reading`.
+    pub fn new(origin: Origin, reading: Reading) -> Self {
+        Self { origin, request: reading.request, warnings: reading.warnings }
+    }
+}
+
+impl Message {
+    /// A new message for all that hear it.
+    pub fn new(command: Command) -> Self {
+        Self { format: FORMAT, id: Id::fresh(), audience: None, command }
+    }
+
+    /// What a save of the config file asks.
+    pub fn of_save(id: Id, reading: Reading) -> Self {
+        let command = match reading.request.start_step {
+            Start::Off => Command::Withdraw,
+            _ => Command::Capture(Box::new(Order::new(Origin::Save, reading))),
+        };
+        Self { format: FORMAT, id, audience: None, command }
+    }
+
+    /// Whether the process `token` must act on it.
+    pub fn binds(&self, token: Token) -> bool {
+        self.audience.as_ref().is_none_or(|audience| audience.contains(&token))
+    }
+}

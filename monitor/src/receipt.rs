@@ -1,0 +1,128 @@
+//! A rank's answer to a request.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::id::Id;
+use crate::message::Order;
+use crate::request::Task;
+use crate::{FORMAT, host};
+
+/// How a receipt's file name ends.
+pub const SUFFIX: &str = ".receipt.json";
+
+/// How a request ended on one rank.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Outcome {
+    /// All that was asked for was recorded, and checked.
+    Done,
+    /// A limit, or the job's exit, ended it early.
+    Truncated,
+    /// Someone took the request back.
+    Cancelled,
+    /// Its start step never came.
+    Missed,
+    /// Something went wrong.
+    Failed,
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Done => "done",
+            Self::Truncated => "truncated",
+            Self::Cancelled => "cancelled",
+            Self::Missed => "missed",
+            Self::Failed => "failed",
+        })
+    }
+}
+
+/// The content of `rank<R>.receipt.json`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Receipt {
+    /// See [`FORMAT`].
+    pub format: u32,
+    /// The request that this answers.
+    pub id: Id,
+    /// What it asked for.
+    pub task: Task,
+    /// Who answers.
+    pub rank: u32,
+    /// Where that rank runs.
+    pub host: String,
+    /// Its process.
+    pub pid: u32,
+    /// How the request ended.
+    pub outcome: Outcome,
+    /// Why, unless it is done.
+    pub reason: Option<String>,
+    /// The first recorded step.
+    pub first_step: Option<u64>,
+    /// The last recorded step, inclusive.
+    pub last_step: Option<u64>,
+    /// Whether this rank kept to the steps that the ranks agreed on.
+    pub lockstep: bool,
+    /// The results, by absolute path.
+    pub files: Vec<PathBuf>,
+    /// How long starting and finishing held the job.
+    pub stall_ms: f64,
+    /// What the user should know.
+    pub warnings: Vec<String>,
+    /// The backend that recorded.
+    pub backend: Option<String>,
+    /// The number of events in the trace.
+    pub events: Option<u64>,
+    /// The size of the trace on disk.
+    pub bytes: Option<u64>,
+    /// The median step time before the capture.
+    pub step_ms_before: Option<f64>,
+    /// The median time of the recorded steps.
+    pub step_ms_during: Option<f64>,
+    /// The request's `metadata`.
+    #[serde(default)]
+    pub metadata: Map<String, Value>,
+}
+
+impl Receipt {
+    /// This process's receipt for `order`, with nothing recorded and nothing wrong yet.
+    pub fn new(id: Id, order: &Order, rank: u32) -> Self {
+        Self {
+            format: FORMAT,
+            id,
+            task: order.request.task,
+            rank,
+            host: host::name().to_owned(),
+            pid: std::process::id(),
+            outcome: Outcome::Done,
+            reason: None,
+            first_step: None,
+            last_step: None,
+            lockstep: false,
+            files: Vec::new(),
+            stall_ms: 0.0,
+            warnings: order.warnings.clone(),
+            backend: None,
+            events: None,
+            bytes: None,
+            step_ms_before: None,
+            step_ms_during: None,
+            metadata: order.request.metadata.clone(),
+        }
+    }
+
+    /// Notes why the request is not done. A failure outranks other outcomes; no reason is lost.
+    pub fn fall_short(&mut self, outcome: Outcome, reason: impl Into<String>) {
+        let outranks = outcome == Outcome::Failed && self.outcome != Outcome::Failed;
+        if self.outcome == Outcome::Done || outranks {
+            self.outcome = outcome;
+            self.warnings.extend(self.reason.replace(reason.into()));
+        } else {
+            self.warnings.push(reason.into());
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! What is where in a segment. Any change here needs a new [`VERSION`].
+//!
+//! Every field is an atomic integer, so any bytes at all are a valid segment, and all zeros is an
+//! empty one. Readers trust no value.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use super::ballot::Counter;
+use super::board::Board;
+use super::note::Note;
+use crate::status::median;
+
+/// Part of a segment's name, so that builds with different layouts never meet.
+pub const VERSION: u32 = 1;
+/// How many processes of one host can join a job.
+pub const SLOTS: usize = 256;
+/// How many step times a slot remembers.
+pub const STEP_TIMES: usize = 128;
+/// How many of them make the median: few enough to follow a change of pace.
+const RECENT_STEPS: usize = 15;
+
+/// 64 messages in 2 MiB, which is room for the largest request.
+pub type Messages = Board<64, { 1 << 18 }>;
+
+#[repr(C)]
+pub struct Layout {
+    pub messages: Messages,
+    /// Enough cells that the few ballots in use at one time all but never share one.
+    pub ballots: [AtomicU64; 4096],
+    pub lease: Lease,
+    /// A `JobRecord`.
+    pub job: Note<1024>,
+    pub slots: [Slot; SLOTS],
+}
+
+/// Who is the monitor.
+#[repr(C, align(128))]
+pub struct Lease {
+    /// The holder's token. It counts while the holder's slot is locked and its heart beats.
+    pub holder: AtomicU64,
+    pub heartbeat_ns: AtomicU64,
+}
+
+/// One process's part, on cache lines of its own.
+#[repr(C, align(128))]
+pub struct Slot {
+    /// The token of the process that has, or last had, the slot's lock.
+    pub token: AtomicU64,
+    pub step: Counter,
+    pub stepped_ns: AtomicU64,
+    /// The time of step N is at `(N + 1) % STEP_TIMES`. 0 is none.
+    pub step_times_ns: [AtomicU64; STEP_TIMES],
+    /// A `RankRecord`.
+    pub record: Note<256>,
+}
+
+impl Slot {
+    /// The times of up to `count` of the latest steps, oldest first.
+    pub fn step_times(&self, count: usize) -> Vec<Duration> {
+        let newest = self.step.get() as usize % STEP_TIMES;
+        let (newer, older) = self.step_times_ns.split_at(newest + 1);
+        let times = older.iter().chain(newer).skip(STEP_TIMES.saturating_sub(count));
+        times.map(|ns| ns.load(Relaxed)).filter(|&ns| ns > 0).map(Duration::from_nanos).collect()
+    }
+
+    /// The median time of the recent steps.
+    pub fn step_time(&self) -> Option<Duration> {
+        median(self.step_times(RECENT_STEPS))
+    }
+}

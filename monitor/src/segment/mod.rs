@@ -1,0 +1,203 @@
+//! The shared memory in which one host's ranks, their monitor and local readers meet.
+//!
+//! A [`Segment`] is anyone's view of it. A [`Member`] is a process's place in it.
+
+mod ballot;
+mod board;
+mod frame;
+mod layout;
+mod locks;
+mod mapping;
+mod member;
+mod note;
+mod registry;
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+// The protocols take their atomics from here, so that the model checker can supply its own.
+use std::sync::atomic;
+use std::time::Duration;
+
+use rustix::thread::futex;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+pub use self::ballot::{Ballot, Tally};
+pub use self::board::Ticket;
+use self::layout::{Messages, Slot};
+use self::locks::Lock;
+use self::mapping::Mapping;
+pub use self::member::Member;
+pub use self::registry::{Name, Place, sweep};
+use crate::id::Id;
+use crate::message::{Message, Token};
+use crate::status::{HostStatus, RankStatus, millis};
+use crate::watch::Saves;
+use crate::{FORMAT, host};
+
+/// What the monitor keeps in the segment, for readers and for its successor.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct JobRecord {
+    /// The control directory.
+    pub dir: PathBuf,
+    /// This segment's file in `status/`.
+    pub status_file: String,
+    /// How often the monitor looks at the files.
+    pub poll_interval_ms: u64,
+    /// What is wrong with the config file.
+    pub last_error: Option<String>,
+    /// The saves that have been dealt with.
+    pub saves: Saves,
+}
+
+/// What the ranks may have to agree on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Question {
+    /// At which step does the capture start?
+    Start,
+    /// At which step does a timed capture stop?
+    Stop,
+}
+
+/// An open segment.
+pub struct Segment {
+    name: Name,
+    /// Holds no lock, so that it sees everyone's.
+    file: File,
+    memory: Mapping,
+}
+
+impl Segment {
+    /// Opens the segment `name`.
+    pub fn open(name: Name) -> io::Result<Self> {
+        Ok(Self { name, file: name.open(false)?, memory: Mapping::open(&name.to_string())? })
+    }
+
+    /// The segments on this host that this process may read, and that a job is in.
+    pub fn all_live() -> impl Iterator<Item = Self> {
+        let readable = Name::all().into_iter().filter(|name| name.is_readable());
+        readable.filter_map(|name| Self::open(name).ok()).filter(|it| Lock::Slots.is_held(&it.file))
+    }
+
+    /// Its name.
+    pub fn name(&self) -> Name {
+        self.name
+    }
+
+    /// Whether it was cut short under this process, which now has a copy to itself.
+    pub fn is_private(&self) -> bool {
+        self.memory.is_private()
+    }
+
+    /// The ticket that the next message will get.
+    #[inline]
+    pub fn generation(&self) -> Ticket {
+        self.memory.messages.head()
+    }
+
+    /// Hands `message` to every rank.
+    pub fn post(&self, message: &Message) -> io::Result<Ticket> {
+        let ticket = self.memory.messages.post(&serde_json::to_vec(message)?);
+        self.wake_all();
+        ticket.ok_or(io::Error::other("the request is too large; shorten its metadata"))
+    }
+
+    /// The messages from ticket `from` up to `to`, oldest first, as far as they are still there.
+    pub fn messages(&self, from: Ticket, to: Ticket) -> impl Iterator<Item = (Ticket, Message)> {
+        Messages::tickets(from, to)
+            .filter_map(|ticket| Some((ticket, decode(self.memory.messages.read(ticket))?)))
+    }
+
+    /// Sleeps until the generation is past `seen`, someone wakes all, or `timeout` has passed.
+    pub fn wait(&self, seen: Ticket, timeout: Duration) {
+        let timeout = timeout.try_into().ok();
+        let _ =
+            futex::wait(&self.memory.messages.head, futex::Flags::empty(), seen, timeout.as_ref());
+    }
+
+    /// Ends every process's [`wait`](Self::wait).
+    pub fn wake_all(&self) {
+        let _ = futex::wake(&self.memory.messages.head, futex::Flags::empty(), i32::MAX as u32);
+    }
+
+    /// The ballot on `question` for the request `id`.
+    pub fn ballot(&self, id: &Id, question: Question) -> Ballot<'_> {
+        Ballot::of(&self.memory.ballots, id.key() ^ question as u64)
+    }
+
+    /// The monitor's record, once it has written one.
+    pub fn job(&self) -> Option<JobRecord> {
+        decode(self.memory.job.read())
+    }
+
+    /// The live ranks.
+    pub fn ranks(&self) -> Vec<RankStatus> {
+        self.live_slots().filter_map(rank_status).collect()
+    }
+
+    /// The times of the latest steps of the process `token`, oldest first.
+    pub fn step_times(&self, token: Token) -> Vec<Duration> {
+        self.slot_of(token).map(|slot| slot.step_times(layout::STEP_TIMES)).unwrap_or_default()
+    }
+
+    /// This host's part of the job.
+    pub fn host_status(&self) -> HostStatus {
+        /// A message's id, without the cost of building the rest.
+        #[derive(Deserialize)]
+        struct Label {
+            id: Id,
+        }
+        let (job, head) = (self.job().unwrap_or_default(), self.generation());
+        let label = |ticket| Some((decode::<Label>(self.memory.messages.read(ticket))?.id, ticket));
+        let is_whole =
+            |file: std::fs::Metadata| file.nlink() > 0 && file.len() == mapping::BYTES as u64;
+        let is_shared = !self.is_private() && self.file.metadata().is_ok_and(is_whole);
+        HostStatus {
+            format: FORMAT,
+            host: host::name().to_owned(),
+            segment: is_shared.then(|| Place::of(self.name)),
+            poll_interval_ms: job.poll_interval_ms,
+            last_error: job.last_error,
+            delivered: Messages::tickets(head.wrapping_add(1), head).filter_map(label).collect(),
+            ranks: self.ranks(),
+        }
+    }
+
+    fn live_slots(&self) -> impl Iterator<Item = &Slot> {
+        let slots = self.memory.slots.iter().enumerate();
+        slots
+            .filter(|(index, slot)| {
+                slot.token.load(Acquire) != 0 && Lock::Slot(*index).is_held(&self.file)
+            })
+            .map(|(_, slot)| slot)
+    }
+
+    fn slot_of(&self, token: Token) -> Option<&Slot> {
+        let mut slots = self.memory.slots.iter().enumerate();
+        let found = slots.find(|(index, slot)| {
+            token != 0
+                && slot.token.load(Acquire) == token
+                && Lock::Slot(*index).is_held(&self.file)
+        });
+        found.map(|(_, slot)| slot)
+    }
+}
+
+fn rank_status(slot: &Slot) -> Option<RankStatus> {
+    Some(RankStatus {
+        token: slot.token.load(Acquire),
+        record: decode(slot.record.read())?,
+        host: host::name().to_owned(),
+        step: slot.step.get(),
+        step_ms: slot.step_time().map(millis),
+        in_step_ms: millis(host::since(slot.stepped_ns.load(Relaxed))),
+    })
+}
+
+fn decode<T: DeserializeOwned>(bytes: Option<Vec<u8>>) -> Option<T> {
+    serde_json::from_slice(&bytes?).ok()
+}

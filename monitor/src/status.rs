@@ -1,0 +1,183 @@
+//! What a job says of itself.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::id::Id;
+use crate::message::Token;
+use crate::receipt::Outcome;
+use crate::segment::{Place, Ticket};
+
+/// What a rank is doing.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+#[non_exhaustive]
+pub enum State {
+    /// `init` has not been called, or did not work.
+    #[default]
+    Uninitialized,
+    /// No request.
+    Idle,
+    /// A request waits for its start step.
+    Ready,
+    /// Warming up or recording.
+    Running,
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Uninitialized => "UNINITIALIZED",
+            Self::Idle => "IDLE",
+            Self::Ready => "READY",
+            Self::Running => "RUNNING",
+        })
+    }
+}
+
+/// The part of a rank's status that changes only with requests.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct RankRecord {
+    /// The rank.
+    pub rank: u32,
+    /// The size of its job, if it knows.
+    pub world_size: Option<u32>,
+    /// Its process, as its own pid namespace numbers it.
+    pub pid: u32,
+    /// What it is doing.
+    pub status: State,
+    /// The first step of the running or next capture, once that is known.
+    pub start_step: Option<u64>,
+    /// The first step that this capture does not record, once that is known.
+    pub stop_step: Option<u64>,
+    /// The running capture.
+    pub capture: Option<Id>,
+    /// Whether its backend is still busy with the last capture.
+    pub exporting: bool,
+    /// The requests that it has yet to write a receipt for.
+    pub owes: Vec<Id>,
+    /// Its receipts so far.
+    pub outcomes: BTreeMap<Outcome, u64>,
+    /// A fault that no receipt could report.
+    pub error: Option<String>,
+    /// The next ticket that it will read.
+    pub heard: Ticket,
+}
+
+/// A live rank.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct RankStatus {
+    /// Who it is and what it is doing.
+    #[serde(flatten)]
+    pub record: RankRecord,
+    /// Where it runs.
+    pub host: String,
+    /// The step that it is in.
+    pub step: u64,
+    /// The median time of its recent steps.
+    pub step_ms: Option<f64>,
+    /// How long it has been in this step.
+    pub in_step_ms: f64,
+    /// Its name in an audience.
+    pub token: Token,
+}
+
+/// One host's part of a job: the content of a file in `status/`.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct HostStatus {
+    /// See [`FORMAT`](crate::FORMAT).
+    pub format: u32,
+    /// The host.
+    pub host: String,
+    /// Where its segment is, unless that was removed or cut short under the job.
+    pub segment: Option<Place>,
+    /// How often its monitor looks at the files.
+    pub poll_interval_ms: u64,
+    /// What is wrong with the config file.
+    pub last_error: Option<String>,
+    /// Its live ranks.
+    pub ranks: Vec<RankStatus>,
+    /// The tickets of the messages that its ranks were handed lately.
+    pub delivered: BTreeMap<Id, Ticket>,
+}
+
+/// A host that has stopped reporting.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct StaleHost {
+    /// The host.
+    pub host: String,
+    /// The ranks that it had.
+    pub ranks: Vec<u32>,
+    /// For how long it has been silent.
+    pub silent_s: u64,
+}
+
+/// A job, as `dyn-prof status` shows it.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct JobStatus {
+    /// The control directory.
+    pub dir: PathBuf,
+    /// The number of ranks that the job says it has, else the number that are live.
+    pub world_size: u32,
+    /// The longest interval at which a monitor looks at the files.
+    pub poll_interval_ms: u64,
+    /// What is wrong with the config file, or with a rank's output.
+    pub last_error: Option<String>,
+    /// The live ranks, in order.
+    pub ranks: Vec<RankStatus>,
+    /// The hosts that have stopped reporting.
+    pub stale: Vec<StaleHost>,
+    /// What looks wrong.
+    pub warnings: Vec<String>,
+}
+
+impl JobStatus {
+    /// The job that `hosts` make up.
+    pub fn new(dir: PathBuf, hosts: &[HostStatus], stale: Vec<StaleHost>) -> Self {
+        let mut ranks: Vec<_> = hosts.iter().flat_map(|host| host.ranks.clone()).collect();
+        ranks.sort_by_key(|rank| (rank.record.rank, rank.token));
+        ranks.dedup_by_key(|rank| rank.token);
+        let warnings = ranks
+            .chunk_by(|a, b| a.record.rank == b.record.rank)
+            .filter(|same| same.len() > 1)
+            .map(|same| {
+                format!(
+                    "rank {} is repeated in {} processes; if they are separate runs, give each its own directory",
+                    same[0].record.rank,
+                    same.len()
+                )
+            })
+            .collect();
+        let declared = ranks.iter().filter_map(|rank| rank.record.world_size).max();
+        let host_errors = hosts.iter().filter_map(|host| host.last_error.clone());
+        let rank_errors = ranks.iter().filter_map(|rank| rank.record.error.clone());
+        Self {
+            dir,
+            world_size: declared.unwrap_or(ranks.len() as u32),
+            poll_interval_ms: hosts.iter().map(|host| host.poll_interval_ms).max().unwrap_or(0),
+            last_error: host_errors.chain(rank_errors).next(),
+            ranks,
+            stale,
+            warnings,
+        }
+    }
+}
+
+/// The middle one of `times`.
+pub fn median(mut times: Vec<Duration>) -> Option<Duration> {
+    times.sort_unstable();
+    times.get(times.len().saturating_sub(1) / 2).copied()
+}
+
+/// A time as the milliseconds that status and receipts show, to the nanosecond.
+pub fn millis(time: Duration) -> f64 {
+    time.as_nanos() as f64 / 1e6
+}

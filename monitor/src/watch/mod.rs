@@ -1,0 +1,273 @@
+//! The monitor: the one thread per host and job that turns files into messages.
+
+mod config_file;
+mod events;
+mod inbox;
+mod saves;
+mod status_file;
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use notify::RecommendedWatcher;
+
+pub use self::config_file::ConfigFile;
+use self::events::{Hint, Targets};
+use self::inbox::Inbox;
+pub use self::inbox::LIFETIME as INBOX_LIFETIME;
+use self::saves::{Detector, Verdict};
+pub use self::saves::{Saves, Stamp};
+use self::status_file::StatusFile;
+use crate::control::{ControlDir, INBOX};
+use crate::host;
+use crate::id::Id;
+use crate::message::Message;
+use crate::segment::{JobRecord, Member};
+use crate::status::median;
+use crate::text::shortened;
+
+const FASTEST_POLL: Duration = Duration::from_millis(250);
+const SLOWEST_POLL: Duration = Duration::from_secs(5);
+
+/// How often to look at the files of a job whose steps take `step_time`.
+pub fn poll_interval(step_time: Option<Duration>) -> Duration {
+    (step_time.unwrap_or_default() / 2).clamp(FASTEST_POLL, SLOWEST_POLL)
+}
+
+/// Where the monitor says what is wrong.
+pub trait Complaints: Send + Sync {
+    /// Something works less well than it could.
+    fn warning(&self, text: &str);
+    /// Something that the user asked for did not happen.
+    fn error(&self, text: &str);
+}
+
+/// What a monitor watches.
+#[derive(Clone)]
+pub struct Settings {
+    /// The control directory.
+    pub control: ControlDir,
+    /// The request file.
+    pub config: PathBuf,
+    /// That file as it was at `init`, which is no new save.
+    pub config_at_init: Option<Stamp>,
+    /// Whether to use file events as well as polling.
+    pub use_events: bool,
+    /// The job's log.
+    pub complaints: Arc<dyn Complaints>,
+}
+
+/// A running monitor. It ends when it is stopped, or loses the lease.
+pub struct Monitor {
+    hints: SyncSender<Hint>,
+    thread: JoinHandle<()>,
+}
+
+impl Monitor {
+    /// Starts the monitor of a `member` that has just won the lease.
+    pub fn spawn(member: Arc<Member>, settings: Settings) -> io::Result<Self> {
+        let (hints, receiver) = mpsc::sync_channel(1024);
+        let watch = Watch::new(member, settings, hints.clone());
+        let thread = std::thread::Builder::new().name("dyn-prof-watch".to_owned());
+        Ok(Self { hints, thread: thread.spawn(move || watch.run(&receiver))? })
+    }
+
+    /// Asks it to end.
+    pub fn stop(&self) {
+        let _ = self.hints.try_send(Hint::Stop);
+    }
+
+    /// Whether it has ended.
+    pub fn has_ended(&self) -> bool {
+        self.thread.is_finished()
+    }
+}
+
+struct Watch {
+    member: Arc<Member>,
+    settings: Settings,
+    record: JobRecord,
+    detector: Detector,
+    /// What is wrong with the last save, to be shown again if the file is unreadable for a while.
+    invalid: Option<String>,
+    inbox: Inbox,
+    status_file: StatusFile,
+    hints: SyncSender<Hint>,
+    events: Option<(Targets, Option<RecommendedWatcher>)>,
+    /// The standing troubles that have been logged, so that each is logged once.
+    troubles: Vec<&'static str>,
+}
+
+impl Watch {
+    fn new(member: Arc<Member>, settings: Settings, hints: SyncSender<Hint>) -> Self {
+        let record = member.segment().job().unwrap_or_else(|| JobRecord {
+            dir: settings.control.path().to_owned(),
+            status_file: format!("{}-{:x}.json", host::name(), host::unique()),
+            poll_interval_ms: FASTEST_POLL.as_millis() as u64,
+            last_error: None,
+            saves: Saves::starting_from(settings.config_at_init),
+        });
+        member.publish_job(&record);
+        Self {
+            detector: Detector::new(record.saves.clone()),
+            invalid: None,
+            inbox: Inbox::default(),
+            status_file: StatusFile::default(),
+            events: None,
+            troubles: Vec::new(),
+            member,
+            settings,
+            record,
+            hints,
+        }
+    }
+
+    fn run(mut self, hints: &Receiver<Hint>) {
+        self.check_first_config();
+        let mut next_look = Instant::now();
+        while self.member.keep_leading() {
+            let now = Instant::now();
+            if now >= next_look {
+                self.keep_watching();
+                self.read_inbox(now);
+                next_look = self.read_config(now).unwrap_or(now + SLOWEST_POLL);
+            }
+            let interval = self.report(now);
+            next_look = next_look.min(now + interval);
+
+            let rest = next_look.saturating_duration_since(Instant::now()).min(FASTEST_POLL);
+            for hint in hints.recv_timeout(rest).into_iter().chain(hints.try_iter().take(1024)) {
+                match hint {
+                    Hint::Stop => return,
+                    Hint::Config(writer) => self.detector.hear(writer),
+                    Hint::WatchLost => self.events = None,
+                    Hint::Look => {}
+                }
+                next_look = now;
+            }
+        }
+    }
+
+    /// A file that was there before the job is no request, but its faults are worth knowing.
+    fn check_first_config(&mut self) {
+        let path = &self.settings.config;
+        if let Ok(file) = ConfigFile::read(path)
+            && self.detector.saves().has(file.stamp)
+        {
+            self.invalid = file.parse(path).err();
+        }
+    }
+
+    fn keep_watching(&mut self) {
+        if !self.settings.use_events {
+            return;
+        }
+        let inbox = self.settings.control.path().join(INBOX);
+        let targets = Targets::find(&self.settings.config, &inbox);
+        if self.events.as_ref().is_some_and(|(watched, _)| *watched == targets) {
+            return;
+        }
+        let watcher = targets.watch(self.hints.clone());
+        let trouble = watcher.as_ref().err().map(|error| {
+            format!("no file events ({error}), so requests are found by polling alone; check the fs.inotify limits")
+        });
+        self.note_trouble("events", trouble);
+        self.events = Some((targets, watcher.ok()));
+    }
+
+    fn read_inbox(&mut self, now: Instant) {
+        let Ok(dir) = self.settings.control.part(INBOX) else { return };
+        for message in self.inbox.collect(&dir, now) {
+            if let Err(error) = message.and_then(|message| self.member.segment().post(&message)) {
+                self.settings.complaints.error(&error.to_string());
+            }
+        }
+    }
+
+    /// Returns when to look again, if a save is under way.
+    fn read_config(&mut self, now: Instant) -> Option<Instant> {
+        let path = self.settings.config.clone();
+        let (mut problem, mut look_again) = (None, None);
+        // Whoever may write the directory controls the job, so one that all may write is not read.
+        let guarded = path.parent() == Some(self.settings.control.path());
+        let opened = if guarded { self.settings.control.open().map(drop) } else { Ok(()) };
+        match opened.and_then(|()| ConfigFile::read(&path)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            Err(error) => problem = Some(ConfigFile::unreadable(&path, &error)),
+            Ok(file) => match self.detector.judge(file.stamp, || file.parse(&path).is_ok(), now) {
+                Verdict::Unchanged => {}
+                Verdict::LookAgain(at) => look_again = Some(at),
+                Verdict::Saved(id) => {
+                    self.invalid = self.post_save(id, &file).err();
+                    // The same mistake saved again is news again.
+                    self.record.last_error = None;
+                }
+            },
+        }
+        let error = problem.or(self.invalid.clone()).map(|text| shortened(&text, 1500));
+        if let Some(text) = error.as_ref().filter(|_| error != self.record.last_error) {
+            self.settings.complaints.error(text);
+        }
+        self.record.last_error = error;
+        self.record.saves = self.detector.saves().clone();
+        look_again
+    }
+
+    fn post_save(&self, id: Id, file: &ConfigFile) -> Result<(), String> {
+        let path = self.settings.config.display();
+        let reading = file.parse(&self.settings.config)?;
+        for warning in &reading.warnings {
+            self.settings.complaints.warning(&format!("{path}: {warning}"));
+        }
+        let posted = self.member.segment().post(&Message::of_save(id, reading));
+        posted.map(drop).map_err(|error| format!("{path}: {error}"))
+    }
+
+    /// Tells readers how the job is, and returns how often its files should be polled.
+    fn report(&mut self, now: Instant) -> Duration {
+        let ranks = self.member.segment().ranks();
+        let step_times = ranks.iter().filter_map(|rank| rank.step_ms);
+        let step_times = step_times.filter_map(|ms| Duration::try_from_secs_f64(ms / 1e3).ok());
+        let interval = poll_interval(median(step_times.collect()));
+        self.record.poll_interval_ms = interval.as_millis() as u64;
+        self.member.publish_job(&self.record);
+
+        let records: Vec<_> = ranks.into_iter().map(|rank| rank.record).collect();
+        if self.status_file.is_due(&records, now) {
+            let (control, status) = (&self.settings.control, self.member.segment().host_status());
+            let written = self.status_file.write(control, &self.record.status_file, &status);
+            let trouble = written.err().map(|error| {
+                format!("cannot write the job's status in {}: {error}", control.path().display())
+            });
+            self.note_trouble("status", trouble);
+        }
+        interval
+    }
+
+    fn note_trouble(&mut self, kind: &'static str, trouble: Option<String>) {
+        match trouble {
+            Some(text) if !self.troubles.contains(&kind) => {
+                self.settings.complaints.warning(&text);
+                self.troubles.push(kind);
+            }
+            Some(_) => {}
+            None => self.troubles.retain(|known| *known != kind),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn polling_follows_the_step_time_within_bounds() {
+        let interval = |ms| poll_interval(Some(Duration::from_millis(ms))).as_millis();
+        assert_eq!([1, 1200, 60_000].map(interval), [250, 600, 5000]);
+        assert_eq!(poll_interval(None), FASTEST_POLL);
+    }
+}

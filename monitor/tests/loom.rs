@@ -1,0 +1,115 @@
+//! The segment's protocols, as they ship, under every interleaving that the memory model allows.
+
+#![allow(dead_code, reason = "the models use only the protocols' core")]
+
+#[path = "../src/segment/ballot.rs"]
+mod ballot;
+#[path = "../src/segment/board.rs"]
+mod board;
+#[path = "../src/segment/frame.rs"]
+mod frame;
+#[path = "../src/segment/note.rs"]
+mod note;
+
+use std::array::from_fn;
+
+use ballot::{Ballot, Counter, Tally};
+use board::Board;
+use loom::sync::Arc;
+use loom::sync::atomic::{self, AtomicU32, AtomicU64};
+use loom::thread;
+use note::Note;
+
+fn zeros<const N: usize>() -> [AtomicU64; N] {
+    from_fn(|_| AtomicU64::new(0))
+}
+
+fn board() -> Board<2, 8> {
+    Board { head: AtomicU32::new(0), reserved: AtomicU32::new(0), entries: zeros(), words: zeros() }
+}
+
+#[test]
+fn a_reader_that_sees_a_ticket_gets_its_whole_message() {
+    loom::model(|| {
+        let board = Arc::new(board());
+        let monitor = thread::spawn({
+            let board = board.clone();
+            move || board.post(b"request")
+        });
+        if board.head() == 1 {
+            assert_eq!(board.read(0).unwrap(), b"request");
+        }
+        assert_eq!(monitor.join().unwrap(), Some(0));
+    });
+}
+
+#[test]
+fn two_monitors_at_once_lose_no_message() {
+    loom::model(|| {
+        let board = Arc::new(board());
+        let deposed = thread::spawn({
+            let board = board.clone();
+            move || board.post(b"old").unwrap()
+        });
+        let new = board.post(b"new").unwrap();
+        let old = deposed.join().unwrap();
+        assert_eq!(board.head(), 2);
+        assert_eq!(board.read(old).unwrap(), b"old");
+        assert_eq!(board.read(new).unwrap(), b"new");
+    });
+}
+
+#[test]
+fn a_note_that_is_being_replaced_reads_as_the_old_value_or_the_new() {
+    loom::model(|| {
+        let note = Arc::new(Note::<3> { edition: AtomicU64::new(0), pages: [zeros(), zeros()] });
+        note.write(b"old");
+        let writer = thread::spawn({
+            let note = note.clone();
+            move || note.write(b"new")
+        });
+        assert!(matches!(&note.read().unwrap()[..], b"old" | b"new"));
+        writer.join().unwrap();
+    });
+}
+
+/// Two ranks in step 5. Each call takes one of them through two more boundaries.
+struct Ranks {
+    steps: [Counter; 2],
+    cells: [AtomicU64; 1],
+}
+
+impl Ranks {
+    /// Returns the boundary at which rank `me` learnt the agreed step, and that step.
+    fn run(&self, me: usize, asks_at: Option<u64>) -> Option<(u64, u64)> {
+        let ballot = Ballot::of(&self.cells, u64::MAX);
+        (6..8).find_map(|step| {
+            self.steps[me].reach(step);
+            match ballot.tally() {
+                Tally::Decided(agreed) => Some((step, agreed)),
+                Tally::Closed if asks_at != Some(step) => None,
+                _ => Some((step, ballot.vote(step, || Some(self.steps[1 - me].get())))),
+            }
+        })
+    }
+}
+
+#[test]
+fn no_rank_passes_the_agreed_step_without_knowing_it() {
+    for other_asks_at in [None, Some(6), Some(7)] {
+        loom::model(move || {
+            let steps = from_fn(|_| Counter(AtomicU64::new(5)));
+            let ranks = Arc::new(Ranks { steps, cells: zeros() });
+            let other = thread::spawn({
+                let ranks = ranks.clone();
+                move || ranks.run(1, other_asks_at)
+            });
+            let (learnt_at, agreed) = ranks.run(0, Some(6)).unwrap();
+            assert!(learnt_at <= agreed);
+            match other.join().unwrap() {
+                Some((learnt_at, same)) => assert!(same == agreed && learnt_at <= agreed),
+                None => assert!(agreed >= 8, "rank 1 went through step {agreed} unaware"),
+            }
+        });
+    }
+}
