@@ -49,7 +49,7 @@ pub fn event(view: View<'_>) -> Option<Framed<'_>> {
     }
     match (broken_event(view, is_kineto), valid) {
         (None, valid) => valid.filter(|_| view.is_widest).map(Framed::Valid),
-        (Some(text), Some(valid)) if text == valid.json() || !text.ends_with(b"}") => {
+        (Some(text), Some(valid)) if text.len() <= valid.json().len() || !text.ends_with(b"}") => {
             Some(Framed::Valid(valid))
         }
         (Some(text), _) => Some(Framed::Broken(text)),

@@ -16,6 +16,8 @@ use window::Window;
 const FIRST_VIEW: usize = 16 << 10;
 /// The largest event or top-level member, which is what bounds the reader's memory.
 const WIDEST_VIEW: usize = 32 << 20;
+/// How much of the white space before an item stays in view, as a clue to the layout.
+const MAX_GAP: usize = 256;
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
@@ -68,8 +70,10 @@ pub fn read(
         let text = loose::skip_separators(unread);
         let gap = &unread[..unread.len() - text.len()];
         let at_end = unread.len() < width;
-        if text.is_empty() && at_end {
-            break;
+        if gap.len() > MAX_GAP {
+            let excess = gap.len() - MAX_GAP;
+            window.advance(excess);
+            continue;
         }
         let view = View { gap, text, at_end, is_widest: at_end || width >= WIDEST_VIEW };
         let len = match parser.take(view)? {
@@ -108,12 +112,16 @@ struct Parser<F> {
 
 impl<F: FnMut(Item<'_>) -> Result<(), TraceError>> Parser<F> {
     fn take(&mut self, view: View<'_>) -> Result<Option<usize>, TraceError> {
-        let Some(first) = view.text.first() else { return Ok(Some(0)) };
+        let Some(first) = view.text.first() else { return Ok(None) };
         self.place = match (self.place, first) {
             (Place::Start, b'{') => Place::Members,
             (Place::Start, b'[') => {
+                match view.text[1..].trim_ascii_start() {
+                    [] | [b'{', ..] => {}
+                    [b']', ..] => self.is_trace = true,
+                    _ => return Err(TraceError::NotATrace("it is a list of other things")),
+                }
                 self.is_bare = true;
-                self.is_trace = view.text[1..].trim_ascii_start().starts_with(b"]");
                 Place::Events
             }
             (Place::Start, _) => return Err(TraceError::NotATrace("it is not JSON")),

@@ -16,8 +16,8 @@ const EVENT_KEYS: &str = "ph cat name pid tid ts dur args id id2 s bp tts tdur c
 /// Repairs an event, if it at least has its braces.
 pub fn event(text: &[u8]) -> Option<String> {
     let [b'{', body @ .., b'}'] = text else { return None };
-    object(body, 0, |key, next, earlier| match key {
-        b"name" => follows_name(next, earlier),
+    object(body, 0, |next, keys| match keys {
+        [.., b"name"] => follows_name(next, keys),
         _ => split_key(next).is_some(),
     })
 }
@@ -35,7 +35,7 @@ fn nested_value(text: &[u8], depth: usize) -> String {
     match text {
         [] => Some("null".to_owned()),
         _ if depth >= MAX_BROKEN_DEPTH => None,
-        [b'{', body @ .., b'}'] => object(body, depth, |_, next, _| split_key(next).is_some()),
+        [b'{', body @ .., b'}'] => object(body, depth, |next, _| split_key(next).is_some()),
         [b'[', body @ .., b']'] => Some(array(body, depth)),
         _ => None,
     }
@@ -46,19 +46,14 @@ fn string(inside: &[u8]) -> String {
     json::quote(&json::decode(inside))
 }
 
-/// `starts_member` is given the current key, the text that may come after its value, and the keys
-/// so far.
-fn object(
-    body: &[u8],
-    depth: usize,
-    starts_member: fn(&[u8], &[u8], &[&[u8]]) -> bool,
-) -> Option<String> {
+/// `starts_member` is given the text that may follow the current value, and the keys up to its own.
+fn object(body: &[u8], depth: usize, starts_member: fn(&[u8], &[&[u8]]) -> bool) -> Option<String> {
     let (mut keys, mut members) = (Vec::new(), Vec::new());
     let mut rest = skip_separators(body);
     while !rest.is_empty() {
         let (key, text) = split_key(rest)?;
         keys.push(key);
-        let len = value_len(text, |next| starts_member(key, next, &keys));
+        let len = value_len(text, |next| starts_member(next, &keys));
         members.push(format!("{}: {}", string(key), nested_value(&text[..len], depth + 1)));
         rest = skip_separators(&text[len..]);
     }
