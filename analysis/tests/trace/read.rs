@@ -22,6 +22,12 @@ fn both_forms_are_read_in_every_codec() {
 }
 
 #[test]
+fn sound_events_in_mixed_layouts_stay_apart() {
+    let text = "[\n  {\n    \"ph\": \"i\", \"name\": \"x\"\n},\n  {\"name\": \"y\"}\n]";
+    assert_eq!(items(text.as_bytes()).0, ["x", "y"]);
+}
+
+#[test]
 fn an_events_fields_are_decoded() {
     let raw = raw_trace("", &[&Layout::Torch2_16.event(b"op", br#""a": {"b": 1}, "b": [2]"#)]);
     let mut seen = 0;

@@ -38,7 +38,10 @@ pub fn event(view: View<'_>) -> Option<Framed<'_>> {
     let valid = Event::scan(&mut scanner);
     // A name can hold `"}`, and then a part of the event passes for the whole.
     let is_whole = match is_kineto {
-        true => scanner.scanned().ends_with(KINETO_CLOSING),
+        true => {
+            scanner.scanned().ends_with(KINETO_CLOSING)
+                || matches!(scanner.rest(), [b'\n', ..] | [b',', b'\n', ..])
+        }
         false => matches!(scanner.rest().trim_ascii_start(), [b',' | b']' | b'{', ..]),
     };
     if is_whole && valid.is_some() {
