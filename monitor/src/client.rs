@@ -1,6 +1,7 @@
 //! A job, as the command and the daemon see it from outside.
 
 use std::io;
+use std::path::Path;
 use std::time::Duration;
 
 use crate::control::{ControlDir, INBOX, STATUS, read_json, to_json};
@@ -31,7 +32,9 @@ pub fn local_jobs() -> Vec<ControlDir> {
 #[derive(Debug, Clone)]
 pub struct Snapshot {
     control: ControlDir,
+    /// Those read from a segment, then those read from `status/`.
     hosts: Vec<HostStatus>,
+    local_hosts: usize,
     stale: Vec<StaleHost>,
 }
 
@@ -39,8 +42,9 @@ impl Snapshot {
     /// Reads this host's segments, and `status/` for the hosts whose segments are out of sight.
     pub fn take(control: &ControlDir) -> Self {
         let segments = Segment::all_live().filter(|segment| segment.name().is_for(control));
-        let hosts = segments.map(|segment| segment.host_status()).collect();
-        let mut snapshot = Self { control: control.clone(), hosts, stale: Vec::new() };
+        let hosts: Vec<_> = segments.map(|segment| segment.host_status()).collect();
+        let local_hosts = hosts.len();
+        let mut snapshot = Self { control: control.clone(), hosts, local_hosts, stale: Vec::new() };
         if let Ok(dir) = control.part(STATUS) {
             snapshot.add_reported(&dir);
         }
@@ -72,9 +76,35 @@ impl Snapshot {
         }
     }
 
+    /// The job's control directory.
+    pub fn control(&self) -> &ControlDir {
+        &self.control
+    }
+
+    /// That directory's path.
+    pub fn dir(&self) -> &Path {
+        self.control.path()
+    }
+
     /// The job as a whole.
     pub fn status(&self) -> JobStatus {
-        JobStatus::new(self.control.path().to_owned(), &self.hosts, self.stale.clone())
+        JobStatus::new(self.dir().to_owned(), &self.hosts, self.stale.clone())
+    }
+
+    /// The live ranks, in no order.
+    pub fn ranks(&self) -> impl Iterator<Item = &RankStatus> {
+        self.hosts.iter().flat_map(|host| &host.ranks)
+    }
+
+    /// Whether any rank is alive.
+    pub fn is_live(&self) -> bool {
+        self.ranks().next().is_some()
+    }
+
+    /// Whether the process `token` was seen in a segment, where news of it is never late.
+    pub fn is_local(&self, token: Token) -> bool {
+        let mut ranks = self.hosts[..self.local_hosts].iter().flat_map(|host| &host.ranks);
+        ranks.any(|rank| rank.token == token)
     }
 
     /// The process `token`, if it is alive.
@@ -100,10 +130,6 @@ impl Snapshot {
         let name = format!("{}.json", message.id);
         inbox.draft_of(&to_json(&message)?)?.publish([name.clone()])?;
         Ok(Sent { inbox, name })
-    }
-
-    fn ranks(&self) -> impl Iterator<Item = &RankStatus> {
-        self.hosts.iter().flat_map(|host| &host.ranks)
     }
 }
 
