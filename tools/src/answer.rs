@@ -1,0 +1,111 @@
+//! What a command returns, and the one place where that becomes output and an exit status.
+
+use std::io::{self, Write};
+
+use serde::Serialize;
+use serde_json::{Map, Value};
+
+use crate::failure::{Failure, Result};
+use crate::view::Page;
+
+/// How an answer is printed.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Format {
+    Text,
+    /// One document, which has `usual_keys` however early the command failed.
+    Json {
+        usual_keys: Value,
+    },
+}
+
+/// A command's findings, in both formats. A failure does not take their place.
+#[derive(Debug, Default)]
+pub struct Answer {
+    keys: Map<String, Value>,
+    page: Page,
+    failure: Option<Failure>,
+}
+
+impl Answer {
+    /// An answer that is `page` as text, and has no keys yet as JSON.
+    pub fn new(page: Page) -> Self {
+        Self { page, ..Self::default() }
+    }
+
+    /// Adds a key to the JSON document.
+    pub fn with(mut self, key: &str, value: impl Serialize) -> Result<Self> {
+        self.keys.insert(key.to_owned(), serde_json::to_value(value)?);
+        Ok(self)
+    }
+
+    /// Makes it a bad answer, if there is a `failure`.
+    pub fn failing(self, failure: Option<Failure>) -> Self {
+        Self { failure, ..self }
+    }
+
+    /// Prints it, and returns the exit status.
+    pub fn deliver(self, format: Format) -> u8 {
+        let status = self.failure.as_ref().map_or(0, Failure::exit_status);
+        let (output, failure) = match format {
+            Format::Text => (self.page.to_string(), self.failure),
+            Format::Json { usual_keys } => (format!("{:#}\n", self.document(usual_keys)), None),
+        };
+        let printed = print(&output);
+        if let Some(failure) = failure {
+            complaint(&failure).print_aside();
+        }
+        match printed {
+            // A reader such as `head` has left because it has all that it wants.
+            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+                complaint(&Failure::bad_answer(format!("cannot write the output: {error}")))
+                    .print_aside();
+                status.max(1)
+            }
+            _ => status,
+        }
+    }
+
+    fn document(self, mut document: Value) -> Value {
+        if let Value::Object(keys) = &mut document {
+            keys.extend(self.keys);
+            keys.extend(self.failure.map(|failure| ("error".into(), failure.to_string().into())));
+        }
+        document
+    }
+}
+
+impl From<Failure> for Answer {
+    fn from(failure: Failure) -> Self {
+        Self::default().failing(Some(failure))
+    }
+}
+
+fn print(output: &str) -> io::Result<()> {
+    let mut stdout = io::stdout().lock();
+    stdout.write_all(output.as_bytes())?;
+    stdout.flush()
+}
+
+fn complaint(failure: &Failure) -> Page {
+    match failure {
+        Failure::Usage { explanation, .. } => Page::of_lines(explanation),
+        _ => Page::of_line(format!("error: {failure}")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_failure_joins_the_findings_and_the_usual_keys() {
+        let answer = Answer::default().with("id", "x").unwrap();
+        let answer = answer.failing(Some(Failure::bad_answer("rank 1 failed")));
+        assert_eq!(
+            answer.document(json!({"id": null, "receipts": [], "error": null})),
+            json!({"id": "x", "receipts": [], "error": "rank 1 failed"})
+        );
+    }
+}

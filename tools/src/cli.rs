@@ -1,0 +1,117 @@
+//! The command line as a whole.
+
+use std::ffi::{OsStr, OsString};
+
+use clap::Parser;
+use clap::error::ErrorKind;
+
+use crate::answer::{Answer, Format};
+use crate::commands::{self, Command};
+use crate::failure::Result;
+use crate::view::Page;
+
+pub const NAME: &str = "dyn-prof";
+
+const EXAMPLES: &str = "\
+Examples:
+  dyn-prof status                      Show your jobs on this host
+  dyn-prof profile --active 3          Record three steps on every rank
+  dyn-prof profile run/prof --duration 5s --rank-list 0
+
+A job joins with dyn_prof.init(DIR), and calls dyn_prof.step() after each step.
+
+Exit status: 0 fine; 1 it ran and the answer is bad; 2 bad usage or input.";
+
+/// Look inside a running training job without restarting it
+#[derive(Debug, Parser)]
+#[command(name = NAME, bin_name = NAME, version, after_help = EXAMPLES, max_term_width = 100)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// Print one JSON document on stdout, on failure too
+    #[arg(long, global = true, overrides_with = "json", display_order = 900)]
+    json: bool,
+}
+
+/// One run's arguments, which need not parse.
+#[derive(Debug)]
+pub struct Invocation(Vec<OsString>);
+
+impl Invocation {
+    pub fn new(args: impl IntoIterator<Item = OsString>) -> Self {
+        Self(args.into_iter().collect())
+    }
+
+    /// Does what the arguments ask.
+    pub fn answer(&self) -> Answer {
+        let answer = match Cli::try_parse_from(&self.0) {
+            Ok(cli) => cli.command.run(),
+            Err(error) => answer_unparsed(error),
+        };
+        answer.unwrap_or_else(Answer::from)
+    }
+
+    /// Found without the parser, since its errors are printed in this format too.
+    pub fn format(&self) -> Format {
+        if !self.own_words().any(|word| word == "--json") {
+            return Format::Text;
+        }
+        let command =
+            self.own_words().filter_map(OsStr::to_str).find(|word| !word.starts_with('-'));
+        Format::Json { usual_keys: commands::usual_keys(command.unwrap_or_default()) }
+    }
+
+    fn own_words(&self) -> impl Iterator<Item = &OsStr> {
+        self.0.iter().skip(1).map(OsString::as_os_str).take_while(|word| *word != "--")
+    }
+}
+
+/// The parser reports a call for help or for the version as an error.
+fn answer_unparsed(error: clap::Error) -> Result<Answer> {
+    let text = error.to_string();
+    let answer = Answer::new(Page::of_lines(&text));
+    match error.kind() {
+        ErrorKind::DisplayHelp => answer.with("help", text),
+        ErrorKind::DisplayVersion => answer.with("version", env!("CARGO_PKG_VERSION")),
+        _ => Err(error.into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    fn format_of(line: &str) -> Format {
+        Invocation::new(line.split(' ').map(OsString::from)).format()
+    }
+
+    #[test]
+    fn the_flags_of_all_commands_fit_together() {
+        Cli::command().debug_assert();
+    }
+
+    #[test]
+    fn json_is_found_on_either_side_of_the_command_but_not_among_operands() {
+        let json = Format::Json { usual_keys: commands::usual_keys("status") };
+        assert_eq!(format_of("dyn-prof --json status"), json);
+        assert_eq!(format_of("dyn-prof status --no-such-flag --json"), json);
+        assert_eq!(format_of("dyn-prof validate -- --json"), Format::Text);
+    }
+
+    #[test]
+    fn every_example_in_the_help_parses() {
+        let root = Cli::command();
+        let helps = root.get_subcommands().chain([&root]).map(|it| it.get_after_help().unwrap());
+        for help in helps.map(ToString::to_string) {
+            let examples: Vec<_> =
+                help.lines().filter(|it| it.starts_with("  dyn-prof ")).collect();
+            assert!(!examples.is_empty(), "{help}");
+            for example in examples {
+                let typed = example.trim().split("  ").next().unwrap().split(" > ").next().unwrap();
+                Cli::try_parse_from(typed.split(' ')).unwrap_or_else(|it| panic!("{typed}: {it}"));
+            }
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! The common part of the commands that ask for a capture: send, wait and report.
+
+use std::time::Duration;
+
+use clap::Args;
+use dyn_prof_monitor::client::Snapshot;
+use dyn_prof_monitor::receipt::Outcome;
+use dyn_prof_monitor::request::Reading;
+
+use crate::answer::Answer;
+use crate::exchange::{Capture, Tally};
+use crate::failure::{Failure, Result};
+use crate::flags::values;
+use crate::view::{self, Page, Progress, words};
+
+/// How long `--no-wait` stays to see the request taken.
+const HANDOVER: Duration = Duration::from_secs(2);
+
+#[derive(Debug, Args)]
+pub struct WaitFlags {
+    /// Print the capture's id, and do not wait for its receipts
+    #[arg(long)]
+    no_wait: bool,
+    /// Stop waiting after this long, such as 90s or 5m; the capture goes on
+    #[arg(long, value_name = "TIME", value_parser = values::timeout, conflicts_with = "no_wait")]
+    timeout: Option<Duration>,
+}
+
+/// Asks `job` for the capture in `reading`.
+pub fn run(job: &Snapshot, reading: Reading, flags: &WaitFlags) -> Result<Answer> {
+    let meaning = words::request(&reading.request);
+    let mut capture = Capture::request(job, reading)?;
+    let mut warnings = capture.warnings().to_vec();
+    let id = capture.id().clone();
+
+    let mut page = Page::of_line(format!("capture {id}: {meaning}"));
+    let (tally, failure) = if flags.no_wait {
+        let tally = capture.wait_until_heard(HANDOVER);
+        if !capture.is_heard() {
+            warnings.push("some ranks have not heard it yet; check with `dyn-prof status`".into());
+        }
+        page.line(format!("receipts will be in {}", capture.receipts_dir().display()));
+        (tally, None)
+    } else {
+        // A doubt about the request is worth more during a long wait than after it.
+        let mut heading = page.clone();
+        heading.warnings(&warnings);
+        let progress = Progress::under(&heading);
+        let tally = capture.wait(flags.timeout, |tally| progress.wait_for(&tally.pending));
+        warnings.extend(tally.disagreement());
+        view::tally::describe(&mut page, &tally, &warnings);
+        let failure = shortfall(&tally, &capture);
+        (tally, failure)
+    };
+    page.warnings(&warnings);
+
+    let answer = Answer::new(page)
+        .with("id", id)?
+        .with("dir", job.dir())?
+        .with("receipts", tally.receipts)?
+        .with("missing", tally.missing)?
+        .with("pending", tally.pending)?
+        .with("warnings", warnings)?;
+    Ok(answer.failing(failure))
+}
+
+/// What keeps `tally` from being a good answer.
+fn shortfall(tally: &Tally, capture: &Capture) -> Option<Failure> {
+    if !tally.pending.is_empty() {
+        return Some(Failure::bad_answer(format!(
+            "timed out waiting for {}; the request stands, so look for its receipts in {}, \
+             or end it with `dyn-prof cancel --id {}`",
+            words::ranks(tally.pending.iter().map(|absent| absent.rank)),
+            capture.receipts_dir().display(),
+            capture.id(),
+        )));
+    }
+    let unfinished = tally.receipts.iter().filter(|receipt| receipt.outcome != Outcome::Done);
+    let ranks = unfinished.map(|receipt| receipt.rank);
+    let ranks: Vec<_> = ranks.chain(tally.missing.iter().map(|absent| absent.rank)).collect();
+    (!ranks.is_empty())
+        .then(|| Failure::bad_answer(format!("the capture is not done on {}", words::ranks(ranks))))
+}

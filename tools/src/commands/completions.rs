@@ -1,0 +1,32 @@
+//! `dyn-prof completions`.
+
+use clap::{Args, CommandFactory};
+use clap_complete::Shell;
+
+use crate::answer::Answer;
+use crate::cli::{Cli, NAME};
+use crate::failure::Result;
+use crate::view::Page;
+
+const EXAMPLES: &str = "\
+Examples:
+  dyn-prof completions bash > ~/.local/share/bash-completion/completions/dyn-prof
+  dyn-prof completions zsh > ~/.zfunc/_dyn-prof
+  dyn-prof completions fish > ~/.config/fish/completions/dyn-prof.fish";
+
+/// Print a shell's completion script
+#[derive(Debug, Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Completions {
+    /// The shell that will read it
+    shell: Shell,
+}
+
+impl Completions {
+    pub fn run(self) -> Result<Answer> {
+        let mut script = Vec::new();
+        clap_complete::generate(self.shell, &mut Cli::command(), NAME, &mut script);
+        let script = String::from_utf8_lossy(&script);
+        Answer::new(Page::verbatim(&script)).with("script", script)
+    }
+}

@@ -1,0 +1,52 @@
+//! The commands, one to a file. `capture` is what those that make a request share.
+
+mod cancel;
+mod capture;
+mod completions;
+mod profile;
+mod schema;
+mod status;
+mod validate;
+
+use clap::Subcommand;
+use serde_json::{Value, json};
+
+use crate::answer::Answer;
+use crate::failure::Result;
+
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    Status(status::Status),
+    Profile(Box<profile::Profile>),
+    Cancel(cancel::Cancel),
+    Validate(validate::Validate),
+    Schema(schema::Schema),
+    Completions(completions::Completions),
+}
+
+impl Command {
+    pub fn run(self) -> Result<Answer> {
+        match self {
+            Self::Status(command) => command.run(),
+            Self::Profile(command) => command.run(),
+            Self::Cancel(command) => command.run(),
+            Self::Validate(command) => command.run(),
+            Self::Schema(command) => command.run(),
+            Self::Completions(command) => command.run(),
+        }
+    }
+}
+
+/// The keys that scripts may count on in the JSON of the command `name`, with nothing in them.
+pub fn usual_keys(name: &str) -> Value {
+    match name {
+        "status" => json!({"jobs": [], "error": null}),
+        "profile" => json!({
+            "id": null, "dir": null, "receipts": [], "missing": [], "pending": [], "warnings": [],
+            "error": null,
+        }),
+        "cancel" => json!({"cancelled": [], "ranks": [], "error": null}),
+        "validate" => json!({"valid": false, "request": null, "warnings": [], "error": null}),
+        _ => json!({}),
+    }
+}

@@ -1,0 +1,155 @@
+//! `dyn-prof profile`.
+
+use clap::Args;
+use serde_json::{Map, Value, json};
+
+use crate::answer::Answer;
+use crate::failure::Result;
+use crate::flags::{RequestFlags, Switch, given, values};
+use crate::jobs::JobChoice;
+
+use super::capture::{self, WaitFlags};
+
+const EXAMPLES: &str = "\
+Examples:
+  dyn-prof profile --active 3                  Three steps on every rank, as soon as possible
+  dyn-prof profile --duration 5s --with-stack  Five seconds, with Python stacks
+  dyn-prof profile run/prof --start-step 1000 --warmup 2 --rank-list 0-3 --no-wait
+  dyn-prof profile --config base.json --record-shapes=false
+
+Flags are the keys of profiler_config.json. Ctrl-C ends the wait but not the capture, which \
+`dyn-prof cancel` ends.";
+
+/// Record a trace of the same steps on every rank
+#[derive(Debug, Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Profile {
+    #[command(flatten)]
+    job: JobChoice,
+    #[command(flatten)]
+    wait: WaitFlags,
+    #[command(flatten)]
+    request: RequestFlags,
+    #[command(flatten)]
+    trace: TraceFlags,
+}
+
+impl Profile {
+    pub fn run(self) -> Result<Answer> {
+        let reading = self.request.read(self.trace.keys())?;
+        capture::run(&self.job.one()?, reading, &self.wait)
+    }
+}
+
+/// The keys that only a profile has.
+#[derive(Debug, Args)]
+#[command(next_help_heading = "The trace")]
+struct TraceFlags {
+    /// Devices to record: CPU, CUDA, NPU, XPU [default: all there are]
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    activities: Option<Vec<String>>,
+    /// Record the shapes of operators' inputs
+    #[arg(long, switch = true)]
+    record_shapes: Option<bool>,
+    /// Record allocations and frees of tensors
+    #[arg(long, switch = true)]
+    profile_memory: Option<bool>,
+    /// Record Python stacks
+    #[arg(long, switch = true)]
+    with_stack: Option<bool>,
+    /// Estimate the floating-point operations of each operator
+    #[arg(long, switch = true)]
+    with_flops: Option<bool>,
+    /// Record the module hierarchy
+    #[arg(long, switch = true)]
+    with_modules: Option<bool>,
+    /// Keep only the markers of these domains
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    mstx_domain_include: Option<Vec<String>>,
+    /// Drop the markers of these domains
+    #[arg(
+        long,
+        value_name = "LIST",
+        value_delimiter = ',',
+        conflicts_with = "mstx_domain_include"
+    )]
+    mstx_domain_exclude: Option<Vec<String>>,
+    /// Options for torch_npu, as a JSON object
+    #[arg(long, value_name = "JSON", value_parser = values::object)]
+    experimental_config: Option<Map<String, Value>>,
+    /// Write a summary beside the trace
+    #[arg(long, switch = true)]
+    analyse: Option<bool>,
+    /// Accepted for torch_npu's sake: analysis never blocks the job
+    #[arg(long, switch = true)]
+    async_mode: Option<bool>,
+    /// How the trace is compressed [default: none]
+    #[arg(long, value_name = "KIND", value_parser = ["none", "gzip", "zstd"], ignore_case = true)]
+    compression: Option<String>,
+    /// Export off the training thread, or plainly on it [default: background]
+    #[arg(long, value_name = "WAY", value_parser = ["background", "plain"], ignore_case = true)]
+    export: Option<String>,
+}
+
+impl TraceFlags {
+    fn keys(self) -> Map<String, Value> {
+        let mut experimental = self.experimental_config.unwrap_or_default();
+        experimental.extend(given(json!({
+            "mstx_domain_include": self.mstx_domain_include,
+            "mstx_domain_exclude": self.mstx_domain_exclude,
+        })));
+        given(json!({
+            "task": "profile",
+            "activities": self.activities,
+            "record_shapes": self.record_shapes,
+            "profile_memory": self.profile_memory,
+            "with_stack": self.with_stack,
+            "with_flops": self.with_flops,
+            "with_modules": self.with_modules,
+            "experimental_config": experimental,
+            "analyse": self.analyse,
+            "async_mode": self.async_mode,
+            "compression": self.compression,
+            "export": self.export,
+        }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::{Command, FromArgMatches};
+    use dyn_prof_monitor::request::Request;
+
+    use super::*;
+
+    fn command() -> Command {
+        Profile::augment_args(Command::new("profile"))
+    }
+
+    #[test]
+    fn every_flag_sets_the_key_of_its_name_and_every_key_has_a_flag() {
+        let line = r#"profile --start-step 7 --warmup 2 --active 3 --duration-ms 9 --rank-list 1
+            --activities cpu --prof-dir /out --record-shapes --profile-memory --with-stack
+            --with-flops --with-modules --metadata run=a --analyse --async-mode --compression gzip
+            --export plain --experimental-config {"l2_cache":true} --mstx-domain-include io,net
+            --max-seconds 1.5 --max-memory-mb 2 --max-disk-mb 3 --max-total-mb 4 --delete-oldest"#;
+        let matches = command().get_matches_from(line.split_whitespace());
+        let profile = Profile::from_arg_matches(&matches).unwrap();
+
+        let request: Request = profile.request.read(profile.trace.keys()).unwrap().request;
+
+        let expected = json!({
+            "task": "profile", "start_step": 7, "warmup": 2, "active": 3, "duration_ms": 9,
+            "is_rank": true, "rank_list": [1], "activities": ["CPU"], "prof_dir": "/out",
+            "record_shapes": true, "profile_memory": true, "with_stack": true, "with_flops": true,
+            "with_modules": true, "metadata": {"run": "a"}, "analyse": true, "async_mode": true,
+            "compression": "gzip", "export": "plain",
+            "experimental_config": {"l2_cache": true, "mstx_domain_include": ["io", "net"]},
+            "limits": {
+                "max_seconds": 1.5, "max_memory_mb": 2.0, "max_disk_mb": 3.0, "max_total_mb": 4.0,
+                "delete_oldest": true,
+            },
+        });
+        assert_eq!(serde_json::to_value(request).unwrap(), expected);
+    }
+}

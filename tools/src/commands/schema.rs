@@ -1,0 +1,26 @@
+//! `dyn-prof schema`.
+
+use clap::Args;
+use dyn_prof_monitor::request;
+
+use crate::answer::Answer;
+use crate::failure::Result;
+use crate::view::Page;
+
+const EXAMPLES: &str = "\
+Examples:
+  dyn-prof schema > schema.json    Then add \"$schema\": \"schema.json\" to a request file";
+
+/// Print the JSON Schema of a request file, for editors
+#[derive(Debug, Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Schema;
+
+impl Schema {
+    pub fn run(self) -> Result<Answer> {
+        let schema = request::schema();
+        let answer = Answer::new(Page::of_lines(&format!("{schema:#}")));
+        let mut keys = schema.as_object().into_iter().flatten();
+        keys.try_fold(answer, |answer, (key, value)| answer.with(key, value))
+    }
+}

@@ -1,0 +1,38 @@
+//! `dyn-prof status`.
+
+use clap::Args;
+use dyn_prof_monitor::client::Snapshot;
+
+use crate::answer::Answer;
+use crate::failure::Result;
+use crate::jobs::{JobChoice, require_live};
+use crate::view::{self, Page};
+
+const EXAMPLES: &str = "\
+Examples:
+  dyn-prof status                    All your jobs on this host
+  dyn-prof status run/prof --json    One job, from any host that sees its directory";
+
+/// Show what each rank of a job is doing
+#[derive(Debug, Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Status {
+    #[command(flatten)]
+    job: JobChoice,
+}
+
+impl Status {
+    pub fn run(self) -> Result<Answer> {
+        let snapshots = self.job.all()?;
+        let mut jobs: Vec<_> = snapshots.iter().map(Snapshot::status).collect();
+        jobs.retain(|job| !job.ranks.is_empty() || !job.stale.is_empty());
+
+        let mut page = Page::default();
+        for job in &jobs {
+            page.paragraph();
+            view::job::describe(&mut page, job);
+        }
+        let failure = snapshots.iter().try_for_each(require_live).err();
+        Ok(Answer::new(page).with("jobs", jobs)?.failing(failure))
+    }
+}

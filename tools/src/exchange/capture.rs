@@ -1,0 +1,126 @@
+//! A request for a capture, from the sending to the last receipt.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use dyn_prof_monitor::client::Snapshot;
+use dyn_prof_monitor::control::CAPTURES;
+use dyn_prof_monitor::id::Id;
+use dyn_prof_monitor::message::{Command, Order, Origin};
+use dyn_prof_monitor::request::{Reading, Request};
+use dyn_prof_monitor::status::JobStatus;
+
+use super::{Delivery, Tally};
+use crate::failure::{Failure, Result};
+use crate::view::words;
+
+/// A capture that was asked for. Dropping it does not cancel it.
+#[derive(Debug)]
+pub struct Capture {
+    delivery: Delivery,
+    warnings: Vec<String>,
+}
+
+impl Capture {
+    /// Sends `reading` to `job`, unless it selects no live rank.
+    pub fn request(job: &Snapshot, reading: Reading) -> Result<Self> {
+        let request = reading.request.clone();
+        let mut warnings = reading.warnings.clone();
+        warnings.extend(check_ranks(&request, &job.status())?);
+        let command = Command::Capture(Box::new(Order::new(Origin::Command, reading)));
+        let delivery = Delivery::send(job, command, |rank| request.selects(rank.record.rank))?;
+        Ok(Self { delivery, warnings })
+    }
+
+    pub fn id(&self) -> &Id {
+        self.delivery.id()
+    }
+
+    /// What looked wrong when it was sent.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
+    pub fn receipts_dir(&self) -> PathBuf {
+        self.delivery.job().dir().join(CAPTURES).join(self.id().as_str())
+    }
+
+    /// Whether every selected rank has heard it or is gone.
+    pub fn is_heard(&self) -> bool {
+        self.delivery.is_heard()
+    }
+
+    /// Waits until it is heard, or is `timeout` old.
+    pub fn wait_until_heard(&mut self, timeout: Duration) -> Tally {
+        while !self.is_heard() && self.delivery.look_again(Some(timeout)) {}
+        self.tally()
+    }
+
+    /// Waits until no rank is pending, or it is `timeout` old. `watch` sees each tally till then.
+    pub fn wait(&mut self, timeout: Option<Duration>, mut watch: impl FnMut(&Tally)) -> Tally {
+        loop {
+            let tally = self.tally();
+            if tally.pending.is_empty() {
+                self.delivery.withdraw();
+                return tally;
+            }
+            watch(&tally);
+            if !self.delivery.look_again(timeout) {
+                return tally;
+            }
+        }
+    }
+
+    /// Receipts are read after the status, so a rank that owed nothing there has its receipt here.
+    fn tally(&self) -> Tally {
+        let receipts = self.delivery.job().control().receipts(self.id());
+        Tally::new(self.id(), self.delivery.recipients(), receipts, self.delivery.age())
+    }
+}
+
+/// Fails if `request` selects no live rank, and returns a warning if it selects some dead ones.
+fn check_ranks(request: &Request, job: &JobStatus) -> Result<Option<String>> {
+    let live: BTreeSet<u32> = job.ranks.iter().map(|rank| rank.record.rank).collect();
+    let Some(listed) = request.ranks() else {
+        let size = job.world_size;
+        return Ok((job.ranks.len() < size as usize).then(|| {
+            format!("of the job's {size} ranks, only {} will capture", words::ranks(live))
+        }));
+    };
+    let absent: Vec<u32> = listed.iter().copied().filter(|rank| !live.contains(rank)).collect();
+    if absent.len() == listed.len() {
+        return Err(Failure::bad_answer(format!(
+            "the rank list selects no live rank; choose among {}",
+            words::ranks(live)
+        )));
+    }
+    Ok((!absent.is_empty()).then(|| format!("not live, so left out: {}", words::ranks(absent))))
+}
+
+#[cfg(test)]
+mod tests {
+    use dyn_prof_monitor::status::{RankRecord, RankStatus};
+
+    use super::*;
+
+    fn check(listed: &[u32], live: &[u32], world_size: u32) -> Result<Option<String>> {
+        let mut request = Request::default();
+        (request.is_rank, request.rank_list) = (!listed.is_empty(), listed.to_vec());
+        let ranks = live.iter().map(|&rank| RankStatus {
+            record: RankRecord { rank, ..RankRecord::default() },
+            ..RankStatus::default()
+        });
+        let job = JobStatus { ranks: ranks.collect(), world_size, ..JobStatus::default() };
+        check_ranks(&request, &job)
+    }
+
+    #[test]
+    fn ranks_that_are_not_live_are_a_warning_until_none_is_left() {
+        assert_eq!(check(&[], &[0, 1], 2), Ok(None));
+        assert_eq!(check(&[1], &[0, 1], 4), Ok(None));
+        assert!(check(&[], &[0, 1], 4).unwrap().unwrap().contains("only ranks 0-1"));
+        assert!(check(&[1, 5], &[0, 1], 2).unwrap().unwrap().ends_with("rank 5"));
+        assert!(check(&[5], &[0, 1], 2).unwrap_err().to_string().ends_with("ranks 0-1"));
+    }
+}

@@ -1,0 +1,120 @@
+//! One message on its way to a job's ranks.
+
+use std::time::{Duration, Instant};
+
+use dyn_prof_monitor::client::{Sent, Snapshot};
+use dyn_prof_monitor::id::Id;
+use dyn_prof_monitor::message::{Command, Message};
+use dyn_prof_monitor::status::RankStatus;
+
+use super::Recipient;
+use crate::failure::{Failure, Result};
+
+/// A message that was sent, and what has become of it as of the latest look.
+#[derive(Debug)]
+pub struct Delivery {
+    id: Id,
+    job: Snapshot,
+    recipients: Vec<Recipient>,
+    /// The inbox file, until all have heard it.
+    file: Option<Sent>,
+    sent_at: Instant,
+    age: Duration,
+}
+
+impl Delivery {
+    /// Sends `command` to the live ranks of `job`, and follows those that it `concerns`.
+    pub fn send(
+        job: &Snapshot,
+        command: Command,
+        concerns: impl Fn(&RankStatus) -> bool,
+    ) -> Result<Self> {
+        let message = Message::new(command);
+        let id = message.id.clone();
+        let file = job.send(message).map_err(|error| unsent(job, &error))?;
+        let ranks = job.status().ranks.into_iter().filter(concerns);
+        let recipients = ranks.map(|rank| {
+            let is_local = job.is_local(rank.token);
+            Recipient::new(rank, is_local)
+        });
+        Ok(Self {
+            id,
+            job: job.clone(),
+            recipients: recipients.collect(),
+            file: Some(file),
+            sent_at: Instant::now(),
+            age: Duration::ZERO,
+        })
+    }
+
+    pub fn id(&self) -> &Id {
+        &self.id
+    }
+
+    pub fn job(&self) -> &Snapshot {
+        &self.job
+    }
+
+    /// In the order of their ranks.
+    pub fn recipients(&self) -> &[Recipient] {
+        &self.recipients
+    }
+
+    /// The time from the sending to the latest look.
+    pub fn age(&self) -> Duration {
+        self.age
+    }
+
+    /// Whether every recipient has heard it or is gone.
+    pub fn is_heard(&self) -> bool {
+        self.recipients.iter().all(|rank| rank.heard || !rank.alive)
+    }
+
+    /// Waits a little and looks at the job. Returns false instead once the age is `timeout`.
+    pub fn look_again(&mut self, timeout: Option<Duration>) -> bool {
+        let left = timeout.map_or(Duration::MAX, |timeout| timeout.saturating_sub(self.age));
+        if left.is_zero() {
+            return false;
+        }
+        let all_local = self.recipients.iter().all(|rank| rank.is_local);
+        std::thread::sleep(pause(self.age, all_local).min(left));
+        self.look();
+        true
+    }
+
+    fn look(&mut self) {
+        self.age = self.sent_at.elapsed();
+        self.job = Snapshot::take(self.job.control());
+        for rank in &mut self.recipients {
+            let token = rank.status.token;
+            let seen = self.job.rank(token).map(|it| (it, self.job.has_heard(token, &self.id)));
+            rank.observe(&self.id, seen, self.age);
+        }
+        let is_over = |rank: &Recipient| rank.heard || (!rank.alive && rank.is_steady(self.age));
+        if self.recipients.iter().all(is_over) {
+            self.withdraw();
+        }
+    }
+
+    /// Takes the message out of the inbox. Ranks that have heard it still act on it.
+    pub fn withdraw(&mut self) {
+        if let Some(file) = self.file.take() {
+            file.withdraw();
+        }
+    }
+}
+
+/// Adds little to the wait so far, and spares a file server that every host depends on.
+fn pause(age: Duration, all_local: bool) -> Duration {
+    let (shortest, longest) = if all_local { (2, 100) } else { (100, 1000) };
+    (age / 20).clamp(Duration::from_millis(shortest), Duration::from_millis(longest))
+}
+
+fn unsent(job: &Snapshot, error: &std::io::Error) -> Failure {
+    // Our own errors come with their remedy.
+    let remedy = match error.raw_os_error() {
+        Some(_) => "; check that you may write in that directory, and that its disk has room",
+        None => "",
+    };
+    Failure::bad_answer(format!("cannot send to {}: {error}{remedy}", job.dir().display()))
+}

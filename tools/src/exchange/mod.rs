@@ -1,0 +1,14 @@
+//! Asking a job for something, and waiting for its answer. Nothing here prints.
+//!
+//! A [`Delivery`] follows any message to its ranks. A [`Capture`] follows a request on to its
+//! receipts, and a [`Tally`] is the pure judgement of who has answered and who never will.
+
+mod capture;
+mod delivery;
+mod recipient;
+mod tally;
+
+pub use capture::Capture;
+pub use delivery::Delivery;
+pub use recipient::{Absent, Recipient};
+pub use tally::Tally;

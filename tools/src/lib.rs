@@ -1,0 +1,32 @@
+//! The `dyn-prof` command.
+//!
+//! Each of the `commands` reads its `flags`, finds its job in `jobs`, talks to it through
+//! `exchange`, and returns an `answer`, whose text is put together by `view`.
+//!
+//! Internal to `dyn_prof`: only [`run`] is a stable interface.
+
+mod answer;
+mod cli;
+mod commands;
+mod exchange;
+mod failure;
+mod flags;
+mod jobs;
+mod view;
+
+use std::ffi::OsString;
+use std::panic;
+
+use crate::cli::Invocation;
+use crate::failure::Failure;
+
+/// Runs the command line `args`, which starts with the program's name, and returns its exit status.
+///
+/// It never ends the process and never unwinds, so another program may host it.
+pub fn run(args: impl IntoIterator<Item = OsString>) -> u8 {
+    let invocation = Invocation::new(args);
+    let answer = panic::catch_unwind(|| invocation.answer()).unwrap_or_else(|_| {
+        Failure::bad_answer("this is a bug in dyn-prof; please report the message above").into()
+    });
+    answer.deliver(invocation.format())
+}

@@ -1,0 +1,102 @@
+//! A job and its ranks, as text.
+
+use dyn_prof_monitor::status::{JobStatus, RankRecord, RankStatus};
+use dyn_prof_monitor::text::counted;
+
+use super::page::Column::{Left, Right};
+use super::{Page, words};
+
+/// Adds all that `job` says of itself.
+pub fn describe(page: &mut Page, job: &JobStatus) {
+    let live = job.ranks.len();
+    let size = match job.world_size as usize {
+        size if size > live => format!("{live} of {size} ranks"),
+        _ => counted(live, "rank"),
+    };
+    page.line(format!("{}: {size}", job.dir.display()));
+    tabulate(page, &job.ranks);
+    for host in &job.stale {
+        let (name, ranks) = (&host.host, words::ranks(host.ranks.iter().copied()));
+        page.line(format!("stale: {name} ({ranks}) has been silent for {} s", host.silent_s));
+    }
+    page.warnings(&job.warnings);
+    if let Some(error) = &job.last_error {
+        page.line(format!("last error: {error}"));
+    }
+}
+
+/// Adds a row for each of `ranks`.
+pub fn tabulate(page: &mut Page, ranks: &[RankStatus]) {
+    let columns = [
+        Right("RANK"),
+        Left("HOST"),
+        Right("PID"),
+        Left("STATUS"),
+        Right("STEP"),
+        Right("STEP TIME"),
+        Left("CAPTURE"),
+    ];
+    let row = |rank: &RankStatus| {
+        [
+            rank.record.rank.to_string(),
+            rank.host.clone(),
+            rank.record.pid.to_string(),
+            rank.record.status.to_string(),
+            rank.step.to_string(),
+            rank.step_ms.map_or("-".into(), words::millis),
+            capture(&rank.record),
+        ]
+    };
+    page.table(columns, &ranks.iter().map(row).collect::<Vec<_>>());
+}
+
+/// The steps of the running or next capture, then the ids that `cancel --id` takes.
+fn capture(record: &RankRecord) -> String {
+    let window = match (record.start_step, record.stop_step) {
+        (Some(start), Some(stop)) if stop > start => Some(words::steps(start, stop - 1)),
+        (Some(start), _) => Some(format!("from step {start}")),
+        _ => record.exporting.then(|| "exporting".into()),
+    };
+    let parts: Vec<_> =
+        window.into_iter().chain(record.owes.iter().map(ToString::to_string)).collect();
+    if parts.is_empty() { "-".into() } else { parts.join(" ") }
+}
+
+#[cfg(test)]
+mod tests {
+    use dyn_prof_monitor::status::{StaleHost, State};
+
+    use super::*;
+
+    #[test]
+    fn a_troubled_job_shows_all_its_troubles() {
+        let record = RankRecord {
+            pid: 41,
+            status: State::Ready,
+            start_step: Some(20),
+            stop_step: Some(23),
+            ..RankRecord::default()
+        };
+        let rank = RankStatus { record, host: "n1".into(), step: 7, ..RankStatus::default() };
+        let job = JobStatus {
+            dir: "/run/prof".into(),
+            world_size: 3,
+            ranks: vec![RankStatus { step_ms: Some(12.34), ..rank }],
+            stale: vec![StaleHost { host: "n2".into(), ranks: vec![1, 2], silent_s: 42 }],
+            warnings: vec!["rank 0 is repeated".into()],
+            last_error: Some("bad\x1b[2J".into()),
+            ..JobStatus::default()
+        };
+        let mut page = Page::default();
+        describe(&mut page, &job);
+        assert_eq!(
+            page.to_string(),
+            "/run/prof: 1 of 3 ranks\n\
+             RANK  HOST  PID  STATUS  STEP  STEP TIME  CAPTURE\n   \
+                0  n1     41  READY      7    12.3 ms  steps 20-22\n\
+             stale: n2 (ranks 1-2) has been silent for 42 s\n\
+             warning: rank 0 is repeated\n\
+             last error: bad\\u{1b}[2J\n"
+        );
+    }
+}

@@ -1,0 +1,10 @@
+//! Text for people. All of it passes through a [`Page`], which makes it safe for a terminal.
+
+pub mod job;
+mod page;
+mod progress;
+pub mod tally;
+pub mod words;
+
+pub use page::Page;
+pub use progress::Progress;
