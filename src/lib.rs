@@ -1,1 +1,79 @@
 //! Look inside a running training job without restarting it.
+//!
+//! ```no_run
+//! # fn train(_: u32) {}
+//! dyn_prof::init("run/prof");
+//! for batch in 0..1000 {
+//!     let range = dyn_prof::mstx::range("train");
+//!     train(batch);
+//!     drop(range);
+//!     dyn_prof::step();
+//! }
+//! ```
+//!
+//! While it runs, save `run/prof/profiler_config.json` or type `dyn-prof profile`, and every rank
+//! leaves a trace of the same steps. No call here panics or returns an error: what goes wrong is
+//! logged, and the job goes on.
+
+mod backend;
+mod capture;
+mod controller;
+#[doc(hidden)]
+pub mod embed;
+mod job;
+mod log;
+mod memory;
+pub mod mstx;
+mod options;
+mod process;
+mod status;
+
+use std::path::Path;
+
+pub use dyn_prof_monitor::status::State;
+
+pub use crate::backend::{Backend, Error, Manner, Placement, Probe};
+pub use crate::capture::Capture;
+pub use crate::options::Options;
+use crate::process::Process;
+pub use crate::status::Status;
+
+/// Joins the job whose control directory is `path`, making it if it is absent.
+///
+/// Returns whether that worked. If not, one error is logged and every other call does nothing.
+/// See [`Options`] for another request file or backend.
+pub fn init(path: impl AsRef<Path>) -> bool {
+    Options::new().init(path)
+}
+
+/// Ends a step. While nothing is asked of the job, this costs about as much as reading the clock.
+#[inline]
+pub fn step() {
+    if let Some(process) = Process::existing() {
+        process.step();
+    }
+}
+
+/// Starts a capture in this process now, from the file `config` or else the job's own.
+///
+/// The file's `start_step` is ignored, and the rest of the current step is the capture's first.
+pub fn start(config: Option<&Path>) {
+    Process::current().start(config);
+}
+
+/// Sets the step counter, as after loading a checkpoint. A running capture still lasts its length.
+pub fn set_step(step: u64) {
+    Process::current().set_step(step);
+}
+
+/// What this rank is doing.
+pub fn status() -> Status {
+    Process::current().status()
+}
+
+/// Does what exit does anyway: ends a capture, waits for its files, and leaves the job.
+pub fn shutdown() {
+    if let Some(process) = Process::existing() {
+        process.shutdown();
+    }
+}

@@ -1,5 +1,7 @@
-//! Facts about this machine.
+//! This machine and this process.
 
+use std::io;
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use once_cell::race::OnceBox;
@@ -40,4 +42,32 @@ pub fn unique() -> u64 {
     let _ = rustix::rand::getrandom(&mut seed, rustix::rand::GetRandomFlags::NONBLOCK);
     let salt = now_ns() ^ (u64::from(std::process::id()) << 40);
     (xxhash_rust::xxh3::xxh3_64_with_seed(&seed, salt) >> 11).max(1)
+}
+
+/// Runs `work` with signals blocked, so that the threads it starts never take one from the job.
+pub fn without_signals<T>(work: impl FnOnce() -> T) -> T {
+    struct Restore(libc::sigset_t);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            // SAFETY: the set is the one that the kernel gave us.
+            unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &self.0, std::ptr::null_mut()) };
+        }
+    }
+    // SAFETY: all zeros is a valid set, and each call gets pointers to live ones.
+    let _restore = unsafe {
+        let (mut blocked, mut previous) = (std::mem::zeroed(), std::mem::zeroed());
+        libc::sigfillset(&mut blocked);
+        // A fault with its signal blocked kills the process without asking any handler.
+        for fault in [libc::SIGBUS, libc::SIGSEGV, libc::SIGILL, libc::SIGFPE] {
+            libc::sigdelset(&mut blocked, fault);
+        }
+        libc::pthread_sigmask(libc::SIG_BLOCK, &blocked, &mut previous);
+        Restore(previous)
+    };
+    work()
+}
+
+/// Starts a thread that takes no signals.
+pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
+    without_signals(|| std::thread::Builder::new().name(name.to_owned()).spawn(work))
 }

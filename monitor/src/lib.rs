@@ -11,6 +11,7 @@ pub mod dir;
 pub mod host;
 pub mod id;
 pub mod message;
+pub mod quota;
 pub mod receipt;
 pub mod request;
 pub mod segment;

@@ -1,10 +1,13 @@
 //! What travels from the inbox and the config file, through the segment, to each rank.
 
+use std::path::Path;
+
 use serde::{Deserialize, Serialize};
 
-use crate::FORMAT;
+use crate::control::ControlDir;
 use crate::id::Id;
 use crate::request::{Reading, Request, Start};
+use crate::{FORMAT, quota};
 
 /// Names one process's stay in a job. Unlike a pid, it is never used again.
 pub type Token = u64;
@@ -43,6 +46,8 @@ pub struct Order {
     pub request: Request,
     /// Passed on to the receipts.
     pub warnings: Vec<String>,
+    /// Why it must not run, if that was known before it reached the ranks.
+    pub refusal: Option<String>,
 }
 
 /// Where a request came from.
@@ -60,7 +65,7 @@ pub enum Origin {
 impl Order {
     /// The order that `origin` makes with `reading`.
     pub fn new(origin: Origin, reading: Reading) -> Self {
-        Self { origin, request: reading.request, warnings: reading.warnings }
+        Self { origin, request: reading.request, warnings: reading.warnings, refusal: None }
     }
 }
 
@@ -77,6 +82,14 @@ impl Message {
             _ => Command::Capture(Box::new(Order::new(Origin::Save, reading))),
         };
         Self { format: FORMAT, id, audience: None, command }
+    }
+
+    /// Refuses its capture, if it asks for one and there is no room for the results.
+    pub fn check_quota(&mut self, control: &ControlDir, workdir: &Path) {
+        if let Command::Capture(order) = &mut self.command {
+            let root = quota::results_root(&order.request, control, workdir);
+            quota::admit(&self.id, order, root);
+        }
     }
 
     /// Whether the process `token` must act on it.

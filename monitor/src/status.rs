@@ -55,7 +55,7 @@ pub struct RankRecord {
     pub start_step: Option<u64>,
     /// The first step that this capture does not record, once that is known.
     pub stop_step: Option<u64>,
-    /// The running capture.
+    /// The capture that runs, or whose start step the ranks have agreed on.
     pub capture: Option<Id>,
     /// Whether its backend is still busy with the last capture.
     pub exporting: bool,

@@ -51,6 +51,8 @@ pub trait Complaints: Send + Sync {
 pub struct Settings {
     /// The control directory.
     pub control: ControlDir,
+    /// The working directory at `init`.
+    pub workdir: PathBuf,
     /// The request file.
     pub config: PathBuf,
     /// That file as it was at `init`, which is no new save.
@@ -72,13 +74,13 @@ impl Monitor {
     pub fn spawn(member: Arc<Member>, settings: Settings) -> io::Result<Self> {
         let (hints, receiver) = mpsc::sync_channel(1024);
         let watch = Watch::new(member, settings, hints.clone());
-        let thread = std::thread::Builder::new().name("dyn-prof-watch".to_owned());
-        Ok(Self { hints, thread: thread.spawn(move || watch.run(&receiver))? })
+        Ok(Self { hints, thread: host::spawn("dyn-prof-watch", move || watch.run(&receiver))? })
     }
 
-    /// Asks it to end.
-    pub fn stop(&self) {
-        let _ = self.hints.try_send(Hint::Stop);
+    /// Ends it, and waits for that. A stuck disk makes this wait too.
+    pub fn stop(self) {
+        let _ = self.hints.send(Hint::Stop);
+        let _ = self.thread.join();
     }
 
     /// Whether it has ended.
@@ -182,7 +184,7 @@ impl Watch {
     fn read_inbox(&mut self, now: Instant) {
         let Ok(dir) = self.settings.control.part(INBOX) else { return };
         for message in self.inbox.collect(&dir, now) {
-            if let Err(error) = message.and_then(|message| self.member.segment().post(&message)) {
+            if let Err(error) = message.and_then(|message| self.post(message)) {
                 self.settings.complaints.error(&error.to_string());
             }
         }
@@ -223,8 +225,12 @@ impl Watch {
         for warning in &reading.warnings {
             self.settings.complaints.warning(&format!("{path}: {warning}"));
         }
-        let posted = self.member.segment().post(&Message::of_save(id, reading));
-        posted.map(drop).map_err(|error| format!("{path}: {error}"))
+        self.post(Message::of_save(id, reading)).map_err(|error| format!("{path}: {error}"))
+    }
+
+    fn post(&self, mut message: Message) -> io::Result<()> {
+        message.check_quota(&self.settings.control, &self.settings.workdir);
+        self.member.segment().post(&message).map(drop)
     }
 
     /// Tells readers how the job is, and returns how often its files should be polled.

@@ -1,0 +1,184 @@
+//! A capture once it no longer holds the job: export, check, results and receipt.
+
+use std::io;
+use std::time::Duration;
+
+use dyn_prof_analysis::trace::{self, Additions, Codec, Sealed};
+use dyn_prof_monitor::control::{CAPTURES, result_names};
+use dyn_prof_monitor::dir::Dir;
+use dyn_prof_monitor::quota::results_root;
+use dyn_prof_monitor::receipt::{Outcome, Receipt};
+use dyn_prof_monitor::request::Compression;
+use dyn_prof_monitor::status::millis;
+
+use super::Capture;
+use super::active::contained;
+use crate::controller::Shortfall;
+use crate::job::Job;
+use crate::memory::{self, MIB};
+use crate::mstx::Recording;
+use crate::{Error, Manner, Probe};
+
+pub struct Delivery {
+    pub receipt: Receipt,
+    /// How long the capture ran, which the time to finish it follows.
+    pub took: Duration,
+    pub(super) capture: Capture,
+    pub(super) probe: Option<Box<dyn Probe>>,
+    pub(super) manner: Manner,
+    pub(super) recording: Option<Recording>,
+}
+
+impl Delivery {
+    /// Does all the rest, for as long as that takes.
+    pub fn run(mut self, job: &Job) {
+        let recording = self.recording.take().filter(|_| self.receipt.outcome != Outcome::Failed);
+        if let Some(mut probe) = self.probe.take() {
+            let finished =
+                contained("finish", || if recording.is_some() { probe.finish() } else { Ok(()) });
+            let dropped = contained("close", || {
+                drop(probe);
+                Ok(())
+            });
+            if let Err(Shortfall(_, reason)) = finished.and(dropped) {
+                self.receipt.fall_short(Outcome::Failed, reason);
+            }
+        }
+        if self.capture.0.scratch.lock().is_some() {
+            memory::release_freed();
+        }
+        job.exported(&self.receipt.id);
+
+        if let Some(recording) = recording.filter(|_| self.receipt.outcome != Outcome::Failed)
+            && let Err(error) = self.write_trace(job, recording)
+        {
+            self.receipt.fall_short(Outcome::Failed, error.to_string());
+        }
+        let shared = &self.capture.0;
+        drop(shared.scratch.lock().take());
+        self.receipt.warnings.append(&mut shared.warnings.lock());
+        self.receipt.stall_ms = millis(*shared.stall.lock());
+        job.answer(self.receipt);
+    }
+
+    fn write_trace(&mut self, job: &Job, recording: Recording) -> Result<(), Error> {
+        let ask = self.capture.0.ask.clone();
+        let request = &ask.order.request;
+        let root = results_root(request, &job.control, &job.workdir);
+        let unwritable = |error: io::Error| {
+            format!(
+                "cannot write the trace in {}: {error}; mend that, or set prof_dir",
+                root.display()
+            )
+        };
+        let control = job.control.reopen().map_err(unwritable)?;
+        let parent = match request.prof_dir {
+            Some(_) => Dir::make(&root, control.access()),
+            None => control.make_child(CAPTURES),
+        };
+        let dir = parent.and_then(|it| it.make_child(ask.id.as_str())).map_err(unwritable)?;
+
+        let promised = recording.steps();
+        let (spans, thread_names) = recording.into_spans(!self.manner.labels_steps);
+        let additions = Additions {
+            pid: self.receipt.pid,
+            rank: self.receipt.rank,
+            world_size: job.placement().world_size,
+            metadata: request.metadata.clone(),
+            spans,
+            thread_names,
+        };
+        let codec = match request.compression {
+            Compression::Gzip => Codec::Gzip,
+            Compression::Zstd => Codec::Zstd,
+            _ => Codec::Plain,
+        };
+        let raw = self
+            .capture
+            .0
+            .scratch
+            .lock()
+            .as_ref()
+            .map(|it| it.trace_path())
+            .filter(|it| it.exists());
+        let max_bytes = (request.limits.max_disk_mb * MIB) as u64;
+
+        let mut draft = dir.draft().map_err(unwritable)?;
+        let sealed =
+            match trace::seal(raw.as_deref(), &additions, codec, max_bytes, &mut draft.file) {
+                Err(trace::TraceError::Write(error)) => return Err(unwritable(error).into()),
+                sealed => {
+                    sealed.map_err(|error| format!("the backend's output is unusable: {error}"))?
+                }
+            };
+        let suffix = format!(".pt.trace.json{}", codec.extension());
+        self.receipt
+            .files
+            .push(draft.publish(result_names(self.receipt.rank, &suffix)).map_err(unwritable)?);
+        if request.analyse {
+            self.capture.warn("analyse is ignored: this version writes no summary");
+        }
+        certify(&mut self.receipt, &promised, sealed, &self.manner);
+        Ok(())
+    }
+}
+
+/// Makes `receipt` say what the trace holds, rather than what it was meant to.
+fn certify(receipt: &mut Receipt, promised: &[u64], sealed: Sealed, manner: &Manner) {
+    let (present, absent): (Vec<u64>, Vec<u64>) =
+        promised.iter().partition(|step| sealed.steps.binary_search(step).is_ok());
+    (receipt.first_step, receipt.last_step) = (present.first().copied(), present.last().copied());
+    (receipt.events, receipt.bytes) = (Some(sealed.events), Some(sealed.bytes));
+    receipt.warnings.extend(sealed.warnings);
+    if sealed.cut {
+        let reason =
+            "the trace was cut at limits.max_disk_mb; raise that, compress, or ask for fewer steps";
+        receipt.fall_short(Outcome::Truncated, reason);
+    } else if let Some(step) = absent.first() {
+        // An interrupt can land between the ends of a step, which is then no fault of the backend.
+        let outcome =
+            if receipt.outcome == Outcome::Done { Outcome::Failed } else { receipt.outcome };
+        receipt.fall_short(outcome, format!("the backend's trace lacks step {step}"));
+    }
+    if manner.expects_kernels && sealed.kernels == 0 {
+        let warning = "the trace holds no GPU kernels: these steps ran none, or CUPTI is missing, forbidden or used by another tool";
+        receipt.warnings.push(warning.to_owned());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use dyn_prof_monitor::id::Id;
+    use dyn_prof_monitor::message::{Order, Origin};
+    use dyn_prof_monitor::request;
+
+    use super::*;
+
+    fn certified(sealed: Sealed, expects_kernels: bool) -> Receipt {
+        let order = Order::new(Origin::Save, request::parse(br#"{"start_step": 5}"#).unwrap());
+        let mut receipt = Receipt::new(Id::fresh(), &order, 0);
+        certify(&mut receipt, &[5, 6], sealed, &Manner { expects_kernels, ..Manner::default() });
+        receipt
+    }
+
+    #[test]
+    fn only_a_trace_with_all_its_steps_is_done() {
+        let with = |steps: &[u64], cut| {
+            let receipt =
+                certified(Sealed { steps: steps.to_vec(), cut, ..Sealed::default() }, false);
+            (receipt.outcome, receipt.last_step)
+        };
+        assert_eq!(with(&[5, 6], false), (Outcome::Done, Some(6)));
+        assert_eq!(with(&[5], false), (Outcome::Failed, Some(5)));
+        assert_eq!(with(&[5], true), (Outcome::Truncated, Some(5)));
+    }
+
+    #[test]
+    fn a_gpu_capture_without_kernels_gets_a_warning() {
+        let warnings = |kernels| {
+            certified(Sealed { steps: vec![5, 6], kernels, ..Sealed::default() }, true).warnings
+        };
+        assert!(warnings(0)[0].contains("no GPU kernels"));
+        assert!(warnings(1).is_empty());
+    }
+}

@@ -1,0 +1,100 @@
+//! One capture on one rank: what its probe may use, its recording, and its files.
+
+mod active;
+mod delivery;
+mod scratch;
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use serde_json::Value;
+
+pub(crate) use self::active::Active;
+use self::scratch::Scratch;
+pub(crate) use self::scratch::sweep as sweep_scratch;
+use crate::controller::Ask;
+use crate::job::Job;
+
+/// A capture, as its [`Probe`](crate::Probe) sees it. Clones are the same capture.
+#[derive(Clone)]
+pub struct Capture(Arc<Shared>);
+
+struct Shared {
+    ask: Arc<Ask>,
+    request: Value,
+    rank: u32,
+    job: Weak<Job>,
+    scratch: Mutex<Option<Scratch>>,
+    warnings: Mutex<Vec<String>>,
+    stall: Mutex<Duration>,
+}
+
+impl Capture {
+    fn new(ask: Arc<Ask>, rank: u32, job: &Arc<Job>) -> Self {
+        Self(Arc::new(Shared {
+            request: serde_json::to_value(&ask.order.request).unwrap_or_default(),
+            ask,
+            rank,
+            job: Arc::downgrade(job),
+            scratch: Mutex::default(),
+            warnings: Mutex::default(),
+            stall: Mutex::default(),
+        }))
+    }
+
+    /// The id of its request.
+    pub fn id(&self) -> &str {
+        self.0.ask.id.as_str()
+    }
+
+    /// The rank that records it.
+    pub fn rank(&self) -> u32 {
+        self.0.rank
+    }
+
+    /// Its request, with every key of `profiler_config.json` filled in.
+    pub fn request(&self) -> &Value {
+        &self.0.request
+    }
+
+    /// Where the probe may write a Chrome trace, plain or compressed: a file on a local disk.
+    ///
+    /// dyn_prof checks it, adds the markers and the metadata, and moves it to the results.
+    pub fn trace_path(&self) -> io::Result<PathBuf> {
+        let mut slot = self.0.scratch.lock();
+        let scratch = slot.take().map_or_else(Scratch::new, Ok)?;
+        Ok(slot.insert(scratch).trace_path())
+    }
+
+    /// Adds a warning to the receipt.
+    pub fn warn(&self, text: impl Into<String>) {
+        let (text, mut warnings) = (text.into(), self.0.warnings.lock());
+        if warnings.len() < 32 && !warnings.contains(&text) {
+            warnings.push(text);
+        }
+    }
+
+    /// Adds to the receipt's `stall_ms` a time for which another thread held the job.
+    #[doc(hidden)]
+    pub fn add_stall(&self, time: Duration) {
+        *self.0.stall.lock() += time;
+    }
+
+    /// Has the job's own thread run `errand` between two steps. `None` if no step ends in time.
+    #[doc(hidden)]
+    pub fn between_steps<T: Send + 'static>(
+        &self,
+        errand: impl FnOnce() -> T + Send + 'static,
+    ) -> Option<T> {
+        self.0.job.upgrade()?.between_steps(errand)
+    }
+
+    /// How many ranks share this host's memory.
+    #[doc(hidden)]
+    pub fn local_ranks(&self) -> usize {
+        self.0.job.upgrade().map_or(1, |job| job.member.segment().ranks().len())
+    }
+}

@@ -1,0 +1,303 @@
+//! When a rank captures. Pure: steps, time and messages in, actions out.
+//!
+//! It knows nothing of files, threads or frameworks, and of the other ranks only what [`Peers`]
+//! tells it.
+
+mod running;
+#[cfg(test)]
+mod tests;
+mod waiting;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use dyn_prof_monitor::id::Id;
+use dyn_prof_monitor::message::{Command, Message, Order, Origin};
+use dyn_prof_monitor::receipt::Outcome;
+use dyn_prof_monitor::request::Start;
+use dyn_prof_monitor::segment::{Question, Tally};
+use dyn_prof_monitor::status::State;
+
+use self::running::Running;
+use self::waiting::Waiting;
+
+/// How many requests may wait.
+const QUEUE: usize = 8;
+/// How many ids are remembered, so that a message that arrives twice acts once.
+const REMEMBERED: usize = 1024;
+/// A rank that is this many steps and this long behind the others no longer keeps step with them.
+pub const LAG: (u64, Duration) = (64, Duration::from_secs(10));
+
+/// A request, with its id.
+#[derive(Debug, PartialEq)]
+pub struct Ask {
+    pub id: Id,
+    pub order: Order,
+}
+
+/// Why a request is not done.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Shortfall(pub Outcome, pub String);
+
+/// What the rank must do, in order.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Action {
+    /// Begin a capture's warm-up.
+    Prepare(Arc<Ask>),
+    /// Begin recording, with this step.
+    Start(u64),
+    /// Go on recording, with this step.
+    Step(u64),
+    /// End the capture.
+    Stop { lockstep: bool, shortfall: Option<Shortfall> },
+    /// Answer a request that never ran.
+    Dismiss(Arc<Ask>, Shortfall),
+}
+
+/// Where the rank is.
+#[derive(Debug, Clone, Copy)]
+pub struct Now {
+    /// The step that begins, or that the rank is in.
+    pub step: u64,
+    /// On any steady clock.
+    pub time: Duration,
+    /// The median time of recent steps.
+    pub step_time: Option<Duration>,
+    /// Whether the backend is still busy with the last capture.
+    pub exporting: bool,
+}
+
+impl Now {
+    /// Whether `step` is too far ahead to wait for.
+    fn lags(&self, step: u64) -> bool {
+        let behind = step.saturating_sub(self.step);
+        behind > LAG.0
+            && self
+                .step_time
+                .is_some_and(|time| time.as_secs_f64() * behind as f64 > LAG.1.as_secs_f64())
+    }
+}
+
+/// What keeps the other ranks from starting a capture.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Busy {
+    No,
+    Exporting,
+    Capturing,
+}
+
+/// The other ranks that a request selects.
+pub trait Peers {
+    fn busy(&self, ask: &Ask) -> Busy;
+    fn tally(&self, ask: &Ask, question: Question) -> Tally;
+    /// Votes from the boundary before `step`.
+    fn vote(&self, ask: &Ask, question: Question, step: u64) -> Tally;
+}
+
+/// What `status` shows.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Outlook {
+    pub state: State,
+    pub start_step: Option<u64>,
+    pub stop_step: Option<u64>,
+    pub capture: Option<Id>,
+}
+
+#[derive(Debug, Default)]
+pub struct Controller {
+    /// It may change until the process group is made, so requests for other ranks wait too.
+    pub rank: u32,
+    waiting: Vec<Waiting>,
+    running: Option<Running>,
+    heard: VecDeque<u64>,
+}
+
+impl Controller {
+    /// Takes a message. `earliest` is the first step whose boundary is still to come.
+    pub fn hear(&mut self, message: Message, earliest: u64) -> Vec<Action> {
+        if self.heard.contains(&message.id.key()) {
+            return Vec::new();
+        }
+        self.heard.truncate(REMEMBERED);
+        self.heard.push_front(message.id.key());
+
+        let cancelled = |reason: &str| Shortfall(Outcome::Cancelled, reason.to_owned());
+        let is_save = |ask: &Ask| ask.order.origin == Origin::Save;
+        match message.command {
+            Command::Withdraw => {
+                self.dismiss(is_save, cancelled("the file was saved with start_step 0"))
+            }
+            Command::Cancel(only) => {
+                let is_meant = |ask: &Ask| only.as_ref().is_none_or(|id| *id == ask.id);
+                let shortfall = cancelled("cancelled by a command");
+                if self.running.as_ref().is_some_and(|running| is_meant(&running.ask)) {
+                    self.cut_short(shortfall.clone());
+                }
+                self.dismiss(is_meant, shortfall)
+            }
+            Command::Capture(order) => {
+                let ask = Ask { id: message.id, order: *order };
+                let replaced = cancelled(&format!("replaced by a newer save, {}", ask.id));
+                let mut actions = self.dismiss(|other| is_save(&ask) && is_save(other), replaced);
+                actions.extend(self.enqueue(Arc::new(ask), earliest));
+                actions
+            }
+        }
+    }
+
+    fn enqueue(&mut self, ask: Arc<Ask>, earliest: u64) -> Option<Action> {
+        if self.waiting.len() >= QUEUE {
+            self.waiting.retain(|waiting| waiting.is_for(self.rank));
+        }
+        let shortfall = match (&ask.order.refusal, ask.order.request.start_step) {
+            (Some(refusal), _) => Shortfall(Outcome::Failed, refusal.clone()),
+            (_, Start::Off) => {
+                Shortfall(Outcome::Failed, "start_step is 0, which is off".to_owned())
+            }
+            (_, Start::At(step)) if step < earliest => waiting::passed(step, earliest - 1),
+            _ if self.waiting.len() >= QUEUE => Shortfall(
+                Outcome::Failed,
+                format!("{QUEUE} requests are waiting already; wait for them, or cancel"),
+            ),
+            _ => {
+                self.waiting.push(Waiting::new(ask));
+                return None;
+            }
+        };
+        ask.order.request.selects(self.rank).then_some(Action::Dismiss(ask, shortfall))
+    }
+
+    /// Takes the boundary before `now.step`.
+    pub fn boundary(&mut self, mut now: Now, peers: &impl Peers) -> Vec<Action> {
+        let mut actions = Vec::new();
+        if let Some(action) = self.running.as_mut().and_then(|running| running.advance(now, peers))
+        {
+            if matches!(action, Action::Stop { .. }) {
+                self.running = None;
+                now.exporting = true;
+            }
+            actions.push(action);
+        }
+        actions.extend(self.arrive(now, peers));
+        actions
+    }
+
+    /// Takes a counter that was set to `now.step`. That is no boundary for a running capture.
+    pub fn jump(&mut self, now: Now, peers: &impl Peers) -> Vec<Action> {
+        if let Some(running) = &mut self.running {
+            running.step = now.step;
+        }
+        self.arrive(now, peers)
+    }
+
+    /// Starts what is due at `now.step`, and dismisses what can no longer start.
+    fn arrive(&mut self, now: Now, peers: &impl Peers) -> Vec<Action> {
+        let rank = self.rank;
+        self.waiting
+            .retain(|it| it.is_for(rank) || it.appointment().is_some_and(|step| step > now.step));
+        let mut actions = Vec::new();
+        if self.running.is_none()
+            && let Some((index, lockstep)) = waiting::choose(&mut self.waiting, rank, now, peers)
+        {
+            let ask = self.waiting.remove(index).ask;
+            actions = self.begin(ask, now, lockstep);
+        }
+        for missed in
+            self.waiting.extract_if(.., |it| it.appointment().is_some_and(|step| step <= now.step))
+        {
+            let shortfall = match (missed.appointment(), &self.running) {
+                (Some(step), Some(running)) if step == now.step => Shortfall(
+                    Outcome::Missed,
+                    format!("capture {} was running at step {step}", running.ask.id),
+                ),
+                (step, _) => waiting::passed(step.unwrap_or_default(), now.step),
+            };
+            actions.push(Action::Dismiss(missed.ask, shortfall));
+        }
+        actions
+    }
+
+    /// Starts `ask` in the middle of `now.step`, or says which capture is in the way.
+    pub fn start_now(&mut self, ask: Ask, now: Now) -> Result<Vec<Action>, Id> {
+        if let Some(running) = &self.running {
+            return Err(running.ask.id.clone());
+        }
+        let ask = Arc::new(ask);
+        Ok(match ask.order.refusal.clone() {
+            Some(refusal) => vec![Action::Dismiss(ask, Shortfall(Outcome::Failed, refusal))],
+            None => self.begin(ask, now, false),
+        })
+    }
+
+    fn begin(&mut self, ask: Arc<Ask>, now: Now, lockstep: bool) -> Vec<Action> {
+        let running = self.running.insert(Running::new(ask.clone(), now, lockstep));
+        [Action::Prepare(ask)].into_iter().chain(running.start_if_warm(now)).collect()
+    }
+
+    /// Does what cannot wait for a boundary, in a job that has stopped stepping.
+    pub fn stalled(&mut self, now: Now) -> Vec<Action> {
+        if let Some(running) = &mut self.running {
+            let action = running.stalled(now);
+            self.running.take_if(|_| matches!(action, Some(Action::Stop { .. })));
+            return action.into_iter().collect();
+        }
+        match self.waiting.iter().position(|it| it.is_for(self.rank) && it.needs_no_steps()) {
+            Some(index) if !now.exporting => {
+                let ask = self.waiting.remove(index).ask;
+                self.begin(ask, now, false)
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    /// Has the running capture end at its next chance.
+    pub fn cut_short(&mut self, shortfall: Shortfall) {
+        if let Some(running) = &mut self.running {
+            running.shortfall.get_or_insert(shortfall);
+        }
+    }
+
+    /// Ends the running capture here and now.
+    pub fn abort(&mut self, shortfall: Shortfall) -> Option<Action> {
+        Some(self.running.take()?.stop(Some(shortfall)))
+    }
+
+    /// Ends everything, since the process is leaving the job in step `step`.
+    pub fn exit(&mut self, step: u64) -> Vec<Action> {
+        let exited = |outcome| Shortfall(outcome, format!("the job exited in step {step}"));
+        let stop = self.abort(exited(Outcome::Truncated));
+        stop.into_iter().chain(self.dismiss(|_| true, exited(Outcome::Missed))).collect()
+    }
+
+    fn dismiss(&mut self, is_meant: impl Fn(&Ask) -> bool, shortfall: Shortfall) -> Vec<Action> {
+        let rank = self.rank;
+        let meant = self.waiting.extract_if(.., |waiting| is_meant(&waiting.ask));
+        meant
+            .filter(|it| it.is_for(rank))
+            .map(|it| Action::Dismiss(it.ask, shortfall.clone()))
+            .collect()
+    }
+
+    /// The first step whose boundary the controller needs to see.
+    pub fn wake_step(&self) -> u64 {
+        let waiting = self.waiting.iter().map(|waiting| waiting.appointment().unwrap_or(0));
+        waiting.chain(self.running.as_ref().map(|_| 0)).min().unwrap_or(u64::MAX)
+    }
+
+    /// The requests that this rank has taken on and not ended.
+    pub fn open_requests(&self) -> impl Iterator<Item = &Id> {
+        let waiting = self.waiting.iter().filter(|it| it.is_for(self.rank)).map(|it| &it.ask.id);
+        self.running.iter().map(|running| &running.ask.id).chain(waiting)
+    }
+
+    pub fn outlook(&self) -> Outlook {
+        let waiting = self.waiting.iter().filter(|waiting| waiting.is_for(self.rank));
+        let next = waiting.min_by_key(|waiting| (waiting.agreed.is_none(), waiting.appointment()));
+        match (&self.running, next) {
+            (Some(running), _) => running.outlook(),
+            (None, Some(next)) => next.outlook(),
+            (None, None) => Outlook { state: State::Idle, ..Outlook::default() },
+        }
+    }
+}

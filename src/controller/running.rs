@@ -1,0 +1,139 @@
+//! A capture's way from warm-up to its last step.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use dyn_prof_monitor::receipt::Outcome;
+use dyn_prof_monitor::segment::{Question, Tally};
+use dyn_prof_monitor::status::State;
+
+use super::{Action, Ask, Now, Outlook, Peers, Shortfall};
+
+#[derive(Debug)]
+pub struct Running {
+    pub ask: Arc<Ask>,
+    /// The step that the rank is in.
+    pub step: u64,
+    /// Why it must end early.
+    pub shortfall: Option<Shortfall>,
+    start_step: u64,
+    /// Counted, not derived from `step`, which the job may set.
+    steps_done: u64,
+    began: Duration,
+    recording_since: Option<Duration>,
+    agreed_stop: Option<u64>,
+    lockstep: bool,
+}
+
+impl Running {
+    pub fn new(ask: Arc<Ask>, now: Now, lockstep: bool) -> Self {
+        Self {
+            ask,
+            step: now.step,
+            shortfall: None,
+            start_step: now.step,
+            steps_done: 0,
+            began: now.time,
+            recording_since: None,
+            agreed_stop: None,
+            lockstep,
+        }
+    }
+
+    pub fn start_if_warm(&mut self, now: Now) -> Option<Action> {
+        (self.steps_done >= self.ask.order.request.warmup).then(|| self.start(now))
+    }
+
+    fn start(&mut self, now: Now) -> Action {
+        self.recording_since = Some(now.time);
+        Action::Start(now.step)
+    }
+
+    /// Takes the boundary before `now.step`.
+    pub fn advance(&mut self, now: Now, peers: &impl Peers) -> Option<Action> {
+        self.step = now.step;
+        self.steps_done += 1;
+        let is_recording = self.recording_since.is_some();
+        if is_recording && self.is_complete(now, peers) {
+            self.shortfall = None;
+            Some(self.stop(None))
+        } else if self.must_end(now) {
+            Some(self.stop(None))
+        } else if is_recording {
+            Some(Action::Step(now.step))
+        } else {
+            self.start_if_warm(now)
+        }
+    }
+
+    /// Goes by the clock alone, since no boundary comes.
+    pub fn stalled(&mut self, now: Now) -> Option<Action> {
+        if self.must_end(now) || self.time_is_up(now) {
+            self.lockstep = false;
+            return Some(self.stop(None));
+        }
+        let cannot_warm_up =
+            self.recording_since.is_none() && self.ask.order.request.duration_ms.is_some();
+        self.lockstep &= !cannot_warm_up;
+        cannot_warm_up.then(|| self.start(now))
+    }
+
+    /// The action that ends it, for the reason that it already has or else for `shortfall`.
+    pub fn stop(&mut self, shortfall: Option<Shortfall>) -> Action {
+        Action::Stop { lockstep: self.lockstep, shortfall: self.shortfall.take().or(shortfall) }
+    }
+
+    fn is_complete(&mut self, now: Now, peers: &impl Peers) -> bool {
+        if let Some(left) = self.steps_left() {
+            return left == 0;
+        }
+        if !self.lockstep {
+            return self.time_is_up(now);
+        }
+        let tally = match peers.tally(&self.ask, Question::Stop) {
+            Tally::Closed if !self.time_is_up(now) => return false,
+            Tally::Closed | Tally::Open => peers.vote(&self.ask, Question::Stop, now.step),
+            decided => decided,
+        };
+        let Tally::Decided(agreed) = tally else { return false };
+        self.agreed_stop = Some(agreed);
+        let gives_up = agreed < now.step || now.lags(agreed) && self.time_is_up(now);
+        self.lockstep = !gives_up;
+        agreed == now.step || gives_up
+    }
+
+    /// Including the one that the rank is in, unless it goes by time.
+    fn steps_left(&self) -> Option<u64> {
+        let request = &self.ask.order.request;
+        let length = request.warmup.saturating_add(request.active);
+        request.duration_ms.is_none().then(|| length.saturating_sub(self.steps_done))
+    }
+
+    fn time_is_up(&self, now: Now) -> bool {
+        let timed = self.recording_since.zip(self.ask.order.request.duration_ms);
+        timed.is_some_and(|(since, ms)| now.time.saturating_sub(since) >= Duration::from_millis(ms))
+    }
+
+    fn must_end(&mut self, now: Now) -> bool {
+        let limit = self.ask.order.request.limits.max_seconds;
+        if now.time.saturating_sub(self.began).as_secs_f64() >= limit {
+            let reason = format!(
+                "it reached limits.max_seconds ({limit}); raise that, or ask for fewer steps"
+            );
+            self.shortfall.get_or_insert(Shortfall(Outcome::Truncated, reason));
+        }
+        self.shortfall.is_some()
+    }
+
+    pub fn outlook(&self) -> Outlook {
+        Outlook {
+            state: State::Running,
+            start_step: Some(self.start_step),
+            stop_step: self
+                .steps_left()
+                .map(|left| self.step.saturating_add(left))
+                .or(self.agreed_stop),
+            capture: Some(self.ask.id.clone()),
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! The requests that wait, and the choice of the one to start.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use dyn_prof_monitor::receipt::Outcome;
+use dyn_prof_monitor::request::Start;
+use dyn_prof_monitor::segment::{Question, Tally};
+use dyn_prof_monitor::status::State;
+
+use super::{Ask, Busy, LAG, Now, Outlook, Peers, Shortfall};
+
+#[derive(Debug)]
+pub struct Waiting {
+    pub ask: Arc<Ask>,
+    /// The start step that the ranks agreed on.
+    pub agreed: Option<u64>,
+    /// Since when nothing but other ranks' exports has held it up.
+    held_since: Option<Duration>,
+}
+
+impl Waiting {
+    pub fn new(ask: Arc<Ask>) -> Self {
+        Self { ask, agreed: None, held_since: None }
+    }
+
+    pub fn is_for(&self, rank: u32) -> bool {
+        self.ask.order.request.selects(rank)
+    }
+
+    /// The start step that the request itself names.
+    pub fn appointment(&self) -> Option<u64> {
+        match self.ask.order.request.start_step {
+            Start::At(step) => Some(step),
+            Start::Soon | Start::Off => None,
+        }
+    }
+
+    pub fn needs_no_steps(&self) -> bool {
+        self.appointment().is_none() && self.ask.order.request.duration_ms.is_some()
+    }
+
+    pub fn outlook(&self) -> Outlook {
+        let start_step = self.agreed.or(self.appointment());
+        Outlook {
+            state: State::Ready,
+            start_step,
+            stop_step: start_step
+                .zip(self.length())
+                .map(|(start, length)| start.saturating_add(length)),
+            capture: self.agreed.map(|_| self.ask.id.clone()),
+        }
+    }
+
+    /// Its steps, unless it goes by time.
+    fn length(&self) -> Option<u64> {
+        let request = &self.ask.order.request;
+        request.duration_ms.is_none().then_some(request.warmup.saturating_add(request.active))
+    }
+
+    /// Whether the others are free, or have been exporting for longer than is worth waiting.
+    fn peers_allow(&mut self, now: Now, peers: &impl Peers) -> bool {
+        match peers.busy(&self.ask) {
+            Busy::No => true,
+            Busy::Exporting => {
+                now.time.saturating_sub(*self.held_since.get_or_insert(now.time)) > LAG.1
+            }
+            Busy::Capturing => {
+                self.held_since = None;
+                false
+            }
+        }
+    }
+}
+
+/// The request to start at `now.step`, and whether the other ranks start it there too.
+pub fn choose(
+    queue: &mut [Waiting],
+    rank: u32,
+    now: Now,
+    peers: &impl Peers,
+) -> Option<(usize, bool)> {
+    let mine = || queue.iter().enumerate().filter(|(_, waiting)| waiting.is_for(rank));
+    if let Some((index, _)) = mine().find(|(_, it)| it.appointment() == Some(now.step)) {
+        return Some((index, true));
+    }
+    let next_appointment =
+        mine().filter_map(|(_, it)| it.appointment()).filter(|&it| it > now.step).min();
+
+    // One that other ranks have begun to agree on goes before an older one that they do not share.
+    let (index, mut tally) = mine()
+        .filter(|(_, waiting)| waiting.appointment().is_none())
+        .map(|(index, waiting)| (index, peers.tally(&waiting.ask, Question::Start)))
+        .min_by_key(|(_, tally)| *tally == Tally::Closed)?;
+    let waiting = &mut queue[index];
+
+    if tally == Tally::Closed {
+        // It can start later, while a request for a step just ahead would be missed.
+        let reach = now.step + waiting.length().map_or(LAG.0, |length| length.min(LAG.0)) + 1;
+        let would_overlap = next_appointment.is_some_and(|step| step <= reach);
+        if now.exporting || would_overlap || !waiting.peers_allow(now, peers) {
+            return None;
+        }
+    }
+    if !matches!(tally, Tally::Decided(_)) {
+        tally = peers.vote(&waiting.ask, Question::Start, now.step);
+    }
+    let Tally::Decided(agreed) = tally else { return None };
+    waiting.agreed = Some(agreed);
+    let gives_up = (agreed < now.step || now.lags(agreed)) && !now.exporting;
+    (agreed == now.step || gives_up).then_some((index, !gives_up))
+}
+
+pub fn passed(start_step: u64, step: u64) -> Shortfall {
+    let reason = format!(
+        "start_step {start_step} has passed: the job is in step {step}; use a later step, or -1"
+    );
+    Shortfall(Outcome::Missed, reason)
+}

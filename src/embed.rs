@@ -1,0 +1,27 @@
+//! What the Python package needs beyond the public calls. Not a stable interface.
+
+use std::path::Path;
+
+use crate::Options;
+pub use crate::backend::{Interrupted, Native};
+pub use crate::log::Level;
+pub use crate::memory::fork_is_harmless;
+pub use crate::mstx::{begin_range, end_range, is_recording, mark_in};
+use crate::process::Process;
+pub use crate::process::Stepped;
+
+/// [`Options::init`] for a runtime that calls [`shutdown`](crate::shutdown) at exit itself.
+pub fn init(path: &Path, options: Options) -> bool {
+    Process::current().init(path, options)
+}
+
+/// [`step`](crate::step), unless it would have to wait for another thread.
+#[inline]
+pub fn try_step() -> Stepped {
+    Process::existing().map_or(Stepped::Idle, Process::try_step)
+}
+
+/// Writes a line to the job's log, or before `init` to standard error.
+pub fn log(level: Level, text: &str) {
+    Process::current().log(level, text);
+}

@@ -1,0 +1,95 @@
+//! The thread that keeps a rank responsive however long its steps are. It never waits for a disk
+//! or a backend.
+
+use std::sync::atomic::Ordering::Acquire;
+use std::time::Duration;
+
+use dyn_prof_monitor::status::State;
+use dyn_prof_monitor::watch::{Monitor, Settings};
+
+use super::Job;
+use crate::log::Level;
+use crate::memory;
+
+const IDLE_TICK: Duration = Duration::from_millis(250);
+/// While a request is open, which is how often limits are checked.
+const BUSY_TICK: Duration = Duration::from_millis(50);
+
+pub struct Agent {
+    settings: Settings,
+    monitor: Option<Monitor>,
+    reported_damage: bool,
+}
+
+impl Agent {
+    pub fn new(settings: Settings) -> Self {
+        Self { settings, monitor: None, reported_damage: false }
+    }
+
+    pub fn run(mut self, job: &Job) {
+        while !job.closed.load(Acquire) {
+            self.mend(job);
+            let (seen, state) = job.at_desk(|desk| {
+                job.catch_up(desk, job.member.step().saturating_add(1));
+                (desk.cursor, desk.controller.outlook().state)
+            });
+            self.stand_for_monitor(job);
+            check_limits(job);
+            job.member.segment().wait(seen, if state == State::Idle { IDLE_TICK } else { BUSY_TICK });
+        }
+        if let Some(monitor) = self.monitor {
+            monitor.stop();
+        }
+    }
+
+    /// Takes over the watching of the files, if nobody is doing it.
+    pub fn stand_for_monitor(&mut self, job: &Job) {
+        self.monitor.take_if(|monitor| monitor.has_ended());
+        if self.monitor.is_none() && job.member.try_lead() {
+            match Monitor::spawn(job.member.clone(), self.settings.clone()) {
+                Ok(monitor) => {
+                    job.log.write(Level::Info, "this rank is now its host's monitor");
+                    self.monitor = Some(monitor);
+                }
+                Err(error) => {
+                    job.log.write(Level::Error, &format!("cannot start the monitor: {error}"))
+                }
+            }
+        }
+    }
+
+    fn mend(&mut self, job: &Job) {
+        if job.member.is_intact() {
+            return;
+        }
+        job.desk.lock().forget_published();
+        if !std::mem::replace(&mut self.reported_damage, true) {
+            let path = job.member.segment().name().path();
+            let effect = if job.member.segment().is_private() {
+                "cut short; requests still work, but ranks no longer agree on steps until a restart"
+            } else {
+                "overwritten, and has been mended"
+            };
+            job.log.write(
+                Level::Warning,
+                &format!("the shared memory {} was {effect}", path.display()),
+            );
+        }
+    }
+}
+
+fn check_limits(job: &Job) {
+    if job.desk.lock().allowance.is_none() {
+        return;
+    }
+    let Some(resident) = memory::resident() else { return };
+    let share =
+        memory::available().map(|bytes| bytes / job.member.segment().ranks().len().max(1) as u64);
+    job.at_desk(|desk| {
+        if let Some(shortfall) =
+            desk.allowance.and_then(|allowance| allowance.check(resident, share))
+        {
+            desk.controller.cut_short(shortfall);
+        }
+    });
+}

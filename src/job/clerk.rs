@@ -1,0 +1,51 @@
+//! The thread for a rank's small chores that may have to wait for a disk or a backend.
+
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::time::Duration;
+
+use dyn_prof_monitor::receipt::Receipt;
+use dyn_prof_monitor::segment;
+use dyn_prof_monitor::status::State;
+
+use super::Job;
+use crate::capture::sweep_scratch;
+
+const TICK: Duration = Duration::from_millis(250);
+
+pub enum Chore {
+    /// Write the receipt of a request that has no files.
+    Answer(Box<Receipt>),
+    Quit,
+}
+
+pub fn run(job: &Job, chores: &Receiver<Chore>) {
+    segment::sweep();
+    sweep_scratch();
+    let first_step = job.member.step();
+    loop {
+        match chores.recv_timeout(TICK) {
+            Ok(Chore::Answer(receipt)) => job.answer(*receipt),
+            Ok(Chore::Quit) | Err(RecvTimeoutError::Disconnected) => return,
+            Err(RecvTimeoutError::Timeout) => {
+                // Once the job steps, it finds its rank by itself.
+                if job.member.step() == first_step {
+                    job.find_placement();
+                }
+                look_after_captures(job);
+            }
+        }
+    }
+}
+
+fn look_after_captures(job: &Job) {
+    let (state, overdue) = job.at_desk(|desk| (desk.controller.outlook().state, desk.overdue(patience)));
+    overdue.into_iter().for_each(|receipt| job.answer(receipt));
+    if state != State::Idle && job.member.in_step() > job.stall_time() {
+        job.process.tend();
+    }
+}
+
+/// How long a capture that ran for `took` may take to finish: far more than any should.
+fn patience(took: Duration) -> Duration {
+    Duration::from_secs(120) + took * 20
+}

@@ -1,0 +1,195 @@
+//! A rank's open business: its controller, and the receipts that it has yet to write.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use dyn_prof_monitor::id::Id;
+use dyn_prof_monitor::receipt::{Outcome, Receipt};
+use dyn_prof_monitor::segment::{Member, Ticket};
+use dyn_prof_monitor::status::RankRecord;
+
+use super::limits::Allowance;
+use crate::Placement;
+use crate::controller::Controller;
+
+/// As many as fit in a slot.
+const SHOWN_DEBTS: usize = 32;
+
+/// A request that has left the controller, and has no receipt on disk yet.
+struct Debt {
+    id: Id,
+    /// Whether a thread is writing the receipt.
+    claimed: bool,
+    exporting: bool,
+    finishing: Option<Finishing>,
+}
+
+/// A capture that is being finished.
+struct Finishing {
+    /// What to answer if it takes too long.
+    receipt: Box<Receipt>,
+    since: Instant,
+    /// How long it ran.
+    took: Duration,
+}
+
+#[derive(Default)]
+pub struct Desk {
+    pub controller: Controller,
+    /// The next ticket to read.
+    pub cursor: Ticket,
+    /// Whether the rank came from the backend, and is therefore final.
+    pub is_placed: bool,
+    /// Work for the job's own thread.
+    pub errand: Option<Box<dyn FnOnce() + Send>>,
+    /// What the running capture may use.
+    pub allowance: Option<Allowance>,
+    world_size: Option<u32>,
+    /// The step at which to ask the backend for the rank again, and the steps to wait after that.
+    next_placing: (u64, u64),
+    debts: Vec<Debt>,
+    outcomes: BTreeMap<Outcome, u64>,
+    error: Option<String>,
+    published: Option<RankRecord>,
+}
+
+impl Desk {
+    pub fn new(placement: Placement) -> Self {
+        let mut desk = Self::default();
+        desk.place(placement);
+        Self { is_placed: false, ..desk }
+    }
+
+    pub fn placement(&self) -> Placement {
+        Placement { rank: self.controller.rank, world_size: self.world_size }
+    }
+
+    pub fn place(&mut self, placement: Placement) {
+        (self.controller.rank, self.world_size, self.is_placed) =
+            (placement.rank, placement.world_size, true);
+    }
+
+    pub fn owe(&mut self, id: &Id) {
+        self.debts.push(Debt { id: id.clone(), claimed: false, exporting: false, finishing: None });
+    }
+
+    /// Takes on a capture as it starts, so that it is owed at every moment until its receipt.
+    pub fn begin(&mut self, id: &Id) {
+        self.owe(id);
+        self.update(id, |debt| debt.exporting = true);
+    }
+
+    /// Starts the clock on a capture that has stopped.
+    pub fn finish(&mut self, receipt: &Receipt, took: Duration) {
+        self.allowance = None;
+        let finishing =
+            Finishing { receipt: Box::new(receipt.clone()), since: Instant::now(), took };
+        self.update(&receipt.id, |debt| debt.finishing = Some(finishing));
+    }
+
+    pub fn exported(&mut self, id: &Id) {
+        self.update(id, |debt| debt.exporting = false);
+    }
+
+    /// Whether the caller is the one to write the receipt of `id`.
+    pub fn claim(&mut self, id: &Id) -> bool {
+        self.update(id, |debt| !std::mem::replace(&mut debt.claimed, true)).unwrap_or(false)
+    }
+
+    pub fn settle(&mut self, id: &Id, outcome: Outcome, error: Option<String>) {
+        self.debts.retain(|debt| debt.id != *id);
+        *self.outcomes.entry(outcome).or_default() += 1;
+        self.error = error;
+    }
+
+    fn update<T>(&mut self, id: &Id, change: impl FnOnce(&mut Debt) -> T) -> Option<T> {
+        self.debts.iter_mut().find(|debt| debt.id == *id).map(change)
+    }
+
+    /// Whether the backend is still busy with a capture that no longer runs.
+    pub fn is_exporting(&self) -> bool {
+        let running = self.controller.outlook().capture;
+        self.debts.iter().any(|debt| debt.exporting && Some(&debt.id) != running.as_ref())
+    }
+
+    pub fn is_clear(&self) -> bool {
+        self.debts.is_empty()
+    }
+
+    /// The longest that any capture now being finished ran.
+    pub fn longest_capture(&self) -> Duration {
+        self.debts
+            .iter()
+            .filter_map(|debt| Some(debt.finishing.as_ref()?.took))
+            .max()
+            .unwrap_or_default()
+    }
+
+    /// Receipts for the captures that have been finishing for longer than `patience` gives them.
+    pub fn overdue(&mut self, patience: impl Fn(Duration) -> Duration) -> Vec<Receipt> {
+        let unclaimed = self.debts.iter_mut().filter(|debt| !debt.claimed);
+        unclaimed
+            .filter_map(|debt| {
+                let Finishing { mut receipt, since, .. } =
+                    debt.finishing.take_if(|it| it.since.elapsed() >= patience(it.took))?;
+                let stuck = if debt.exporting {
+                    "the backend's export"
+                } else {
+                    "the disk that results go to"
+                };
+                let reason = format!("gave up on {stuck} after {} s", since.elapsed().as_secs());
+                receipt.fall_short(Outcome::Failed, reason);
+                Some(*receipt)
+            })
+            .collect()
+    }
+
+    /// Puts off the next look for the rank until the job is twice as old, so that looks cost nothing.
+    pub fn put_off_placing(&mut self, step: u64) {
+        if step >= self.next_placing.0 {
+            let wait = self.next_placing.1.max(1);
+            self.next_placing = (step.saturating_add(wait), wait.saturating_mul(2));
+        }
+    }
+
+    pub fn wake_step(&self) -> u64 {
+        let placing = if self.is_placed { u64::MAX } else { self.next_placing.0 };
+        if self.errand.is_some() { 0 } else { self.controller.wake_step().min(placing) }
+    }
+
+    pub fn record(&self) -> RankRecord {
+        let outlook = self.controller.outlook();
+        let debts = self.debts.iter().rev().map(|debt| &debt.id);
+        let mut owes: Vec<_> =
+            self.controller.open_requests().chain(debts).take(SHOWN_DEBTS).cloned().collect();
+        owes.sort();
+        owes.dedup();
+        RankRecord {
+            rank: self.controller.rank,
+            world_size: self.world_size,
+            pid: std::process::id(),
+            status: outlook.state,
+            start_step: outlook.start_step,
+            stop_step: outlook.stop_step,
+            capture: outlook.capture,
+            exporting: self.is_exporting(),
+            owes,
+            outcomes: self.outcomes.clone(),
+            error: self.error.clone(),
+            heard: self.cursor,
+        }
+    }
+
+    /// Shows the record to other processes, if it has changed.
+    pub fn publish(&mut self, member: &Member) {
+        let record = self.record();
+        if self.published.as_ref() != Some(&record) {
+            member.publish(self.published.insert(record));
+        }
+    }
+
+    /// Makes the next [`publish`](Self::publish) write, changed or not.
+    pub fn forget_published(&mut self) {
+        self.published = None;
+    }
+}

@@ -1,0 +1,208 @@
+//! A process's stay in a job: what its threads share.
+//!
+//! | Thread | Work | May wait for |
+//! |---|---|---|
+//! | the job's own ([`Stepper`]) | boundaries, and the probe's short calls | nothing |
+//! | [`agent`] | messages, the monitor's election, limits | nothing |
+//! | [`clerk`] | receipts of requests that never ran, and a job that has stopped stepping | disk, backend |
+//! | one per finished capture | export, check, results and receipt | disk, backend |
+
+mod agent;
+mod clerk;
+mod desk;
+mod limits;
+mod peers;
+mod stay;
+mod stepper;
+
+use std::path::PathBuf;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::sync::{Arc, mpsc};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use dyn_prof_monitor::control::ControlDir;
+use dyn_prof_monitor::id::Id;
+use dyn_prof_monitor::receipt::{Outcome, Receipt};
+use dyn_prof_monitor::segment::Member;
+use dyn_prof_monitor::status::{RankStatus, millis};
+use dyn_prof_monitor::text::shortened;
+use parking_lot::Mutex;
+
+use self::clerk::Chore;
+use self::desk::Desk;
+pub use self::stepper::Stepper;
+use crate::controller::Action;
+use crate::log::{Level, Log};
+use crate::process::Process;
+use crate::{Backend, Placement, Status};
+
+pub struct Job {
+    pub process: &'static Process,
+    pub control: ControlDir,
+    pub workdir: PathBuf,
+    pub member: Arc<Member>,
+    pub backend: Arc<dyn Backend>,
+    pub log: Arc<Log>,
+    config: PathBuf,
+    /// Never held across a call to a backend or a disk.
+    desk: Mutex<Desk>,
+    /// The generation that the desk has caught up with.
+    seen: AtomicU32,
+    /// The first step whose boundary needs the desk.
+    wake_step: AtomicU64,
+    chores: mpsc::Sender<Chore>,
+    /// Set once no new request is taken.
+    closing: AtomicBool,
+    /// Set once the threads must end.
+    closed: AtomicBool,
+    threads: Mutex<Vec<JoinHandle<()>>>,
+}
+
+impl Job {
+    /// Whether the boundary before `step` needs more than to be counted.
+    #[inline]
+    fn needs_attention(&self, step: u64) -> bool {
+        self.member.segment().generation() != self.seen.load(Acquire)
+            || step >= self.wake_step.load(Relaxed)
+    }
+
+    /// Changes the desk, and publishes what follows from that.
+    fn at_desk<T>(&self, change: impl FnOnce(&mut Desk) -> T) -> T {
+        let mut desk = self.desk.lock();
+        let result = change(&mut desk);
+        self.wake_step.store(desk.wake_step(), Relaxed);
+        self.seen.store(desk.cursor, Release); // pairs with `needs_attention`
+        desk.publish(&self.member);
+        result
+    }
+
+    /// Hands the controller the new messages. `earliest` is the first boundary still to come.
+    fn catch_up(&self, desk: &mut Desk, earliest: u64) {
+        let (from, head) = (desk.cursor, self.member.segment().generation());
+        desk.cursor = head;
+        if self.closing.load(Acquire) {
+            return;
+        }
+        let mut unread = head.wrapping_sub(from);
+        for (_, message) in self.member.segment().messages(from, head) {
+            unread -= 1;
+            if message.binds(self.member.token()) {
+                let actions = desk.controller.hear(message, earliest);
+                self.send_dismissals(desk, actions);
+            }
+        }
+        if unread > 0 {
+            let text = "requests may have been lost: the shared memory was damaged, or this rank was stopped for long; ask again";
+            self.log.write(Level::Warning, text);
+        }
+    }
+
+    /// Passes the dismissals among `actions` to the clerk, and returns the rest.
+    fn send_dismissals(&self, desk: &mut Desk, mut actions: Vec<Action>) -> Vec<Action> {
+        actions.retain(|action| {
+            let Action::Dismiss(ask, shortfall) = action else { return true };
+            let mut receipt = Receipt::new(ask.id.clone(), &ask.order, desk.controller.rank);
+            receipt.fall_short(shortfall.0, &shortfall.1);
+            desk.owe(&ask.id);
+            let _ = self.chores.send(Chore::Answer(Box::new(receipt)));
+            false
+        });
+        actions
+    }
+
+    pub fn placement(&self) -> Placement {
+        self.desk.lock().placement()
+    }
+
+    /// Asks the backend for the rank, until it knows.
+    fn find_placement(&self) {
+        if self.desk.lock().is_placed {
+            return;
+        }
+        if let Some(placement) = self.backend.placement() {
+            self.at_desk(|desk| desk.place(placement));
+        }
+    }
+
+    /// Notes that the backend is free for the next capture.
+    pub fn exported(&self, id: &Id) {
+        self.at_desk(|desk| desk.exported(id));
+    }
+
+    /// Writes `receipt`, unless its request has been answered for being overdue.
+    pub fn answer(&self, receipt: Receipt) {
+        let id = &receipt.id;
+        if !self.at_desk(|desk| desk.claim(id)) {
+            let text = format!(
+                "capture {id} ended after its receipt was written, with {:?}",
+                receipt.files
+            );
+            return self.log.write(Level::Warning, &text);
+        }
+        for warning in &receipt.warnings {
+            self.log.write(Level::Info, &format!("capture {id}: {warning}"));
+        }
+        let level = match receipt.outcome {
+            Outcome::Done | Outcome::Cancelled => Level::Info,
+            Outcome::Truncated | Outcome::Missed => Level::Warning,
+            Outcome::Failed => Level::Error,
+        };
+        let reason =
+            receipt.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+        self.log.write(
+            level,
+            &format!("capture {id} on rank {}: {}{reason}", receipt.rank, receipt.outcome),
+        );
+
+        let error = self.control.write_receipt(&receipt).err().map(|error| {
+            let text = format!("cannot write the receipt of {id} ({}): {error}", receipt.outcome);
+            self.log.write(Level::Error, &text);
+            shortened(&text, 300)
+        });
+        self.at_desk(|desk| desk.settle(id, receipt.outcome, error));
+    }
+
+    /// Has the job's own thread run `errand` at its next boundary, if that comes in good time.
+    pub fn between_steps<T: Send + 'static>(
+        &self,
+        errand: impl FnOnce() -> T + Send + 'static,
+    ) -> Option<T> {
+        let (sender, receiver) = mpsc::channel();
+        self.at_desk(|desk| {
+            if !self.closing.load(Acquire) {
+                desk.errand = Some(Box::new(move || drop(sender.send(errand()))));
+            }
+        });
+        receiver.recv_timeout(self.stall_time().saturating_sub(self.member.in_step())).ok().or_else(
+            || {
+                // If it is no longer on the desk, it is being run.
+                drop(self.at_desk(|desk| desk.errand.take()));
+                receiver.recv().ok()
+            },
+        )
+    }
+
+    /// How long a step must last before the job counts as no longer stepping.
+    fn stall_time(&self) -> Duration {
+        self.member.step_time().unwrap_or_default().saturating_mul(5).max(Duration::from_secs(2))
+    }
+
+    pub fn status(&self) -> Status {
+        self.find_placement();
+        let step = self.member.step();
+        let record = self.at_desk(|desk| {
+            self.catch_up(desk, step.saturating_add(1));
+            desk.record()
+        });
+        let rank = RankStatus {
+            record,
+            step,
+            step_ms: self.member.step_time().map(millis),
+            in_step_ms: millis(self.member.in_step()),
+            ..RankStatus::default()
+        };
+        Status::new(rank, self.member.segment().job())
+    }
+}

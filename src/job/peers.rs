@@ -1,0 +1,50 @@
+//! The other ranks of this host, as the controller needs to know them.
+
+use dyn_prof_monitor::segment::{Member, Question, Tally};
+use dyn_prof_monitor::status::{RankStatus, millis};
+
+use crate::controller::{Ask, Busy, LAG, Peers};
+
+pub struct Neighbours<'a>(pub &'a Member);
+
+impl Neighbours<'_> {
+    fn selected(&self, ask: &Ask) -> impl Iterator<Item = RankStatus> {
+        let others = self.0.segment().ranks().into_iter().filter(|it| it.token != self.0.token());
+        others.filter(|other| ask.order.request.selects(other.record.rank))
+    }
+}
+
+impl Peers for Neighbours<'_> {
+    fn busy(&self, ask: &Ask) -> Busy {
+        // One that is stopped or stuck would hold the rest up for good.
+        let is_left_behind = |other: &RankStatus| {
+            other.in_step_ms > millis(LAG.1)
+                && self
+                    .0
+                    .step_time()
+                    .is_some_and(|time| other.in_step_ms > millis(time) * LAG.0 as f64)
+        };
+        let busy = |other: RankStatus| match other.record.capture {
+            Some(id) if id != ask.id => Busy::Capturing,
+            _ if other.record.exporting => Busy::Exporting,
+            _ => Busy::No,
+        };
+        self.selected(ask)
+            .filter(|other| !is_left_behind(other))
+            .map(busy)
+            .max()
+            .unwrap_or(Busy::No)
+    }
+
+    fn tally(&self, ask: &Ask, question: Question) -> Tally {
+        self.0.segment().ballot(&ask.id, question).tally()
+    }
+
+    fn vote(&self, ask: &Ask, question: Question, step: u64) -> Tally {
+        let has_a_say = |other: &RankStatus| {
+            question == Question::Start || other.record.capture.as_ref() == Some(&ask.id)
+        };
+        let fastest = || self.selected(ask).filter(has_a_say).map(|other| other.step).max();
+        Tally::Decided(self.0.segment().ballot(&ask.id, question).vote(step, fastest))
+    }
+}

@@ -1,0 +1,167 @@
+//! Joining a job, and leaving it.
+
+use std::io;
+use std::path::Path;
+use std::sync::atomic::Ordering::Release;
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+
+use dyn_prof_monitor::control::{CONFIG, ControlDir, STATUS};
+use dyn_prof_monitor::host;
+use dyn_prof_monitor::message::Message;
+use dyn_prof_monitor::request::Start;
+use dyn_prof_monitor::segment::Member;
+use dyn_prof_monitor::watch::{ConfigFile, Settings};
+use parking_lot::Mutex;
+
+use super::Job;
+use super::agent::Agent;
+use super::clerk::{self, Chore};
+use super::desk::Desk;
+use crate::log::{Level, Log};
+use crate::process::Process;
+use crate::{Options, Placement};
+
+/// How long leaving waits for anything that is only tidiness.
+const GRACE: Duration = Duration::from_secs(2);
+
+impl Job {
+    pub fn join(
+        process: &'static Process,
+        path: &Path,
+        options: Options,
+        step: u64,
+    ) -> io::Result<Arc<Self>> {
+        let control = ControlDir::make(path)?;
+        let config = match options.config {
+            Some(config) => std::path::absolute(config)?,
+            None => control.offer_template().map(|()| control.path().join(CONFIG))?,
+        };
+        let placement = Placement::from_environment();
+        let log = Arc::new(Log::open(control.clone(), placement.rank));
+        let mut desk = Desk::new(placement);
+        let member = Arc::new(Member::join(&control, desk.record())?);
+        member.jump_to(step, host::now_ns());
+        desk.cursor = member.joined_at();
+
+        let (chores, clerks_chores) = mpsc::channel();
+        let job = Arc::new(Self {
+            process,
+            workdir: std::env::current_dir().unwrap_or_else(|_| control.path().to_owned()),
+            control,
+            member,
+            backend: options.backend,
+            log,
+            config,
+            desk: Mutex::new(desk),
+            seen: 0.into(),
+            wake_step: 0.into(),
+            chores,
+            closing: false.into(),
+            closed: false.into(),
+            threads: Mutex::default(),
+        });
+        job.log
+            .write(Level::Info, &format!("joined {} in step {step}", job.control.path().display()));
+        // After joining, so that a save is either in this reading or still to be posted.
+        let file = ConfigFile::read(&job.config).ok();
+        if let Some(file) = &file {
+            job.arm(file, step);
+        } else if !job.config.exists() {
+            job.log.write(Level::Warning, &format!("{} does not exist yet", job.config.display()));
+        }
+        job.start_threads(file, clerks_chores).inspect_err(|_| job.leave())?;
+        Ok(job)
+    }
+
+    /// Takes on the request that was saved before the job began, if its step is still to come.
+    fn arm(&self, file: &ConfigFile, step: u64) {
+        let is_ahead = |start| matches!(start, Start::At(start) if start >= step);
+        if let Some(reading) =
+            file.parse(&self.config).ok().filter(|it| is_ahead(it.request.start_step))
+        {
+            let mut message = Message::of_save(file.stamp.id(), reading);
+            message.check_quota(&self.control, &self.workdir);
+            self.at_desk(|desk| {
+                let actions = desk.controller.hear(message, step);
+                self.send_dismissals(desk, actions);
+            });
+        }
+    }
+
+    fn start_threads(
+        self: &Arc<Self>,
+        file: Option<ConfigFile>,
+        chores: mpsc::Receiver<Chore>,
+    ) -> io::Result<()> {
+        let mut agent = Agent::new(Settings {
+            control: self.control.clone(),
+            workdir: self.workdir.clone(),
+            config: self.config.clone(),
+            config_at_init: file.map(|file| file.stamp),
+            use_events: std::env::var_os("DYN_PROF_WATCH").is_none_or(|how| how != "poll"),
+            complaints: self.log.clone(),
+        });
+        // Now, so that the job has a monitor by the time `init` returns.
+        agent.stand_for_monitor(self);
+        let (job, mut threads) = (self.clone(), self.threads.lock());
+        threads.push(host::spawn("dyn-prof-agent", move || agent.run(&job))?);
+        let job = self.clone();
+        threads.push(host::spawn("dyn-prof-clerk", move || clerk::run(&job, &chores))?);
+        Ok(())
+    }
+
+    /// Waits a bounded time for the receipts that are owed, and leaves.
+    pub fn leave(self: &Arc<Self>) {
+        let is_clear = || self.desk.lock().is_clear();
+        let patience = exit_patience(self.desk.lock().longest_capture());
+        if !wait_until(patience, is_clear) {
+            self.log.write(
+                Level::Error,
+                "leaving with results unwritten; DYN_PROF_EXIT_TIMEOUT sets the seconds to wait",
+            );
+            for receipt in self.desk.lock().overdue(|_| Duration::ZERO) {
+                let _ = self.chores.send(Chore::Answer(Box::new(receipt)));
+            }
+            wait_until(GRACE, is_clear);
+        }
+
+        self.closed.store(true, Release);
+        let _ = self.chores.send(Chore::Quit);
+        let threads = std::mem::take(&mut *self.threads.lock());
+        wait_until(GRACE, || {
+            self.member.segment().wake_all();
+            threads.iter().all(|thread| thread.is_finished())
+        });
+
+        let record = self.member.segment().job();
+        if let (true, Some(record)) = (self.member.leave(), record) {
+            let control = self.control.clone();
+            let remove =
+                move || drop(control.part(STATUS).and_then(|dir| dir.remove(&record.status_file)));
+            if let Ok(thread) = host::spawn("dyn-prof-leave", remove) {
+                wait_until(GRACE, || thread.is_finished());
+            }
+        }
+        self.log.write(Level::Info, "left the job");
+        self.log.close();
+    }
+}
+
+/// How long exit waits for a capture that ran for `took`. Finishing takes a few times as long.
+fn exit_patience(took: Duration) -> Duration {
+    let chosen = std::env::var("DYN_PROF_EXIT_TIMEOUT").ok().and_then(|it| it.trim().parse().ok());
+    let chosen = chosen.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    chosen.unwrap_or((Duration::from_secs(20) + took * 10).min(Duration::from_secs(300)))
+}
+
+fn wait_until(patience: Duration, is_done: impl Fn() -> bool) -> bool {
+    let started = Instant::now();
+    while !is_done() {
+        if started.elapsed() >= patience {
+            return false;
+        }
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    true
+}

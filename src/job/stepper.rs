@@ -1,0 +1,210 @@
+//! The job's own thread: the step counter, and what the controller decides at a boundary.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Release;
+use std::time::Duration;
+
+use dyn_prof_monitor::host;
+use dyn_prof_monitor::message::{Command, Message, Order, Origin};
+use dyn_prof_monitor::receipt::Outcome;
+use dyn_prof_monitor::request::Start;
+use dyn_prof_monitor::watch::ConfigFile;
+
+use super::Job;
+use super::clerk::Chore;
+use super::desk::Desk;
+use super::limits::Allowance;
+use super::peers::Neighbours;
+use crate::capture::Active;
+use crate::controller::{Action, Ask, Now, Shortfall};
+use crate::log::Level;
+use crate::memory;
+
+pub struct Stepper {
+    job: Arc<Job>,
+    step: u64,
+    stepped_ns: u64,
+    active: Option<Active>,
+    /// Whether a thread other than the job's own is standing in for it.
+    standing_in: bool,
+}
+
+impl Stepper {
+    pub fn new(job: Arc<Job>, step: u64) -> Self {
+        Self { job, step, stepped_ns: host::now_ns(), active: None, standing_in: false }
+    }
+
+    /// Ends a step, and says whether [`attend`](Self::attend) must follow. This is all of an idle step.
+    #[inline]
+    pub fn advance(&mut self) -> bool {
+        let now_ns = host::now_ns();
+        self.step += 1;
+        self.job.member.reach(self.step, now_ns, now_ns.wrapping_sub(self.stepped_ns));
+        self.stepped_ns = now_ns;
+        self.job.needs_attention(self.step)
+    }
+
+    /// Takes the boundary before the current step.
+    #[cold]
+    pub fn attend(&mut self) {
+        let job = self.job.clone();
+        let errand = job.desk.lock().errand.take();
+        if let Some(errand) = errand {
+            errand();
+        }
+        if let Some(active) = &mut self.active {
+            if !active.is_drivable() {
+                if active.is_orphaned() {
+                    self.abort(Shortfall(
+                        Outcome::Failed,
+                        "another thread took over the steps".to_owned(),
+                    ));
+                }
+                return;
+            }
+        } else {
+            job.find_placement();
+        }
+        self.decide(|desk, now| {
+            desk.put_off_placing(now.step);
+            job.catch_up(desk, now.step);
+            desk.controller.boundary(now, &Neighbours(&job.member))
+        });
+    }
+
+    pub fn jump_to(&mut self, step: u64) {
+        if step == self.step {
+            return;
+        }
+        let job = self.job.clone();
+        (self.step, self.stepped_ns) = (step, host::now_ns());
+        job.find_placement();
+        self.decide(|desk, now| {
+            job.member.jump_to(step, now.time.as_nanos() as u64);
+            job.catch_up(desk, step);
+            desk.controller.jump(now, &Neighbours(&job.member))
+        });
+    }
+
+    pub fn start(&mut self, config: Option<&Path>) {
+        let job = self.job.clone();
+        let path = config.unwrap_or(&job.config);
+        let file = ConfigFile::read(path).map_err(|error| ConfigFile::unreadable(path, &error));
+        let mut order = match file.and_then(|file| file.parse(path)) {
+            Ok(reading) => Order::new(Origin::Code, reading),
+            Err(error) => return job.log.write(Level::Error, &error),
+        };
+        job.find_placement();
+        if !order.request.selects(job.placement().rank) {
+            return;
+        }
+        order.request.start_step = Start::Soon;
+        let mut message = Message::new(Command::Capture(Box::new(order)));
+        message.check_quota(&job.control, &job.workdir);
+        let Command::Capture(order) = message.command else { return };
+        let ask = Ask { id: message.id, order: *order };
+        self.decide(|desk, now| {
+            desk.controller.start_now(ask, now).unwrap_or_else(|running| {
+                job.log.write(
+                    Level::Error,
+                    &format!("start does nothing while capture {running} is running"),
+                );
+                Vec::new()
+            })
+        });
+    }
+
+    /// Does, from another thread, what cannot wait for a job that has stopped stepping.
+    pub fn tend(&mut self) {
+        let has_stalled = host::since(self.stepped_ns) > self.job.stall_time();
+        if has_stalled && self.active.as_mut().is_none_or(Active::is_drivable) {
+            self.standing_in = true;
+            self.decide(|desk, now| desk.controller.stalled(now));
+            self.standing_in = false;
+        }
+    }
+
+    /// Ends all that is open, and takes no more requests.
+    pub fn close(mut self) -> Arc<Job> {
+        let job = self.job.clone();
+        job.find_placement();
+        self.decide(|desk, now| {
+            job.catch_up(desk, now.step + 1);
+            job.closing.store(true, Release);
+            desk.errand = None;
+            desk.controller.exit(now.step)
+        });
+        job
+    }
+
+    fn decide(&mut self, decide: impl FnOnce(&mut Desk, Now) -> Vec<Action>) {
+        let job = &self.job;
+        let actions = job.at_desk(|desk| {
+            let now = Now {
+                step: self.step,
+                time: Duration::from_nanos(host::now_ns()),
+                step_time: job.member.step_time(),
+                exporting: desk.is_exporting(),
+            };
+            let actions = decide(desk, now);
+            for action in &actions {
+                if let Action::Prepare(ask) = action {
+                    desk.begin(&ask.id);
+                }
+            }
+            job.send_dismissals(desk, actions)
+        });
+        if let Err(shortfall) = actions.into_iter().try_for_each(|action| self.perform(action)) {
+            self.abort(shortfall);
+        }
+    }
+
+    fn abort(&mut self, shortfall: Shortfall) {
+        // A fault outranks whatever the capture was about to end for.
+        if let Some(Action::Stop { lockstep, .. }) =
+            self.job.at_desk(|desk| desk.controller.abort(shortfall.clone()))
+        {
+            self.stop(lockstep, Some(shortfall));
+        }
+    }
+
+    fn perform(&mut self, action: Action) -> Result<(), Shortfall> {
+        match (action, &mut self.active) {
+            (Action::Prepare(ask), _) => self.prepare(ask),
+            (Action::Start(step), Some(active)) => active.start(step),
+            (Action::Step(step), Some(active)) => active.step(step),
+            (Action::Stop { lockstep, shortfall }, _) => {
+                self.stop(lockstep, shortfall);
+                Ok(())
+            }
+            (Action::Start(_) | Action::Step(_) | Action::Dismiss(..), _) => Ok(()),
+        }
+    }
+
+    fn prepare(&mut self, ask: Arc<Ask>) -> Result<(), Shortfall> {
+        let job = &self.job;
+        job.log.write(Level::Info, &format!("capture {} starts in step {}", ask.id, self.step));
+        let active = self.active.insert(Active::new(ask.clone(), job));
+        active.prepare(job, self.standing_in)?;
+        let factor = active.manner().memory_factor;
+        let allowance =
+            memory::resident().map(|now| Allowance::new(&ask.order.request, factor, now));
+        job.desk.lock().allowance = allowance;
+        Ok(())
+    }
+
+    fn stop(&mut self, lockstep: bool, shortfall: Option<Shortfall>) {
+        let Some(active) = self.active.take() else { return };
+        let delivery = active.stop(lockstep && !self.job.member.segment().is_private(), shortfall);
+        self.job.at_desk(|desk| desk.finish(&delivery.receipt, delivery.took));
+        let (job, mut receipt) = (self.job.clone(), delivery.receipt.clone());
+        if let Err(error) = host::spawn("dyn-prof-finish", move || delivery.run(&job)) {
+            receipt.fall_short(
+                Outcome::Failed,
+                format!("cannot start a thread to finish it: {error}"),
+            );
+            let _ = self.job.chores.send(Chore::Answer(Box::new(receipt)));
+        }
+    }
+}

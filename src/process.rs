@@ -1,0 +1,230 @@
+//! The process-wide singleton: a thin shell that makes the calls safe from any thread, from
+//! inside one another, and in a forked child.
+
+use std::cell::Cell;
+use std::os::fd::AsRawFd;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
+use std::ptr::null_mut;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr, AtomicU64};
+
+use dyn_prof_monitor::request::MAX_STEP;
+use dyn_prof_monitor::status::{RankRecord, RankStatus};
+use parking_lot::Mutex;
+
+use crate::job::{Job, Stepper};
+use crate::log::{self, Level};
+use crate::mstx::Recorder;
+use crate::{Options, Placement, Status};
+
+static CURRENT: AtomicPtr<Process> = AtomicPtr::new(null_mut());
+/// The descriptor that says that this process is in a job, or -1.
+static LOCK_DESCRIPTOR: AtomicI32 = AtomicI32::new(-1);
+
+thread_local! {
+    /// Set while this thread has the stepper, and may run a backend or a signal handler.
+    static INSIDE: Cell<bool> = const { Cell::new(false) };
+}
+
+/// What came of an attempt to end a step.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Stepped {
+    /// It ended, and nothing else was to be done.
+    Idle,
+    /// It ended, and a backend may have been called.
+    Worked,
+    /// Another thread is ending one.
+    Busy,
+}
+
+#[derive(Default)]
+pub struct Process {
+    /// Contended only if two threads step at once.
+    stepper: Mutex<Option<Stepper>>,
+    /// For the calls that must not wait for a step to end.
+    job: Mutex<Option<Arc<Job>>>,
+    /// Where the counter will start, if it was set before `init`.
+    first_step: AtomicU64,
+    pub recorder: Recorder,
+}
+
+impl Process {
+    #[inline]
+    pub fn existing() -> Option<&'static Self> {
+        // SAFETY: the pointer is null or comes from `Box::into_raw`, and is never freed.
+        unsafe { CURRENT.load(Acquire).as_ref() }
+    }
+
+    pub fn current() -> &'static Self {
+        static WATCHES_FORKS: AtomicBool = AtomicBool::new(false);
+        loop {
+            if let Some(process) = Self::existing() {
+                return process;
+            }
+            if !WATCHES_FORKS.swap(true, AcqRel) {
+                // SAFETY: the handler does only what is allowed between `fork` and `exec`.
+                unsafe { libc::pthread_atfork(None, None, Some(forget_in_child)) };
+            }
+            let _ = CURRENT.compare_exchange(
+                null_mut(),
+                Box::into_raw(Box::default()),
+                AcqRel,
+                Acquire,
+            );
+        }
+    }
+
+    pub fn init(&'static self, path: &Path, options: Options) -> bool {
+        let joined = self.with_stepper(|stepper| {
+            if let Some(job) = self.job() {
+                let dir = job.control.path().display();
+                self.log(Level::Warning, &format!("init was already called, for {dir}; call shutdown first to change it"));
+                return false;
+            }
+            let first_step = self.first_step.swap(0, Relaxed);
+            match Job::join(self, path, options, first_step) {
+                Ok(job) => {
+                    LOCK_DESCRIPTOR.store(job.member.lock_descriptor().as_raw_fd(), Release);
+                    *self.job.lock() = Some(job.clone());
+                    stepper.insert(Stepper::new(job, first_step)).attend();
+                    true
+                }
+                Err(error) => {
+                    let text = format!("cannot use {} as a control directory, so nothing will be profiled: {error}", path.display());
+                    self.log(Level::Error, &text);
+                    false
+                }
+            }
+        });
+        joined.unwrap_or(false)
+    }
+
+    #[inline]
+    pub fn try_step(&self) -> Stepped {
+        match self.stepper.try_lock() {
+            Some(mut stepper) => self.end_step(&mut stepper),
+            None => Stepped::Busy,
+        }
+    }
+
+    #[inline]
+    pub fn step(&self) {
+        if self.try_step() == Stepped::Busy && !INSIDE.get() {
+            self.end_step(&mut self.stepper.lock());
+        }
+    }
+
+    #[inline]
+    fn end_step(&self, stepper: &mut Option<Stepper>) -> Stepped {
+        let Some(stepper) = stepper else { return Stepped::Idle };
+        if !stepper.advance() {
+            return Stepped::Idle;
+        }
+        self.contain(|| stepper.attend());
+        Stepped::Worked
+    }
+
+    pub fn start(&self, config: Option<&Path>) {
+        self.with_stepper(|stepper| match stepper {
+            Some(stepper) => stepper.start(config),
+            None => self.log(Level::Warning, "start does nothing until init has worked"),
+        });
+    }
+
+    pub fn set_step(&self, step: u64) {
+        if step > MAX_STEP {
+            return self
+                .log(Level::Error, &format!("step {step} was not set; the most is {MAX_STEP}"));
+        }
+        self.with_stepper(|stepper| match stepper {
+            Some(stepper) => stepper.jump_to(step),
+            None => self.first_step.store(step, Relaxed),
+        });
+    }
+
+    /// Lets another thread tend a capture while the job is not stepping.
+    pub fn tend(&self) {
+        if let Some(mut stepper) = self.stepper.try_lock()
+            && let Some(stepper) = stepper.as_mut()
+        {
+            self.contain(|| stepper.tend());
+        }
+    }
+
+    pub fn status(&self) -> Status {
+        self.job().and_then(|job| self.contain(|| job.status())).unwrap_or_else(|| {
+            let Placement { rank, world_size } = Placement::from_environment();
+            let record = RankRecord { rank, world_size, ..RankRecord::default() };
+            let step = self.first_step.load(Relaxed);
+            Status::new(RankStatus { record, step, ..RankStatus::default() }, None)
+        })
+    }
+
+    pub fn shutdown(&self) {
+        let ended = self.with_stepper(|stepper| {
+            let job = stepper.take()?.close();
+            job.leave();
+            LOCK_DESCRIPTOR.store(-1, Release);
+            self.job.lock().take()
+        });
+        // Outside the lock: dropping a backend may run its framework's code.
+        drop(ended);
+    }
+
+    pub fn log(&self, level: Level, text: &str) {
+        match self.job() {
+            Some(job) => job.log.write(level, text),
+            None => log::to_stderr(level, text),
+        }
+    }
+
+    fn job(&self) -> Option<Arc<Job>> {
+        self.job.lock().clone()
+    }
+
+    /// Runs `work`, unless this thread is inside another call, as a signal handler may be.
+    fn with_stepper<T>(&self, work: impl FnOnce(&mut Option<Stepper>) -> T) -> Option<T> {
+        if INSIDE.get() {
+            return None;
+        }
+        let mut stepper = self.stepper.lock();
+        self.contain(|| work(&mut stepper))
+    }
+
+    /// Keeps a bug of ours from unwinding into the job.
+    #[inline(never)]
+    fn contain<T>(&self, work: impl FnOnce() -> T) -> Option<T> {
+        let was_inside = INSIDE.replace(true);
+        let result = catch_unwind(AssertUnwindSafe(work));
+        INSIDE.set(was_inside);
+        result
+            .inspect_err(|_| self.log(Level::Error, "dyn_prof has a bug; please report the panic"))
+            .ok()
+    }
+}
+
+/// A child is not its parent's rank. Its copy of the state is left alone, since the threads that
+/// were using it do not exist here.
+extern "C" fn forget_in_child() {
+    CURRENT.store(null_mut(), Release);
+    INSIDE.set(false);
+    let descriptor = LOCK_DESCRIPTOR.swap(-1, AcqRel);
+    if descriptor >= 0 {
+        // SAFETY: its owner is in the state that was just abandoned, and is never used or dropped.
+        unsafe { libc::close(descriptor) };
+    }
+}
+
+/// Has `exit` call [`shutdown`](crate::shutdown).
+pub fn shut_down_at_exit() {
+    extern "C" fn at_exit() {
+        crate::shutdown();
+    }
+    static REGISTERED: AtomicBool = AtomicBool::new(false);
+    if !REGISTERED.swap(true, AcqRel) {
+        // SAFETY: the handler takes no arguments and does not unwind.
+        unsafe { libc::atexit(at_exit) };
+    }
+}
