@@ -6,7 +6,7 @@ use crate::Options;
 pub use crate::backend::{Interrupted, Native};
 pub use crate::log::Level;
 pub use crate::memory::fork_is_harmless;
-pub use crate::mstx::{begin_range, end_range, is_recording, mark_in};
+pub use crate::mstx::{begin_range, end_range, is_recording, mark_in, next_range_id};
 use crate::process::Process;
 pub use crate::process::Stepped;
 

@@ -127,10 +127,7 @@ impl Process {
     }
 
     pub fn start(&self, config: Option<&Path>) {
-        self.with_stepper(|stepper| match stepper {
-            Some(stepper) => stepper.start(config),
-            None => self.log(Level::Warning, "start does nothing until init has worked"),
-        });
+        self.with_stepper(|stepper| stepper.as_mut().map(|stepper| stepper.start(config)));
     }
 
     pub fn set_step(&self, step: u64) {

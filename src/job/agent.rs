@@ -35,7 +35,9 @@ impl Agent {
             });
             self.stand_for_monitor(job);
             check_limits(job);
-            job.member.segment().wait(seen, if state == State::Idle { IDLE_TICK } else { BUSY_TICK });
+            job.member
+                .segment()
+                .wait(seen, if state == State::Idle { IDLE_TICK } else { BUSY_TICK });
         }
         if let Some(monitor) = self.monitor {
             monitor.stop();

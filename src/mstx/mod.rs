@@ -88,9 +88,14 @@ pub fn mark_in(domain: &str, message: &str) {
 }
 
 #[doc(hidden)]
-pub fn begin_range(domain: &str, message: &str) -> u64 {
+pub fn next_range_id() -> u64 {
     static NEXT_ID: AtomicU64 = AtomicU64::new(1);
-    let id = NEXT_ID.fetch_add(1, Relaxed);
+    NEXT_ID.fetch_add(1, Relaxed)
+}
+
+#[doc(hidden)]
+pub fn begin_range(domain: &str, message: &str) -> u64 {
+    let id = next_range_id();
     if let Some(recorder) = recorder() {
         recorder.add(domain, message, Some(id));
     }

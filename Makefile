@@ -1,0 +1,58 @@
+# Every target sets up what it needs, given Rust, a C compiler and Python 3.10 or newer.
+
+PYTHON ?= python3
+VENV   ?= .venv
+BIN    := $(abspath $(VENV))/bin
+UV     := $(BIN)/uv pip install --quiet --python $(BIN)/python
+
+export PYO3_PYTHON := $(BIN)/python
+
+.PHONY: test lint format venv test-rust test-python test-gpu demo bench soak fuzz clean
+
+test: lint test-rust test-python
+
+lint: $(VENV)/dev.installed
+	cargo fmt --all --check
+	cargo clippy --workspace --all-targets --all-features --locked -- -D warnings
+	$(BIN)/ruff format --check
+	$(BIN)/ruff check
+	$(BIN)/mypy
+
+format: $(VENV)/dev.installed
+	cargo fmt --all
+	$(BIN)/ruff check --fix --quiet
+	$(BIN)/ruff format
+
+test-rust: $(VENV)/dev.installed
+	cargo test --workspace --all-features --locked
+
+test-python: venv
+	$(BIN)/pytest
+
+test-gpu: venv
+	$(BIN)/pytest -m gpu
+
+demo: $(VENV)/demo.installed extension
+	$(BIN)/python examples/demo.py
+
+bench: venv
+	cargo bench --bench idle_step --locked
+	$(BIN)/python benches/run.py
+
+# The environment, with the package built from this checkout.
+venv: $(VENV)/dev.installed extension
+
+.PHONY: extension
+extension: $(VENV)/demo.installed
+	VIRTUAL_ENV=$(abspath $(VENV)) PATH="$(BIN):$$PATH" maturin develop --release --locked --uv --quiet
+
+$(VENV)/%.installed: pyproject.toml | $(BIN)/uv
+	$(UV) --group $*
+	@touch $@
+
+$(BIN)/uv:
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet uv
+
+clean:
+	rm -rf $(VENV) target dist run python/dyn_prof/*.so

@@ -1,0 +1,33 @@
+"""Look inside a running training job without restarting it.
+
+::
+
+    dyn_prof.init("run/prof")
+    for batch in loader:
+        train(batch)
+        dyn_prof.step()
+
+While it runs, save ``run/prof/profiler_config.json`` or type ``dyn-prof profile``. Nothing here
+raises into the job: what goes wrong is logged, and the job goes on.
+"""
+
+from dyn_prof import mstx
+from dyn_prof._calls import Status, init, set_state, shutdown, start, status
+from dyn_prof._native import VERSION as __version__
+from dyn_prof._native import Capture, step
+from dyn_prof.backend import Backend, Probe
+
+__all__ = [
+    "Backend",
+    "Capture",
+    "Probe",
+    "Status",
+    "__version__",
+    "init",
+    "mstx",
+    "set_state",
+    "shutdown",
+    "start",
+    "status",
+    "step",
+]

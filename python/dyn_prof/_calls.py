@@ -1,0 +1,94 @@
+"""The calls that take arguments. They check them, since nothing may raise into the job."""
+
+import atexit
+import json
+import operator
+import os
+import sys
+from collections.abc import Mapping
+from typing import Any, Literal, TypedDict
+
+from dyn_prof import _native
+from dyn_prof._frameworks import Frameworks
+from dyn_prof.backend import Backend
+
+StrPath = str | os.PathLike[str]
+
+
+class Status(TypedDict):
+    """A rank's record, with the keys of ``dyn-prof status --json``."""
+
+    rank: int
+    host: str
+    pid: int
+    status: Literal["UNINITIALIZED", "IDLE", "READY", "RUNNING", "PAUSED"]
+    step: int
+    start_step: int | None
+    stop_step: int | None
+    step_ms: float | None
+    in_step_ms: float
+    capture: str | None
+    owes: list[str]
+    dir: str | None
+    world_size: int | None
+    poll_interval_ms: int | None
+    last_error: str | None
+
+
+def init(path: StrPath, *, config: StrPath | None = None, backend: str | Backend = "auto") -> bool:
+    """Joins the job whose control directory is `path`, making it if it is absent.
+
+    `config` names a request file elsewhere. `backend` is "auto", "torch", "native" or your own.
+    Returns whether it worked. If not, one error is logged and every other call does nothing.
+    """
+    try:
+        joined = _native.init(os.fsdecode(path), _optional_path(config), Frameworks(backend))
+    except Exception as error:
+        _native.log_error(f"init failed, so nothing will be profiled: {error}")
+        return False
+    if joined:
+        _shut_down_at_exit()
+    return joined
+
+
+def start(config_path: StrPath | None = None) -> None:
+    """Starts a capture in this process now, from that file or the job's own.
+
+    The file's ``start_step`` is ignored, and the rest of the current step is the capture's first.
+    """
+    try:
+        _native.start(_optional_path(config_path))
+    except Exception as error:
+        _native.log_error(f"start takes the path of a request file: {error}")
+
+
+def set_state(state: Mapping[str, Any]) -> None:
+    """Sets the step counter, as after a checkpoint: ``set_state({"cur_step": 1200})``."""
+    try:
+        _native.set_step(operator.index(state["cur_step"]))
+    except Exception as error:
+        _native.log_error(f'set_state takes {{"cur_step": n}}, with a whole n from 0: {error!r}')
+
+
+def status() -> Status:
+    """What this rank is doing."""
+    record: Status = json.loads(_native.status_json())
+    return record
+
+
+def shutdown() -> None:
+    """Does what exit does anyway: ends a capture, waits for its files, and leaves the job."""
+    _native.shutdown()
+
+
+def _optional_path(path: StrPath | None) -> str | None:
+    return None if path is None else os.fsdecode(path)
+
+
+def _shut_down_at_exit() -> None:
+    atexit.unregister(shutdown)
+    atexit.register(shutdown)
+    # A forked `multiprocessing` child ends with `os._exit`, and runs only its own finalizers.
+    process, util = (sys.modules.get(f"multiprocessing.{name}") for name in ("process", "util"))
+    if process and util and process.parent_process():
+        util.Finalize(None, shutdown, exitpriority=0)

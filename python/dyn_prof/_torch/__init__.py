@@ -1,0 +1,1 @@
+"""The PyTorch adapters. Nothing imports these until a capture needs them."""

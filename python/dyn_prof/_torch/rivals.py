@@ -1,0 +1,84 @@
+"""The script's own use of torch's profiler, which always comes first.
+
+Starting a profiler silently cancels any other, and exporting the cancelled one is a segfault. So
+ours neither starts over the script's, nor is still there when the script's starts.
+"""
+
+import contextlib
+import functools
+import gc
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch.autograd import profiler, profiler_legacy
+
+# Every profiler of torch's starts through one of these.
+_ENTRANCES = (
+    (profiler, "_prepare_profiler"),
+    (profiler, "_enable_profiler"),
+    (profiler_legacy, "_enable_profiler_legacy"),
+)
+
+_references_with_no_instance = 0
+
+
+def is_profiling() -> bool:
+    """Whether the script has a profiler that is recording or warming up."""
+    return (
+        torch.autograd._profiler_enabled()  # type: ignore[attr-defined]
+        or profiler._is_profiler_enabled
+        or _is_warming_up()
+    )
+
+
+def _is_warming_up() -> bool:
+    # Torch keeps no record of a profiler in warm-up, so its instances have to be found. That
+    # search takes tens of milliseconds, and each instance adds to its class's reference count.
+    global _references_with_no_instance
+    references = sys.getrefcount(profiler.profile)
+    if references == _references_with_no_instance:
+        return False
+    found = [it for it in gc.get_referrers(profiler.profile) if type(it) is profiler.profile]
+    if not found:
+        _references_with_no_instance = references
+    return any(getattr(it, "entered", False) and it.kineto_results is None for it in found)
+
+
+def forget_tracer() -> None:
+    """Removes the tracer that `with_stack` put on this thread."""
+    if type(sys.getprofile()).__name__ == "TraceContext":
+        sys.setprofile(None)
+
+
+class Watch:
+    """While installed, calls `make_way` before the script starts a profiler."""
+
+    def __init__(self, make_way: Callable[[], None]) -> None:
+        self._make_way = make_way
+        self._originals: list[tuple[object, str, object]] = []
+
+    def install(self) -> None:
+        for module, name in _ENTRANCES:
+            original = getattr(module, name, None)
+            if original is not None:
+                self._originals.append((module, name, original))
+                setattr(module, name, functools.partial(self._enter, original))
+
+    def remove(self) -> None:
+        while self._originals:
+            setattr(*self._originals.pop())
+
+    @contextlib.contextmanager
+    def suspended(self) -> Iterator[None]:
+        self.remove()
+        try:
+            yield
+        finally:
+            self.install()
+
+    def _enter(self, original: Callable[..., Any], *args: object, **kwargs: object) -> Any:
+        with contextlib.suppress(Exception):
+            self._make_way()
+        return original(*args, **kwargs)

@@ -1,0 +1,94 @@
+//! Python objects as backends and probes. `dyn_prof/backend.py` describes them.
+
+use dyn_prof::embed::Native;
+use dyn_prof::{Backend, Error, Manner, Placement, Probe};
+use pyo3::prelude::*;
+
+use crate::capture::Capture;
+use crate::interrupt::attached;
+
+pub struct PyBackend(pub Py<PyAny>);
+
+impl Backend for PyBackend {
+    fn probe(&self, capture: &dyn_prof::Capture) -> Result<Box<dyn Probe>, Error> {
+        let probe = attached(|py| {
+            let probe = self.0.bind(py).call_method1("probe", (Capture(capture.clone()),))?;
+            if probe.is_none() {
+                return Ok(None);
+            }
+            Ok(Some(PyProbe { manner: manner_of(&probe)?, probe: probe.unbind() }))
+        })?;
+        probe.map_or_else(|| Native.probe(capture), |probe| Ok(Box::new(probe)))
+    }
+
+    fn placement(&self) -> Option<Placement> {
+        let placement =
+            attached(|py| self.0.call_method0(py, "placement")?.extract::<Option<(u32, u32)>>(py));
+        placement.ok()?.map(|(rank, world_size)| Placement::new(rank, world_size))
+    }
+}
+
+fn manner_of(probe: &Bound<'_, PyAny>) -> PyResult<Manner> {
+    let flag = |name| probe.getattr_opt(name)?.map_or(Ok(false), |value| value.is_truthy());
+    let mut manner = Manner::default();
+    manner.thread_bound = flag("thread_bound")?;
+    manner.labels_steps = flag("labels_steps")?;
+    manner.expects_kernels = flag("expects_kernels")?;
+    if let Some(name) = probe.getattr_opt("name")? {
+        manner.name = name.extract()?;
+    }
+    if let Some(factor) = probe.getattr_opt("memory_factor")? {
+        manner.memory_factor = factor.extract()?;
+    }
+    Ok(manner)
+}
+
+struct PyProbe {
+    probe: Py<PyAny>,
+    manner: Manner,
+}
+
+impl PyProbe {
+    /// Calls the method `name`, if the probe has one.
+    fn call(&self, name: &str, step: Option<u64>) -> Result<(), Error> {
+        attached(|py| match (self.probe.bind(py).getattr_opt(name)?, step) {
+            (Some(method), Some(step)) => method.call1((step,)).map(drop),
+            (Some(method), None) => method.call0().map(drop),
+            (None, _) => Ok(()),
+        })
+    }
+}
+
+impl Probe for PyProbe {
+    fn manner(&self) -> Manner {
+        self.manner.clone()
+    }
+
+    fn prepare(&mut self) -> Result<(), Error> {
+        self.call("prepare", None)
+    }
+
+    fn start(&mut self, step: u64) -> Result<(), Error> {
+        self.call("start", Some(step))
+    }
+
+    fn step(&mut self, step: u64) -> Result<(), Error> {
+        self.call("step", Some(step))
+    }
+
+    fn stop(&mut self) -> Result<(), Error> {
+        self.call("stop", None)
+    }
+
+    fn finish(&mut self) -> Result<(), Error> {
+        self.call("finish", None)
+    }
+}
+
+impl Drop for PyProbe {
+    fn drop(&mut self) {
+        let _ = self.call("close", None);
+        // Let go of it here, or the job's own thread would be the one to free it.
+        Python::try_attach(|py| std::mem::replace(&mut self.probe, py.None()).drop_ref(py));
+    }
+}

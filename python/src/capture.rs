@@ -1,0 +1,57 @@
+//! A capture, as a Python probe sees it.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use dyn_prof::embed;
+use pyo3::prelude::*;
+
+use crate::interrupt::attached;
+use crate::markers::text_of;
+
+/// One capture on one rank.
+#[pyclass(frozen, module = "dyn_prof")]
+pub struct Capture(pub dyn_prof::Capture);
+
+#[pymethods]
+impl Capture {
+    /// The id of its request.
+    #[getter]
+    fn id(&self) -> &str {
+        self.0.id()
+    }
+
+    /// The rank that records it.
+    #[getter]
+    fn rank(&self) -> u32 {
+        self.0.rank()
+    }
+
+    /// Its request, with every key of profiler_config.json filled in.
+    #[getter]
+    fn request<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        py.import("json")?.call_method1("loads", (self.0.request().to_string(),))
+    }
+
+    /// Where the probe may write a Chrome trace: a file on a local disk.
+    fn trace_path(&self) -> PyResult<PathBuf> {
+        Ok(self.0.trace_path()?)
+    }
+
+    /// Adds a warning to the receipt.
+    fn warn(&self, text: &Bound<'_, PyAny>) {
+        self.0.warn(text_of(text));
+    }
+
+    fn _add_stall(&self, seconds: f64) {
+        self.0.add_stall(Duration::try_from_secs_f64(seconds).unwrap_or_default());
+    }
+
+    fn _fork_is_harmless(&self) -> bool {
+        embed::fork_is_harmless(self.0.local_ranks())
+    }
+
+    fn _between_steps(&self, py: Python<'_>, errand: Py<PyAny>) {
+        py.detach(|| self.0.between_steps(move || drop(attached(|py| errand.call0(py).map(drop)))));
+    }
+}

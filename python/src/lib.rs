@@ -1,0 +1,95 @@
+//! `dyn_prof._native`: the crate's calls, with the GIL released wherever they may wait.
+
+mod backend;
+mod capture;
+mod interrupt;
+mod markers;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use dyn_prof::Options;
+use dyn_prof::embed::{self, Level, Stepped};
+use pyo3::prelude::*;
+
+use crate::backend::PyBackend;
+
+#[pyfunction]
+fn init(
+    py: Python<'_>,
+    path: PathBuf,
+    config: Option<PathBuf>,
+    backend: Py<PyAny>,
+) -> PyResult<bool> {
+    let options = Options::new().backend(PyBackend(backend));
+    let options = config.into_iter().fold(options, Options::config);
+    interrupt::after(py.detach(|| embed::init(&path, options)))
+}
+
+/// Ends a step. While nothing is asked of the job, this costs about as much as an empty function.
+#[pyfunction]
+fn step(py: Python<'_>) -> PyResult<()> {
+    match embed::try_step() {
+        Stepped::Idle => Ok(()),
+        Stepped::Worked => interrupt::after(()),
+        Stepped::Busy => released(py, dyn_prof::step),
+    }
+}
+
+#[pyfunction]
+fn start(py: Python<'_>, config: Option<PathBuf>) -> PyResult<()> {
+    released(py, || dyn_prof::start(config.as_deref()))
+}
+
+#[pyfunction]
+fn set_step(py: Python<'_>, step: u64) -> PyResult<()> {
+    released(py, || dyn_prof::set_step(step))
+}
+
+#[pyfunction]
+fn shutdown(py: Python<'_>) -> PyResult<()> {
+    released(py, dyn_prof::shutdown)
+}
+
+#[pyfunction]
+fn status_json() -> PyResult<String> {
+    interrupt::after(serde_json::to_string(&dyn_prof::status()).unwrap_or_else(|_| "{}".to_owned()))
+}
+
+#[pyfunction]
+fn log_error(text: &Bound<'_, PyAny>) {
+    embed::log(Level::Error, &markers::text_of(text));
+}
+
+#[pyfunction]
+fn run_command(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
+    py.detach(|| dyn_prof_tools::run(arguments))
+}
+
+/// Has the kernel kill this process when its parent dies.
+#[pyfunction]
+fn die_with_parent() {
+    // SAFETY: this option takes a signal number and no pointers.
+    unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL as libc::c_ulong) };
+}
+
+/// Runs `call` without the GIL, which the thread that it may wait for could need.
+fn released(py: Python<'_>, call: impl FnOnce() + Send) -> PyResult<()> {
+    py.detach(call);
+    interrupt::after(())
+}
+
+#[pymodule]
+mod _native {
+    #[pymodule_export]
+    use super::capture::Capture;
+    #[pymodule_export]
+    use super::markers::{begin_range, end_range, mark};
+    #[pymodule_export]
+    use super::{
+        die_with_parent, init, log_error, run_command, set_step, shutdown, start, status_json, step,
+    };
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+}

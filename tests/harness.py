@@ -1,0 +1,191 @@
+"""Real jobs for tests to look at, as a user would: through files and the command."""
+
+import contextlib
+import gzip
+import json
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+JOBS = ROOT / "tests" / "jobs"
+SHARED = ROOT.parent / "shared"
+COMMAND = Path(sys.executable).parent / "dyn-prof"
+# Only a failing test waits this long.
+PATIENCE_S = 90
+
+
+def wait_for(condition, what=None):
+    """Returns the first true value of `condition()`."""
+    deadline = time.monotonic() + PATIENCE_S
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what or condition}"
+        time.sleep(0.01)
+    return value
+
+
+def command(*arguments, **options):
+    """Runs `dyn-prof`, and returns the completed process."""
+    arguments = [COMMAND, *map(str, arguments)]
+    return subprocess.run(arguments, capture_output=True, text=True, timeout=PATIENCE_S, **options)
+
+
+def ask(*arguments, expect=0):
+    """Runs `dyn-prof --json`, checks its exit status unless `expect` is None, and parses it."""
+    done = command(*arguments, "--json")
+    assert expect in (None, done.returncode), done.stdout + done.stderr
+    return json.loads(done.stdout)
+
+
+def read_trace(receipt):
+    """A receipt's trace, which must be strict JSON."""
+
+    def refuse(constant):
+        raise AssertionError(f"{constant} is not JSON")
+
+    path = Path(receipt["files"][0])
+    data = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+    return json.loads(data.decode(), parse_constant=refuse)
+
+
+def numbered(trace, prefix):
+    """The N of each of a trace's host events that is named `prefix` + N, in order of time."""
+    events = [it for it in trace["traceEvents"] if it.get("cat") != "gpu_user_annotation"]
+    named = sorted((it["ts"], it["name"]) for it in events if it["name"].startswith(prefix))
+    return [int(name.removeprefix(prefix)) for _, name in named]
+
+
+def steps_of(receipt):
+    return list(range(receipt["first_step"], receipt["last_step"] + 1))
+
+
+class Process(subprocess.Popen):
+    """A process in a group of its own, with its output in a file."""
+
+    def __init__(self, arguments, log, **options):
+        self.log = log
+        with log.open("wb") as output:
+            super().__init__(
+                [*map(str, arguments)],
+                stdin=subprocess.PIPE,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+                **options,
+            )
+
+    @property
+    def output(self):
+        return self.log.read_text(errors="replace")
+
+    def finish(self, expect=0):
+        """Closes its input, which ends `loop.py`, checks its exit status, and returns its output."""
+        self.stdin.close()
+        assert self.wait(PATIENCE_S) == expect, self.output
+        return self.output
+
+    def destroy(self):
+        self.stdin.close()
+        if self.poll() is None:
+            # A launcher's ranks are in groups of their own, and only it can end them.
+            self.send_signal(signal.SIGCONT)
+            self.terminate()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self.wait(10)
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self.pid, signal.SIGKILL)
+        self.wait()
+
+
+class Job:
+    """A control directory, and the processes that were started on it."""
+
+    def __init__(self, workdir):
+        workdir.mkdir(exist_ok=True)
+        self.workdir = workdir
+        self.dir = workdir / "prof"
+        self.config = self.dir / "profiler_config.json"
+        self.processes = []
+
+    def spawn(self, *arguments, env=None):
+        """Starts any command in the job's working directory, with `DIR` in its environment."""
+        environment = os.environ | {"DIR": str(self.dir), "PYTHONPATH": str(JOBS)} | (env or {})
+        log = self.workdir / f"process{len(self.processes)}.txt"
+        self.processes.append(Process(arguments, log, cwd=self.workdir, env=environment))
+        return self.processes[-1]
+
+    def script(self, code, env=None, launcher=()):
+        """Starts Python `code`, for which `dyn_prof` and `DIR` are ready."""
+        path = self.workdir / f"script{len(self.processes)}.py"
+        prelude = "import os, sys, time\nimport dyn_prof\nDIR = os.environ['DIR']\n"
+        path.write_text(prelude + textwrap.dedent(code))
+        return self.spawn(sys.executable, "-u", *launcher, path, env=env)
+
+    def run(self, code, env=None, expect=0):
+        """Runs Python `code` to its end, and returns its output."""
+        return self.script(code, env).finish(expect)
+
+    def loop(self, *flags, ranks=1, env=None):
+        """Starts `jobs/loop.py` for each of `ranks`, a count or a list, and waits until they step."""
+        ranks = range(ranks) if isinstance(ranks, int) else ranks
+        arguments = (sys.executable, JOBS / "loop.py", *flags)
+        started = [self.spawn(*arguments, env={"RANK": str(it)} | (env or {})) for it in ranks]
+        pids = {process.pid for process in started}
+
+        def all_step():
+            assert all(it.poll() is None for it in started), [it.output for it in started]
+            return pids <= {rank["pid"] for rank in self.ranks() if rank["step"] > 0}
+
+        wait_for(all_step)
+        return started
+
+    def status(self):
+        jobs = ask("status", self.dir, expect=None).get("jobs")
+        return jobs[0] if jobs else {"ranks": [], "last_error": None}
+
+    def ranks(self):
+        return self.status()["ranks"]
+
+    def wait_until_stepping(self, count):
+        wait_for(lambda: sum(rank["step"] > 0 for rank in self.ranks()) == count)
+
+    def wait_until_all(self, status):
+        wait_for(lambda: {rank["status"] for rank in self.ranks()} == {status}, status)
+
+    def save(self, **request):
+        """Saves the config file, before the job starts or while it runs."""
+        self.dir.mkdir(mode=0o700, exist_ok=True)
+        self.config.write_text(json.dumps(request))
+
+    def profile(self, *flags, expect=0):
+        """Runs `dyn-prof profile`, and returns the receipts."""
+        return ask("profile", self.dir, *flags, expect=expect)["receipts"]
+
+    def receipts(self, count=0):
+        """All receipts, by id and rank, once there are at least `count`."""
+
+        def paths():
+            return sorted(self.dir.glob("captures/*/*.receipt.json"))
+
+        wait_for(lambda: len(paths()) >= count, f"{count} receipts")
+        return [json.loads(path.read_text()) for path in paths()]
+
+    def logs(self):
+        return "".join(path.read_text() for path in sorted(self.dir.glob("log/*.log")))
+
+    def segments(self):
+        """The files in /dev/shm that are this job's: a segment holds its directory's path."""
+        found = []
+        for path in Path("/dev/shm").glob("dyn_prof.*"):
+            with contextlib.suppress(OSError):
+                if f'"{self.dir}"'.encode() in path.read_bytes():
+                    found.append(path)
+        return found
+
+    def close(self):
+        for process in self.processes:
+            process.destroy()
