@@ -47,7 +47,7 @@ extension: $(VENV)/demo.installed
 	VIRTUAL_ENV=$(abspath $(VENV)) PATH="$(BIN):$$PATH" maturin develop --release --locked --uv --quiet
 
 $(VENV)/%.installed: pyproject.toml | $(BIN)/uv
-	$(UV) --group $*
+	$(UV) --compile-bytecode --group $*
 	@touch $@
 
 $(BIN)/uv:

@@ -83,7 +83,7 @@ class Process(subprocess.Popen):
         return self.log.read_text(errors="replace")
 
     def finish(self, expect=0):
-        """Closes its input, which ends `loop.py`, checks its exit status, and returns its output."""
+        """Closes its input, which ends `loop.py`. Checks its status, and returns its output."""
         self.stdin.close()
         assert self.wait(PATIENCE_S) == expect, self.output
         return self.output
@@ -130,7 +130,7 @@ class Job:
         return self.script(code, env).finish(expect)
 
     def loop(self, *flags, ranks=1, env=None):
-        """Starts `jobs/loop.py` for each of `ranks`, a count or a list, and waits until they step."""
+        """Starts `jobs/loop.py` for `ranks`, a count or a list, and waits until they step."""
         ranks = range(ranks) if isinstance(ranks, int) else ranks
         arguments = (sys.executable, JOBS / "loop.py", *flags)
         started = [self.spawn(*arguments, env={"RANK": str(it)} | (env or {})) for it in ranks]

@@ -50,7 +50,8 @@ def test_a_second_init_changes_nothing_until_shutdown(job):
         dyn_prof.shutdown()
         assert len(os.listdir("/proc/self/fd")) < 10
         assert dyn_prof.init("other")
-        assert (dyn_prof.status()["dir"], dyn_prof.status()["step"]) == (os.path.abspath("other"), 0)
+        assert dyn_prof.status()["dir"] == os.path.abspath("other")
+        assert dyn_prof.status()["step"] == 0
     """)
     assert "already called" in output
 

@@ -98,7 +98,8 @@ def test_the_rank_is_the_process_groups_even_if_that_comes_later(job):
     code = """
         import torch.distributed as dist
         dyn_prof.init(DIR)
-        dist.init_process_group("gloo", f"file://{DIR}/../store", rank=int(os.environ["N"]), world_size=2)
+        rank = int(os.environ["N"])
+        dist.init_process_group("gloo", f"file://{DIR}/../store", rank=rank, world_size=2)
         for _ in range(4):
             dyn_prof.step()
         dist.barrier()

@@ -15,12 +15,12 @@ LOOP = """
         dyn_prof.step()
 """
 BACKENDS = {
-    "native": dict(imports="", marker="dyn_prof.mstx.annotate", work="pass"),
-    "torch": dict(
-        imports="import torch",
-        marker="torch.profiler.record_function",
-        work="torch.ones(4) @ torch.ones(4)",
-    ),
+    "native": {"imports": "", "marker": "dyn_prof.mstx.annotate", "work": "pass"},
+    "torch": {
+        "imports": "import torch",
+        "marker": "torch.profiler.record_function",
+        "work": "torch.ones(4) @ torch.ones(4)",
+    },
 }
 
 

@@ -25,7 +25,6 @@ class TorchProbe(Probe):
     def __init__(self, capture: Capture) -> None:
         request = capture.request
         self._capture = capture
-        # Only those that are on, since torch warns of `with_modules` even when it is false.
         self._options = {option: True for option in _OPTIONS if request[option]}
         self._plain = request["export"] == "plain" or not stops_from_any_thread()
         if self._plain and request["export"] != "plain":

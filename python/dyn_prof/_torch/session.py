@@ -61,8 +61,10 @@ class Session:
             use_cpu=use_cpu,
             use_device=device.kind if device else None,
             experimental_config=config,
-            **options,
+            **{name: on for name, on in options.items() if name != "with_modules"},
         )
+        # As an argument it warns, which a job may have made an error.
+        self._profile.with_modules = options.get("with_modules", False)
         self._lock = threading.RLock()
         self._label: profiler.record_function | None = None
         self._watch = rivals.Watch(self._yield)
