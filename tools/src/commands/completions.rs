@@ -26,7 +26,8 @@ impl Completions {
     pub fn run(self) -> Result<Answer> {
         let mut script = Vec::new();
         clap_complete::generate(self.shell, &mut Cli::command(), NAME, &mut script);
-        let script = String::from_utf8_lossy(&script);
+        // clap_complete 4.6 spells our hyphen in two ways for bash, and then completes no flag.
+        let script = String::from_utf8_lossy(&script).replace("dyn__subcmd__prof", "dyn__prof");
         Answer::new(Page::verbatim(&script)).with("script", script)
     }
 }
