@@ -63,13 +63,11 @@ impl Cancel {
             page.line("nothing to cancel");
         }
         view::job::tabulate(&mut page, &ranks);
-        let failure = pending.first().map(|first| {
+        let failure = (!pending.is_empty()).then(|| {
             Failure::bad_answer(format!(
-                "timed out waiting for {} (rank {}: {}); the cancel stands, \
-                 so check with `dyn-prof status`, or give a longer --timeout",
-                words::ranks(pending.iter().map(|absent| absent.rank)),
-                first.rank,
-                first.reason,
+                "timed out {}; the cancel stands, so check with `dyn-prof status`, \
+                 or give a longer --timeout",
+                words::waiting(&pending)
             ))
         });
         Ok(Answer::new(page).with("cancelled", cancelled)?.with("ranks", ranks)?.failing(failure))

@@ -68,9 +68,9 @@ pub fn run(job: &Snapshot, reading: Reading, flags: &WaitFlags) -> Result<Answer
 fn shortfall(tally: &Tally, capture: &Capture) -> Option<Failure> {
     if !tally.pending.is_empty() {
         return Some(Failure::bad_answer(format!(
-            "timed out waiting for {}; the request stands, so look for its receipts in {}, \
+            "timed out {}; the request stands, so look for its receipts in {}, \
              or end it with `dyn-prof cancel --id {}`",
-            words::ranks(tally.pending.iter().map(|absent| absent.rank)),
+            words::waiting(&tally.pending),
             capture.receipts_dir().display(),
             capture.id(),
         )));

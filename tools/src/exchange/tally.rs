@@ -94,7 +94,7 @@ fn lost(rank: &Recipient, age: Duration) -> Option<String> {
     }
 }
 
-/// What `rank` is doing about the request `id`, in words that many ranks share.
+/// What `rank` is doing about the request `id`.
 fn activity(rank: &Recipient, id: &Id) -> String {
     let RankStatus { record, step, .. } = &rank.status;
     match (record.status, record.start_step, record.stop_step) {
@@ -105,8 +105,8 @@ fn activity(rank: &Recipient, id: &Id) -> String {
         }
         (State::Running, _, Some(stop)) => format!("in step {step}, recording until step {stop}"),
         (State::Running, ..) => format!("in step {step}, recording"),
-        (State::Ready, Some(start), _) => format!("in step {step}, waiting for step {start}"),
-        (State::Ready, ..) => format!("waiting for step {step} to end"),
+        (State::Ready, Some(start), _) => format!("in step {step}, starts at step {start}"),
+        (State::Ready, ..) => format!("in step {step}, starts after it"),
         _ => "writing results".into(),
     }
 }

@@ -27,8 +27,7 @@ impl Progress {
 
     pub fn wait_for(&self, pending: &[Absent]) {
         if !self.0.is_hidden() {
-            let reasons = pending.iter().map(|absent| (absent.rank, absent.reason.as_str()));
-            self.0.set_message(printable(&words::by_ranks(reasons).join("; ")));
+            self.0.set_message(printable(&words::waiting(pending)));
         }
     }
 }

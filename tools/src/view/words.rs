@@ -5,6 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use dyn_prof_monitor::request::{Request, Start};
 use dyn_prof_monitor::text::counted;
 
+use crate::exchange::Absent;
+
 /// "rank 3" or "ranks 0-3,8", in the form that `--rank-list` takes.
 pub fn ranks(ranks: impl IntoIterator<Item = u32>) -> String {
     let ranks = Vec::from_iter(BTreeSet::from_iter(ranks));
@@ -22,6 +24,16 @@ pub fn by_ranks<'a>(remarks: impl IntoIterator<Item = (u32, &'a str)>) -> Vec<St
     let mut groups = Vec::from_iter(speakers);
     groups.sort_by(|(_, a), (_, b)| a.cmp(b));
     groups.into_iter().map(|(remark, group)| format!("{}: {remark}", ranks(group))).collect()
+}
+
+/// Who is waited for, and what the first of them is doing.
+pub fn waiting(pending: &[Absent]) -> String {
+    let all = ranks(pending.iter().map(|absent| absent.rank));
+    match pending {
+        [] => "waiting for no rank".into(),
+        [only] => format!("waiting for {all} ({})", only.reason),
+        [first, ..] => format!("waiting for {all} (rank {}: {})", first.rank, first.reason),
+    }
 }
 
 /// "step 7" or "steps 7-9".
