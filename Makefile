@@ -25,6 +25,7 @@ format: $(VENV)/dev.installed
 
 test-rust: $(VENV)/dev.installed
 	cargo test --workspace --all-features --locked
+	dir=$$(mktemp -d) && cargo run --example train --all-features --locked $$dir | grep '"outcome": "done"' && rm -r $$dir
 
 test-python: venv
 	$(BIN)/pytest
@@ -37,7 +38,7 @@ demo: $(VENV)/demo.installed extension
 
 bench: venv
 	cargo bench --bench idle_step --locked
-	$(BIN)/python benches/run.py
+	$(BIN)/python benches/run.py $(ONLY)
 
 # The environment, with the package built from this checkout.
 venv: $(VENV)/dev.installed extension

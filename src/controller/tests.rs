@@ -1,1 +1,343 @@
+//! Ranks on a virtual clock, with real ballots and no threads.
 
+use std::collections::BTreeMap;
+use std::sync::atomic::AtomicU64;
+
+use dyn_prof_monitor::request::{Reading, Request};
+use dyn_prof_monitor::segment::Ballot;
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+
+use super::*;
+
+const STEP_TIME: Duration = Duration::from_millis(10);
+
+#[derive(Debug, Clone, Default, PartialEq)]
+struct Answer {
+    steps: Vec<u64>,
+    lockstep: bool,
+    outcome: Option<Outcome>,
+}
+
+#[derive(Default)]
+struct Rank {
+    controller: Controller,
+    step: u64,
+    unheard: VecDeque<Message>,
+    running: Option<(Id, Vec<u64>)>,
+    answers: BTreeMap<Id, Answer>,
+}
+
+impl Rank {
+    /// Carries out `actions`, checking that they come in an order that a probe can follow.
+    fn perform(&mut self, actions: Vec<Action>) {
+        for action in actions {
+            let (id, answer) = match (action, &mut self.running) {
+                (Action::Prepare(ask), running @ None) => {
+                    *running = Some((ask.id.clone(), Vec::new()));
+                    continue;
+                }
+                (action @ (Action::Start(step) | Action::Step(step)), Some((_, steps))) => {
+                    assert_eq!(steps.is_empty(), matches!(action, Action::Start(_)));
+                    steps.push(step);
+                    continue;
+                }
+                (Action::Stop { lockstep, shortfall }, running @ Some(_)) => {
+                    let (id, steps) = running.take().unwrap();
+                    (id, Answer { steps, lockstep, outcome: shortfall.map(|it| it.0) })
+                }
+                (Action::Dismiss(ask, shortfall), _) => {
+                    (ask.id.clone(), Answer { outcome: Some(shortfall.0), ..Answer::default() })
+                }
+                (action, running) => panic!("{action:?} while running {running:?}"),
+            };
+            assert_eq!(self.answers.insert(id, answer), None, "a second receipt");
+        }
+    }
+
+    fn listen(&mut self, earliest: u64) {
+        while let Some(message) = self.unheard.pop_front() {
+            let actions = self.controller.hear(message, earliest);
+            self.perform(actions);
+        }
+    }
+}
+
+struct World {
+    ranks: Vec<Rank>,
+    ballots: Vec<AtomicU64>,
+    time: Duration,
+    sent: i64,
+}
+
+/// The other ranks, as they are at one rank's boundary.
+struct Others<'a>(&'a [AtomicU64], Vec<(u32, u64, Option<Id>)>);
+
+impl Others<'_> {
+    fn ballot(&self, ask: &Ask, question: Question) -> Ballot<'_> {
+        // A cell for each request, which `send` numbers by its millisecond.
+        let number: u64 = ask.id.as_str()[16..19].parse().unwrap();
+        Ballot::of(self.0, number * 2 + question as u64)
+    }
+
+    fn selected(&self, ask: &Ask) -> impl Iterator<Item = (u64, Option<&Id>)> {
+        let selected = self.1.iter().filter(|(rank, ..)| ask.order.request.selects(*rank));
+        selected.map(|(_, step, capture)| (*step, capture.as_ref()))
+    }
+}
+
+impl Peers for Others<'_> {
+    fn busy(&self, ask: &Ask) -> Busy {
+        let is_busy =
+            self.selected(ask).any(|(_, capture)| capture.is_some_and(|id| *id != ask.id));
+        if is_busy { Busy::Capturing } else { Busy::No }
+    }
+
+    fn tally(&self, ask: &Ask, question: Question) -> Tally {
+        self.ballot(ask, question).tally()
+    }
+
+    fn vote(&self, ask: &Ask, question: Question, step: u64) -> Tally {
+        let fastest = || self.selected(ask).map(|(step, _)| step).max();
+        Tally::Decided(self.ballot(ask, question).vote(step, fastest))
+    }
+}
+
+impl World {
+    fn new(ranks: u32) -> Self {
+        let rank = |rank| Rank {
+            controller: Controller { rank, ..Controller::default() },
+            ..Rank::default()
+        };
+        Self {
+            ranks: (0..ranks).map(rank).collect(),
+            ballots: (0..256).map(|_| AtomicU64::new(0)).collect(),
+            time: Duration::ZERO,
+            sent: 0,
+        }
+    }
+
+    fn send(&mut self, command: Command) -> Id {
+        self.sent += 1;
+        let message =
+            Message { id: Id::of_save(self.sent * 1_000_000, 0), ..Message::new(command) };
+        for rank in &mut self.ranks {
+            // Twice, as after a monitor's death.
+            rank.unheard.extend([message.clone(), message.clone()]);
+        }
+        message.id
+    }
+
+    fn ask(&mut self, origin: Origin, request: Request) -> Id {
+        let order = Order::new(origin, Reading { request, warnings: Vec::new() });
+        self.send(Command::Capture(Box::new(order)))
+    }
+
+    fn now(&self, index: usize) -> Now {
+        Now {
+            step: self.ranks[index].step,
+            time: self.time,
+            step_time: Some(STEP_TIME),
+            exporting: false,
+        }
+    }
+
+    fn step(&mut self, index: usize) {
+        self.time += STEP_TIME / self.ranks.len() as u32;
+        self.ranks[index].step += 1;
+        let others = self.ranks.iter().enumerate().filter(|(other, _)| *other != index);
+        let others =
+            others.map(|(_, it)| (it.controller.rank, it.step, it.controller.outlook().capture));
+        let (others, now) = (Others(&self.ballots, others.collect()), self.now(index));
+        let rank = &mut self.ranks[index];
+        rank.listen(now.step);
+        // As in the job, the controller sees only the boundaries that it asked for.
+        if now.step >= rank.controller.wake_step() {
+            let actions = rank.controller.boundary(now, &others);
+            rank.perform(actions);
+        }
+    }
+
+    fn run(&mut self, steps: usize) {
+        (0..steps * self.ranks.len()).for_each(|turn| self.step(turn % self.ranks.len()));
+    }
+
+    fn answer(&self, index: usize, id: &Id) -> &Answer {
+        &self.ranks[index].answers[id]
+    }
+}
+
+fn request(start_step: Start, warmup: u64, active: u64) -> Request {
+    let mut request = Request::default();
+    (request.start_step, request.warmup, request.active) = (start_step, warmup, active);
+    request
+}
+
+fn done(steps: impl IntoIterator<Item = u64>) -> Answer {
+    Answer { steps: steps.into_iter().collect(), lockstep: true, outcome: None }
+}
+
+#[derive(Debug, Clone)]
+enum Event {
+    Step(usize),
+    /// A rank's agent reads the messages in the middle of a step.
+    Listen(usize),
+    Ask(Origin, Box<Request>),
+    Withdraw,
+    Cancel,
+}
+
+const RANKS: usize = 3;
+
+fn any_request(start: impl Strategy<Value = Start>) -> impl Strategy<Value = Box<Request>> {
+    (start, 0..3u64, 1..5u64, prop::option::weighted(0.3, 1..50u64)).prop_map(
+        |(start, warmup, active, duration_ms)| {
+            let mut request = request(start, warmup, active);
+            request.duration_ms = duration_ms;
+            Box::new(request)
+        },
+    )
+}
+
+fn passing_time() -> impl Strategy<Value = Event> {
+    prop_oneof![4 => (0..RANKS).prop_map(Event::Step), 1 => (0..RANKS).prop_map(Event::Listen)]
+}
+
+fn any_event() -> impl Strategy<Value = Event> {
+    let start = prop_oneof![Just(Start::Soon), (1..60u64).prop_map(Start::At)];
+    let origin = prop_oneof![Just(Origin::Save), Just(Origin::Command)];
+    let ranks = prop::option::of(prop::collection::vec(0..RANKS as u32, 1..3));
+    let ask = (origin, any_request(start), ranks).prop_map(|(origin, mut request, ranks)| {
+        (request.is_rank, request.rank_list) = (ranks.is_some(), ranks.unwrap_or_default());
+        Event::Ask(origin, request)
+    });
+    prop_oneof![60 => passing_time(), 8 => ask, 1 => Just(Event::Withdraw), 1 => Just(Event::Cancel)]
+}
+
+/// Plays `events`, and returns the requests among them.
+fn play(world: &mut World, events: Vec<Event>) -> Vec<(Id, Request)> {
+    let mut asked = Vec::new();
+    for event in events {
+        match event {
+            Event::Step(index) => world.step(index),
+            Event::Listen(index) => {
+                let rank = &mut world.ranks[index];
+                rank.listen(rank.step + 1);
+            }
+            Event::Ask(origin, request) => {
+                asked.push((world.ask(origin, *request.clone()), *request))
+            }
+            Event::Withdraw => drop(world.send(Command::Withdraw)),
+            Event::Cancel => drop(world.send(Command::Cancel(None))),
+        }
+    }
+    asked
+}
+
+proptest! {
+    #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+    #[test]
+    fn every_selected_rank_answers_once_and_says_the_truth(events in prop::collection::vec(any_event(), 0..200)) {
+        let mut world = World::new(RANKS as u32);
+        let asked = play(&mut world, events);
+        for rank in &mut world.ranks {
+            rank.listen(rank.step + 1);
+            let actions = rank.controller.exit(rank.step);
+            rank.perform(actions);
+        }
+        for (id, request) in asked {
+            let mut windows = Vec::new();
+            for rank in &world.ranks {
+                let answer = rank.answers.get(&id);
+                prop_assert_eq!(answer.is_some(), request.selects(rank.controller.rank));
+                let Some(Answer { steps, lockstep, outcome: None }) = answer else { continue };
+                let first = steps[0];
+                let length = request.duration_ms.map_or(request.active, |_| steps.len() as u64);
+                prop_assert_eq!(steps, &Vec::from_iter(first..first + length));
+                if let Start::At(start) = request.start_step {
+                    prop_assert_eq!(first, start + request.warmup);
+                }
+                windows.extend(lockstep.then_some(steps));
+            }
+            prop_assert!(windows.iter().all(|window| *window == windows[0]), "{:?}", windows);
+        }
+    }
+
+    #[test]
+    fn ranks_keep_step_however_their_boundaries_interleave(
+        rounds in prop::collection::vec((any_request(Just(Start::Soon)), prop::collection::vec(passing_time(), 0..30)), 1..QUEUE),
+    ) {
+        let mut world = World::new(RANKS as u32);
+        let events = rounds.into_iter().flat_map(|(request, rest)| [Event::Ask(Origin::Command, request)].into_iter().chain(rest));
+        let asked = play(&mut world, events.collect());
+        world.run(600);
+        for (id, _) in asked {
+            let expected = done(world.answer(0, &id).steps.clone());
+            prop_assert!((0..RANKS).all(|index| *world.answer(index, &id) == expected));
+        }
+    }
+}
+
+#[test]
+fn a_request_for_now_waits_for_one_that_it_would_make_miss_its_step() {
+    let mut world = World::new(1);
+    let fixed = world.ask(Origin::Save, request(Start::At(4), 0, 2));
+    let soon = world.ask(Origin::Command, request(Start::Soon, 0, 5));
+    world.run(20);
+    assert_eq!(*world.answer(0, &fixed), done(4..6));
+    assert_eq!(*world.answer(0, &soon), done(7..12));
+}
+
+#[test]
+fn the_queue_is_bounded() {
+    let mut world = World::new(1);
+    let ids: Vec<_> =
+        (0..=QUEUE).map(|_| world.ask(Origin::Command, request(Start::At(99), 0, 1))).collect();
+    world.run(1);
+    assert_eq!(world.ranks[0].answers.keys().collect::<Vec<_>>(), [&ids[QUEUE]]);
+    assert_eq!(world.answer(0, &ids[QUEUE]).outcome, Some(Outcome::Failed));
+}
+
+#[test]
+fn a_rank_gives_up_on_the_agreed_step_only_if_that_is_both_many_steps_and_long_away() {
+    for (ahead, waits) in [(900, true), (1100, false)] {
+        let mut world = World::new(2);
+        world.ranks[1].step = ahead;
+        let id = world.ask(Origin::Command, request(Start::Soon, 0, 1));
+        world.run(1200);
+        let answer = world.answer(0, &id);
+        assert_eq!(
+            (answer.lockstep, answer.steps[0]),
+            if waits { (true, ahead + 1) } else { (false, 1) }
+        );
+    }
+}
+
+#[test]
+fn the_time_limit_truncates() {
+    let mut world = World::new(1);
+    let mut endless = request(Start::Soon, 0, 1_000_000);
+    endless.limits.max_seconds = 0.1;
+    let id = world.ask(Origin::Command, endless);
+    world.run(20);
+    assert_eq!(*world.answer(0, &id), Answer { outcome: Some(Outcome::Truncated), ..done(1..11) });
+}
+
+#[test]
+fn a_timed_request_needs_no_steps() {
+    let mut world = World::new(1);
+    let counted = world.ask(Origin::Command, request(Start::Soon, 0, 1));
+    let mut timed = request(Start::Soon, 2, 1);
+    timed.duration_ms = Some(50);
+    let timed = world.ask(Origin::Command, timed);
+    world.ranks[0].listen(1);
+    for _ in 0..10 {
+        world.time += STEP_TIME;
+        let now = world.now(0);
+        let actions = world.ranks[0].controller.stalled(now);
+        world.ranks[0].perform(actions);
+    }
+    assert_eq!(*world.answer(0, &timed), Answer { lockstep: false, ..done([0]) });
+    assert!(!world.ranks[0].answers.contains_key(&counted));
+}

@@ -25,7 +25,7 @@ use self::status_file::StatusFile;
 use crate::control::{ControlDir, INBOX};
 use crate::host;
 use crate::id::Id;
-use crate::message::Message;
+use crate::message::{Command, Message};
 use crate::segment::{JobRecord, Member};
 use crate::status::median;
 use crate::text::shortened;
@@ -230,7 +230,16 @@ impl Watch {
 
     fn post(&self, mut message: Message) -> io::Result<()> {
         message.check_quota(&self.settings.control, &self.settings.workdir);
-        self.member.segment().post(&message).map(drop)
+        let posted = self.member.segment().post(&message);
+        match (posted, &mut message.command) {
+            // Without its bulk it still reaches the ranks, which owe it an answer.
+            (Err(error), Command::Capture(order)) => {
+                order.request.metadata.clear();
+                order.refusal = Some(error.to_string());
+                self.member.segment().post(&message).map(drop)
+            }
+            (posted, _) => posted.map(drop),
+        }
     }
 
     /// Tells readers how the job is, and returns how often its files should be polled.

@@ -1,0 +1,79 @@
+"""`make demo`: starts a real 2-rank job, and profiles it from outside while it runs."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+RANKS = 2
+DYN_PROF = [sys.executable, "-m", "dyn_prof"]
+
+
+def main() -> None:
+    root = Path(sys.argv[1] if len(sys.argv) > 1 else time.strftime("run/demo-%Y%m%d-%H%M%S"))
+    root.mkdir(parents=True)
+    control, stop_file, log = root / "prof", root / "stop", root / "job.log"
+
+    say(f"Starting examples/train_ddp.py under torchrun, with its output in {log}")
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone"]
+    script = [Path(__file__).with_name("train_ddp.py"), control, "--stop-file", stop_file]
+    with log.open("w") as output:
+        job = subprocess.Popen(
+            [*torchrun, f"--nproc-per-node={RANKS}", *map(str, script)],
+            stdout=output,
+            stderr=output,
+            env=os.environ | {"OMP_NUM_THREADS": "1"},
+        )
+
+    def wait_for(condition: Callable[[], bool]) -> None:
+        while not condition():
+            if job.poll() is not None:
+                sys.exit(f"The job ended early:\n{log.read_text()}")
+            time.sleep(0.1)
+
+    try:
+        wait_for(lambda: sum(rank["step"] > 20 for rank in ranks_of(control)) == RANKS)
+        dyn_prof("status", str(control))
+
+        request = json.dumps({"start_step": -1, "warmup": 1, "active": 3, "record_shapes": True})
+        say(f"$ echo '{request}' > {control}/profiler_config.json")
+        (control / "profiler_config.json").write_text(request)
+        wait_for(lambda: len(receipts_in(control)) == RANKS)
+        for receipt in receipts_in(control):
+            steps = f"steps {receipt['first_step']} to {receipt['last_step']}"
+            print(f"rank {receipt['rank']}: {receipt['outcome']}, {steps}", *receipt["files"])
+
+        dyn_prof("profile", str(control), "--active", "5")
+    finally:
+        stop_file.touch()
+        job.wait()
+    if job.returncode or any(it["outcome"] != "done" for it in receipts_in(control)):
+        sys.exit(f"The demo failed:\n{log.read_text()}")
+    say("The job trained on throughout, and has now ended. Open a trace in ui.perfetto.dev.")
+
+
+def say(text: str) -> None:
+    print(f"\n{text}", flush=True)
+
+
+def dyn_prof(*arguments: str) -> None:
+    say(" ".join(["$ dyn-prof", *arguments]))
+    subprocess.run([*DYN_PROF, *arguments], check=True)
+
+
+def ranks_of(control: Path) -> list[dict[str, Any]]:
+    status = subprocess.run([*DYN_PROF, "status", str(control), "--json"], capture_output=True)
+    return [rank for job in json.loads(status.stdout).get("jobs", []) for rank in job["ranks"]]
+
+
+def receipts_in(control: Path) -> list[dict[str, Any]]:
+    paths = sorted(control.glob("captures/*/*.receipt.json"))
+    return [json.loads(path.read_text()) for path in paths]
+
+
+if __name__ == "__main__":
+    main()

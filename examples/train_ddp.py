@@ -1,0 +1,52 @@
+"""A small data-parallel job with dyn_prof's two lines in it.
+
+torchrun --standalone --nproc-per-node 2 examples/train_ddp.py run/prof
+"""
+
+import argparse
+from pathlib import Path
+
+import dyn_prof
+import torch
+import torch.distributed as dist
+from dyn_prof import mstx
+from torch import nn
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("dir", type=Path, help="the control directory")
+    parser.add_argument("--steps", type=int, default=100_000)
+    parser.add_argument("--stop-file", type=Path, help="end early once this file exists")
+    args = parser.parse_args()
+
+    dist.init_process_group("gloo")
+    layer = nn.TransformerEncoderLayer(64, nhead=4, dim_feedforward=128, batch_first=True)
+    model = nn.parallel.DistributedDataParallel(nn.TransformerEncoder(layer, num_layers=2))
+    optimizer = torch.optim.AdamW(model.parameters())
+
+    dyn_prof.init(args.dir)
+    for _ in range(args.steps):
+        batch = torch.randn(4, 32, 64)
+        with mstx.annotate("forward"):
+            loss = (model(batch) - batch).square().mean()
+        with mstx.annotate("backward"):
+            loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        dyn_prof.step()
+        if args.stop_file and on_any_rank(args.stop_file.exists()):
+            break
+
+    dist.barrier()
+    dist.destroy_process_group()
+
+
+def on_any_rank(condition: bool) -> bool:
+    votes = torch.tensor(int(condition))
+    dist.all_reduce(votes)
+    return bool(votes)
+
+
+if __name__ == "__main__":
+    main()

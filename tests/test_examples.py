@@ -1,0 +1,12 @@
+"""The examples, run as the docs say."""
+
+import sys
+
+from harness import ROOT
+
+
+def test_the_demo_profiles_both_ranks_and_ends_clean(job):
+    output = job.spawn(sys.executable, ROOT / "examples" / "demo.py", job.workdir / "demo").finish()
+    traces = list(job.workdir.glob("demo/prof/captures/*/*.pt.trace.json"))
+    assert len(traces) == 4
+    assert all(str(trace) in output for trace in traces)
