@@ -5,7 +5,7 @@
 
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -118,8 +118,23 @@ impl Dir {
 
     /// Starts a file that has no final name yet.
     pub fn draft(&self) -> io::Result<Draft<'_>> {
+        match self.create_nameless() {
+            Some(file) => Ok(Draft { file, dir: self, name: None }),
+            None => self.hidden_draft(),
+        }
+    }
+
+    fn hidden_draft(&self) -> io::Result<Draft<'_>> {
         let name = format!(".{:x}{DRAFT_SUFFIX}", host::unique());
-        Ok(Draft { file: self.create(&name)?, dir: self, name })
+        Ok(Draft { file: self.create(&name)?, dir: self, name: Some(name) })
+    }
+
+    /// Makes a file that not even a killed process leaves behind. NFS, for one, has none.
+    fn create_nameless(&self) -> Option<File> {
+        let flags = OFlags::RDWR | OFlags::TMPFILE;
+        let file = File::from(self.open_at(".".as_ref(), flags, Mode::RUSR | Mode::WUSR).ok()?);
+        self.access.grant(&file, 0o600, 0o060);
+        path_in_proc(&file).exists().then_some(file)
     }
 
     /// Starts a file with `content`.
@@ -192,6 +207,11 @@ impl Dir {
     }
 }
 
+/// The one way to link a nameless file that needs no privilege.
+fn path_in_proc(file: &File) -> PathBuf {
+    format!("/proc/thread-self/fd/{}", file.as_raw_fd()).into()
+}
+
 const DRAFT_SUFFIX: &str = ".partial";
 
 /// A file that is being written. It vanishes unless it is given a name.
@@ -200,7 +220,8 @@ pub struct Draft<'a> {
     /// The open file.
     pub file: File,
     dir: &'a Dir,
-    name: String,
+    /// Its hidden name, where it cannot do without one.
+    name: Option<String>,
 }
 
 impl Draft<'_> {
@@ -208,7 +229,7 @@ impl Draft<'_> {
     pub fn publish(self, names: impl IntoIterator<Item = String>) -> io::Result<PathBuf> {
         self.flush()?;
         for name in names {
-            match self.dir.name_if_free(&self.name, &name) {
+            match self.take_name(&name) {
                 Ok(()) => return Ok(self.dir.path.join(name)),
                 Err(Errno::EXIST) => {}
                 Err(error) => return Err(error.into()),
@@ -220,7 +241,25 @@ impl Draft<'_> {
     /// Puts it in the place of `name`.
     pub fn replace(self, name: &str) -> io::Result<()> {
         self.flush()?;
-        self.dir.rename(&self.name, name)
+        if let Some(hidden) = &self.name {
+            return self.dir.rename(hidden, name);
+        }
+        // A link cannot replace. The stopover is always the same, so the next writer clears it.
+        let stopover = format!(".{name}{DRAFT_SUFFIX}");
+        let _ = self.dir.remove(&stopover);
+        self.take_name(&stopover)?;
+        self.dir.rename(&stopover, name)
+    }
+
+    /// Gives it `name`, unless that is taken.
+    fn take_name(&self, name: &str) -> Result<(), Errno> {
+        match &self.name {
+            Some(hidden) => self.dir.name_if_free(hidden, name),
+            None => {
+                let nameless = path_in_proc(&self.file);
+                fs::linkat(fs::CWD, nameless, &self.dir.handle, name, AtFlags::SYMLINK_FOLLOW)
+            }
+        }
     }
 
     /// NFS sends a file's data, and reports a full disk, when any descriptor of it is closed.
@@ -233,7 +272,9 @@ impl Draft<'_> {
 
 impl Drop for Draft<'_> {
     fn drop(&mut self) {
-        let _ = self.dir.remove(&self.name);
+        if let Some(hidden) = &self.name {
+            let _ = self.dir.remove(hidden);
+        }
     }
 }
 
@@ -303,7 +344,27 @@ mod tests {
     #[test]
     fn an_abandoned_draft_leaves_nothing() {
         let (_root, dir) = dir_with_mode(0o700);
-        drop(dir.draft_of(b"half").unwrap());
+        drop(dir.hidden_draft().unwrap());
+        // As a killed process does, which runs no destructor.
+        std::mem::forget(dir.draft_of(b"half").unwrap());
         assert!(dir.names().unwrap().is_empty());
+    }
+
+    #[test]
+    fn either_kind_of_draft_is_published_or_replaces() {
+        for start in [Dir::draft, Dir::hidden_draft] {
+            let (_root, dir) = dir_with_mode(0o750);
+            let draft_of = |content: &[u8]| {
+                let mut draft = start(&dir).unwrap();
+                draft.file.write_all(content).unwrap();
+                draft
+            };
+            let path = draft_of(b"1").publish(["a".to_owned()]).unwrap();
+            assert_eq!(path.metadata().unwrap().mode() & 0o777, 0o640);
+            assert!(draft_of(b"2").publish(["a".to_owned()]).is_err());
+            draft_of(b"3").replace("a").unwrap();
+            assert_eq!(dir.read("a", 1).unwrap(), b"3");
+            assert_eq!(dir.names().unwrap(), ["a"]);
+        }
     }
 }
