@@ -3,6 +3,9 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use dyn_prof_monitor::control::{ControlDir, LOG};
 use dyn_prof_monitor::host;
@@ -51,22 +54,30 @@ fn echo(line: &str) {
 
 pub struct Log {
     queue: NonBlocking,
+    /// The lines that are queued.
+    backlog: Arc<AtomicUsize>,
     worker: Mutex<Option<WorkerGuard>>,
 }
 
 impl Log {
     pub fn open(control: ControlDir, rank: u32) -> Self {
         let name = format!("rank{rank}-{}-{}", host::name(), std::process::id());
-        let builder = NonBlockingBuilder::default().buffered_lines_limit(QUEUED_LINES);
+        // One place is kept for the order to stop. Without it, `close` would print on the job's
+        // standard output, and wait for that.
+        let builder = NonBlockingBuilder::default().buffered_lines_limit(QUEUED_LINES + 1);
         let builder = builder.thread_name("dyn-prof-log");
-        let (queue, worker) =
-            host::without_signals(|| builder.finish(LogFile { control, name, open: None }));
-        Self { queue, worker: Mutex::new(Some(worker)) }
+        let backlog = Arc::<AtomicUsize>::default();
+        let file = LogFile { control, name, open: None, backlog: backlog.clone() };
+        let (queue, worker) = host::without_signals(|| builder.finish(file));
+        Self { queue, backlog, worker: Mutex::new(Some(worker)) }
     }
 
     pub fn write(&self, level: Level, text: &str) {
         let stamped = format!("{:.3} {}", jiff::Timestamp::now(), line(level, text));
-        let _ = self.queue.clone().write(stamped.as_bytes());
+        let one_more = |lines| (lines < QUEUED_LINES).then_some(lines + 1);
+        if self.backlog.fetch_update(Relaxed, Relaxed, one_more).is_ok() {
+            let _ = self.queue.clone().write(stamped.as_bytes());
+        }
     }
 
     /// Writes what is queued, waiting about a second at most.
@@ -89,6 +100,7 @@ struct LogFile {
     control: ControlDir,
     name: String,
     open: Option<(String, File)>,
+    backlog: Arc<AtomicUsize>,
 }
 
 impl LogFile {
@@ -127,6 +139,7 @@ impl Write for LogFile {
             echo(line);
         }
         let _ = self.file().and_then(|mut file| file.write_all(stamped));
+        self.backlog.fetch_sub(1, Relaxed);
         Ok(stamped.len())
     }
 
@@ -143,7 +156,8 @@ mod tests {
     fn a_log_keeps_its_latest_lines_in_two_files() {
         let root = tempfile::tempdir().unwrap();
         let control = ControlDir::make(root.path()).unwrap();
-        let mut log = LogFile { control: control.clone(), name: "rank0".to_owned(), open: None };
+        let (name, backlog) = ("rank0".to_owned(), Arc::new(1000.into()));
+        let mut log = LogFile { control: control.clone(), name, open: None, backlog };
         for number in 0..1000 {
             log.write_all(format!("now info: {number:>4000}\n").as_bytes()).unwrap();
         }
