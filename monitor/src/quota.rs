@@ -24,9 +24,12 @@ pub fn results_root(request: &Request, control: &ControlDir, workdir: &Path) -> 
 /// Marks `order` as refused if earlier captures in `root` fill its `max_total_mb`.
 pub fn admit(id: &Id, order: &mut Order, root: PathBuf) {
     let (id, limits, shown) = (id.clone(), order.request.limits, root.display().to_string());
+    let is_users_choice = order.request.prof_dir.is_some();
     let (sender, receiver) = mpsc::channel();
     let _ = crate::host::spawn("dyn-prof-quota", move || {
-        let _ = sender.send(make_room(&root, &id, limits));
+        // Nothing is written through a link in place of `captures/`, so nothing is deleted either.
+        let is_planted = !is_users_choice && root.is_symlink();
+        let _ = sender.send(if is_planted { 0 } else { make_room(&root, &id, limits) });
     });
     match receiver.recv_timeout(PATIENCE) {
         Ok(used) if used as f64 > limits.max_total_mb * MIB => {
