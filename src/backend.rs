@@ -41,9 +41,9 @@ pub trait Backend: Send + Sync {
 
 /// One capture's recorder.
 ///
-/// All calls but [`finish`](Self::finish) hold the job, so they should be short. An error or a
-/// panic in any of them fails the capture and nothing else: [`stop`](Self::stop) is still called,
-/// once, and the probe is then dropped on another thread.
+/// All calls but [`finish`](Self::finish) and [`close`](Self::close) hold the job, so they should
+/// be short. An error or a panic in any of them fails the capture and nothing else:
+/// [`stop`](Self::stop) and `close` are still called, once.
 pub trait Probe: Send {
     /// How it must be driven.
     fn manner(&self) -> Manner {
@@ -76,6 +76,11 @@ pub trait Probe: Send {
     ///
     /// If it writes nothing, the trace holds the steps and the markers alone.
     fn finish(&mut self) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// The capture is over, whatever came of it. Called on the thread of `finish`.
+    fn close(&mut self) -> Result<(), Error> {
         Ok(())
     }
 }

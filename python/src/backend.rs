@@ -16,7 +16,7 @@ impl Backend for PyBackend {
             if probe.is_none() {
                 return Ok(None);
             }
-            Ok(Some(PyProbe { manner: manner_of(&probe)?, probe: probe.unbind() }))
+            Ok(Some(PyProbe { manner: manner_of(&probe)?, probe: probe.unbind(), closed: false }))
         })?;
         probe.map_or_else(|| Native.probe(capture), |probe| Ok(Box::new(probe)))
     }
@@ -46,6 +46,7 @@ fn manner_of(probe: &Bound<'_, PyAny>) -> PyResult<Manner> {
 struct PyProbe {
     probe: Py<PyAny>,
     manner: Manner,
+    closed: bool,
 }
 
 impl PyProbe {
@@ -83,12 +84,19 @@ impl Probe for PyProbe {
     fn finish(&mut self) -> Result<(), Error> {
         self.call("finish", None)
     }
+
+    fn close(&mut self) -> Result<(), Error> {
+        if std::mem::replace(&mut self.closed, true) { Ok(()) } else { self.call("close", None) }
+    }
 }
 
 impl Drop for PyProbe {
     fn drop(&mut self) {
-        let _ = self.call("close", None);
+        let _ = self.close();
         // Let go of it here, or the job's own thread would be the one to free it.
-        Python::try_attach(|py| std::mem::replace(&mut self.probe, py.None()).drop_ref(py));
+        let _ = attached(|py| {
+            std::mem::replace(&mut self.probe, py.None()).drop_ref(py);
+            Ok(())
+        });
     }
 }

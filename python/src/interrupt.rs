@@ -6,13 +6,16 @@ use dyn_prof::embed::Interrupted;
 use pyo3::exceptions::{PyKeyboardInterrupt, PySystemExit};
 use pyo3::prelude::*;
 
+use crate::parking;
+
 thread_local! {
     static PENDING: Cell<Option<PyErr>> = const { Cell::new(None) };
 }
 
 /// Runs Python code for the crate. An exception becomes an error, and an interrupt is also kept.
 pub fn attached<T>(call: impl FnOnce(Python<'_>) -> PyResult<T>) -> Result<T, dyn_prof::Error> {
-    let result = Python::try_attach(|py| call(py).map_err(|error| keep(py, error)));
+    let result =
+        parking::if_ended(|| Python::try_attach(|py| call(py).map_err(|error| keep(py, error))));
     result.unwrap_or_else(|| Err("the interpreter is exiting".into()))
 }
 

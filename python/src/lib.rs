@@ -4,6 +4,7 @@ mod backend;
 mod capture;
 mod interrupt;
 mod markers;
+mod parking;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -66,13 +67,6 @@ fn run_command(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
     py.detach(|| dyn_prof_tools::run(arguments))
 }
 
-/// Has the kernel kill this process when its parent dies.
-#[pyfunction]
-fn die_with_parent() {
-    // SAFETY: this option takes a signal number and no pointers.
-    unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL as libc::c_ulong) };
-}
-
 /// Runs `call` without the GIL, which the thread that it may wait for could need.
 fn released(py: Python<'_>, call: impl FnOnce() + Send) -> PyResult<()> {
     py.detach(call);
@@ -86,9 +80,7 @@ mod _native {
     #[pymodule_export]
     use super::markers::{begin_range, end_range, mark};
     #[pymodule_export]
-    use super::{
-        die_with_parent, init, log_error, run_command, set_step, shutdown, start, status_json, step,
-    };
+    use super::{init, log_error, run_command, set_step, shutdown, start, status_json, step};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

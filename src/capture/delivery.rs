@@ -36,11 +36,12 @@ impl Delivery {
         if let Some(mut probe) = self.probe.take() {
             let finished =
                 contained("finish", || if recording.is_some() { probe.finish() } else { Ok(()) });
+            let closed = contained("close", || probe.close());
             let dropped = contained("close", || {
                 drop(probe);
                 Ok(())
             });
-            if let Err(Shortfall(_, reason)) = finished.and(dropped) {
+            if let Err(Shortfall(_, reason)) = finished.and(closed).and(dropped) {
                 self.receipt.fall_short(Outcome::Failed, reason);
             }
         }

@@ -3,6 +3,7 @@ thread can hide it. A forked child can.
 """
 
 import contextlib
+import fcntl
 import gc
 import os
 import select
@@ -64,6 +65,7 @@ class _Child:
                 os.close(reader)
                 return
             if pid == 0:
+                os.close(reader)
                 self._run(writer)
             self._pid, self._report = pid, reader
         self._capture._add_stall(time.perf_counter() - started)
@@ -71,7 +73,7 @@ class _Child:
     def _run(self, report: int) -> NoReturn:
         try:
             gc.disable()  # A finalizer could touch CUDA, or the job's files.
-            _native.die_with_parent()
+            _die_with_reader(report)
             self._work()
             os.write(report, b"done")
         except BaseException as error:
@@ -102,6 +104,16 @@ class _Child:
             if reached == before:
                 return f"it wrote nothing for {_SILENCE_S:g} s"
         return os.read(self._report, 500).decode(errors="replace")
+
+
+def _die_with_reader(pipe: int) -> None:
+    """Has the kernel kill this process once nobody reads `pipe`, which is when the job is dead.
+
+    `PR_SET_PDEATHSIG` would kill it as soon as the thread that forked it ended.
+    """
+    fcntl.fcntl(pipe, fcntl.F_SETOWN, os.getpid())
+    fcntl.fcntl(pipe, fcntl.F_SETSIG, signal.SIGKILL)
+    fcntl.fcntl(pipe, fcntl.F_SETFL, os.O_ASYNC)
 
 
 def _size_of(directory: Path) -> int:

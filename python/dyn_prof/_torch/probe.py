@@ -10,7 +10,7 @@ import torch
 from dyn_prof._native import Capture
 from dyn_prof._torch import devices
 from dyn_prof._torch.export import export_in_background
-from dyn_prof._torch.session import Session, experimental_config, stops_from_any_thread
+from dyn_prof._torch.session import Session, stops_from_any_thread
 from dyn_prof.backend import Probe
 
 _OPTIONS = ("record_shapes", "profile_memory", "with_stack", "with_flops", "with_modules")
@@ -44,9 +44,10 @@ class TorchProbe(Probe):
     def prepare(self) -> None:
         # `trace_only` skips building Python's view of the events, which stacks are made from.
         trace_only = "with_stack" not in self._options
-        config = experimental_config(
-            profile_all_threads=not self.thread_bound, trace_only=trace_only and not self._plain
-        )
+        config = {
+            "profile_all_threads": not self.thread_bound,
+            "trace_only": trace_only and not self._plain,
+        }
         self._session = Session(self._device, self._use_cpu, config, self._options)
         self._session.prepare()
 

@@ -8,6 +8,7 @@ import contextlib
 import functools
 import gc
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -46,6 +47,18 @@ def _is_warming_up() -> bool:
     return any(getattr(it, "entered", False) and it.kineto_results is None for it in found)
 
 
+def end_open_ranges() -> None:
+    """Ends the script's open `record_function` ranges. Their own ends then do nothing.
+
+    A range points into the recording in which it began. If that was of one thread, and the range
+    ends during a later recording, torch writes to freed memory.
+    """
+    kinds = (profiler.record_function, *profiler.record_function.__subclasses__())
+    for found in gc.get_referrers(*kinds):
+        if type(found) in kinds and getattr(found, "record", None) is not None:
+            torch.ops.profiler._record_function_exit._RecordFunction(found.record)
+
+
 def forget_tracer() -> None:
     """Removes the tracer that `with_stack` put on this thread."""
     if type(sys.getprofile()).__name__ == "TraceContext":
@@ -58,6 +71,7 @@ class Watch:
     def __init__(self, make_way: Callable[[], None]) -> None:
         self._make_way = make_way
         self._originals: list[tuple[object, str, object]] = []
+        self._exempt_thread: int | None = None
 
     def install(self) -> None:
         for module, name in _ENTRANCES:
@@ -71,14 +85,16 @@ class Watch:
             setattr(*self._originals.pop())
 
     @contextlib.contextmanager
-    def suspended(self) -> Iterator[None]:
-        self.remove()
+    def exempting_this_thread(self) -> Iterator[None]:
+        """For our own start, during which the script's threads must still be watched."""
+        self._exempt_thread = threading.get_ident()
         try:
             yield
         finally:
-            self.install()
+            self._exempt_thread = None
 
     def _enter(self, original: Callable[..., Any], *args: object, **kwargs: object) -> Any:
-        with contextlib.suppress(Exception):
-            self._make_way()
+        if threading.get_ident() != self._exempt_thread:
+            with contextlib.suppress(Exception):
+                self._make_way()
         return original(*args, **kwargs)

@@ -7,6 +7,7 @@ core already has, and an import of `torch._inductor`, which would hold the job f
 import contextlib
 import functools
 import os
+import select
 import threading
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,8 @@ from dyn_prof._torch.devices import Device
 
 # How long the job waits for another thread to finish with the profiler.
 _PATIENCE_S = 60.0
+# Long enough for a reader that is only slow.
+_STDERR_PATIENCE_MS = 500
 
 
 @functools.cache
@@ -35,10 +38,17 @@ def stops_from_any_thread() -> bool:
     return hasattr(profiler.profile, "_stop_collection") and _offers("profile_all_threads")
 
 
-def experimental_config(**wanted: bool) -> object:
+def _experimental_config(**wanted: bool) -> object:
     """Torch's config with those of `wanted` that it offers, or None if that is none."""
     options: dict[str, Any] = {name: True for name, on in wanted.items() if on and _offers(name)}
     return torch.profiler._ExperimentalConfig(**options) if options else None  # type: ignore[attr-defined]
+
+
+def _stderr_is_stuck() -> bool:
+    """Kineto prints a line as it starts, on the job's thread, and would wait there for good."""
+    poller = select.poll()
+    poller.register(2, select.POLLOUT)
+    return not poller.poll(_STDERR_PATIENCE_MS)
 
 
 class _Profile(profiler.profile):
@@ -53,14 +63,19 @@ class Session:
     current: "Session | None" = None
 
     def __init__(
-        self, device: Device | None, use_cpu: bool, config: object, options: dict[str, bool]
+        self,
+        device: Device | None,
+        use_cpu: bool,
+        config: dict[str, bool],
+        options: dict[str, bool],
     ) -> None:
         self._device = device
+        self._of_all_threads = config["profile_all_threads"]
         self._profile: Any = _Profile(
             use_kineto=True,
             use_cpu=use_cpu,
             use_device=device.kind if device else None,
-            experimental_config=config,
+            experimental_config=_experimental_config(**config),
             **{name: on for name, on in options.items() if name != "with_modules"},
         )
         # As an argument it warns, which a job may have made an error.
@@ -79,6 +94,8 @@ class Session:
             Session.current.finalize()
         if rivals.is_profiling():
             raise RuntimeError("the script is running its own torch.profiler, which comes first")
+        if _stderr_is_stuck():
+            raise RuntimeError("nobody reads the job's standard error, where torch would print")
         if self._device:
             self._undo.enter_context(self._device.detaching_afterwards())
         Session.current, self._holds_profiler = self, True
@@ -86,7 +103,7 @@ class Session:
         self._watch.install()
 
     def start(self) -> None:
-        with self._watch.suspended():
+        with self._watch.exempting_this_thread():
             self._profile._start_trace()
             self.has_recorded = True
 
@@ -119,14 +136,16 @@ class Session:
 
     def _disable(self) -> None:
         self._end_work()
-        if not self.has_recorded:
-            # A profiler that is only prepared cannot be stopped.
-            with self._watch.suspended():
-                self._profile._start_trace()
         # The device has been waited for. Doing so again from this thread, as torch would, could
         # break a CUDA graph that the job is capturing by now.
         self._profile.use_device = None
         with self._device.selected() if self._device else contextlib.nullcontext():
+            if not self.has_recorded:
+                # A profiler that is only prepared cannot be stopped.
+                with self._watch.exempting_this_thread():
+                    self._profile._start_trace()
+            elif not self._of_all_threads:
+                rivals.end_open_ranges()
             self._profile.__exit__(None, None, None)
 
     def _end_work(self) -> None:
@@ -145,7 +164,10 @@ class Session:
         self.finalize()
 
     def export(self, path: Path) -> None:
-        self._profile.export_chrome_trace(str(path))
+        try:
+            self._profile.export_chrome_trace(str(path))
+        except RuntimeError as error:
+            raise OSError(f"set TMPDIR to a disk with room, if that is why: {error}") from error
 
     def free(self) -> None:
         self._profile = None
