@@ -98,6 +98,13 @@ impl Active {
         is_owner || !self.manner.thread_bound
     }
 
+    /// Notes that a step was ended by a thread that may not call the probe.
+    pub fn note_foreign_step(&self) {
+        self.capture.warn(
+            "step was called from several threads, and this profiler follows only the one that started it, so some labels cover more than one step",
+        );
+    }
+
     /// Whether the thread that must stop the probe seems not to be coming back.
     pub fn is_orphaned(&self) -> bool {
         self.owner.1.elapsed() > LAG.1

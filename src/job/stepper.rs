@@ -60,6 +60,8 @@ impl Stepper {
                         Outcome::Failed,
                         "another thread took over the steps".to_owned(),
                     ));
+                } else {
+                    active.note_foreign_step();
                 }
                 return;
             }
@@ -100,6 +102,7 @@ impl Stepper {
             return;
         }
         order.request.start_step = Start::Soon;
+        order.warnings.retain(|warning| !warning.starts_with("start_step:"));
         let mut message = Message::new(Command::Capture(Box::new(order)));
         message.check_quota(&job.control, &job.workdir);
         let Command::Capture(order) = message.command else { return };
