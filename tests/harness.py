@@ -118,12 +118,12 @@ class Job:
         self.processes.append(Process(arguments, log, cwd=self.workdir, env=environment))
         return self.processes[-1]
 
-    def script(self, code, env=None, launcher=()):
+    def script(self, code, env=None, launcher=(), wrapper=()):
         """Starts Python `code`, for which `dyn_prof` and `DIR` are ready."""
         path = self.workdir / f"script{len(self.processes)}.py"
         prelude = "import os, sys, time\nimport dyn_prof\nDIR = os.environ['DIR']\n"
         path.write_text(prelude + textwrap.dedent(code))
-        return self.spawn(sys.executable, "-u", *launcher, path, env=env)
+        return self.spawn(*wrapper, sys.executable, "-u", *launcher, path, env=env)
 
     def run(self, code, env=None, expect=0):
         """Runs Python `code` to its end, and returns its output."""

@@ -1,0 +1,75 @@
+"""What only a CUDA device can show. Run by `make test-gpu`."""
+
+import pytest
+
+pytestmark = pytest.mark.gpu
+
+SETUP = """
+    import statistics, timeit, torch
+    from inside import *
+
+    assert torch.cuda.is_available(), "these tests need a CUDA device"
+    # The last one, so that a worker thread's stray use of device 0 shows.
+    torch.cuda.set_device(torch.cuda.device_count() - 1)
+    layers = [torch.nn.Linear(64, 64) for _ in range(50)]
+    model, batch = torch.nn.Sequential(*layers).cuda(), torch.randn(8, 64, device="cuda")
+
+    def train():
+        model(batch).sum().backward()
+        torch.cuda.synchronize()
+
+    def check_kernels(receipt):
+        assert receipt["outcome"] == "done", receipt
+        assert any(it.get("cat") == "kernel" for it in read_trace(receipt)["traceEvents"]), receipt
+
+    train()
+    dyn_prof.init(DIR)
+"""
+
+
+@pytest.mark.parametrize("export", ["background", "plain"])
+def test_each_of_three_captures_in_a_row_holds_kernels(job, export):
+    code = f"""
+    for _ in range(3):
+        check_kernels(capture(train, warmup=1, active=3, export={export!r}))
+    assert not any(map(torch._C._cuda_hasPrimaryContext, range(torch.cuda.current_device())))
+    """
+    job.run(SETUP + code)
+
+
+def test_steps_are_as_fast_after_a_capture_as_before(job):
+    code = """
+    def step_time():
+        '''The best of several medians, which other work on the host barely moves.'''
+        return min(statistics.median(timeit.repeat(train, number=1, repeat=100)) for _ in range(10))
+
+    before = step_time()
+    receipt = capture(train, warmup=1, active=3)
+    check_kernels(receipt)
+    # CUPTI, left attached, costs such a launch-bound step 10% or more.
+    if not any("CUPTI stays attached" in it for it in receipt["warnings"]):
+        after = step_time()
+        assert after < before * 1.07, (before, after)
+    """
+    job.run(SETUP + code)
+
+
+def test_cuda_graphs_work_through_captures_and_after_them(job):
+    code = """
+    def record_graph():
+        graph = torch.cuda.CUDAGraph()
+        with torch.no_grad(), torch.cuda.graph(graph):
+            output = model(batch)
+        return graph, output
+
+    graph, output = record_graph()
+    graph.replay()
+    expected = output.clone()
+    for _ in range(3):
+        check_kernels(capture(graph.replay, warmup=1, active=3))
+        output.zero_()
+        graph.replay()
+        assert torch.equal(output, expected)
+        graph, output = record_graph()
+    """
+    job.run(SETUP + code)

@@ -1,0 +1,75 @@
+"""A capture ends before it harms the job, and the results before they fill the disk."""
+
+import json
+import shutil
+import subprocess
+
+import pytest
+from harness import numbered, read_trace, steps_of, wait_for
+
+LIMITS = {"max_seconds": 0.2, "max_memory_mb": 40, "max_disk_mb": 1}
+
+
+@pytest.mark.parametrize(
+    ("imports", "work"),
+    [("", "dyn_prof.mstx.mark('x' * 200)"), ("import torch", "torch.ones(1)")],
+    ids=["native", "torch"],
+)
+def test_an_endless_capture_is_truncated_to_a_usable_trace_by_each_limit(job, imports, work):
+    job.run(f"""
+        from inside import *
+        {imports}
+
+        def train():
+            for _ in range(200):
+                {work}
+
+        dyn_prof.init(DIR)
+        for limit, value in {LIMITS}.items():
+            capture(train, active=1_000_000, limits={{limit: value}})
+    """)
+    receipts = dict(zip(LIMITS, job.receipts(), strict=True))
+    for limit, receipt in receipts.items():
+        assert receipt["outcome"] == "truncated"
+        assert limit in receipt["reason"]
+        assert numbered(read_trace(receipt), "ProfilerStep#") == steps_of(receipt)
+    assert receipts["max_disk_mb"]["bytes"] <= 1 << 20
+
+
+def test_a_full_directory_refuses_captures_and_deletes_only_when_told_to(job):
+    def capture(**limits):
+        before = {it["id"] for it in job.receipts()}
+        job.save(start_step=-1, limits={"max_total_mb": 1.5} | limits)
+        [receipt] = wait_for(lambda: [it for it in job.receipts() if it["id"] not in before])
+        return receipt
+
+    job.loop()
+    oldest, newer = (job.dir / "captures" / capture()["id"] for _ in range(2))
+    users_own = job.dir / "captures" / "0-notes"
+    users_own.mkdir()
+    for directory in (oldest, newer, users_own):
+        (directory / "ballast").write_bytes(bytes(1 << 20))
+
+    refused = capture()
+    assert refused["outcome"] == "failed"
+    assert "max_total_mb" in refused["reason"]
+    assert oldest.exists()
+
+    job.save(start_step=-1, limits={"max_total_mb": 1.5, "delete_oldest": True})
+    wait_for(lambda: not oldest.exists())
+    assert job.receipts(3)[-1]["outcome"] == "done"
+    assert newer.exists()
+    assert users_own.exists()
+
+
+@pytest.mark.parametrize(("codec", "suffix"), [("gzip", ".gz"), ("zstd", ".zst")])
+def test_a_compressed_trace_is_read_by_the_usual_program(job, codec, suffix):
+    if not shutil.which(codec):
+        pytest.skip(f"{codec} is not installed")
+    job.loop()
+    [receipt] = job.profile("--compression", codec, "--active", 3)
+    [path] = receipt["files"]
+    assert path.endswith(f".pt.trace.json{suffix}")
+    text = subprocess.check_output([codec, "-dc", path])
+    assert numbered(json.loads(text), "ProfilerStep#") == steps_of(receipt)
+    assert receipt["bytes"] < len(text)
