@@ -67,7 +67,7 @@ class Session:
         device: Device | None,
         use_cpu: bool,
         config: dict[str, bool],
-        options: dict[str, bool],
+        options: dict[str, Any],
     ) -> None:
         self._device = device
         self._of_all_threads = config["profile_all_threads"]
