@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use crate::control::{ControlDir, INBOX, STATUS, read_json, to_json};
 use crate::dir::Dir;
+use crate::host;
 use crate::id::Id;
 use crate::message::{Message, Token};
 use crate::segment::{self, Place, Segment};
@@ -96,6 +97,14 @@ impl Snapshot {
         self.hosts.iter().flat_map(|host| &host.ranks)
     }
 
+    /// The live ranks on this host, those in other containers included.
+    pub fn ranks_here(&self) -> impl Iterator<Item = &RankStatus> {
+        let is_here = |status: &&HostStatus| {
+            status.segment.as_ref().map_or(status.host == host::name(), Place::is_on_this_host)
+        };
+        self.hosts.iter().filter(is_here).flat_map(|host| &host.ranks)
+    }
+
     /// Whether any rank is alive.
     pub fn is_live(&self) -> bool {
         self.ranks().next().is_some()
@@ -127,8 +136,11 @@ impl Snapshot {
     pub fn send(&self, mut message: Message) -> io::Result<Sent> {
         message.audience.get_or_insert_with(|| self.ranks().map(|rank| rank.token).collect());
         let inbox = self.control.open()?.make_child(INBOX)?;
-        let name = format!("{}.json", message.id);
-        inbox.draft_of(&to_json(&message)?)?.publish([name.clone()])?;
+        // Each host's daemon may send the same message to one shared directory.
+        let id = &message.id;
+        let names = [format!("{id}.json"), format!("{id}-{:x}.json", host::unique())];
+        let path = inbox.draft_of(&to_json(&message)?)?.publish(names)?;
+        let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
         Ok(Sent { inbox, name })
     }
 }

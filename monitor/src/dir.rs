@@ -182,6 +182,23 @@ impl Dir {
         Ok(fs::renameat(&self.handle, from, &self.handle, to)?)
     }
 
+    /// Frees `name` by giving what has it the name `name.N`, and returns that path.
+    pub fn move_aside(&self, name: &str) -> io::Result<Option<PathBuf>> {
+        for aside in (1..10_000).map(|number| format!("{name}.{number}")) {
+            match self.name_if_free(name, &aside) {
+                Ok(()) => {
+                    // Where it had to be linked, it still has both names.
+                    let _ = self.remove(name);
+                    return Ok(Some(self.path.join(aside)));
+                }
+                Err(Errno::NOENT) => return Ok(None),
+                Err(Errno::EXIST) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Err(io::ErrorKind::AlreadyExists.into())
+    }
+
     fn open_at(&self, name: &Path, flags: OFlags, mode: Mode) -> Result<OwnedFd, Errno> {
         fs::openat(&self.handle, name, flags | OFlags::NOFOLLOW | OFlags::CLOEXEC, mode)
     }
@@ -331,6 +348,18 @@ mod tests {
         assert_eq!(path, root.path().join("free"));
         assert_eq!(dir.read("taken", 10).unwrap(), b"old");
         assert_eq!(dir.names().unwrap(), ["free", "link", "taken"]);
+    }
+
+    #[test]
+    fn what_is_moved_aside_displaces_nothing() {
+        let (root, dir) = dir_with_mode(0o700);
+        assert_eq!(dir.move_aside("t").unwrap(), None);
+        for (content, aside) in [("first", "t.1"), ("second", "t.2")] {
+            std::fs::write(root.path().join("t"), content).unwrap();
+            assert_eq!(dir.move_aside("t").unwrap(), Some(root.path().join(aside)));
+        }
+        assert_eq!(dir.names().unwrap(), ["t.1", "t.2"]);
+        assert_eq!(dir.read("t.1", 10).unwrap(), b"first");
     }
 
     #[test]

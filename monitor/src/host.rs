@@ -30,6 +30,11 @@ pub fn name() -> &'static str {
     })
 }
 
+/// The time since the Unix epoch.
+pub fn wall_time() -> Duration {
+    std::time::UNIX_EPOCH.elapsed().unwrap_or_default()
+}
+
 /// The effective user of this process.
 pub fn user() -> u32 {
     rustix::process::geteuid().as_raw()

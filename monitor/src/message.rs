@@ -1,6 +1,8 @@
 //! What travels from the inbox and the config file, through the segment, to each rank.
 
-use std::path::Path;
+use std::collections::BTreeMap;
+use std::num::NonZeroU64;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -21,6 +23,9 @@ pub struct Message {
     pub id: Id,
     /// The processes that it binds, or `None` for all that hear it.
     pub audience: Option<Vec<Token>>,
+    /// Whether it is for this host's processes alone, and must not be passed to other hosts.
+    #[serde(default)]
+    pub local: bool,
     /// What is asked.
     pub command: Command,
 }
@@ -48,6 +53,15 @@ pub struct Order {
     pub warnings: Vec<String>,
     /// Why it must not run, if that was known before it reached the ranks.
     pub refusal: Option<String>,
+    /// The exact path of the trace, for the processes that were promised one.
+    #[serde(default)]
+    pub trace_paths: BTreeMap<Token, PathBuf>,
+    /// A start of -1 waits for this Unix time, in milliseconds.
+    #[serde(default)]
+    pub not_before_ms: Option<u64>,
+    /// A start of -1 waits for a step that is a multiple of this.
+    #[serde(default)]
+    pub round_up: Option<NonZeroU64>,
 }
 
 /// Where a request came from.
@@ -65,14 +79,27 @@ pub enum Origin {
 impl Order {
     /// The order that `origin` makes with `reading`.
     pub fn new(origin: Origin, reading: Reading) -> Self {
-        Self { origin, request: reading.request, warnings: reading.warnings, refusal: None }
+        Self {
+            origin,
+            request: reading.request,
+            warnings: reading.warnings,
+            refusal: None,
+            trace_paths: BTreeMap::new(),
+            not_before_ms: None,
+            round_up: None,
+        }
+    }
+
+    /// The first step from `step` on that [`round_up`](Self::round_up) allows.
+    pub fn rounded(&self, step: u64) -> u64 {
+        step.checked_next_multiple_of(self.round_up.map_or(1, u64::from)).unwrap_or(u64::MAX)
     }
 }
 
 impl Message {
     /// A new message for all that hear it.
     pub fn new(command: Command) -> Self {
-        Self { format: FORMAT, id: Id::fresh(), audience: None, command }
+        Self { format: FORMAT, id: Id::fresh(), audience: None, local: false, command }
     }
 
     /// What a save of the config file asks.
@@ -81,7 +108,7 @@ impl Message {
             Start::Off => Command::Withdraw,
             _ => Command::Capture(Box::new(Order::new(Origin::Save, reading))),
         };
-        Self { format: FORMAT, id, audience: None, command }
+        Self { format: FORMAT, id, audience: None, local: false, command }
     }
 
     /// Refuses its capture, if it asks for one and there is no room for the results.

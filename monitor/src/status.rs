@@ -49,6 +49,8 @@ pub struct RankRecord {
     pub world_size: Option<u32>,
     /// Its process, as its own pid namespace numbers it.
     pub pid: u32,
+    /// The scheduler's number for its job, if it has one.
+    pub job_id: Option<u64>,
     /// What it is doing.
     pub status: State,
     /// The first step of the running or next capture, once that is known.

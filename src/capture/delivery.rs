@@ -65,7 +65,12 @@ impl Delivery {
     fn write_trace(&mut self, job: &Job, recording: Recording) -> Result<(), Error> {
         let ask = self.capture.0.ask.clone();
         let request = &ask.order.request;
-        let root = results_root(request, &job.control, &job.workdir);
+        let exact = ask.order.trace_paths.get(&job.member.token());
+        let exact = exact.and_then(|path| path.parent().zip(path.file_name()?.to_str()));
+        let root = match exact {
+            Some((parent, _)) => parent.to_owned(),
+            None => results_root(request, &job.control, &job.workdir),
+        };
         let unwritable = |error: io::Error| {
             format!(
                 "cannot write the trace in {}: {error}; mend that, or set prof_dir",
@@ -73,11 +78,13 @@ impl Delivery {
             )
         };
         let control = job.control.reopen().map_err(unwritable)?;
-        let parent = match request.prof_dir {
-            Some(_) => Dir::make(&root, control.access()),
-            None => control.make_child(CAPTURES),
+        let own_dir = |parent: Dir| parent.make_child(ask.id.as_str());
+        let dir = match (exact, &request.prof_dir) {
+            (Some(_), _) => Dir::make(&root, control.access()),
+            (None, Some(_)) => Dir::make(&root, control.access()).and_then(own_dir),
+            (None, None) => control.make_child(CAPTURES).and_then(own_dir),
         };
-        let dir = parent.and_then(|it| it.make_child(ask.id.as_str())).map_err(unwritable)?;
+        let dir = dir.map_err(unwritable)?;
 
         let promised = recording.steps();
         let (spans, thread_names) = recording.into_spans(!self.manner.labels_steps);
@@ -113,9 +120,21 @@ impl Delivery {
                 }
             };
         let suffix = format!(".pt.trace.json{}", codec.extension());
-        self.receipt
-            .files
-            .push(draft.publish(result_names(self.receipt.rank, &suffix)).map_err(unwritable)?);
+        let mut names = Vec::new();
+        if let Some((_, name)) = exact {
+            match dir.move_aside(name) {
+                Ok(None) => {}
+                Ok(Some(to)) => {
+                    self.capture.warn(format!("the earlier {name} is now {}", to.display()))
+                }
+                Err(error) => self.capture.warn(format!(
+                    "the trace has another name, as the earlier {name} cannot be moved: {error}"
+                )),
+            }
+            names.push(name.to_owned());
+        }
+        let names = names.into_iter().chain(result_names(self.receipt.rank, &suffix));
+        self.receipt.files.push(draft.publish(names).map_err(unwritable)?);
         if request.analyse {
             self.capture.warn("analyse is ignored: this version writes no summary");
         }

@@ -62,6 +62,8 @@ pub struct Now {
     pub step: u64,
     /// On any steady clock.
     pub time: Duration,
+    /// Since the Unix epoch.
+    pub wall_time: Duration,
     /// The median time of recent steps.
     pub step_time: Option<Duration>,
     /// Whether the backend is still busy with the last capture.
@@ -242,7 +244,7 @@ impl Controller {
             self.running.take_if(|_| matches!(action, Some(Action::Stop { .. })));
             return action.into_iter().collect();
         }
-        match self.waiting.iter().position(|it| it.is_for(self.rank) && it.needs_no_steps()) {
+        match self.waiting.iter().position(|it| it.is_for(self.rank) && it.needs_no_steps(now)) {
             Some(index) if !now.exporting => {
                 let ask = self.waiting.remove(index).ask;
                 self.begin(ask, now, false)

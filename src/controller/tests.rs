@@ -137,6 +137,7 @@ impl World {
         Now {
             step: self.ranks[index].step,
             time: self.time,
+            wall_time: self.time,
             step_time: Some(STEP_TIME),
             exporting: false,
         }
@@ -175,6 +176,24 @@ fn request(start_step: Start, warmup: u64, active: u64) -> Request {
 
 fn done(steps: impl IntoIterator<Item = u64>) -> Answer {
     Answer { steps: steps.into_iter().collect(), lockstep: true, outcome: None }
+}
+
+#[test]
+fn a_start_time_or_a_rounded_start_waits_without_blocking_others() {
+    let mut world = World::new(2);
+    let reading = Reading { request: request(Start::Soon, 0, 2), warnings: Vec::new() };
+    let plain = Order::new(Origin::Command, reading);
+    let orders = [
+        Order { not_before_ms: Some(500), ..plain.clone() },
+        Order { round_up: 200.try_into().ok(), ..plain.clone() },
+        plain,
+    ];
+    let ids = orders.map(|order| world.send(Command::Capture(Box::new(order))));
+    world.run(210);
+    for rank in 0..2 {
+        let answers = ids.each_ref().map(|id| world.answer(rank, id).clone());
+        assert_eq!(answers, [done(51..53), done(200..202), done(1..3)]);
+    }
 }
 
 #[derive(Debug, Clone)]

@@ -10,6 +10,9 @@ use dyn_prof_monitor::status::State;
 
 use super::{Ask, Busy, LAG, Now, Outlook, Peers, Shortfall};
 
+/// How many steps before a rounded start the ranks begin to agree on it.
+const ROUNDING_LEAD: u64 = 8;
+
 #[derive(Debug)]
 pub struct Waiting {
     pub ask: Arc<Ask>,
@@ -36,8 +39,15 @@ impl Waiting {
         }
     }
 
-    pub fn needs_no_steps(&self) -> bool {
-        self.appointment().is_none() && self.ask.order.request.duration_ms.is_some()
+    pub fn needs_no_steps(&self, now: Now) -> bool {
+        self.appointment().is_none() && self.length().is_none() && self.is_due(now)
+    }
+
+    /// Whether its start is near enough to agree on. Until then it is in no other request's way.
+    fn is_due(&self, now: Now) -> bool {
+        let order = &self.ask.order;
+        order.not_before_ms.is_none_or(|ms| now.wall_time >= Duration::from_millis(ms))
+            && order.rounded(now.step) - now.step <= ROUNDING_LEAD
     }
 
     pub fn outlook(&self) -> Outlook {
@@ -91,6 +101,7 @@ pub fn choose(
     let (index, mut tally) = mine()
         .filter(|(_, waiting)| waiting.appointment().is_none())
         .map(|(index, waiting)| (index, peers.tally(&waiting.ask, Question::Start)))
+        .filter(|(index, tally)| *tally != Tally::Closed || queue[*index].is_due(now))
         .min_by_key(|(_, tally)| *tally == Tally::Closed)?;
     let waiting = &mut queue[index];
 
@@ -105,9 +116,10 @@ pub fn choose(
     if !matches!(tally, Tally::Decided(_)) {
         tally = peers.vote(&waiting.ask, Question::Start, now.step);
     }
-    let Tally::Decided(agreed) = tally else { return None };
+    let Tally::Decided(earliest) = tally else { return None };
+    let agreed = waiting.ask.order.rounded(earliest);
     waiting.agreed = Some(agreed);
-    let gives_up = (agreed < now.step || now.lags(agreed)) && !now.exporting;
+    let gives_up = (agreed < now.step || now.lags(earliest)) && !now.exporting;
     (agreed == now.step || gives_up).then_some((index, !gives_up))
 }
 

@@ -45,6 +45,7 @@ pub struct Desk {
     /// What the running capture may use.
     pub allowance: Option<Allowance>,
     world_size: Option<u32>,
+    job_id: Option<u64>,
     /// The step at which to ask the backend for the rank again, and the steps to wait after that.
     next_placing: (u64, u64),
     debts: Vec<Debt>,
@@ -57,7 +58,8 @@ impl Desk {
     pub fn new(placement: Placement) -> Self {
         let mut desk = Self::default();
         desk.place(placement);
-        Self { is_placed: false, ..desk }
+        let job_id = std::env::var("SLURM_JOB_ID").ok().and_then(|id| id.parse().ok());
+        Self { is_placed: false, job_id, ..desk }
     }
 
     pub fn placement(&self) -> Placement {
@@ -168,6 +170,7 @@ impl Desk {
             rank: self.controller.rank,
             world_size: self.world_size,
             pid: std::process::id(),
+            job_id: self.job_id,
             status: outlook.state,
             start_step: outlook.start_step,
             stop_step: outlook.stop_step,

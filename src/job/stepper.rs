@@ -147,6 +147,7 @@ impl Stepper {
             let now = Now {
                 step: self.step,
                 time: Duration::from_nanos(host::now_ns()),
+                wall_time: host::wall_time(),
                 step_time: job.member.step_time(),
                 exporting: desk.is_exporting(),
             };

@@ -193,6 +193,11 @@ impl Place {
         self.name.is_readable() && *self == Self::of(self.name)
     }
 
+    /// Whether it is under this kernel, though perhaps in another container.
+    pub fn is_on_this_host(&self) -> bool {
+        self.boot == Self::of(self.name).boot
+    }
+
     /// The segment's name.
     pub fn name(&self) -> Name {
         self.name
