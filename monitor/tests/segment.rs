@@ -266,6 +266,16 @@ fn the_largest_file_arrives_wherever_the_ring_stands() {
 }
 
 #[test]
+fn a_number_arrives_to_its_last_digit() {
+    let job = Job::new();
+    let member = job.join(0);
+    let file = br#"{"start_step": -1, "metadata": {"lr": 0.0009452706955539223}}"#;
+    let sent = Message::of_save(Id::fresh(), request::parse(file).unwrap());
+    member.segment().post(&sent).unwrap();
+    assert_eq!(heard_since(member.segment(), 0), [sent]);
+}
+
+#[test]
 fn a_message_that_cannot_fit_is_refused_and_harms_no_other() {
     let job = Job::new();
     let (member, small) = (job.join(0), save_with("x"));
