@@ -19,12 +19,12 @@ COMMAND = Path(sys.executable).parent / "dyn-prof"
 PATIENCE_S = 90
 
 
-def wait_for(condition, what=None):
+def wait_for(condition, what=None, pause_s=0.01):
     """Returns the first true value of `condition()`."""
     deadline = time.monotonic() + PATIENCE_S
     while not (value := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what or condition}"
-        time.sleep(0.01)
+        time.sleep(pause_s)
     return value
 
 
