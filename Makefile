@@ -5,6 +5,8 @@ VENV   ?= .venv
 BIN    := $(abspath $(VENV))/bin
 UV     := $(BIN)/uv pip install --quiet --python $(BIN)/python
 
+FUZZ_SECONDS ?= 45
+
 export PYO3_PYTHON := $(BIN)/python
 
 .PHONY: test lint format venv test-rust test-python test-gpu demo bench soak fuzz clean
@@ -14,12 +16,15 @@ test: lint test-rust test-python
 lint: $(VENV)/dev.installed
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --all-features --locked -- -D warnings
+	cargo fmt --manifest-path fuzz/Cargo.toml --check
+	cargo clippy --manifest-path fuzz/Cargo.toml --target-dir target --no-default-features --locked -- -D warnings
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
 
 format: $(VENV)/dev.installed
 	cargo fmt --all
+	cargo fmt --manifest-path fuzz/Cargo.toml
 	$(BIN)/ruff check --fix --quiet
 	$(BIN)/ruff format
 
@@ -40,6 +45,13 @@ bench: venv
 	cargo bench --bench idle_step --locked
 	$(BIN)/python benches/run.py $(ONLY)
 
+soak: venv
+	SOAK=full $(BIN)/pytest --capture=no tests/test_soak.py
+
+# Also needs a C++ compiler, for libFuzzer. FUZZ_TARGETS chooses among fuzz/fuzz_targets.
+fuzz:
+	fuzz/run $(FUZZ_SECONDS) $(FUZZ_TARGETS)
+
 # The environment, with the package built from this checkout.
 venv: $(VENV)/dev.installed extension
 
@@ -56,4 +68,4 @@ $(BIN)/uv:
 	$(BIN)/python -m pip install --quiet uv
 
 clean:
-	rm -rf $(VENV) target dist run python/dyn_prof/*.so
+	rm -rf $(VENV) target fuzz/target dist run python/dyn_prof/*.so
