@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use dyn_prof_monitor::relay::Store;
 use serde_json::Value;
 
 use crate::Capture;
@@ -36,6 +37,12 @@ pub trait Backend: Send + Sync {
     /// This process's place in its job, once the framework knows it. It outranks the environment.
     fn placement(&self) -> Option<Placement> {
         None
+    }
+
+    /// A new connection to the job's store, once [`placement`](Self::placement) has answered.
+    #[doc(hidden)]
+    fn store(&self) -> Result<Option<Box<dyn Store>>, Error> {
+        Ok(None)
     }
 }
 

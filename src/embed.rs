@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+pub use dyn_prof_monitor::relay::Store;
+
 use crate::Options;
 pub use crate::backend::{Interrupted, Native};
 pub use crate::log::Level;

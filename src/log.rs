@@ -87,6 +87,10 @@ impl Log {
 }
 
 impl Complaints for Log {
+    fn note(&self, text: &str) {
+        self.write(Level::Info, text);
+    }
+
     fn warning(&self, text: &str) {
         self.write(Level::Warning, text);
     }

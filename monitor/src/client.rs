@@ -1,15 +1,17 @@
 //! A job, as the command and the daemon see it from outside.
 
+use std::collections::HashSet;
 use std::io;
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::control::{ControlDir, INBOX, STATUS, read_json, to_json};
 use crate::dir::Dir;
 use crate::host;
 use crate::id::Id;
 use crate::message::{Message, Token};
-use crate::segment::{self, Place, Segment};
+use crate::relay::{OtherHosts, other_hosts_file};
+use crate::segment::{self, LinkState, Place, Segment};
 use crate::status::{HostStatus, JobStatus, RankStatus, StaleHost};
 
 /// A host that has not written its status for this long is not taken to be alive.
@@ -37,26 +39,88 @@ pub struct Snapshot {
     hosts: Vec<HostStatus>,
     local_hosts: usize,
     stale: Vec<StaleHost>,
+    /// Every process that some host has told of, live or stale.
+    known: HashSet<Token>,
+    asks_store: bool,
+    is_cut_off: bool,
+}
+
+/// Has the relay of `segment` fetch the other hosts' status, and returns the name of that file.
+fn gathered_by(segment: &Segment) -> Option<String> {
+    const FRESH: Duration = Duration::from_secs(1);
+    let (link, started) = (segment.link(), Instant::now());
+    while link.state() == LinkState::Up && started.elapsed() < FRESH * 3 {
+        link.watch();
+        if link.has_gathered_within(FRESH) {
+            break;
+        }
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    link.has_gathered_within(STALE_AFTER).then_some(other_hosts_file(&segment.job()?.status_file))
 }
 
 impl Snapshot {
     /// Reads this host's segments, and `status/` for the hosts whose segments are out of sight.
     pub fn take(control: &ControlDir) -> Self {
-        let segments = Segment::all_live().filter(|segment| segment.name().is_for(control));
-        let hosts: Vec<_> = segments.map(|segment| segment.host_status()).collect();
-        let local_hosts = hosts.len();
-        let mut snapshot = Self { control: control.clone(), hosts, local_hosts, stale: Vec::new() };
+        Self::new(control, false)
+    }
+
+    /// Like [`take`](Self::take), but also asks the job's store for its other hosts. That is work
+    /// for the store, so it is for a person's command, and not for something that runs on each host.
+    pub fn take_all(control: &ControlDir) -> Self {
+        Self::new(control, true)
+    }
+
+    /// Another look at the same hosts.
+    pub fn retake(&self) -> Self {
+        Self::new(&self.control, self.asks_store)
+    }
+
+    fn new(control: &ControlDir, asks_store: bool) -> Self {
+        let segments: Vec<_> = Segment::all_live().filter(|it| it.name().is_for(control)).collect();
+        let relayed: Vec<_> =
+            segments.iter().filter(|_| asks_store).filter_map(gathered_by).collect();
+        let mut snapshot = Self {
+            control: control.clone(),
+            hosts: segments.iter().map(Segment::host_status).collect(),
+            local_hosts: segments.len(),
+            stale: Vec::new(),
+            known: HashSet::new(),
+            asks_store,
+            is_cut_off: segments.iter().any(|it| it.link().state() == LinkState::Lost),
+        };
+        snapshot.known = snapshot.ranks().map(|rank| rank.token).collect();
         if let Ok(dir) = control.part(STATUS) {
+            let others = relayed.iter().filter_map(|name| read_json::<OtherHosts>(&dir, name).ok());
+            for (status, silent_ms) in others.flat_map(|others| others.hosts) {
+                snapshot.add(status, Duration::from_millis(silent_ms));
+            }
             snapshot.add_reported(&dir);
         }
         snapshot
     }
 
+    /// Adds another host, unless it was found by a quicker way.
+    fn add(&mut self, status: HostStatus, silence: Duration) {
+        if status.ranks.iter().filter(|rank| self.known.insert(rank.token)).count() == 0 {
+            return;
+        }
+        // An export may hold the GIL, which a report through the store needs.
+        let is_exporting = status.ranks.iter().any(|rank| rank.record.exporting);
+        if silence < STALE_AFTER * if is_exporting { 3 } else { 1 } {
+            self.hosts.push(status);
+        } else {
+            let ranks = status.ranks.iter().map(|rank| rank.record.rank).collect();
+            self.stale.push(StaleHost { host: status.host, ranks, silent_s: silence.as_secs() });
+        }
+    }
+
     fn add_reported(&mut self, dir: &Dir) {
         // A job that knows the directory by another path has a segment that `take` did not find.
+        let control = self.control.clone();
         let is_known = |place: &Place| {
             place.is_in_sight()
-                && (place.name().is_for(&self.control)
+                && (place.name().is_for(&control)
                     || Segment::all_live().all(|segment| segment.name() != place.name()))
         };
         let mut now = None;
@@ -68,12 +132,7 @@ impl Snapshot {
             }
             let age =
                 now.get_or_insert_with(|| dir.now()).duration_since(written).unwrap_or_default();
-            if age < STALE_AFTER {
-                self.hosts.push(status);
-            } else {
-                let ranks = status.ranks.iter().map(|rank| rank.record.rank).collect();
-                self.stale.push(StaleHost { host: status.host, ranks, silent_s: age.as_secs() });
-            }
+            self.add(status, age);
         }
     }
 
@@ -89,7 +148,13 @@ impl Snapshot {
 
     /// The job as a whole.
     pub fn status(&self) -> JobStatus {
-        JobStatus::new(self.dir().to_owned(), &self.hosts, self.stale.clone())
+        let mut status = JobStatus::new(self.dir().to_owned(), &self.hosts, self.stale.clone());
+        if self.is_cut_off {
+            status
+                .warnings
+                .push("this host cannot reach the job's store, so it works alone".to_owned());
+        }
+        status
     }
 
     /// The live ranks, in no order.
@@ -128,7 +193,7 @@ impl Snapshot {
         self.hosts.iter().any(|host| {
             let rank = host.ranks.iter().find(|rank| rank.token == token);
             rank.zip(host.delivered.get(id))
-                .is_some_and(|(rank, ticket)| rank.record.heard.wrapping_sub(*ticket) as i32 > 0)
+                .is_some_and(|(rank, ticket)| rank.record.has_read(*ticket))
         })
     }
 

@@ -1,18 +1,20 @@
 //! The control directory: what is where in it.
 
+use std::collections::HashSet;
 use std::fs::DirBuilder;
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 use crate::dir::Dir;
-use crate::host;
 use crate::id::Id;
 use crate::receipt::{self, Receipt};
 use crate::request::TEMPLATE;
+use crate::status::RankStatus;
+use crate::{FORMAT, host};
 
 /// Saving this file makes a request.
 pub const CONFIG: &str = "profiler_config.json";
@@ -25,6 +27,8 @@ pub const CAPTURES: &str = "captures";
 /// One log per process.
 pub const LOG: &str = "log";
 
+/// Beside a capture's receipts: those that other hosts sent through the store.
+const REMOTE_RECEIPTS: &str = "other-hosts.json";
 /// More than any message, status or receipt that we write.
 const MAX_RECORD_BYTES: usize = 16 << 20;
 
@@ -107,20 +111,59 @@ impl ControlDir {
         dir.draft_of(&to_json(receipt)?)?.publish(result_names(receipt.rank, receipt::SUFFIX))
     }
 
-    /// The receipts for `id` so far, by rank.
+    /// The receipts for `id` so far, by rank, with those that other hosts sent here.
     pub fn receipts(&self, id: &Id) -> Vec<Receipt> {
-        let Ok(dir) = self.part(CAPTURES).and_then(|captures| captures.child(id.as_str())) else {
-            return Vec::new();
-        };
-        let names = dir.names().unwrap_or_default();
-        let mut receipts: Vec<Receipt> = names
-            .iter()
-            .filter(|name| name.ends_with(receipt::SUFFIX))
-            .filter_map(|name| read_json(&dir, name).ok())
-            .collect();
+        let Ok(dir) = self.capture(id) else { return Vec::new() };
+        let mut receipts: Vec<_> = receipts_in(&dir, "").collect();
+        add_new(
+            &mut receipts,
+            read_json::<RemoteReceipts>(&dir, REMOTE_RECEIPTS).unwrap_or_default().receipts,
+        );
         receipts.sort_by_key(|receipt| receipt.rank);
         receipts
     }
+
+    /// The receipt of `rank` for `id`, without reading every other rank's.
+    pub fn receipt_of(&self, id: &Id, rank: &RankStatus) -> Option<Receipt> {
+        let dir = self.capture(id).ok()?;
+        let mut candidates = receipts_in(&dir, &format!("rank{}", rank.record.rank));
+        candidates.find(|it| {
+            (it.rank, &it.host, it.pid) == (rank.record.rank, &rank.host, rank.record.pid)
+        })
+    }
+
+    /// Keeps receipts that came from other hosts, apart from those that ranks wrote here.
+    pub fn add_remote_receipts(&self, id: &Id, receipts: Vec<Receipt>) -> io::Result<()> {
+        let dir = self.reopen()?.make_child(CAPTURES)?.make_child(id.as_str())?;
+        let mut all: RemoteReceipts = read_json(&dir, REMOTE_RECEIPTS).unwrap_or_default();
+        all.format = FORMAT;
+        add_new(&mut all.receipts, receipts);
+        dir.draft_of(&to_json(&all)?)?.replace(REMOTE_RECEIPTS)
+    }
+
+    fn capture(&self, id: &Id) -> io::Result<Dir> {
+        self.part(CAPTURES)?.child(id.as_str())
+    }
+}
+
+/// The content of [`REMOTE_RECEIPTS`].
+#[derive(Default, Serialize, Deserialize)]
+struct RemoteReceipts {
+    format: u32,
+    receipts: Vec<Receipt>,
+}
+
+fn receipts_in<'a>(dir: &'a Dir, prefix: &str) -> impl Iterator<Item = Receipt> + use<'a> {
+    let mut names = dir.names().unwrap_or_default();
+    names.retain(|name| name.starts_with(prefix) && name.ends_with(receipt::SUFFIX));
+    names.into_iter().filter_map(|name| read_json(dir, &name).ok())
+}
+
+/// Adds those of `more` whose processes have no receipt yet.
+fn add_new(receipts: &mut Vec<Receipt>, more: Vec<Receipt>) {
+    let writer = |receipt: &Receipt| (receipt.rank, receipt.host.clone(), receipt.pid);
+    let mut writers: HashSet<_> = receipts.iter().map(writer).collect();
+    receipts.extend(more.into_iter().filter(|receipt| writers.insert(writer(receipt))));
 }
 
 fn make_private(path: &Path) -> io::Result<()> {

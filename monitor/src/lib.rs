@@ -13,6 +13,7 @@ pub mod id;
 pub mod message;
 pub mod quota;
 pub mod receipt;
+pub mod relay;
 pub mod request;
 pub mod segment;
 pub mod status;

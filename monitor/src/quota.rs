@@ -1,6 +1,6 @@
 //! The limit on the total size of a directory of results.
 
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::sync::mpsc;
 use std::time::Duration;
 
@@ -19,6 +19,16 @@ pub fn results_root(request: &Request, control: &ControlDir, workdir: &Path) -> 
     let at_home =
         prof_dir.strip_prefix("~").ok().and_then(|rest| Some(std::env::home_dir()?.join(rest)));
     workdir.join(at_home.as_ref().unwrap_or(prof_dir)).components().collect()
+}
+
+/// Whether `path`, which need not exist yet, is in `root` once links and `..` are followed.
+pub fn is_within(path: &Path, root: &Path) -> bool {
+    let resolved = path.ancestors().find(|it| it.symlink_metadata().is_ok()).and_then(|existing| {
+        let mut rest = path.strip_prefix(existing).ok()?.components();
+        rest.all(|part| matches!(part, Component::Normal(_)))
+            .then(|| existing.canonicalize().ok())?
+    });
+    resolved.zip(root.canonicalize().ok()).is_some_and(|(path, root)| path.starts_with(root))
 }
 
 /// Marks `order` as refused if earlier captures in `root` fill its `max_total_mb`.

@@ -71,6 +71,13 @@ pub struct RankRecord {
     pub heard: Ticket,
 }
 
+impl RankRecord {
+    /// Whether the rank had acted on the message with `ticket` when it wrote this.
+    pub fn has_read(&self, ticket: Ticket) -> bool {
+        self.heard.wrapping_sub(ticket) as i32 > 0
+    }
+}
+
 /// A live rank.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

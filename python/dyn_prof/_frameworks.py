@@ -1,4 +1,4 @@
-"""What the core asks of Python: a probe for a capture, and this process's rank."""
+"""What the core asks of Python: a probe for a capture, this process's rank, and its store."""
 
 import sys
 
@@ -32,6 +32,12 @@ class Frameworks:
         if c10d is None or not hasattr(c10d, "get_world_size") or not c10d.is_initialized():
             return None
         return c10d.get_rank(), c10d.get_world_size()
+
+    def store(self) -> object:
+        """A connection to the process group's store, or None if there is none to be had."""
+        from dyn_prof._torch.store import connect
+
+        return connect()
 
 
 def _imported_framework() -> str:

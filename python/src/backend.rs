@@ -1,11 +1,12 @@
 //! Python objects as backends and probes. `dyn_prof/backend.py` describes them.
 
-use dyn_prof::embed::Native;
+use dyn_prof::embed::{Native, Store};
 use dyn_prof::{Backend, Error, Manner, Placement, Probe};
 use pyo3::prelude::*;
 
 use crate::capture::Capture;
 use crate::interrupt::attached;
+use crate::store::PyStore;
 
 pub struct PyBackend(pub Py<PyAny>);
 
@@ -25,6 +26,12 @@ impl Backend for PyBackend {
         let placement =
             attached(|py| self.0.call_method0(py, "placement")?.extract::<Option<(u32, u32)>>(py));
         placement.ok()?.map(|(rank, world_size)| Placement::new(rank, world_size))
+    }
+
+    fn store(&self) -> Result<Option<Box<dyn Store>>, Error> {
+        let store =
+            attached(|py| Ok(self.0.call_method0(py, "store")?.extract::<Option<_>>(py)?))?;
+        Ok(store.map(|store| Box::new(PyStore(store)) as _))
     }
 }
 

@@ -5,6 +5,7 @@ mod capture;
 mod interrupt;
 mod markers;
 mod parking;
+mod store;
 
 use std::ffi::OsString;
 use std::path::PathBuf;

@@ -43,6 +43,10 @@ impl Active {
         }
     }
 
+    pub fn ask(&self) -> &Ask {
+        &self.capture.0.ask
+    }
+
     pub fn manner(&self) -> &Manner {
         &self.manner
     }

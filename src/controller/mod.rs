@@ -34,6 +34,8 @@ pub const LAG: (u64, Duration) = (64, Duration::from_secs(10));
 pub struct Ask {
     pub id: Id,
     pub order: Order,
+    /// Whether only this host's ranks take part.
+    pub local: bool,
 }
 
 /// Why a request is not done.
@@ -139,7 +141,7 @@ impl Controller {
                 self.dismiss(is_meant, shortfall)
             }
             Command::Capture(order) => {
-                let ask = Ask { id: message.id, order: *order };
+                let ask = Ask { id: message.id, order: *order, local: message.local };
                 let replaced = cancelled(&format!("replaced by a newer save, {}", ask.id));
                 let mut actions = self.dismiss(|other| is_save(&ask) && is_save(other), replaced);
                 actions.extend(self.enqueue(Arc::new(ask), earliest));

@@ -9,6 +9,7 @@
 
 mod agent;
 mod clerk;
+mod connector;
 mod desk;
 mod limits;
 mod peers;

@@ -1,6 +1,7 @@
 //! The other ranks of this host, as the controller needs to know them.
 
-use dyn_prof_monitor::segment::{Member, Question, Tally};
+use dyn_prof_monitor::request::Start;
+use dyn_prof_monitor::segment::{LinkState, Member, Question, Tally};
 use dyn_prof_monitor::status::{RankStatus, millis};
 
 use crate::controller::{Ask, Busy, LAG, Peers};
@@ -12,6 +13,14 @@ impl Neighbours<'_> {
         let others = self.0.segment().ranks().into_iter().filter(|it| it.token != self.0.token());
         others.filter(|other| ask.order.request.selects(other.record.rank))
     }
+}
+
+/// Whether the steps of `ask` were agreed on by only some of the ranks that it selects.
+pub fn was_cut_off(member: &Member, ask: &Ask) -> bool {
+    let request = &ask.order.request;
+    let needs_agreement = request.start_step == Start::Soon || request.duration_ms.is_some();
+    let is_alone = !ask.local && member.segment().link().state() == LinkState::Lost;
+    needs_agreement && (is_alone || member.segment().is_private())
 }
 
 impl Peers for Neighbours<'_> {
@@ -41,10 +50,16 @@ impl Peers for Neighbours<'_> {
     }
 
     fn vote(&self, ask: &Ask, question: Question, step: u64) -> Tally {
+        let ballot = self.0.segment().ballot(&ask.id, question);
+        if !ask.local && self.0.segment().link().state() == LinkState::Up {
+            // The relay proposes for the whole host.
+            ballot.open();
+            return ballot.tally();
+        }
         let has_a_say = |other: &RankStatus| {
             question == Question::Start || other.record.capture.as_ref() == Some(&ask.id)
         };
         let fastest = || self.selected(ask).filter(has_a_say).map(|other| other.step).max();
-        Tally::Decided(self.0.segment().ballot(&ask.id, question).vote(step, fastest))
+        Tally::Decided(ballot.vote(step, fastest))
     }
 }

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use dyn_prof_monitor::control::{CONFIG, ControlDir, STATUS};
 use dyn_prof_monitor::host;
 use dyn_prof_monitor::message::Message;
+use dyn_prof_monitor::relay::other_hosts_file;
 use dyn_prof_monitor::request::Start;
 use dyn_prof_monitor::segment::Member;
 use dyn_prof_monitor::watch::{ConfigFile, Settings};
@@ -17,6 +18,7 @@ use parking_lot::Mutex;
 use super::Job;
 use super::agent::Agent;
 use super::clerk::{self, Chore};
+use super::connector::BackendsStore;
 use super::desk::Desk;
 use crate::log::{Level, Log};
 use crate::process::Process;
@@ -100,6 +102,7 @@ impl Job {
             config: self.config.clone(),
             config_at_init: file.map(|file| file.stamp),
             use_events: std::env::var_os("DYN_PROF_WATCH").is_none_or(|how| how != "poll"),
+            connector: Arc::new(BackendsStore(Arc::downgrade(self))),
             complaints: self.log.clone(),
         });
         // Now, so that the job has a monitor by the time `init` returns.
@@ -129,7 +132,9 @@ impl Job {
         self.closed.store(true, Release);
         let _ = self.chores.send(Chore::Quit);
         let threads = std::mem::take(&mut *self.threads.lock());
-        wait_until(GRACE, || {
+        // A relay that is inside a call to the store has its timeouts to sit out first.
+        let has_relay = self.placement().world_size.is_some_and(|size| size > 1);
+        wait_until(if has_relay { GRACE * 5 } else { GRACE }, || {
             self.member.segment().wake_all();
             threads.iter().all(|thread| thread.is_finished())
         });
@@ -137,8 +142,9 @@ impl Job {
         let record = self.member.segment().job();
         if let (true, Some(record)) = (self.member.leave(), record) {
             let control = self.control.clone();
+            let names = [other_hosts_file(&record.status_file), record.status_file];
             let remove =
-                move || drop(control.part(STATUS).and_then(|dir| dir.remove(&record.status_file)));
+                move || drop(control.part(STATUS).map(|dir| names.map(|it| dir.remove(&it))));
             if let Ok(thread) = host::spawn("dyn-prof-leave", remove) {
                 wait_until(GRACE, || thread.is_finished());
             }

@@ -15,7 +15,7 @@ use super::Job;
 use super::clerk::Chore;
 use super::desk::Desk;
 use super::limits::Allowance;
-use super::peers::Neighbours;
+use super::peers::{Neighbours, was_cut_off};
 use crate::capture::Active;
 use crate::controller::{Action, Ask, Now, Shortfall};
 use crate::log::Level;
@@ -106,7 +106,7 @@ impl Stepper {
         let mut message = Message::new(Command::Capture(Box::new(order)));
         message.check_quota(&job.control, &job.workdir);
         let Command::Capture(order) = message.command else { return };
-        let ask = Ask { id: message.id, order: *order };
+        let ask = Ask { id: message.id, order: *order, local: true };
         self.decide(|desk, now| {
             desk.controller.start_now(ask, now).unwrap_or_else(|running| {
                 job.log.write(
@@ -200,7 +200,8 @@ impl Stepper {
 
     fn stop(&mut self, lockstep: bool, shortfall: Option<Shortfall>) {
         let Some(active) = self.active.take() else { return };
-        let delivery = active.stop(lockstep && !self.job.member.segment().is_private(), shortfall);
+        let lockstep = lockstep && !was_cut_off(&self.job.member, active.ask());
+        let delivery = active.stop(lockstep, shortfall);
         self.job.at_desk(|desk| desk.finish(&delivery.receipt, delivery.took));
         let (job, mut receipt) = (self.job.clone(), delivery.receipt.clone());
         if let Err(error) = host::spawn("dyn-prof-finish", move || delivery.run(&job)) {

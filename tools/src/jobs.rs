@@ -21,10 +21,10 @@ impl JobChoice {
     /// The directory that was named, live or not; else all the user's live jobs on this host.
     pub fn all(&self) -> Result<Vec<Snapshot>> {
         if let Some(dir) = &self.dir {
-            return Ok(vec![Snapshot::take(&open(dir)?)]);
+            return Ok(vec![Snapshot::take_all(&open(dir)?)]);
         }
         let jobs = client::local_jobs();
-        let live: Vec<_> = jobs.iter().map(Snapshot::take).filter(Snapshot::is_live).collect();
+        let live: Vec<_> = jobs.iter().map(Snapshot::take_all).filter(Snapshot::is_live).collect();
         if live.is_empty() {
             return Err(Failure::bad_answer(
                 "you have no live job on this host; start one that calls dyn_prof.init(DIR), \

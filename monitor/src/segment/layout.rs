@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use super::ballot::Counter;
 use super::board::Board;
+use super::link::Link;
 use super::note::Note;
 use crate::status::median;
 
@@ -30,6 +31,7 @@ pub struct Layout {
     /// Enough cells that the few ballots in use at one time all but never share one.
     pub ballots: [AtomicU64; 4096],
     pub lease: Lease,
+    pub link: Link,
     /// A `JobRecord`.
     pub job: Note<1024>,
     pub slots: [Slot; SLOTS],

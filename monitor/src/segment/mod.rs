@@ -6,6 +6,7 @@ mod ballot;
 mod board;
 mod frame;
 mod layout;
+mod link;
 mod locks;
 mod mapping;
 mod member;
@@ -28,6 +29,7 @@ use serde::{Deserialize, Serialize};
 pub use self::ballot::{Ballot, Tally};
 pub use self::board::Ticket;
 use self::layout::{Messages, Slot};
+pub use self::link::{Link, LinkState};
 use self::locks::Lock;
 use self::mapping::Mapping;
 pub use self::member::Member;
@@ -127,6 +129,11 @@ impl Segment {
     /// The ballot on `question` for the request `id`.
     pub fn ballot(&self, id: &Id, question: Question) -> Ballot<'_> {
         Ballot::of(&self.memory.ballots, id.key() ^ question as u64)
+    }
+
+    /// This host's link to the job's other hosts.
+    pub fn link(&self) -> &Link {
+        &self.memory.link
     }
 
     /// The monitor's record, once it has written one.

@@ -4,10 +4,10 @@ mod config_file;
 mod events;
 mod inbox;
 mod saves;
+mod settings;
 mod status_file;
 
 use std::io;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::thread::JoinHandle;
@@ -21,11 +21,13 @@ use self::inbox::Inbox;
 pub use self::inbox::LIFETIME as INBOX_LIFETIME;
 use self::saves::{Detector, Verdict};
 pub use self::saves::{Saves, Stamp};
+pub use self::settings::{Complaints, Settings};
 use self::status_file::StatusFile;
-use crate::control::{ControlDir, INBOX};
+use crate::control::INBOX;
 use crate::host;
 use crate::id::Id;
-use crate::message::{Command, Message};
+use crate::message::Message;
+use crate::relay::Relay;
 use crate::segment::{JobRecord, Member};
 use crate::status::median;
 use crate::text::shortened;
@@ -38,31 +40,6 @@ pub fn poll_interval(step_time: Option<Duration>) -> Duration {
     (step_time.unwrap_or_default() / 2).clamp(FASTEST_POLL, SLOWEST_POLL)
 }
 
-/// Where the monitor says what is wrong.
-pub trait Complaints: Send + Sync {
-    /// Something works less well than it could.
-    fn warning(&self, text: &str);
-    /// Something that the user asked for did not happen.
-    fn error(&self, text: &str);
-}
-
-/// What a monitor watches.
-#[derive(Clone)]
-pub struct Settings {
-    /// The control directory.
-    pub control: ControlDir,
-    /// The working directory at `init`.
-    pub workdir: PathBuf,
-    /// The request file.
-    pub config: PathBuf,
-    /// That file as it was at `init`, which is no new save.
-    pub config_at_init: Option<Stamp>,
-    /// Whether to use file events as well as polling.
-    pub use_events: bool,
-    /// The job's log.
-    pub complaints: Arc<dyn Complaints>,
-}
-
 /// A running monitor. It ends when it is stopped, or loses the lease.
 pub struct Monitor {
     hints: SyncSender<Hint>,
@@ -73,8 +50,12 @@ impl Monitor {
     /// Starts the monitor of a `member` that has just won the lease.
     pub fn spawn(member: Arc<Member>, settings: Settings) -> io::Result<Self> {
         let (hints, receiver) = mpsc::sync_channel(1024);
-        let watch = Watch::new(member, settings, hints.clone());
-        Ok(Self { hints, thread: host::spawn("dyn-prof-watch", move || watch.run(&receiver))? })
+        let mut watch = Watch::new(member, settings, hints.clone());
+        let thread = host::spawn("dyn-prof-watch", move || {
+            watch.run(&receiver);
+            watch.relay.into_iter().for_each(Relay::stop);
+        })?;
+        Ok(Self { hints, thread })
     }
 
     /// Ends it, and waits for that. A stuck disk makes this wait too.
@@ -98,6 +79,7 @@ struct Watch {
     invalid: Option<String>,
     inbox: Inbox,
     status_file: StatusFile,
+    relay: Option<Relay>,
     hints: SyncSender<Hint>,
     events: Option<(Targets, Option<RecommendedWatcher>)>,
     /// The standing troubles that have been logged, so that each is logged once.
@@ -119,6 +101,7 @@ impl Watch {
             invalid: None,
             inbox: Inbox::default(),
             status_file: StatusFile::default(),
+            relay: None,
             events: None,
             troubles: Vec::new(),
             member,
@@ -128,7 +111,7 @@ impl Watch {
         }
     }
 
-    fn run(mut self, hints: &Receiver<Hint>) {
+    fn run(&mut self, hints: &Receiver<Hint>) {
         self.check_first_config();
         let mut next_look = Instant::now();
         while self.member.keep_leading() {
@@ -184,7 +167,11 @@ impl Watch {
     fn read_inbox(&mut self, now: Instant) {
         let Ok(dir) = self.settings.control.part(INBOX) else { return };
         for message in self.inbox.collect(&dir, now) {
-            if let Err(error) = message.and_then(|message| self.post(message)) {
+            let posted = message.and_then(|message| {
+                self.relay.iter().for_each(|relay| relay.share(&message));
+                self.settings.post(self.member.segment(), message)
+            });
+            if let Err(error) = posted {
                 self.settings.complaints.error(&error.to_string());
             }
         }
@@ -225,26 +212,21 @@ impl Watch {
         for warning in &reading.warnings {
             self.settings.complaints.warning(&format!("{path}: {warning}"));
         }
-        self.post(Message::of_save(id, reading)).map_err(|error| format!("{path}: {error}"))
-    }
-
-    fn post(&self, mut message: Message) -> io::Result<()> {
-        message.check_quota(&self.settings.control, &self.settings.workdir);
-        let posted = self.member.segment().post(&message);
-        match (posted, &mut message.command) {
-            // Without its bulk it still reaches the ranks, which owe it an answer.
-            (Err(error), Command::Capture(order)) => {
-                order.request.metadata.clear();
-                order.refusal = Some(error.to_string());
-                self.member.segment().post(&message).map(drop)
-            }
-            (posted, _) => posted.map(drop),
+        let message = Message::of_save(id, reading);
+        if self.relay.as_ref().is_some_and(|relay| !relay.share_save(&message, file.stamp.digest)) {
+            return Ok(());
         }
+        let posted = self.settings.post(self.member.segment(), message);
+        posted.map(drop).map_err(|error| format!("{path}: {error}"))
     }
 
     /// Tells readers how the job is, and returns how often its files should be polled.
     fn report(&mut self, now: Instant) -> Duration {
         let ranks = self.member.segment().ranks();
+        let world_size = ranks.iter().filter_map(|rank| rank.record.world_size).max();
+        if self.relay.is_none() && world_size.is_some_and(|size| size as usize > ranks.len()) {
+            self.relay = Relay::spawn(self.member.clone(), self.settings.clone()).ok();
+        }
         let step_times = ranks.iter().filter_map(|rank| rank.step_ms);
         let step_times = step_times.filter_map(|ms| Duration::try_from_secs_f64(ms / 1e3).ok());
         let interval = poll_interval(median(step_times.collect()));

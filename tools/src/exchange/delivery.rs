@@ -84,7 +84,7 @@ impl Delivery {
 
     fn look(&mut self) {
         self.age = self.sent_at.elapsed();
-        self.job = Snapshot::take(self.job.control());
+        self.job = self.job.retake();
         for rank in &mut self.recipients {
             let token = rank.status.token;
             let seen = self.job.rank(token).map(|it| (it, self.job.has_heard(token, &self.id)));

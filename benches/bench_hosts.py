@@ -1,0 +1,92 @@
+"""How soon a request reaches many hosts through one real store, and what that costs the store.
+
+Each simulated host is a process with a control directory, a segment and a connection of its own.
+"""
+
+import multiprocessing
+import tempfile
+import time
+from collections.abc import Callable
+from multiprocessing.synchronize import Event
+from pathlib import Path
+from typing import Any
+
+import dyn_prof
+import torch.distributed as dist
+from dyn_prof._torch.store import Store
+from measure import report, wait_for
+from torch.testing._internal.distributed import fake_pg  # noqa: F401
+
+FORK = multiprocessing.get_context("fork")
+WINDOW_S = 6.0
+
+
+def count_keys(counts: Any, rank: int) -> None:
+    """Has each call to the store add the number of keys that it touches to `counts[rank]`."""
+
+    def counted(call: Callable[..., Any]) -> Callable[..., Any]:
+        def wrapper(self: Store, keys: str | list[str], *rest: object) -> Any:
+            counts[rank] += len(keys) if isinstance(keys, list) else 1
+            return call(self, keys, *rest)
+
+        return wrapper
+
+    for name in ("add", "set", "get", "compare_set", "delete"):
+        setattr(Store, name, counted(getattr(Store, name)))
+
+
+def serve(port: Any, done: Event) -> None:
+    store = dist.TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False)
+    port.value = store.port
+    done.wait()
+
+
+def host(rank: int, size: int, port: int, root: Path, counts: Any, heard: Any, done: Event) -> None:
+    count_keys(counts, rank)
+    store = dist.TCPStore("127.0.0.1", port)
+    dist.init_process_group("fake", store=store, rank=rank, world_size=size)
+    dyn_prof.init(root / str(rank), backend="native")
+    while not done.wait(0.1):
+        dyn_prof.step()
+        if not heard[rank] and dyn_prof.status()["status"] != "IDLE":
+            heard[rank] = time.monotonic()
+    dyn_prof.shutdown()
+
+
+def trial(size: int, root: Path) -> tuple[float, float]:
+    """Seconds until the last host has a request, and keys touched per host and second."""
+    port, hosts_done, store_done = FORK.RawValue("i"), FORK.Event(), FORK.Event()
+    counts, heard = FORK.RawArray("q", size), FORK.RawArray("d", size)
+    server = FORK.Process(target=serve, args=(port, store_done))
+    server.start()
+    wait_for(lambda: port.value)
+    shared = (size, port.value, root, counts, heard, hosts_done)
+    hosts = [FORK.Process(target=host, args=(rank, *shared)) for rank in range(size)]
+    for process in hosts:
+        process.start()
+    try:
+        wait_for(lambda: min(counts) > 40, 0.1)
+        before, saved = sum(counts), time.monotonic()
+        (root / "0" / "profiler_config.json").write_text('{"start_step": -1, "active": 3}')
+        time.sleep(WINDOW_S)
+        traffic = (sum(counts) - before) / size / (time.monotonic() - saved)
+        assert len(list(root.glob("*/captures/*/*.receipt.json"))) == size
+        return max(heard) - saved, traffic
+    finally:
+        hosts_done.set()
+        for process in hosts:
+            process.join()
+        store_done.set()
+
+
+def main(root: Path) -> None:
+    _, few = trial(16, root / "few")
+    seconds, many = trial(128, root / "many")
+    report("save to the last of 128 hosts", seconds, " s", "<= 1")
+    detail = f"{many:.1f} / {few:.1f} keys a second, over a capture"
+    report("store traffic per host, 128 hosts / 16", many / few, "x", "<= 1", detail)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        main(Path(scratch))

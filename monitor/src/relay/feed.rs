@@ -1,0 +1,61 @@
+//! Numbered entries in the store. A writer takes a number and then sets its key.
+
+use std::io;
+use std::time::{Duration, Instant};
+
+use serde::de::DeserializeOwned;
+
+use super::Store;
+
+/// How many entries a reader takes at once, and how far back it ever looks.
+const BACKLOG: u32 = 4096;
+/// A writer that has not set its entry by now died first.
+const ABANDONED: Duration = Duration::from_secs(5);
+/// More than any entry of ours.
+const ENTRY_BYTES: usize = 4 << 20;
+
+/// A reader's place.
+pub struct Feed {
+    name: String,
+    /// The number of the last entry that was read.
+    pub cursor: u32,
+    awaited_since: Option<Instant>,
+}
+
+impl Feed {
+    pub fn new(name: String, cursor: u32) -> Self {
+        Self { name, cursor, awaited_since: None }
+    }
+
+    pub fn key(&self, number: u32) -> String {
+        format!("{}/{number}", self.name)
+    }
+
+    /// The entries up to `head` that are there, with their numbers. Malformed ones are passed over.
+    pub fn read<T: DeserializeOwned>(
+        &mut self,
+        store: &mut dyn Store,
+        head: u32,
+    ) -> io::Result<Vec<(u32, T)>> {
+        // A head behind us is a new store.
+        self.cursor = self.cursor.clamp(head.saturating_sub(BACKLOG), head);
+        let keys: Vec<_> = (self.cursor..head).map(|before| self.key(before + 1)).collect();
+        let values = if keys.is_empty() { Vec::new() } else { store.get(&keys)? };
+        let gave_up = self.awaited_since.is_some_and(|since| since.elapsed() > ABANDONED);
+        let mut entries = Vec::new();
+        for value in values.into_iter().take(keys.len()) {
+            if value.is_none() && !gave_up {
+                self.awaited_since.get_or_insert_with(Instant::now);
+                break;
+            }
+            (self.cursor, self.awaited_since) = (self.cursor + 1, None);
+            entries.extend(value.as_deref().and_then(decode).map(|entry| (self.cursor, entry)));
+        }
+        Ok(entries)
+    }
+}
+
+/// A value from the store, which anyone may have written.
+pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
+    serde_json::from_slice(bytes.get(..ENTRY_BYTES).unwrap_or(bytes)).ok()
+}

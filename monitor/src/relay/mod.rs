@@ -1,0 +1,149 @@
+//! The relay: the thread that joins a host's monitor to the job's other hosts, through the
+//! key-value store that the job already runs on.
+//!
+//! | Key | Holds |
+//! |---|---|
+//! | `news` | the number of hosts that have joined, and of requests, in one counter |
+//! | `request/<n>` | the requests, in the order in which every host reads them |
+//! | `sent/<id>`, `last_save` | which host passes on a request that several were given |
+//! | `step/<id>/<question>` | the step that won |
+//! | `clock`, `host/<seat>` | a counter that heartbeats advance, and each host's latest status |
+//! | `receipts/<seat>`, `receipts/<seat>/<n>` | the answers to the requests that a host passed on |
+//!
+//! An idle host makes one call per poll, and only a host that someone is looking at reads the
+//! others' status, so the traffic grows no faster than the number of hosts.
+
+mod agreement;
+mod copies;
+mod exchange;
+mod feed;
+mod receipts;
+mod roster;
+mod trust;
+
+use std::io;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use self::exchange::Exchange;
+pub use self::roster::{OtherHosts, other_hosts_file};
+use crate::host;
+use crate::message::Message;
+use crate::segment::{LinkState, Member};
+use crate::watch::Settings;
+
+/// A connection to the job's store. Each call must time out within seconds.
+pub trait Store: Send {
+    /// Adds to the counter `key`, which starts at 0, and returns its new value.
+    fn add(&mut self, key: &str, amount: i64) -> io::Result<i64>;
+    /// Sets `key`.
+    fn set(&mut self, key: &str, value: &[u8]) -> io::Result<()>;
+    /// The values of those of `keys` that are set. It does not wait for the others.
+    fn get(&mut self, keys: &[String]) -> io::Result<Vec<Option<Vec<u8>>>>;
+    /// Sets `key` if it holds `expected`, where empty is unset, and returns what it then holds.
+    fn compare_set(&mut self, key: &str, expected: &[u8], value: &[u8]) -> io::Result<Vec<u8>>;
+    /// Removes `key`.
+    fn delete(&mut self, key: &str) -> io::Result<()>;
+}
+
+/// Where a relay gets its connections.
+pub trait Connector: Send + Sync {
+    /// Whether the job has made its process group. This must be cheap.
+    fn is_ready(&self) -> bool;
+    /// A new connection, or `None` if this job has no store, or no other hosts.
+    fn connect(&self) -> io::Result<Option<Box<dyn Store>>>;
+}
+
+/// How long a save waits to learn whether another host has passed on the same.
+const CLAIM_PATIENCE: Duration = Duration::from_millis(1500);
+
+/// A message from this host's files.
+struct Outgoing {
+    message: Message,
+    /// For a save: a hash of the file, and where to say whether it is news to the job.
+    save: Option<(u64, Sender<bool>)>,
+}
+
+/// A running relay.
+pub(crate) struct Relay {
+    member: Arc<Member>,
+    outgoing: Sender<Outgoing>,
+    thread: JoinHandle<()>,
+}
+
+impl Relay {
+    pub fn spawn(member: Arc<Member>, settings: Settings) -> io::Result<Self> {
+        let (outgoing, receiver) = mpsc::channel();
+        let own = member.clone();
+        let thread = host::spawn("dyn-prof-relay", move || run(&own, &settings, &receiver))?;
+        Ok(Self { member, outgoing, thread })
+    }
+
+    /// Passes on a command.
+    pub fn share(&self, message: &Message) {
+        if self.is_up() && !message.local {
+            let _ = self.outgoing.send(Outgoing { message: message.clone(), save: None });
+        }
+    }
+
+    /// Passes on a save, unless it is only this host's copy of another's. Says whether it is news.
+    pub fn share_save(&self, message: &Message, digest: u64) -> bool {
+        let (verdict, is_news) = mpsc::channel();
+        if self.is_up() {
+            let _ = self
+                .outgoing
+                .send(Outgoing { message: message.clone(), save: Some((digest, verdict)) });
+            return is_news.recv_timeout(CLAIM_PATIENCE).unwrap_or(true);
+        }
+        true
+    }
+
+    fn is_up(&self) -> bool {
+        self.member.segment().link().state() == LinkState::Up
+    }
+
+    /// Ends it, and waits: a thread that is inside the store's code when Python exits aborts it.
+    pub fn stop(self) {
+        drop(self.outgoing);
+        let _ = self.thread.join();
+    }
+}
+
+fn run(member: &Member, settings: &Settings, outgoing: &Receiver<Outgoing>) {
+    let link = member.segment().link();
+    // Whatever comes while there is no connection is this host's alone.
+    let rest = |time| {
+        let until = Instant::now() + time;
+        loop {
+            if let Err(end) = outgoing.recv_timeout(until.saturating_duration_since(Instant::now()))
+            {
+                return end == RecvTimeoutError::Timeout;
+            }
+        }
+    };
+    while !settings.connector.is_ready() {
+        if !rest(Duration::from_millis(20)) {
+            return;
+        }
+    }
+    let mut backoff = Duration::from_secs(1);
+    loop {
+        let result = settings.connector.connect().and_then(|store| match store {
+            Some(store) => Exchange::join(store, member, settings)?.run(outgoing),
+            None => Ok(()),
+        });
+        let Err(error) = result else { return };
+        if link.lose() {
+            let text =
+                format!("lost the job's store, so this host works alone until it is back: {error}");
+            settings.complaints.note(&text);
+            backoff = Duration::from_secs(1);
+        }
+        if !rest(backoff) {
+            return;
+        }
+        backoff = (backoff * 2).min(Duration::from_secs(60));
+    }
+}

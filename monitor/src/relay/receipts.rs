@@ -1,0 +1,104 @@
+//! Receipts on their way back to the host that passed the request on.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use super::Store;
+use super::feed::Feed;
+use crate::control::ControlDir;
+use crate::id::Id;
+use crate::message::Token;
+use crate::receipt::Receipt;
+use crate::segment::Ticket;
+use crate::status::RankStatus;
+
+/// How many of this host's own requests may still get receipts.
+const REMEMBERED: usize = 256;
+
+/// A request from another host, and the ranks here that have yet to answer it.
+struct Owed {
+    id: Id,
+    seat: u32,
+    ticket: Ticket,
+    ranks: Vec<RankStatus>,
+}
+
+pub struct Receipts {
+    owed: Vec<Owed>,
+    /// Receipts for any other id are not written, whatever the store says.
+    asked: Vec<Id>,
+    feed: Feed,
+    seat: u32,
+}
+
+impl Receipts {
+    pub fn new(store: &mut dyn Store, seat: u32) -> io::Result<Self> {
+        let cursor = store.add(&feed_of(seat), 0)? as u32;
+        Ok(Self {
+            owed: Vec::new(),
+            asked: Vec::new(),
+            feed: Feed::new(feed_of(seat), cursor),
+            seat,
+        })
+    }
+
+    /// Notes that the host in `seat` wants the receipts of `ranks` for the message with `ticket`.
+    pub fn owe(&mut self, id: Id, seat: u32, ticket: Ticket, ranks: Vec<RankStatus>) {
+        self.owed.push(Owed { id, seat, ticket, ranks });
+    }
+
+    /// Notes that this host passed on `id`.
+    pub fn expect(&mut self, id: Id) {
+        self.asked.insert(0, id);
+        self.asked.truncate(REMEMBERED);
+    }
+
+    /// Sends the receipts that have been written since last time. `live` are the ranks now.
+    pub fn send(
+        &mut self,
+        store: &mut dyn Store,
+        control: &ControlDir,
+        live: &[RankStatus],
+    ) -> io::Result<()> {
+        let find = |token: Token| live.iter().find(|rank| rank.token == token);
+        for Owed { id, seat, ticket, ranks } in &mut self.owed {
+            let is_through = |rank: &mut RankStatus| {
+                find(rank.token).is_none_or(|now| {
+                    rank.record.rank = now.record.rank;
+                    now.record.has_read(*ticket) && !now.record.owes.contains(id)
+                })
+            };
+            let receipts: Vec<_> = ranks
+                .extract_if(.., is_through)
+                .filter_map(|rank| control.receipt_of(id, &rank))
+                .collect();
+            if !receipts.is_empty() {
+                let name = feed_of(*seat);
+                let number = store.add(&name, 1)? as u32;
+                store.set(&Feed::new(name, 0).key(number), &serde_json::to_vec(&receipts)?)?;
+            }
+        }
+        self.owed.retain(|owed| !owed.ranks.is_empty());
+        Ok(())
+    }
+
+    /// The receipts that other hosts have sent since last time, by request.
+    pub fn collect(&mut self, store: &mut dyn Store) -> io::Result<BTreeMap<Id, Vec<Receipt>>> {
+        let mut collected: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        if self.asked.is_empty() {
+            return Ok(collected);
+        }
+        let head = store.add(&feed_of(self.seat), 0)? as u32;
+        for (number, receipts) in self.feed.read::<Vec<Receipt>>(store, head)? {
+            store.delete(&self.feed.key(number))?;
+            for receipt in receipts.into_iter().filter(|receipt| self.asked.contains(&receipt.id)) {
+                collected.entry(receipt.id.clone()).or_default().push(receipt);
+            }
+        }
+        Ok(collected)
+    }
+}
+
+fn feed_of(seat: u32) -> String {
+    format!("receipts/{seat}")
+}

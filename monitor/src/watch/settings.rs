@@ -1,0 +1,57 @@
+//! What the job gives its monitor.
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::Stamp;
+use crate::control::ControlDir;
+use crate::message::{Command, Message};
+use crate::relay::Connector;
+use crate::segment::{Segment, Ticket};
+
+/// Where the monitor says what is wrong.
+pub trait Complaints: Send + Sync {
+    /// Something that may explain a surprise.
+    fn note(&self, text: &str);
+    /// Something works less well than it could.
+    fn warning(&self, text: &str);
+    /// Something that the user asked for did not happen.
+    fn error(&self, text: &str);
+}
+
+/// What a monitor watches.
+#[derive(Clone)]
+pub struct Settings {
+    /// The control directory.
+    pub control: ControlDir,
+    /// The working directory at `init`.
+    pub workdir: PathBuf,
+    /// The request file.
+    pub config: PathBuf,
+    /// That file as it was at `init`, which is no new save.
+    pub config_at_init: Option<Stamp>,
+    /// Whether to use file events as well as polling.
+    pub use_events: bool,
+    /// The way to the job's other hosts.
+    pub connector: Arc<dyn Connector>,
+    /// The job's log.
+    pub complaints: Arc<dyn Complaints>,
+}
+
+impl Settings {
+    /// Hands `message` to the ranks in `segment`.
+    pub(crate) fn post(&self, segment: &Segment, mut message: Message) -> io::Result<Ticket> {
+        message.check_quota(&self.control, &self.workdir);
+        let posted = segment.post(&message);
+        match (posted, &mut message.command) {
+            // Without its bulk it still reaches the ranks, which owe it an answer.
+            (Err(error), Command::Capture(order)) => {
+                order.request.metadata.clear();
+                order.refusal = Some(error.to_string());
+                segment.post(&message)
+            }
+            (posted, _) => posted,
+        }
+    }
+}

@@ -1,0 +1,220 @@
+"""Jobs on several hosts. Each "host" has a control directory, and so a segment, of its own."""
+
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+from harness import COMMAND, JOBS, ask, numbered, read_trace, steps_of, wait_for
+
+DDP = """
+    import itertools
+    import torch, torch.distributed as dist
+    assert dyn_prof.init(DIR)
+    dist.init_process_group("gloo")
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(8, 8))
+    for iteration in itertools.count():
+        dyn_prof.mstx.mark(f"iteration {iteration}")
+        model(torch.ones(4, 8)).sum().backward()
+        time.sleep(0.02)
+        dyn_prof.step()
+        stop = torch.tensor(int(os.path.exists("../stop")))
+        dist.all_reduce(stop)
+        if stop:
+            break
+    dist.barrier()
+    dist.destroy_process_group()
+"""
+
+STORE = """
+    import torch.distributed as dist
+    store = dist.TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False)
+    print("port", store.port)
+    for line in sys.stdin:
+        exec(line)
+"""
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+@pytest.fixture
+def nodes(new_job):
+    """Two `torchrun` nodes with two ranks each."""
+    jobs, port = [new_job(), new_job()], free_port()
+    for number, job in enumerate(jobs):
+        flags = f"--nnodes=2 --nproc-per-node=2 --node-rank={number} --master-port={port}"
+        job.script(DDP, launcher=("-m", "torch.distributed.run", *flags.split()))
+    for job in jobs:
+        job.wait_until_stepping(4)
+    return jobs
+
+
+class Cluster:
+    """A store, and two hosts that can be ended one by one."""
+
+    def __init__(self, new_job):
+        self.store = new_job().script(STORE)
+        self.port = wait_for(lambda: self.store.output.partition("port ")[2].strip())
+        self.hosts = [new_job(), new_job()]
+
+    def start(self, *environments):
+        environments = environments or ({}, {})
+        common = {"PORT": self.port, "EPOCH": str(time.time()), "TMPDIR": self.scratch()}
+        self.processes = [
+            job.spawn(sys.executable, JOBS / "host.py", env=common | {"RANK": str(rank)} | own)
+            for rank, (job, own) in enumerate(
+                zip(self.hosts, environments, strict=True)
+            )
+        ]
+        for job in self.hosts:
+            job.wait_until_stepping(2)
+
+    def scratch(self):
+        """Stands for /tmp, which the tests' own directories are under."""
+        path = self.hosts[0].workdir.parent / "tmp"
+        path.mkdir(exist_ok=True)
+        return str(path)
+
+    def in_store(self, code):
+        self.store.stdin.write(f"{code}\n".encode())
+        self.store.stdin.flush()
+
+
+@pytest.fixture
+def cluster(new_job):
+    return Cluster(new_job)
+
+
+def assert_same_steps(receipts, count):
+    assert [it["rank"] for it in receipts] == list(range(count))
+    for receipt in receipts:
+        assert (receipt["outcome"], receipt["lockstep"]) == ("done", True), receipt
+        assert steps_of(receipt) == steps_of(receipts[0])
+
+
+def test_one_command_or_save_on_either_node_captures_the_same_steps_on_all(nodes):
+    for job, flags in zip(nodes, (["--active", 3], ["--duration-ms", 100]), strict=True):
+        receipts = job.profile(*flags)
+        assert_same_steps(receipts, 4)
+        assert all(numbered(read_trace(it), "iteration ") == steps_of(it) for it in receipts)
+
+    nodes[1].save(start_step=-1, active=2)
+    assert_same_steps(nodes[0].receipts(6)[-2:] + nodes[1].receipts(6)[-2:], 4)
+
+    (nodes[0].workdir.parent / "stop").touch()
+    for job in nodes:
+        assert "dyn_prof" not in job.processes[0].finish()
+
+
+def test_the_command_names_the_ranks_of_a_node_that_ends_during_a_capture(nodes):
+    asking = nodes[0].spawn(COMMAND, "profile", nodes[0].dir, "--active", 10**6, "--json")
+    nodes[0].wait_until_all("RUNNING")
+    for rank in nodes[0].ranks()[2:]:
+        os.kill(rank["pid"], signal.SIGKILL)
+    answer = json.loads(asking.finish(expect=1))
+    assert {2, 3} <= {it["rank"] for it in answer["missing"]}
+    assert len(answer["missing"] + answer["receipts"]) == 4
+
+
+def test_each_hosts_copy_of_one_file_runs_once(cluster):
+    configs = [job.workdir / "mounted.json" for job in cluster.hosts]
+    cluster.start(*({"CONFIG": str(config)} for config in configs))
+    first, second = cluster.hosts
+    for count, order in enumerate((configs, configs[::-1]), 1):
+        order[0].write_text(json.dumps({"start_step": -1, "active": count}))
+        assert_same_steps([job.receipts(count)[-1] for job in cluster.hosts], 2)
+        shutil.copy(*order)
+        wait_for(lambda n=count: (first.logs() + second.logs()).count("is a copy") == n)
+    first.profile()
+    assert [len(job.receipts()) for job in cluster.hosts] == [3, 3]
+
+
+def test_the_store_is_treated_as_the_network(cluster):
+    cluster.start()
+    first, second = cluster.hosts
+    own, other = first.profile("--prof-dir", first.workdir / "elsewhere")
+    assert Path(own["files"][0]).is_relative_to(first.workdir / "elsewhere")
+    assert Path(other["files"][0]).is_relative_to(second.dir)
+    assert "DYN_PROF_ALLOW_OUTPUT" in other["warnings"][0]
+    _, other = first.profile("--prof-dir", cluster.scratch())
+    assert Path(other["files"][0]).is_relative_to(cluster.scratch())
+
+    request = {"profile": {"is_save": False, "request": {"start_step": -1, "active": 0}}}
+    invalid = json.dumps({"id": "20260101-000000-000-00000000", "seat": 9, "ask": request})
+    for entry in ("[[[", invalid.replace("20260101", "../../.."), invalid):
+        key = "f\"dyn_prof/v1/request/{store.add('dyn_prof/v1/news', 1) % 2**32}\""
+        cluster.in_store(f"store.set({key}, {entry!r})")
+    wait_for(lambda: "ignored request" in second.logs())
+    ask("profile", second.dir, "--active", 10**6, "--no-wait")
+    first.wait_until_all("RUNNING")
+    assert {rank["status"] for rank in ask("cancel", first.dir)["ranks"]} == {"IDLE"}
+    assert [it["outcome"] for it in second.receipts(3)] == ["done", "done", "cancelled"]
+
+
+def test_a_restart_on_the_same_store_fires_no_old_request(cluster):
+    cluster.start()
+    first, second = cluster.hosts
+    first.profile("--start-step", 10**6, "--no-wait")
+    first.wait_until_all("READY")
+    for process in cluster.processes:
+        process.kill()
+        process.wait()
+
+    cluster.start()
+    assert first.status()["stale"] == []
+    assert_same_steps(second.profile(), 2)
+    assert {rank["status"] for rank in first.ranks()} == {"IDLE"}
+
+    cluster.processes[1].send_signal(signal.SIGSTOP)
+    assert wait_for(lambda: first.status()["stale"])[0]["ranks"] == [1]
+    assert [rank["rank"] for rank in first.ranks()] == [0]
+
+
+def test_hosts_work_alone_while_the_store_is_stuck_or_gone(cluster):
+    cluster.start()
+    first, second = cluster.hosts
+    cluster.store.send_signal(signal.SIGSTOP)
+    first.save(start_step=-1)
+    [receipt] = first.receipts(1)
+    assert (receipt["outcome"], receipt["lockstep"]) == ("done", False)
+    assert "works alone" in first.status()["warnings"][0]
+    cluster.processes[0].finish()
+
+    cluster.store.kill()
+    wait_for(lambda: len(second.ranks()) == 1)
+    assert second.profile()[0]["outcome"] == "done"
+    cluster.processes[1].finish()
+
+
+def on_a_login_node(*arguments):
+    """Runs the command where the job's shared memory cannot be seen."""
+    script = 'mount -t tmpfs none /dev/shm && exec "$@"'
+    unshare = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, "sh"]
+    if subprocess.run([*unshare, "true"], capture_output=True).returncode:
+        pytest.skip("this user may not make a mount namespace")
+    done = subprocess.run([*unshare, COMMAND, *map(str, arguments), "--json"], capture_output=True)
+    return json.loads(done.stdout)
+
+
+def test_a_login_node_needs_only_the_shared_directory(job):
+    processes = job.loop(ranks=2)
+
+    def status():
+        return on_a_login_node("status", job.dir)["jobs"][0]
+
+    wait_for(lambda: len(status()["ranks"]) == 2)
+    assert_same_steps(on_a_login_node("profile", job.dir)["receipts"], 2)
+
+    for process in processes:
+        process.send_signal(signal.SIGSTOP)
+    assert wait_for(lambda: status()["stale"])[0]["ranks"] == [0, 1]
+    assert status()["ranks"] == []
