@@ -13,6 +13,7 @@ use dyn_prof_monitor::client::Snapshot;
 use dyn_prof_monitor::control::{CONFIG, ControlDir, INBOX, STATUS, to_json};
 use dyn_prof_monitor::id::Id;
 use dyn_prof_monitor::message::{Command, Message};
+use dyn_prof_monitor::relay::{Connector, Store};
 use dyn_prof_monitor::request::{self, MAX_FILE_BYTES};
 use dyn_prof_monitor::segment::{self, JobRecord, Member, Name, Segment, Ticket};
 use dyn_prof_monitor::status::{HostStatus, RankRecord, RankStatus};
@@ -77,6 +78,7 @@ impl Job {
         assert!(member.try_lead());
         let errors = Arc::new(Errors::default());
         let settings = Settings {
+            connector: Arc::new(NoStore),
             control: self.control.clone(),
             workdir: self.control.path().to_owned(),
             config: self.control.path().join(CONFIG),
@@ -117,7 +119,21 @@ impl Process {
 #[derive(Default)]
 struct Errors(Mutex<Vec<String>>);
 
+struct NoStore;
+
+impl Connector for NoStore {
+    fn is_ready(&self) -> bool {
+        true
+    }
+
+    fn connect(&self) -> std::io::Result<Option<Box<dyn Store>>> {
+        Ok(None)
+    }
+}
+
 impl Complaints for Errors {
+    fn note(&self, _: &str) {}
+
     fn warning(&self, _: &str) {}
 
     fn error(&self, text: &str) {
