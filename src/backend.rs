@@ -3,6 +3,7 @@
 use std::fmt;
 
 use dyn_prof_monitor::relay::Store;
+use dyn_prof_monitor::stacks::Thread;
 use serde_json::Value;
 
 use crate::Capture;
@@ -43,6 +44,12 @@ pub trait Backend: Send + Sync {
     #[doc(hidden)]
     fn store(&self) -> Result<Option<Box<dyn Store>>, Error> {
         Ok(None)
+    }
+
+    /// This process's Python threads. It must not wait for any of them, or for the GIL.
+    #[doc(hidden)]
+    fn threads(&self) -> Result<Vec<Thread>, Error> {
+        Err("it runs no Python; use a debugger for a native program's stacks".into())
     }
 }
 

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 pub use dyn_prof_monitor::relay::Store;
+pub use dyn_prof_monitor::stacks::{Frame, Stack, Thread};
 
 use crate::Options;
 pub use crate::backend::{Interrupted, Native};

@@ -29,6 +29,8 @@ pub struct Status {
     pub step_ms: Option<f64>,
     /// How long it has been in this step.
     pub in_step_ms: f64,
+    /// Whether that is so long that it may be hung.
+    pub overdue: bool,
     /// The id of the running capture.
     pub capture: Option<String>,
     /// The ids of the requests that it has yet to write a receipt for.
@@ -56,6 +58,7 @@ impl Status {
             stop_step: record.stop_step,
             step_ms: rank.step_ms,
             in_step_ms: rank.in_step_ms,
+            overdue: rank.overdue,
             capture: record.capture.map(|id| id.to_string()),
             owes: record.owes.iter().map(ToString::to_string).collect(),
             dir: job.as_ref().map(|job| job.dir.clone()),

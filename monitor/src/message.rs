@@ -40,6 +40,11 @@ pub enum Command {
     Withdraw,
     /// End one request, or all of them.
     Cancel(Option<Id>),
+    /// Save the stacks of all Python threads.
+    Stacks {
+        /// What asks, unless a person does.
+        why: Option<String>,
+    },
 }
 
 /// A request, with what its reader had to say of it.

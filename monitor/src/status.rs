@@ -93,6 +93,8 @@ pub struct RankStatus {
     pub step_ms: Option<f64>,
     /// How long it has been in this step.
     pub in_step_ms: f64,
+    /// Whether that is so long that it may be hung.
+    pub overdue: bool,
     /// Its name in an audience.
     pub token: Token,
 }

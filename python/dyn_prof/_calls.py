@@ -27,6 +27,7 @@ class Status(TypedDict):
     stop_step: int | None
     step_ms: float | None
     in_step_ms: float
+    overdue: bool
     capture: str | None
     owes: list[str]
     dir: str | None

@@ -1,14 +1,15 @@
 //! Python objects as backends and probes. `dyn_prof/backend.py` describes them.
 
-use dyn_prof::embed::{Native, Store};
+use dyn_prof::embed::{Native, Store, Thread};
 use dyn_prof::{Backend, Error, Manner, Placement, Probe};
 use pyo3::prelude::*;
 
 use crate::capture::Capture;
 use crate::interrupt::attached;
+use crate::stacks::Interpreter;
 use crate::store::PyStore;
 
-pub struct PyBackend(pub Py<PyAny>);
+pub struct PyBackend(pub Py<PyAny>, pub Interpreter);
 
 impl Backend for PyBackend {
     fn probe(&self, capture: &dyn_prof::Capture) -> Result<Box<dyn Probe>, Error> {
@@ -32,6 +33,10 @@ impl Backend for PyBackend {
         let store =
             attached(|py| Ok(self.0.call_method0(py, "store")?.extract::<Option<_>>(py)?))?;
         Ok(store.map(|store| Box::new(PyStore(store)) as _))
+    }
+
+    fn threads(&self) -> Result<Vec<Thread>, Error> {
+        self.1.threads()
     }
 }
 

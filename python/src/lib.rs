@@ -5,6 +5,7 @@ mod capture;
 mod interrupt;
 mod markers;
 mod parking;
+mod stacks;
 mod store;
 
 use std::ffi::OsString;
@@ -15,6 +16,7 @@ use dyn_prof::embed::{self, Level, Stepped};
 use pyo3::prelude::*;
 
 use crate::backend::PyBackend;
+use crate::stacks::Interpreter;
 
 #[pyfunction]
 fn init(
@@ -23,7 +25,7 @@ fn init(
     config: Option<PathBuf>,
     backend: Py<PyAny>,
 ) -> PyResult<bool> {
-    let options = Options::new().backend(PyBackend(backend));
+    let options = Options::new().backend(PyBackend(backend, Interpreter::current(py)));
     let options = config.into_iter().fold(options, Options::config);
     interrupt::after(py.detach(|| embed::init(&path, options)))
 }

@@ -118,9 +118,14 @@ pub struct Controller {
 }
 
 impl Controller {
+    /// Whether it has taken the message `id` lately.
+    pub fn has_heard(&self, id: &Id) -> bool {
+        self.heard.contains(&id.key())
+    }
+
     /// Takes a message. `earliest` is the first step whose boundary is still to come.
     pub fn hear(&mut self, message: Message, earliest: u64) -> Vec<Action> {
-        if self.heard.contains(&message.id.key()) {
+        if self.has_heard(&message.id) {
             return Vec::new();
         }
         self.heard.truncate(REMEMBERED);
@@ -129,6 +134,7 @@ impl Controller {
         let cancelled = |reason: &str| Shortfall(Outcome::Cancelled, reason.to_owned());
         let is_save = |ask: &Ask| ask.order.origin == Origin::Save;
         match message.command {
+            Command::Stacks { .. } => Vec::new(),
             Command::Withdraw => {
                 self.dismiss(is_save, cancelled("the file was saved with start_step 0"))
             }

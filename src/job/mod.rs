@@ -6,6 +6,7 @@
 //! | [`agent`] | messages, the monitor's election, limits | nothing |
 //! | [`clerk`] | receipts of requests that never ran, and a job that has stopped stepping | disk, backend |
 //! | one per finished capture | export, check, results and receipt | disk, backend |
+//! | one per request for [`stacks`] | reading and saving them | disk |
 
 mod agent;
 mod clerk;
@@ -13,18 +14,20 @@ mod connector;
 mod desk;
 mod limits;
 mod peers;
+mod stacks;
 mod stay;
 mod stepper;
 
 use std::path::PathBuf;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Weak, mpsc};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
 use dyn_prof_monitor::control::ControlDir;
 use dyn_prof_monitor::id::Id;
+use dyn_prof_monitor::message::Command;
 use dyn_prof_monitor::receipt::{Outcome, Receipt};
 use dyn_prof_monitor::segment::Member;
 use dyn_prof_monitor::status::{RankStatus, millis};
@@ -47,6 +50,8 @@ pub struct Job {
     pub backend: Arc<dyn Backend>,
     pub log: Arc<Log>,
     config: PathBuf,
+    /// For the threads that it starts.
+    this: Weak<Self>,
     /// Never held across a call to a backend or a disk.
     desk: Mutex<Desk>,
     /// The generation that the desk has caught up with.
@@ -90,6 +95,11 @@ impl Job {
         for (_, message) in self.member.segment().messages(from, head) {
             unread -= 1;
             if message.binds(self.member.token()) {
+                if let Command::Stacks { why } = &message.command
+                    && !desk.controller.has_heard(&message.id)
+                {
+                    self.save_stacks(&message.id, why.clone());
+                }
                 let actions = desk.controller.hear(message, earliest);
                 self.send_dismissals(desk, actions);
             }
@@ -202,6 +212,7 @@ impl Job {
             step,
             step_ms: self.member.step_time().map(millis),
             in_step_ms: millis(self.member.in_step()),
+            overdue: self.member.is_overdue(),
             ..RankStatus::default()
         };
         Status::new(rank, self.member.segment().job())

@@ -47,7 +47,8 @@ impl Job {
         desk.cursor = member.joined_at();
 
         let (chores, clerks_chores) = mpsc::channel();
-        let job = Arc::new(Self {
+        let job = Arc::new_cyclic(|this| Self {
+            this: this.clone(),
             process,
             workdir: std::env::current_dir().unwrap_or_else(|_| control.path().to_owned()),
             control,

@@ -27,7 +27,7 @@ impl Ask {
                 is_save: order.origin == Origin::Save,
                 request: serde_json::to_value(&order.request).ok()?,
             },
-            Command::Capture(_) => return None,
+            Command::Capture(_) | Command::Stacks { .. } => return None,
             Command::Withdraw => Self::Withdraw,
             Command::Cancel(only) => Self::Cancel(only.clone()),
         })

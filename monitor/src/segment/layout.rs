@@ -12,6 +12,7 @@ use super::board::Board;
 use super::link::Link;
 use super::note::Note;
 use crate::status::median;
+use crate::{host, overdue};
 
 /// Part of a segment's name, so that builds with different layouts never meet.
 pub const VERSION: u32 = 1;
@@ -70,5 +71,11 @@ impl Slot {
     /// The median time of the recent steps.
     pub fn step_time(&self) -> Option<Duration> {
         median(self.step_times(RECENT_STEPS))
+    }
+
+    /// Whether the current step is long overdue.
+    pub fn is_overdue(&self) -> bool {
+        let in_step = host::since(self.stepped_ns.load(Relaxed));
+        overdue::is_overdue(in_step, self.step_times(RECENT_STEPS))
     }
 }

@@ -116,6 +116,11 @@ impl Member {
         self.slot().step_time()
     }
 
+    /// Whether its step is long overdue.
+    pub fn is_overdue(&self) -> bool {
+        self.slot().is_overdue()
+    }
+
     /// Publishes its record. One thread at a time may call this.
     pub fn publish(&self, record: &RankRecord) {
         let write =

@@ -202,6 +202,7 @@ fn rank_status(slot: &Slot) -> Option<RankStatus> {
         step: slot.step.get(),
         step_ms: slot.step_time().map(millis),
         in_step_ms: millis(host::since(slot.stepped_ns.load(Relaxed))),
+        overdue: slot.is_overdue(),
     })
 }
 

@@ -1,0 +1,64 @@
+//! The stacks of this process's Python threads, read without the GIL and without stopping any.
+//!
+//! No pointer of the interpreter's is ever followed directly: see [`memory`].
+
+mod layout;
+mod lines;
+mod memory;
+mod reader;
+
+use std::ffi::CStr;
+
+use dyn_prof::Error;
+use dyn_prof::embed::Thread;
+use pyo3::prelude::*;
+
+use self::layout::Layout;
+use self::memory::{Address, Memory};
+use self::reader::Reader;
+
+/// The landmarks that a reading starts from.
+pub struct Interpreter {
+    version: (u8, u8),
+    state: Address,
+    runtime: Address,
+    code_type: Address,
+}
+
+impl Interpreter {
+    pub fn current(py: Python<'_>) -> Self {
+        let version = py.version_info();
+        Self {
+            version: (version.major, version.minor),
+            // SAFETY: it needs only an attached thread, which `py` proves.
+            state: unsafe { pyo3::ffi::PyInterpreterState_Get() } as Address,
+            runtime: symbol(c"_PyRuntime"),
+            code_type: symbol(c"PyCode_Type"),
+        }
+    }
+
+    /// The threads that are running Python code now.
+    pub fn threads(&self) -> Result<Vec<Thread>, Error> {
+        let memory = Memory::open().map_err(|error| {
+            format!("cannot open /proc/self/mem: {error}; mount /proc, and keep the job dumpable")
+        })?;
+        let is_usual_build =
+            cfg!(all(target_pointer_width = "64", target_endian = "little")) && self.code_type != 0;
+        let layout = Layout::of(self.version, self.runtime, &memory).filter(|_| is_usual_build);
+        let layout = layout.ok_or_else(|| {
+            let (major, minor) = self.version;
+            format!(
+                "cannot read the stacks of this Python {major}.{minor}; \
+                 use a usual build of CPython 3.10 to 3.14, or a newer dyn_prof"
+            )
+        })?;
+        let threads = Reader { interpreter: self, layout, memory }.threads();
+        Ok(threads.ok_or("its list of threads changed too fast to be read; ask again")?)
+    }
+}
+
+/// The address of something outside the stable ABI, or 0. Linking to it could fail the import.
+fn symbol(name: &CStr) -> Address {
+    // SAFETY: the name ends in a NUL, and the result is used only as a number.
+    unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) as Address }
+}

@@ -1,0 +1,166 @@
+//! The walk from an interpreter to its threads, their frames and their code.
+//!
+//! The interpreter runs on meanwhile, so any pointer may be stale. Each step checks what it finds
+//! and gives `None` if that makes no sense, every loop is bounded, and a failed walk is repeated.
+
+use dyn_prof::embed::{Frame, Stack, Thread};
+
+use super::layout::{self, Layout};
+use super::memory::{Address, Memory};
+use super::{Interpreter, lines};
+
+const ATTEMPTS: usize = 100;
+const MAX_THREADS: usize = 10_000;
+/// Deeper than Python's default limit on recursion.
+const MAX_FRAMES: usize = 1024;
+const MAX_CHARACTERS: u64 = 1024;
+const MAX_TABLE_BYTES: u64 = 4 << 20;
+/// From this owner up, a frame is the interpreter's own, and stands for no call.
+const OWNED_BY_INTERPRETER: u8 = 3;
+/// The "file" of the frame that Python 3.13 and later put under a specialised constructor call.
+const CONSTRUCTOR_SHIM: &str = "__init__";
+
+pub struct Reader<'a> {
+    pub interpreter: &'a Interpreter,
+    pub layout: Layout,
+    pub memory: Memory,
+}
+
+/// A frame before its code is looked up, which is slow and can wait: code rarely changes.
+struct Call {
+    code: Address,
+    position: u64,
+}
+
+impl Reader<'_> {
+    /// The threads that are running Python code, oldest first.
+    pub fn threads(&self) -> Option<Vec<Thread>> {
+        let states =
+            whole_walks(|| self.thread_states(), |states| states.last().copied()).next()?;
+        let threads = states.iter().rev().enumerate().filter_map(|(age, &state)| {
+            let ident = self.memory.word(state, self.layout.thread_ident)?;
+            let stack = Stack { main: age == 0, ..self.stack(state) };
+            let has_ended = || self.thread_states().is_some_and(|now| !now.contains(&state));
+            let is_shown = if stack.partial { !has_ended() } else { !stack.frames.is_empty() };
+            is_shown.then_some(Thread { ident, stack })
+        });
+        Some(threads.collect())
+    }
+
+    /// Newest first.
+    fn thread_states(&self) -> Option<Vec<Address>> {
+        let mut states = Vec::new();
+        let mut state = self.memory.word(self.interpreter.state, self.layout.threads)?;
+        while state != 0 {
+            let field = |offset| self.memory.word(state, offset);
+            // The link is read first, so that the checks show that it came from a live thread.
+            let next = field(layout::THREAD_NEXT)?;
+            let is_linked = field(layout::THREAD_INTERPRETER)? == self.interpreter.state
+                && field(layout::THREAD_PREVIOUS)? == states.last().copied().unwrap_or(0);
+            if !is_linked || states.len() == MAX_THREADS {
+                return None;
+            }
+            states.push(state);
+            state = next;
+        }
+        Some(states)
+    }
+
+    fn stack(&self, state: Address) -> Stack {
+        let outermost = |calls: &Vec<Call>| calls.last().map(|call| call.code);
+        let stack = whole_walks(|| self.calls(state), outermost).find_map(|calls| {
+            let mut frames: Vec<_> =
+                calls.iter().map(|it| self.frame(it)).collect::<Option<_>>()?;
+            frames.retain(|frame| frame.file != CONSTRUCTOR_SHIM);
+            Some(Stack { frames, partial: calls.len() == MAX_FRAMES, main: false })
+        });
+        stack.unwrap_or(Stack { partial: true, ..Stack::default() })
+    }
+
+    /// Innermost first.
+    fn calls(&self, state: Address) -> Option<Vec<Call>> {
+        let Self { layout, memory, .. } = self;
+        let mut frame = memory.word(state, layout.thread_frame)?;
+        if let Some(offset) = layout.c_frame {
+            frame = memory.word(frame, offset)?;
+        }
+        let mut calls = Vec::new();
+        // Each call may have a frame of the interpreter's under it. A longer chain is a cycle.
+        for _ in 0..=2 * MAX_FRAMES {
+            if frame == 0 || calls.len() == MAX_FRAMES {
+                return Some(calls);
+            }
+            let [owner] = layout.frame_owner.map_or(Some([0]), |at| memory.array(frame, at))?;
+            if owner < OWNED_BY_INTERPRETER {
+                // Python 3.14 keeps a tag in a reference's lowest bits.
+                let code = memory.word(frame, layout.frame_code)? & !3;
+                let position = match layout.code_instructions {
+                    Some(_) => memory.word(frame, layout.frame_position)?,
+                    None => memory.int(frame, layout.frame_position)? as u64,
+                };
+                calls.push(Call { code, position });
+            }
+            frame = memory.word(frame, layout.frame_caller)?;
+        }
+        None
+    }
+
+    fn frame(&self, &Call { code, position }: &Call) -> Option<Frame> {
+        let Self { layout, memory, .. } = self;
+        if memory.word(code, layout::OBJECT_TYPE)? != self.interpreter.code_type {
+            return None;
+        }
+        let table = self.bytes(memory.word(code, layout.code_lines)?)?;
+        let line = match layout.code_instructions {
+            Some(start) => {
+                let offset = position.wrapping_sub(code).wrapping_sub(start) as i64;
+                lines::in_locations(&table, offset / 2)
+            }
+            None => lines::in_pairs(&table, position as i64),
+        };
+        let first_line = i64::from(memory.int(code, layout.code_first_line)?);
+        Some(Frame {
+            function: self.text(memory.word(code, layout.code_name)?)?,
+            file: self.text(memory.word(code, layout.code_file)?)?,
+            line: line.and_then(|line| (first_line + line).try_into().ok()),
+        })
+    }
+
+    fn bytes(&self, object: Address) -> Option<Vec<u8>> {
+        let length = self.memory.word(object, layout::OBJECT_LENGTH)?.min(MAX_TABLE_BYTES);
+        self.memory.bytes(object, layout::BYTES_DATA, length as usize)
+    }
+
+    fn text(&self, object: Address) -> Option<String> {
+        let [state] = self.memory.array(object, layout::STR_STATE)?;
+        let (width, is_compact, is_ascii) = ((state >> 2) & 7, state & 32 != 0, state & 64 != 0);
+        if !matches!(width, 1 | 2 | 4) {
+            return None;
+        }
+        let (ascii_data, other_data) = self.layout.str_data;
+        // An instance of a subclass has a pointer where others have their characters.
+        let (base, offset) = match (is_compact, is_ascii) {
+            (true, true) => (object, ascii_data),
+            (true, false) => (object, other_data),
+            (false, _) => (self.memory.word(object, other_data)?, 0),
+        };
+        let length = self.memory.word(object, layout::OBJECT_LENGTH)?.min(MAX_CHARACTERS);
+        let data = self.memory.bytes(base, offset, length as usize * usize::from(width))?;
+        let characters = data.chunks(width.into()).map(|little_endian| {
+            let point = little_endian.iter().rfold(0, |high, &low| high << 8 | u32::from(low));
+            char::from_u32(point).unwrap_or(char::REPLACEMENT_CHARACTER)
+        });
+        Some(characters.collect())
+    }
+}
+
+/// Repeats `walk` along a changing list, and gives the walks that reach the same `end` as the one
+/// before. A link that was cleared under a walk looks like the end, but hardly twice running.
+fn whole_walks<T>(
+    walk: impl Fn() -> Option<T>,
+    end: impl Fn(&T) -> Option<Address>,
+) -> impl Iterator<Item = T> {
+    let mut last_end = None;
+    let walks = (0..ATTEMPTS).filter_map(move |_| walk());
+    walks.filter(move |list| last_end.replace(end(list)) == Some(end(list)))
+}
