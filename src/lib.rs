@@ -26,17 +26,16 @@ mod memory;
 pub mod mstx;
 mod options;
 mod process;
-mod status;
 
 use std::path::Path;
 
+pub use dyn_prof_monitor::shown::Status;
 pub use dyn_prof_monitor::status::State;
 
 pub use crate::backend::{Backend, Error, Manner, Placement, Probe};
 pub use crate::capture::Capture;
 pub use crate::options::Options;
 use crate::process::Process;
-pub use crate::status::Status;
 
 /// Joins the job whose control directory is `path`, making it if it is absent.
 ///

@@ -12,6 +12,7 @@ use std::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr, AtomicU64};
 
 use dyn_prof_monitor::request::MAX_STEP;
 use dyn_prof_monitor::status::{RankRecord, RankStatus};
+use dyn_prof_monitor::{host, shown};
 use parking_lot::Mutex;
 
 use crate::job::{Job, Stepper};
@@ -153,9 +154,10 @@ impl Process {
     pub fn status(&self) -> Status {
         self.job().and_then(|job| self.contain(|| job.status())).unwrap_or_else(|| {
             let Placement { rank, world_size } = Placement::from_environment();
-            let record = RankRecord { rank, world_size, ..RankRecord::default() };
+            let (host, pid) = (host::name().to_owned(), std::process::id());
+            let record = RankRecord { rank, world_size, pid, ..RankRecord::default() };
             let step = self.first_step.load(Relaxed);
-            Status::new(RankStatus { record, step, ..RankStatus::default() }, None)
+            shown::rank(RankStatus { record, host, step, ..RankStatus::default() }, None)
         })
     }
 

@@ -11,6 +11,7 @@ import subprocess
 import time
 from pathlib import Path
 
+import dyn_prof
 import pytest
 from harness import COMMAND, ROOT, SHARED, ask, command, numbered, read_trace, steps_of, wait_for
 
@@ -82,6 +83,14 @@ class TestStatus:
 
         assert column(jobs[str(first.dir)]["ranks"], "pid") == pids
         assert column(jobs[str(second.dir)]["ranks"], "status") == ["IDLE"]
+
+    def test_a_rank_has_the_keys_that_it_sees_itself_and_no_others(self, job):
+        own = json.loads(job.run("import json; print(json.dumps(dyn_prof.status()))"))
+        job.loop()
+
+        [shown], [cancelled] = job.ranks(), ask("cancel", job.dir)["ranks"]
+
+        assert set(shown) == set(cancelled) == set(own) == set(dyn_prof.Status.__annotations__)
 
     def test_text_shows_repeated_ranks_and_the_last_error(self, job):
         job.loop(ranks=[0, 0])

@@ -17,6 +17,7 @@ pub mod receipt;
 pub mod relay;
 pub mod request;
 pub mod segment;
+pub mod shown;
 pub mod stacks;
 pub mod status;
 pub mod text;

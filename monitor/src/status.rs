@@ -130,7 +130,7 @@ pub struct StaleHost {
     pub silent_s: u64,
 }
 
-/// A job, as `dyn-prof status` shows it.
+/// A job, from all its hosts. Users get it through [`shown`](crate::shown).
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct JobStatus {

@@ -30,8 +30,9 @@ use dyn_prof_monitor::id::Id;
 use dyn_prof_monitor::message::Command;
 use dyn_prof_monitor::receipt::{Outcome, Receipt};
 use dyn_prof_monitor::segment::Member;
-use dyn_prof_monitor::status::{RankStatus, millis};
+use dyn_prof_monitor::status::{JobStatus, RankStatus, millis};
 use dyn_prof_monitor::text::shortened;
+use dyn_prof_monitor::{host, shown};
 use parking_lot::Mutex;
 
 use self::clerk::Chore;
@@ -209,12 +210,19 @@ impl Job {
         });
         let rank = RankStatus {
             record,
+            host: host::name().to_owned(),
             step,
             step_ms: self.member.step_time().map(millis),
             in_step_ms: millis(self.member.in_step()),
             overdue: self.member.is_overdue(),
             ..RankStatus::default()
         };
-        Status::new(rank, self.member.segment().job())
+        let job = self.member.segment().job().map(|job| JobStatus {
+            dir: job.dir,
+            poll_interval_ms: job.poll_interval_ms,
+            last_error: job.last_error,
+            ..JobStatus::default()
+        });
+        shown::rank(rank, job.as_ref())
     }
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use clap::Args;
 use dyn_prof_monitor::id::Id;
 use dyn_prof_monitor::message::Command;
+use dyn_prof_monitor::shown;
 use dyn_prof_monitor::status::{RankRecord, State};
 
 use crate::answer::Answer;
@@ -54,7 +55,7 @@ impl Cancel {
             }
         };
 
-        let ranks = delivery.job().status().ranks;
+        let status = delivery.job().status();
         let mut page = Page::default();
         for id in &cancelled {
             page.line(format!("cancelled {id}"));
@@ -62,7 +63,7 @@ impl Cancel {
         if cancelled.is_empty() {
             page.line("nothing to cancel");
         }
-        view::job::tabulate(&mut page, &ranks);
+        view::job::tabulate(&mut page, &status.ranks);
         let failure = (!pending.is_empty()).then(|| {
             Failure::bad_answer(format!(
                 "timed out {}; the cancel stands, so check with `dyn-prof status`, \
@@ -70,6 +71,7 @@ impl Cancel {
                 words::waiting(&pending)
             ))
         });
+        let ranks = shown::ranks(&status);
         Ok(Answer::new(page).with("cancelled", cancelled)?.with("ranks", ranks)?.failing(failure))
     }
 }

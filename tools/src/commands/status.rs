@@ -2,6 +2,7 @@
 
 use clap::Args;
 use dyn_prof_monitor::client::Snapshot;
+use dyn_prof_monitor::shown;
 
 use crate::answer::Answer;
 use crate::failure::Result;
@@ -33,6 +34,7 @@ impl Status {
             view::job::describe(&mut page, job);
         }
         let failure = snapshots.iter().try_for_each(require_live).err();
+        let jobs: Vec<_> = jobs.iter().map(shown::job).collect();
         Ok(Answer::new(page).with("jobs", jobs)?.failing(failure))
     }
 }
