@@ -116,3 +116,12 @@ def test_polling_slows_down_with_the_steps(job):
     job.loop("--step-ms", 800)
     # A step is never shorter than its sleep, so only the lower bound is certain.
     wait_for(lambda: job.status()["poll_interval_ms"] >= 400)
+
+
+def test_a_file_from_before_init_that_asks_for_nothing_says_why(job):
+    job.save(strat_step=20)
+    assert "strat_step" in job.run("dyn_prof.init(DIR)")
+
+    job.save(start_step=-1)
+    assert job.run("dyn_prof.init(DIR)") == ""
+    assert "save it again" in job.logs()

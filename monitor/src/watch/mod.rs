@@ -28,6 +28,7 @@ use crate::host;
 use crate::id::Id;
 use crate::message::Message;
 use crate::relay::Relay;
+use crate::request::{Reading, Start};
 use crate::segment::{JobRecord, Member};
 use crate::status::median;
 use crate::text::shortened;
@@ -75,6 +76,8 @@ struct Watch {
     settings: Settings,
     record: JobRecord,
     detector: Detector,
+    /// Whether the host had no monitor before this one.
+    is_first: bool,
     /// What is wrong with the last save, to be shown again if the file is unreadable for a while.
     invalid: Option<String>,
     inbox: Inbox,
@@ -88,7 +91,9 @@ struct Watch {
 
 impl Watch {
     fn new(member: Arc<Member>, settings: Settings, hints: SyncSender<Hint>) -> Self {
-        let record = member.segment().job().unwrap_or_else(|| JobRecord {
+        let inherited = member.segment().job();
+        let is_first = inherited.is_none();
+        let record = inherited.unwrap_or_else(|| JobRecord {
             dir: settings.control.path().to_owned(),
             status_file: format!("{}-{:x}.json", host::name(), host::unique()),
             poll_interval_ms: FASTEST_POLL.as_millis() as u64,
@@ -98,6 +103,7 @@ impl Watch {
         member.publish_job(&record);
         Self {
             detector: Detector::new(record.saves.clone()),
+            is_first,
             invalid: None,
             inbox: Inbox::default(),
             status_file: StatusFile::default(),
@@ -140,10 +146,26 @@ impl Watch {
     /// A file that was there before the job is no request, but its faults are worth knowing.
     fn check_first_config(&mut self) {
         let path = &self.settings.config;
-        if let Ok(file) = ConfigFile::read(path)
-            && self.detector.saves().has(file.stamp)
-        {
-            self.invalid = file.parse(path).err();
+        let file = ConfigFile::read(path).ok().filter(|it| self.detector.saves().has(it.stamp));
+        match file.map(|file| file.parse(path)) {
+            Some(Err(error)) => self.invalid = Some(error),
+            Some(Ok(reading)) if self.is_first => {
+                self.log_warnings(&reading);
+                if reading.request.start_step == Start::Soon {
+                    self.settings.complaints.note(&format!(
+                        "{}: a start_step of -1 from before init does not fire; save it again",
+                        path.display()
+                    ));
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn log_warnings(&self, reading: &Reading) {
+        let path = self.settings.config.display();
+        for warning in &reading.warnings {
+            self.settings.complaints.warning(&format!("{path}: {warning}"));
         }
     }
 
@@ -209,9 +231,7 @@ impl Watch {
     fn post_save(&self, id: Id, file: &ConfigFile) -> Result<(), String> {
         let path = self.settings.config.display();
         let reading = file.parse(&self.settings.config)?;
-        for warning in &reading.warnings {
-            self.settings.complaints.warning(&format!("{path}: {warning}"));
-        }
+        self.log_warnings(&reading);
         let message = Message::of_save(id, reading);
         if self.relay.as_ref().is_some_and(|relay| !relay.share_save(&message, file.stamp.digest)) {
             return Ok(());
