@@ -195,6 +195,41 @@ def test_hosts_work_alone_while_the_store_is_stuck_or_gone(cluster):
     cluster.processes[1].finish()
 
 
+def test_a_host_that_never_reached_the_store_says_so(cluster):
+    job = cluster.hosts[0]
+    process = job.script(f"""
+        import torch.distributed as dist
+        from loop import input_is_open
+        from torch.testing._internal.distributed import fake_pg
+        store = dist.TCPStore("127.0.0.1", {cluster.port})
+        dist.init_process_group("fake", store=store, rank=0, world_size=2)
+        print("grouped")
+        input()
+        dyn_prof.init(DIR, backend="native")
+        while input_is_open(0.005):
+            dyn_prof.step()
+    """)
+    wait_for(lambda: "grouped" in process.output)
+    cluster.store.destroy()
+    os.write(process.stdin.fileno(), b"\n")
+    wait_for(lambda: job.status().get("warnings"))
+    assert "works alone" in job.logs()
+    assert not job.profile()[0]["lockstep"]
+
+
+def test_hosts_that_share_only_a_directory_claim_lockstep_only_where_they_have_it(job):
+    job.loop()
+    far = job.dir / "status" / "far.json"
+    far.write_text(json.dumps({"format": 1, "host": "far", "ranks": [{"rank": 1, "token": 9}]}))
+    os.utime(far, (time.time() + 3600,) * 2)  # So that it never goes stale.
+
+    job.save(start_step=-1)
+    assert not job.receipts(1)[0]["lockstep"]
+    assert job.profile("--rank-list", 0)[0]["lockstep"]
+    os.utime(far, (0, 0))
+    assert job.profile()[0]["lockstep"]
+
+
 def on_a_login_node(*arguments):
     """Runs the command where the job's shared memory cannot be seen."""
     script = 'mount -t tmpfs none /dev/shm && exec "$@"'

@@ -15,7 +15,7 @@ use crate::segment::{self, LinkState, Place, Segment};
 use crate::status::{HostStatus, JobStatus, RankStatus, StaleHost};
 
 /// A host that has not written its status for this long is not taken to be alive.
-const STALE_AFTER: Duration = Duration::from_secs(10);
+pub(crate) const STALE_AFTER: Duration = Duration::from_secs(10);
 
 /// The control directories of the live jobs on this host that this user may see.
 pub fn local_jobs() -> Vec<ControlDir> {

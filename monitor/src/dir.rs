@@ -8,7 +8,7 @@ use std::io::{self, Read, Write};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use rustix::fs::{self, AtFlags, FileType, Gid, Mode, OFlags, RenameFlags, Uid};
 use rustix::io::Errno;
@@ -170,6 +170,12 @@ impl Dir {
     pub fn now(&self) -> SystemTime {
         let probed = self.draft().and_then(|draft| draft.file.metadata()?.modified());
         probed.unwrap_or_else(|_| SystemTime::now())
+    }
+
+    /// How old `name` is by the file system's clock, since its writer's and ours need not agree.
+    pub fn age(&self, name: &str) -> Duration {
+        let age = self.modified(name).ok().and_then(|at| self.now().duration_since(at).ok());
+        age.unwrap_or_default()
     }
 
     /// Removes the file `name`.

@@ -19,8 +19,7 @@ impl Neighbours<'_> {
 pub fn was_cut_off(member: &Member, ask: &Ask) -> bool {
     let request = &ask.order.request;
     let needs_agreement = request.start_step == Start::Soon || request.duration_ms.is_some();
-    let is_alone = !ask.local && member.segment().link().state() == LinkState::Lost;
-    needs_agreement && (is_alone || member.segment().is_private())
+    needs_agreement && (member.segment().is_apart(&ask.id) || member.segment().is_private())
 }
 
 impl Peers for Neighbours<'_> {
@@ -51,10 +50,14 @@ impl Peers for Neighbours<'_> {
 
     fn vote(&self, ask: &Ask, question: Question, step: u64) -> Tally {
         let ballot = self.0.segment().ballot(&ask.id, question);
-        if !ask.local && self.0.segment().link().state() == LinkState::Up {
-            // The relay proposes for the whole host.
-            ballot.open();
-            return ballot.tally();
+        match self.0.segment().link().state() {
+            LinkState::Up if !ask.local => {
+                // The relay proposes for the whole host.
+                ballot.open();
+                return ballot.tally();
+            }
+            LinkState::Lost if !ask.local => self.0.segment().set_apart(&ask.id),
+            _ => {}
         }
         let has_a_say = |other: &RankStatus| {
             question == Question::Start || other.record.capture.as_ref() == Some(&ask.id)

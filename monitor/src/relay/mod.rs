@@ -136,8 +136,9 @@ fn run(member: &Member, settings: &Settings, outgoing: &Receiver<Outgoing>) {
         });
         let Err(error) = result else { return };
         if link.lose() {
-            let text =
-                format!("lost the job's store, so this host works alone until it is back: {error}");
+            let text = format!(
+                "cannot reach the job's store, so this host works alone until it can: {error}"
+            );
             settings.complaints.note(&text);
             backoff = Duration::from_secs(1);
         }

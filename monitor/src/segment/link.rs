@@ -10,6 +10,8 @@ use crate::host;
 const STUCK: Duration = Duration::from_secs(5);
 /// How long after a reader's last look the relay keeps the other hosts' status fresh.
 const WATCHED: Duration = Duration::from_secs(2);
+/// In place of the time of the last renewal.
+const LOST: u64 = u64::MAX;
 
 /// Whether a host is in touch with the job's other hosts.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -18,7 +20,7 @@ pub enum LinkState {
     Absent,
     /// It is.
     Up,
-    /// It was.
+    /// It was, or has tried to be.
     Lost,
 }
 
@@ -42,8 +44,9 @@ fn is_within(time: &AtomicU64, span: Duration) -> bool {
 impl Link {
     /// Whether the host is in touch.
     pub fn state(&self) -> LinkState {
-        match self.seat.load(Acquire) {
+        match self.renewed_ns.load(Acquire) {
             0 => LinkState::Absent,
+            LOST => LinkState::Lost,
             _ if is_within(&self.renewed_ns, STUCK) => LinkState::Up,
             _ => LinkState::Lost,
         }
@@ -63,7 +66,7 @@ impl Link {
 
     /// Says whether this is news.
     pub(crate) fn lose(&self) -> bool {
-        self.renewed_ns.swap(0, AcqRel) != 0
+        self.renewed_ns.swap(LOST, AcqRel) != LOST
     }
 
     /// Asks for the other hosts' status.

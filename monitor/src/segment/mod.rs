@@ -131,6 +131,21 @@ impl Segment {
         Ballot::of(&self.memory.ballots, id.key() ^ question as u64)
     }
 
+    /// Notes that this host's ranks choose the steps of `id` without the job's other hosts.
+    pub fn set_apart(&self, id: &Id) {
+        self.apartness(id).open();
+    }
+
+    /// Whether they did. The link's state is no guide to that, since it changes.
+    pub fn is_apart(&self, id: &Id) -> bool {
+        self.apartness(id).tally() != Tally::Closed
+    }
+
+    /// The cell after those of the questions, used as a flag.
+    fn apartness(&self, id: &Id) -> Ballot<'_> {
+        Ballot::of(&self.memory.ballots, id.key() ^ (Question::Stop as u64 + 1))
+    }
+
     /// This host's link to the job's other hosts.
     pub fn link(&self) -> &Link {
         &self.memory.link

@@ -28,7 +28,7 @@ impl Inbox {
             let is_message = name.ends_with(".json");
             let expiry = *self.expiries.entry(name.clone()).or_insert_with(|| {
                 let left = LIFETIME.saturating_sub(if is_message {
-                    age(dir, &name)
+                    dir.age(&name)
                 } else {
                     Duration::ZERO
                 });
@@ -43,12 +43,6 @@ impl Inbox {
         }
         messages
     }
-}
-
-/// How old a file is by the file system's clock, since its writer's and ours need not agree.
-fn age(dir: &Dir, name: &str) -> Duration {
-    let age = dir.modified(name).ok().and_then(|modified| dir.now().duration_since(modified).ok());
-    age.unwrap_or_default()
 }
 
 /// The message in `name`, or `None` if its writer has taken it back.

@@ -26,10 +26,10 @@ use self::status_file::StatusFile;
 use crate::control::INBOX;
 use crate::host;
 use crate::id::Id;
-use crate::message::Message;
+use crate::message::{Command, Message};
 use crate::relay::Relay;
-use crate::request::{Reading, Start};
-use crate::segment::{JobRecord, Member};
+use crate::request::{Reading, Request, Start};
+use crate::segment::{JobRecord, LinkState, Member};
 use crate::status::median;
 use crate::text::shortened;
 
@@ -191,7 +191,7 @@ impl Watch {
         for message in self.inbox.collect(&dir, now) {
             let posted = message.and_then(|message| {
                 self.relay.iter().for_each(|relay| relay.share(&message));
-                self.settings.post(self.member.segment(), message)
+                self.post(message)
             });
             if let Err(error) = posted {
                 self.settings.complaints.error(&error.to_string());
@@ -236,8 +236,32 @@ impl Watch {
         if self.relay.as_ref().is_some_and(|relay| !relay.share_save(&message, file.stamp.digest)) {
             return Ok(());
         }
-        let posted = self.settings.post(self.member.segment(), message);
-        posted.map(drop).map_err(|error| format!("{path}: {error}"))
+        self.post(message).map_err(|error| format!("{path}: {error}"))
+    }
+
+    /// Hands the ranks a message from this host's files.
+    fn post(&self, message: Message) -> io::Result<()> {
+        let segment = self.member.segment();
+        if let Command::Capture(order) = &message.command
+            && !message.local
+            && self.is_apart_from_some(&order.request)
+        {
+            segment.set_apart(&message.id);
+        }
+        self.settings.post(segment, message).map(drop)
+    }
+
+    /// Whether `request` may select ranks on other hosts, with which no step can be agreed.
+    fn is_apart_from_some(&self, request: &Request) -> bool {
+        match self.member.segment().link().state() {
+            LinkState::Up => self.relay.is_none(),
+            LinkState::Lost => true,
+            LinkState::Absent => status_file::selects_others(
+                &self.settings.control,
+                &self.record.status_file,
+                request,
+            ),
+        }
     }
 
     /// Tells readers how the job is, and returns how often its files should be polled.

@@ -3,8 +3,10 @@
 use std::io;
 use std::time::{Duration, Instant};
 
+use crate::client::STALE_AFTER;
 use crate::control::{ControlDir, STATUS, read_json, to_json};
 use crate::dir::Dir;
+use crate::request::Request;
 use crate::segment::Place;
 use crate::status::{HostStatus, RankRecord};
 
@@ -45,6 +47,17 @@ impl StatusFile {
         }
         dir.draft_of(&to_json(status)?)?.replace(name)
     }
+}
+
+/// Whether `request` selects a live rank in any file but `own`.
+pub fn selects_others(control: &ControlDir, own: &str, request: &Request) -> bool {
+    let Ok(dir) = control.part(STATUS) else { return false };
+    let selects = |host: HostStatus| host.ranks.iter().any(|it| request.selects(it.record.rank));
+    let names = dir.names().unwrap_or_default();
+    names
+        .iter()
+        .filter(|name| *name != own && name.ends_with(".json"))
+        .any(|name| read_json(&dir, name).is_ok_and(selects) && dir.age(name) < STALE_AFTER)
 }
 
 /// Removes what killed jobs left behind.

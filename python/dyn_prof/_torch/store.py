@@ -13,7 +13,9 @@ _PREFIX = "dyn_prof/v1"
 
 def connect() -> "Store | None":
     """None if the job has no other hosts, or no store that they could reach."""
-    if os.environ.get("LOCAL_WORLD_SIZE") == str(dist.get_world_size()):
+    # The launcher's word still holds once the group is destroyed, when asking that would fail.
+    world_size = os.environ.get("WORLD_SIZE") or str(dist.get_world_size())
+    if os.environ.get("LOCAL_WORLD_SIZE") == world_size:
         return None
     store: Any = dist.distributed_c10d._get_default_store()
     while isinstance(store, dist.PrefixStore):
