@@ -84,9 +84,10 @@ impl Process {
                 self.log(Level::Warning, &format!("init was already called, for {dir}; call shutdown first to change it"));
                 return false;
             }
-            let first_step = self.first_step.swap(0, Relaxed);
+            let first_step = self.first_step.load(Relaxed);
             match Job::join(self, path, options, first_step) {
                 Ok(job) => {
+                    self.first_step.store(0, Relaxed);
                     LOCK_DESCRIPTOR.store(job.member.lock_descriptor().as_raw_fd(), Release);
                     *self.job.lock() = Some(job.clone());
                     stepper.insert(Stepper::new(job, first_step)).attend();

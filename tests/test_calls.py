@@ -72,7 +72,7 @@ def test_a_counter_that_is_set_before_init_is_kept(job):
     job.save(start_step=101)
     job.run("""
         dyn_prof.set_state({"cur_step": 100})
-        dyn_prof.init(DIR)
+        assert dyn_prof.init(__file__) or dyn_prof.init(DIR)
         dyn_prof.step()
         dyn_prof.step()
     """)
