@@ -71,9 +71,7 @@ class Cluster:
         common = {"PORT": self.port, "EPOCH": str(time.time()), "TMPDIR": self.scratch()}
         self.processes = [
             job.spawn(sys.executable, JOBS / "host.py", env=common | {"RANK": str(rank)} | own)
-            for rank, (job, own) in enumerate(
-                zip(self.hosts, environments, strict=True)
-            )
+            for rank, (job, own) in enumerate(zip(self.hosts, environments, strict=True))
         ]
         for job in self.hosts:
             job.wait_until_stepping(2)
