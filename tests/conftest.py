@@ -1,6 +1,9 @@
 import itertools
+import tempfile
+from pathlib import Path
 
 import pytest
+from daemons import Daemon
 from harness import Job
 
 
@@ -26,6 +29,31 @@ def job(new_job):
 @pytest.fixture(autouse=True)
 def _plain_environment(monkeypatch):
     """A launcher around the tests must not pass for the launcher of their jobs."""
-    for name in ("RANK", "WORLD_SIZE", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"):
+    for name in (
+        "RANK",
+        "WORLD_SIZE",
+        "OMPI_COMM_WORLD_RANK",
+        "PMI_RANK",
+        "SLURM_PROCID",
+        "SLURM_JOB_ID",
+    ):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
+
+
+@pytest.fixture
+def short_dir():
+    """A directory in /tmp, which Kineto may write in, and whose path fits a socket's name."""
+    with tempfile.TemporaryDirectory(dir="/tmp") as path:
+        yield Path(path)
+
+
+@pytest.fixture
+def new_daemon(new_job, short_dir):
+    owner = new_job()
+    return lambda *flags: Daemon(owner, short_dir, *flags)
+
+
+@pytest.fixture
+def daemon(new_daemon):
+    return new_daemon()

@@ -34,6 +34,12 @@ impl JobChoice {
         Ok(live)
     }
 
+    /// The directory that was named, as a daemon would know it. It need not exist here.
+    pub fn for_daemons(&self) -> Option<PathBuf> {
+        let dir = self.dir.as_ref()?;
+        Some(dir.canonicalize().or_else(|_| std::path::absolute(dir)).unwrap_or(dir.clone()))
+    }
+
     /// The one live job that is meant.
     pub fn one(&self) -> Result<Snapshot> {
         match <[Snapshot; 1]>::try_from(self.all()?) {

@@ -2,22 +2,28 @@
 //!
 //! Each of the `commands` reads its `flags`, finds its job in `jobs`, talks to it through
 //! `exchange`, and returns an `answer`, whose text is put together by `view`.
+//! The `daemon` does the same for callers that reach it by `rpc`, perhaps over `tls`.
 //!
 //! Internal to `dyn_prof`: only [`run`] is a stable interface.
 
 mod answer;
 mod cli;
 mod commands;
+mod daemon;
 mod exchange;
 mod failure;
 mod flags;
 mod jobs;
+mod rpc;
+mod tls;
 mod view;
 
 use std::ffi::OsString;
 use std::panic;
 
 use crate::cli::Invocation;
+#[doc(hidden)]
+pub use crate::daemon::fuzzing;
 use crate::failure::Failure;
 
 /// Runs the command line `args`, which starts with the program's name, and returns its exit status.

@@ -26,6 +26,13 @@ pub struct WaitFlags {
     timeout: Option<Duration>,
 }
 
+impl WaitFlags {
+    /// How long to wait for receipts, if there is a limit.
+    pub fn patience(&self) -> Option<Duration> {
+        self.no_wait.then_some(Duration::ZERO).or(self.timeout)
+    }
+}
+
 /// Asks `job` for the capture in `reading`.
 pub fn run(job: &Snapshot, reading: Reading, flags: &WaitFlags) -> Result<Answer> {
     let meaning = words::request(&reading.request);
@@ -75,6 +82,11 @@ fn shortfall(tally: &Tally, capture: &Capture) -> Option<Failure> {
             capture.id(),
         )));
     }
+    unfinished(tally)
+}
+
+/// The failure that ranks make which have ended other than done.
+pub fn unfinished(tally: &Tally) -> Option<Failure> {
     let unfinished = tally.receipts.iter().filter(|receipt| receipt.outcome != Outcome::Done);
     let ranks = unfinished.map(|receipt| receipt.rank);
     let ranks: Vec<_> = ranks.chain(tally.missing.iter().map(|absent| absent.rank)).collect();

@@ -2,8 +2,11 @@
 
 mod cancel;
 mod capture;
+mod certs;
 mod completions;
+mod daemon;
 mod profile;
+mod remote;
 mod schema;
 mod status;
 mod validate;
@@ -20,6 +23,8 @@ pub enum Command {
     Profile(Box<profile::Profile>),
     Cancel(cancel::Cancel),
     Validate(validate::Validate),
+    Daemon(daemon::Daemon),
+    Certs(certs::Certs),
     Schema(schema::Schema),
     Completions(completions::Completions),
 }
@@ -31,6 +36,8 @@ impl Command {
             Self::Profile(command) => command.run(),
             Self::Cancel(command) => command.run(),
             Self::Validate(command) => command.run(),
+            Self::Daemon(command) => command.run(),
+            Self::Certs(command) => command.run(),
             Self::Schema(command) => command.run(),
             Self::Completions(command) => command.run(),
         }
@@ -47,6 +54,7 @@ pub fn usual_keys(name: &str) -> Value {
         }),
         "cancel" => json!({"cancelled": [], "ranks": [], "error": null}),
         "validate" => json!({"valid": false, "request": null, "warnings": [], "error": null}),
+        "certs" => json!({"files": [], "error": null}),
         _ => json!({}),
     }
 }

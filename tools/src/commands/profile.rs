@@ -5,10 +5,12 @@ use serde_json::{Map, Value, json};
 
 use crate::answer::Answer;
 use crate::failure::Result;
+use crate::flags::hosts::HostFlags;
 use crate::flags::{RequestFlags, Switch, given, values};
 use crate::jobs::JobChoice;
 
 use super::capture::{self, WaitFlags};
+use super::remote;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -16,6 +18,7 @@ Examples:
   dyn-prof profile --duration 5s --with-stack  Five seconds, with Python stacks
   dyn-prof profile run/prof --start-step 1000 --warmup 2 --rank-list 0-3 --no-wait
   dyn-prof profile --config base.json --record-shapes=false
+  dyn-prof profile --hosts n[01-16] --active 3  Through the daemons on those hosts
 
 Flags are the keys of profiler_config.json. Ctrl-C ends the wait but not the capture, which \
 `dyn-prof cancel` ends.";
@@ -32,11 +35,26 @@ pub struct Profile {
     request: RequestFlags,
     #[command(flatten)]
     trace: TraceFlags,
+    #[command(flatten)]
+    hosts: HostFlags,
+    /// Trace these processes and their descendants, even if they only have KINETO_USE_DAEMON=1
+    #[arg(
+        long,
+        value_name = "PIDS",
+        value_delimiter = ',',
+        conflicts_with = "dir",
+        help_heading = "Through daemons"
+    )]
+    pid: Vec<u32>,
 }
 
 impl Profile {
     pub fn run(self) -> Result<Answer> {
         let reading = self.request.read(self.trace.keys())?;
+        if self.hosts.are_given() || !self.pid.is_empty() {
+            let (daemons, dir) = (self.hosts.daemons()?, self.job.for_daemons());
+            return remote::profile(&daemons, dir, self.pid, reading, &self.wait);
+        }
         capture::run(&self.job.one()?, reading, &self.wait)
     }
 }

@@ -6,13 +6,15 @@ use dyn_prof_monitor::shown;
 
 use crate::answer::Answer;
 use crate::failure::Result;
+use crate::flags::hosts::HostFlags;
 use crate::jobs::{JobChoice, require_live};
 use crate::view::{self, Page};
 
 const EXAMPLES: &str = "\
 Examples:
   dyn-prof status                    All your jobs on this host
-  dyn-prof status run/prof --json    One job, from any host that sees its directory";
+  dyn-prof status run/prof --json    One job, from any host that sees its directory
+  dyn-prof status --hosts n[01-16]   What the daemons on those hosts see";
 
 /// Show what each rank of a job is doing
 #[derive(Debug, Args)]
@@ -20,10 +22,15 @@ Examples:
 pub struct Status {
     #[command(flatten)]
     job: JobChoice,
+    #[command(flatten)]
+    hosts: HostFlags,
 }
 
 impl Status {
     pub fn run(self) -> Result<Answer> {
+        if self.hosts.are_given() {
+            return super::remote::status(&self.hosts.daemons()?, self.job.for_daemons());
+        }
         let snapshots = self.job.all()?;
         let mut jobs: Vec<_> = snapshots.iter().map(Snapshot::status).collect();
         jobs.retain(|job| !job.ranks.is_empty() || !job.stale.is_empty());

@@ -7,9 +7,9 @@ use std::time::Duration;
 use dyn_prof_monitor::client::Snapshot;
 use dyn_prof_monitor::control::CAPTURES;
 use dyn_prof_monitor::id::Id;
-use dyn_prof_monitor::message::{Command, Order, Origin};
+use dyn_prof_monitor::message::{Command, Message, Order, Origin};
 use dyn_prof_monitor::request::{Reading, Request};
-use dyn_prof_monitor::status::JobStatus;
+use dyn_prof_monitor::status::{JobStatus, RankStatus};
 
 use super::{Delivery, Tally};
 use crate::failure::{Failure, Result};
@@ -31,6 +31,15 @@ impl Capture {
         let command = Command::Capture(Box::new(Order::new(Origin::Command, reading)));
         let delivery = Delivery::send(job, command, |rank| request.selects(rank.record.rank))?;
         Ok(Self { delivery, warnings })
+    }
+
+    /// Sends `message`, which asks for a capture, and follows the ranks that it `concerns`.
+    pub fn send(
+        job: &Snapshot,
+        message: Message,
+        concerns: impl Fn(&RankStatus) -> bool,
+    ) -> Result<Self> {
+        Ok(Self { delivery: Delivery::of(job, message, concerns)?, warnings: Vec::new() })
     }
 
     pub fn id(&self) -> &Id {

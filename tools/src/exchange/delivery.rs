@@ -29,7 +29,15 @@ impl Delivery {
         command: Command,
         concerns: impl Fn(&RankStatus) -> bool,
     ) -> Result<Self> {
-        let message = Message::new(command);
+        Self::of(job, Message::new(command), concerns)
+    }
+
+    /// The same, for a message that has its id and audience already.
+    pub fn of(
+        job: &Snapshot,
+        message: Message,
+        concerns: impl Fn(&RankStatus) -> bool,
+    ) -> Result<Self> {
         let id = message.id.clone();
         let file = job.send(message).map_err(|error| unsent(job, &error))?;
         let ranks = job.status().ranks.into_iter().filter(concerns);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use dyn_prof_monitor::id::Id;
 use dyn_prof_monitor::status::RankStatus;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// A reader never waits for a writer, so one look at a busy slot can miss its rank.
 const LOCAL_DOUBT: Duration = Duration::from_millis(200);
@@ -27,7 +27,7 @@ pub struct Recipient {
 }
 
 /// A rank that has not answered, and why.
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Absent {
     pub rank: u32,
     pub host: String,

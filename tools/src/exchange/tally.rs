@@ -7,12 +7,13 @@ use dyn_prof_monitor::id::Id;
 use dyn_prof_monitor::receipt::Receipt;
 use dyn_prof_monitor::status::{RankStatus, State};
 use dyn_prof_monitor::watch::INBOX_LIFETIME;
+use serde::{Deserialize, Serialize};
 
 use super::{Absent, Recipient};
 use crate::view::words;
 
 /// How a request stands on its selected ranks.
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Tally {
     pub receipts: Vec<Receipt>,
     /// The ranks that will leave no receipt.
@@ -32,6 +33,20 @@ impl Tally {
             }
         }
         Self { receipts, missing, pending }
+    }
+
+    /// Joins two views of one request. Hosts that share a directory both see its receipts.
+    pub fn merge(mut self, other: Self) -> Self {
+        let known = self.receipts.len();
+        for receipt in other.receipts {
+            if !self.receipts[..known].contains(&receipt) {
+                self.receipts.push(receipt);
+            }
+        }
+        self.receipts.sort_by_key(|receipt| receipt.rank);
+        self.missing.extend(other.missing);
+        self.pending.extend(other.pending);
+        self
     }
 
     /// A warning, if the ranks recorded different steps.

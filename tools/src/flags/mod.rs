@@ -1,5 +1,6 @@
 //! Flags that several commands share, and readers of their values.
 
+pub mod hosts;
 mod request;
 pub mod values;
 

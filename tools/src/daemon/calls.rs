@@ -1,0 +1,104 @@
+//! Answering the RPC.
+
+use std::io::{self, Read};
+use std::path::Path;
+
+use dyn_prof_monitor::host;
+use dyn_prof_monitor::id::Id;
+use dyn_prof_monitor::message::{Order, Origin};
+use dyn_prof_monitor::request::{self, Start, Task};
+use serde_json::{Value, json};
+
+use super::caller::Caller;
+use super::dyno::{self, Wish};
+use super::select::Selection;
+use super::survey::Survey;
+use super::{Daemon, log};
+use crate::rpc::{Accepted, Call, ProfileCall, frame};
+
+/// Hundreds of times a call of `dyno`, which leaves room for a request's metadata.
+const MAX_CALL_BYTES: usize = 256 << 10;
+
+pub fn read(mut stream: &mut dyn Read) -> io::Result<Vec<u8>> {
+    frame::read(&mut stream, MAX_CALL_BYTES)
+}
+
+pub fn reply(daemon: &Daemon, caller: Caller, body: &[u8]) -> io::Result<Vec<u8>> {
+    let answer = Call::parse(body).and_then(|call| answer(daemon, caller, call));
+    let answer = answer.unwrap_or_else(|error| dyno::refusal(&error));
+    let mut reply = Vec::new();
+    frame::write(&mut reply, &serde_json::to_vec(&answer)?)?;
+    Ok(reply)
+}
+
+fn answer(daemon: &Daemon, caller: Caller, call: Call) -> Result<Value, String> {
+    let survey = || Survey::take(daemon, caller);
+    match call {
+        Call::GetStatus => Ok(dyno::status(&survey().report())),
+        Call::GetVersion => Ok(json!({"version": concat!("dyn-prof ", env!("CARGO_PKG_VERSION"))})),
+        Call::DcgmProfPause | Call::DcgmProfResume => Ok(json!({
+            "status": false,
+            "error": "dyn-prof does not use DCGM; pause it with `dcgmi profile --pause`",
+        })),
+        Call::SetKinetOnDemandRequest(call) => {
+            let (id, wish) = (Id::fresh(), dyno::read(&call, host::wall_time().as_millis() as u64)?);
+            Ok(survey().dispatch(&id, &wish).reply(&id))
+        }
+        Call::DynProfStatus { dir } => {
+            let mut report = survey().report();
+            if let Some(dir) = dir {
+                report.jobs.retain(|job| job.dir == dir);
+                report.kineto.clear();
+            }
+            to_value(report)
+        }
+        Call::DynProfProfile(call) => to_value(profile(daemon, caller, call)?),
+        Call::DynProfTally { id } => to_value(daemon.ledger.tally(&id, caller).ok_or(format!(
+            "the daemon was restarted, or has forgotten the request; look in the job's captures/{id}"
+        ))?),
+    }
+}
+
+fn to_value(reply: impl serde::Serialize) -> Result<Value, String> {
+    serde_json::to_value(reply).map_err(|error| error.to_string())
+}
+
+fn profile(daemon: &Daemon, caller: Caller, call: ProfileCall) -> Result<Accepted, String> {
+    let reading = request::parse_with(None, call.request).map_err(|error| error.to_string())?;
+    let request = &reading.request;
+    if request.task != Task::Profile || request.start_step == Start::Off {
+        return Err("the daemon only starts profiles; use the job's directory for the rest".into());
+    }
+    if request.limits.delete_oldest {
+        return Err("the daemon deletes nothing; leave out --delete-oldest".into());
+    }
+    let (order, survey) = (Order::new(Origin::Command, reading), Survey::take(daemon, caller));
+    if call.pids.is_empty() {
+        let job = only_job(&survey, call.dir.as_deref())?;
+        job.ask(daemon, &call.id, order, None)?;
+        log(format!("capture {}: {caller} asked for {}", call.id, job.snapshot.dir().display()));
+        return Ok(Accepted::default());
+    }
+    let selection = Selection { job_id: None, pids: call.pids };
+    let wish = Wish { order, log_file: None, selection, process_limit: usize::MAX };
+    let dispatch = survey.dispatch(&call.id, &wish);
+    if dispatch.triggered.is_empty() {
+        return Err(dispatch.faults.join("; "));
+    }
+    Ok(Accepted { warnings: dispatch.faults })
+}
+
+fn only_job<'a>(survey: &'a Survey, dir: Option<&Path>) -> Result<&'a super::jobs::Job, String> {
+    let meant = survey.jobs.iter().filter(|job| dir.is_none_or(|dir| dir == job.snapshot.dir()));
+    if let [job] = Vec::from_iter(meant)[..] {
+        return Ok(job);
+    }
+    let dirs: Vec<_> =
+        survey.jobs.iter().map(|it| it.snapshot.dir().display().to_string()).collect();
+    Err(match dirs[..] {
+        [] => {
+            "no live job; start one, or give the daemon --dir if the job is in a container".into()
+        }
+        _ => format!("name one of its live jobs: {}", dirs.join(", ")),
+    })
+}

@@ -1,0 +1,242 @@
+//! Processes that run stock PyTorch with `KINETO_USE_DAEMON=1`.
+//!
+//! They poll a datagram socket, and we answer only with work: after one late answer, Kineto would
+//! read every later one a poll late.
+
+mod config;
+mod datagram;
+mod errand;
+mod socket;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use dyn_prof_monitor::host;
+use dyn_prof_monitor::id::Id;
+use dyn_prof_monitor::receipt::Receipt;
+use dyn_prof_monitor::status::State;
+use parking_lot::Mutex;
+use rustix::net::SocketAddrUnix;
+
+use self::config::Config;
+pub use self::config::check as check_config;
+use self::datagram::Poll;
+pub use self::datagram::fuzz;
+use self::errand::Errand;
+use self::socket::{Sender, Socket};
+use super::caller::Caller;
+use super::dyno::Wish;
+use super::ledger::Entry;
+use super::select::{Candidate, Kind};
+use super::{Daemon, log, procfs, user};
+use crate::exchange::{Absent, Tally};
+
+/// Twelve polls. A forked child can keep a dead process's socket open.
+const SILENCE: Duration = Duration::from_secs(60);
+/// So that one user cannot fill the table, or the log.
+const CLIENTS_PER_USER: usize = 1024;
+
+#[derive(Debug)]
+pub struct Fabric {
+    socket: Socket,
+    clients: Mutex<HashMap<SocketAddrUnix, Client>>,
+}
+
+#[derive(Debug)]
+struct Client {
+    sender: Sender,
+    poll: Poll,
+    polled: Instant,
+    errand: Option<Errand>,
+}
+
+/// A client, as it was at one moment.
+#[derive(Debug, Clone)]
+pub struct Process {
+    fabric: Arc<Fabric>,
+    address: SocketAddrUnix,
+    sender: Sender,
+    poll: Poll,
+    pub state: State,
+    pub has_errand: bool,
+}
+
+impl Client {
+    fn is_alive(&self, address: &SocketAddrUnix) -> bool {
+        self.polled.elapsed() < SILENCE && !socket::is_abandoned(address)
+    }
+}
+
+impl Fabric {
+    pub fn start() -> Result<Arc<Self>, String> {
+        let fabric = Arc::new(Self { socket: Socket::bind()?, clients: Mutex::default() });
+        let own = fabric.clone();
+        host::spawn("dyn-prof-kineto", move || own.listen()).map_err(|error| error.to_string())?;
+        Ok(fabric)
+    }
+
+    fn listen(&self) {
+        let mut buffer = [0; 1024];
+        loop {
+            if let Some((length, address, sender)) = self.socket.receive(&mut buffer)
+                && let Some(poll) = Poll::parse(&buffer[..length])
+            {
+                self.take(address, sender, poll);
+            }
+        }
+    }
+
+    fn take(&self, address: SocketAddrUnix, sender: Sender, poll: Poll) {
+        let (mut clients, polled) = (self.clients.lock(), Instant::now());
+        let Some(client) = clients.get_mut(&address).filter(|it| it.sender.user == sender.user)
+        else {
+            clients.retain(|_, client| client.polled.elapsed() < SILENCE);
+            if clients.values().filter(|it| it.sender.user == sender.user).count()
+                < CLIENTS_PER_USER
+            {
+                let pid = poll.lineage[0];
+                clients.insert(address.clone(), Client { sender, poll, polled, errand: None });
+                drop(clients);
+                if !self.socket.may_answer(&address) {
+                    log(format!(
+                        "warning: pid {pid} cannot be traced; spell its KINETO_IPC_SOCKET_DIR exactly as the daemon's"
+                    ));
+                }
+            }
+            return;
+        };
+        (client.poll, client.polled) = (poll, polled);
+        if let Some(errand) = &mut client.errand
+            && let Some(config) = errand.polled(client.poll.is_free, now_ms())
+            && self.socket.send(&datagram::reply(&config), &address)
+        {
+            errand.delivered_ms = Some(now_ms());
+        }
+    }
+
+    /// The live processes that `caller` reaches, and that an answer would not abort.
+    pub fn processes(self: &Arc<Self>, caller: Caller) -> Vec<Process> {
+        let mut clients = self.clients.lock();
+        clients.retain(|address, client| client.is_alive(address));
+        let usable = clients.iter().filter(|(address, client)| {
+            caller.reaches(client.sender.user) && self.socket.may_answer(address)
+        });
+        let process = |(address, client): (&SocketAddrUnix, &Client)| Process {
+            fabric: self.clone(),
+            address: address.clone(),
+            sender: client.sender,
+            poll: client.poll.clone(),
+            state: match (client.poll.is_free, &client.errand) {
+                (false, _) => State::Running,
+                (true, Some(_)) => State::Ready,
+                (true, None) => State::Idle,
+            },
+            has_errand: client.errand.is_some(),
+        };
+        usable.map(process).collect()
+    }
+}
+
+impl Process {
+    pub fn candidate(&self) -> Candidate {
+        Candidate {
+            lineage: self.poll.lineage.clone(),
+            user: self.sender.user,
+            job_id: self.poll.job_id,
+            kind: if procfs::is_launcher(self.sender.pid) { Kind::Launcher } else { Kind::Kineto },
+        }
+    }
+
+    /// As its launcher gave it, else 0.
+    pub fn rank(&self) -> u32 {
+        let names = ["RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"];
+        names
+            .iter()
+            .find_map(|name| procfs::variable(self.sender.pid, name)?.parse().ok())
+            .unwrap_or(0)
+    }
+
+    /// Has `wish` wait for its next poll, and follows it to its outcome.
+    pub fn ask(&self, daemon: &Daemon, id: &Id, wish: &Wish) -> Result<(), String> {
+        let (pid, user) = (self.poll.lineage[0], self.sender.user);
+        let trace_dir = procfs::variable(self.sender.pid, "KINETO_ONDEMAND_TRACE_DIR");
+        let config = Config::new(id, wish, pid, trace_dir.as_deref().unwrap_or("/tmp"))?;
+        let mut receipt = Receipt::new(id.clone(), &wish.order, self.rank());
+        (receipt.pid, receipt.backend) = (pid, Some("kineto".into()));
+        receipt.warnings.extend(config.warnings.clone());
+
+        let (entry, outputs) = (daemon.ledger.open(id, user)?, daemon.outputs.clone());
+        let (process, wish) = (self.clone(), wish.clone());
+        let work = user::start(user, move |report| {
+            let allowed = wish.output_dir().map_or(Ok(()), |dir| outputs.check(dir, None));
+            let errand = Errand::new(config, wish.order.request.duration_ms, now_ms());
+            match allowed.and_then(|()| process.hand_over(errand.clone())) {
+                Err(error) => report(Err(error)),
+                Ok(warnings) => {
+                    receipt.warnings.extend(warnings);
+                    entry.update(&pending(&receipt, "yet to poll for the request"));
+                    report(Ok(()));
+                    process.follow(errand, receipt, &entry);
+                }
+            }
+        });
+        work?.wait(user::PATIENCE)
+    }
+
+    fn hand_over(&self, errand: Errand) -> Result<Vec<String>, String> {
+        let warnings = errand::clear_the_way(&errand.config).map_err(|error| {
+            format!(
+                "cannot write {}: {error}; choose another path",
+                errand.config.promised.display()
+            )
+        })?;
+        match self.fabric.clients.lock().get_mut(&self.address) {
+            Some(Client { errand: slot @ None, .. }) => *slot = Some(errand),
+            _ => return Err("it has just ended, or taken another request; ask again".into()),
+        }
+        Ok(warnings)
+    }
+
+    fn follow(&self, mut errand: Errand, mut receipt: Receipt, entry: &Entry) {
+        loop {
+            std::thread::sleep(errand::TICK);
+            // The file is looked for last, so a process that wrote it and ended has succeeded.
+            let is_alive = self.fabric.clients.lock().get(&self.address).is_some_and(|client| {
+                client.errand.iter().for_each(|latest| errand.clone_from(latest));
+                client.is_alive(&self.address)
+            });
+            if let Some(bytes) = errand::collect(&errand.config) {
+                (receipt.files, receipt.bytes) =
+                    (vec![errand.config.promised.clone()], Some(bytes));
+                break;
+            }
+            if let Some((outcome, reason)) = errand.lost(is_alive, now_ms()) {
+                receipt.fall_short(outcome, reason);
+                break;
+            }
+            if errand.delivered_ms.is_some() {
+                entry.update(&pending(&receipt, "Kineto has the request"));
+            }
+        }
+        if errand.delivered_ms.is_some_and(|ms| errand.config.is_late(ms)) {
+            receipt
+                .warnings
+                .push("it polled too late for the start time, and started when it could".into());
+        }
+        if let Some(client) = self.fabric.clients.lock().get_mut(&self.address) {
+            client.errand = None;
+        }
+        entry.close(&Tally { receipts: vec![receipt], ..Tally::default() });
+    }
+}
+
+fn pending(receipt: &Receipt, activity: &str) -> Tally {
+    let Receipt { rank, pid, .. } = *receipt;
+    let absent = Absent { rank, host: receipt.host.clone(), pid, reason: activity.into() };
+    Tally { pending: vec![absent], ..Tally::default() }
+}
+
+fn now_ms() -> u64 {
+    host::wall_time().as_millis() as u64
+}
