@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use dyn_prof_monitor::id::Id;
 use dyn_prof_monitor::request::Reading;
+use dyn_prof_monitor::shown;
 use dyn_prof_monitor::status::JobStatus;
 use dyn_prof_monitor::text::counted;
 use serde_json::{Value, json};
@@ -55,6 +56,7 @@ pub fn status(daemons: &Daemons, dir: Option<PathBuf>) -> Result<Answer> {
             "no live job on these hosts; for one in a container, give its daemon --dir",
         )
     });
+    let jobs: Vec<_> = jobs.iter().map(shown::job).collect();
     let answer =
         Answer::new(page).with("jobs", jobs)?.with("kineto", kineto)?.with("hosts", hosts)?;
     Ok(answer.failing(failure.or(nothing)))
