@@ -34,7 +34,8 @@ DDP = """
 
 STORE = """
     import torch.distributed as dist
-    store = dist.TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False)
+    port = int(os.environ.get("PORT", 0))
+    store = dist.TCPStore("127.0.0.1", port, is_master=True, wait_for_workers=False)
     print("port", store.port)
     for line in sys.stdin:
         exec(line)
@@ -191,6 +192,17 @@ def test_hosts_work_alone_while_the_store_is_stuck_or_gone(cluster):
     wait_for(lambda: len(second.ranks()) == 1)
     assert second.profile()[0]["outcome"] == "done"
     cluster.processes[1].finish()
+
+
+def test_hosts_find_each_other_again_in_a_store_that_was_made_anew(cluster, new_job):
+    cluster.start()
+    first = cluster.hosts[0]
+    cluster.store.destroy()
+    wait_for(lambda: all(len(job.ranks()) == 1 for job in cluster.hosts))
+    new_job().script(STORE, env={"PORT": cluster.port})
+    for job in cluster.hosts:
+        job.wait_until_stepping(2)
+    assert_same_steps(first.profile(), 2)
 
 
 def test_a_host_that_never_reached_the_store_says_so(cluster):

@@ -60,13 +60,18 @@ impl<'a> Exchange<'a> {
         mut store: Box<dyn Store>,
         member: &'a Member,
         settings: &'a Settings,
+        name: &str,
     ) -> io::Result<Self> {
         let link = member.segment().link();
-        let earlier = link.seat();
+        // The store remembers the seat, since one in an earlier store means nothing in this one.
+        let key = format!("seat/{name}");
+        let earlier = store.get(std::slice::from_ref(&key))?.pop().flatten();
+        let earlier: Option<u32> = earlier.as_deref().and_then(decode);
         let news = store.add("news", if earlier.is_some() { 0 } else { SEAT })?;
+        let seat = earlier.unwrap_or((news / SEAT) as u32);
+        store.set(&key, seat.to_string().as_bytes())?;
         // A monitor that takes over misses nothing. After an outage, what was asked is old.
-        let (seat, cursor) = earlier.unwrap_or(((news / SEAT) as u32, None));
-        let cursor = cursor.unwrap_or(news as u32);
+        let cursor = earlier.and_then(|seat| link.cursor(seat)).unwrap_or(news as u32);
         link.renew(seat, cursor);
         Ok(Self {
             copies: Copies::after(latest_save(&mut *store)?.as_deref().and_then(decode)),

@@ -4,6 +4,7 @@
 //! | Key | Holds |
 //! |---|---|
 //! | `news` | the number of hosts that have joined, and of requests, in one counter |
+//! | `seat/<name>` | the number that a host got when it joined |
 //! | `request/<n>` | the requests, in the order in which every host reads them |
 //! | `sent/<id>`, `last_save` | which host passes on a request that several were given |
 //! | `step/<id>/<question>` | the step that won |
@@ -74,10 +75,11 @@ pub(crate) struct Relay {
 }
 
 impl Relay {
-    pub fn spawn(member: Arc<Member>, settings: Settings) -> io::Result<Self> {
+    /// `name` is this host's alone, and outlasts its monitor.
+    pub fn spawn(member: Arc<Member>, settings: Settings, name: String) -> io::Result<Self> {
         let (outgoing, receiver) = mpsc::channel();
         let own = member.clone();
-        let thread = host::spawn("dyn-prof-relay", move || run(&own, &settings, &receiver))?;
+        let thread = host::spawn("dyn-prof-relay", move || run(&own, &settings, &name, &receiver))?;
         Ok(Self { member, outgoing, thread })
     }
 
@@ -111,7 +113,7 @@ impl Relay {
     }
 }
 
-fn run(member: &Member, settings: &Settings, outgoing: &Receiver<Outgoing>) {
+fn run(member: &Member, settings: &Settings, name: &str, outgoing: &Receiver<Outgoing>) {
     let link = member.segment().link();
     // Whatever comes while there is no connection is this host's alone.
     let rest = |time| {
@@ -131,7 +133,7 @@ fn run(member: &Member, settings: &Settings, outgoing: &Receiver<Outgoing>) {
     let mut backoff = Duration::from_secs(1);
     loop {
         let result = settings.connector.connect().and_then(|store| match store {
-            Some(store) => Exchange::join(store, member, settings)?.run(outgoing),
+            Some(store) => Exchange::join(store, member, settings, name)?.run(outgoing),
             None => Ok(()),
         });
         let Err(error) = result else { return };

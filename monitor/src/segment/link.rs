@@ -52,10 +52,10 @@ impl Link {
         }
     }
 
-    /// The host's seat, and its cursor if that is recent.
-    pub(crate) fn seat(&self) -> Option<(u32, Option<u32>)> {
-        let (seat, cursor) = (self.seat.load(Acquire) as u32, self.cursor.load(Acquire) as u32);
-        (seat != 0).then(|| (seat, (self.state() == LinkState::Up).then_some(cursor)))
+    /// How far the host had read from `seat`, if that is recent.
+    pub(crate) fn cursor(&self, seat: u32) -> Option<u32> {
+        let is_recent = self.seat.load(Acquire) == u64::from(seat) && self.state() == LinkState::Up;
+        is_recent.then(|| self.cursor.load(Acquire) as u32)
     }
 
     pub(crate) fn renew(&self, seat: u32, cursor: u32) {

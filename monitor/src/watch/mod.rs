@@ -269,7 +269,8 @@ impl Watch {
         let ranks = self.member.segment().ranks();
         let world_size = ranks.iter().filter_map(|rank| rank.record.world_size).max();
         if self.relay.is_none() && world_size.is_some_and(|size| size as usize > ranks.len()) {
-            self.relay = Relay::spawn(self.member.clone(), self.settings.clone()).ok();
+            let name = self.record.status_file.clone();
+            self.relay = Relay::spawn(self.member.clone(), self.settings.clone(), name).ok();
         }
         let step_times = ranks.iter().filter_map(|rank| rank.step_ms);
         let step_times = step_times.filter_map(|ms| Duration::try_from_secs_f64(ms / 1e3).ok());
