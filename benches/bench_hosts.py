@@ -36,14 +36,14 @@ def count_keys(counts: Any, rank: int) -> None:
 
 
 def serve(port: Any, done: Event) -> None:
-    store = dist.TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False)
+    store = dist.TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False)  # type: ignore[attr-defined]
     port.value = store.port
     done.wait()
 
 
 def host(rank: int, size: int, port: int, root: Path, counts: Any, heard: Any, done: Event) -> None:
     count_keys(counts, rank)
-    store = dist.TCPStore("127.0.0.1", port)
+    store = dist.TCPStore("127.0.0.1", port)  # type: ignore[attr-defined]
     dist.init_process_group("fake", store=store, rank=rank, world_size=size)
     dyn_prof.init(root / str(rank), backend="native")
     while not done.wait(0.1):

@@ -18,17 +18,17 @@ def connect() -> "Store | None":
     if os.environ.get("LOCAL_WORLD_SIZE") == world_size:
         return None
     store: Any = dist.distributed_c10d._get_default_store()
-    while isinstance(store, dist.PrefixStore):
+    while isinstance(store, dist.PrefixStore):  # type: ignore[attr-defined]
         store = store.underlying_store
-    return Store(store.host, store.port) if isinstance(store, dist.TCPStore) else None
+    return Store(store.host, store.port) if isinstance(store, dist.TCPStore) else None  # type: ignore[attr-defined]
 
 
 class Store:
     def __init__(self, host: str, port: int) -> None:
         # Torch would retry a dead address, and print a backtrace on the job's stderr each time.
         socket.create_connection((host, port), _TIMEOUT.total_seconds()).close()
-        client = dist.TCPStore(host, port, timeout=_TIMEOUT, wait_for_workers=False)
-        self._store: Any = dist.PrefixStore(_PREFIX, client)
+        client = dist.TCPStore(host, port, timeout=_TIMEOUT, wait_for_workers=False)  # type: ignore[attr-defined]
+        self._store: Any = dist.PrefixStore(_PREFIX, client)  # type: ignore[attr-defined]
 
     @property
     def _live(self) -> Any:
