@@ -1,6 +1,6 @@
 //! Where each version of CPython keeps what a stack is made of, as offsets in bytes.
 //!
-//! Those for 3.10 to 3.12 are `offsetof` on their headers. Later versions publish their own.
+//! Those for 3.10 to 3.12 are `offsetof` on their headers. Later versions publish most of theirs.
 
 use super::memory::{Address, Memory};
 
@@ -27,6 +27,7 @@ pub struct Layout {
     pub frame_position: u64,
     /// Set if the interpreter puts frames of its own on a stack.
     pub frame_owner: Option<u64>,
+    pub code_flags: u64,
     pub code_file: u64,
     pub code_name: u64,
     pub code_first_line: u64,
@@ -46,6 +47,7 @@ const PYTHON_3_10: Layout = Layout {
     frame_code: 32,
     frame_position: 96,
     frame_owner: None,
+    code_flags: 36,
     code_file: 104,
     code_name: 112,
     code_first_line: 40,
@@ -63,6 +65,7 @@ const PYTHON_3_11: Layout = Layout {
     frame_code: 32,
     frame_position: 56,
     frame_owner: None,
+    code_flags: 48,
     code_file: 112,
     code_name: 128,
     code_first_line: 72,
@@ -80,6 +83,7 @@ const PYTHON_3_12: Layout = Layout {
     frame_code: 0,
     frame_position: 56,
     frame_owner: Some(70),
+    code_flags: 48,
     code_file: 112,
     code_name: 128,
     code_first_line: 68,
@@ -118,6 +122,7 @@ impl Layout {
             frame_code: entry(frame + 2)?,
             frame_position: entry(frame + 3)?,
             frame_owner: Some(entry(frame + 5)?),
+            code_flags: PYTHON_3_12.code_flags,
             code_file: entry(code + 1)?,
             code_name: entry(code + 3)?,
             code_first_line: entry(code + 5)?,

@@ -17,6 +17,8 @@ const MAX_CHARACTERS: u64 = 1024;
 const MAX_TABLE_BYTES: u64 = 4 << 20;
 /// From this owner up, a frame is the interpreter's own, and stands for no call.
 const OWNED_BY_INTERPRETER: u8 = 3;
+/// The flags of a generator, a coroutine and an asynchronous generator.
+const RESUMABLE: i32 = 0x20 | 0x80 | 0x200;
 /// The "file" of the frame that Python 3.13 and later put under a specialised constructor call.
 const CONSTRUCTOR_SHIM: &str = "__init__";
 
@@ -68,13 +70,25 @@ impl Reader<'_> {
 
     fn stack(&self, state: Address) -> Stack {
         let outermost = |calls: &Vec<Call>| calls.last().map(|call| call.code);
-        let stack = whole_walks(|| self.calls(state), outermost).find_map(|calls| {
-            let mut frames: Vec<_> =
-                calls.iter().map(|it| self.frame(it)).collect::<Option<_>>()?;
+        let mut stack = Stack { partial: true, ..Stack::default() };
+        for calls in whole_walks(|| self.calls(state), outermost) {
+            let frames: Option<Vec<_>> = calls.iter().map(|call| self.frame(call)).collect();
+            let Some(mut frames) = frames else { continue };
             frames.retain(|frame| frame.file != CONSTRUCTOR_SHIM);
-            Some(Stack { frames, partial: calls.len() == MAX_FRAMES, main: false })
-        });
-        stack.unwrap_or(Stack { partial: true, ..Stack::default() })
+            stack.frames = frames;
+            if calls.len() == MAX_FRAMES {
+                break;
+            }
+            // A generator forgets its caller at each yield, so it is seldom a true outermost call.
+            if !outermost(&calls).is_some_and(|code| self.is_resumable(code)) {
+                return Stack { partial: false, ..stack };
+            }
+        }
+        stack
+    }
+
+    fn is_resumable(&self, code: Address) -> bool {
+        self.memory.int(code, self.layout.code_flags).is_some_and(|flags| flags & RESUMABLE != 0)
     }
 
     /// Innermost first.
