@@ -109,6 +109,12 @@ def test_one_command_or_save_on_either_node_captures_the_same_steps_on_all(nodes
     nodes[1].save(start_step=-1, active=2)
     assert_same_steps(nodes[0].receipts(6)[-2:] + nodes[1].receipts(6)[-2:], 4)
 
+    # Stacks do not travel through the store.
+    stacks = ask("stacks", nodes[0].dir, expect=1)
+    assert [it["rank"] for it in stacks["ranks"] + stacks["missing"]] == [0, 1, 2, 3]
+    assert ["does not share" in it["reason"] for it in stacks["missing"]] == [True, True]
+    assert not (nodes[1].dir / "stacks").exists()
+
     (nodes[0].workdir.parent / "stop").touch()
     for job in nodes:
         assert "dyn_prof" not in job.processes[0].finish()

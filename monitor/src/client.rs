@@ -1,6 +1,6 @@
 //! A job, as the command and the daemon see it from outside.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -92,10 +92,13 @@ impl Snapshot {
         snapshot.known = snapshot.ranks().map(|rank| rank.token).collect();
         if let Ok(dir) = control.part(STATUS) {
             let others = relayed.iter().filter_map(|name| read_json::<OtherHosts>(&dir, name).ok());
-            for (status, silent_ms) in others.flat_map(|others| others.hosts) {
-                snapshot.add(status, Duration::from_millis(silent_ms));
-            }
+            let others = others.flat_map(|it| it.hosts);
+            let others = others.map(|(status, ms)| (status, Duration::from_millis(ms)));
+            // A hung rank that holds the GIL silences its host in the store, but not in `status/`.
+            let (fresh, silent): (Vec<_>, Vec<_>) = others.partition(|it| it.1 < STALE_AFTER);
+            fresh.into_iter().for_each(|(status, silence)| snapshot.add(status, silence));
             snapshot.add_reported(&dir);
+            silent.into_iter().for_each(|(status, silence)| snapshot.add(status, silence));
         }
         snapshot
     }
@@ -168,6 +171,15 @@ impl Snapshot {
             status.segment.as_ref().map_or(status.host == host::name(), Place::is_on_this_host)
         };
         self.hosts.iter().filter(is_here).flat_map(|host| &host.ranks)
+    }
+
+    /// The latest step times, oldest first, of each process whose segment is in sight.
+    pub fn step_times(&self) -> HashMap<Token, Vec<Duration>> {
+        let mut times = HashMap::new();
+        for segment in Segment::all_live().filter(|it| it.name().is_for(&self.control)) {
+            times.extend(segment.ranks().iter().map(|it| (it.token, segment.step_times(it.token))));
+        }
+        times
     }
 
     /// Whether any rank is alive.

@@ -40,6 +40,11 @@ impl JobChoice {
         Some(dir.canonicalize().or_else(|_| std::path::absolute(dir)).unwrap_or(dir.clone()))
     }
 
+    /// The directory that was named, live or not; else that of the one live job.
+    pub fn control(&self) -> Result<ControlDir> {
+        self.dir.as_deref().map_or_else(|| Ok(self.one()?.control().clone()), open)
+    }
+
     /// The one live job that is meant.
     pub fn one(&self) -> Result<Snapshot> {
         match <[Snapshot; 1]>::try_from(self.all()?) {

@@ -13,9 +13,11 @@ mod daemon;
 mod exchange;
 mod failure;
 mod flags;
+mod groups;
 mod jobs;
 mod rpc;
 mod tls;
+mod top;
 mod view;
 
 use std::ffi::OsString;

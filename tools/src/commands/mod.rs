@@ -8,7 +8,9 @@ mod daemon;
 mod profile;
 mod remote;
 mod schema;
+mod stacks;
 mod status;
+mod top;
 mod validate;
 
 use clap::Subcommand;
@@ -20,6 +22,8 @@ use crate::failure::Result;
 #[derive(Debug, Subcommand)]
 pub enum Command {
     Status(status::Status),
+    Top(top::Top),
+    Stacks(stacks::Stacks),
     Profile(Box<profile::Profile>),
     Cancel(cancel::Cancel),
     Validate(validate::Validate),
@@ -33,6 +37,8 @@ impl Command {
     pub fn run(self) -> Result<Answer> {
         match self {
             Self::Status(command) => command.run(),
+            Self::Top(command) => command.run(),
+            Self::Stacks(command) => command.run(),
             Self::Profile(command) => command.run(),
             Self::Cancel(command) => command.run(),
             Self::Validate(command) => command.run(),
@@ -51,6 +57,10 @@ pub fn usual_keys(name: &str) -> Value {
         "profile" => json!({
             "id": null, "dir": null, "receipts": [], "missing": [], "pending": [], "warnings": [],
             "error": null,
+        }),
+        "stacks" => json!({
+            "id": null, "dir": null, "odd_ranks": [], "groups": [], "ranks": [], "missing": [],
+            "warnings": [], "error": null,
         }),
         "cancel" => json!({"cancelled": [], "ranks": [], "error": null}),
         "validate" => json!({"valid": false, "request": null, "warnings": [], "error": null}),

@@ -2,13 +2,16 @@
 //!
 //! A [`Delivery`] follows any message to its ranks. A [`Capture`] follows a request on to its
 //! receipts, and a [`Tally`] is the pure judgement of who has answered and who never will.
+//! A [`Survey`] gathers stacks.
 
 mod capture;
 mod delivery;
 mod recipient;
+mod stacks;
 mod tally;
 
 pub use capture::Capture;
 pub use delivery::Delivery;
 pub use recipient::{Absent, Recipient};
+pub use stacks::Survey;
 pub use tally::Tally;

@@ -8,21 +8,47 @@ use super::{Page, words};
 
 /// Adds all that `job` says of itself.
 pub fn describe(page: &mut Page, job: &JobStatus) {
+    page.line(format!("{}: {}", job.dir.display(), size(job)));
+    tabulate(page, &job.ranks);
+    for trouble in troubles(job) {
+        page.line(trouble);
+    }
+}
+
+/// "2 ranks" or "2 of 8 ranks".
+pub fn size(job: &JobStatus) -> String {
     let live = job.ranks.len();
-    let size = match job.world_size as usize {
+    match job.world_size as usize {
         size if size > live => format!("{live} of {size} ranks"),
         _ => counted(live, "rank"),
-    };
-    page.line(format!("{}: {size}", job.dir.display()));
-    tabulate(page, &job.ranks);
-    for host in &job.stale {
+    }
+}
+
+/// A line for each thing that looks wrong.
+pub fn troubles(job: &JobStatus) -> impl Iterator<Item = String> {
+    let stale = job.stale.iter().map(|host| {
         let (name, ranks) = (&host.host, words::ranks(host.ranks.iter().copied()));
-        page.line(format!("stale: {name} ({ranks}) has been silent for {} s", host.silent_s));
-    }
-    page.warnings(&job.warnings);
-    if let Some(error) = &job.last_error {
-        page.line(format!("last error: {error}"));
-    }
+        format!("stale: {name} ({ranks}) has been silent for {} s", host.silent_s)
+    });
+    let warnings = job.warnings.iter().map(|warning| format!("warning: {warning}"));
+    let error = job.last_error.iter().map(|error| format!("last error: {error}"));
+    overdue(&job.ranks).into_iter().chain(stale).chain(warnings).chain(error)
+}
+
+fn overdue(ranks: &[RankStatus]) -> Option<String> {
+    let late = || ranks.iter().filter(|rank| rank.overdue);
+    let steps = || late().map(|rank| rank.step);
+    Some(format!(
+        "overdue: {}, in {} for {}; `dyn-prof stacks` shows where",
+        words::ranks(late().map(|rank| rank.record.rank)),
+        words::steps(steps().min()?, steps().max()?),
+        words::millis(late().map(|rank| rank.in_step_ms).fold(0.0, f64::max)),
+    ))
+}
+
+/// What `rank` is doing, and whether it is overdue.
+pub fn state(rank: &RankStatus) -> String {
+    format!("{}{}", rank.record.status, if rank.overdue { ", overdue" } else { "" })
 }
 
 /// Adds a row for each of `ranks`.
@@ -41,7 +67,7 @@ pub fn tabulate(page: &mut Page, ranks: &[RankStatus]) {
             rank.record.rank.to_string(),
             rank.host.clone(),
             rank.record.pid.to_string(),
-            rank.record.status.to_string(),
+            state(rank),
             rank.step.to_string(),
             rank.step_ms.map_or("-".into(), words::millis),
             capture(&rank.record),

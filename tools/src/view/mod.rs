@@ -3,6 +3,7 @@
 pub mod job;
 mod page;
 mod progress;
+pub mod stacks;
 pub mod tally;
 pub mod words;
 

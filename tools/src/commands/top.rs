@@ -1,0 +1,42 @@
+//! `dyn-prof top`.
+
+use std::io::{self, IsTerminal};
+
+use clap::Args;
+
+use crate::answer::Answer;
+use crate::failure::{Failure, Result};
+use crate::jobs::JobChoice;
+use crate::top;
+
+const EXAMPLES: &str = "\
+Examples:
+  dyn-prof top             Your job on this host
+  dyn-prof top run/prof    One job, from any host that sees its directory
+
+Keys: p profiles three steps on every rank; arrows, PgUp, PgDn, Home and End scroll; q quits.";
+
+/// Watch a job's ranks, step times and captures
+#[derive(Debug, Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Top {
+    #[command(flatten)]
+    job: JobChoice,
+    #[arg(from_global)]
+    json: bool,
+}
+
+impl Top {
+    pub fn run(self) -> Result<Answer> {
+        let has_terminal = io::stdin().is_terminal() && io::stdout().is_terminal();
+        if self.json || !has_terminal {
+            return Err(Failure::bad_input(
+                "top needs a terminal, and prints no JSON; in a script use `dyn-prof status --json`",
+            ));
+        }
+        top::run(self.job.one()?).map_err(|error| {
+            Failure::bad_answer(format!("cannot use the terminal: {error}; try `dyn-prof status`"))
+        })?;
+        Ok(Answer::default())
+    }
+}

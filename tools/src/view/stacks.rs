@@ -1,0 +1,55 @@
+//! The ranks' stacks, as text.
+
+use dyn_prof_monitor::stacks::{Frame, RankStacks};
+use dyn_prof_monitor::text::counted;
+
+use super::{Page, words};
+use crate::exchange::Survey;
+use crate::groups::{Group, Odd};
+
+/// Adds what stands out and who is missing, then each of `groups`.
+pub fn describe(page: &mut Page, survey: &Survey, groups: &[Group], odd: Option<&Odd>) {
+    let answers = counted(survey.ranks.len(), "rank");
+    page.line(format!("stacks {}: {answers}, innermost call first", survey.id));
+    let whys = survey.ranks.iter().filter_map(|it| Some((it.rank, it.why.as_deref()?)));
+    for line in words::by_ranks(whys) {
+        page.line(format!("saved by {line}"));
+    }
+    if let Some(odd) = odd {
+        let others = if odd.keeps_others_waiting { "in a collective" } else { "all in one place" };
+        let ranks = words::ranks(odd.ranks.iter().copied());
+        page.line(format!("odd one out: {ranks}; the others are {others}"));
+    }
+    for line in words::by_ranks(survey.missing.iter().map(|it| (it.rank, it.reason.as_str()))) {
+        page.line(line);
+    }
+    page.warnings(&survey.warnings);
+
+    for group in groups {
+        page.paragraph();
+        page.line(heading(group, &survey.ranks));
+        for same in group.stack.frames.chunk_by(|a, b| a == b) {
+            let repeats = (same.len() > 1).then(|| format!(", {} times", same.len()));
+            page.line(format!("    {}{}", frame(&same[0]), repeats.unwrap_or_default()));
+        }
+        if group.stack.partial {
+            page.line("    (the rest is too deep, or changed too fast to be read)");
+        }
+    }
+}
+
+fn heading(group: &Group, all: &[RankStacks]) -> String {
+    let ranks = words::ranks(group.ranks.iter().copied());
+    if !group.stack.main {
+        return format!("{ranks}: {}", counted(group.threads, "other thread"));
+    }
+    let members = || all.iter().filter(|it| group.ranks.contains(&it.rank));
+    let steps = || members().map(|it| it.step);
+    let steps = words::steps(steps().min().unwrap_or(0), steps().max().unwrap_or(0));
+    let longest = words::millis(members().map(|it| it.in_step_ms).fold(0.0, f64::max));
+    format!("{ranks}: main thread, in {steps} for {longest}")
+}
+
+fn frame(Frame { function, file, line }: &Frame) -> String {
+    format!("{function} ({file}{})", line.map(|line| format!(":{line}")).unwrap_or_default())
+}
