@@ -1,3 +1,4 @@
 //! Pure work on data. Internal to `dyn_prof`: nothing here is a stable interface.
 
+pub mod summary;
 pub mod trace;

@@ -65,6 +65,21 @@ impl<'a> Event<'a> {
         json::decode(json::unquote(self.name))
     }
 
+    /// The `cat` field as written, which is quicker to compare.
+    pub(crate) fn raw_category(&self) -> &'a [u8] {
+        json::unquote(self.category)
+    }
+
+    /// The `name` field as written.
+    pub(crate) fn raw_name(&self) -> &'a [u8] {
+        json::unquote(self.name)
+    }
+
+    /// The `id` field as written, which joins the ends of a flow.
+    pub(crate) fn raw_id(&self) -> &'a [u8] {
+        json::unquote(self.id)
+    }
+
     /// The `pid` and `tid` fields as written: Kineto uses both numbers and names.
     pub fn track(&self) -> (&'a [u8], &'a [u8]) {
         (json::unquote(self.pid), json::unquote(self.tid))

@@ -1,10 +1,12 @@
-//! Chrome traces: [`read`] streams one, and [`seal`] turns a backend's raw one into the final file.
+//! Chrome traces: [`read`] streams one, [`seal`] turns a backend's raw one into the final file,
+//! and [`slice()`] cuts steps out of one.
 
 mod codec;
 mod event;
 mod json;
 mod read;
 mod seal;
+mod slice;
 mod time;
 
 use std::io;
@@ -13,6 +15,10 @@ pub use codec::Codec;
 pub use event::Event;
 pub use read::{Item, Member, read, read_file};
 pub use seal::{Additions, Sealed, Span, seal};
+pub use slice::{SliceError, Sliced, slice};
+
+/// The version of the traces that we write.
+const FORMAT: u32 = 1;
 
 /// Why a trace could not be read or written.
 #[derive(Debug, thiserror::Error)]

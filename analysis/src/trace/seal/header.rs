@@ -5,10 +5,9 @@ use std::collections::BTreeMap;
 use serde_json::{Map, Value};
 
 use super::Additions;
-use crate::trace::Member;
 use crate::trace::json::{self, quote};
+use crate::trace::{FORMAT, Member};
 
-const FORMAT: u32 = 1;
 const BASE_TIME: &str = "baseTimeNanoseconds";
 
 /// The most memory that the raw trace's members may take.
