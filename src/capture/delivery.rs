@@ -11,8 +11,8 @@ use dyn_prof_monitor::receipt::{Outcome, Receipt};
 use dyn_prof_monitor::request::Compression;
 use dyn_prof_monitor::status::millis;
 
-use super::Capture;
 use super::active::contained;
+use super::{Capture, analyse};
 use crate::controller::Shortfall;
 use crate::job::Job;
 use crate::memory::{self, MIB};
@@ -134,11 +134,19 @@ impl Delivery {
             names.push(name.to_owned());
         }
         let names = names.into_iter().chain(result_names(self.receipt.rank, &suffix));
-        self.receipt.files.push(draft.publish(names).map_err(unwritable)?);
-        if request.analyse {
-            self.capture.warn("analyse is ignored: this version writes no summary");
-        }
+        let to_analyse = request.analyse.then(|| draft.file.try_clone());
+        let path = draft.publish(names).map_err(unwritable)?;
+        self.receipt.files.push(path.clone());
         certify(&mut self.receipt, &promised, sealed, &self.manner);
+
+        if let Some(trace) = to_analyse {
+            match analyse::write_summary(trace, &path, &dir, self.receipt.rank) {
+                Ok(summary) => self.receipt.files.push(summary),
+                Err(error) => self.capture.warn(format!(
+                    "no summary was written: {error}; run `dyn-prof summary` on the trace"
+                )),
+            }
+        }
         Ok(())
     }
 }

@@ -1,6 +1,7 @@
 //! One capture on one rank: what its probe may use, its recording, and its files.
 
 mod active;
+mod analyse;
 mod delivery;
 mod scratch;
 
