@@ -10,3 +10,4 @@ def test_the_demo_profiles_both_ranks_and_ends_clean(job):
     traces = list(job.workdir.glob("demo/prof/captures/*/*.pt.trace.json"))
     assert len(traces) == 4
     assert all(str(trace) in output for trace in traces)
+    assert "Summary of 2 traces" in output

@@ -45,7 +45,7 @@ impl Invocation {
     /// Does what the arguments ask.
     pub fn answer(&self) -> Answer {
         let answer = match Cli::try_parse_from(&self.0) {
-            Ok(cli) => cli.command.run(),
+            Ok(cli) => cli.command.run(!cli.json),
             Err(error) => answer_unparsed(error),
         };
         answer.unwrap_or_else(Answer::from)

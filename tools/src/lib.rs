@@ -15,9 +15,11 @@ mod failure;
 mod flags;
 mod groups;
 mod jobs;
+mod output;
 mod rpc;
 mod tls;
 mod top;
+mod traces;
 mod view;
 
 use std::ffi::OsString;

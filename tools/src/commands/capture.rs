@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use clap::Args;
 use dyn_prof_monitor::client::Snapshot;
-use dyn_prof_monitor::receipt::Outcome;
+use dyn_prof_monitor::receipt::{Outcome, Receipt};
 use dyn_prof_monitor::request::Reading;
 
 use crate::answer::Answer;
@@ -33,8 +33,13 @@ impl WaitFlags {
     }
 }
 
-/// Asks `job` for the capture in `reading`.
-pub fn run(job: &Snapshot, reading: Reading, flags: &WaitFlags) -> Result<Answer> {
+/// Asks `job` for the capture in `reading`. `conclude` ends the text, if it was waited for.
+pub fn run(
+    job: &Snapshot,
+    reading: Reading,
+    flags: &WaitFlags,
+    conclude: impl FnOnce(&mut Page, &[Receipt]),
+) -> Result<Answer> {
     let meaning = words::request(&reading.request);
     let mut capture = Capture::request(job, reading)?;
     let mut warnings = capture.warnings().to_vec();
@@ -60,6 +65,9 @@ pub fn run(job: &Snapshot, reading: Reading, flags: &WaitFlags) -> Result<Answer
         (tally, failure)
     };
     page.warnings(&warnings);
+    if !flags.no_wait {
+        conclude(&mut page, &tally.receipts);
+    }
 
     let answer = Answer::new(page)
         .with("id", id)?

@@ -8,8 +8,10 @@ mod daemon;
 mod profile;
 mod remote;
 mod schema;
+mod slice;
 mod stacks;
 mod status;
+mod summary;
 mod top;
 mod validate;
 
@@ -26,6 +28,8 @@ pub enum Command {
     Stacks(stacks::Stacks),
     Profile(Box<profile::Profile>),
     Cancel(cancel::Cancel),
+    Summary(summary::Summary),
+    Slice(slice::Slice),
     Validate(validate::Validate),
     Daemon(daemon::Daemon),
     Certs(certs::Certs),
@@ -34,13 +38,16 @@ pub enum Command {
 }
 
 impl Command {
-    pub fn run(self) -> Result<Answer> {
+    /// `as_text` says that a person will read the answer.
+    pub fn run(self, as_text: bool) -> Result<Answer> {
         match self {
             Self::Status(command) => command.run(),
             Self::Top(command) => command.run(),
             Self::Stacks(command) => command.run(),
-            Self::Profile(command) => command.run(),
+            Self::Profile(command) => command.run(as_text),
             Self::Cancel(command) => command.run(),
+            Self::Summary(command) => command.run(),
+            Self::Slice(command) => command.run(),
             Self::Validate(command) => command.run(),
             Self::Daemon(command) => command.run(),
             Self::Certs(command) => command.run(),
@@ -63,6 +70,13 @@ pub fn usual_keys(name: &str) -> Value {
             "warnings": [], "error": null,
         }),
         "cancel" => json!({"cancelled": [], "ranks": [], "error": null}),
+        "summary" => json!({
+            "format": null, "ranks": [], "straggler": null, "findings": [], "changes": null,
+            "warnings": [], "error": null,
+        }),
+        "slice" => json!({
+            "file": null, "steps": [], "events": 0, "kernels": 0, "warnings": [], "error": null,
+        }),
         "validate" => json!({"valid": false, "request": null, "warnings": [], "error": null}),
         "certs" => json!({"files": [], "error": null}),
         _ => json!({}),

@@ -1,6 +1,8 @@
 //! `dyn-prof profile`.
 
 use clap::Args;
+use dyn_prof_analysis::summary::{Summary, summarise_files};
+use dyn_prof_monitor::receipt::Receipt;
 use serde_json::{Map, Value, json};
 
 use crate::answer::Answer;
@@ -8,6 +10,7 @@ use crate::failure::Result;
 use crate::flags::hosts::HostFlags;
 use crate::flags::{RequestFlags, Switch, given, values};
 use crate::jobs::JobChoice;
+use crate::view::{Page, summary, words};
 
 use super::capture::{self, WaitFlags};
 use super::remote;
@@ -49,13 +52,38 @@ pub struct Profile {
 }
 
 impl Profile {
-    pub fn run(self) -> Result<Answer> {
+    pub fn run(self, as_text: bool) -> Result<Answer> {
         let reading = self.request.read(self.trace.keys())?;
         if self.hosts.are_given() || !self.pid.is_empty() {
             let (daemons, dir) = (self.hosts.daemons()?, self.job.for_daemons());
             return remote::profile(&daemons, dir, self.pid, reading, &self.wait);
         }
-        capture::run(&self.job.one()?, reading, &self.wait)
+        capture::run(&self.job.one()?, reading, &self.wait, |page, receipts| {
+            if as_text {
+                add_summary(page, receipts);
+            }
+        })
+    }
+}
+
+/// The capture is as good without it, so a trace that cannot be read here is only a warning.
+fn add_summary(page: &mut Page, receipts: &[Receipt]) {
+    let traces = receipts.iter().filter_map(|it| Some((it.rank, it.files.first()?.clone())));
+    let (numbers, files): (Vec<_>, Vec<_>) = traces.filter(|(_, file)| file.is_file()).unzip();
+    let read = numbers.into_iter().zip(summarise_files(&files));
+    let (read, ranks): (Vec<_>, Vec<_>) =
+        read.filter_map(|(it, rank)| Some((it, rank.ok()?))).unzip();
+
+    let unread = receipts.iter().filter(|it| !it.files.is_empty() && !read.contains(&it.rank));
+    let unread: Vec<_> = unread.map(|receipt| receipt.rank).collect();
+    if !unread.is_empty() {
+        page.warnings(&[format!(
+            "this host cannot read the traces of {}; gather them for `dyn-prof summary`",
+            words::ranks(unread)
+        )]);
+    }
+    if !ranks.is_empty() {
+        summary::brief(page, &Summary::of(ranks));
     }
 }
 

@@ -1,5 +1,6 @@
 //! Readers of flags' values. An error is the remedy; the parser adds the flag and the value.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use jiff::SignedDuration;
@@ -45,6 +46,15 @@ pub fn ranks(text: &str) -> Parsed<Vec<u32>> {
         return Err(format!("list at most {MAX_RANKS} ranks, or leave the flag out for all"));
     }
     Ok(ranks)
+}
+
+/// A step or a range of them, such as `120-122`.
+pub fn steps(text: &str) -> Parsed<RangeInclusive<u64>> {
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    match (first.trim().parse(), last.trim().parse()) {
+        (Ok(first), Ok(last)) if first <= last => Ok(first..=last),
+        _ => Err("write a step or a rising range, such as 120 or 120-122".into()),
+    }
 }
 
 /// A JSON object.

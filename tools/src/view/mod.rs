@@ -4,6 +4,7 @@ pub mod job;
 mod page;
 mod progress;
 pub mod stacks;
+pub mod summary;
 pub mod tally;
 pub mod words;
 

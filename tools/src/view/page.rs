@@ -53,17 +53,27 @@ impl Page {
 
     /// Adds `rows` under the headings of `columns`, unless there are none.
     pub fn table<const N: usize>(&mut self, columns: [Column; N], rows: &[[String; N]]) {
+        self.grid(&columns, rows);
+    }
+
+    /// Like [`Self::table`], where the number of columns is not known in advance.
+    pub fn grid(&mut self, columns: &[Column], rows: &[impl AsRef<[String]>]) {
         if rows.is_empty() {
             return;
         }
-        let headings = columns.map(|(Column::Left(text) | Column::Right(text))| text.to_owned());
-        let rows = [&headings].into_iter().chain(rows);
-        let rows: Vec<_> = rows.map(|row| row.each_ref().map(|cell| printable(cell))).collect();
-        let widths: [usize; N] = std::array::from_fn(|index| {
-            rows.iter().map(|row| row[index].chars().count()).max().unwrap_or(0)
-        });
+        let heading = |&(Column::Left(text) | Column::Right(text)): &Column| text.to_uppercase();
+        let headings: Vec<_> = columns.iter().map(heading).collect();
+        let rows = rows.iter().map(|row| row.as_ref().iter().map(|it| printable(it)).collect());
+        let rows: Vec<_> = [headings].into_iter().chain(rows).collect();
+        let width = |index: usize| {
+            rows.iter()
+                .filter_map(|row| row.get(index))
+                .map(|cell: &String| cell.chars().count())
+                .max()
+        };
+        let widths: Vec<_> = (0..columns.len()).filter_map(width).collect();
         for row in rows {
-            let cells = row.iter().zip(columns).zip(widths).map(|((cell, column), width)| {
+            let cells = row.iter().zip(columns).zip(&widths).map(|((cell, column), width)| {
                 let padding = " ".repeat(width - cell.chars().count());
                 match column {
                     Column::Left(_) => format!("{cell}{padding}"),

@@ -1,0 +1,78 @@
+"""Headless Chromium, driven over its DevTools pipe."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+
+from harness import wait_for
+
+CHROMIUM = shutil.which(os.environ.get("CHROMIUM", "chromium"))
+FLAGS = """--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking
+    --disable-component-update --disable-sync --disable-dev-shm-usage --remote-debugging-pipe"""
+
+
+class Browser:
+    """One tab."""
+
+    def __init__(self, profile):
+        flags = [*FLAGS.split(), f"--user-data-dir={profile}"]
+        if os.geteuid() == 0:
+            flags.append("--no-sandbox")
+        # Chromium reads commands from descriptor 3 and answers on 4.
+        self.process = subprocess.Popen(
+            ["sh", "-c", 'exec "$@" 3<&0 4>&1 </dev/null >&2', "sh", CHROMIUM, *flags],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            start_new_session=True,
+        )
+        self.unread, self.events, self.session = b"", [], {}
+        target = self.call("Target.createTarget", url="about:blank")
+        self.session = self.call("Target.attachToTarget", **target, flatten=True)
+        for domain in ("Runtime", "Network", "Log"):
+            self.call(f"{domain}.enable")
+
+    def call(self, method, **params):
+        message = {"id": 1, "method": method, "params": params} | self.session
+        self.process.stdin.write(json.dumps(message).encode() + b"\0")
+        self.process.stdin.flush()
+        while "id" not in (reply := self._receive()):
+            self.events.append(reply)
+        assert "result" in reply, reply
+        return reply["result"]
+
+    def open(self, path):
+        self.events.clear()
+        self.call("Page.navigate", url=path.as_uri())
+        loaded = f"location.href === '{path.as_uri()}' && document.readyState === 'complete'"
+        wait_for(lambda: self.evaluate(loaded), "the page")
+
+    def evaluate(self, expression):
+        reply = self.call("Runtime.evaluate", expression=expression, returnByValue=True)
+        assert "exceptionDetails" not in reply, reply
+        return reply["result"].get("value")
+
+    def texts(self, selector):
+        return self.evaluate(
+            f"[...document.querySelectorAll({selector!r})].map(it => it.textContent)"
+        )
+
+    def click(self, selector):
+        self.evaluate(f"document.querySelector({selector!r}).click()")
+
+    def seen(self, method):
+        """The parameters of each such event since the page was opened."""
+        return [event["params"] for event in self.events if event["method"] == method]
+
+    def close(self):
+        os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.communicate()
+
+    def _receive(self):
+        while b"\0" not in self.unread:
+            more = self.process.stdout.read1()
+            assert more, "Chromium has ended"
+            self.unread += more
+        message, self.unread = self.unread.split(b"\0", 1)
+        return json.loads(message)

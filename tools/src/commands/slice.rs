@@ -1,0 +1,75 @@
+//! `dyn-prof slice`.
+
+use std::fs::File;
+use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
+
+use clap::{Args, ValueHint};
+use dyn_prof_analysis::trace::{self, Codec, SliceError, TraceError};
+use dyn_prof_monitor::text::counted;
+
+use crate::answer::Answer;
+use crate::failure::{Failure, Result};
+use crate::flags::values;
+use crate::output::Output;
+use crate::traces;
+use crate::view::{Page, words};
+
+const EXAMPLES: &str = "\
+Examples:
+  dyn-prof slice rank0.pt.trace.json --steps 120 -o step120.json
+  dyn-prof slice rank0.pt.trace.json.zst --steps 120-122 -o part.json.gz";
+
+/// Cut steps out of a large trace, with their kernels and flows
+#[derive(Debug, Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Slice {
+    /// A trace: plain, gzip or zstd
+    #[arg(value_hint = ValueHint::FilePath)]
+    trace: PathBuf,
+    /// A step or a range of them, such as 120 or 120-122
+    #[arg(long, value_parser = values::steps)]
+    steps: RangeInclusive<u64>,
+    /// The new trace, which is compressed if its name ends in .gz or .zst
+    #[arg(short, long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    output: PathBuf,
+    /// Replace that file if it exists
+    #[arg(long)]
+    force: bool,
+}
+
+impl Slice {
+    pub fn run(self) -> Result<Answer> {
+        let output = Output::new(&self.output, self.force)?;
+        let explain = |error| match error {
+            SliceError::Trace(TraceError::Write(error)) => output.failure(&error),
+            SliceError::Trace(error) => traces::unusable(&self.trace, &error),
+            error => Failure::bad_input(format!("{}: {error}", self.trace.display())),
+        };
+        let source = File::open(&self.trace).map_err(|it| explain(TraceError::Read(it).into()))?;
+        let codec = codec_of(&self.output);
+        let sliced = output
+            .write(|file| trace::slice(source, self.steps.clone(), codec, file).map_err(explain))?;
+
+        let ends = sliced.steps.first().zip(sliced.steps.last());
+        let mut page = Page::of_line(format!(
+            "wrote {}: {}, {}, {}",
+            self.output.display(),
+            ends.map_or("no steps".into(), |(&first, &last)| words::steps(first, last)),
+            counted(sliced.events as usize, "event"),
+            counted(sliced.kernels as usize, "kernel"),
+        ));
+        page.warnings(&sliced.warnings);
+        Answer::new(page)
+            .with("file", self.output.to_string_lossy())?
+            .with("steps", sliced.steps)?
+            .with("events", sliced.events)?
+            .with("kernels", sliced.kernels)?
+            .with("warnings", sliced.warnings)
+    }
+}
+
+fn codec_of(path: &Path) -> Codec {
+    let fits = |codec: &Codec| path.to_string_lossy().ends_with(codec.extension());
+    [Codec::Gzip, Codec::Zstd].into_iter().find(fits).unwrap_or_default()
+}

@@ -1,0 +1,89 @@
+//! A summary as one page that needs nothing else. Text from a trace enters only through [`escape`].
+
+use dyn_prof_analysis::summary::Summary;
+use dyn_prof_monitor::text::printable;
+
+use super::tables::{self, Figure, Row, Table};
+use super::{Report, charts, no_findings, scope, warnings};
+
+const STYLE: &str = include_str!("page.css");
+const SCRIPT: &str = include_str!("page.js");
+/// The page fetches nothing, whatever gets into it.
+const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'";
+/// Keeps the page quick to open and to sort.
+const MAX_ROWS: usize = 2000;
+
+pub fn html(report: Report<'_>) -> String {
+    let Report { summary, changes } = report;
+    let mut tables = vec![tables::steps(summary), tables::devices(summary)];
+    if let Some((step, names)) = changes.map(tables::changes) {
+        tables.push(step);
+        tables.extend(names);
+    }
+    tables.extend(tables::names(summary));
+    let tables: String = tables.iter().filter(|it| !it.rows.is_empty()).map(table).collect();
+    let (scope, findings, charts) = (scope(summary), findings(summary), charts::all(summary));
+    let files = each(&summary.ranks, |rank| format!("<li>{}</li>", escape(&rank.file)));
+    format!(
+        r#"<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="{POLICY}">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>dyn-prof: {scope}</title>
+<style>{STYLE}</style>
+<h1>dyn-prof summary <small>{scope}</small></h1>
+{findings}
+{charts}
+{tables}
+<ul class="files">{files}</ul>
+<script>{SCRIPT}</script>
+</html>
+"#
+    )
+}
+
+/// `text` as it may stand in an element or in a quoted attribute.
+pub fn escape(text: &str) -> String {
+    let entities = [('&', "&amp;"), ('<', "&lt;"), ('>', "&gt;"), ('"', "&quot;"), ('\'', "&#39;")];
+    entities.iter().fold(printable(text), |text, (plain, entity)| text.replace(*plain, entity))
+}
+
+/// The markup of all `items`, end to end.
+pub fn each<T>(items: impl IntoIterator<Item = T>, markup: impl FnMut(T) -> String) -> String {
+    items.into_iter().map(markup).collect()
+}
+
+fn findings(summary: &Summary) -> String {
+    let note = |class: &str, text: &str| format!(r#"<p class="{class}">{}</p>"#, escape(text));
+    let finding = |text: &String| {
+        let (kind, rest) = text.split_at(text.find(':').map_or(0, |colon| colon + 1));
+        format!(r#"<p class="finding"><b>{}</b>{}</p>"#, escape(kind), escape(rest))
+    };
+    let findings = match &summary.findings[..] {
+        [] => note("calm", no_findings(summary)),
+        findings => each(findings, finding),
+    };
+    findings + &each(warnings(summary), |it| note("warning", &format!("Warning: {it}")))
+}
+
+fn table(Table { title, headings, rows }: &Table) -> String {
+    let cut = match rows.len() {
+        all if all > MAX_ROWS => format!(" <small>{MAX_ROWS} of {all}</small>"),
+        _ => String::new(),
+    };
+    let headings = each(*headings, |text| format!("<th><button>{text}</button></th>"));
+    let cell = |figure: &Figure| format!(r#"<td data-value="{}">{figure}</td>"#, figure.value());
+    let rows = each(rows.iter().take(MAX_ROWS), |Row { name, figures }| {
+        let name = escape(name);
+        format!("<tr><td title=\"{name}\">{name}</td>{}</tr>\n", each(figures, cell))
+    });
+    format!(
+        r#"<section><h2>{}{cut}</h2><div class="scroll"><table>
+<thead><tr>{headings}</tr></thead>
+<tbody>{rows}</tbody>
+</table></div></section>
+"#,
+        escape(title)
+    )
+}
