@@ -54,15 +54,16 @@ pub struct Profile {
 impl Profile {
     pub fn run(self, as_text: bool) -> Result<Answer> {
         let reading = self.request.read(self.trace.keys())?;
-        if self.hosts.are_given() || !self.pid.is_empty() {
-            let (daemons, dir) = (self.hosts.daemons()?, self.job.for_daemons());
-            return remote::profile(&daemons, dir, self.pid, reading, &self.wait);
-        }
-        capture::run(&self.job.one()?, reading, &self.wait, |page, receipts| {
+        let conclude = |page: &mut Page, receipts: &[Receipt]| {
             if as_text {
                 add_summary(page, receipts);
             }
-        })
+        };
+        if self.hosts.are_given() || !self.pid.is_empty() {
+            let (daemons, dir) = (self.hosts.daemons()?, self.job.for_daemons());
+            return remote::profile(&daemons, dir, self.pid, reading, &self.wait, conclude);
+        }
+        capture::run(&self.job.one()?, reading, &self.wait, conclude)
     }
 }
 

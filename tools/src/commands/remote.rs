@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use dyn_prof_monitor::id::Id;
+use dyn_prof_monitor::receipt::Receipt;
 use dyn_prof_monitor::request::Reading;
 use dyn_prof_monitor::shown;
 use dyn_prof_monitor::status::JobStatus;
@@ -116,6 +117,7 @@ pub fn profile(
     pids: Vec<u32>,
     reading: Reading,
     flags: &WaitFlags,
+    conclude: impl FnOnce(&mut Page, &[Receipt]),
 ) -> Result<Answer> {
     let (id, began) = (Id::fresh(), Instant::now());
     let mut page = Page::of_line(format!("capture {id}: {}", words::request(&reading.request)));
@@ -156,6 +158,9 @@ pub fn profile(
     page.warnings(&warnings);
     let hosts: Vec<_> = parts.into_iter().map(|part| (part.address, part.error)).collect();
     let (hosts, failure) = account(&mut page, &hosts);
+    if flags.patience() != Some(Duration::ZERO) {
+        conclude(&mut page, &tally.receipts);
+    }
     let shortfall = match &tally.pending[..] {
         _ if flags.patience() == Some(Duration::ZERO) => None,
         [] if tally == Tally::default() => {
