@@ -10,6 +10,7 @@ FUZZ_SECONDS ?= 45
 export PYO3_PYTHON := $(BIN)/python
 
 .PHONY: test lint format venv test-rust test-python test-gpu demo bench soak fuzz clean
+.PHONY: dist test-packages test-matrix
 
 test: lint test-rust test-python
 
@@ -51,6 +52,28 @@ soak: venv
 # Also needs a C++ compiler, for libFuzzer. FUZZ_TARGETS chooses among fuzz/fuzz_targets.
 fuzz:
 	fuzz/run $(FUZZ_SECONDS) $(FUZZ_TARGETS)
+
+# Zig links against an old glibc, so the wheel installs on any Linux that torch does.
+dist: $(VENV)/dist.installed
+	rm -rf dist
+	PATH="$(BIN):$$PATH" maturin build --release --locked --zig --compatibility manylinux2014 --out dist
+	PATH="$(BIN):$$PATH" maturin sdist --out dist
+
+test-packages: dist
+	scripts/check-packages
+
+# The Python tests against the wheel, on the oldest and the newest versions that are supported.
+OLDEST_PYTHON ?= 3.10
+NEWEST_PYTHON ?= 3.14
+test-matrix: dist
+	$(call test-with,oldest,$(OLDEST_PYTHON),"torch==2.4.*" "transformers<4.50")
+	$(call test-with,newest,$(NEWEST_PYTHON),--upgrade-package torch)
+
+define test-with
+	$(BIN)/uv venv --quiet --clear --python $(2) .venv-$(1)
+	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv-$(1) --group dev dist/*.whl $(3)
+	.venv-$(1)/bin/pytest
+endef
 
 # The environment, with the package built from this checkout.
 venv: $(VENV)/dev.installed extension

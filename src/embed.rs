@@ -12,6 +12,7 @@ pub use crate::memory::fork_is_harmless;
 pub use crate::mstx::{begin_range, end_range, is_recording, mark_in, next_range_id};
 use crate::process::Process;
 pub use crate::process::Stepped;
+pub use crate::updates::Updates;
 
 /// [`Options::init`] for a runtime that calls [`shutdown`](crate::shutdown) at exit itself.
 pub fn init(path: &Path, options: Options) -> bool {

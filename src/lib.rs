@@ -21,11 +21,13 @@ mod controller;
 #[doc(hidden)]
 pub mod embed;
 mod job;
+mod launch;
 mod log;
 mod memory;
 pub mod mstx;
 mod options;
 mod process;
+mod updates;
 
 use std::path::Path;
 
@@ -39,6 +41,7 @@ use crate::process::Process;
 
 /// Joins the job whose control directory is `path`, making it if it is absent.
 ///
+/// An empty path means the one that the environment names, in `DYN_PROF_DIR` for one.
 /// Returns whether that worked. If not, one error is logged and every other call does nothing.
 /// See [`Options`] for another request file or backend.
 pub fn init(path: impl AsRef<Path>) -> bool {

@@ -94,7 +94,7 @@ impl Process {
                     true
                 }
                 Err(error) => {
-                    let text = format!("cannot use {} as a control directory, so nothing will be profiled: {error}", path.display());
+                    let text = format!("cannot use the control directory \"{}\", so nothing will be profiled: {error}", path.display());
                     self.log(Level::Error, &text);
                     false
                 }

@@ -38,6 +38,8 @@ def _plain_environment(monkeypatch):
         "SLURM_JOB_ID",
     ):
         monkeypatch.delenv(name, raising=False)
+    for name in ("DYN_PROF_DIR", "DYN_PROF_STEP_ON", "PROF_CONFIG_PATH", "MSMONITOR_USE_DAEMON"):
+        monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
 
 

@@ -25,7 +25,7 @@ def test_the_package_does_not_import_torch_and_step_has_no_wrapper(job):
 
 
 @pytest.mark.parametrize(
-    "arguments", ["__file__", "__file__ + '/below'", "None", "''", "'a\\0b'", "DIR, backend='tf'"]
+    "arguments", ["__file__", "__file__ + '/below'", "3", "", "'a\\0b'", "DIR, backend='tf'"]
 )
 def test_a_bad_init_logs_one_error_and_leaves_every_call_a_no_op(job, arguments):
     output = job.run(f"""

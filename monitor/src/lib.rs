@@ -23,5 +23,8 @@ pub mod status;
 pub mod text;
 pub mod watch;
 
+/// The version of dyn_prof.
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+
 /// The `format` of every file that we write for others to read.
 pub const FORMAT: u32 = 1;

@@ -79,10 +79,15 @@ fn entries(dir: &Path) -> impl Iterator<Item = std::fs::DirEntry> + use<> {
     std::fs::read_dir(dir).into_iter().flatten().flatten()
 }
 
+/// The bytes under `dir`.
+pub fn size_of(dir: &Path) -> u64 {
+    entries(dir).map(|entry| size(&entry)).sum()
+}
+
 /// The bytes in and under `entry`, not following links.
 fn size(entry: &std::fs::DirEntry) -> u64 {
     match entry.metadata() {
-        Ok(metadata) if metadata.is_dir() => entries(&entry.path()).map(|it| size(&it)).sum(),
+        Ok(metadata) if metadata.is_dir() => size_of(&entry.path()),
         Ok(metadata) => metadata.len(),
         Err(_) => 0,
     }

@@ -105,6 +105,8 @@ pub struct RankStatus {
 pub struct HostStatus {
     /// See [`FORMAT`](crate::FORMAT).
     pub format: u32,
+    /// The version of dyn_prof that wrote it.
+    pub version: String,
     /// The host.
     pub host: String,
     /// Where its segment is, unless that was removed or cut short under the job.

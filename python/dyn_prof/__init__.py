@@ -11,6 +11,8 @@ While it runs, save ``run/prof/profiler_config.json`` or type ``dyn-prof profile
 raises into the job: what goes wrong is logged, and the job goes on.
 """
 
+import sys as _sys
+
 from dyn_prof import mstx
 from dyn_prof._calls import Status, init, set_state, shutdown, start, status
 from dyn_prof._native import VERSION as __version__
@@ -31,3 +33,9 @@ __all__ = [
     "status",
     "step",
 ]
+
+if "_dyn_prof_start" in _sys.modules:
+    # The environment names a job, which the script's own `step()` joins if nothing else has.
+    from dyn_prof import _auto
+
+    _auto.begin()

@@ -36,14 +36,19 @@ class Status(TypedDict):
     last_error: str | None
 
 
-def init(path: StrPath, *, config: StrPath | None = None, backend: str | Backend = "auto") -> bool:
+def init(
+    path: StrPath | None = None, *, config: StrPath | None = None, backend: str | Backend = "auto"
+) -> bool:
     """Joins the job whose control directory is `path`, making it if it is absent.
 
-    `config` names a request file elsewhere. `backend` is "auto", "torch", "native" or your own.
+    Without `path`, the environment names it, in ``DYN_PROF_DIR`` for one. `config` names a request
+    file elsewhere. `backend` is "auto", "torch", "torch_npu", "jax", "native" or your own.
     Returns whether it worked. If not, one error is logged and every other call does nothing.
     """
     try:
-        joined = _native.init(os.fsdecode(path), _optional_path(config), Frameworks(backend))
+        joined = _native.init(
+            _optional_path(path) or "", _optional_path(config), Frameworks(backend)
+        )
     except Exception as error:
         _native.log_error(f"init failed, so nothing will be profiled: {error}")
         return False

@@ -1,44 +1,74 @@
-"""What the core asks of Python: a probe for a capture, this process's rank, and its store."""
+"""What the core asks of Python: a probe for a capture, this process's rank, and its store.
 
+Nothing here imports a framework that the job has not imported itself.
+"""
+
+import importlib
 import sys
+from typing import Any
 
 from dyn_prof._native import Capture
 from dyn_prof.backend import Backend, Probe
 
-NAMES = ("auto", "torch", "native")
+_PROBES = {
+    "torch": ("dyn_prof._torch.probe", "TorchProbe"),
+    "torch_npu": ("dyn_prof._npu", "NpuProbe"),
+    "jax": ("dyn_prof._jax", "JaxProbe"),
+}
+_NAMES = ("auto", *_PROBES, "native")
 
 
 class Frameworks:
     def __init__(self, backend: str | Backend) -> None:
-        if not callable(backend) and backend not in NAMES:
-            raise ValueError(f"backend is {backend!r}; use one of {', '.join(NAMES)}, or a Backend")
+        if not callable(backend) and backend not in _NAMES:
+            raise ValueError(f"backend is {backend!r}; use {', '.join(_NAMES)} or a Backend")
         self._backend = backend
 
     def probe(self, capture: Capture) -> Probe | None:
         """The probe for `capture`, or None for the native one."""
-        backend = _imported_framework() if self._backend == "auto" else self._backend
-        if not isinstance(backend, str):
-            return backend(capture)
-        if backend == "torch":
-            from dyn_prof._torch.probe import TorchProbe
-
-            return TorchProbe(capture)
-        return None
+        backend = _framework_in_use() if self._backend == "auto" else self._backend
+        if backend == "native":
+            return None
+        if isinstance(backend, str):
+            module, name = _PROBES[backend]
+            make: Backend = getattr(importlib.import_module(module), name)
+            return make(capture)
+        return backend(capture)
 
     def placement(self) -> tuple[int, int] | None:
         """The rank and size of the process group, once there is one."""
-        # Not `torch.distributed`, which is in `sys.modules` long before it has its functions.
-        c10d = sys.modules.get("torch.distributed.distributed_c10d")
-        if c10d is None or not hasattr(c10d, "get_world_size") or not c10d.is_initialized():
-            return None
-        return c10d.get_rank(), c10d.get_world_size()
+        if c10d := _process_group():
+            return c10d.get_rank(), c10d.get_world_size()
+        jax = getattr(sys.modules.get("jax._src.distributed"), "global_state", None)
+        return (jax.process_id, jax.num_processes) if jax and jax.client else None
 
     def store(self) -> object:
         """A connection to the process group's store, or None if there is none to be had."""
+        if "torch.distributed" not in sys.modules:
+            return None
         from dyn_prof._torch.store import connect
 
         return connect()
 
 
-def _imported_framework() -> str:
-    return "torch" if sys.modules.get("torch") is not None else "native"
+def is_compiling() -> bool:
+    """Whether Dynamo is tracing this call. A native one would break its graph."""
+    compiler = sys.modules.get("torch.compiler")
+    return hasattr(compiler, "is_dynamo_compiling") and compiler.is_dynamo_compiling()  # type: ignore[union-attr]
+
+
+def _process_group() -> Any:
+    # Not `torch.distributed`, which is in `sys.modules` long before it has its functions.
+    c10d: Any = sys.modules.get("torch.distributed.distributed_c10d")
+    return c10d if hasattr(c10d, "get_world_size") and c10d.is_initialized() else None
+
+
+def _framework_in_use() -> str:
+    imported = [name for name in ("torch_npu", "torch", "jax") if sys.modules.get(name)]
+    if imported == ["torch", "jax"]:
+        # Torch often only loads a JAX job's data, and libraries import JAX without using it.
+        # Making a torch optimizer imports Dynamo.
+        torch_trains = "torch._dynamo" in sys.modules or sys.modules["torch"].cuda.is_initialized()
+        if not torch_trains and sys.modules["jax._src.xla_bridge"].backends_are_initialized():
+            return "jax"
+    return imported[0] if imported else "native"

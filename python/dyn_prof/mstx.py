@@ -1,16 +1,17 @@
 """Markers: name what the job is doing, and find it in the trace.
 
-Outside a capture they keep nothing. Inside a `torch.compile`d function they do nothing. `stream`
-is for torch_npu, whose parameters these have.
+Outside a capture they keep nothing. Inside a `torch.compile`d function they do nothing. During a
+capture they also go to NVTX on CUDA, and to torch_npu's mstx, which `stream` is for.
 """
 
 import functools
-import sys
 import threading
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
 from dyn_prof import _native
+from dyn_prof._frameworks import is_compiling
+from dyn_prof._mirror import Mirror
 
 __all__ = ["annotate", "mark", "range_end", "range_pop", "range_push", "range_start"]
 
@@ -42,37 +43,40 @@ class _Stacks(threading.local):
 _stacks = _Stacks()
 
 
-def _is_compiling() -> bool:
-    """Whether Dynamo is tracing this call. A native one would break its graph."""
-    compiler = sys.modules.get("torch.compiler")
-    return hasattr(compiler, "is_dynamo_compiling") and compiler.is_dynamo_compiling()  # type: ignore[union-attr]
-
-
 def mark(message: str, stream: object = None, domain: str = "default") -> None:
     """Marks this instant."""
-    if not _is_compiling():
+    if not is_compiling():
         _native.mark(message, domain)
+        if mirror := Mirror.current:
+            mirror.mark(message, stream, domain)
 
 
 def range_start(message: str, stream: object = None, domain: str = "default") -> int:
     """Begins a range, and returns its id. It may end on any thread and in any step."""
-    return 0 if _is_compiling() else _native.begin_range(message, domain)
+    if is_compiling():
+        return 0
+    range_id = _native.begin_range(message, domain)
+    if mirror := Mirror.current:
+        mirror.begin(range_id, message, stream, domain)
+    return range_id
 
 
 def range_end(range_id: int, domain: str = "default") -> None:
     """Ends the range that `range_start` began."""
-    if not _is_compiling():
+    if not is_compiling():
         _native.end_range(range_id)
+        if mirror := Mirror.current:
+            mirror.end(range_id)
 
 
 def range_push(message: str, stream: object = None, domain: str = "default") -> int:
     """Begins a range on this thread's stack for `domain`, and returns its depth, from 0."""
-    return 0 if _is_compiling() else _stacks.push(str(domain), range_start(message, stream, domain))
+    return 0 if is_compiling() else _stacks.push(str(domain), range_start(message, stream, domain))
 
 
 def range_pop(domain: str = "default") -> int:
     """Ends the innermost pushed range, and returns its depth, or -1 if there is none."""
-    return 0 if _is_compiling() else _stacks.pop(str(domain))
+    return 0 if is_compiling() else _stacks.pop(str(domain))
 
 
 class annotate:
@@ -82,12 +86,12 @@ class annotate:
         self._message, self._stream, self._domain = message, stream, domain
 
     def __enter__(self) -> "annotate":
-        if not _is_compiling():
+        if not is_compiling():
             _stacks.push(self, range_start(self._message, self._stream, self._domain))
         return self
 
     def __exit__(self, *exception: object) -> None:
-        if not _is_compiling():
+        if not is_compiling():
             _stacks.pop(self)
 
     def __call__(self, function: Callable[_P, _T]) -> Callable[_P, _T]:

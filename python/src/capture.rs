@@ -38,6 +38,11 @@ impl Capture {
         Ok(self.0.trace_path()?)
     }
 
+    /// A directory for files in the profiler's own format. It is copied to rank<R>.files.
+    fn attachments_dir(&self) -> PyResult<PathBuf> {
+        Ok(self.0.attachments_dir()?)
+    }
+
     /// Adds a warning to the receipt.
     fn warn(&self, text: &Bound<'_, PyAny>) {
         self.0.warn(text_of(text));

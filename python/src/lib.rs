@@ -2,6 +2,7 @@
 
 mod backend;
 mod capture;
+mod counting;
 mod interrupt;
 mod markers;
 mod parking;
@@ -33,6 +34,12 @@ fn init(
 /// Ends a step. While nothing is asked of the job, this costs about as much as an empty function.
 #[pyfunction]
 fn step(py: Python<'_>) -> PyResult<()> {
+    if counting::is_intercepted() { counting::run_interceptor() } else { counted_step(py) }
+}
+
+#[pyfunction]
+#[inline]
+fn counted_step(py: Python<'_>) -> PyResult<()> {
     match embed::try_step() {
         Stepped::Idle => Ok(()),
         Stepped::Worked => interrupt::after(()),
@@ -66,6 +73,11 @@ fn log_error(text: &Bound<'_, PyAny>) {
 }
 
 #[pyfunction]
+fn log_warning(text: &Bound<'_, PyAny>) {
+    embed::log(Level::Warning, &markers::text_of(text));
+}
+
+#[pyfunction]
 fn run_command(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
     py.detach(|| dyn_prof_tools::run(arguments))
 }
@@ -81,9 +93,14 @@ mod _native {
     #[pymodule_export]
     use super::capture::Capture;
     #[pymodule_export]
+    use super::counting::{Updates, intercept_step};
+    #[pymodule_export]
     use super::markers::{begin_range, end_range, mark};
     #[pymodule_export]
-    use super::{init, log_error, run_command, set_step, shutdown, start, status_json, step};
+    use super::{
+        counted_step, init, log_error, log_warning, run_command, set_step, shutdown, start,
+        status_json, step,
+    };
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -12,7 +12,8 @@ use dyn_prof_monitor::request::Compression;
 use dyn_prof_monitor::status::millis;
 
 use super::active::contained;
-use super::{Capture, analyse};
+use super::scratch::Scratch;
+use super::{Capture, analyse, attachments};
 use crate::controller::Shortfall;
 use crate::job::Job;
 use crate::memory::{self, MIB};
@@ -101,14 +102,7 @@ impl Delivery {
             Compression::Zstd => Codec::Zstd,
             _ => Codec::Plain,
         };
-        let raw = self
-            .capture
-            .0
-            .scratch
-            .lock()
-            .as_ref()
-            .map(|it| it.trace_path())
-            .filter(|it| it.exists());
+        let raw = self.capture.written(Scratch::trace_path);
         let max_bytes = (request.limits.max_disk_mb * MIB) as u64;
 
         let mut draft = dir.draft().map_err(unwritable)?;
@@ -137,6 +131,7 @@ impl Delivery {
         let to_analyse = request.analyse.then(|| draft.file.try_clone());
         let path = draft.publish(names).map_err(unwritable)?;
         self.receipt.files.push(path.clone());
+        let room = max_bytes.saturating_sub(sealed.bytes);
         certify(&mut self.receipt, &promised, sealed, &self.manner);
 
         if let Some(trace) = to_analyse {
@@ -147,7 +142,19 @@ impl Delivery {
                 )),
             }
         }
+        self.attach(&dir, room);
         Ok(())
+    }
+
+    fn attach(&mut self, results: &Dir, room: u64) {
+        let Some(source) = self.capture.written(Scratch::attachments_dir) else { return };
+        match attachments::deliver(&source, results, self.receipt.rank, room) {
+            Ok(path) => self.receipt.files.push(path),
+            Err(error) => {
+                let reason = format!("the profiler's own files were not kept: {error}");
+                self.receipt.fall_short(Outcome::Truncated, reason);
+            }
+        }
     }
 }
 

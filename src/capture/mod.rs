@@ -2,6 +2,7 @@
 
 mod active;
 mod analyse;
+mod attachments;
 mod delivery;
 mod scratch;
 
@@ -65,9 +66,25 @@ impl Capture {
     ///
     /// dyn_prof checks it, adds the markers and the metadata, and moves it to the results.
     pub fn trace_path(&self) -> io::Result<PathBuf> {
+        self.in_scratch(Scratch::trace_path)
+    }
+
+    /// A directory for files in the profiler's own format. It is copied to `rank<R>.files`.
+    pub fn attachments_dir(&self) -> io::Result<PathBuf> {
+        let dir = self.in_scratch(Scratch::attachments_dir)?;
+        std::fs::create_dir_all(&dir).map(|()| dir)
+    }
+
+    /// A path in the scratch directory, which is made when it is first needed.
+    fn in_scratch(&self, path: fn(&Scratch) -> PathBuf) -> io::Result<PathBuf> {
         let mut slot = self.0.scratch.lock();
         let scratch = slot.take().map_or_else(Scratch::new, Ok)?;
-        Ok(slot.insert(scratch).trace_path())
+        Ok(path(slot.insert(scratch)))
+    }
+
+    /// That path, if the probe wrote anything there.
+    fn written(&self, path: fn(&Scratch) -> PathBuf) -> Option<PathBuf> {
+        self.0.scratch.lock().as_ref().map(path).filter(|path| path.exists())
     }
 
     /// Adds a warning to the receipt.

@@ -36,6 +36,10 @@ impl Scratch {
     pub fn trace_path(&self) -> PathBuf {
         self.dir.path().join("trace.json")
     }
+
+    pub fn attachments_dir(&self) -> PathBuf {
+        self.dir.path().join("attachments")
+    }
 }
 
 /// Removes this user's scratch directories whose processes are dead.

@@ -20,6 +20,7 @@ use super::agent::Agent;
 use super::clerk::{self, Chore};
 use super::connector::BackendsStore;
 use super::desk::Desk;
+use crate::launch::dir_from_environment;
 use crate::log::{Level, Log};
 use crate::process::Process;
 use crate::{Options, Placement};
@@ -34,6 +35,7 @@ impl Job {
         options: Options,
         step: u64,
     ) -> io::Result<Arc<Self>> {
+        let path = if path == "" { &dir_from_environment()? } else { path };
         let control = ControlDir::make(path)?;
         let config = match options.config {
             Some(config) => std::path::absolute(config)?,

@@ -10,6 +10,7 @@ mod answer;
 mod cli;
 mod commands;
 mod daemon;
+mod diagnosis;
 mod exchange;
 mod failure;
 mod flags;
@@ -32,7 +33,8 @@ use crate::failure::Failure;
 
 /// Runs the command line `args`, which starts with the program's name, and returns its exit status.
 ///
-/// It never ends the process and never unwinds, so another program may host it.
+/// It never ends the process and never unwinds, so another program may host it. The one exception
+/// is `dyn-prof run`, whose command takes the process's place.
 pub fn run(args: impl IntoIterator<Item = OsString>) -> u8 {
     let invocation = Invocation::new(args);
     let answer = panic::catch_unwind(|| invocation.answer()).unwrap_or_else(|_| {

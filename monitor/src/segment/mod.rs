@@ -180,6 +180,7 @@ impl Segment {
         let is_shared = !self.is_private() && self.file.metadata().is_ok_and(is_whole);
         HostStatus {
             format: FORMAT,
+            version: crate::VERSION.to_owned(),
             host: host::name().to_owned(),
             segment: is_shared.then(|| Place::of(self.name)),
             poll_interval_ms: job.poll_interval_ms,

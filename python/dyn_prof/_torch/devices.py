@@ -12,6 +12,19 @@ _KINDS = ("cuda", "xpu")
 _SAFE_TO_DETACH = (12, 6)
 
 
+class Nvtx:
+    """NVTX, with the calls of mstx. Torch offers no domains of it."""
+
+    def mark(self, message: str, stream: object, domain: str) -> None:
+        torch.cuda.nvtx.mark(message)
+
+    def range_start(self, message: str, stream: object, domain: str) -> int:
+        return int(torch.cuda.nvtx.range_start(message))
+
+    def range_end(self, range_id: int, domain: str) -> None:
+        torch.cuda.nvtx.range_end(range_id)
+
+
 class Device:
     """The job's current device, which is a property of the job's thread."""
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from dyn_prof._mirror import Mirror
 from dyn_prof._native import Capture
 from dyn_prof._torch import devices
 from dyn_prof._torch.export import export_in_background
@@ -40,6 +41,8 @@ class TorchProbe(Probe):
         # Steps are events of the host.
         self.labels_steps = self._use_cpu
         self._session: Session | None = None
+        on_cuda = self._device is not None and self._device.kind == "cuda"
+        self._mirror = Mirror(devices.Nvtx()) if on_cuda else None
 
     def prepare(self) -> None:
         # `trace_only` skips building Python's view of the events, which stacks are made from.
@@ -52,16 +55,19 @@ class TorchProbe(Probe):
         self._session.prepare()
 
     def start(self, step: int) -> None:
-        session = self._live_session()
-        session.start()
+        self._live_session().start()
         for key, value in self._header().items():
             torch.autograd._add_metadata_json(key, json.dumps(value))  # type: ignore[attr-defined]
-        session.label_step(step)
+        self.step(step)
 
     def step(self, step: int) -> None:
         self._live_session().label_step(step)
+        if self._mirror:
+            self._mirror.begin_step(step)
 
     def stop(self) -> None:
+        if self._mirror:
+            self._mirror.close()
         if self._session is None:
             return
         session = self._live_session()

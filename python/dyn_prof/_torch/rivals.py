@@ -4,19 +4,14 @@ Starting a profiler silently cancels any other, and exporting the cancelled one 
 ours neither starts over the script's, nor is still there when the script's starts.
 """
 
-import contextlib
-import functools
 import gc
 import sys
-import threading
-from collections.abc import Callable, Iterator
-from typing import Any
 
 import torch
 from torch.autograd import profiler, profiler_legacy
 
 # Every profiler of torch's starts through one of these.
-_ENTRANCES = (
+ENTRANCES = (
     (profiler, "_prepare_profiler"),
     (profiler, "_enable_profiler"),
     (profiler_legacy, "_enable_profiler_legacy"),
@@ -63,38 +58,3 @@ def forget_tracer() -> None:
     """Removes the tracer that `with_stack` put on this thread."""
     if type(sys.getprofile()).__name__ == "TraceContext":
         sys.setprofile(None)
-
-
-class Watch:
-    """While installed, calls `make_way` before the script starts a profiler."""
-
-    def __init__(self, make_way: Callable[[], None]) -> None:
-        self._make_way = make_way
-        self._originals: list[tuple[object, str, object]] = []
-        self._exempt_thread: int | None = None
-
-    def install(self) -> None:
-        for module, name in _ENTRANCES:
-            original = getattr(module, name, None)
-            if original is not None:
-                self._originals.append((module, name, original))
-                setattr(module, name, functools.partial(self._enter, original))
-
-    def remove(self) -> None:
-        while self._originals:
-            setattr(*self._originals.pop())
-
-    @contextlib.contextmanager
-    def exempting_this_thread(self) -> Iterator[None]:
-        """For our own start, during which the script's threads must still be watched."""
-        self._exempt_thread = threading.get_ident()
-        try:
-            yield
-        finally:
-            self._exempt_thread = None
-
-    def _enter(self, original: Callable[..., Any], *args: object, **kwargs: object) -> Any:
-        if threading.get_ident() != self._exempt_thread:
-            with contextlib.suppress(Exception):
-                self._make_way()
-        return original(*args, **kwargs)

@@ -17,6 +17,7 @@ from torch.autograd import profiler
 
 from dyn_prof._torch import rivals
 from dyn_prof._torch.devices import Device
+from dyn_prof._watch import Watch
 
 # How long the job waits for another thread to finish with the profiler.
 _PATIENCE_S = 60.0
@@ -82,7 +83,7 @@ class Session:
         self._profile.with_modules = options.get("with_modules", False)
         self._lock = threading.RLock()
         self._label: profiler.record_function | None = None
-        self._watch = rivals.Watch(self._yield)
+        self._watch = Watch(rivals.ENTRANCES, self._yield)
         self._undo = contextlib.ExitStack()
         self._holds_profiler = self._stopped = False
         self.has_recorded = False

@@ -5,8 +5,10 @@ mod capture;
 mod certs;
 mod completions;
 mod daemon;
+mod doctor;
 mod profile;
 mod remote;
+mod run;
 mod schema;
 mod slice;
 mod stacks;
@@ -30,6 +32,8 @@ pub enum Command {
     Cancel(cancel::Cancel),
     Summary(summary::Summary),
     Slice(slice::Slice),
+    Run(run::Run),
+    Doctor(doctor::Doctor),
     Validate(validate::Validate),
     Daemon(daemon::Daemon),
     Certs(certs::Certs),
@@ -48,6 +52,8 @@ impl Command {
             Self::Cancel(command) => command.run(),
             Self::Summary(command) => command.run(),
             Self::Slice(command) => command.run(),
+            Self::Run(command) => command.run(),
+            Self::Doctor(command) => command.run(),
             Self::Validate(command) => command.run(),
             Self::Daemon(command) => command.run(),
             Self::Certs(command) => command.run(),
@@ -77,6 +83,7 @@ pub fn usual_keys(name: &str) -> Value {
         "slice" => json!({
             "file": null, "steps": [], "events": 0, "kernels": 0, "warnings": [], "error": null,
         }),
+        "doctor" => json!({"findings": [], "error": null}),
         "validate" => json!({"valid": false, "request": null, "warnings": [], "error": null}),
         "certs" => json!({"files": [], "error": null}),
         _ => json!({}),

@@ -1,0 +1,93 @@
+"""The `jax` backend."""
+
+import gzip
+import shutil
+import time
+from pathlib import Path
+from typing import Any
+
+import jax.profiler
+from jax._src import profiler as internals
+
+from dyn_prof._native import Capture
+from dyn_prof._watch import Watch
+from dyn_prof.backend import Probe
+
+_IGNORED = ("record_shapes", "profile_memory", "with_flops", "with_modules")
+
+
+class JaxProbe(Probe):
+    name = "jax"
+
+    def __init__(self, capture: Capture) -> None:
+        self._capture = capture
+        self._state: Any = internals._profile_state
+        self._session: Any = None
+        self._label: Any = None
+        self._recorded: bytes | None = None
+        self._started_ns = 0
+        self._watch = Watch([(internals._profiler, "ProfilerSession")], self._yield)
+        request = capture.request
+        # Its Python tracer belongs to one thread.
+        self.thread_bound = request["with_stack"]
+        if ignored := [option for option in _IGNORED if request[option]]:
+            capture.warn(f"the jax backend ignores {', '.join(ignored)}")
+
+    def start(self, step: int) -> None:
+        if self._state.profile_session is not None:
+            raise RuntimeError("the script is running its own jax.profiler, which comes first")
+        options = jax.profiler.ProfileOptions()
+        options.python_tracer_level = int(self._capture.request["with_stack"])
+        jax.devices()  # Slow the first time, and the trace's clock starts only after it.
+        self._started_ns = time.time_ns()
+        jax.profiler.start_trace(self._capture.attachments_dir(), profiler_options=options)
+        # With the session in our hands, it can stop at the boundary and be exported later, and the
+        # script's own `start_trace` does not raise.
+        self._session = self._state.profile_session
+        self._state.reset()
+        self._watch.install()
+        self._label_step(step)
+
+    def step(self, step: int) -> None:
+        self._check_not_yielded()
+        self._label_step(step)
+
+    def stop(self) -> None:
+        if self._started_ns:
+            self._check_not_yielded()
+            self._recorded = self._stop_session()
+
+    def finish(self) -> None:
+        directory = self._capture.attachments_dir()
+        self._session.export(self._recorded, str(directory))
+        [trace] = directory.rglob("*.trace.json.gz")
+        self._put_on_the_clock(trace)
+        trace.unlink()
+
+    def _put_on_the_clock(self, trace: Path) -> None:
+        """Its times count from the session's start, which the markers need to know."""
+        with gzip.open(trace) as source, self._capture.trace_path().open("wb") as target:
+            target.write(source.read(1) + b'"baseTimeNanoseconds": %d, ' % self._started_ns)
+            shutil.copyfileobj(source, target)
+
+    def _label_step(self, step: int | None) -> None:
+        """What XProf finds the steps by."""
+        label, self._label = self._label, None
+        if label is not None:
+            label.__exit__(None, None, None)
+        if step is not None:
+            self._label = jax.profiler.StepTraceAnnotation("train", step_num=step)
+            self._label.__enter__()
+
+    def _stop_session(self) -> bytes:
+        self._watch.remove()
+        self._label_step(None)
+        return bytes(self._session.stop())
+
+    def _yield(self) -> None:
+        self._stop_session()
+        self._session = None
+
+    def _check_not_yielded(self) -> None:
+        if self._session is None:
+            raise RuntimeError("the script started its own jax.profiler, which comes first")

@@ -1,0 +1,37 @@
+"""What the trainers' callbacks share: keeping the step counter equal to the trainer's."""
+
+from dyn_prof import _auto, _calls, _native
+from dyn_prof._calls import StrPath
+from dyn_prof.backend import Backend
+
+# Lightning counts a step for each optimizer of a batch. More than this is a jump.
+_MOST_AT_ONCE = 8
+
+
+class Follower:
+    def __init__(
+        self,
+        path: StrPath | None = None,
+        *,
+        config: StrPath | None = None,
+        backend: str | Backend = "auto",
+    ) -> None:
+        """Takes the arguments of `dyn_prof.init`, which is called when training begins."""
+        self._path, self._config, self._backend = path, config, backend
+        self._step = 0
+
+    def _begin(self, step: int) -> None:
+        _auto.retire()
+        # First, so that a request for a step before the checkpoint is not armed.
+        self._step = step
+        _calls.set_state({"cur_step": step})
+        if _calls.status()["dir"] is None:
+            _calls.init(self._path, config=self._config, backend=self._backend)
+
+    def _follow(self, step: int) -> None:
+        passed, self._step = step - self._step, step
+        if not 0 <= passed <= _MOST_AT_ONCE:
+            _calls.set_state({"cur_step": step})
+            return
+        for _ in range(passed):
+            _native.step()

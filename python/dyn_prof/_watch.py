@@ -1,0 +1,45 @@
+"""Noticing that the script is about to start a profiler of its own."""
+
+import contextlib
+import functools
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+
+class Watch:
+    """While installed, calls `make_way` before any of `entrances`, each a module and a name."""
+
+    def __init__(
+        self, entrances: Sequence[tuple[object, str]], make_way: Callable[[], None]
+    ) -> None:
+        self._entrances = entrances
+        self._make_way = make_way
+        self._originals: list[tuple[object, str, object]] = []
+        self._exempt_thread: int | None = None
+
+    def install(self) -> None:
+        for module, name in self._entrances:
+            original = getattr(module, name, None)
+            if original is not None:
+                self._originals.append((module, name, original))
+                setattr(module, name, functools.partial(self._enter, original))
+
+    def remove(self) -> None:
+        while self._originals:
+            setattr(*self._originals.pop())
+
+    @contextlib.contextmanager
+    def exempting_this_thread(self) -> Iterator[None]:
+        """For our own start, during which the script's threads must still be watched."""
+        self._exempt_thread = threading.get_ident()
+        try:
+            yield
+        finally:
+            self._exempt_thread = None
+
+    def _enter(self, original: Callable[..., Any], *args: object, **kwargs: object) -> Any:
+        if threading.get_ident() != self._exempt_thread:
+            with contextlib.suppress(Exception):
+                self._make_way()
+        return original(*args, **kwargs)

@@ -1,0 +1,19 @@
+"""``Trainer(..., callbacks=[DynProfCallback("run/prof")])``, for Hugging Face Transformers."""
+
+from typing import Any
+
+from transformers import TrainerCallback
+
+from dyn_prof._trainer import Follower
+
+__all__ = ["DynProfCallback"]
+
+
+class DynProfCallback(Follower, TrainerCallback):
+    """Joins the job in `path`. Step N is the work done while `state.global_step` is N."""
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        self._begin(state.global_step)
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        self._follow(state.global_step)

@@ -1,0 +1,61 @@
+//! The control directory of a job that names none.
+
+use std::fs::DirBuilder;
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::PathBuf;
+
+use dyn_prof_monitor::host;
+
+/// The directory that the environment names.
+pub fn dir_from_environment() -> io::Result<PathBuf> {
+    let variable = |name: &str| std::env::var_os(name).filter(|value| !value.is_empty());
+    match variable("DYN_PROF_DIR").or_else(|| variable("PROF_CONFIG_PATH")) {
+        Some(dir) => Ok(dir.into()),
+        None if variable("MSMONITOR_USE_DAEMON").is_some_and(|value| value == "1") => {
+            let job = job_name(|name| variable(name)?.into_string().ok(), std::process::id());
+            Ok(private_root()?.join(job))
+        }
+        None => Err(io::Error::other("give init a directory, or set DYN_PROF_DIR")),
+    }
+}
+
+/// A name that the ranks of one launch share, and no other launch on the host has.
+fn job_name(variable: impl Fn(&str) -> Option<String>, pid: u32) -> String {
+    const LAUNCH: [&str; 5] =
+        ["SLURM_JOB_ID", "SLURM_STEP_ID", "PMIX_NAMESPACE", "TORCHELASTIC_RUN_ID", "MASTER_PORT"];
+    let parts: Vec<_> = LAUNCH.into_iter().filter_map(variable).collect();
+    let name =
+        if parts.is_empty() { format!("pid-{pid}") } else { format!("job-{}", parts.join("-")) };
+    name.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).take(200).collect()
+}
+
+fn private_root() -> io::Result<PathBuf> {
+    let root = std::env::temp_dir().join(format!("dyn_prof-{}", host::user()));
+    let made = DirBuilder::new().mode(0o700).create(&root);
+    // Anyone could have made it first.
+    match root.symlink_metadata() {
+        Ok(it) if it.is_dir() && it.uid() == host::user() && it.mode() & 0o077 == 0 => Ok(root),
+        Ok(_) => Err(io::Error::other(format!(
+            "{} is not this user's alone; set DYN_PROF_DIR",
+            root.display()
+        ))),
+        Err(error) => Err(made.err().unwrap_or(error)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ranks_of_a_launch_share_a_name_that_stays_in_its_directory() {
+        let launched = |name: &str| match name {
+            "TORCHELASTIC_RUN_ID" => Some("../run".to_owned()),
+            "MASTER_PORT" => Some("29500".to_owned()),
+            _ => None,
+        };
+        assert_eq!([1, 2].map(|pid| job_name(launched, pid)), ["job----run-29500"; 2]);
+        assert_eq!([1, 2].map(|pid| job_name(|_| None, pid)), ["pid-1", "pid-2"]);
+    }
+}

@@ -1,0 +1,83 @@
+"""The trainers' callbacks, with the real libraries, across a checkpoint."""
+
+import pytest
+from harness import numbered, read_trace, steps_of
+
+LIGHTNING = """
+    import torch
+    from dyn_prof.lightning import DynProfCallback
+    import {package} as L
+
+    class Model(L.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.layer = torch.nn.Linear(4, 1)
+        def training_step(self, batch, index):
+            dyn_prof.mstx.mark(f"trainer at {{self.global_step}}")
+            return self.layer(batch).sum()
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), 0.01)
+
+    def train(steps, checkpoint):
+        trainer = L.Trainer(
+            max_steps=steps, accumulate_grad_batches=2, callbacks=[DynProfCallback(DIR)],
+            logger=False, enable_checkpointing=False, enable_progress_bar=False,
+        )
+        trainer.fit(Model(), torch.utils.data.DataLoader(torch.ones(10, 4)), ckpt_path=checkpoint)
+        trainer.save_checkpoint("checkpoint-5")
+"""
+
+HUGGING_FACE = """
+    import torch, transformers
+    from dyn_prof.huggingface import DynProfCallback
+
+    class Trainer(transformers.Trainer):
+        def training_step(self, *args, **kwargs):
+            dyn_prof.mstx.mark(f"trainer at {self.state.global_step}")
+            return super().training_step(*args, **kwargs)
+
+    def train(steps, checkpoint):
+        config = transformers.GPT2Config(vocab_size=8, n_embd=8, n_layer=1, n_head=1)
+        arguments = transformers.TrainingArguments(
+            ".", max_steps=steps, gradient_accumulation_steps=2, per_device_train_batch_size=1,
+            save_steps=5, report_to=[], use_cpu=True, disable_tqdm=True,
+        )
+        data = [{"input_ids": [1, 2], "labels": [1, 2]}] * 10
+        model, callbacks = transformers.GPT2LMHeadModel(config), [DynProfCallback(DIR)]
+        Trainer(model, arguments, train_dataset=data, callbacks=callbacks).train(checkpoint)
+"""
+
+TWO_RUNS = """
+    def ask_for(step):
+        with open(f"{DIR}/profiler_config.json", "w") as file:
+            file.write(f'{{"start_step": {step}, "active": 2}}')
+
+    ask_for(2)
+    train(5, None)
+    dyn_prof.shutdown()
+    ask_for(6)
+    train(10, "checkpoint-5")
+    assert dyn_prof.status()["step"] == 10
+"""
+
+
+@pytest.mark.parametrize(
+    ("code", "environment"),
+    [
+        (LIGHTNING.format(package="lightning"), {}),
+        # With the variable set, the optimizer's updates must not be counted as well.
+        (LIGHTNING.format(package="pytorch_lightning"), {"DYN_PROF_DIR": "prof"}),
+        (HUGGING_FACE, {"DYN_PROF_DIR": "prof"}),
+    ],
+    ids=["lightning", "pytorch_lightning", "transformers"],
+)
+def test_steps_are_the_trainers_own_also_after_resuming(job, code, environment):
+    job.save()
+    job.run(code + TWO_RUNS, env=environment)
+    receipts = job.receipts()
+    assert [(it["outcome"], steps_of(it)) for it in receipts] == [
+        ("done", [2, 3]),
+        ("done", [6, 7]),
+    ]
+    marks = [numbered(read_trace(it), "trainer at ") for it in receipts]
+    assert marks == [[2, 2, 3, 3], [6, 6, 7, 7]]

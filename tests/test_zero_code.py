@@ -1,0 +1,235 @@
+"""Scripts that know nothing of dyn_prof."""
+
+import json
+import signal
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+from harness import COMMAND, ask, command, numbered, read_trace, steps_of, wait_for
+
+TRAIN = """
+    import itertools, os, time
+    import torch
+
+    model = torch.nn.Linear(8, 8)
+    # At the top level, so a spawned DataLoader worker makes one too.
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+
+    if __name__ == "__main__":
+        loader = torch.utils.data.DataLoader(
+            torch.ones(10**5, 8), num_workers=1, multiprocessing_context="spawn"
+        )
+        for iteration, batch in enumerate(loader):
+            with torch.profiler.record_function(f"iteration {iteration}"):
+                model(batch).sum().backward()
+            time.sleep(0.005)
+            optimizer.step()
+"""
+
+# Each loop runs 6 iterations, and after each the counter must have risen by exactly one.
+LOOPS = """
+    import torch
+    from torch.optim import SGD
+
+    def loss():
+        return (weight * 2).sum()
+
+    def two_optimizers():
+        first, second = SGD([weight], 0.1), torch.optim.Adam([weight])
+        torch.optim.lr_scheduler.StepLR(first, 1)
+        while True:
+            yield loss().backward(), second.step(), first.step()
+
+    def accumulation():
+        optimizer = SGD([weight], 0.1)
+        while True:
+            yield loss().backward(), loss().backward(), optimizer.step()
+
+    class Wrapper(torch.optim.Optimizer):
+        def __init__(self, inner):
+            self.inner = inner
+            super().__init__(inner.param_groups, {})
+        def step(self):
+            self.inner.step()
+            self.inner.step()
+
+    def wrapped():
+        optimizer = Wrapper(SGD([weight], 0.1))
+        while True:
+            yield loss().backward(), optimizer.step()
+
+    def skipped_by_a_scaler():
+        optimizer, scaler = SGD([weight], 0.1), torch.amp.GradScaler("cpu")
+        for factor in (1, float("inf"), float("inf"), 1, 1, 1):
+            optimizer.zero_grad()
+            before = weight.clone()
+            scaler.scale(loss() * factor).backward()
+            scaler.step(optimizer=optimizer)
+            scaler.update()
+            assert weight.equal(before) == (factor != 1)
+            yield
+
+    def with_a_closure():
+        optimizer = torch.optim.LBFGS([weight], max_iter=3)
+        while True:
+            yield optimizer.step(lambda: float(loss().detach()))
+
+    def compiled():
+        optimizer = SGD([weight], 0.1)
+        update = torch.compile(lambda: optimizer.step(), backend="eager")
+        while True:
+            yield loss().backward(), update()
+
+    loops = two_optimizers, accumulation, wrapped, skipped_by_a_scaler, with_a_closure, compiled
+    for number, loop in enumerate(loops):
+        weight = torch.ones(3, requires_grad=True)
+        counts = [dyn_prof.status()["step"] - 6 * number for _ in zip(range(6), loop())]
+        assert counts == [1, 2, 3, 4, 5, 6], (loop, counts)
+"""
+
+
+def write(job, name, code):
+    (job.workdir / name).write_text(textwrap.dedent(code))
+
+
+def run(job, *arguments, **options):
+    return job.spawn(COMMAND, "run", "--dir", "prof", *arguments, **options)
+
+
+def test_run_profiles_an_unmodified_script_and_only_its_ranks_join(job):
+    write(job, "train.py", TRAIN)
+    torchrun = [COMMAND.with_name("torchrun"), "--standalone", "--nproc-per-node=2"]
+    run(job, "--", *torchrun, "train.py")
+    job.wait_until_stepping(2)
+    for receipt in job.profile("--active", 3):
+        assert numbered(read_trace(receipt), "iteration ") == steps_of(receipt)
+    assert [rank["rank"] for rank in job.ranks()] == [0, 1]
+    assert len(list(job.dir.glob("log/*"))) == 2
+
+
+def test_a_step_is_one_update_of_the_model(job):
+    assert "dyn_prof" not in job.run(LOOPS, env={"DYN_PROF_DIR": "prof"})
+
+
+@pytest.mark.parametrize("init", ["", "dyn_prof.init(DIR)"])
+def test_a_script_that_steps_by_itself_is_not_counted_twice(job, init):
+    code = f"""
+        import torch
+        optimizer = torch.optim.SGD([torch.ones(1, requires_grad=True)], 0.1)
+        {init}
+        for count in range(1, 4):
+            for _ in range({1 if init else 3}):
+                optimizer.step()
+            dyn_prof.step()
+            assert dyn_prof.status()["step"] == count
+    """
+    assert job.run(code, env={"DYN_PROF_DIR": str(job.dir)}) == ""
+
+
+def test_torch_npus_variables_count_unless_it_is_there_to_answer_them(job):
+    code = "dyn_prof.step(); print(dyn_prof.status()['dir'])"
+    assert job.run(code, env={"PROF_CONFIG_PATH": "prof"}) == f"{job.dir}\n"
+
+    daemon = {"MSMONITOR_USE_DAEMON": "1", "TMPDIR": str(job.workdir), "MASTER_PORT": "7"}
+    default = Path(job.run(code, env=daemon).strip())
+    assert (default.parent.parent, default.parent.stat().st_mode & 0o777) == (job.workdir, 0o700)
+    assert job.run("dyn_prof.init(); " + code, env=daemon) == f"{default}\n"
+
+    write(job, "torch_npu.py", "")
+    assert job.run(code, env=daemon | {"PROF_CONFIG_PATH": "prof"}) == "None\n"
+
+
+def test_other_programs_are_left_as_they_were(job):
+    code = "import sys; print([it for it in sys.modules if 'dyn_prof' in it], len(sys.meta_path))"
+    plain = job.spawn(sys.executable, "-c", code).finish()
+    assert plain.startswith("[] ")
+    launched = job.spawn(sys.executable, "-c", code, env={"DYN_PROF_DIR": "prof"}).finish()
+    assert launched.startswith("['_dyn_prof_start'] ")
+    assert not job.dir.exists()
+
+
+def test_run_hands_on_signals_and_the_exit_status_and_keeps_sitecustomize(job):
+    write(job, "sitecustomize.py", "print('customized')")
+    code = "import signal; signal.signal(15, lambda *_: exit(7)); print('ready'); input()"
+    process = run(job, sys.executable, "-uc", code, env={"PYTHONPATH": str(job.workdir)})
+    wait_for(lambda: "ready" in process.output)
+    process.terminate()
+    process.wait()
+    # Once for the command, which is Python too.
+    assert process.finish(expect=7).count("customized") == 2
+    run(job, "sh", "-c", "kill -USR1 $$").finish(expect=-signal.SIGUSR1)
+
+
+def test_run_says_what_is_wrong_before_the_job_starts(job):
+    for arguments, remedy in (
+        (["--dir", job.dir, "no-such-program"], "PATH"),
+        (["--dir", "/tmp", "true"], "subdirectory"),
+        (["--step-on", "engine.generate", "true"], "package.module:function"),
+    ):
+        done = command("run", *arguments)
+        assert (done.returncode, remedy in done.stderr) == (2, True), done.stderr
+
+
+ENGINE = """
+    import asyncio
+
+    class Engine:
+        def method(self): return 1
+        @staticmethod
+        def static(): return 1
+        @classmethod
+        def of_class(cls): return 1
+        async def coroutine(self): return 1
+
+    def function(): return 1
+
+    def call(name):
+        result = globals().get(name, getattr(Engine(), name, None))()
+        assert (asyncio.run(result) if name == "coroutine" else result) == 1
+"""
+
+
+@pytest.mark.parametrize("module", ["engine", "serve", "__main__"])
+@pytest.mark.parametrize(
+    "name", ["function", "Engine.method", "Engine.static", "Engine.of_class", "Engine.coroutine"]
+)
+def test_step_on_counts_the_calls_of_a_function(job, module, name):
+    write(job, "engine.py", ENGINE)
+    loop = f"""
+    for _ in range(3):
+        call({name.split(".")[-1]!r})
+    import dyn_prof, sys
+    print(dyn_prof.status()["step"], sys.gettrace())
+    """
+    write(
+        job, "serve.py", ("\n    from engine import call" if module == "engine" else ENGINE) + loop
+    )
+    output = run(job, "--step-on", f"{module}:{name}", sys.executable, "serve.py").finish()
+    assert output.endswith("\n3 None\n")
+
+
+def test_step_on_a_name_that_is_not_there_is_reported_and_the_script_runs(job):
+    output = run(job, "--step-on", "json:nope", sys.executable, "-c", "import json").finish()
+    assert "no steps will be counted" in output
+
+
+def test_a_timed_capture_works_on_a_server_that_has_stopped_stepping(job):
+    server = """
+        import select, sys, torch
+        def handle(): pass
+        handle()
+        while not select.select([sys.stdin], [], [], 0.01)[0]:
+            torch.ones(2).neg()
+    """
+    write(job, "serve.py", server)
+    process = run(job, "--step-on", "serve:handle", sys.executable, "serve.py")
+    job.wait_until_stepping(1)
+    [receipt] = job.profile("--duration-ms", 300, expect=None)
+    if "newer torch" not in json.dumps(receipt):
+        assert (receipt["outcome"], steps_of(receipt)) == ("done", [1])
+        assert "aten::neg" in {event["name"] for event in read_trace(receipt)["traceEvents"]}
+    answer = ask("profile", job.dir, "--duration-ms", 300, "--export", "plain", expect=1)
+    assert "not stepping" in answer["receipts"][0]["reason"]
+    process.finish()
