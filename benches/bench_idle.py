@@ -15,6 +15,7 @@ import dyn_prof
 from measure import median_round, receipts_in, report, wait_for
 
 CALLS = 100_000
+RULES = '{"triggers": [{"slow_step": {}}, {"every_steps": 1e12}, {"stall_seconds": 600}]}'
 
 FOOTPRINT = """
 import os, sys
@@ -116,6 +117,10 @@ def main(root: Path) -> None:
     report(
         "idle step(), 64 ranks / 1", crowd / alone, "x", "<= 1.2", f"{crowd:.0f} / {alone:.0f} ns"
     )
+    (root / "rules").mkdir()
+    (root / "rules" / "rules.json").write_text(RULES)
+    step, call = idle_step(root / "rules")
+    report("idle step(), triggers on", step / call, "x", "<= 2", f"{step:.0f} / {call:.0f} ns")
     report("save to RUNNING, median", save_to_running_ms(root / "saves"), " ms", "<= 10")
     footprint = subprocess.check_output([sys.executable, "-c", FOOTPRINT, root / "footprint"])
     megabytes, children = map(float, footprint.split())

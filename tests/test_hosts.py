@@ -143,6 +143,21 @@ def test_each_hosts_copy_of_one_file_runs_once(cluster):
     assert [len(job.receipts()) for job in cluster.hosts] == [3, 3]
 
 
+def test_a_trigger_that_fires_on_every_host_makes_one_capture(cluster):
+    cluster.start()
+    rules = json.dumps({"triggers": [{"every_steps": 300, "max_captures": 1}]})
+    for job in cluster.hosts:
+        (job.dir / "rules.json").write_text(rules)
+    receipts = [job.receipts(1)[0] for job in cluster.hosts]
+    assert_same_steps(receipts, 2)
+    assert (receipts[0]["id"], receipts[0]["trigger"]) == (
+        receipts[1]["id"],
+        receipts[1]["trigger"],
+    )
+    cluster.hosts[0].profile()
+    assert [len(job.receipts()) for job in cluster.hosts] == [2, 2]
+
+
 def test_the_store_is_treated_as_the_network(cluster):
     cluster.start()
     first, second = cluster.hosts

@@ -7,6 +7,10 @@ use dyn_prof_monitor::message::Message;
 use dyn_prof_monitor::request;
 
 libfuzzer_sys::fuzz_target!(|file: &[u8]| {
+    match request::parse_rules(file) {
+        Err(error) => assert_one_line(&error.to_string()),
+        Ok(rules) => rules.warnings.iter().for_each(|warning| assert_one_line(warning)),
+    }
     match request::parse(file) {
         Err(error) => assert_one_line(&error.to_string()),
         Ok(reading) => {

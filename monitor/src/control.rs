@@ -18,6 +18,8 @@ use crate::{FORMAT, host};
 
 /// Saving this file makes a request.
 pub const CONFIG: &str = "profiler_config.json";
+/// Standing rules. Saving this file makes no request.
+pub const RULES: &str = "rules.json";
 /// Messages from the command and the daemon.
 pub const INBOX: &str = "inbox";
 /// Each host's live status.

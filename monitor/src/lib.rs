@@ -21,6 +21,7 @@ pub mod shown;
 pub mod stacks;
 pub mod status;
 pub mod text;
+pub mod triggers;
 pub mod watch;
 
 /// The version of dyn_prof.

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::control::ControlDir;
 use crate::id::Id;
 use crate::request::{Reading, Request, Start};
+use crate::triggers::Cause;
 use crate::{FORMAT, quota};
 
 /// Names one process's stay in a job. Unlike a pid, it is never used again.
@@ -67,6 +68,9 @@ pub struct Order {
     /// A start of -1 waits for a step that is a multiple of this.
     #[serde(default)]
     pub round_up: Option<NonZeroU64>,
+    /// What fired, if a trigger asks.
+    #[serde(default)]
+    pub trigger: Option<Cause>,
 }
 
 /// Where a request came from.
@@ -79,6 +83,8 @@ pub enum Origin {
     Command,
     /// The job itself called `start`.
     Code,
+    /// A rule in `rules.json` fired. It gives way to all the others.
+    Trigger,
 }
 
 impl Order {
@@ -92,6 +98,7 @@ impl Order {
             trace_paths: BTreeMap::new(),
             not_before_ms: None,
             round_up: None,
+            trigger: None,
         }
     }
 

@@ -9,6 +9,7 @@ use serde_json::{Map, Value};
 use crate::id::Id;
 use crate::message::Order;
 use crate::request::Task;
+use crate::triggers::Cause;
 use crate::{FORMAT, host};
 
 /// How a receipt's file name ends.
@@ -83,6 +84,8 @@ pub struct Receipt {
     pub step_ms_before: Option<f64>,
     /// The median time of the recorded steps.
     pub step_ms_during: Option<f64>,
+    /// What fired, if a trigger made the request.
+    pub trigger: Option<Cause>,
     /// The request's `metadata`.
     #[serde(default)]
     pub metadata: Map<String, Value>,
@@ -111,6 +114,7 @@ impl Receipt {
             bytes: None,
             step_ms_before: None,
             step_ms_during: None,
+            trigger: order.trigger.clone(),
             metadata: order.request.metadata.clone(),
         }
     }

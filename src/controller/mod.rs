@@ -180,7 +180,7 @@ impl Controller {
 
     /// Takes the boundary before `now.step`.
     pub fn boundary(&mut self, mut now: Now, peers: &impl Peers) -> Vec<Action> {
-        let mut actions = Vec::new();
+        let mut actions = self.make_way(now);
         if let Some(action) = self.running.as_mut().and_then(|running| running.advance(now, peers))
         {
             if matches!(action, Action::Stop { .. }) {
@@ -191,6 +191,21 @@ impl Controller {
         }
         actions.extend(self.arrive(now, peers));
         actions
+    }
+
+    /// Ends what triggers asked for, if a person's request could start at `now.step`.
+    fn make_way(&mut self, now: Now) -> Vec<Action> {
+        let is_triggered = |ask: &Ask| ask.order.origin == Origin::Trigger;
+        let mut theirs =
+            self.waiting.iter().filter(|it| it.is_for(self.rank) && !is_triggered(&it.ask));
+        let Some(wanted) = theirs.find(|waiting| waiting.could_start(now)) else {
+            return Vec::new();
+        };
+        let shortfall = Shortfall(Outcome::Cancelled, format!("it gave way to {}", wanted.ask.id));
+        if self.running.as_ref().is_some_and(|running| is_triggered(&running.ask)) {
+            self.cut_short(shortfall.clone());
+        }
+        self.dismiss(is_triggered, shortfall)
     }
 
     /// Takes a counter that was set to `now.step`. That is no boundary for a running capture.

@@ -224,7 +224,7 @@ fn passing_time() -> impl Strategy<Value = Event> {
 
 fn any_event() -> impl Strategy<Value = Event> {
     let start = prop_oneof![Just(Start::Soon), (1..60u64).prop_map(Start::At)];
-    let origin = prop_oneof![Just(Origin::Save), Just(Origin::Command)];
+    let origin = prop::sample::select(vec![Origin::Save, Origin::Command, Origin::Trigger]);
     let ranks = prop::option::of(prop::collection::vec(0..RANKS as u32, 1..3));
     let ask = (origin, any_request(start), ranks).prop_map(|(origin, mut request, ranks)| {
         (request.is_rank, request.rank_list) = (ranks.is_some(), ranks.unwrap_or_default());
@@ -306,6 +306,19 @@ fn a_request_for_now_waits_for_one_that_it_would_make_miss_its_step() {
     world.run(20);
     assert_eq!(*world.answer(0, &fixed), done(4..6));
     assert_eq!(*world.answer(0, &soon), done(7..12));
+}
+
+#[test]
+fn a_trigger_gives_way_to_a_person_but_not_to_a_far_step() {
+    let mut world = World::new(1);
+    let saved = world.ask(Origin::Save, request(Start::At(100), 0, 2));
+    let running = world.ask(Origin::Trigger, request(Start::Soon, 0, 1000));
+    let waiting = world.ask(Origin::Trigger, request(Start::At(200), 0, 1));
+    world.run(110);
+    let cancelled = Some(Outcome::Cancelled);
+    assert_eq!(*world.answer(0, &running), Answer { outcome: cancelled, ..done(1..100) });
+    assert_eq!(world.answer(0, &waiting).outcome, cancelled);
+    assert_eq!(*world.answer(0, &saved), done(100..102));
 }
 
 #[test]

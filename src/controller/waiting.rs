@@ -43,6 +43,10 @@ impl Waiting {
         self.appointment().is_none() && self.length().is_none() && self.is_due(now)
     }
 
+    pub fn could_start(&self, now: Now) -> bool {
+        self.appointment().map_or_else(|| self.is_due(now), |step| step == now.step)
+    }
+
     /// Whether its start is near enough to agree on. Until then it is in no other request's way.
     fn is_due(&self, now: Now) -> bool {
         let order = &self.ask.order;

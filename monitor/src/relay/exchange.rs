@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 
 use super::agreement::{self, Latency};
-use super::copies::{COPY_SKEW, Copies, MOUNT_SKEW, Save};
+use super::claims::Claims;
+use super::copies::{COPY_SKEW, MOUNT_SKEW, Save};
 use super::feed::{Feed, decode};
 use super::receipts::Receipts;
 use super::roster::{Roster, other_hosts_file};
@@ -15,7 +16,7 @@ use super::trust::Ask;
 use super::{Outgoing, Store};
 use crate::control::{STATUS, to_json};
 use crate::id::Id;
-use crate::message::Message;
+use crate::message::{Command, Message};
 use crate::segment::Member;
 use crate::status::RankStatus;
 use crate::watch::Settings;
@@ -35,7 +36,7 @@ struct Passed {
     id: Id,
     /// Who passed it on.
     seat: u32,
-    /// The hash of the file, if it is a save.
+    /// What other hosts would have in common with it, if it is a save or a firing.
     digest: Option<u64>,
     ask: Ask,
 }
@@ -50,7 +51,8 @@ pub struct Exchange<'a> {
     round_trip: Duration,
     requests: Feed,
     unsent: Vec<Passed>,
-    copies: Copies,
+    saves: Claims,
+    firings: Claims,
     receipts: Receipts,
     roster: Roster,
 }
@@ -74,7 +76,8 @@ impl<'a> Exchange<'a> {
         let cursor = earlier.and_then(|seat| link.cursor(seat)).unwrap_or(news as u32);
         link.renew(seat, cursor);
         Ok(Self {
-            copies: Copies::after(latest_save(&mut *store)?.as_deref().and_then(decode)),
+            saves: Claims::new(&mut *store, "last_save")?,
+            firings: Claims::new(&mut *store, "last_firing")?,
             receipts: Receipts::new(&mut *store, seat)?,
             roster: Roster::new(seat),
             requests: Feed::new("request".to_owned(), cursor),
@@ -168,7 +171,9 @@ impl<'a> Exchange<'a> {
             return;
         }
         if let Some(digest) = digest {
-            self.copies.hear(Save { id: id.clone(), digest }, Instant::now());
+            let is_firing = matches!(ask, Ask::Profile { trigger: Some(_), .. });
+            let claims = if is_firing { &mut self.firings } else { &mut self.saves };
+            claims.hear(Save { id: id.clone(), digest });
         }
         let posted = ask.admit(id.clone(), self.settings).and_then(|message| {
             self.settings.post(self.member.segment(), message).map_err(|error| error.to_string())
@@ -187,7 +192,8 @@ impl<'a> Exchange<'a> {
         let Message { id, command, .. } = message;
         let is_first = match &save {
             Some((digest, verdict)) => {
-                let is_news = self.claim_save(Save { id: id.clone(), digest: *digest })?;
+                let is_news =
+                    self.claim_once(Save { id: id.clone(), digest: *digest }, &command)?;
                 let _ = verdict.send(is_news);
                 is_news
             }
@@ -200,29 +206,24 @@ impl<'a> Exchange<'a> {
         Ok(())
     }
 
-    fn claim_save(&mut self, own: Save) -> io::Result<bool> {
+    fn claim_once(&mut self, own: Save, command: &Command) -> io::Result<bool> {
+        if matches!(command, Command::Capture(order) if order.trigger.is_some()) {
+            return self.firings.claim(&mut *self.store, own, COPY_SKEW);
+        }
         let config = &self.settings.config;
         let is_mounted =
             config.parent() != Some(self.settings.control.path()) || config.is_symlink();
-        let skew = if is_mounted { MOUNT_SKEW } else { COPY_SKEW };
-        let claim = serde_json::to_vec(&own)?;
-        for _ in 0..8 {
-            let latest = latest_save(&mut *self.store)?.unwrap_or_default();
-            if let Some(save) = decode(&latest) {
-                self.copies.hear(save, Instant::now());
-            }
-            if self.copies.is_copy(&own, skew, Instant::now()) {
-                self.settings
-                    .complaints
-                    .note(&format!("{} is a copy of another host's save", config.display()));
-                return Ok(false);
-            }
-            if self.store.compare_set("last_save", &latest, &claim)? == claim {
-                break;
-            }
+        let is_news = self.saves.claim(
+            &mut *self.store,
+            own,
+            if is_mounted { MOUNT_SKEW } else { COPY_SKEW },
+        )?;
+        if !is_news {
+            self.settings
+                .complaints
+                .note(&format!("{} is a copy of another host's save", config.display()));
         }
-        self.copies = Copies::after(Some(own));
-        Ok(true)
+        Ok(is_news)
     }
 
     fn send_requests(&mut self) -> io::Result<()> {
@@ -255,8 +256,4 @@ impl<'a> Exchange<'a> {
         status.ranks.retain(|rank| rank.token != self.member.token());
         self.roster.report(&mut *self.store, status, self.seats)
     }
-}
-
-fn latest_save(store: &mut dyn Store) -> io::Result<Option<Vec<u8>>> {
-    Ok(store.get(&["last_save".to_owned()])?.pop().flatten())
 }

@@ -6,7 +6,7 @@
 //! | `news` | the number of hosts that have joined, and of requests, in one counter |
 //! | `seat/<name>` | the number that a host got when it joined |
 //! | `request/<n>` | the requests, in the order in which every host reads them |
-//! | `sent/<id>`, `last_save` | which host passes on a request that several were given |
+//! | `sent/<id>`, `last_save`, `last_firing` | which host passes on a request that several were given |
 //! | `step/<id>/<question>` | the step that won |
 //! | `clock`, `host/<seat>` | a counter that heartbeats advance, and each host's latest status |
 //! | `receipts/<seat>`, `receipts/<seat>/<n>` | the answers to the requests that a host passed on |
@@ -15,6 +15,7 @@
 //! others' status, so the traffic grows no faster than the number of hosts.
 
 mod agreement;
+mod claims;
 mod copies;
 mod exchange;
 mod feed;
@@ -63,7 +64,7 @@ const CLAIM_PATIENCE: Duration = Duration::from_millis(1500);
 /// A message from this host's files.
 struct Outgoing {
     message: Message,
-    /// For a save: a hash of the file, and where to say whether it is news to the job.
+    /// For a save or a firing: what is the same on every host, and where to say whether it is news to the job.
     save: Option<(u64, Sender<bool>)>,
 }
 
@@ -90,8 +91,9 @@ impl Relay {
         }
     }
 
-    /// Passes on a save, unless it is only this host's copy of another's. Says whether it is news.
-    pub fn share_save(&self, message: &Message, digest: u64) -> bool {
+    /// Passes on a save or a firing, unless another host has just passed on one with the same
+    /// `digest`. Says whether it is news.
+    pub fn share_once(&self, message: &Message, digest: u64) -> bool {
         let (verdict, is_news) = mpsc::channel();
         if self.is_up() {
             let _ = self

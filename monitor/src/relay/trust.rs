@@ -4,18 +4,19 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::control::{INBOX, read_json};
+use crate::control::{INBOX, RULES, read_json};
 use crate::id::Id;
 use crate::message::{Command, Message, Order, Origin};
 use crate::quota::{is_within, results_root};
 use crate::request::{self, Request, Task};
+use crate::triggers::Cause;
 use crate::watch::{ConfigFile, Settings};
 
 /// All that travels. It has no room for what only a host's own files may ask.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Ask {
-    Profile { is_save: bool, request: serde_json::Value },
+    Profile { is_save: bool, trigger: Option<Cause>, request: serde_json::Value },
     Withdraw,
     Cancel(Option<Id>),
 }
@@ -25,6 +26,7 @@ impl Ask {
         Some(match command {
             Command::Capture(order) if order.request.task == Task::Profile => Self::Profile {
                 is_save: order.origin == Origin::Save,
+                trigger: order.trigger.clone(),
                 request: serde_json::to_value(&order.request).ok()?,
             },
             Command::Capture(_) | Command::Stacks { .. } => return None,
@@ -38,14 +40,18 @@ impl Ask {
         let command = match self {
             Self::Withdraw => Command::Withdraw,
             Self::Cancel(only) => Command::Cancel(only),
-            Self::Profile { is_save, request } => {
+            Self::Profile { is_save, trigger, request } => {
                 let reading =
                     request::parse(request.to_string().as_bytes()).map_err(|it| it.to_string())?;
                 if reading.request.task != Task::Profile {
                     return Err("the store carries only profiles".to_owned());
                 }
-                let mut order =
-                    Order::new(if is_save { Origin::Save } else { Origin::Command }, reading);
+                let origin = match trigger {
+                    Some(_) => Origin::Trigger,
+                    None if is_save => Origin::Save,
+                    None => Origin::Command,
+                };
+                let mut order = Order { trigger, ..Order::new(origin, reading) };
                 confine(&mut order, &vouched_for(&id, settings), settings);
                 Command::Capture(Box::new(order))
             }
@@ -63,7 +69,10 @@ fn vouched_for(id: &Id, settings: &Settings) -> Vec<Request> {
         Ok(Message { command: Command::Capture(order), .. }) => Some(order.request),
         _ => None,
     };
-    config.map(|reading| reading.request).into_iter().chain(command).collect()
+    let rules = ConfigFile::read(&settings.control.path().join(RULES)).ok();
+    let rules = rules.and_then(|file| request::parse_rules(&file.content).ok()).unwrap_or_default();
+    let triggered = rules.triggers.into_iter().map(|trigger| trigger.request);
+    config.map(|reading| reading.request).into_iter().chain(command).chain(triggered).collect()
 }
 
 fn confine(order: &mut Order, vouched: &[Request], settings: &Settings) {

@@ -116,7 +116,7 @@ fn limits(section: &mut Section) -> Result<Limits, RequestError> {
     Ok(limits)
 }
 
-fn format(value: Value) -> Checked<()> {
+pub(super) fn format(value: Value) -> Checked<()> {
     match as_integer(&value) {
         Some(FORMAT) => Ok(()),
         Some(newer) if newer > FORMAT => Err(format!(

@@ -9,6 +9,7 @@ pub(crate) mod meaning;
 mod model;
 mod overlay;
 mod report;
+mod rules;
 #[cfg(feature = "schema")]
 mod schema;
 pub(crate) mod text;
@@ -17,6 +18,7 @@ use serde_json::{Map, Value};
 
 pub use model::{Activity, Compression, Export, Limits, Request, Start, Task};
 pub use report::RequestError;
+pub use rules::{Condition, Rules, Trigger, parse_rules};
 #[cfg(feature = "schema")]
 pub use schema::schema;
 pub use text::MAX_FILE_BYTES;

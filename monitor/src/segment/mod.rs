@@ -37,6 +37,7 @@ pub use self::registry::{Name, Place, sweep};
 use crate::id::Id;
 use crate::message::{Message, Token};
 use crate::status::{HostStatus, RankStatus, millis};
+use crate::triggers::History;
 use crate::watch::Saves;
 use crate::{FORMAT, host};
 
@@ -54,6 +55,8 @@ pub struct JobRecord {
     pub last_error: Option<String>,
     /// The saves that have been dealt with.
     pub saves: Saves,
+    /// What the triggers have done.
+    pub triggers: History,
 }
 
 /// What the ranks may have to agree on.
@@ -164,6 +167,16 @@ impl Segment {
     /// The times of the latest steps of the process `token`, oldest first.
     pub fn step_times(&self, token: Token) -> Vec<Duration> {
         self.slot_of(token).map(|slot| slot.step_times(layout::STEP_TIMES)).unwrap_or_default()
+    }
+
+    /// The step that the process `token` is in, and the times of the steps just before it.
+    pub fn latest_steps(&self, token: Token) -> Option<(u64, Vec<Duration>)> {
+        let slot = self.slot_of(token)?;
+        (0..4).find_map(|_| {
+            // Not the whole ring, whose oldest time is the next to be overwritten.
+            let (step, times) = (slot.step.get(), slot.step_times(layout::STEP_TIMES - 1));
+            (slot.step.get() == step).then_some((step, times))
+        })
     }
 
     /// This host's part of the job.

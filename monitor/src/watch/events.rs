@@ -8,6 +8,7 @@ use notify::event::{AccessKind, AccessMode, ModifyKind};
 use notify::{Config, EventKind, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 
 use super::saves::Writer;
+use crate::control::RULES;
 
 /// A reason for the monitor to wake.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -65,7 +66,10 @@ impl Targets {
                 is_config.then_some(Hint::Config(Writer::Writing))
             }
             EventKind::Access(AccessKind::Close(AccessMode::Write)) => {
-                is_config.then_some(Hint::Config(Writer::Finished))
+                let is_rules = event.paths.iter().any(|path| path.ends_with(RULES));
+                is_config
+                    .then_some(Hint::Config(Writer::Finished))
+                    .or(is_rules.then_some(Hint::Look))
             }
             EventKind::Modify(ModifyKind::Name(_)) if is_config => {
                 Some(Hint::Config(Writer::Finished))

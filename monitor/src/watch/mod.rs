@@ -3,6 +3,7 @@
 mod config_file;
 mod events;
 mod inbox;
+mod rules_file;
 mod saves;
 mod settings;
 mod status_file;
@@ -19,12 +20,12 @@ pub use self::config_file::ConfigFile;
 use self::events::{Hint, Targets};
 use self::inbox::Inbox;
 pub use self::inbox::LIFETIME as INBOX_LIFETIME;
+use self::rules_file::RulesFile;
 use self::saves::{Detector, Verdict};
 pub use self::saves::{Saves, Stamp};
 pub use self::settings::{Complaints, Settings};
 use self::status_file::StatusFile;
 use crate::control::INBOX;
-use crate::host;
 use crate::id::Id;
 use crate::message::{Command, Message};
 use crate::relay::Relay;
@@ -32,6 +33,8 @@ use crate::request::{Reading, Request, Start};
 use crate::segment::{JobRecord, LinkState, Member};
 use crate::status::median;
 use crate::text::shortened;
+use crate::triggers::Firing;
+use crate::{host, triggers};
 
 const FASTEST_POLL: Duration = Duration::from_millis(250);
 const SLOWEST_POLL: Duration = Duration::from_secs(5);
@@ -81,6 +84,7 @@ struct Watch {
     /// What is wrong with the last save, to be shown again if the file is unreadable for a while.
     invalid: Option<String>,
     inbox: Inbox,
+    rules: RulesFile,
     status_file: StatusFile,
     relay: Option<Relay>,
     hints: SyncSender<Hint>,
@@ -97,8 +101,8 @@ impl Watch {
             dir: settings.control.path().to_owned(),
             status_file: format!("{}-{:x}.json", host::name(), host::unique()),
             poll_interval_ms: FASTEST_POLL.as_millis() as u64,
-            last_error: None,
             saves: Saves::starting_from(settings.config_at_init),
+            ..JobRecord::default()
         });
         member.publish_job(&record);
         Self {
@@ -106,6 +110,7 @@ impl Watch {
             is_first,
             invalid: None,
             inbox: Inbox::default(),
+            rules: RulesFile::new(record.triggers.clone(), member.segment().generation()),
             status_file: StatusFile::default(),
             relay: None,
             events: None,
@@ -125,12 +130,15 @@ impl Watch {
             if now >= next_look {
                 self.keep_watching();
                 self.read_inbox(now);
-                next_look = self.read_config(now).unwrap_or(now + SLOWEST_POLL);
+                let again = self.rules.read(&self.settings, now).into_iter();
+                next_look = again.chain(self.read_config(now)).min().unwrap_or(now + SLOWEST_POLL);
             }
+            self.pull_triggers();
             let interval = self.report(now);
             next_look = next_look.min(now + interval);
 
-            let rest = next_look.saturating_duration_since(Instant::now()).min(FASTEST_POLL);
+            let tick = if self.rules.triggers.is_empty() { FASTEST_POLL } else { triggers::TICK };
+            let rest = next_look.saturating_duration_since(Instant::now()).min(tick);
             for hint in hints.recv_timeout(rest).into_iter().chain(hints.try_iter().take(1024)) {
                 match hint {
                     Hint::Stop => return,
@@ -233,10 +241,26 @@ impl Watch {
         let reading = file.parse(&self.settings.config)?;
         self.log_warnings(&reading);
         let message = Message::of_save(id, reading);
-        if self.relay.as_ref().is_some_and(|relay| !relay.share_save(&message, file.stamp.digest)) {
+        if self.relay.as_ref().is_some_and(|relay| !relay.share_once(&message, file.stamp.digest)) {
             return Ok(());
         }
         self.post(message).map_err(|error| format!("{path}: {error}"))
+    }
+
+    fn pull_triggers(&mut self) {
+        let firing = self.rules.look(self.member.segment());
+        self.record.triggers = self.rules.triggers.history().clone();
+        let Some(Firing { name, occasion, command }) = firing else { return };
+        let (is_shared, message) = (matches!(command, Command::Capture(_)), Message::new(command));
+        if is_shared
+            && self.relay.as_ref().is_some_and(|relay| !relay.share_once(&message, occasion))
+        {
+            return;
+        }
+        self.settings.complaints.note(&format!("the trigger {name} fired, as {}", message.id));
+        if let Err(error) = self.post(message) {
+            self.settings.complaints.error(&format!("the trigger {name} did nothing: {error}"));
+        }
     }
 
     /// Hands the ranks a message from this host's files.
@@ -276,7 +300,9 @@ impl Watch {
         let step_times = step_times.filter_map(|ms| Duration::try_from_secs_f64(ms / 1e3).ok());
         let interval = poll_interval(median(step_times.collect()));
         self.record.poll_interval_ms = interval.as_millis() as u64;
-        self.member.publish_job(&self.record);
+        let rules_error = self.rules.error.as_deref().map(|text| shortened(text, 1500));
+        let last_error = self.record.last_error.clone().or(rules_error);
+        self.member.publish_job(&JobRecord { last_error, ..self.record.clone() });
 
         let records: Vec<_> = ranks.into_iter().map(|rank| rank.record).collect();
         if self.status_file.is_due(&records, now) {

@@ -3,7 +3,9 @@
 use std::path::PathBuf;
 
 use clap::{Args, ValueHint};
-use dyn_prof_monitor::request::{Reading, Request, Start};
+use dyn_prof_monitor::control::RULES;
+use dyn_prof_monitor::request::{Reading, Request, Start, parse_rules};
+use dyn_prof_monitor::text::counted;
 use serde::Serialize;
 
 use crate::answer::Answer;
@@ -20,7 +22,7 @@ Examples:
 #[derive(Debug, Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Validate {
-    /// A file such as profiler_config.json
+    /// A file such as profiler_config.json, or one whose name ends in rules.json
     #[arg(value_hint = ValueHint::FilePath)]
     file: PathBuf,
 }
@@ -34,6 +36,9 @@ struct ShownRequest<'a> {
 
 impl Validate {
     pub fn run(self) -> Result<Answer> {
+        if self.file.file_name().is_some_and(|name| name.to_string_lossy().ends_with(RULES)) {
+            return self.check_rules();
+        }
         let Reading { request, warnings } =
             read_request_file(&self.file)?.parse(&self.file).map_err(Failure::bad_input)?;
 
@@ -45,5 +50,18 @@ impl Validate {
             .with("valid", true)?
             .with("request", (request.start_step != Start::Off).then_some(shown))?
             .with("warnings", warnings)
+    }
+
+    fn check_rules(&self) -> Result<Answer> {
+        let path = self.file.display();
+        let rules = parse_rules(&read_request_file(&self.file)?.content);
+        let rules = rules.map_err(|error| Failure::bad_input(format!("{path}: {error}")))?;
+        let mut page =
+            Page::of_line(format!("{path} is valid: {}", counted(rules.triggers.len(), "trigger")));
+        page.warnings(&rules.warnings);
+        Answer::new(page)
+            .with("valid", true)?
+            .with("triggers", rules.triggers)?
+            .with("warnings", rules.warnings)
     }
 }

@@ -35,6 +35,11 @@ impl Section {
         Self { prefix: String::new(), entries, known: Vec::new(), unknown: Vec::new() }
     }
 
+    /// An object that is found at `path`, such as an item of a list.
+    pub(crate) fn at(path: String, object: Map<String, Value>) -> Self {
+        Self { prefix: path + ".", ..Self::new(object) }
+    }
+
     pub(crate) fn has(&self, key: &str) -> bool {
         let folded = fold(key);
         self.entries.iter().any(|entry| entry.folded == folded)
@@ -80,7 +85,7 @@ impl Section {
         read: impl FnOnce(&mut Self) -> Result<T, RequestError>,
     ) -> Result<T, RequestError> {
         let object = self.take(key, values::object)?.unwrap_or_default();
-        let mut inner = Self { prefix: format!("{}{key}.", self.prefix), ..Self::new(object) };
+        let mut inner = Self::at(format!("{}{key}", self.prefix), object);
         let result = read(&mut inner)?;
         self.unknown.extend(inner.take_unknown());
         self.known.append(&mut inner.known);

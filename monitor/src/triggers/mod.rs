@@ -1,0 +1,260 @@
+//! When a standing rule fires. Pure: looks at the ranks in, firings out.
+//!
+//! The monitor works this out from the step times in the segment, so a step pays nothing for it.
+
+mod pace;
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use self::pace::Pace;
+use crate::message::{Command, Order, Origin, Token};
+use crate::request::{Condition, Reading, Start, Trigger};
+use crate::status::{median, millis};
+
+/// How often the ranks should be looked at.
+pub const TICK: Duration = Duration::from_millis(50);
+/// For how long after a capture steps are not judged: other hosts may still be exporting.
+const AFTERMATH: Duration = Duration::from_secs(1);
+
+/// Why a capture was made, in its receipts.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Cause {
+    /// The trigger's name.
+    pub name: String,
+    /// The rank whose steps fired it.
+    pub rank: u32,
+    /// The last step that had ended there.
+    pub step: u64,
+    /// The times of the steps up to that one, oldest first.
+    pub step_ms: Vec<f64>,
+}
+
+/// One look at a rank.
+#[derive(Debug, Clone, Default)]
+pub struct Look {
+    /// Which process.
+    pub token: Token,
+    /// Its rank.
+    pub rank: u32,
+    /// The step that it is in.
+    pub step: u64,
+    /// For how long.
+    pub in_step: Duration,
+    /// The times of the steps before, oldest first.
+    pub times: Vec<Duration>,
+    /// Whether it is making or finishing a capture.
+    pub is_capturing: bool,
+    /// How many receipts it has written.
+    pub receipts: u64,
+}
+
+/// What the triggers have done, which a monitor hands on to the next.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct History(Vec<Fired>);
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+struct Fired {
+    key: u64,
+    count: u32,
+    at: Duration,
+    step: u64,
+}
+
+/// What a trigger asks.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Firing {
+    /// The trigger's name.
+    pub name: String,
+    /// The same for each host that fires for the same reason.
+    pub occasion: u64,
+    /// What the ranks must do.
+    pub command: Command,
+}
+
+/// What is known of one rank.
+#[derive(Debug, Default)]
+struct Follower {
+    step: u64,
+    receipts: u64,
+    /// Steps that began before this one may have been slowed by a capture.
+    clean_from: u64,
+    /// One for each trigger.
+    paces: Vec<Pace>,
+}
+
+/// A job's triggers, and what they have seen.
+#[derive(Debug, Default)]
+pub struct Triggers {
+    triggers: Vec<(u64, Trigger)>,
+    history: History,
+    followers: HashMap<Token, Follower>,
+    quiet_until: Duration,
+}
+
+impl Triggers {
+    /// Follows `triggers` from now on. Those that are unchanged keep their `history`.
+    pub fn new(triggers: Vec<Trigger>, mut history: History) -> Self {
+        let triggers: Vec<_> = triggers.into_iter().map(|it| (it.key(), it)).collect();
+        history.0.retain(|fired| triggers.iter().any(|(key, _)| *key == fired.key));
+        Self { triggers, history, ..Self::default() }
+    }
+
+    /// Whether there is anything to look for.
+    pub fn is_empty(&self) -> bool {
+        self.triggers.is_empty()
+    }
+
+    /// What they have done.
+    pub fn history(&self) -> &History {
+        &self.history
+    }
+
+    /// Judges no step before `time`.
+    pub fn be_quiet_until(&mut self, time: Duration) {
+        self.quiet_until = self.quiet_until.max(time);
+    }
+
+    /// Takes a look at all of the host's ranks at `now`. A step to start at must be `notice` away.
+    pub fn look(&mut self, ranks: &[Look], now: Duration, notice: Duration) -> Option<Firing> {
+        self.followers.retain(|token, _| ranks.iter().any(|rank| rank.token == *token));
+        let has_answered = |rank: &Look| {
+            self.followers.get(&rank.token).is_some_and(|it| it.receipts != rank.receipts)
+        };
+        let is_capturing = ranks.iter().any(|rank| rank.is_capturing);
+        if is_capturing || ranks.iter().any(has_answered) {
+            self.be_quiet_until(now + AFTERMATH);
+        }
+        let runs: Vec<_> = ranks.iter().flat_map(|rank| self.follow(rank, now)).collect();
+
+        let (key, step, firing) =
+            self.triggers.iter().enumerate().find_map(|(index, (key, trigger))| {
+                let fired = self.history.0.iter().find(|fired| fired.key == *key);
+                let is_spent = |it: &Fired| {
+                    it.count >= trigger.max_captures
+                        || now.saturating_sub(it.at) < trigger.cooldown()
+                };
+                if fired.is_some_and(is_spent) {
+                    return None;
+                }
+                let (step, occasion, command) = match trigger.condition {
+                    Condition::SlowStep { .. } => {
+                        let (_, cause) = runs.iter().find(|(of, _)| *of == index)?;
+                        (cause.step, *key, capture(trigger, Start::Soon, cause.clone()))
+                    }
+                    Condition::EverySteps(period) => {
+                        let fastest =
+                            ranks.iter().max_by_key(|rank| rank.step).filter(|_| !is_capturing)?;
+                        let step = upcoming(fastest, period, notice)?;
+                        let cause = cause(trigger, fastest.rank, fastest.step, &fastest.times);
+                        (step, key ^ step, capture(trigger, Start::At(step), cause))
+                    }
+                    Condition::StallSeconds(seconds) => {
+                        // A rank that has made no step yet is starting up.
+                        let is_stuck = |it: &&Look| {
+                            !it.times.is_empty() && it.in_step.as_secs_f64() >= seconds
+                        };
+                        let stuck = ranks.iter().filter(is_stuck).min_by_key(|rank| rank.step)?;
+                        let why = format!(
+                            "{}: rank {} has been in step {} for {seconds} s",
+                            trigger.name, stuck.rank, stuck.step
+                        );
+                        (stuck.step, *key, Command::Stacks { why: Some(why) })
+                    }
+                };
+                let firing = Firing { name: trigger.name.clone(), occasion, command };
+                fired.is_none_or(|fired| fired.step != step).then_some((*key, step, firing))
+            })?;
+        self.note_fired(key, step, now);
+        Some(firing)
+    }
+
+    /// Notes that another host's trigger `name` has fired, which counts for this host's too.
+    pub fn hear(&mut self, name: &str, start: Start, now: Duration) {
+        let step = if let Start::At(step) = start { step } else { 0 };
+        let is_news = |key: &u64| {
+            self.history
+                .0
+                .iter()
+                .all(|it| it.key != *key || now.saturating_sub(it.at) > AFTERMATH * 5)
+        };
+        let key = self.triggers.iter().find(|(_, it)| it.name == name).map(|(key, _)| *key);
+        if let Some(key) = key.filter(is_news) {
+            self.note_fired(key, step, now);
+        }
+    }
+
+    fn note_fired(&mut self, key: u64, step: u64, at: Duration) {
+        let before = self.history.0.extract_if(.., |fired| fired.key == key).next();
+        self.history.0.push(Fired {
+            key,
+            count: before.map_or(0, |it| it.count).saturating_add(1),
+            at,
+            step,
+        });
+    }
+
+    /// Takes the steps that `rank` has ended since the last look. Returns the runs of slow ones,
+    /// each with the index of its trigger.
+    fn follow(&mut self, rank: &Look, now: Duration) -> Vec<(usize, Cause)> {
+        // What it did before we looked, or under another count, can teach but not fire.
+        let known = self.followers.remove(&rank.token).filter(|it| it.step <= rank.step);
+        let is_new = known.is_none();
+        let mut follower = known.unwrap_or_default();
+        follower.paces.resize_with(self.triggers.len(), Pace::default);
+        if now < self.quiet_until {
+            follower.clean_from = rank.step.saturating_add(1);
+            follower.paces.iter_mut().for_each(Pace::interrupt);
+        }
+        let first = rank.step.saturating_sub(rank.times.len() as u64);
+        let from = follower.step.max(follower.clean_from);
+        let mut runs = Vec::new();
+        for (step, &time) in (first..rank.step).zip(&rank.times).filter(|(step, _)| *step >= from) {
+            for (index, ((_, trigger), pace)) in
+                self.triggers.iter().zip(&mut follower.paces).enumerate()
+            {
+                match trigger.condition {
+                    Condition::SlowStep { .. } if is_new => pace.learn(time),
+                    Condition::SlowStep { factor, count } => {
+                        let times = pace.judge(time, factor, count);
+                        runs.extend(
+                            times.map(|times| (index, cause(trigger, rank.rank, step + 1, &times))),
+                        );
+                    }
+                    _ => {}
+                }
+            }
+        }
+        self.followers
+            .insert(rank.token, Follower { step: rank.step, receipts: rank.receipts, ..follower });
+        runs
+    }
+}
+
+/// The next multiple of `period` that can still be asked for, once it is near.
+fn upcoming(rank: &Look, period: u64, notice: Duration) -> Option<u64> {
+    let step_time = median(rank.times.clone())?;
+    let steps_in = |time: Duration| time.div_duration_f64(step_time) as u64;
+    let earliest = rank.step.saturating_add(steps_in(notice)).saturating_add(2);
+    let step = earliest.checked_next_multiple_of(period)?;
+    (step - earliest <= steps_in(TICK * 20).saturating_add(2)).then_some(step)
+}
+
+/// For a rank that is in `step`, after `times`.
+fn cause(trigger: &Trigger, rank: u32, step: u64, times: &[Duration]) -> Cause {
+    let step_ms = times.iter().copied().map(millis).collect();
+    Cause { name: trigger.name.clone(), rank, step: step.saturating_sub(1), step_ms }
+}
+
+fn capture(trigger: &Trigger, start: Start, cause: Cause) -> Command {
+    let mut reading = Reading { request: trigger.request.clone(), warnings: Vec::new() };
+    reading.request.start_step = start;
+    Command::Capture(Box::new(Order {
+        trigger: Some(cause),
+        ..Order::new(Origin::Trigger, reading)
+    }))
+}

@@ -1,0 +1,110 @@
+//! The monitor's side of `rules.json`: keeping the triggers current, and showing them the ranks.
+
+use std::io;
+use std::time::{Duration, Instant};
+
+use super::{ConfigFile, Settings};
+use crate::control::RULES;
+use crate::host;
+use crate::message::Command;
+use crate::request::parse_rules;
+use crate::segment::{LinkState, Segment, Ticket};
+use crate::status::State;
+use crate::triggers::{Firing, History, Look, TICK, Triggers};
+
+/// A broken file may only be half written, so it is reported once it has stayed so.
+const SETTLE: Duration = Duration::from_millis(200);
+/// How long a capture that this host cannot see is taken to disturb the job.
+const UNSEEN_CAPTURE: Duration = Duration::from_secs(60);
+
+pub struct RulesFile {
+    pub triggers: Triggers,
+    /// What is wrong with the file. The last valid rules hold meanwhile.
+    pub error: Option<String>,
+    /// The hash of the content that has been dealt with.
+    digest: Option<u64>,
+    broken: Option<(u64, Instant)>,
+    cursor: Ticket,
+    inherited: Option<History>,
+}
+
+impl RulesFile {
+    pub fn new(history: History, cursor: Ticket) -> Self {
+        let triggers = Triggers::default();
+        Self { triggers, error: None, digest: None, broken: None, cursor, inherited: Some(history) }
+    }
+
+    /// Returns when to look again, if a save may be under way.
+    pub fn read(&mut self, settings: &Settings, now: Instant) -> Option<Instant> {
+        let path = settings.control.path().join(RULES);
+        let (digest, rules) = match settings.control.open().and_then(|_| ConfigFile::read(&path)) {
+            Ok(file) if self.digest == Some(file.stamp.digest) => return None,
+            Ok(file) => {
+                let rules = parse_rules(&file.content);
+                (file.stamp.digest, rules.map_err(|error| format!("{}: {error}", path.display())))
+            }
+            Err(error) if error.kind() == io::ErrorKind::NotFound => (0, Ok(Default::default())),
+            Err(error) => (1, Err(ConfigFile::unreadable(&path, &error))),
+        };
+        if self.digest == Some(digest) {
+            return None;
+        }
+        // An editor's save can make the file vanish for a moment, too.
+        if rules.is_err() || digest == 0 && !self.triggers.is_empty() {
+            let since = self.broken.filter(|it| it.0 == digest).map_or(now, |it| it.1);
+            self.broken = Some((digest, since));
+            if now < since + SETTLE {
+                return Some(since + SETTLE);
+            }
+        }
+        (self.digest, self.broken, self.error) = (Some(digest), None, rules.clone().err());
+        match rules {
+            Ok(rules) => {
+                for warning in rules.warnings {
+                    settings.complaints.warning(&format!("{}: {warning}", path.display()));
+                }
+                let history =
+                    self.inherited.take().unwrap_or_else(|| self.triggers.history().clone());
+                self.triggers = Triggers::new(rules.triggers, history);
+            }
+            Err(error) => settings.complaints.error(&error),
+        }
+        None
+    }
+
+    /// What a trigger asks now, if any does.
+    pub fn look(&mut self, segment: &Segment) -> Option<Firing> {
+        let from = std::mem::replace(&mut self.cursor, segment.generation());
+        if self.triggers.is_empty() {
+            return None;
+        }
+        let now = Duration::from_nanos(host::now_ns());
+        let has_other_hosts = segment.link().state() == LinkState::Up;
+        for (_, message) in segment.messages(from, self.cursor).filter(|_| has_other_hosts) {
+            let Command::Capture(order) = message.command else { continue };
+            if let Some(cause) = &order.trigger {
+                self.triggers.hear(&cause.name, order.request.start_step, now);
+            }
+            if order.request.ranks().is_some() {
+                self.triggers.be_quiet_until(now + UNSEEN_CAPTURE);
+            }
+        }
+        let looks = segment.ranks().into_iter().filter_map(|rank| {
+            let (step, times) = segment.latest_steps(rank.token)?;
+            let record = rank.record;
+            let is_finishing =
+                record.exporting || record.status == State::Idle && !record.owes.is_empty();
+            Some(Look {
+                token: rank.token,
+                rank: record.rank,
+                step,
+                in_step: Duration::try_from_secs_f64(rank.in_step_ms / 1e3).ok()?,
+                times,
+                is_capturing: is_finishing || record.capture.is_some(),
+                receipts: record.outcomes.values().fold(0, |sum, count| count.wrapping_add(sum)),
+            })
+        });
+        let notice = if has_other_hosts { Duration::from_secs(1) } else { TICK };
+        self.triggers.look(&looks.collect::<Vec<_>>(), now, notice)
+    }
+}
