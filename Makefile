@@ -64,7 +64,7 @@ test-packages: dist
 
 # The Python tests against the wheel, on the oldest and the newest versions that are supported.
 OLDEST_PYTHON ?= 3.10
-NEWEST_PYTHON ?= 3.14
+NEWEST_PYTHON ?= 3.15
 test-matrix: dist
 	$(call test-with,oldest,$(OLDEST_PYTHON),"torch==2.4.*" "transformers<4.50")
 	$(call test-with,newest,$(NEWEST_PYTHON),--upgrade-package torch)

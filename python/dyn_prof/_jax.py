@@ -1,6 +1,7 @@
 """The `jax` backend."""
 
 import gzip
+import re
 import shutil
 import time
 from pathlib import Path
@@ -66,9 +67,15 @@ class JaxProbe(Probe):
 
     def _put_on_the_clock(self, trace: Path) -> None:
         """Its times count from the session's start, which the markers need to know."""
-        with gzip.open(trace) as source, self._capture.trace_path().open("wb") as target:
+        with gzip.open(trace) as source, self._capture.trace_path().open("w+b") as target:
             target.write(source.read(1) + b'"baseTimeNanoseconds": %d, ' % self._started_ns)
             shutil.copyfileobj(source, target)
+            # It also ends with an event that has no name, which most readers do not expect.
+            tail = target.seek(max(target.tell() - 64, 0))
+            ending = re.sub(rb",\s*\{\}\s*\]", b"]", target.read())
+            target.seek(tail)
+            target.write(ending)
+            target.truncate()
 
     def _label_step(self, step: int | None) -> None:
         """What XProf finds the steps by."""
