@@ -99,15 +99,17 @@ impl Layout {
             (3, 10) => Some(PYTHON_3_10),
             (3, 11) => Some(PYTHON_3_11),
             (3, 12) => Some(PYTHON_3_12),
-            (3, 13) => Self::published(runtime, memory, [6, 19, 28, 34]),
-            (3, 14) => Self::published(runtime, memory, [6, 22, 31, 39]),
+            (3, 13) => Self::published(runtime, memory, [6, 19, 24, 28, 34]),
+            (3, 14) => Self::published(runtime, memory, [6, 22, 27, 31, 39]),
+            (3, 15) => Self::published(runtime, memory, [6, 22, 30, 39, 47]),
             _ => None,
         }
     }
 
     /// Reads `_Py_DebugOffsets`: a table of words, in which each struct's part starts at `parts`.
-    fn published(table: Address, memory: &Memory, parts: [u64; 4]) -> Option<Self> {
-        let [interpreter, thread, frame, code] = parts;
+    /// The thread's id has moved within its part, so it is listed too.
+    fn published(table: Address, memory: &Memory, parts: [u64; 5]) -> Option<Self> {
+        let [interpreter, thread, thread_ident, frame, code] = parts;
         let entry = |index: u64| memory.word(table, index * 8);
         let is_free_threaded = entry(2)? != 0;
         if memory.array(table, 0)? != *b"xdebugpy" || is_free_threaded {
@@ -115,7 +117,7 @@ impl Layout {
         }
         Some(Self {
             threads: entry(interpreter + 3)?,
-            thread_ident: entry(thread + 5)?,
+            thread_ident: entry(thread_ident)?,
             thread_frame: entry(thread + 4)?,
             c_frame: None,
             frame_caller: entry(frame + 1)?,

@@ -49,7 +49,7 @@ impl Interpreter {
             let (major, minor) = self.version;
             format!(
                 "cannot read the stacks of this Python {major}.{minor}; \
-                 use a usual build of CPython 3.10 to 3.14, or a newer dyn_prof"
+                 use a usual build of CPython 3.10 to 3.15, or a newer dyn_prof"
             )
         })?;
         let threads = Reader { interpreter: self, layout, memory }.threads();
