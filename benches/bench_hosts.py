@@ -18,6 +18,7 @@ from measure import report, wait_for
 from torch.testing._internal.distributed import fake_pg  # noqa: F401
 
 FORK = multiprocessing.get_context("fork")
+STEP_S = 0.1
 WINDOW_S = 6.0
 
 
@@ -45,8 +46,13 @@ def host(rank: int, size: int, port: int, root: Path, counts: Any, heard: Any, d
     count_keys(counts, rank)
     store = dist.TCPStore("127.0.0.1", port)  # type: ignore[attr-defined]
     dist.init_process_group("fake", store=store, rank=rank, world_size=size)
+    # The clock stands in for the collectives that keep real hosts in step.
+    step = int(time.monotonic() / STEP_S)
+    dyn_prof.set_state({"cur_step": step})
     dyn_prof.init(root / str(rank), backend="native")
-    while not done.wait(0.1):
+    while not done.is_set():
+        time.sleep(max((step + 1) * STEP_S - time.monotonic(), 0))
+        step += 1
         dyn_prof.step()
         if not heard[rank] and dyn_prof.status()["status"] != "IDLE":
             heard[rank] = time.monotonic()
@@ -70,7 +76,7 @@ def trial(size: int, root: Path) -> tuple[float, float]:
         (root / "0" / "profiler_config.json").write_text('{"start_step": -1, "active": 3}')
         time.sleep(WINDOW_S)
         traffic = (sum(counts) - before) / size / (time.monotonic() - saved)
-        assert len(list(root.glob("*/captures/*/*.receipt.json"))) == size
+        wait_for(lambda: len(list(root.glob("*/captures/*/*.receipt.json"))) == size, 0.5)
         return max(heard) - saved, traffic
     finally:
         hosts_done.set()

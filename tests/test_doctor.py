@@ -35,7 +35,9 @@ def test_a_directory_that_no_job_can_be_in(job):
 
 
 def test_a_job_that_never_steps(job):
-    waiting = job.spawn(sys.executable, "-c", "input()", env={"DYN_PROF_DIR": "prof"})
+    job.spawn("cat", env={"DYN_PROF_DIR": "prof"})
+    assert "does not exist" in problem(job)
+    waiting = job.spawn(sys.executable, "-c", "input()", env={"PROF_CONFIG_PATH": "prof"})
     assert f"process {waiting.pid} was started" in problem(job)
     job.script("dyn_prof.init(DIR); input()")
     wait_for(job.ranks)

@@ -14,6 +14,7 @@ JAX = """
             square(jax.numpy.ones((8, 8))).block_until_ready()
             time.sleep(0.05)
         dyn_prof.step()
+    jax.devices()
     dyn_prof.init(DIR)
 """
 
@@ -50,6 +51,17 @@ def test_the_scripts_own_jax_profiler_comes_first(job):
     assert ["own jax.profiler" in it["reason"] for it in (during, before)] == [True, True]
     assert (after["outcome"], steps_of(after)) == ("done", [2, 3])
     assert list((job.workdir / "theirs").rglob("*.xplane.pb"))
+
+
+def test_a_job_that_has_only_imported_jax_does_not_have_it_started(job):
+    job.save(start_step=1)
+    job.run("""
+        import jax
+        dyn_prof.init(DIR)
+        dyn_prof.step(), dyn_prof.step()
+        jax.config.update("jax_num_cpu_devices", 4)
+    """)
+    assert job.receipts()[0]["backend"] == "native"
 
 
 def test_torch_npu_gets_the_options_the_steps_and_the_markers(job):

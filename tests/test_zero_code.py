@@ -87,6 +87,15 @@ LOOPS = """
         weight = torch.ones(3, requires_grad=True)
         counts = [dyn_prof.status()["step"] - 6 * number for _ in zip(range(6), loop())]
         assert counts == [1, 2, 3, 4, 5, 6], (loop, counts)
+
+    class Bare(torch.optim.Optimizer):
+        def step(self):
+            weight.neg_()
+
+    weight = torch.ones(3)
+    optimizer = Bare([weight], {})
+    torch.compile(lambda: optimizer.step(), backend="eager", fullgraph=True)()
+    assert weight.tolist() == [-1, -1, -1]
 """
 
 
@@ -173,7 +182,7 @@ def test_run_says_what_is_wrong_before_the_job_starts(job):
 
 
 ENGINE = """
-    import asyncio
+    import asyncio, functools, dyn_prof
 
     class Engine:
         def method(self): return 1
@@ -182,19 +191,30 @@ ENGINE = """
         @classmethod
         def of_class(cls): return 1
         async def coroutine(self): return 1
+        def generator(self): yield dyn_prof.status()["step"]
+        async def stream(self): yield dyn_prof.status()["step"]
+        @functools.lru_cache
+        def cached(self): return 1
 
     def function(): return 1
 
     def call(name):
+        async def drain(items): return [it async for it in items]
+        step = dyn_prof.status()["step"]
         result = globals().get(name, getattr(Engine(), name, None))()
-        assert (asyncio.run(result) if name == "coroutine" else result) == 1
+        Engine.cached.cache_clear()
+        if name in ("generator", "stream"):
+            assert (list(result) if name == "generator" else asyncio.run(drain(result))) == [step]
+        else:
+            assert (asyncio.run(result) if name == "coroutine" else result) == 1
 """
 
 
+METHODS = ["method", "static", "of_class", "coroutine", "generator", "stream", "cached"]
+
+
 @pytest.mark.parametrize("module", ["engine", "serve", "__main__"])
-@pytest.mark.parametrize(
-    "name", ["function", "Engine.method", "Engine.static", "Engine.of_class", "Engine.coroutine"]
-)
+@pytest.mark.parametrize("name", ["function", *(f"Engine.{it}" for it in METHODS)])
 def test_step_on_counts_the_calls_of_a_function(job, module, name):
     write(job, "engine.py", ENGINE)
     loop = f"""
@@ -211,8 +231,37 @@ def test_step_on_counts_the_calls_of_a_function(job, module, name):
 
 
 def test_step_on_a_name_that_is_not_there_is_reported_and_the_script_runs(job):
-    output = run(job, "--step-on", "json:nope", sys.executable, "-c", "import json").finish()
-    assert "no steps will be counted" in output
+    for name, message in (
+        ("json:nope", "no steps will be counted"),
+        ("__main__:nope", "no steps will be counted"),
+        ("json:dumps", "no call of dumps was seen"),
+    ):
+        assert message in run(job, "--step-on", name, sys.executable, "-c", "import json").finish()
+
+
+def test_another_import_hook_is_not_disturbed(job):
+    code = """
+        import importlib.util
+
+        class Wrapping:
+            is_busy = False
+            def find_spec(self, name, path, target=None):
+                if name == "colorsys" and not self.is_busy:
+                    self.is_busy = True
+                    spec = importlib.util.find_spec(name)
+                    self.loader, spec.loader = spec.loader, self
+                    return spec
+            def create_module(self, spec):
+                return self.loader.create_module(spec)
+            def exec_module(self, module):
+                self.loader.exec_module(module)
+
+        sys.meta_path.insert(1, Wrapping())
+        import colorsys
+        colorsys.rgb_to_hsv(0, 0, 0)
+        assert dyn_prof.status()["step"] == 1
+    """
+    job.run(code, env={"DYN_PROF_DIR": "prof", "DYN_PROF_STEP_ON": "colorsys:rgb_to_hsv"})
 
 
 def test_a_timed_capture_works_on_a_server_that_has_stopped_stepping(job):

@@ -64,11 +64,17 @@ def _process_group() -> Any:
 
 
 def _framework_in_use() -> str:
-    imported = [name for name in ("torch_npu", "torch", "jax") if sys.modules.get(name)]
-    if imported == ["torch", "jax"]:
-        # Torch often only loads a JAX job's data, and libraries import JAX without using it.
-        # Making a torch optimizer imports Dynamo.
-        torch_trains = "torch._dynamo" in sys.modules or sys.modules["torch"].cuda.is_initialized()
-        if not torch_trains and sys.modules["jax._src.xla_bridge"].backends_are_initialized():
-            return "jax"
-    return imported[0] if imported else "native"
+    if sys.modules.get("torch_npu"):
+        return "torch_npu"
+    torch = sys.modules.get("torch")
+    # Torch often only loads a JAX job's data. Making a torch optimizer imports Dynamo.
+    torch_trains = torch and ("torch._dynamo" in sys.modules or torch.cuda.is_initialized())
+    if jax_is_running() and not torch_trains:
+        return "jax"
+    return "torch" if torch else "native"
+
+
+def jax_is_running() -> bool:
+    """Libraries import JAX without using it, and to profile it would be to start it."""
+    bridge: Any = sys.modules.get("jax._src.xla_bridge")
+    return hasattr(bridge, "backends_are_initialized") and bridge.backends_are_initialized()

@@ -10,6 +10,7 @@ from typing import Any
 import jax.profiler
 from jax._src import profiler as internals
 
+from dyn_prof._frameworks import jax_is_running
 from dyn_prof._native import Capture
 from dyn_prof._watch import Watch
 from dyn_prof.backend import Probe
@@ -35,11 +36,12 @@ class JaxProbe(Probe):
             capture.warn(f"the jax backend ignores {', '.join(ignored)}")
 
     def start(self, step: int) -> None:
+        if not jax_is_running():
+            raise RuntimeError("the job has not started JAX yet; ask again once it has")
         if self._state.profile_session is not None:
             raise RuntimeError("the script is running its own jax.profiler, which comes first")
         options = jax.profiler.ProfileOptions()
         options.python_tracer_level = int(self._capture.request["with_stack"])
-        jax.devices()  # Slow the first time, and the trace's clock starts only after it.
         self._started_ns = time.time_ns()
         jax.profiler.start_trace(self._capture.attachments_dir(), profiler_options=options)
         # With the session in our hands, it can stop at the boundary and be exported later, and the

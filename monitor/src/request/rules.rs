@@ -82,7 +82,13 @@ pub fn parse_rules(bytes: &[u8]) -> Result<Rules, RequestError> {
     let triggers = objects.into_iter().enumerate().map(|(index, object)| {
         trigger(Section::at(format!("triggers[{index}]"), object), &mut warnings)
     });
-    let triggers = triggers.collect::<Result<_, _>>()?;
+    let mut triggers: Vec<_> = triggers.collect::<Result<_, _>>()?;
+    // Receipts and other hosts know a trigger by its name.
+    for index in 0..triggers.len() {
+        if triggers[..index].iter().any(|earlier| earlier.name == triggers[index].name) {
+            triggers[index].name += &format!("[{index}]");
+        }
+    }
     file.finish(&mut warnings);
     Ok(Rules { triggers, warnings: warnings.into_lines() })
 }
@@ -176,6 +182,14 @@ mod tests {
         assert!(
             matches!(&warnings[..], [it] if it.starts_with("triggers[0].request") && it.contains("with_stack"))
         );
+    }
+
+    #[test]
+    fn no_two_triggers_have_one_name() {
+        let rules =
+            parse_rules(br#"{"triggers": [{"every_steps": 5}, {"every_steps": 7}]}"#).unwrap();
+        let names: Vec<_> = rules.triggers.iter().map(|it| it.name.as_str()).collect();
+        assert_eq!(names, ["every_steps", "every_steps[1]"]);
     }
 
     #[test]

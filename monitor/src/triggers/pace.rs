@@ -17,6 +17,8 @@ pub struct Pace {
     usual: VecDeque<Duration>,
     /// Kept out of the median until the run is over, so that a long `count` does not move it.
     slow: Vec<Duration>,
+    /// Whether the present run has been reported, which happens once however long it is.
+    is_reported: bool,
 }
 
 impl Pace {
@@ -41,6 +43,12 @@ impl Pace {
             || time < JITTER
             || !median(self.usual.clone().into()).is_some_and(is_slow)
         {
+            self.is_reported = false;
+            self.learn(time);
+            return None;
+        }
+        if self.is_reported {
+            // If the job stays this slow, that becomes its usual pace.
             self.learn(time);
             return None;
         }
@@ -50,7 +58,7 @@ impl Pace {
         }
         let before = self.usual.iter().skip(self.usual.len() - START_UP);
         let times = before.chain(&self.slow).copied().chain([time]).collect();
-        // If the job stays this slow, that becomes its usual pace.
+        self.is_reported = true;
         self.learn(time);
         Some(times)
     }

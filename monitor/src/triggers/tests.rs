@@ -72,7 +72,7 @@ fn the_cool_down_and_the_maximum_hold() {
 
 #[test]
 fn a_lasting_slowdown_fires_once() {
-    assert_eq!(Job::new(SLOW).run(100, 10).run(5000, 50).fired_in(), [102]);
+    assert_eq!(Job::new(SLOW).run(100, 10).run(5000, 2000).fired_in(), [102]);
 }
 
 #[test]

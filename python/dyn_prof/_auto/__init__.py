@@ -35,6 +35,10 @@ def step() -> None:
         _native.counted_step()
 
 
+def has_joined() -> bool:
+    return _joined
+
+
 def retire() -> None:
     """Leaves the counting to a trainer's callback."""
     global _retired

@@ -1,48 +1,106 @@
 """`--step-on`: each call of one function is a step."""
 
+import atexit
+import contextlib
 import functools
 import inspect
+import sys
+import types
 from collections.abc import Callable
-from types import ModuleType
 from typing import Any
 
-from dyn_prof import _auto
+from dyn_prof import _auto, _native
 from dyn_prof._frameworks import is_compiling
 
 
-def install(module: ModuleType, name: str) -> None:
+def install(module: types.ModuleType, name: str) -> None:
     if not _auto.is_wanted():
         return
     *path, last = name.split(".")
     try:
         owner = functools.reduce(getattr, path, module)
-        function = getattr(owner, last)
+        target = getattr(owner, last)
     except AttributeError as error:
         raise LookupError(f"{error}; check the name in --step-on") from error
-    if inspect.isclass(function) or not callable(function):
-        raise TypeError(f"{name} is not a function; give --step-on a function or a method")
+    if inspect.isclass(target) or hasattr(target, "forward") or not callable(target):
+        raise TypeError(f"{name} is not a function; give --step-on one, such as Class.forward")
+    is_plain = inspect.isfunction(target) or inspect.ismethod(target)
     stored = inspect.getattr_static(owner, last, None)
     if inspect.isclass(owner) and isinstance(stored, staticmethod | classmethod):
         setattr(owner, last, type(stored)(_counting(stored.__func__)))
     else:
-        setattr(owner, last, _counting(function))
+        setattr(owner, last, _counting(target) if is_plain else _Counting(target))
     _auto.begin()
+    atexit.register(_report_if_unused, name)
 
 
 def _counting(function: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(function)
-    def counted(*args: Any, **kwargs: Any) -> Any:
+    """A function of the same kind, which ends a step when its work is over."""
+
+    def plain(*args: Any, **kwargs: Any) -> Any:
         try:
             return function(*args, **kwargs)
         finally:
-            if not is_compiling():
-                _auto.step()
+            _end_step()
 
-    @functools.wraps(function)
-    async def counted_when_done(*args: Any, **kwargs: Any) -> Any:
+    async def coroutine(*args: Any, **kwargs: Any) -> Any:
         try:
             return await function(*args, **kwargs)
         finally:
-            _auto.step()
+            _end_step()
 
-    return counted_when_done if inspect.iscoroutinefunction(function) else counted
+    def generator(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return (yield from function(*args, **kwargs))
+        finally:
+            _end_step()
+
+    async def stream(*args: Any, **kwargs: Any) -> Any:
+        try:
+            async with contextlib.aclosing(function(*args, **kwargs)) as items:
+                async for item in items:
+                    yield item
+        finally:
+            _end_step()
+
+    for is_kind, counted in (
+        (inspect.iscoroutinefunction, coroutine),
+        (inspect.isgeneratorfunction, generator),
+        (inspect.isasyncgenfunction, stream),
+    ):
+        if is_kind(function):
+            return functools.wraps(function)(counted)
+    return functools.wraps(function)(plain)
+
+
+class _Counting:
+    """Stands in for a callable that has methods of its own, as `jax.jit` and `lru_cache` make."""
+
+    def __init__(self, target: Any) -> None:
+        self.__wrapped__ = target
+        self._dyn_prof_call = _counting(target)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._dyn_prof_call(*args, **kwargs)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        binds = instance is not None and hasattr(type(self.__wrapped__), "__get__")
+        return types.MethodType(self, instance) if binds else self
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "__wrapped__"), name)
+
+
+def _end_step() -> None:
+    if not is_compiling():
+        _auto.step()
+
+
+def _report_if_unused(name: str) -> None:
+    processes = sys.modules.get("multiprocessing.process")
+    is_worker = processes is not None and processes.parent_process() is not None
+    if not _auto.has_joined() and not is_worker:
+        _native.log_warning(
+            f"no call of {name} was seen; if a decorator registered it, give --step-on a "
+            "function that it calls"
+        )

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from dyn_prof import _auto, _native
+from dyn_prof._frameworks import is_compiling
 
 _updates = _native.Updates()
 
@@ -44,6 +45,8 @@ def install() -> None:
 def _counting(step: Callable[..., Any], optimizer_of: Callable[..., object]) -> Callable[..., Any]:
     @functools.wraps(step)
     def counted(*args: Any, **kwargs: Any) -> Any:
+        if is_compiling() and _graph_must_be_whole():
+            return step(*args, **kwargs)
         _enter(optimizer_of(*args, **kwargs))
         try:
             result = step(*args, **kwargs)
@@ -54,6 +57,21 @@ def _counting(step: Callable[..., Any], optimizer_of: Callable[..., object]) -> 
 
     counted._dyn_prof_counts = True  # type: ignore[attr-defined]
     return counted
+
+
+def _graph_must_be_whole() -> bool:
+    """Whether the graph break that counting needs would raise, as under `fullgraph=True`."""
+    try:
+        from torch._dynamo.symbolic_convert import InstructionTranslator
+
+        tracer = InstructionTranslator.current_tx()
+        return bool(tracer.one_graph or getattr(tracer, "error_on_graph_break", False))
+    except Exception:
+        return True
+
+
+# What `torch.compiler.assume_constant_result` does, without importing Dynamo: run it, not trace it.
+_graph_must_be_whole._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 @torch._disable_dynamo  # type: ignore[attr-defined,untyped-decorator]

@@ -63,13 +63,19 @@ class _AfterImport:
     def __init__(self, name: str, then: Callable[[ModuleType], None]) -> None:
         self._name, self._then = name, then
         self._loader: Any = None
+        self._is_finding = False
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
-        if name != self._name:
+        # Another hook that we ask may ask all of us in turn.
+        if name != self._name or self._is_finding:
             return None
         others: list[Any] = [it for it in sys.meta_path if it is not self]
         specs = (it.find_spec(name, path, target) for it in others if hasattr(it, "find_spec"))
-        spec: Any = next(filter(None, specs), None)
+        self._is_finding = True
+        try:
+            spec: Any = next(filter(None, specs), None)
+        finally:
+            self._is_finding = False
         if spec is None or spec.loader is None:
             return None
         self._loader, spec.loader = spec.loader, self
@@ -98,12 +104,12 @@ def _is_the_script(module: str) -> bool:
 
 
 def _after_definition(name: str, then: Callable[[ModuleType], None]) -> None:
-    """Follows the script's top level line by line, until it has defined `name`."""
+    """Follows the script's top level line by line, until it has defined `name` or ended."""
 
     def trace(frame: FrameType, event: str, argument: object) -> Any:
         if frame.f_globals.get("__name__") != "__main__" or frame.f_code.co_name != "<module>":
             return None
-        if name not in frame.f_globals:
+        if name not in frame.f_globals and event != "return":
             return trace
         sys.settrace(None)
         frame.f_trace = None

@@ -42,7 +42,7 @@ pub struct HostFacts {
     pub has_inotify: bool,
     /// Segments of other users, or of other versions.
     pub unreadable: Vec<Name>,
-    /// The processes that were started with `DYN_PROF_DIR`, and its value.
+    /// The Python processes whose environment names a control directory, and that directory.
     pub launched: Vec<(u32, PathBuf)>,
 }
 
@@ -69,8 +69,15 @@ fn launched(process: fs::DirEntry) -> Option<(u32, PathBuf)> {
     let pid =
         process.file_name().to_str()?.parse().ok().filter(|&pid| pid != std::process::id())?;
     let environment = fs::read(process.path().join("environ")).ok()?;
-    let dir =
-        environment.split(|&byte| byte == 0).find_map(|it| it.strip_prefix(b"DYN_PROF_DIR="))?;
+    let variable = |prefix: &[u8]| {
+        let mut values =
+            environment.split(|&byte| byte == 0).filter_map(|it| it.strip_prefix(prefix));
+        values.find(|value| !value.is_empty())
+    };
+    let dir = variable(b"DYN_PROF_DIR=").or_else(|| variable(b"PROF_CONFIG_PATH="))?;
+    // A shell that has the variable is no job.
+    let program = fs::read_link(process.path().join("exe")).ok()?;
+    program.file_name()?.as_bytes().starts_with(b"python").then_some(())?;
     let dir = fs::read_link(process.path().join("cwd")).ok()?.join(OsStr::from_bytes(dir));
     Some((pid, dir.canonicalize().unwrap_or(dir)))
 }
