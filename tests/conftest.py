@@ -4,7 +4,12 @@ from pathlib import Path
 
 import pytest
 from daemons import Daemon
-from harness import Job
+from harness import STOPS_IN_BACKGROUND, Job
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("background") and not STOPS_IN_BACKGROUND:
+        pytest.skip("this torch has only the plain path")
 
 
 @pytest.fixture

@@ -1,5 +1,7 @@
 """The care that a GPU needs, with a stand-in for the hardware."""
 
+import pytest
+
 STAND_IN = """
     import contextlib, threading, torch
     from inside import *
@@ -59,6 +61,7 @@ def test_the_choice_of_device_and_of_detaching_cupti(job):
     job.run(STAND_IN + code)
 
 
+@pytest.mark.background
 def test_the_job_waits_for_its_device_and_the_worker_selects_it(job):
     code = """
     class HostOnly(session._Profile):
@@ -77,5 +80,28 @@ def test_the_job_waits_for_its_device_and_the_worker_selects_it(job):
     assert calls == [("synchronize", 3, True), ("select", 3, False), ("finalize", "1", False)]
     assert "TEARDOWN_CUPTI" not in os.environ
     assert receipt["outcome"] == "done" and "no GPU kernels" in receipt["warnings"][0], receipt
+    """
+    job.run(STAND_IN + code)
+
+
+def test_markers_go_to_nvtx_during_a_capture_and_only_then(job):
+    code = """
+    class HostOnly(session._Profile):
+        def __init__(self, use_device, **options):
+            super().__init__(**options)
+
+    session._Profile, seen = HostOnly, []
+    torch.cuda.nvtx.mark = seen.append
+    torch.cuda.nvtx.range_start = lambda message: seen.append(f"begin {message}") or len(seen)
+    torch.cuda.nvtx.range_end = lambda range_id: seen.append(f"end {range_id}")
+    plug_in("12.6")
+    dyn_prof.init(DIR)
+    dyn_prof.mstx.mark("before")
+    begin()
+    with dyn_prof.mstx.annotate("forward"):
+        dyn_prof.mstx.mark("during")
+    settle()
+    dyn_prof.mstx.mark("after")
+    assert seen == ["begin step 0", "begin forward", "during", "end 2", "end 1"], seen
     """
     job.run(STAND_IN + code)

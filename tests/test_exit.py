@@ -115,6 +115,7 @@ def export_child(job):
     return int(path.read_text())
 
 
+@pytest.mark.background
 def test_a_signal_to_the_whole_group_runs_the_handler_once_and_spares_the_export(job):
     code = """
     def preempted(*_):
@@ -132,6 +133,7 @@ def test_a_signal_to_the_whole_group_runs_the_handler_once_and_spares_the_export
     assert job.receipts()[0]["outcome"] == "done"
 
 
+@pytest.mark.background
 def test_the_export_child_dies_with_a_killed_job(job):
     process = job.script(TORCH + "    hold_the_export(until=lambda: False)")
     status = Path(f"/proc/{export_child(job)}/status")

@@ -1,5 +1,7 @@
 """Finishing a torch capture: in a child where that is harmless, and safely where it is not."""
 
+import pytest
+
 SETUP = """
     import ctypes, signal, threading, torch
     from inside import *
@@ -28,6 +30,7 @@ SETUP = """
 """
 
 
+@pytest.mark.background
 def test_a_child_that_fails_is_reaped_and_its_export_never_repeated(job):
     code = """
     patience = export._SILENCE_S
@@ -49,6 +52,7 @@ def test_a_child_that_fails_is_reaped_and_its_export_never_repeated(job):
     job.run(SETUP + code)
 
 
+@pytest.mark.background
 def test_the_child_outlives_the_thread_that_forked_it(job):
     code = """
     real = session.Session.export
@@ -70,6 +74,7 @@ def test_the_child_outlives_the_thread_that_forked_it(job):
     job.run(SETUP + code)
 
 
+@pytest.mark.background
 def test_only_a_small_job_on_a_recent_torch_forks(job):
     code = """
     def forks(**request):
@@ -91,6 +96,7 @@ def test_only_a_small_job_on_a_recent_torch_forks(job):
     job.run(SETUP + code)
 
 
+@pytest.mark.background
 def test_two_threads_may_step(job):
     code = """
     def in_thread(work):
