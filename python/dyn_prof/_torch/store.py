@@ -8,6 +8,8 @@ from typing import Any
 import torch.distributed as dist
 
 _TIMEOUT = timedelta(seconds=2)
+# All hosts connect at once, and the server looks up the name of each. Exit waits longer than this.
+_CONNECT_TIMEOUT = timedelta(seconds=8)
 _PREFIX = "dyn_prof/v1"
 
 
