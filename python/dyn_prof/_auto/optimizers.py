@@ -37,7 +37,7 @@ def install() -> None:
 
     optimizer._patch_step_function = patch_class_and_count
     # A scaler that finds an infinity never calls the optimizer.
-    scaler: Any = torch.amp.GradScaler  # type: ignore[attr-defined]
+    scaler: Any = torch.amp.GradScaler
     scaler.step = _counting(scaler.step, lambda _, optimizer=None, *__, **___: optimizer)
     _auto.begin()
 
@@ -74,19 +74,19 @@ def _graph_must_be_whole() -> bool:
 _graph_must_be_whole._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
-@torch._disable_dynamo  # type: ignore[attr-defined,untyped-decorator]
+@torch._disable_dynamo  # type: ignore[attr-defined]
 def _enter(optimizer: object) -> None:
     if _updates.begin(id(optimizer), _nesting.depth > 0):
         _auto.step()
     _nesting.depth += 1
 
 
-@torch._disable_dynamo  # type: ignore[attr-defined,untyped-decorator]
+@torch._disable_dynamo  # type: ignore[attr-defined]
 def _leave() -> None:
     _nesting.depth -= 1
 
 
-@torch._disable_dynamo  # type: ignore[attr-defined,untyped-decorator]
+@torch._disable_dynamo  # type: ignore[attr-defined]
 def _complete() -> None:
     if _nesting.depth == 0 and _updates.end():
         _auto.step()

@@ -29,7 +29,8 @@ class Store:
     def __init__(self, host: str, port: int) -> None:
         # Torch would retry a dead address, and print a backtrace on the job's stderr each time.
         socket.create_connection((host, port), _TIMEOUT.total_seconds()).close()
-        client = dist.TCPStore(host, port, timeout=_TIMEOUT, wait_for_workers=False)  # type: ignore[attr-defined]
+        client = dist.TCPStore(host, port, timeout=_CONNECT_TIMEOUT, wait_for_workers=False)  # type: ignore[attr-defined]
+        client.set_timeout(_TIMEOUT)
         self._store: Any = dist.PrefixStore(_PREFIX, client)  # type: ignore[attr-defined]
 
     @property
