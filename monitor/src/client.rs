@@ -113,7 +113,8 @@ impl Snapshot {
         if silence < STALE_AFTER * if is_exporting { 3 } else { 1 } {
             self.hosts.push(status);
         } else {
-            let ranks = status.ranks.iter().map(|rank| rank.record.rank).collect();
+            let mut ranks: Vec<_> = status.ranks.iter().map(|rank| rank.record.rank).collect();
+            ranks.sort_unstable();
             self.stale.push(StaleHost { host: status.host, ranks, silent_s: silence.as_secs() });
         }
     }

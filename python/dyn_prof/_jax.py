@@ -23,7 +23,6 @@ class JaxProbe(Probe):
 
     def __init__(self, capture: Capture) -> None:
         self._capture = capture
-        self._state: Any = internals._profile_state
         self._session: Any = None
         self._label: Any = None
         self._recorded: bytes | None = None
@@ -38,16 +37,17 @@ class JaxProbe(Probe):
     def start(self, step: int) -> None:
         if not jax_is_running():
             raise RuntimeError("the job has not started JAX yet; ask again once it has")
-        if self._state.profile_session is not None:
+        # Its name has changed between releases.
+        if any(
+            getattr(internals._profile_state, it, None) for it in ("session", "profile_session")
+        ):
             raise RuntimeError("the script is running its own jax.profiler, which comes first")
         options = jax.profiler.ProfileOptions()
         options.python_tracer_level = int(self._capture.request["with_stack"])
         self._started_ns = time.time_ns()
-        jax.profiler.start_trace(self._capture.attachments_dir(), profiler_options=options)
-        # With the session in our hands, it can stop at the boundary and be exported later, and the
-        # script's own `start_trace` does not raise.
-        self._session = self._state.profile_session
-        self._state.reset()
+        # What `start_trace` makes. In our own hands it can stop at the boundary and be exported
+        # later, and the script's own `start_trace` does not raise.
+        self._session = internals._profiler.ProfilerSession(options)
         self._watch.install()
         self._label_step(step)
 

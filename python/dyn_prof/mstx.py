@@ -79,16 +79,30 @@ def range_pop(domain: str = "default") -> int:
     return 0 if is_compiling() else _stacks.pop(str(domain))
 
 
-class annotate:
+def annotate(message: str = "", stream: object = None, domain: str = "default") -> "_Nothing":
     """A range around a block or a function. A function's name is its default message."""
+    # Older Dynamo follows a context manager only if it was made with no arguments.
+    return _Nothing() if is_compiling() else _Annotation(message, stream, domain)
 
-    def __init__(self, message: str = "", stream: object = None, domain: str = "default") -> None:
+
+class _Nothing:
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *exception: object) -> None:
+        pass
+
+    def __call__(self, function: Callable[_P, _T]) -> Callable[_P, _T]:
+        return function
+
+
+class _Annotation(_Nothing):
+    def __init__(self, message: str, stream: object, domain: str) -> None:
         self._message, self._stream, self._domain = message, stream, domain
 
-    def __enter__(self) -> "annotate":
+    def __enter__(self) -> None:
         if not is_compiling():
             _stacks.push(self, range_start(self._message, self._stream, self._domain))
-        return self
 
     def __exit__(self, *exception: object) -> None:
         if not is_compiling():
