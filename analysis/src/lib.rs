@@ -1,4 +1,5 @@
 //! Pure work on data. Internal to `dyn_prof`: nothing here is a stable interface.
 
 pub mod summary;
+pub mod tensor;
 pub mod trace;

@@ -1,0 +1,112 @@
+//! A tensor's statistics, in one pass over its memory.
+//!
+//! The tensor is cut into shares, for threads, and those into blocks, which fit the first cache. A
+//! block of f32, f16 or bf16 is summed in `narrow`. Any other, and any that turns out to hold NaN,
+//! an infinity or extreme values, is summed in `wide`. The cuts depend on the layout alone.
+
+mod kernel;
+mod narrow;
+mod totals;
+mod wide;
+
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::thread;
+
+pub use self::totals::Totals;
+
+use self::kernel::Kernel;
+use super::Dtype;
+use super::layout::{Layout, Walk};
+
+/// In elements.
+const BLOCK: usize = 8192;
+const BLOCKS_PER_SHARE: usize = 32;
+const SHARE: usize = BLOCKS_PER_SHARE * BLOCK;
+/// With less work than this, a thread costs more to start than it saves.
+const SHARES_PER_THREAD: usize = 4;
+
+/// What a tensor holds. Complex elements count as their magnitudes.
+///
+/// The figures are of the finite elements, and `None` if there is none. They are always finite.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Stats {
+    /// All elements.
+    pub count: u64,
+    /// Those that are NaN.
+    pub nan_count: u64,
+    /// Those that are +∞.
+    pub pos_inf_count: u64,
+    /// Those that are −∞.
+    pub neg_inf_count: u64,
+    /// Those that are zero, of either sign.
+    pub zero_count: u64,
+    /// The least.
+    pub min: Option<f64>,
+    /// The greatest.
+    pub max: Option<f64>,
+    /// The mean.
+    pub mean: Option<f64>,
+    /// The mean of the absolute values.
+    pub abs_mean: Option<f64>,
+    /// The Euclidean norm, or `f64::MAX` if it is greater than that.
+    pub norm: Option<f64>,
+}
+
+impl Stats {
+    /// The elements that are infinite, of either sign.
+    pub fn inf_count(&self) -> u64 {
+        self.pos_inf_count + self.neg_inf_count
+    }
+}
+
+pub fn measure(bytes: &[u8], dtype: Dtype, layout: &Layout, threads: usize) -> Stats {
+    measure_with(Kernel::best(), bytes, dtype, layout, threads)
+}
+
+fn measure_with(
+    kernel: Kernel,
+    bytes: &[u8],
+    dtype: Dtype,
+    layout: &Layout,
+    threads: usize,
+) -> Stats {
+    let distinct = layout.in_memory_order();
+    let total_share = |share| {
+        let mut walk = Walk::new(bytes, dtype.size(), distinct.clone(), share * SHARE);
+        let blocks =
+            (0..BLOCKS_PER_SHARE).map_while(|_| Some(kernel.scan(dtype, walk.take(BLOCK)?)));
+        blocks.fold(Totals::EMPTY, Totals::merge)
+    };
+    let shares = distinct.len().div_ceil(SHARE);
+    let totals = match threads.min(shares / SHARES_PER_THREAD) {
+        0 | 1 => (0..shares).map(total_share).fold(Totals::EMPTY, Totals::merge),
+        threads => in_parallel(shares, threads, total_share).fold(Totals::EMPTY, Totals::merge),
+    };
+    totals.repeated((layout.len() / distinct.len().max(1)) as u64).stats()
+}
+
+/// The totals of each share, in order.
+fn in_parallel(
+    shares: usize,
+    threads: usize,
+    total_share: impl Fn(usize) -> Totals + Sync,
+) -> impl Iterator<Item = Totals> {
+    let results = vec![OnceLock::new(); shares];
+    let next = AtomicUsize::new(0);
+    let work = || {
+        loop {
+            let share = next.fetch_add(1, Relaxed);
+            let Some(result) = results.get(share) else { break };
+            result.get_or_init(|| total_share(share));
+        }
+    };
+    thread::scope(|scope| {
+        for _ in 1..threads {
+            // The shares of a thread that cannot start fall to the others.
+            let _ = thread::Builder::new().name("dyn-prof-stats".into()).spawn_scoped(scope, work);
+        }
+        work();
+    });
+    results.into_iter().filter_map(OnceLock::into_inner)
+}
