@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+pub use dyn_prof_monitor::host::without_signals;
 pub use dyn_prof_monitor::relay::Store;
 pub use dyn_prof_monitor::stacks::{Frame, Stack, Thread};
 

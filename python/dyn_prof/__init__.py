@@ -17,6 +17,7 @@ from dyn_prof import mstx
 from dyn_prof._calls import Status, init, set_state, shutdown, start, status
 from dyn_prof._native import VERSION as __version__
 from dyn_prof._native import Capture, step
+from dyn_prof._stats import TensorStats, tensor_stats
 from dyn_prof.backend import Backend, Probe
 
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "Capture",
     "Probe",
     "Status",
+    "TensorStats",
     "__version__",
     "init",
     "mstx",
@@ -32,6 +34,7 @@ __all__ = [
     "start",
     "status",
     "step",
+    "tensor_stats",
 ]
 
 if "_dyn_prof_start" in _sys.modules:

@@ -19,6 +19,11 @@ pub fn attached<T>(call: impl FnOnce(Python<'_>) -> PyResult<T>) -> Result<T, dy
     result.unwrap_or_else(|| Err("the interpreter is exiting".into()))
 }
 
+/// Drops an exception, but keeps an interrupt.
+pub fn ok<T>(py: Python<'_>, result: PyResult<T>) -> Option<T> {
+    result.map_err(|error| keep(py, error)).ok()
+}
+
 fn keep(py: Python<'_>, error: PyErr) -> dyn_prof::Error {
     if error.is_instance_of::<PyKeyboardInterrupt>(py) || error.is_instance_of::<PySystemExit>(py) {
         PENDING.set(Some(error));

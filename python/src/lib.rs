@@ -8,6 +8,7 @@ mod markers;
 mod parking;
 mod stacks;
 mod store;
+mod tensor;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -96,6 +97,8 @@ mod _native {
     use super::counting::{Updates, intercept_step};
     #[pymodule_export]
     use super::markers::{begin_range, end_range, mark};
+    #[pymodule_export]
+    use super::tensor::public::measure_tensors;
     #[pymodule_export]
     use super::{
         counted_step, init, log_error, log_warning, run_command, set_step, shutdown, start,

@@ -65,12 +65,27 @@ impl Totals {
             ..Self::EMPTY
         };
         for part in [self, other] {
-            let rescale = both.scale() / part.scale();
-            both.sum += part.sum * rescale;
-            both.abs_sum += part.abs_sum * rescale;
-            both.square_sum += part.square_sum * rescale * rescale;
+            let part = part.scaled_by(both.scale() / part.scale());
+            both.sum += part.sum;
+            both.abs_sum += part.abs_sum;
+            both.square_sum += part.square_sum;
         }
         both
+    }
+
+    /// Corrects totals whose elements were multiplied by another `scale` than their own.
+    #[must_use]
+    pub fn summed_at(self, scale: f64) -> Self {
+        self.scaled_by(self.scale() / scale)
+    }
+
+    fn scaled_by(self, factor: f64) -> Self {
+        Self {
+            sum: self.sum * factor,
+            abs_sum: self.abs_sum * factor,
+            square_sum: self.square_sum * factor * factor,
+            ..self
+        }
     }
 
     /// Those of the same elements, each taken so many times.

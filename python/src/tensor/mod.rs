@@ -1,0 +1,177 @@
+//! The one way that Rust looks at a torch tensor. Looking changes nothing in the job.
+//!
+//! Nothing here fails: what cannot be read is unseen. An interrupt that arrives meanwhile is kept
+//! for [`interrupt::after`](crate::interrupt::after).
+
+mod batch;
+mod host;
+pub mod public;
+mod torch;
+
+use dyn_prof::embed;
+use dyn_prof_analysis::tensor::{Facts, Stats, Tensor, View};
+use pyo3::intern;
+use pyo3::prelude::*;
+
+pub use self::batch::Batch;
+
+use self::host::Host;
+use self::torch::Torch;
+
+/// With fewer elements than this, the work is over before another thread could use the GIL.
+const LARGE: usize = 1 << 16;
+
+/// A tensor of the job.
+///
+/// Where its note says so, the values have another shape or type than the facts: a sparse tensor's
+/// are those that it stores, and a quantized one's are floats.
+pub struct Seen<'py> {
+    py: Python<'py>,
+    torch: &'static Torch,
+    facts: Facts,
+    source: Source<'py>,
+}
+
+enum Source<'py> {
+    Host(Host<'py>),
+    /// A plain strided tensor.
+    Device(Bound<'py, PyAny>),
+    Unseen,
+}
+
+/// A tensor's statistics, or where to get them.
+#[derive(Clone, Copy, Debug)]
+pub enum Measure {
+    Now(Stats),
+    /// An index into the result of the next [`Batch::fetch`].
+    Later(usize),
+    /// The tensor's note says why, unless reading it failed.
+    Unseen,
+}
+
+/// `Found` of `tensors.py`.
+#[derive(FromPyObject)]
+struct Found<'py> {
+    dtype: String,
+    shape: Vec<usize>,
+    requires_grad: bool,
+    notes: Vec<String>,
+    device_mesh: String,
+    placements: String,
+    values: Option<Bound<'py, PyAny>>,
+    is_on_host: bool,
+}
+
+impl<'py> Seen<'py> {
+    /// Looks at `value`, if it is a tensor.
+    pub fn of(value: &Bound<'py, PyAny>) -> Option<Self> {
+        let py = value.py();
+        let torch = Torch::imported(py)?;
+        if !torch.is_tensor(value) {
+            return None;
+        }
+        let (facts, source) =
+            plain(torch, value).or_else(|| unusual(torch, value)).unwrap_or_else(|| {
+                let note = Some("it could not be described".to_owned());
+                (Facts { dtype: "unknown".into(), note, ..Facts::default() }, Source::Unseen)
+            });
+        Some(Self { py, torch, facts, source })
+    }
+
+    pub fn facts(&self) -> &Facts {
+        &self.facts
+    }
+
+    pub fn into_facts(self) -> Facts {
+        self.facts
+    }
+
+    /// Measures the values as they are now. It never waits for a device.
+    pub fn measure(&self, batch: &mut Batch) -> Measure {
+        let measure = match &self.source {
+            Source::Host(host) => host.with_view(|view| Measure::Now(self.stats_of(&view))),
+            Source::Device(values) => batch.reduce(self.torch, values).map(Measure::Later),
+            Source::Unseen => None,
+        };
+        measure.unwrap_or(Measure::Unseen)
+    }
+
+    fn stats_of(&self, view: &View<'_>) -> Stats {
+        if view.len() < LARGE {
+            return view.stats();
+        }
+        match self.torch.threads(self.py) {
+            0 | 1 => self.py.detach(|| view.stats()),
+            threads => self.py.detach(|| embed::without_signals(|| view.stats_on(threads))),
+        }
+    }
+
+    /// Shows the values to `read`, which must run no Python code. From a device it waits for a copy.
+    pub fn with_view<T>(&self, read: impl FnOnce(View<'_>) -> T) -> Option<T> {
+        match &self.source {
+            Source::Host(host) => host.with_view(read),
+            Source::Device(values) => {
+                let copy = self.torch.call(intern!(self.py, "to_host"), values)?;
+                self.torch.undisturbed(self.py, || Host::of(self.torch, &copy))?.with_view(read)
+            }
+            Source::Unseen => None,
+        }
+    }
+
+    /// The CRC-32 of the values, as if they were contiguous.
+    pub fn checksum(&self) -> Option<u32> {
+        self.with_view(|view| self.detached_if_large(&view, View::crc32))
+    }
+
+    /// A contiguous copy of the values.
+    pub fn to_tensor(&self) -> Option<Tensor> {
+        self.with_view(|view| self.detached_if_large(&view, View::to_tensor))
+    }
+
+    fn detached_if_large<'a, T: Send>(&self, view: &View<'a>, read: fn(&View<'a>) -> T) -> T {
+        if view.len() < LARGE { read(view) } else { self.py.detach(|| read(view)) }
+    }
+}
+
+/// The fast path, for an ordinary tensor or parameter on the host.
+fn plain<'py>(torch: &Torch, tensor: &Bound<'py, PyAny>) -> Option<(Facts, Source<'py>)> {
+    if !torch.is_plain(tensor) {
+        return None;
+    }
+    let py = tensor.py();
+    torch.undisturbed(py, || {
+        let host = Host::of(torch, tensor)?;
+        let facts = Facts {
+            dtype: host.dtype().name().into(),
+            shape: host.shape().to_vec(),
+            requires_grad: tensor.getattr(intern!(py, "requires_grad")).ok()?.extract().ok()?,
+            ..Facts::default()
+        };
+        Some((facts, Source::Host(host)))
+    })
+}
+
+fn unusual<'py>(torch: &Torch, tensor: &Bound<'py, PyAny>) -> Option<(Facts, Source<'py>)> {
+    let py = tensor.py();
+    let mut found: Found<'py> = torch.call(intern!(py, "find"), tensor)?.extract().ok()?;
+    let source = match found.values {
+        None => Source::Unseen,
+        Some(values) if !found.is_on_host => Source::Device(values),
+        Some(values) => match torch.undisturbed(py, || Host::of(torch, &values)) {
+            Some(host) => Source::Host(host),
+            None => {
+                found.notes.push("its memory cannot be read".to_owned());
+                Source::Unseen
+            }
+        },
+    };
+    let facts = Facts {
+        dtype: found.dtype.into(),
+        shape: found.shape,
+        requires_grad: found.requires_grad,
+        note: (!found.notes.is_empty()).then(|| found.notes.join("; ")),
+        device_mesh: serde_json::from_str(&found.device_mesh).unwrap_or_default(),
+        placements: serde_json::from_str(&found.placements).unwrap_or_default(),
+    };
+    Some((facts, source))
+}
