@@ -1,8 +1,10 @@
 //! Tensors in the host's memory: their element types, layouts and statistics.
 
 mod decode;
+pub mod distance;
 mod dtype;
 mod facts;
+pub mod file;
 mod layout;
 mod stats;
 mod view;

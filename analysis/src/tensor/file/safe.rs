@@ -1,0 +1,66 @@
+//! Safetensors files.
+
+use std::io::{self, Write};
+
+use safetensors::tensor::{Metadata, TensorInfo};
+use safetensors::{Dtype as Stored, SafeTensors};
+
+use super::{ReadError, damaged};
+use crate::tensor::{Dtype, Tensor};
+
+const NAME: &str = "tensor";
+/// Loaders take the key `format` for the name of a framework.
+const FORMAT: (&str, &str) = ("dyn_prof_format", "1");
+const LENGTH_BYTES: usize = size_of::<u64>();
+
+pub fn dtype_of(dtype: Dtype) -> Option<Stored> {
+    Some(match dtype {
+        Dtype::Bool => Stored::BOOL,
+        Dtype::U8 => Stored::U8,
+        Dtype::U16 => Stored::U16,
+        Dtype::U32 => Stored::U32,
+        Dtype::U64 => Stored::U64,
+        Dtype::I8 => Stored::I8,
+        Dtype::I16 => Stored::I16,
+        Dtype::I32 => Stored::I32,
+        Dtype::I64 => Stored::I64,
+        Dtype::F16 => Stored::F16,
+        Dtype::Bf16 => Stored::BF16,
+        Dtype::F32 => Stored::F32,
+        Dtype::F64 => Stored::F64,
+        Dtype::F8E4M3Fn => Stored::F8_E4M3,
+        Dtype::F8E4M3Fnuz => Stored::F8_E4M3FNUZ,
+        Dtype::F8E5M2 => Stored::F8_E5M2,
+        Dtype::F8E5M2Fnuz => Stored::F8_E5M2FNUZ,
+        Dtype::Complex64 => Stored::C64,
+        // The format has a name for the first, but `safetensors.torch.load` does not know it.
+        Dtype::F8E8M0Fnu | Dtype::Complex32 | Dtype::Complex128 => return None,
+    })
+}
+
+/// The crate's own writers need a path, or copy the values, so it makes only the header.
+pub fn write(tensor: &Tensor, out: &mut dyn Write) -> io::Result<()> {
+    let dtype = dtype_of(tensor.dtype).ok_or_else(|| {
+        let remedy = format!("safetensors cannot hold {}; save it as .pt", tensor.dtype);
+        io::Error::new(io::ErrorKind::Unsupported, remedy)
+    })?;
+    let data_offsets = (0, tensor.bytes.len());
+    let info = TensorInfo { dtype, shape: tensor.shape.clone(), data_offsets };
+    let notes = [(FORMAT.0.into(), FORMAT.1.into())].into_iter().collect();
+    let header = Metadata::new(Some(notes), vec![(NAME.into(), info)]).map_err(io::Error::other)?;
+    let mut header = serde_json::to_vec(&header)?;
+    header.resize(header.len().next_multiple_of(LENGTH_BYTES), b' ');
+    out.write_all(&(header.len() as u64).to_le_bytes())?;
+    out.write_all(&header)?;
+    out.write_all(&tensor.bytes)
+}
+
+pub fn read(mut file: Vec<u8>) -> Result<Tensor, ReadError> {
+    let (header_bytes, header) = SafeTensors::read_metadata(&file).map_err(damaged)?;
+    let tensors = Vec::from_iter(header.tensors().into_values());
+    let [info] = tensors[..] else { return Err(ReadError::Unsupported) };
+    let dtype = Dtype::ALL.iter().find(|&&dtype| dtype_of(dtype) == Some(info.dtype));
+    let dtype = *dtype.ok_or(ReadError::Unsupported)?;
+    file.drain(..LENGTH_BYTES + header_bytes);
+    Ok(Tensor { dtype, shape: info.shape.clone(), bytes: file })
+}
