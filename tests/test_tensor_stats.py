@@ -126,6 +126,12 @@ def test_dense_tensors_of_every_type_and_layout():
         check(stats, tensor)
 
 
+@pytest.mark.parametrize("name", FLOAT8)
+def test_every_float8_value(name):
+    for value in torch.arange(256, dtype=torch.uint8).view(getattr(torch, name)):
+        check(tensor_stats(value), value)
+
+
 def test_a_large_tensor_is_the_same_on_any_number_of_threads():
     tensor, before, results = noise(1 << 12).repeat(600), torch.get_num_threads(), []
     for threads in (1, 2, before):
@@ -140,7 +146,7 @@ def test_the_reducer_for_devices_agrees_with_the_kernel(on_device):
     batch = _native.measure_tensors([on_device(it) for it in dense] + [VALUES])
     for tensor, stats in zip([*dense, VALUES], batch, strict=True):
         check(stats, tensor)
-        theirs, ours = ([it[key] for key in FIGURES] for it in (tensor_stats(tensor), stats))
+        theirs, ours = ([it[key] or 0 for key in FIGURES] for it in (tensor_stats(tensor), stats))
         assert ours == pytest.approx(theirs, rel=1e-5, abs=1e-6)
 
 

@@ -23,7 +23,9 @@ pub fn decode(dtype: Dtype, bytes: &[u8], values: &mut [f64]) {
         Dtype::F8E4M3Fnuz => look_up(bytes, values, &E4M3_FNUZ),
         Dtype::F8E5M2 => each(bytes, values, |[it]| f16([0, it]).into()),
         Dtype::F8E5M2Fnuz => look_up(bytes, values, &E5M2_FNUZ),
+        Dtype::F8E5M3Fnu => look_up(bytes, values, &E5M3_FNU),
         Dtype::F8E8M0Fnu => each(bytes, values, |[it]| e8m0(it)),
+        Dtype::Bcomplex32 => magnitudes(bytes, values, |it| bf16(it).into()),
         Dtype::Complex32 => magnitudes(bytes, values, |it| f16(it).into()),
         Dtype::Complex64 => magnitudes(bytes, values, |it| f32::from_le_bytes(it).into()),
         Dtype::Complex128 => magnitudes(bytes, values, f64::from_le_bytes),
@@ -74,20 +76,27 @@ fn e8m0(byte: u8) -> f64 {
     if byte == u8::MAX { f64::NAN } else { power_of_two(i32::from(byte) - 127) }
 }
 
-static E4M3_FN: [f64; 256] = float8_table(3, 7, [0x7f, 0xff]);
-static E4M3_FNUZ: [f64; 256] = float8_table(3, 8, [0x80; 2]);
-static E5M2_FNUZ: [f64; 256] = float8_table(2, 16, [0x80; 2]);
+static E4M3_FN: [f64; 256] = float8_table(4, 3, 7, [0x7f, 0xff]);
+static E4M3_FNUZ: [f64; 256] = float8_table(4, 3, 8, [0x80; 2]);
+static E5M2_FNUZ: [f64; 256] = float8_table(5, 2, 16, [0x80; 2]);
+static E5M3_FNU: [f64; 256] = float8_table(5, 3, 15, [0xff; 2]);
 
-/// The values of a signed 8-bit float that has no infinities.
-const fn float8_table(fraction_bits: i32, bias: i32, nans: [usize; 2]) -> [f64; 256] {
+/// The values of an 8-bit float that has no infinities. A bit that is left over is its sign.
+const fn float8_table(
+    exponent_bits: i32,
+    fraction_bits: i32,
+    bias: i32,
+    nans: [usize; 2],
+) -> [f64; 256] {
     let mut table = [0.0; 256];
-    let mut bits = 0;
-    while bits < 128 {
+    let mut byte = 0;
+    while byte < 256 {
+        let bits = byte % (1 << (exponent_bits + fraction_bits));
         let exponent = if bits >> fraction_bits == 0 { 1 } else { bits >> fraction_bits };
         let significand = bits - ((exponent - 1) << fraction_bits);
-        let value = significand as f64 * power_of_two(exponent - bias - fraction_bits);
-        (table[bits as usize], table[bits as usize + 128]) = (value, -value);
-        bits += 1;
+        let magnitude = significand as f64 * power_of_two(exponent - bias - fraction_bits);
+        table[byte as usize] = if bits == byte { magnitude } else { -magnitude };
+        byte += 1;
     }
     (table[nans[0]], table[nans[1]]) = (f64::NAN, f64::NAN);
     table

@@ -49,7 +49,9 @@ dtypes! {
     F8E4M3Fnuz: "torch.float8_e4m3fnuz", 1, Some(3);
     F8E5M2: "torch.float8_e5m2", 1, Some(2);
     F8E5M2Fnuz: "torch.float8_e5m2fnuz", 1, Some(2);
+    F8E5M3Fnu: "torch.float8_e5m3fnu", 1, Some(3);
     F8E8M0Fnu: "torch.float8_e8m0fnu", 1, Some(0);
+    Bcomplex32: "torch.bcomplex32", 4, Some(7);
     Complex32: "torch.complex32", 4, Some(10);
     Complex64: "torch.complex64", 8, Some(23);
     Complex128: "torch.complex128", 16, Some(52);
@@ -69,6 +71,7 @@ impl Dtype {
     /// The type of each half of a complex element, and `None` for a real one.
     pub const fn complex_part(self) -> Option<Self> {
         match self {
+            Self::Bcomplex32 => Some(Self::Bf16),
             Self::Complex32 => Some(Self::F16),
             Self::Complex64 => Some(Self::F32),
             Self::Complex128 => Some(Self::F64),

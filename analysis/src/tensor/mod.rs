@@ -7,6 +7,8 @@ mod facts;
 pub mod file;
 mod layout;
 mod stats;
+#[cfg(test)]
+mod tests;
 mod view;
 
 pub use dtype::Dtype;

@@ -52,6 +52,7 @@ class Found:
     device_mesh: str = "null"
     placements: str = "null"
     values: Tensor | None = None
+    values_shape: list[int] = field(default_factory=list)
     is_on_host: bool = True
 
 
@@ -65,7 +66,8 @@ def find(tensor: Tensor) -> Found:
     try:
         found.shape = _shape(tensor)
         values = _strided(_unwrap(tensor, found), found)
-        found.values, found.is_on_host = values, _is_on_host(values)
+        found.values_shape, found.is_on_host = list(values.shape), _is_on_host(values)
+        found.values = values
     except _Unseen as reason:
         found.notes.append(str(reason))
     except Exception as error:
@@ -170,12 +172,12 @@ def _is_backed(tensor: Tensor) -> bool:
 
 
 @_unobserved()
-def to_host(tensor: Tensor) -> Tensor:
-    return tensor.cpu()
+def to_host(tensor: Tensor) -> tuple[Tensor, torch.Size]:
+    return tensor.cpu(), tensor.shape
 
 
 class Pending(NamedTuple):
-    """A reduction that has been queued: a row of totals for each chunk, and how to wait for them."""
+    """A queued reduction: a row of totals for each chunk, and how to wait for them."""
 
     rows: list[Tensor]
     stream: object

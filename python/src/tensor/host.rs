@@ -21,8 +21,8 @@ pub struct Host<'py> {
 impl<'py> Host<'py> {
     /// `None` unless the bytes in the host's memory are the values of `tensor`, which is plain.
     ///
-    /// Sparse, nested and wrapped tensors show themselves by having no shape, strides or storage.
-    pub fn of(torch: &Torch, tensor: &Bound<'py, PyAny>) -> Option<Self> {
+    /// Sparse, nested and wrapped tensors show themselves by having no strides or storage.
+    pub fn of(torch: &Torch, tensor: &Bound<'py, PyAny>, shape: Vec<usize>) -> Option<Self> {
         let py = tensor.py();
         let call = |name| tensor.call_method0(name).ok();
         if !tensor.getattr(intern!(py, "is_cpu")).ok()?.is_truthy().ok()? {
@@ -34,7 +34,6 @@ impl<'py> Host<'py> {
         {
             return None;
         }
-        let shape = sizes(&tensor.getattr(intern!(py, "shape")).ok()?)?;
         let strides = sizes(&call(intern!(py, "stride"))?)?;
         let start = number(tensor, intern!(py, "storage_offset"))?.checked_mul(dtype.size())?;
         let end = start.checked_add(View::span(dtype, &shape, &strides).ok()?)?;
@@ -78,7 +77,7 @@ fn number(object: &Bound<'_, PyAny>, method: &Bound<'_, PyString>) -> Option<usi
     size(&object.call_method0(method).ok()?)
 }
 
-fn sizes(tuple: &Bound<'_, PyAny>) -> Option<Vec<usize>> {
+pub fn sizes(tuple: &Bound<'_, PyAny>) -> Option<Vec<usize>> {
     tuple.cast::<PyTuple>().ok()?.iter_borrowed().map(|it| size(&it)).collect()
 }
 

@@ -59,6 +59,7 @@ struct Found<'py> {
     device_mesh: String,
     placements: String,
     values: Option<Bound<'py, PyAny>>,
+    values_shape: Vec<usize>,
     is_on_host: bool,
 }
 
@@ -111,8 +112,11 @@ impl<'py> Seen<'py> {
         match &self.source {
             Source::Host(host) => host.with_view(read),
             Source::Device(values) => {
-                let copy = self.torch.call(intern!(self.py, "to_host"), values)?;
-                self.torch.undisturbed(self.py, || Host::of(self.torch, &copy))?.with_view(read)
+                let (copy, shape) =
+                    self.torch.call(intern!(self.py, "to_host"), values)?.extract().ok()?;
+                self.torch
+                    .undisturbed(self.py, || Host::of(self.torch, &copy, shape))?
+                    .with_view(read)
             }
             Source::Unseen => None,
         }
@@ -140,7 +144,8 @@ fn plain<'py>(torch: &Torch, tensor: &Bound<'py, PyAny>) -> Option<(Facts, Sourc
     }
     let py = tensor.py();
     torch.undisturbed(py, || {
-        let host = Host::of(torch, tensor)?;
+        let shape = host::sizes(&tensor.getattr(intern!(py, "shape")).ok()?)?;
+        let host = Host::of(torch, tensor, shape)?;
         let facts = Facts {
             dtype: host.dtype().name().into(),
             shape: host.shape().to_vec(),
@@ -157,13 +162,15 @@ fn unusual<'py>(torch: &Torch, tensor: &Bound<'py, PyAny>) -> Option<(Facts, Sou
     let source = match found.values {
         None => Source::Unseen,
         Some(values) if !found.is_on_host => Source::Device(values),
-        Some(values) => match torch.undisturbed(py, || Host::of(torch, &values)) {
-            Some(host) => Source::Host(host),
-            None => {
-                found.notes.push("its memory cannot be read".to_owned());
-                Source::Unseen
+        Some(values) => {
+            match torch.undisturbed(py, || Host::of(torch, &values, found.values_shape)) {
+                Some(host) => Source::Host(host),
+                None => {
+                    found.notes.push("its memory cannot be read".to_owned());
+                    Source::Unseen
+                }
             }
-        },
+        }
     };
     let facts = Facts {
         dtype: found.dtype.into(),

@@ -34,7 +34,8 @@ pub fn dtype_of(dtype: Dtype) -> Option<Stored> {
         Dtype::F8E5M2Fnuz => Stored::F8_E5M2FNUZ,
         Dtype::Complex64 => Stored::C64,
         // The format has a name for the first, but `safetensors.torch.load` does not know it.
-        Dtype::F8E8M0Fnu | Dtype::Complex32 | Dtype::Complex128 => return None,
+        Dtype::F8E5M3Fnu | Dtype::F8E8M0Fnu => return None,
+        Dtype::Bcomplex32 | Dtype::Complex32 | Dtype::Complex128 => return None,
     })
 }
 

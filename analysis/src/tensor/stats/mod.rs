@@ -6,6 +6,8 @@
 
 mod kernel;
 mod narrow;
+#[cfg(test)]
+mod tests;
 mod totals;
 mod wide;
 

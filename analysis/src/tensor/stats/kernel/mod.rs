@@ -14,7 +14,7 @@ use crate::tensor::Dtype;
 pub struct Kernel(unsafe fn(Dtype, &[u8]) -> Totals);
 
 impl Kernel {
-    const PORTABLE: Self = Self(portable::scan);
+    pub const PORTABLE: Self = Self(portable::scan);
 
     pub fn best() -> Self {
         Self::vectorised().next().unwrap_or(Self::PORTABLE)
@@ -22,13 +22,13 @@ impl Kernel {
 
     /// From the fastest to the slowest.
     #[cfg(target_arch = "x86_64")]
-    fn vectorised() -> impl Iterator<Item = Self> {
+    pub fn vectorised() -> impl Iterator<Item = Self> {
         let avx512 = avx512::is_supported().then_some(Self(avx512::scan));
         avx512.into_iter().chain(avx2::is_supported().then_some(Self(avx2::scan)))
     }
 
     #[cfg(not(target_arch = "x86_64"))]
-    fn vectorised() -> impl Iterator<Item = Self> {
+    pub fn vectorised() -> impl Iterator<Item = Self> {
         std::iter::empty()
     }
 
