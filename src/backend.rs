@@ -35,6 +35,12 @@ pub trait Backend: Send + Sync {
     /// Makes the probe for one capture. This must not start anything yet.
     fn probe(&self, capture: &Capture) -> Result<Box<dyn Probe>, Error>;
 
+    /// Makes the probe for a task that looks at tensors.
+    #[doc(hidden)]
+    fn tensor_probe(&self, _: &Capture) -> Result<Box<dyn Probe>, Error> {
+        Err("this task looks at PyTorch's tensors, and the job runs no Python".into())
+    }
+
     /// This process's place in its job, once the framework knows it. It outranks the environment.
     fn placement(&self) -> Option<Placement> {
         None

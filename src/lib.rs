@@ -16,8 +16,10 @@
 //! logged, and the job goes on.
 
 mod backend;
+mod block;
 mod capture;
 mod controller;
+mod dump;
 #[doc(hidden)]
 pub mod embed;
 mod job;
@@ -27,6 +29,7 @@ mod memory;
 pub mod mstx;
 mod options;
 mod process;
+mod sources;
 mod updates;
 
 use std::path::Path;

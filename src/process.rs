@@ -185,7 +185,7 @@ impl Process {
     }
 
     /// Runs `work`, unless this thread is inside another call, as a signal handler may be.
-    fn with_stepper<T>(&self, work: impl FnOnce(&mut Option<Stepper>) -> T) -> Option<T> {
+    pub fn with_stepper<T>(&self, work: impl FnOnce(&mut Option<Stepper>) -> T) -> Option<T> {
         if INSIDE.get() {
             return None;
         }

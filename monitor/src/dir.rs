@@ -99,13 +99,27 @@ impl Dir {
     pub fn make_child(&self, name: impl AsRef<Path>) -> io::Result<Self> {
         let made = fs::mkdirat(&self.handle, name.as_ref(), Mode::RWXU);
         match (self.child(name), made) {
-            (Ok(child), Ok(())) => {
-                self.access.grant(&child.handle, 0o700, 0o2070);
-                Ok(child)
-            }
+            (Ok(child), Ok(())) => Ok(child.granted()),
             (Err(_), Err(cause)) if cause != Errno::EXIST => Err(cause.into()),
             (opened, _) => opened,
         }
+    }
+
+    /// Makes a directory with the first of `names` that is free.
+    pub fn make_new_child(&self, names: impl IntoIterator<Item = String>) -> io::Result<Self> {
+        for name in names {
+            match fs::mkdirat(&self.handle, &name, Mode::RWXU) {
+                Ok(()) => return self.child(name).map(Self::granted),
+                Err(Errno::EXIST) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Err(io::ErrorKind::AlreadyExists.into())
+    }
+
+    fn granted(self) -> Self {
+        self.access.grant(&self.handle, 0o700, 0o2070);
+        self
     }
 
     /// Makes the file `name`, which must not exist.

@@ -83,6 +83,8 @@ pub enum Origin {
     Command,
     /// The job itself called `start`.
     Code,
+    /// The job itself entered a block, with which the capture ends.
+    Block,
     /// A rule in `rules.json` fired. It gives way to all the others.
     Trigger,
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use dyn_prof_monitor::receipt::{Outcome, Receipt};
+use dyn_prof_monitor::request::Task;
 use dyn_prof_monitor::status::{median, millis};
 use rustix::thread::{Pid, gettid};
 
@@ -55,7 +56,10 @@ impl Active {
     pub fn prepare(&mut self, job: &Job, in_step: bool) -> Result<(), Shortfall> {
         let capture = self.capture.clone();
         let (probe, manner) = guarded(&capture, "start", || {
-            let probe = job.backend.probe(&capture)?;
+            let probe = match capture.order().request.task {
+                Task::Profile => job.backend.probe(&capture)?,
+                _ => job.backend.tensor_probe(&capture)?,
+            };
             let manner = probe.manner();
             Ok((probe, manner))
         })?;

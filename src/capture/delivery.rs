@@ -4,16 +4,15 @@ use std::io;
 use std::time::Duration;
 
 use dyn_prof_analysis::trace::{self, Additions, Codec, Sealed};
-use dyn_prof_monitor::control::{CAPTURES, result_names};
+use dyn_prof_monitor::control::result_names;
 use dyn_prof_monitor::dir::Dir;
-use dyn_prof_monitor::quota::results_root;
 use dyn_prof_monitor::receipt::{Outcome, Receipt};
-use dyn_prof_monitor::request::Compression;
+use dyn_prof_monitor::request::{Compression, Task};
 use dyn_prof_monitor::status::millis;
 
 use super::active::contained;
 use super::scratch::Scratch;
-use super::{Capture, analyse, attachments};
+use super::{Capture, analyse, attachments, results};
 use crate::controller::Shortfall;
 use crate::job::Job;
 use crate::memory::{self, MIB};
@@ -51,7 +50,9 @@ impl Delivery {
         }
         job.exported(&self.receipt.id);
 
+        self.conclude();
         if let Some(recording) = recording.filter(|_| self.receipt.outcome != Outcome::Failed)
+            && self.receipt.task == Task::Profile
             && let Err(error) = self.write_trace(job, recording)
         {
             self.receipt.fall_short(Outcome::Failed, error.to_string());
@@ -63,6 +64,20 @@ impl Delivery {
         job.answer(self.receipt);
     }
 
+    /// Takes in what a task's own threads have to say.
+    fn conclude(&mut self) {
+        let shared = &self.capture.0;
+        let conclusion = shared.conclusion.lock().take();
+        if let Some(conclusion) = conclusion {
+            conclusion(&mut self.receipt);
+        }
+        if let Some(Shortfall(outcome, reason)) = shared.shortfall.lock().take()
+            && self.receipt.reason.as_ref() != Some(&reason)
+        {
+            self.receipt.fall_short(outcome, reason);
+        }
+    }
+
     fn write_trace(&mut self, job: &Job, recording: Recording) -> Result<(), Error> {
         let ask = self.capture.0.ask.clone();
         let request = &ask.order.request;
@@ -70,7 +85,7 @@ impl Delivery {
         let exact = exact.and_then(|path| path.parent().zip(path.file_name()?.to_str()));
         let root = match exact {
             Some((parent, _)) => parent.to_owned(),
-            None => results_root(request, &job.control, &job.workdir),
+            None => results::root(&ask, job),
         };
         let unwritable = |error: io::Error| {
             format!(
@@ -78,12 +93,9 @@ impl Delivery {
                 root.display()
             )
         };
-        let control = job.control.reopen().map_err(unwritable)?;
-        let own_dir = |parent: Dir| parent.make_child(ask.id.as_str());
-        let dir = match (exact, &request.prof_dir) {
-            (Some(_), _) => Dir::make(&root, control.access()),
-            (None, Some(_)) => Dir::make(&root, control.access()).and_then(own_dir),
-            (None, None) => control.make_child(CAPTURES).and_then(own_dir),
+        let dir = match exact {
+            Some(_) => job.control.reopen().and_then(|control| Dir::make(&root, control.access())),
+            None => results::open(&ask, job),
         };
         let dir = dir.map_err(unwritable)?;
 

@@ -3,7 +3,9 @@
 mod active;
 mod analyse;
 mod attachments;
+mod backlog;
 mod delivery;
+mod results;
 mod scratch;
 
 use std::io;
@@ -11,13 +13,17 @@ use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use dyn_prof_monitor::dir::Dir;
+use dyn_prof_monitor::message::Order;
+use dyn_prof_monitor::receipt::{Outcome, Receipt};
 use parking_lot::Mutex;
 use serde_json::Value;
 
 pub(crate) use self::active::Active;
+pub(crate) use self::backlog::{Backlog, Refusal};
 use self::scratch::Scratch;
 pub(crate) use self::scratch::sweep as sweep_scratch;
-use crate::controller::Ask;
+use crate::controller::{Ask, Shortfall};
 use crate::job::Job;
 
 /// A capture, as its [`Probe`](crate::Probe) sees it. Clones are the same capture.
@@ -32,7 +38,13 @@ struct Shared {
     scratch: Mutex<Option<Scratch>>,
     warnings: Mutex<Vec<String>>,
     stall: Mutex<Duration>,
+    /// What went wrong outside the probe's calls.
+    shortfall: Mutex<Option<Shortfall>>,
+    conclusion: Mutex<Option<Conclusion>>,
 }
+
+/// Waits for results other than a trace, and puts them in the receipt.
+type Conclusion = Box<dyn FnOnce(&mut Receipt) + Send>;
 
 impl Capture {
     fn new(ask: Arc<Ask>, rank: u32, job: &Arc<Job>) -> Self {
@@ -44,6 +56,8 @@ impl Capture {
             scratch: Mutex::default(),
             warnings: Mutex::default(),
             stall: Mutex::default(),
+            shortfall: Mutex::default(),
+            conclusion: Mutex::default(),
         }))
     }
 
@@ -93,6 +107,37 @@ impl Capture {
         if warnings.len() < 32 && !warnings.contains(&text) {
             warnings.push(text);
         }
+    }
+
+    /// Has it end at its next boundary, and not as done. Any thread may call this.
+    #[doc(hidden)]
+    pub fn fall_short(&self, outcome: Outcome, reason: impl Into<String>) {
+        let shortfall = self.0.shortfall.lock().get_or_insert(Shortfall(outcome, reason.into())).clone();
+        if let Some(job) = self.0.job.upgrade() {
+            job.cut_short(&self.0.ask.id, shortfall);
+        }
+    }
+
+    /// Has `conclusion` run on the thread that finishes it, whatever comes of the probe.
+    pub(crate) fn conclude_with(&self, conclusion: impl FnOnce(&mut Receipt) + Send + 'static) {
+        *self.0.conclusion.lock() = Some(Box::new(conclusion));
+    }
+
+    pub(crate) fn order(&self) -> &Order {
+        &self.0.ask.order
+    }
+
+    /// The step that the job is in.
+    pub(crate) fn step(&self) -> Option<u64> {
+        self.0.job.upgrade().map(|job| job.member.step())
+    }
+
+    /// Opens the directory of its results, which may mean waiting for a disk.
+    pub(crate) fn results_dir(&self) -> io::Result<Dir> {
+        let job = self.0.job.upgrade().ok_or_else(|| io::Error::other("the job has ended"))?;
+        results::open(&self.0.ask, &job).map_err(|error| {
+            io::Error::other(format!("{}: {error}", results::root(&self.0.ask, &job).display()))
+        })
     }
 
     /// Adds to the receipt's `stall_ms` a time for which another thread held the job.

@@ -15,7 +15,7 @@ use std::time::Duration;
 use dyn_prof_monitor::id::Id;
 use dyn_prof_monitor::message::{Command, Message, Order, Origin};
 use dyn_prof_monitor::receipt::Outcome;
-use dyn_prof_monitor::request::Start;
+use dyn_prof_monitor::request::{MAX_STEP, Start};
 use dyn_prof_monitor::segment::{Question, Tally};
 use dyn_prof_monitor::status::State;
 
@@ -36,6 +36,14 @@ pub struct Ask {
     pub order: Order,
     /// Whether only this host's ranks take part.
     pub local: bool,
+}
+
+impl Ask {
+    /// The first step that is not recorded, given the one after the window. `None` is endless.
+    fn stop_step(&self, window_end: Option<u64>) -> Option<u64> {
+        let named = self.order.request.last_step().map(|last| last + 1);
+        window_end.filter(|&end| end < MAX_STEP).into_iter().chain(named).min()
+    }
 }
 
 /// Why a request is not done.
@@ -276,11 +284,20 @@ impl Controller {
         }
     }
 
+    pub fn is_running(&self, id: &Id) -> bool {
+        self.running.as_ref().is_some_and(|running| running.ask.id == *id)
+    }
+
     /// Has the running capture end at its next chance.
     pub fn cut_short(&mut self, shortfall: Shortfall) {
         if let Some(running) = &mut self.running {
             running.shortfall.get_or_insert(shortfall);
         }
+    }
+
+    /// Ends the capture `id` here and now, if it still runs, as having had all its steps.
+    pub fn conclude(&mut self, id: &Id) -> Option<Action> {
+        Some(self.running.take_if(|running| running.ask.id == *id)?.stop(None))
     }
 
     /// Ends the running capture here and now.

@@ -84,6 +84,9 @@ impl Running {
     }
 
     fn is_complete(&mut self, now: Now, peers: &impl Peers) -> bool {
+        if self.ask.order.request.last_step().is_some_and(|last| now.step > last) {
+            return true;
+        }
         if let Some(left) = self.steps_left() {
             return left == 0;
         }
@@ -126,13 +129,11 @@ impl Running {
     }
 
     pub fn outlook(&self) -> Outlook {
+        let window_end = self.steps_left().map(|left| self.step.saturating_add(left));
         Outlook {
             state: State::Running,
             start_step: Some(self.start_step),
-            stop_step: self
-                .steps_left()
-                .map(|left| self.step.saturating_add(left))
-                .or(self.agreed_stop),
+            stop_step: self.ask.stop_step(window_end.or(self.agreed_stop)),
             capture: Some(self.ask.id.clone()),
         }
     }

@@ -59,9 +59,9 @@ impl Waiting {
         Outlook {
             state: State::Ready,
             start_step,
-            stop_step: start_step
-                .zip(self.length())
-                .map(|(start, length)| start.saturating_add(length)),
+            stop_step: self.ask.stop_step(
+                start_step.zip(self.length()).map(|(start, length)| start.saturating_add(length)),
+            ),
             capture: self.agreed.map(|_| self.ask.id.clone()),
         }
     }

@@ -18,6 +18,7 @@ mod stacks;
 mod stay;
 mod stepper;
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
@@ -37,8 +38,9 @@ use parking_lot::Mutex;
 
 use self::clerk::Chore;
 use self::desk::Desk;
+pub use self::stay::exit_patience;
 pub use self::stepper::Stepper;
-use crate::controller::Action;
+use crate::controller::{Action, Shortfall};
 use crate::log::{Level, Log};
 use crate::process::Process;
 use crate::{Backend, Placement, Status};
@@ -60,6 +62,8 @@ pub struct Job {
     /// The first step whose boundary needs the desk.
     wake_step: AtomicU64,
     chores: mpsc::Sender<Chore>,
+    /// Where to send the receipts that the job's own code waits for.
+    awaited: Mutex<HashMap<Id, mpsc::Sender<Receipt>>>,
     /// Set once no new request is taken.
     closing: AtomicBool,
     /// Set once the threads must end.
@@ -143,6 +147,15 @@ impl Job {
         self.at_desk(|desk| desk.exported(id));
     }
 
+    /// Has the capture `id` end at its next chance, if it still runs.
+    pub fn cut_short(&self, id: &Id, shortfall: Shortfall) {
+        self.at_desk(|desk| {
+            if desk.controller.is_running(id) {
+                desk.controller.cut_short(shortfall);
+            }
+        });
+    }
+
     /// Writes `receipt`, unless its request has been answered for being overdue.
     pub fn answer(&self, receipt: Receipt) {
         let id = &receipt.id;
@@ -174,6 +187,10 @@ impl Job {
             shortened(&text, 300)
         });
         self.at_desk(|desk| desk.settle(id, receipt.outcome, error));
+        let waiter = self.awaited.lock().remove(id);
+        if let Some(waiter) = waiter {
+            let _ = waiter.send(receipt);
+        }
     }
 
     /// Has the job's own thread run `errand` at its next boundary, if that comes in good time.

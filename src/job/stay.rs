@@ -62,6 +62,7 @@ impl Job {
             seen: 0.into(),
             wake_step: 0.into(),
             chores,
+            awaited: Mutex::default(),
             closing: false.into(),
             closed: false.into(),
             threads: Mutex::default(),
@@ -158,7 +159,7 @@ impl Job {
 }
 
 /// How long exit waits for a capture that ran for `took`. Finishing takes a few times as long.
-fn exit_patience(took: Duration) -> Duration {
+pub fn exit_patience(took: Duration) -> Duration {
     let chosen = std::env::var("DYN_PROF_EXIT_TIMEOUT").ok().and_then(|it| it.trim().parse().ok());
     let chosen = chosen.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     chosen.unwrap_or((Duration::from_secs(20) + took * 10).min(Duration::from_secs(300)))

@@ -1,13 +1,14 @@
 //! The job's own thread: the step counter, and what the controller decides at a boundary.
 
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::sync::atomic::Ordering::Release;
 use std::time::Duration;
 
 use dyn_prof_monitor::host;
+use dyn_prof_monitor::id::Id;
 use dyn_prof_monitor::message::{Command, Message, Order, Origin};
-use dyn_prof_monitor::receipt::Outcome;
+use dyn_prof_monitor::receipt::{Outcome, Receipt};
 use dyn_prof_monitor::request::Start;
 use dyn_prof_monitor::watch::ConfigFile;
 
@@ -93,29 +94,43 @@ impl Stepper {
         let job = self.job.clone();
         let path = config.unwrap_or(&job.config);
         let file = ConfigFile::read(path).map_err(|error| ConfigFile::unreadable(path, &error));
-        let mut order = match file.and_then(|file| file.parse(path)) {
-            Ok(reading) => Order::new(Origin::Code, reading),
-            Err(error) => return job.log.write(Level::Error, &error),
-        };
+        match file.and_then(|file| file.parse(path)) {
+            Ok(reading) => drop(self.start_order(Order::new(Origin::Code, reading))),
+            Err(error) => job.log.write(Level::Error, &error),
+        }
+    }
+
+    /// Starts `order` now, if it is for this rank. Returns its id, and where its receipt will come.
+    pub fn start_order(&mut self, mut order: Order) -> Option<(Id, mpsc::Receiver<Receipt>)> {
+        let job = self.job.clone();
         job.find_placement();
         if !order.request.selects(job.placement().rank) {
-            return;
+            return None;
         }
         order.request.start_step = Start::Soon;
         order.warnings.retain(|warning| !warning.starts_with("start_step:"));
         let mut message = Message::new(Command::Capture(Box::new(order)));
         message.check_quota(&job.control, &job.workdir);
-        let Command::Capture(order) = message.command else { return };
-        let ask = Ask { id: message.id, order: *order, local: true };
+        let Command::Capture(order) = message.command else { return None };
+        let (id, (sender, receiver)) = (message.id, mpsc::channel());
+        job.awaited.lock().insert(id.clone(), sender);
+        let ask = Ask { id: id.clone(), order: *order, local: true };
         self.decide(|desk, now| {
             desk.controller.start_now(ask, now).unwrap_or_else(|running| {
                 job.log.write(
                     Level::Error,
                     &format!("start does nothing while capture {running} is running"),
                 );
+                job.awaited.lock().remove(&id);
                 Vec::new()
             })
         });
+        Some((id, receiver))
+    }
+
+    /// Ends the capture `id`, if it still runs.
+    pub fn conclude(&mut self, id: &Id) {
+        self.decide(|desk, _| desk.controller.conclude(id).into_iter().collect());
     }
 
     /// Does, from another thread, what cannot wait for a job that has stopped stepping.

@@ -12,7 +12,7 @@ use super::meaning::{Section, fold};
 use super::report::Warnings;
 use super::{
     Activity, Compression, Export, Limits, MAX_STEP, Reading, Request, RequestError, Start, Task,
-    experimental,
+    DumpOptions, dump, experimental,
 };
 
 /// The newest format of the file that this version reads.
@@ -21,8 +21,8 @@ pub(super) const FORMAT: i64 = 1;
 /// About 35 years, so that adding it to a clock cannot overflow.
 pub(super) const MAX_DURATION_MS: u64 = 1 << 40;
 
-const UNBUILT_TASKS: [&str; 2] = ["dump", "crosscheck"];
-const TASKS: &[(&str, Task)] = &[("profile", Task::Profile)];
+const UNBUILT_TASKS: [&str; 1] = ["crosscheck"];
+const TASKS: &[(&str, Task)] = &[("profile", Task::Profile), ("dump", Task::Dump)];
 const ACTIVITIES: &[(&str, Activity)] = &[
     ("CPU", Activity::Cpu),
     ("CUDA", Activity::Cuda),
@@ -34,7 +34,7 @@ const COMPRESSIONS: &[(&str, Compression)] =
 const EXPORTS: &[(&str, Export)] = &[("background", Export::Background), ("plain", Export::Plain)];
 
 /// Reads the request in `document`.
-pub(super) fn read(document: Map<String, Value>) -> Result<Reading, RequestError> {
+pub(super) fn read(document: Map<String, Value>, mut warnings: Warnings) -> Result<Reading, RequestError> {
     let mut file = Section::new(document);
     check_kind(&mut file)?;
     let has_start = file.has("start_step");
@@ -44,7 +44,6 @@ pub(super) fn read(document: Map<String, Value>) -> Result<Reading, RequestError
         return Err(file.error("rank_list", remedy));
     }
 
-    let mut warnings = Warnings::default();
     let ignored_ranks = !request.is_rank && !request.rank_list.is_empty();
     let prof_dir = request.prof_dir.as_deref().and_then(Path::to_str).unwrap_or_default();
     let doubts = [
@@ -54,6 +53,10 @@ pub(super) fn read(document: Map<String, Value>) -> Result<Reading, RequestError
         ),
         (!has_start, "start_step: missing, so saving this starts nothing; write -1 to start now"),
         (ignored_ranks, "rank_list: ignored, so all ranks capture; set is_rank to true to use it"),
+        (
+            request.task != Task::Dump && request.dump != DumpOptions::default(),
+            r#"dump: ignored, as the task is another; set task to "dump" to use it"#,
+        ),
         (
             request.has_both_domain_filters(),
             "experimental_config.mstx_domain_exclude: ignored, as mstx_domain_include is set; keep one",
@@ -85,6 +88,10 @@ fn request(file: &mut Section) -> Result<Request, RequestError> {
     file.fill("task", &mut request.task, task)?;
     file.fill("start_step", &mut request.start_step, start)?;
     file.fill("warmup", &mut request.warmup, whole(0..=MAX_STEP))?;
+    request.dump = file.nested("dump", dump::read)?;
+    if request.last_step().is_some() {
+        request.active = MAX_STEP;
+    }
     file.fill("active", &mut request.active, whole(1..=MAX_STEP))?;
     file.fill("duration_ms", &mut request.duration_ms, optional(whole(1..=MAX_DURATION_MS)))?;
     file.fill("is_rank", &mut request.is_rank, flag)?;

@@ -1,13 +1,17 @@
 //! What a user asks of a job, and the reader of the files that say it.
 //!
 //! A file is read in two layers that know nothing of requests: `text` turns bytes into JSON, and
-//! `meaning` finds keys and checks values. `keys` and `experimental` say what a request holds.
+//! `meaning` finds keys and checks values. `keys` says what a request holds, with a file for each
+//! of its sections.
 
+mod dump;
 mod experimental;
 mod keys;
 pub(crate) mod meaning;
 mod model;
+mod msprobe;
 mod overlay;
+mod pattern;
 mod report;
 mod rules;
 #[cfg(feature = "schema")]
@@ -16,6 +20,8 @@ pub(crate) mod text;
 
 use serde_json::{Map, Value};
 
+pub use dump::{DataMode, DumpOptions, Level, Span, SummaryMode, TensorFormat};
+pub use pattern::Pattern;
 pub use model::{Activity, Compression, Export, Limits, Request, Start, Task};
 pub use report::RequestError;
 pub use rules::{Condition, Rules, Trigger, parse_rules};
@@ -38,9 +44,9 @@ pub struct Reading {
     pub warnings: Vec<String>,
 }
 
-/// Reads a request file.
+/// Reads a request file, or msprobe's `config.json`.
 pub fn parse(bytes: &[u8]) -> Result<Reading, RequestError> {
-    keys::read(text::read(bytes)?)
+    parse_with(Some(bytes), Map::new())
 }
 
 /// Reads `overrides` laid over the file `base`, as one request. Objects merge by key.
@@ -49,6 +55,10 @@ pub fn parse_with(
     overrides: Map<String, Value>,
 ) -> Result<Reading, RequestError> {
     let mut document = base.map(text::read).transpose()?.unwrap_or_default();
+    let mut warnings = report::Warnings::default();
+    if msprobe::wrote(&document) {
+        document = msprobe::translate(document, &mut warnings)?;
+    }
     overlay::apply(&mut document, overrides)?;
-    keys::read(document)
+    keys::read(document, warnings)
 }

@@ -5,6 +5,8 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::DumpOptions;
+
 /// A request for one capture.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
@@ -53,6 +55,8 @@ pub struct Request {
     pub compression: Compression,
     /// Where the profiler is stopped and its trace exported.
     pub export: Export,
+    /// What the task `dump` records.
+    pub dump: DumpOptions,
 }
 
 impl Default for Request {
@@ -79,6 +83,7 @@ impl Default for Request {
             limits: Limits::default(),
             compression: Compression::None,
             export: Export::Background,
+            dump: DumpOptions::default(),
         }
     }
 }
@@ -93,6 +98,11 @@ impl Request {
     pub fn selects(&self, rank: u32) -> bool {
         self.ranks().is_none_or(|ranks| ranks.contains(&rank))
     }
+
+    /// The step after which there is nothing left to record, however long the window.
+    pub fn last_step(&self) -> Option<u64> {
+        self.dump.named_steps().filter(|_| self.task == Task::Dump).map(|steps| *steps.end())
+    }
 }
 
 /// What a capture produces.
@@ -103,6 +113,8 @@ impl Request {
 pub enum Task {
     /// A trace of where the time goes.
     Profile,
+    /// The statistics or values of the tensors that modules and operators take and give.
+    Dump,
 }
 
 /// When a capture starts.

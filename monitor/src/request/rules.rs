@@ -147,7 +147,7 @@ fn held_request(
         return Err(section.error("request.start_step", "is for the trigger to choose; remove it"));
     }
     request.insert("start_step".to_owned(), i64::from(Start::Soon).into());
-    keys::read(request).map_err(|error| match error {
+    keys::read(request, Warnings::default()).map_err(|error| match error {
         RequestError::Key { key, message } => section.error(&format!("request.{key}"), message),
         other => other,
     })

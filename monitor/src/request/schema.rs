@@ -32,6 +32,7 @@ fn refinements() -> Value {
             "active": {"minimum": 1, "maximum": MAX_STEP},
             "duration_ms": {"minimum": 1, "maximum": MAX_DURATION_MS},
             "experimental_config": {"additionalProperties": false, "properties": options},
+            "dump": {"additionalProperties": false, "properties": {"scope": {"maxItems": 2}}},
             "limits": {
                 "additionalProperties": false,
                 "properties": {

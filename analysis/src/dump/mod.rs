@@ -1,0 +1,67 @@
+//! What a dump says of one call, and its JSON: msprobe's, made strict.
+
+mod json;
+
+pub use self::json::Strict;
+use crate::tensor::{Facts, Stats};
+
+/// The version of a dump's files.
+pub const FORMAT: u32 = 1;
+/// A step's entries, in order of completion.
+pub const ENTRIES: &str = "dump.json";
+/// The entries that share each stack.
+pub const STACKS: &str = "stack.json";
+/// Each entry's parent.
+pub const PARENTS: &str = "construct.json";
+/// All three, a line at a time, until they are whole. A killed process leaves it.
+pub const JOURNAL: &str = "dump.partial.jsonl";
+/// The directory of a step's tensor files.
+pub const TENSORS: &str = "dump_tensor_data";
+
+/// An argument, a result, or a whole entry.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Value {
+    /// Python's `None`.
+    None,
+    /// A tensor.
+    Tensor(Box<Described>),
+    /// A float, which JSON may have no number for.
+    Float(f64),
+    /// Anything else: the name of its type, and its value if JSON can hold that.
+    Plain(String, Option<serde_json::Value>),
+    /// A list or a tuple.
+    List(Vec<Value>),
+    /// Named values, in order.
+    Map(Vec<(String, Value)>),
+}
+
+/// All that a dump says of a tensor.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Described {
+    /// What is known without its values.
+    pub facts: Facts,
+    /// Unless its values were not seen, or are still on a device.
+    pub stats: Option<Stats>,
+    /// The place of its statistics among those that are still on a device.
+    pub ticket: Option<usize>,
+    /// The CRC-32 of its bytes.
+    pub checksum: Option<u32>,
+    /// The file that holds its values.
+    pub file: Option<String>,
+}
+
+impl Value {
+    /// Puts in place the statistics that have been `fetched` from devices.
+    pub fn redeem(&mut self, fetched: &[Option<Stats>]) {
+        match self {
+            Self::Tensor(tensor) => {
+                if let Some(ticket) = tensor.ticket.take() {
+                    tensor.stats = fetched.get(ticket).copied().flatten();
+                }
+            }
+            Self::List(items) => items.iter_mut().for_each(|item| item.redeem(fetched)),
+            Self::Map(items) => items.iter_mut().for_each(|(_, item)| item.redeem(fetched)),
+            Self::None | Self::Float(_) | Self::Plain(..) => {}
+        }
+    }
+}

@@ -1,0 +1,45 @@
+//! A capture that lasts as long as a block of the job's own code.
+
+use std::sync::mpsc::Receiver;
+use std::time::Instant;
+
+use dyn_prof_monitor::id::Id;
+use dyn_prof_monitor::message::{Order, Origin};
+use dyn_prof_monitor::receipt::Receipt;
+use dyn_prof_monitor::request::{self, MAX_STEP};
+use serde_json::{Map, Value};
+
+use crate::job::exit_patience;
+use crate::log::Level;
+use crate::process::Process;
+
+/// A block's capture, while it runs.
+#[derive(Debug)]
+pub struct Block {
+    id: Id,
+    began: Instant,
+    receipt: Receiver<Receipt>,
+}
+
+impl Block {
+    /// Starts the capture that `keys` ask for, or logs why not.
+    pub fn begin(mut keys: Map<String, Value>) -> Option<Self> {
+        let process = Process::current();
+        keys.extend([("start_step".into(), (-1).into()), ("active".into(), MAX_STEP.into())]);
+        let reading = request::parse_with(None, keys)
+            .inspect_err(|error| process.log(Level::Error, &format!("nothing is recorded: {error}")))
+            .ok()?;
+        let order = Order::new(Origin::Block, reading);
+        let (id, receipt) = process.with_stepper(|stepper| stepper.as_mut()?.start_order(order))??;
+        Some(Self { id, began: Instant::now(), receipt })
+    }
+
+    /// Ends it, and waits a bounded time for its files.
+    pub fn end(self) -> Option<Receipt> {
+        let was_ended = Process::current()
+            .with_stepper(|stepper| stepper.as_mut().map(|stepper| stepper.conclude(&self.id)));
+        // A forked child that leaves the block is in no job, and has nothing to wait for.
+        let patience = was_ended.flatten().map(|()| exit_patience(self.began.elapsed()));
+        self.receipt.recv_timeout(patience.unwrap_or_default()).ok()
+    }
+}

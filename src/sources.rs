@@ -1,0 +1,34 @@
+//! Stacks as text, with the lines of source that they point at.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::os::unix::fs::OpenOptionsExt;
+
+use dyn_prof_monitor::dir::read_bounded;
+use dyn_prof_monitor::stacks::Frame;
+
+const MAX_SOURCE_BYTES: usize = 8 << 20;
+
+/// Reads each file once. Not for the job's own thread, since it waits for a disk.
+#[derive(Default)]
+pub struct Sources(HashMap<String, Vec<String>>);
+
+impl Sources {
+    /// `frames` in msprobe's words.
+    pub fn describe(&mut self, frames: &[Frame]) -> Vec<String> {
+        let describe = |Frame { function, file, line }: &Frame| {
+            let line = line.unwrap_or(0);
+            let lines = self.0.entry(file.clone()).or_insert_with(|| lines_of(file));
+            let source = lines.get((line as usize).wrapping_sub(1)).map_or("", String::as_str);
+            format!("File {file}, line {line}, in {function}, \n {source}")
+        };
+        frames.iter().map(describe).collect()
+    }
+}
+
+fn lines_of(path: &str) -> Vec<String> {
+    // A script may have come from a pipe, which opening would wait for.
+    let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path);
+    let content = file.and_then(|file| read_bounded(&file, MAX_SOURCE_BYTES)).unwrap_or_default();
+    String::from_utf8_lossy(&content).lines().map(|line| line.trim().to_owned()).collect()
+}
