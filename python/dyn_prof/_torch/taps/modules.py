@@ -1,0 +1,168 @@
+"""Every call of a module, forward and backward, through torch's global hooks."""
+
+import sys
+import threading
+from collections import Counter, defaultdict
+from typing import Any, Protocol
+
+import torch
+from torch import nn
+from torch.nn.modules import module as registry
+
+from dyn_prof._torch.taps import compiled
+from dyn_prof._torch.taps.base import Tap, in_backward
+from dyn_prof._torch.taps.gradients import Edges, Gradients, Grads
+from dyn_prof._torch.taps.names import Name, Names, join, unwrapped, walk
+
+_HOLDERS = (nn.ParameterList, nn.ParameterDict, nn.utils.parametrize.ParametrizationList)
+
+
+class Call:
+    """One call of a module. It holds no tensor and no node, so hooks may hold it."""
+
+    __slots__ = ("is_opaque", "is_repeat", "module", "name", "note", "number", "parent")
+
+    def __init__(self, module: nn.Module, name: Name, number: int, parent: "Call | None") -> None:
+        self.module = module
+        self.name = name
+        self.number = number
+        """How many calls with its label came before it in this step."""
+        self.parent = parent
+        self.is_opaque = True
+        """Whether no module has been seen to run within it."""
+        self.is_repeat = in_backward()
+        """Whether checkpointing is running it again. Listeners hear only of its backward pass."""
+        self.note: Any = None
+        """The listener's own."""
+
+    def entry(self, direction: str) -> str:
+        return f"{self.name.label}.{direction}.{self.number}"
+
+    def parameters(self) -> dict[str, torch.Tensor]:
+        """Its own, and those of the modules below it that get no call, as in attention."""
+        core = unwrapped(self.module)
+        found: dict[str, Any] = {key: it for key, it in core._parameters.items() if it is not None}
+        for key, child in core._modules.items():
+            if child is not None and (
+                self.is_opaque or key == "parametrizations" or isinstance(child, _HOLDERS)
+            ):
+                for path, holder in walk(child, key):
+                    own = holder._parameters.items()
+                    found.update((join(path, name), it) for name, it in own if it is not None)
+        return found
+
+
+class Listener(Protocol):
+    """Must keep no tensor beyond a call, since the job may go on to overwrite it."""
+
+    def forward_begins(self, call: Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None: ...
+
+    def forward_ends(self, call: Call, output: object, parameters: dict[str, torch.Tensor]) -> None:
+        """`output` is None if the module raised."""
+
+    def backward_begins(self, call: Call, grads: Grads) -> object:
+        """Takes the gradients of the outputs. What it returns comes to `backward_ends`."""
+
+    def backward_ends(self, call: Call, begun: Any, grads: Grads) -> None:
+        """Takes what this call alone passes on to each of its inputs."""
+
+    def parameter_grad(self, call: Call, name: str, grad: torch.Tensor, is_last: bool) -> None:
+        """Takes a gradient on its way to ``.grad``, before ranks average it."""
+
+    def backward_is_over(self) -> None:
+        """A backward pass has ended, and gradients that have not come will not."""
+
+    def warn(self, text: str) -> None: ...
+
+    def fail(self, reason: str) -> None: ...
+
+
+class _Running(threading.local):
+    def __init__(self) -> None:
+        self.calls: list[tuple[nn.Module, Call, Edges | None]] = []
+
+
+class ModuleTap(Tap):
+    def __init__(self, key: str, listener: Listener) -> None:
+        """`key` is the same for each tap of a kind, so that Dynamo's guards find them alike."""
+        super().__init__(listener.fail)
+        self.names = Names()
+        self._key: Any = f"dyn_prof.{key}"
+        self._listener = listener
+        self._gradients = Gradients(self, listener)
+        self._running = _Running()
+        self._counts: Counter[str] = Counter()
+        # The calls that ran without a graph, which checkpointing may repeat with one.
+        self._graphless: defaultdict[str, list[Call]] = defaultdict(list)
+
+    def begin_step(self) -> None:
+        self._gradients.release()
+        self._counts.clear()
+        self._graphless.clear()
+
+    def current(self) -> Call | None:
+        """The innermost call that this thread is in."""
+        calls = self._running.calls
+        return calls[-1][1] if calls else None
+
+    def _attach(self) -> None:
+        # Not through `register_module_forward_hook`, whose handles leave entries behind.
+        registry._global_forward_pre_hooks[self._key] = self.shielded(self._enter)
+        registry._global_forward_hooks[self._key] = self.shielded(self._leave)
+        registry._global_forward_hooks_always_called[self._key] = True
+        compiled.hide_our_hooks()
+
+    def _detach(self) -> None:
+        registry._global_forward_pre_hooks.pop(self._key, None)
+        registry._global_forward_hooks.pop(self._key, None)
+        registry._global_forward_hooks_always_called.pop(self._key, None)
+        compiled.hide_our_hooks()
+        self.begin_step()
+        self._running = _Running()
+
+    def _enter(self, module: nn.Module, args: tuple[Any, ...]) -> None:
+        if torch._C._get_tracing_state():
+            return
+        calls = self._running.calls
+        caller, parent, _ = calls[-1] if calls else (None, None, None)
+        name = self.names.of(module, caller)
+        # A compiled wrapper stands for what it wraps, which may get no hook. Others are skipped.
+        if name.is_wrapper and not compiled.is_wrapper(module):
+            return
+        if parent is not None:
+            if parent.name.is_wrapper and unwrapped(parent.module) is unwrapped(module):
+                return
+            parent.is_opaque = False
+        # A global hook is not given the keyword arguments, but its caller has them.
+        kwargs = sys._getframe(2).f_locals.get("kwargs") or {}
+        call = self._number(module, name, parent)
+        calls.append((module, call, Edges(args, kwargs) if torch.is_grad_enabled() else None))
+        if not call.is_repeat:
+            self._listener.forward_begins(call, args, kwargs)
+
+    def _number(self, module: nn.Module, name: Name, parent: Call | None) -> Call:
+        call = Call(module, name, self._counts[name.label], parent)
+        if not call.is_repeat:
+            self._counts[name.label] += 1
+            if not torch.is_grad_enabled():
+                self._graphless[name.label].append(call)
+        elif firsts := self._graphless.get(name.label):
+            first = firsts.pop()
+            call.number, call.parent, call.note = first.number, first.parent, first.note
+        return call
+
+    def _leave(self, module: nn.Module, _args: object, output: object) -> None:
+        calls = self._running.calls
+        # Either hook may come without the other: in a new tap, or around a compiled region.
+        if not any(it[0] is module for it in reversed(calls)):
+            return
+        while (last := calls.pop())[0] is not module:
+            pass
+        _, call, edges = last
+        parameters = call.parameters()
+        if not call.is_repeat:
+            if call.is_opaque and (reason := compiled.hides_children(module)):
+                self._listener.warn(f"the modules in {call.name.label} were not seen: {reason}")
+            self._listener.forward_ends(call, output, parameters)
+        if edges is not None:
+            self._gradients.follow(call, edges, output, parameters)

@@ -1,0 +1,137 @@
+"""Modules' paths, worked out from the outermost module that is seen to run."""
+
+import inspect
+import itertools
+import weakref
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from types import FrameType
+
+from torch import nn
+
+from dyn_prof._models import registered
+
+# The attributes under which wrappers keep the module that they stand for.
+_WRAPPERS = {
+    "DataParallel": "module",
+    "DistributedDataParallel": "module",
+    "DeepSpeedEngine": "module",
+    "FullyShardedDataParallel": "_fsdp_wrapped_module",
+    "CheckpointWrapper": "_checkpoint_wrapped_module",
+    "OffloadWrapper": "_checkpoint_wrapped_module",
+    "OptimizedModule": "_orig_mod",
+}
+
+
+@dataclass(frozen=True)
+class Name:
+    path: str
+    """Such as ``blocks.0.qkv``, whatever wraps it. It is empty for the first model itself."""
+    label: str
+    """Such as ``Module.blocks.0.qkv.Linear``."""
+    is_wrapper: bool
+
+
+class Names:
+    """Keeps no module alive. The first model has no prefix, and each other one its class's name."""
+
+    def __init__(self) -> None:
+        self._names: dict[int, tuple[Name, weakref.ref[nn.Module]]] = {}
+        self._roots: weakref.WeakValueDictionary[str, nn.Module] = weakref.WeakValueDictionary()
+
+    def of(self, module: nn.Module, caller: nn.Module | None) -> Name:
+        """The name of `module`, which is being called within `caller`."""
+        known = self._names.get(id(module))
+        return known[0] if known else self._discover(module, caller)
+
+    def roots(self) -> dict[str, nn.Module]:
+        """The models that have been seen or registered, by prefix."""
+        self._learn_registered()
+        return dict(self._roots)
+
+    def _discover(self, module: nn.Module, caller: nn.Module | None) -> Name:
+        self._learn_registered()
+        if caller is not None and id(module) not in self._names:
+            # It was added since its parent was first seen, or was made on the spot.
+            self._learn(caller, self.of(caller, None).path)
+            if id(module) not in self._names and _owner_of(module) is None:
+                self._learn(module, self.of(caller, None).path)
+        if id(module) not in self._names:
+            self._learn_root(_owner_of(module) or module)
+        return self._names[id(module)][0]
+
+    def _learn_registered(self) -> None:
+        for prefix, model in registered():
+            if self._roots.get(prefix) is not model:
+                self._roots[prefix] = model
+                self._learn(model, prefix, anew=True)
+
+    def _learn_root(self, root: nn.Module) -> None:
+        core = unwrapped(root)
+        if id(core) in self._names:
+            return self._learn(root, self.of(core, None).path)
+        if not core._modules and not core._parameters:
+            return self._learn(root, "")  # A loss, say, is no model.
+        kind = type(core).__name__
+        prefixes = itertools.chain(["", kind], (f"{kind}_{n}" for n in itertools.count(2)))
+        prefix = next(it for it in prefixes if it not in self._roots)
+        self._roots[prefix] = core
+        self._learn(root, prefix)
+
+    def _learn(self, top: nn.Module, prefix: str, anew: bool = False) -> None:
+        for path, module in walk(top, prefix):
+            if anew or id(module) not in self._names:
+                core = unwrapped(module)
+                # FSDP changes the class of what it shards.
+                kind = type(core).__name__.removeprefix("FSDP")
+                name = Name(path, join("Module", path, kind), core is not module)
+                self._names[id(module)] = name, weakref.ref(module, self._forgetter(id(module)))
+
+    def _forgetter(self, key: int) -> Callable[[object], object]:
+        names = self._names
+        return lambda _: names.pop(key, None)
+
+
+def walk(top: nn.Module, prefix: str = "") -> Iterator[tuple[str, nn.Module]]:
+    """Like `named_modules`, but a wrapper has the path of what it wraps."""
+    seen, ahead = set(), [(prefix, top)]
+    while ahead:
+        path, module = ahead.pop()
+        if id(module) not in seen:
+            seen.add(id(module))
+            yield path, module
+            inner = _wrapped_as(module)
+            for key, child in reversed(list(module._modules.items())):
+                if child is not None:
+                    ahead.append((path if key == inner else join(path, key), child))
+
+
+def unwrapped(module: nn.Module) -> nn.Module:
+    while (key := _wrapped_as(module)) and (inner := module._modules.get(key)) is not None:
+        module = inner
+    return module
+
+
+def join(*parts: str) -> str:
+    return ".".join(filter(None, parts))
+
+
+def _wrapped_as(module: nn.Module) -> str | None:
+    kinds = (kind.__name__ for kind in type(module).__mro__)
+    return next((_WRAPPERS[kind] for kind in kinds if kind in _WRAPPERS), None)
+
+
+def _owner_of(module: nn.Module) -> nn.Module | None:
+    """The outermost model that holds `module`, and whose method is running without a call to it.
+
+    That is how Lightning runs `training_step`, and how `model.forward(x)` runs.
+    """
+    owner = None
+    frame: FrameType | None = inspect.currentframe()
+    while frame := frame and frame.f_back:
+        if frame.f_code.co_argcount and frame.f_code.co_varnames[0] == "self":
+            model = frame.f_locals.get("self")
+            is_other = isinstance(model, nn.Module) and model is not module
+            if is_other and any(it is module for _, it in walk(model)):
+                owner = model
+    return owner

@@ -1,0 +1,103 @@
+//! `dyn-prof dump`.
+
+use clap::Args;
+use dyn_prof_monitor::receipt::Receipt;
+use serde_json::{Map, Value, json};
+
+use super::capture::{self, WaitFlags};
+use crate::answer::Answer;
+use crate::failure::Result;
+use crate::flags::{RequestFlags, Switch, given};
+use crate::jobs::JobChoice;
+use crate::view::Page;
+
+const EXAMPLES: &str = "\
+Examples:
+  dyn-prof dump                                 Each module's statistics, for one step
+  dyn-prof dump --level mix --steps 300,310-312
+  dyn-prof dump --tensors --list 'blocks.*.attn' --data-mode forward --rank-list 0
+  dyn-prof dump --config config.json            msprobe's own file
+
+Then `dyn-prof compare` finds the first NaN in one dump, or where two part.";
+
+/// Record the statistics or values of a job's tensors
+#[derive(Debug, Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Dump {
+    #[command(flatten)]
+    job: JobChoice,
+    #[command(flatten)]
+    wait: WaitFlags,
+    #[command(flatten)]
+    section: DumpFlags,
+    #[command(flatten)]
+    request: RequestFlags,
+}
+
+impl Dump {
+    pub fn run(self) -> Result<Answer> {
+        let reading = self.request.read(self.section.keys())?;
+        capture::run(&self.job.one()?, reading, &self.wait, point_to_compare)
+    }
+}
+
+fn point_to_compare(page: &mut Page, receipts: &[Receipt]) {
+    // Each is in <capture>/step<N>/rank<R>/.
+    if let Some(dump) = receipts.iter().find_map(|it| it.files.first()?.ancestors().nth(3)) {
+        page.line(format!("next: dyn-prof compare {} [OTHER]", dump.display()));
+    }
+}
+
+/// The keys of the section `dump`.
+#[derive(Debug, Args)]
+#[command(next_help_heading = "The dump")]
+struct DumpFlags {
+    /// Modules (L0), operators (L1), or both (mix) [default: L0]
+    #[arg(long)]
+    level: Option<String>,
+    /// The job's steps to record, such as 3,10-12; they set the window, unless flags do
+    #[arg(long)]
+    steps: Option<String>,
+    /// Record each step from one entry to another
+    #[arg(long, value_name = "FIRST[,LAST]", value_delimiter = ',')]
+    scope: Option<Vec<String>>,
+    /// Record only the entries with these names or globs
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    list: Option<Vec<String>>,
+    /// Record only some of: input, output, forward, backward [default: all]
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    data_mode: Option<Vec<String>>,
+    /// statistics, or md5 to add a checksum [default: statistics]
+    #[arg(long, value_name = "MODE")]
+    summary_mode: Option<String>,
+    /// Save the values of all recorded tensors
+    #[arg(long, switch = true)]
+    tensors: Option<bool>,
+    /// Save the values of these entries' tensors
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    tensor_list: Option<Vec<String>>,
+    /// safetensors or pt [default: safetensors]
+    #[arg(long, value_name = "FORMAT")]
+    tensor_format: Option<String>,
+    /// Run compiled code eagerly, to see inside it; this can change the job's numbers
+    #[arg(long, switch = true)]
+    force_eager: Option<bool>,
+}
+
+impl DumpFlags {
+    fn keys(self) -> Map<String, Value> {
+        let section = given(json!({
+            "level": self.level,
+            "steps": self.steps,
+            "scope": self.scope,
+            "list": self.list,
+            "data_mode": self.data_mode,
+            "summary_mode": self.summary_mode,
+            "tensors": self.tensors,
+            "tensor_list": self.tensor_list,
+            "tensor_format": self.tensor_format,
+            "force_eager": self.force_eager,
+        }));
+        given(json!({"task": "dump", "dump": section}))
+    }
+}
