@@ -22,9 +22,10 @@ pub struct Block {
 }
 
 impl Block {
-    /// Starts the capture that `keys` ask for, or logs why not.
-    pub fn begin(mut keys: Map<String, Value>) -> Option<Self> {
+    /// Starts the capture that the JSON object `keys` asks for, or logs why not.
+    pub fn begin(keys: &str) -> Option<Self> {
         let process = Process::current();
+        let mut keys: Map<String, Value> = serde_json::from_str(keys).ok()?;
         keys.extend([("start_step".into(), (-1).into()), ("active".into(), MAX_STEP.into())]);
         let reading = request::parse_with(None, keys)
             .inspect_err(|error| process.log(Level::Error, &format!("nothing is recorded: {error}")))

@@ -6,6 +6,7 @@ import importlib.util
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 import textwrap
@@ -46,15 +47,18 @@ def ask(*arguments, expect=0):
     return json.loads(done.stdout)
 
 
-def read_trace(receipt):
-    """A receipt's trace, which must be strict JSON."""
-
+def strict_json(data):
     def refuse(constant):
         raise AssertionError(f"{constant} is not JSON")
 
+    return json.loads(data.decode(), parse_constant=refuse)
+
+
+def read_trace(receipt):
+    """A receipt's trace, which must be strict JSON."""
     path = Path(receipt["files"][0])
     data = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
-    return json.loads(data.decode(), parse_constant=refuse)
+    return strict_json(data)
 
 
 def numbered(trace, prefix):
@@ -139,10 +143,10 @@ class Job:
         """Runs Python `code` to its end, and returns its output."""
         return self.script(code, env).finish(expect)
 
-    def loop(self, *flags, ranks=1, env=None):
+    def loop(self, *flags, ranks=1, env=None, script=JOBS / "loop.py"):
         """Starts `jobs/loop.py` for `ranks`, a count or a list, and waits until they step."""
         ranks = range(ranks) if isinstance(ranks, int) else ranks
-        arguments = (sys.executable, JOBS / "loop.py", *flags)
+        arguments = (sys.executable, script, *flags)
         started = [self.spawn(*arguments, env={"RANK": str(it)} | (env or {})) for it in ranks]
         pids = {process.pid for process in started}
 
@@ -152,6 +156,14 @@ class Job:
 
         wait_for(all_step)
         return started
+
+    def ddp(self, script=JOBS / "ddp.py", *flags, env=None):
+        """Starts two ranks of `script` in one process group, and waits until they step."""
+        with socket.socket() as free:
+            free.bind(("127.0.0.1", 0))
+            port = free.getsockname()[1]
+        group = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "WORLD_SIZE": "2"}
+        return self.loop(*flags, ranks=2, env=group | (env or {}), script=script)
 
     def status(self):
         jobs = ask("status", self.dir, expect=None).get("jobs")

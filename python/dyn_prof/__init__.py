@@ -14,6 +14,8 @@ raises into the job: what goes wrong is logged, and the job goes on.
 import sys as _sys
 
 from dyn_prof import mstx
+from dyn_prof._blocks import Recording, dump
+from dyn_prof._models import register
 from dyn_prof._calls import Status, init, set_state, shutdown, start, status
 from dyn_prof._native import VERSION as __version__
 from dyn_prof._native import Capture, step
@@ -24,11 +26,14 @@ __all__ = [
     "Backend",
     "Capture",
     "Probe",
+    "Recording",
     "Status",
     "TensorStats",
     "__version__",
+    "dump",
     "init",
     "mstx",
+    "register",
     "set_state",
     "shutdown",
     "start",

@@ -25,7 +25,7 @@ class Recording:
 
     def __enter__(self) -> "Recording":
         try:
-            keys = json.dumps(self._keys(), default=_plain)
+            keys = json.dumps(self._keys(), default=_plain, allow_nan=False)
         except Exception as error:
             _native.log_error(f"{self._task} records nothing, for a bad option: {error}")
             return self

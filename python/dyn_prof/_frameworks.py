@@ -15,6 +15,7 @@ _PROBES = {
     "torch_npu": ("dyn_prof._npu", "NpuProbe"),
     "jax": ("dyn_prof._jax", "JaxProbe"),
 }
+_TENSOR_PROBES = {"dump": ("dyn_prof._torch.dump", "DumpProbe")}
 _NAMES = ("auto", *_PROBES, "native")
 
 
@@ -29,11 +30,13 @@ class Frameworks:
         backend = _framework_in_use() if self._backend == "auto" else self._backend
         if backend == "native":
             return None
-        if isinstance(backend, str):
-            module, name = _PROBES[backend]
-            make: Backend = getattr(importlib.import_module(module), name)
-            return make(capture)
-        return backend(capture)
+        return (_load(*_PROBES[backend]) if isinstance(backend, str) else backend)(capture)
+
+    def tensor_probe(self, capture: Capture) -> Probe | None:
+        """The probe for a task that looks at tensors, whichever backend profiles."""
+        if "torch" not in sys.modules:
+            return None
+        return _load(*_TENSOR_PROBES[capture.request["task"]])(capture)
 
     def placement(self) -> tuple[int, int] | None:
         """The rank and size of the process group, once there is one."""
@@ -55,6 +58,11 @@ def is_compiling() -> bool:
     """Whether Dynamo is tracing this call. A native one would break its graph."""
     compiler = sys.modules.get("torch.compiler")
     return hasattr(compiler, "is_dynamo_compiling") and compiler.is_dynamo_compiling()  # type: ignore[union-attr]
+
+
+def _load(module: str, name: str) -> Backend:
+    backend: Backend = getattr(importlib.import_module(module), name)
+    return backend
 
 
 def _process_group() -> Any:

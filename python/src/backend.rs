@@ -11,16 +11,28 @@ use crate::store::PyStore;
 
 pub struct PyBackend(pub Py<PyAny>, pub Interpreter);
 
-impl Backend for PyBackend {
-    fn probe(&self, capture: &dyn_prof::Capture) -> Result<Box<dyn Probe>, Error> {
-        let probe = attached(|py| {
-            let probe = self.0.bind(py).call_method1("probe", (Capture(capture.clone()),))?;
+impl PyBackend {
+    /// The probe that `method` makes, if it makes one.
+    fn ask(&self, method: &str, capture: &dyn_prof::Capture) -> Result<Option<Box<dyn Probe>>, Error> {
+        attached(|py| {
+            let probe = self.0.bind(py).call_method1(method, (Capture(capture.clone()),))?;
             if probe.is_none() {
                 return Ok(None);
             }
-            Ok(Some(PyProbe { manner: manner_of(&probe)?, probe: probe.unbind(), closed: false }))
-        })?;
-        probe.map_or_else(|| Native.probe(capture), |probe| Ok(Box::new(probe)))
+            let manner = manner_of(&probe)?;
+            Ok(Some(Box::new(PyProbe { manner, probe: probe.unbind(), closed: false }) as _))
+        })
+    }
+}
+
+impl Backend for PyBackend {
+    fn probe(&self, capture: &dyn_prof::Capture) -> Result<Box<dyn Probe>, Error> {
+        self.ask("probe", capture)?.map_or_else(|| Native.probe(capture), Ok)
+    }
+
+    fn tensor_probe(&self, capture: &dyn_prof::Capture) -> Result<Box<dyn Probe>, Error> {
+        let absent = "this task looks at PyTorch's tensors, and the job has not imported torch";
+        self.ask("tensor_probe", capture)?.ok_or_else(|| absent.into())
     }
 
     fn placement(&self) -> Option<Placement> {

@@ -48,6 +48,10 @@ impl Capture {
         self.0.warn(text_of(text));
     }
 
+    fn _fail(&self, reason: &Bound<'_, PyAny>) {
+        self.0.fall_short(embed::Outcome::Failed, text_of(reason));
+    }
+
     fn _add_stall(&self, seconds: f64) {
         self.0.add_stall(Duration::try_from_secs_f64(seconds).unwrap_or_default());
     }

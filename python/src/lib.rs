@@ -1,10 +1,14 @@
 //! `dyn_prof._native`: the crate's calls, with the GIL released wherever they may wait.
 
 mod backend;
+mod block;
+mod callers;
 mod capture;
 mod counting;
+mod dump;
 mod interrupt;
 mod markers;
+mod nested;
 mod parking;
 mod stacks;
 mod store;
@@ -92,7 +96,11 @@ fn released(py: Python<'_>, call: impl FnOnce() + Send) -> PyResult<()> {
 #[pymodule]
 mod _native {
     #[pymodule_export]
+    use super::block::{Block, begin_block};
+    #[pymodule_export]
     use super::capture::Capture;
+    #[pymodule_export]
+    use super::dump::{DumpEntry, DumpRecorder};
     #[pymodule_export]
     use super::counting::{Updates, intercept_step};
     #[pymodule_export]

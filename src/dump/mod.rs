@@ -4,6 +4,7 @@ mod selection;
 mod step_files;
 mod writer;
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -169,7 +170,7 @@ fn file_name(stem: &str, format: Format) -> String {
     let is_plain = |c: char| c.is_ascii_alphanumeric() || matches!(c, '.' | '_' | '-');
     let mut plain: String = stem.chars().filter(|c| is_plain(*c)).take(MAX_STEM).collect();
     if plain != stem {
-        plain += &format!("-{:016x}", dyn_prof_monitor::id::digest(stem.as_bytes()));
+        plain += &format!("-{:016x}", BuildHasherDefault::<DefaultHasher>::new().hash_one(stem));
     }
     format!("{plain}.{}", format.extension())
 }

@@ -45,6 +45,7 @@ pub struct Written {
     files: Vec<PathBuf>,
     entries: u64,
     bytes: u64,
+    was_given_up: bool,
 }
 
 impl Writer {
@@ -109,7 +110,8 @@ impl Writer {
         parent.make_new_child(result_names(self.capture.rank(), ""))
     }
 
-    fn give_up(&self, outcome: Outcome, reason: String) {
+    fn give_up(&mut self, outcome: Outcome, reason: String) {
+        self.written.was_given_up = true;
         self.capture.fall_short(outcome, reason);
         self.backlog.close();
         while self.backlog.pop().is_some() {}
@@ -122,7 +124,7 @@ impl Written {
             (self.steps.first().copied(), self.steps.last().copied());
         (receipt.events, receipt.bytes) = (Some(self.entries), Some(self.bytes));
         receipt.files = self.files;
-        if self.steps.is_empty() && receipt.outcome == Outcome::Done {
+        if self.steps.is_empty() && !self.was_given_up && receipt.outcome == Outcome::Done {
             let reason = "none of dump.steps was in the window; they are the job's own step numbers";
             receipt.fall_short(Outcome::Missed, reason);
         }

@@ -6,6 +6,7 @@ mod certs;
 mod completions;
 mod daemon;
 mod doctor;
+mod dump;
 mod profile;
 mod remote;
 mod run;
@@ -29,6 +30,7 @@ pub enum Command {
     Top(top::Top),
     Stacks(stacks::Stacks),
     Profile(Box<profile::Profile>),
+    Dump(Box<dump::Dump>),
     Cancel(cancel::Cancel),
     Summary(summary::Summary),
     Slice(slice::Slice),
@@ -49,6 +51,7 @@ impl Command {
             Self::Top(command) => command.run(),
             Self::Stacks(command) => command.run(),
             Self::Profile(command) => command.run(as_text),
+            Self::Dump(command) => command.run(),
             Self::Cancel(command) => command.run(),
             Self::Summary(command) => command.run(),
             Self::Slice(command) => command.run(),
@@ -67,7 +70,7 @@ impl Command {
 pub fn usual_keys(name: &str) -> Value {
     match name {
         "status" => json!({"jobs": [], "error": null}),
-        "profile" => json!({
+        "profile" | "dump" => json!({
             "id": null, "dir": null, "receipts": [], "missing": [], "pending": [], "warnings": [],
             "error": null,
         }),

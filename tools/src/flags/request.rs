@@ -83,7 +83,9 @@ impl RequestFlags {
         let mut reading = self.lay_over(base, &keys)?;
         if reading.request.start_step == Start::Off {
             // Read again, to lose the warning that the file starts nothing.
-            keys.insert("start_step".into(), i64::from(Start::Soon).into());
+            let request = &reading.request;
+            let start = request.last_step().map_or(Start::Soon, |_| request.dump.natural_start());
+            keys.insert("start_step".into(), i64::from(start).into());
             reading = self.lay_over(base, &keys)?;
         }
         if self.active.is_some() && reading.request.duration_ms.is_some() {

@@ -1,6 +1,7 @@
 //! The ranks' answers to a request, as text.
 
 use dyn_prof_monitor::receipt::Receipt;
+use dyn_prof_monitor::request::Task;
 
 use super::page::Column::{Left, Right};
 use super::{Page, words};
@@ -40,9 +41,17 @@ pub fn describe(page: &mut Page, tally: &Tally, said_elsewhere: &[String]) {
     page.warnings(&words::by_ranks(warnings));
 }
 
-/// One row, and another for each file after the first.
+/// One row, and another for each file after the first. A dump's steps stand for their files.
 fn receipt_rows(receipt: &Receipt) -> Vec<Row> {
-    let mut files = receipt.files.iter().map(|file| file.display().to_string());
+    let mut files: Vec<_> = receipt.files.iter().map(|file| file.display().to_string()).collect();
+    if receipt.task == Task::Dump {
+        files = receipt.files.iter().filter_map(|it| Some(it.parent()?.display().to_string())).collect();
+        files.dedup();
+        if files.len() > 3 {
+            files.splice(1..files.len() - 1, ["...".to_owned()]);
+        }
+    }
+    let mut files = files.into_iter();
     let steps = receipt.first_step.zip(receipt.last_step);
     let first = [
         Some(receipt.rank.to_string()),

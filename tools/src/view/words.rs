@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use dyn_prof_monitor::request::{Request, Start};
+use dyn_prof_monitor::request::{MAX_STEP, Request, Start};
 use dyn_prof_monitor::text::counted;
 
 use crate::exchange::Absent;
@@ -73,6 +73,10 @@ pub fn request(request: &Request) -> String {
     };
     let length = match request.duration_ms {
         Some(ms) => millis(ms as f64),
+        None if request.active == MAX_STEP => match request.last_step() {
+            Some(last) => format!("the named steps up to {last}"),
+            None => "all steps until `dyn-prof cancel` or a limit".into(),
+        },
         None => counted(request.active as usize, "step"),
     };
     let warmup = match request.warmup {
