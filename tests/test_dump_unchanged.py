@@ -44,7 +44,7 @@ def test_weights_are_bit_identical(level, autocast, reentrant):
     expected, _ = train(Training(reentrant, autocast), contextlib.nullcontext())
     digest, receipt = train(Training(reentrant, autocast), dyn_prof.dump(level=level))
     assert digest == expected
-    assert (receipt["outcome"], receipt["first_step"], receipt["last_step"]) == ("done", 0, 1)
+    assert (receipt["outcome"], receipt["first_step"], receipt["last_step"]) == ("done", 2, 3)
     assert entries_of(receipt, 0).keys() == entries_of(receipt, 1).keys()
 
 

@@ -49,7 +49,7 @@ impl Serialize for Described {
         }
         map.serialize_entry("requires_grad", &facts.requires_grad)?;
         if let Some(stats) = &self.stats {
-            let inf_count = stats.pos_inf_count + stats.neg_inf_count;
+            let inf_count = stats.inf_count();
             map.serialize_entry("nan_count", &stats.nan_count)?;
             map.serialize_entry("pos_inf_count", &stats.pos_inf_count)?;
             map.serialize_entry("neg_inf_count", &stats.neg_inf_count)?;

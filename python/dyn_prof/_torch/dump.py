@@ -98,7 +98,7 @@ class _Modules(_Recording):
     def forward_begins(self, call: Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         parent = _entry_of(call.parent, "forward")
         call.note = entry = self._recorder.open(call.entry("forward"), parent, False)
-        if _has_entry(call) or compiled.is_wrapper(call.module) or call.module._compiled_call_impl:
+        if _has_entry(call):
             entry.add_inputs(args, kwargs)
 
     def forward_ends(self, call: Call, output: object, parameters: dict[str, torch.Tensor]) -> None:
@@ -180,7 +180,8 @@ class _Operators(_Recording):
 
 def _has_entry(call: Call) -> bool:
     """As in msprobe, a model that only holds other modules has none of its own."""
-    return bool(call.name.path or call.module._parameters or not call.module._modules)
+    module = call.module
+    return bool(call.name.path or module._parameters or not module._modules or compiled.holds(module))
 
 
 def _entry_of(call: Call | None, direction: str) -> str | None:

@@ -1,6 +1,8 @@
 //! Python values as a dump holds them. None of the job's own code is run to find out.
 
-use dyn_prof::embed::{Described, SummaryMode, Value, shortened};
+use dyn_prof::embed::{SummaryMode, shortened};
+use dyn_prof_analysis::dump::{Described, Value};
+use dyn_prof_analysis::tensor::Dtype;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyFloat, PyInt, PyString};
 
@@ -43,7 +45,7 @@ impl Describer<'_> {
     }
 
     fn tensor(&self, py: Python<'_>, tensor: &Seen<'_>, stem: Option<String>) -> Described {
-        let facts = tensor.facts();
+        let facts = tensor.facts().clone();
         let mut described = Described { facts, stats: None, ticket: None, checksum: None, file: None };
         if let Some(why) = self.withheld {
             described.facts.note = Some(why.to_owned());
@@ -61,7 +63,9 @@ impl Describer<'_> {
         if dump.options().summary_mode == SummaryMode::Md5 {
             described.checksum = tensor.checksum();
         }
-        if let Some(stem) = stem.filter(|_| dump.admits(described.facts.bytes())) {
+        let count = described.stats.map_or(described.facts.shape.iter().product(), |it| it.count as usize);
+        let bytes = count.saturating_mul(Dtype::from_name(&described.facts.dtype).map_or(4, Dtype::size));
+        if let Some(stem) = stem.filter(|_| dump.admits(bytes)) {
             described.file = tensor.to_tensor().and_then(|copy| py.detach(|| dump.save(&stem, copy)));
         }
         described

@@ -1,11 +1,13 @@
 //! An entry of a dump, between the beginning of its call and the end.
 
-use dyn_prof::embed::{Choice, Entry, Value};
+use dyn_prof::embed::{Choice, Entry};
+use dyn_prof_analysis::dump::Value;
 use pyo3::prelude::*;
 use pyo3::types::{PyList, PyTuple};
 
 use super::DumpRecorder;
 use super::describe::Describer;
+use crate::interrupt;
 
 #[pyclass]
 pub struct DumpEntry {
@@ -100,7 +102,7 @@ impl DumpEntry {
             let (parent, stack) = (self.parent.take(), self.stack);
             recorder.add(py, Entry { name, parent, stack, value: Value::Map(value) });
         }
-        Ok(self.stack)
+        interrupt::after(self.stack)
     }
 
     fn discard(&mut self) {

@@ -6,6 +6,7 @@ mod entry;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use dyn_prof::embed::{Dump, Entry};
+use dyn_prof_analysis::tensor::Stats;
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 use pyo3::sync::MutexExt;
@@ -32,7 +33,7 @@ struct State {
     optimizing: Vec<bool>,
     batch: Batch,
     /// The statistics that have been fetched in this step. Open entries may still have tickets.
-    fetched: Vec<Option<dyn_prof::embed::Stats>>,
+    fetched: Vec<Option<Stats>>,
     /// Whether the batch has any to fetch.
     is_waiting: bool,
     held: Vec<Entry>,

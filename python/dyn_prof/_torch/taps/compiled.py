@@ -9,6 +9,8 @@ import torch
 from torch import nn
 from torch.nn.modules import module as registry
 
+from dyn_prof._torch.taps.names import unwrapped
+
 REMEDY = "set force_eager to see inside, which can change the job's numbers"
 
 _HOOKS = (
@@ -26,17 +28,27 @@ def is_in_use() -> bool:
     return any(getattr(frames, "cached_backends", {}).values())
 
 
+def is_compilers_call(module: nn.Module) -> bool:
+    """Whether a call of `module` is a tracer's, or is that of a graph which Dynamo made."""
+    if torch.compiler.is_compiling() or torch._C._get_tracing_state():
+        return True
+    return isinstance(module, torch.fx.GraphModule) and is_in_use()
+
+
 def is_wrapper(module: nn.Module) -> bool:
     return "_orig_mod" in module._modules
 
 
+def holds(module: nn.Module) -> bool:
+    """Whether `module` was compiled, in either way."""
+    return is_wrapper(module) or module._compiled_call_impl is not None
+
+
 def hides_children(module: nn.Module) -> str | None:
     """Why no module was seen to run within `module`, if some did."""
-    is_compiled = is_wrapper(module) or getattr(module, "_compiled_call_impl", None)
-    core = module._modules.get("_orig_mod") or module if is_wrapper(module) else module
-    if not core._modules:
+    if not unwrapped(module)._modules:
         return None
-    if is_compiled:
+    if holds(module):
         return "it is compiled"
     if isinstance(module, torch.jit.ScriptModule):
         return "it is TorchScript"

@@ -121,7 +121,7 @@ class ModuleTap(Tap):
         self._running = _Running()
 
     def _enter(self, module: nn.Module, args: tuple[Any, ...]) -> None:
-        if torch._C._get_tracing_state():
+        if compiled.is_compilers_call(module):
             return
         calls = self._running.calls
         caller, parent, _ = calls[-1] if calls else (None, None, None)
