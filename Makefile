@@ -10,7 +10,7 @@ FUZZ_SECONDS ?= 45
 export PYO3_PYTHON := $(BIN)/python
 
 .PHONY: test lint format venv test-rust test-python test-gpu demo bench soak fuzz clean
-.PHONY: dist test-packages test-matrix
+.PHONY: dist test-packages test-matrix test-msprobe
 
 test: lint test-rust test-python
 
@@ -38,6 +38,12 @@ test-python: venv
 
 test-gpu: venv
 	$(BIN)/pytest -m gpu
+
+# msprobe does not start on the newest torch, so it gets an environment of its own.
+test-msprobe: venv
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .venv-msprobe
+	$(BIN)/uv pip install --quiet --python .venv-msprobe "mindstudio-probe==26.2.*" "torch==2.10.*"
+	MSPROBE=$(abspath .venv-msprobe)/bin/msprobe $(BIN)/pytest -m msprobe
 
 demo: $(VENV)/demo.installed extension
 	$(BIN)/python examples/demo.py

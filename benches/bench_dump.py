@@ -7,10 +7,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
+import dyn_prof
 from measure import report
 from models import slowdown, training_step
-
-import dyn_prof
 
 CASES = [
     ("small", {"level": "L0"}, "<= 2x"),
@@ -42,7 +41,9 @@ def against_arithmetic(step: Callable[[], None]) -> float:
         work()
         return time.thread_time() - started
 
-    return statistics.median(seconds(step) / seconds(lambda: sum(range(400_000))) for _ in range(200))
+    return statistics.median(
+        seconds(step) / seconds(lambda: sum(range(400_000))) for _ in range(200)
+    )
 
 
 def main() -> None:
@@ -54,7 +55,9 @@ def main() -> None:
         for size, options, target in CASES:
             step = partial(counted, training_step(size))
             ratio, plain_ms = slowdown(step, partial(dumping, options), 5 if size == "small" else 2)
-            report(f"{size} model, dump of {options}", ratio, "x", target, f"{plain_ms:.1f} ms plain")
+            report(
+                f"{size} model, dump of {options}", ratio, "x", target, f"{plain_ms:.1f} ms plain"
+            )
         after = against_arithmetic(partial(counted, train))
         dyn_prof.shutdown()
     report("a step before a dump", before / untouched, "x", "1.0x")

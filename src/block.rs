@@ -28,10 +28,13 @@ impl Block {
         let mut keys: Map<String, Value> = serde_json::from_str(keys).ok()?;
         keys.extend([("start_step".into(), (-1).into()), ("active".into(), MAX_STEP.into())]);
         let reading = request::parse_with(None, keys)
-            .inspect_err(|error| process.log(Level::Error, &format!("nothing is recorded: {error}")))
+            .inspect_err(|error| {
+                process.log(Level::Error, &format!("nothing is recorded: {error}"))
+            })
             .ok()?;
         let order = Order::new(Origin::Block, reading);
-        let (id, receipt) = process.with_stepper(|stepper| stepper.as_mut()?.start_order(order))??;
+        let (id, receipt) =
+            process.with_stepper(|stepper| stepper.as_mut()?.start_order(order))??;
         Some(Self { id, began: Instant::now(), receipt })
     }
 

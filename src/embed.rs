@@ -6,8 +6,8 @@ pub use dyn_prof_monitor::host::without_signals;
 pub use dyn_prof_monitor::receipt::Outcome;
 pub use dyn_prof_monitor::relay::Store;
 pub use dyn_prof_monitor::request::SummaryMode;
-pub use dyn_prof_monitor::text::shortened;
 pub use dyn_prof_monitor::stacks::{Frame, Stack, Thread};
+pub use dyn_prof_monitor::text::shortened;
 
 use crate::Options;
 pub use crate::backend::{Interrupted, Native};

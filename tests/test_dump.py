@@ -5,6 +5,7 @@ import math
 import zlib
 from pathlib import Path
 
+import dyn_prof
 import pytest
 import torch
 from dumps import entries_of, file_of, root_of
@@ -12,8 +13,6 @@ from harness import ask
 from nets import Net, Training
 from safetensors.torch import load_file
 from torch import nn
-
-import dyn_prof
 
 
 @pytest.fixture
@@ -29,7 +28,9 @@ def dump(tmp_path):
 
 def saved(receipt, described):
     path = Path(receipt["files"][0]).parent / "dump_tensor_data" / described["data_name"]
-    return torch.load(path, weights_only=True) if path.suffix == ".pt" else load_file(path)["tensor"]
+    return (
+        torch.load(path, weights_only=True) if path.suffix == ".pt" else load_file(path)["tensor"]
+    )
 
 
 def test_modules_have_msprobes_names_order_parents_and_stacks(dump):
@@ -121,7 +122,9 @@ def test_filters(dump):
         "blocks.1.act.ReLU.backward.0",
         "blocks.0.act.ReLU.backward.0",
     ]
-    receipt = dump(Training().step, list=["head", "haed"], data_mode="output", tensor_list="forward")
+    receipt = dump(
+        Training().step, list=["head", "haed"], data_mode="output", tensor_list="forward"
+    )
     assert list(entries_of(receipt)["Module.head.Linear.forward.0"]) == ["output"]
     assert len(list(Path(receipt["files"][-1]).iterdir())) == 1
     assert ['"haed" matched no entry' in it for it in receipt["warnings"]] == [True]

@@ -4,13 +4,12 @@ import contextlib
 import gc
 import weakref
 
+import dyn_prof
 import pytest
 import torch
 from dumps import entries_of
 from nets import Training, residue
 from torch.utils._python_dispatch import TorchDispatchMode
-
-import dyn_prof
 
 needs_modes_beside_dynamo = pytest.mark.skipif(
     not hasattr(TorchDispatchMode, "ignore_compile_internals"),
@@ -125,7 +124,9 @@ def test_a_dump_may_begin_and_end_within_a_module():
 
 def test_no_activation_outlives_its_step():
     training, seen = Training(), []
-    training.net.blocks[0].norm.register_forward_hook(lambda *call: seen.append(weakref.ref(call[2])))
+    training.net.blocks[0].norm.register_forward_hook(
+        lambda *call: seen.append(weakref.ref(call[2]))
+    )
     gc.disable()
     try:
         with dyn_prof.dump(level="mix"):

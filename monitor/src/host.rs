@@ -73,6 +73,9 @@ pub fn without_signals<T>(work: impl FnOnce() -> T) -> T {
 }
 
 /// Starts a thread that takes no signals.
-pub fn spawn<T: Send + 'static>(name: &str, work: impl FnOnce() -> T + Send + 'static) -> io::Result<JoinHandle<T>> {
+pub fn spawn<T: Send + 'static>(
+    name: &str,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> io::Result<JoinHandle<T>> {
     without_signals(|| std::thread::Builder::new().name(name.to_owned()).spawn(work))
 }

@@ -15,8 +15,8 @@ import sys as _sys
 
 from dyn_prof import mstx
 from dyn_prof._blocks import Recording, dump
-from dyn_prof._models import register
 from dyn_prof._calls import Status, init, set_state, shutdown, start, status
+from dyn_prof._models import register
 from dyn_prof._native import VERSION as __version__
 from dyn_prof._native import Capture, step
 from dyn_prof._stats import TensorStats, tensor_stats

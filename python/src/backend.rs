@@ -13,7 +13,11 @@ pub struct PyBackend(pub Py<PyAny>, pub Interpreter);
 
 impl PyBackend {
     /// The probe that `method` makes, if it makes one.
-    fn ask(&self, method: &str, capture: &dyn_prof::Capture) -> Result<Option<Box<dyn Probe>>, Error> {
+    fn ask(
+        &self,
+        method: &str,
+        capture: &dyn_prof::Capture,
+    ) -> Result<Option<Box<dyn Probe>>, Error> {
         attached(|py| {
             let probe = self.0.bind(py).call_method1(method, (Capture(capture.clone()),))?;
             if probe.is_none() {

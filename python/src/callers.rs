@@ -60,5 +60,6 @@ fn frames(py: Python<'_>) -> impl Iterator<Item = Bound<'_, PyAny>> {
     let outer = move |frame: &Bound<'_, PyAny>| {
         frame.getattr(intern!(py, "f_back")).ok().filter(|it| !it.is_none()).map(Bound::unbind)
     };
-    std::iter::successors(innermost, move |frame| Some(outer(frame)?.into_bound(py))).take(MAX_DEPTH)
+    std::iter::successors(innermost, move |frame| Some(outer(frame)?.into_bound(py)))
+        .take(MAX_DEPTH)
 }

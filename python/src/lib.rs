@@ -100,9 +100,9 @@ mod _native {
     #[pymodule_export]
     use super::capture::Capture;
     #[pymodule_export]
-    use super::dump::{DumpEntry, DumpRecorder};
-    #[pymodule_export]
     use super::counting::{Updates, intercept_step};
+    #[pymodule_export]
+    use super::dump::{DumpEntry, DumpRecorder};
     #[pymodule_export]
     use super::markers::{begin_range, end_range, mark};
     #[pymodule_export]

@@ -44,7 +44,8 @@ pub fn items<'py>(value: &Bound<'py, PyAny>) -> Option<Items<'py>> {
     }
     let dict = value.cast::<PyDict>().ok().cloned().or_else(|| fields_of(value))?;
     let list = dict.iter().enumerate().map(|(index, (key, item))| {
-        let is_plain = key.is_exact_instance_of::<PyString>() || key.is_exact_instance_of::<PyInt>();
+        let is_plain =
+            key.is_exact_instance_of::<PyString>() || key.is_exact_instance_of::<PyInt>();
         (if is_plain { Key::Name(key.to_string()) } else { Key::Index(index) }, item)
     });
     Some(Items { list: list.collect(), are_named: true })

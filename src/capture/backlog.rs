@@ -39,7 +39,10 @@ impl<T> Backlog<T> {
     /// An item that is larger than the bound has room once it is alone.
     pub fn push(&self, item: T, bytes: usize, patience: Duration) -> Result<(), Refusal> {
         let mut state = self.state.lock();
-        while !state.is_closed && state.bytes > 0 && bytes > 0 && state.bytes + bytes > self.max_bytes
+        while !state.is_closed
+            && state.bytes > 0
+            && bytes > 0
+            && state.bytes + bytes > self.max_bytes
         {
             self.has_work.notify_all();
             if self.has_room.wait_for(&mut state, patience).timed_out() {

@@ -112,7 +112,8 @@ impl Capture {
     /// Has it end at its next boundary, and not as done. Any thread may call this.
     #[doc(hidden)]
     pub fn fall_short(&self, outcome: Outcome, reason: impl Into<String>) {
-        let shortfall = self.0.shortfall.lock().get_or_insert(Shortfall(outcome, reason.into())).clone();
+        let shortfall =
+            self.0.shortfall.lock().get_or_insert(Shortfall(outcome, reason.into())).clone();
         if let Some(job) = self.0.job.upgrade() {
             job.cut_short(&self.0.ask.id, shortfall);
         }

@@ -140,7 +140,9 @@ impl Dump {
     /// Has `tensor` saved, and returns the name of its file. This waits if the writer is far behind.
     pub fn save(&self, stem: &str, tensor: Tensor) -> Option<String> {
         let format = match self.options().tensor_format {
-            TensorFormat::Safetensors if Format::Safetensors.holds(tensor.dtype) => Format::Safetensors,
+            TensorFormat::Safetensors if Format::Safetensors.holds(tensor.dtype) => {
+                Format::Safetensors
+            }
             _ => Format::Pt,
         };
         let (name, bytes) = (file_name(stem, format), tensor.bytes.len());
@@ -157,7 +159,8 @@ impl Dump {
         let sent = self.backlog.push(item, bytes, PATIENCE);
         if sent == Err(Refusal::Stuck) {
             self.backlog.close();
-            let reason = "the disk took nothing for 5 s, so the rest was not recorded; set prof_dir";
+            let reason =
+                "the disk took nothing for 5 s, so the rest was not recorded; set prof_dir";
             self.capture.fall_short(Outcome::Truncated, reason);
         }
         sent.is_ok()

@@ -31,8 +31,11 @@ pub struct Selection {
 
 impl Selection {
     pub fn new(options: &DumpOptions) -> Self {
-        let keys =
-            [("scope", &options.scope), ("list", &options.list), ("tensor_list", &options.tensor_list)];
+        let keys = [
+            ("scope", &options.scope),
+            ("list", &options.list),
+            ("tensor_list", &options.tensor_list),
+        ];
         let unmatched = keys
             .into_iter()
             .flat_map(|(key, patterns)| patterns.iter().map(move |it| (key, it.clone())));
@@ -53,7 +56,12 @@ impl Selection {
             && (list.is_empty() || is_in(list))
             && self.allows([DataMode::Forward, DataMode::Backward], is_backward.into());
         let side = |side| is_chosen && self.allows([DataMode::Input, DataMode::Output], side);
-        Choice { inputs: side(0), outputs: side(1), values: *tensors || is_in(tensor_list), ends_scope }
+        Choice {
+            inputs: side(0),
+            outputs: side(1),
+            values: *tensors || is_in(tensor_list),
+            ends_scope,
+        }
     }
 
     /// Takes the end of the call that got `choice`.
@@ -102,7 +110,8 @@ mod tests {
 
     /// The chosen ones among `calls`, in which `)` ends the latest.
     fn chosen(section: &str, calls: &str) -> (Vec<String>, usize) {
-        let request = request::parse(format!(r#"{{"dump": {section}}}"#).as_bytes()).unwrap().request;
+        let request =
+            request::parse(format!(r#"{{"dump": {section}}}"#).as_bytes()).unwrap().request;
         let mut selection = Selection::new(&request.dump);
         let (mut open, mut chosen) = (Vec::new(), Vec::new());
         for name in calls.split(' ') {
@@ -131,6 +140,9 @@ mod tests {
         let calls = "a ) b ) b.backward ) a.backward )";
         let section = r#"{"list": ["b", "z"], "data_mode": ["backward", "output"]}"#;
         assert_eq!(chosen(section, calls), (vec!["b.backward<".to_owned()], 1));
-        assert_eq!(chosen(r#"{"data_mode": ["input"], "list": "a"}"#, calls).0, ["a>", "a.backward>"]);
+        assert_eq!(
+            chosen(r#"{"data_mode": ["input"], "list": "a"}"#, calls).0,
+            ["a>", "a.backward>"]
+        );
     }
 }

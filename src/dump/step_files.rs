@@ -85,7 +85,10 @@ impl<'a> StepFiles<'a> {
             self.stacks.entry(stack).or_default().push(name.clone());
         }
         let (parent, stack) = (Value::from(parent), Value::from(stack));
-        writeln!(self.journal, r#"{{"name":{key},"parent":{parent},"stack":{stack},"entry":{value}}}"#)?;
+        writeln!(
+            self.journal,
+            r#"{{"name":{key},"parent":{parent},"stack":{stack},"entry":{value}}}"#
+        )?;
         if let Some(parents) = &mut self.parents {
             parents.insert(name, parent);
         }

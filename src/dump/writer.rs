@@ -58,7 +58,9 @@ impl Writer {
         while let Some(item) = self.backlog.pop() {
             let Item::Begin(step) = item else { continue };
             if let Err(error) = self.write_step(step) {
-                let reason = format!("cannot write step {step} of the dump: {error}; mend that, or set prof_dir");
+                let reason = format!(
+                    "cannot write step {step} of the dump: {error}; mend that, or set prof_dir"
+                );
                 self.give_up(Outcome::Failed, reason);
             }
         }
@@ -95,7 +97,9 @@ impl Writer {
         };
         let done = files.finish(is_complete, &self.stacks)?;
         if done.entries == 0 {
-            self.capture.warn("a step has no entries: nothing that the level and the filters choose ran in it");
+            self.capture.warn(
+                "a step has no entries: nothing that the level and the filters choose ran in it",
+            );
         }
         self.written.steps.push(step);
         self.written.files.extend(done.paths);
@@ -125,7 +129,8 @@ impl Written {
         (receipt.events, receipt.bytes) = (Some(self.entries), Some(self.bytes));
         receipt.files = self.files;
         if self.steps.is_empty() && !self.was_given_up && receipt.outcome == Outcome::Done {
-            let reason = "none of dump.steps was in the window; they are the job's own step numbers";
+            let reason =
+                "none of dump.steps was in the window; they are the job's own step numbers";
             receipt.fall_short(Outcome::Missed, reason);
         }
     }

@@ -1,8 +1,8 @@
 //! The job's own thread: the step counter, and what the controller decides at a boundary.
 
 use std::path::Path;
-use std::sync::{Arc, mpsc};
 use std::sync::atomic::Ordering::Release;
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use dyn_prof_monitor::host;

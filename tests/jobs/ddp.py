@@ -5,12 +5,11 @@ It trains again with nothing watching, for as many steps, and prints whether eve
 
 import os
 
+import dyn_prof
 import torch
 import torch.distributed as dist
 from loop import input_is_open
 from nets import Training, residue
-
-import dyn_prof
 
 
 def start():

@@ -55,7 +55,11 @@ impl Serialize for Described {
             map.serialize_entry("neg_inf_count", &stats.neg_inf_count)?;
             map.serialize_entry("inf_count", &inf_count)?;
             map.serialize_entry("zero_count", &stats.zero_count)?;
-            if_some(&mut map, "finite", (stats.nan_count + inf_count > 0).then_some(Finite(stats)))?;
+            if_some(
+                &mut map,
+                "finite",
+                (stats.nan_count + inf_count > 0).then_some(Finite(stats)),
+            )?;
         }
         if_some(&mut map, "md5", self.checksum.map(|sum| format!("{sum:08x}")))?;
         if_some(&mut map, "data_name", self.file.as_ref())?;

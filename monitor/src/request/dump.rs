@@ -189,6 +189,8 @@ pub(super) fn level(value: Value) -> Checked<Level> {
 fn scope(value: Value) -> Checked<Vec<Pattern>> {
     match list(Pattern::read)(value)? {
         ends if ends.len() <= 2 => Ok(ends),
-        more => Err(format!("has {} entries; write the first and the last, or use list", more.len())),
+        more => {
+            Err(format!("has {} entries; write the first and the last, or use list", more.len()))
+        }
     }
 }

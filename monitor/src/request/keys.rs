@@ -11,8 +11,8 @@ use super::meaning::values::{
 use super::meaning::{Section, fold};
 use super::report::Warnings;
 use super::{
-    Activity, Compression, Export, Limits, MAX_STEP, Reading, Request, RequestError, Start, Task,
-    DumpOptions, dump, experimental,
+    Activity, Compression, DumpOptions, Export, Limits, MAX_STEP, Reading, Request, RequestError,
+    Start, Task, dump, experimental,
 };
 
 /// The newest format of the file that this version reads.
@@ -34,7 +34,10 @@ const COMPRESSIONS: &[(&str, Compression)] =
 const EXPORTS: &[(&str, Export)] = &[("background", Export::Background), ("plain", Export::Plain)];
 
 /// Reads the request in `document`.
-pub(super) fn read(document: Map<String, Value>, mut warnings: Warnings) -> Result<Reading, RequestError> {
+pub(super) fn read(
+    document: Map<String, Value>,
+    mut warnings: Warnings,
+) -> Result<Reading, RequestError> {
     let mut file = Section::new(document);
     check_kind(&mut file)?;
     let has_start = file.has("start_step");

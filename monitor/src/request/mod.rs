@@ -21,8 +21,8 @@ pub(crate) mod text;
 use serde_json::{Map, Value};
 
 pub use dump::{DataMode, DumpOptions, Level, Span, SummaryMode, TensorFormat};
-pub use pattern::Pattern;
 pub use model::{Activity, Compression, Export, Limits, Request, Start, Task};
+pub use pattern::Pattern;
 pub use report::RequestError;
 pub use rules::{Condition, Rules, Trigger, parse_rules};
 #[cfg(feature = "schema")]

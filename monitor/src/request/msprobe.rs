@@ -44,14 +44,16 @@ pub(super) fn translate(document: Object, warnings: &mut Warnings) -> Result<Obj
     let dump_path = file.take("dump_path", optional(path))?.flatten();
     let is_on = file.take("dump_enable", flag)?.unwrap_or(true);
 
-    let (own, other) = if options.tensors { ("tensor", "statistics") } else { ("statistics", "tensor") };
+    let (own, other) =
+        if options.tensors { ("tensor", "statistics") } else { ("statistics", "tensor") };
     file.nested(own, |section| {
         section.take("slice", unsupported("whole tensors are recorded"))?;
         dump::read_filters(section, &mut options)
     })?;
     file.take("load", unsupported("a dump never changes the job"))?;
     // These choose how msprobe does its work, or belong to a task that was not asked for.
-    let idle = ["risk_level", "async_dump", "precision", "extra_info", "custom_op_namespaces", other];
+    let idle =
+        ["risk_level", "async_dump", "precision", "extra_info", "custom_op_namespaces", other];
     for key in idle.into_iter().chain(OTHER_TASKS) {
         file.take(key, |_| Ok(()))?;
     }
@@ -70,7 +72,8 @@ pub(super) fn translate(document: Object, warnings: &mut Warnings) -> Result<Obj
         "prof_dir": dump_path,
         "dump": options,
     });
-    request["start_step"] = if is_on { i64::from(options.natural_start()).into() } else { 0.into() };
+    request["start_step"] =
+        if is_on { i64::from(options.natural_start()).into() } else { 0.into() };
     Ok(request.as_object().cloned().unwrap_or_default())
 }
 

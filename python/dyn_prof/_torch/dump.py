@@ -181,7 +181,9 @@ class _Operators(_Recording):
 def _has_entry(call: Call) -> bool:
     """As in msprobe, a model that only holds other modules has none of its own."""
     module = call.module
-    return bool(call.name.path or module._parameters or not module._modules or compiled.holds(module))
+    return bool(
+        call.name.path or module._parameters or not module._modules or compiled.holds(module)
+    )
 
 
 def _entry_of(call: Call | None, direction: str) -> str | None:

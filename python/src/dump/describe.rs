@@ -46,7 +46,8 @@ impl Describer<'_> {
 
     fn tensor(&self, py: Python<'_>, tensor: &Seen<'_>, stem: Option<String>) -> Described {
         let facts = tensor.facts().clone();
-        let mut described = Described { facts, stats: None, ticket: None, checksum: None, file: None };
+        let mut described =
+            Described { facts, stats: None, ticket: None, checksum: None, file: None };
         if let Some(why) = self.withheld {
             described.facts.note = Some(why.to_owned());
             return described;
@@ -63,10 +64,13 @@ impl Describer<'_> {
         if dump.options().summary_mode == SummaryMode::Md5 {
             described.checksum = tensor.checksum();
         }
-        let count = described.stats.map_or(described.facts.shape.iter().product(), |it| it.count as usize);
-        let bytes = count.saturating_mul(Dtype::from_name(&described.facts.dtype).map_or(4, Dtype::size));
+        let count =
+            described.stats.map_or(described.facts.shape.iter().product(), |it| it.count as usize);
+        let bytes =
+            count.saturating_mul(Dtype::from_name(&described.facts.dtype).map_or(4, Dtype::size));
         if let Some(stem) = stem.filter(|_| dump.admits(bytes)) {
-            described.file = tensor.to_tensor().and_then(|copy| py.detach(|| dump.save(&stem, copy)));
+            described.file =
+                tensor.to_tensor().and_then(|copy| py.detach(|| dump.save(&stem, copy)));
         }
         described
     }
@@ -90,7 +94,8 @@ fn scalar(value: &Bound<'_, PyAny>) -> Option<Value> {
 
 fn other(value: &Bound<'_, PyAny>) -> Value {
     let kind = value.get_type().fully_qualified_name();
-    let kind = kind.map_or_else(|_| "object".to_owned(), |name| name.to_string_lossy().into_owned());
+    let kind =
+        kind.map_or_else(|_| "object".to_owned(), |name| name.to_string_lossy().into_owned());
     let text = SPELT.contains(&kind.as_str()).then(|| value.to_string().into());
     Value::Plain(kind, text)
 }

@@ -31,7 +31,16 @@ impl DumpEntry {
         stack: Option<usize>,
         choice: Choice,
     ) -> Self {
-        Self { recorder, name, parent, is_backward, stack, choice, withheld: None, parts: Vec::new() }
+        Self {
+            recorder,
+            name,
+            parent,
+            is_backward,
+            stack,
+            choice,
+            withheld: None,
+            parts: Vec::new(),
+        }
     }
 
     /// Describes `value`, whose tensors' files are named after `part`.

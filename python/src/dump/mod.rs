@@ -43,7 +43,8 @@ struct State {
 impl DumpRecorder {
     #[new]
     fn new(capture: &Capture) -> PyResult<Self> {
-        let dump = Dump::begin(&capture.0).map_err(|error| PyRuntimeError::new_err(error.to_string()))?;
+        let dump =
+            Dump::begin(&capture.0).map_err(|error| PyRuntimeError::new_err(error.to_string()))?;
         Ok(Self { dump, state: Mutex::default() })
     }
 

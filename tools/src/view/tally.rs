@@ -45,7 +45,11 @@ pub fn describe(page: &mut Page, tally: &Tally, said_elsewhere: &[String]) {
 fn receipt_rows(receipt: &Receipt) -> Vec<Row> {
     let mut files: Vec<_> = receipt.files.iter().map(|file| file.display().to_string()).collect();
     if receipt.task == Task::Dump {
-        files = receipt.files.iter().filter_map(|it| Some(it.parent()?.display().to_string())).collect();
+        files = receipt
+            .files
+            .iter()
+            .filter_map(|it| Some(it.parent()?.display().to_string()))
+            .collect();
         files.dedup();
         if files.len() > 3 {
             files.splice(1..files.len() - 1, ["...".to_owned()]);

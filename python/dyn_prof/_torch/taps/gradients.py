@@ -101,7 +101,13 @@ class Gradients:
         for tensor in self._hooked:
             if not tensor._backward_hooks:
                 tensor._backward_hooks = None
-        self._handles, self._hooked, self._owners, self._open, self._tasks = [], [], set(), {}, set()
+        self._handles, self._hooked, self._owners, self._open, self._tasks = (
+            [],
+            [],
+            set(),
+            {},
+            set(),
+        )
 
     def _await(self, state: _Pass, node: Any, slot: int, index: int, shape: _Shape) -> None:
         hook = partial(self._on_arrival, state, slot, index, shape)
