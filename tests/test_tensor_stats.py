@@ -284,6 +284,23 @@ def test_the_job_cannot_tell_that_it_was_looked_at(on_device):
         check(stats, VALUES)
 
 
+def test_looking_works_inside_the_handler_of_an_operator(on_device):
+    looked_at = [torch._neg_view(-VALUES), on_device(VALUES), VALUES.to_sparse()]
+    seen = []
+
+    class Looking(TorchDispatchMode):
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            seen.extend(map(tensor_stats, looked_at))
+            return func(*args, **(kwargs or {}))
+
+    with Looking():
+        VALUES.neg()
+    with torch.inference_mode(), Looking():
+        VALUES.neg()
+    for stats, values in zip(seen, [VALUES, VALUES, STORED] * 2, strict=True):
+        check(stats, values)
+
+
 def test_an_interrupt_is_not_swallowed():
     class Interrupted(Opaque):
         def __tensor_flatten__(self):

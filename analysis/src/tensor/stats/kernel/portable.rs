@@ -1,6 +1,9 @@
 //! Lanes as arrays, for any processor.
+//!
+//! A sum leaves the loop through `black_box`, which makes the compiler keep it as one vector there.
 
 use std::array::from_fn;
+use std::hint::black_box;
 
 use crate::tensor::stats::{Totals, narrow, wide};
 use crate::tensor::{Dtype, decode};
@@ -11,71 +14,88 @@ type Wide = [f64; LANES];
 
 narrow::define_scan!();
 
+#[inline(always)]
 fn load<const SIZE: usize>(pair: &[u8], read: impl Fn([u8; SIZE]) -> f32) -> [Narrow; 2] {
     let elements = pair.as_chunks().0;
     from_fn(|half| from_fn(|lane| read(elements[half * LANES + lane])))
 }
 
+#[inline(always)]
 fn load_f32(pair: &[u8; 8 * LANES]) -> [Narrow; 2] {
     load(pair, f32::from_le_bytes)
 }
 
+#[inline(always)]
 fn load_bf16(pair: &[u8; 4 * LANES]) -> [Narrow; 2] {
     load(pair, decode::bf16)
 }
 
+#[inline(always)]
 fn load_f16(pair: &[u8; 4 * LANES]) -> [Narrow; 2] {
     load(pair, decode::f16)
 }
 
+#[inline(always)]
 fn splat(value: f32) -> Narrow {
     [value; LANES]
 }
 
+#[inline(always)]
 fn abs(values: Narrow) -> Narrow {
     values.map(f32::abs)
 }
 
+#[inline(always)]
 fn add(a: Narrow, b: Narrow) -> Narrow {
     from_fn(|lane| a[lane] + b[lane])
 }
 
+#[inline(always)]
 fn mul_add(a: Narrow, b: Narrow, c: Narrow) -> Narrow {
     from_fn(|lane| a[lane] * b[lane] + c[lane])
 }
 
+#[inline(always)]
 fn min(a: Narrow, b: Narrow) -> Narrow {
     from_fn(|lane| if a[lane] < b[lane] { a[lane] } else { b[lane] })
 }
 
+#[inline(always)]
 fn max(a: Narrow, b: Narrow) -> Narrow {
     from_fn(|lane| if a[lane] > b[lane] { a[lane] } else { b[lane] })
 }
 
+#[inline(always)]
 fn count_nonzero(counts: Narrow, magnitudes: Narrow) -> Narrow {
     add(counts, magnitudes.map(|it| if it.to_bits() == 0 { 0.0 } else { 1.0 }))
 }
 
+#[inline(always)]
 fn widen(values: Narrow) -> Wide {
-    values.map(f64::from)
+    black_box(values).map(f64::from)
 }
 
+#[inline(always)]
 fn add_wide(a: Wide, b: Wide) -> Wide {
     from_fn(|lane| a[lane] + b[lane])
 }
 
+#[inline(always)]
 fn least_lane(values: Narrow) -> f32 {
-    values.into_iter().fold(f32::INFINITY, f32::min)
+    black_box(values).into_iter().fold(f32::INFINITY, f32::min)
 }
 
+#[inline(always)]
 fn greatest_lane(values: Narrow) -> f32 {
-    values.into_iter().fold(f32::NEG_INFINITY, f32::max)
+    black_box(values).into_iter().fold(f32::NEG_INFINITY, f32::max)
 }
 
+#[inline(always)]
 fn total_count(counts: Narrow) -> u32 {
-    counts.iter().sum::<f32>() as u32
+    black_box(counts).iter().sum::<f32>() as u32
 }
 
+#[inline(always)]
 fn total(sums: Wide) -> f64 {
     sums.iter().sum()
 }
