@@ -3,6 +3,7 @@
 mod cancel;
 mod capture;
 mod certs;
+mod compare;
 mod completions;
 mod daemon;
 mod doctor;
@@ -34,6 +35,7 @@ pub enum Command {
     Cancel(cancel::Cancel),
     Summary(summary::Summary),
     Slice(slice::Slice),
+    Compare(compare::Compare),
     Run(run::Run),
     Doctor(doctor::Doctor),
     Validate(validate::Validate),
@@ -55,6 +57,7 @@ impl Command {
             Self::Cancel(command) => command.run(),
             Self::Summary(command) => command.run(),
             Self::Slice(command) => command.run(),
+            Self::Compare(command) => command.run(),
             Self::Run(command) => command.run(),
             Self::Doctor(command) => command.run(),
             Self::Validate(command) => command.run(),
@@ -85,6 +88,10 @@ pub fn usual_keys(name: &str) -> Value {
         }),
         "slice" => json!({
             "file": null, "steps": [], "events": 0, "kernels": 0, "warnings": [], "error": null,
+        }),
+        "compare" => json!({
+            "first_difference": null, "differences": 0, "earliest": [], "mode": null, "dumps": 0,
+            "entries": 0, "warnings": [], "error": null,
         }),
         "doctor" => json!({"findings": [], "error": null}),
         "validate" => json!({"valid": false, "request": null, "warnings": [], "error": null}),

@@ -1,0 +1,11 @@
+//! Comparisons of hand-made dumps, and the tensor files and distances that they rest on.
+
+#![allow(clippy::unwrap_used, reason = "a helper of the tests fails as they do")]
+
+mod causes;
+mod distance;
+mod layout;
+mod non_finite;
+mod support;
+mod tensor_files;
+mod values;
