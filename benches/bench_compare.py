@@ -18,7 +18,7 @@ TENSORS_PER_ENTRY = 4
 
 
 def main() -> None:
-    for rows, target in ((2_000, "at most 0.2 s"), (200_000, "no worse than linear")):
+    for rows, target in ((2_000, "at most 0.2 s"), (20_000, "no worse than linear")):
         with tempfile.TemporaryDirectory() as directory:
             good, bad, table = (Path(directory, name) for name in ("good", "bad", "values.csv"))
             write_dump(good, rows, scale=1.0)

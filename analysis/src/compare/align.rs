@@ -101,8 +101,9 @@ impl<'a> Walk<'a, '_, '_> {
         position: usize,
     ) -> Result<Option<Finding<'a>>, Error> {
         self.ledger.entries += 1;
-        let extras = b.items.iter().filter(|item| a.item(&item.path).is_none());
-        let of_a = a.items.iter().map(|item| (item, [Some(item), b.item(&item.path)]));
+        let (in_a, in_b) = (a.items_by_path(), b.items_by_path());
+        let extras = b.items.iter().filter(|item| !in_a.contains_key(&item.path));
+        let of_a = a.items.iter().map(|item| (item, [Some(item), in_b.get(&item.path).copied()]));
         let mut verdicts = Vec::new();
         for (item, items) in of_a.chain(extras.map(|item| (item, [None, Some(item)]))) {
             let verdict = match items {

@@ -1,5 +1,7 @@
 //! One call of a module or an operator, as a flat list of the values that it took and gave.
 
+use std::collections::HashMap;
+
 use serde_json::{Map, Value as Json};
 
 use super::described::{Described, number};
@@ -100,8 +102,9 @@ impl Entry {
         !self.is_module() && WORDS.iter().any(|word| name.contains(word))
     }
 
-    pub fn item(&self, path: &str) -> Option<&Item> {
-        self.items.iter().find(|item| item.path == path)
+    /// An optimizer's operator can have thousands.
+    pub fn items_by_path(&self) -> HashMap<&String, &Item> {
+        self.items.iter().map(|item| (&item.path, item)).collect()
     }
 
     pub fn tensors(&self) -> impl Iterator<Item = (&Item, &Described)> {
