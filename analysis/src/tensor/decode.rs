@@ -103,6 +103,7 @@ const fn float8_table(
 }
 
 /// Two to the power of `exponent`, which is from -1022 to 1023.
+#[inline]
 pub const fn power_of_two(exponent: i32) -> f64 {
     f64::from_bits(((1023 + exponent) as u64) << 52)
 }

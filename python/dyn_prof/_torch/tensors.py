@@ -23,13 +23,16 @@ _WIDE |= {torch.complex64, torch.complex128}
 @contextlib.contextmanager
 def _unobserved() -> Iterator[None]:
     """Hides operators from subclasses, modes, transforms, tracers, autocast and autograd."""
-    only_backends = _C.DispatchKeySet(_C.DispatchKey.BackendSelect)
+    # This replaces the thread's own keys, which differ inside a transform or a mode's handler.
+    included = _C.DispatchKeySet(_C.DispatchKey.BackendSelect)
+    excluded = _C.DispatchKeySet(_C.DispatchKey.Python)
     with (
         _C.DisableTorchFunction(),
         _C._DisablePythonDispatcher(),
-        _C._ForceDispatchKeyGuard(only_backends, _C._dispatch_tls_local_exclude_set()),
+        _C._ForceDispatchKeyGuard(included, excluded),
         _C._DisableTorchDispatch(),
         _C._DisableAutocast(),
+        _C._AutoDispatchBelowAutograd(),
         torch.no_grad(),
     ):
         tracer = _C._get_tracing_state()

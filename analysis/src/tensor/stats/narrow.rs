@@ -28,6 +28,7 @@ macro_rules! define_scan {
 
         /// The totals of all whole pairs of vectors and the bytes after them, unless a value is odd.
         $(#[$features])?
+        #[inline]
         fn scan_narrow<const PAIR: usize>(
             block: &[u8],
             load: impl Fn(&[u8; PAIR]) -> [Narrow; 2],
@@ -36,7 +37,7 @@ macro_rules! define_scan {
             let zero = splat(0.0);
             let (mut least, mut greatest) = (splat(f32::INFINITY), splat(f32::NEG_INFINITY));
             let mut nonzero = zero;
-            let mut wide_sums = [widen(zero); 3];
+            let [mut sum, mut abs_sum, mut square_sum] = [widen(zero); 3];
             for round in pairs.chunks(narrow::ROUND) {
                 let [mut sums, mut abs_sums, mut square_sums] = [[zero; 2]; 3];
                 for pair in round {
@@ -51,9 +52,10 @@ macro_rules! define_scan {
                         nonzero = count_nonzero(nonzero, magnitudes);
                     }
                 }
-                for (total, halves) in wide_sums.iter_mut().zip([sums, abs_sums, square_sums]) {
-                    *total = add_wide(*total, widen(add(halves[0], halves[1])));
-                }
+                let carry = |wide, [a, b]: [Narrow; 2]| add_wide(wide, widen(add(a, b)));
+                sum = carry(sum, sums);
+                abs_sum = carry(abs_sum, abs_sums);
+                square_sum = carry(square_sum, square_sums);
             }
 
             let count = (pairs.len() * 2 * LANES) as u64;
@@ -62,9 +64,9 @@ macro_rules! define_scan {
                 zero_count: count - u64::from(total_count(nonzero)),
                 min: least_lane(least).into(),
                 max: greatest_lane(greatest).into(),
-                sum: total(wide_sums[0]),
-                abs_sum: total(wide_sums[1]),
-                square_sum: total(wide_sums[2]),
+                sum: total(sum),
+                abs_sum: total(abs_sum),
+                square_sum: total(square_sum),
                 ..Totals::EMPTY
             };
             // A NaN, an infinity and an overflow all show in the sum of squares.

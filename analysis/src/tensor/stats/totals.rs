@@ -37,11 +37,13 @@ impl Totals {
     };
 
     /// The greatest finite magnitude, or 0.
+    #[inline]
     pub fn peak(&self) -> f64 {
         self.max.max(-self.min).max(0.0)
     }
 
     /// A power of two that keeps the squares that matter in range. Only f64 data needs other than 1.
+    #[inline]
     pub fn scale(&self) -> f64 {
         match self.peak() {
             peak if peak > power_of_two(400) => power_of_two(-600),
@@ -79,6 +81,7 @@ impl Totals {
         self.scaled_by(self.scale() / scale)
     }
 
+    #[inline]
     fn scaled_by(self, factor: f64) -> Self {
         Self {
             sum: self.sum * factor,

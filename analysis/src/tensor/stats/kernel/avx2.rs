@@ -20,6 +20,7 @@ pub fn is_supported() -> bool {
 
 narrow::define_scan!(#[target_feature(enable = "avx2,fma,f16c")]);
 
+#[inline]
 fn load_f32(pair: &[u8; 8 * LANES]) -> [Narrow; 2] {
     // SAFETY: any bits are a valid vector.
     unsafe { transmute(*pair) }
@@ -27,6 +28,7 @@ fn load_f32(pair: &[u8; 8 * LANES]) -> [Narrow; 2] {
 
 /// The even elements and the odd ones, which takes no shuffle.
 #[target_feature(enable = "avx2")]
+#[inline]
 fn load_bf16(pair: &[u8; 4 * LANES]) -> [Narrow; 2] {
     // SAFETY: any bits are a valid vector.
     let bits: __m256i = unsafe { transmute(*pair) };
@@ -35,6 +37,7 @@ fn load_bf16(pair: &[u8; 4 * LANES]) -> [Narrow; 2] {
 }
 
 #[target_feature(enable = "f16c")]
+#[inline]
 fn load_f16(pair: &[u8; 4 * LANES]) -> [Narrow; 2] {
     // SAFETY: any bits are a valid vector.
     let [first, second]: [__m128i; 2] = unsafe { transmute(*pair) };
@@ -42,40 +45,48 @@ fn load_f16(pair: &[u8; 4 * LANES]) -> [Narrow; 2] {
 }
 
 #[target_feature(enable = "avx2")]
+#[inline]
 fn abs(values: Narrow) -> Narrow {
     _mm256_andnot_ps(splat(-0.0), values)
 }
 
 /// The lanes of `counts` hold integers.
 #[target_feature(enable = "avx2")]
+#[inline]
 fn count_nonzero(counts: Narrow, magnitudes: Narrow) -> Narrow {
     let ones = _mm256_min_epu32(_mm256_castps_si256(magnitudes), _mm256_set1_epi32(1));
     _mm256_castsi256_ps(_mm256_add_epi32(_mm256_castps_si256(counts), ones))
 }
 
 #[target_feature(enable = "avx2")]
+#[inline]
 fn widen(values: Narrow) -> __m256d {
     let low = _mm256_cvtps_pd(_mm256_castps256_ps128(values));
     add_wide(low, _mm256_cvtps_pd(_mm256_extractf128_ps::<1>(values)))
 }
 
+#[inline]
 fn lanes(values: Narrow) -> [f32; LANES] {
     // SAFETY: any bits are valid numbers.
     unsafe { transmute(values) }
 }
 
+#[inline]
 fn least_lane(values: Narrow) -> f32 {
     lanes(values).into_iter().fold(f32::INFINITY, f32::min)
 }
 
+#[inline]
 fn greatest_lane(values: Narrow) -> f32 {
     lanes(values).into_iter().fold(f32::NEG_INFINITY, f32::max)
 }
 
+#[inline]
 fn total_count(counts: Narrow) -> u32 {
     lanes(counts).into_iter().map(f32::to_bits).sum()
 }
 
+#[inline]
 fn total(sums: __m256d) -> f64 {
     // SAFETY: any bits are valid numbers.
     let sums: [f64; LANES / 2] = unsafe { transmute(sums) };

@@ -23,6 +23,7 @@ pub fn is_supported() -> bool {
 
 narrow::define_scan!(#[target_feature(enable = "avx512f,avx512dq")]);
 
+#[inline]
 fn load_f32(pair: &[u8; 8 * LANES]) -> [Narrow; 2] {
     // SAFETY: any bits are a valid vector.
     unsafe { transmute(*pair) }
@@ -30,6 +31,7 @@ fn load_f32(pair: &[u8; 8 * LANES]) -> [Narrow; 2] {
 
 /// The even elements and the odd ones, which takes no shuffle.
 #[target_feature(enable = "avx512f")]
+#[inline]
 fn load_bf16(pair: &[u8; 4 * LANES]) -> [Narrow; 2] {
     // SAFETY: any bits are a valid vector.
     let bits: __m512i = unsafe { transmute(*pair) };
@@ -38,6 +40,7 @@ fn load_bf16(pair: &[u8; 4 * LANES]) -> [Narrow; 2] {
 }
 
 #[target_feature(enable = "avx512f")]
+#[inline]
 fn load_f16(pair: &[u8; 4 * LANES]) -> [Narrow; 2] {
     // SAFETY: any bits are a valid vector.
     let [first, second]: [__m256i; 2] = unsafe { transmute(*pair) };
@@ -46,17 +49,20 @@ fn load_f16(pair: &[u8; 4 * LANES]) -> [Narrow; 2] {
 
 /// The lanes of `counts` hold integers.
 #[target_feature(enable = "avx512f")]
+#[inline]
 fn count_nonzero(counts: Narrow, magnitudes: Narrow) -> Narrow {
     let ones = _mm512_min_epu32(_mm512_castps_si512(magnitudes), _mm512_set1_epi32(1));
     _mm512_castsi512_ps(_mm512_add_epi32(_mm512_castps_si512(counts), ones))
 }
 
 #[target_feature(enable = "avx512f")]
+#[inline]
 fn total_count(counts: Narrow) -> u32 {
     _mm512_reduce_add_epi32(_mm512_castps_si512(counts)).cast_unsigned()
 }
 
 #[target_feature(enable = "avx512f,avx512dq")]
+#[inline]
 fn widen(values: Narrow) -> __m512d {
     let low = _mm512_cvtps_pd(_mm512_castps512_ps256(values));
     add_wide(low, _mm512_cvtps_pd(_mm512_extractf32x8_ps::<1>(values)))

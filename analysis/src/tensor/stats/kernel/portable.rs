@@ -2,7 +2,6 @@
 //!
 //! A sum leaves the loop through `black_box`, which makes the compiler keep it as one vector there.
 
-use std::array::from_fn;
 use std::hint::black_box;
 
 use crate::tensor::stats::{Totals, narrow, wide};
@@ -14,10 +13,16 @@ type Wide = [f64; LANES];
 
 narrow::define_scan!();
 
+/// `array::from_fn`, which is not reliably inlined.
+#[inline(always)]
+fn lanes<T>(lane: impl Fn(usize) -> T) -> [T; LANES] {
+    [lane(0), lane(1), lane(2), lane(3)]
+}
+
 #[inline(always)]
 fn load<const SIZE: usize>(pair: &[u8], read: impl Fn([u8; SIZE]) -> f32) -> [Narrow; 2] {
     let elements = pair.as_chunks().0;
-    from_fn(|half| from_fn(|lane| read(elements[half * LANES + lane])))
+    [lanes(|lane| read(elements[lane])), lanes(|lane| read(elements[LANES + lane]))]
 }
 
 #[inline(always)]
@@ -42,42 +47,43 @@ fn splat(value: f32) -> Narrow {
 
 #[inline(always)]
 fn abs(values: Narrow) -> Narrow {
-    values.map(f32::abs)
+    lanes(|lane| values[lane].abs())
 }
 
 #[inline(always)]
 fn add(a: Narrow, b: Narrow) -> Narrow {
-    from_fn(|lane| a[lane] + b[lane])
+    lanes(|lane| a[lane] + b[lane])
 }
 
 #[inline(always)]
 fn mul_add(a: Narrow, b: Narrow, c: Narrow) -> Narrow {
-    from_fn(|lane| a[lane] * b[lane] + c[lane])
+    lanes(|lane| a[lane] * b[lane] + c[lane])
 }
 
 #[inline(always)]
 fn min(a: Narrow, b: Narrow) -> Narrow {
-    from_fn(|lane| if a[lane] < b[lane] { a[lane] } else { b[lane] })
+    lanes(|lane| if a[lane] < b[lane] { a[lane] } else { b[lane] })
 }
 
 #[inline(always)]
 fn max(a: Narrow, b: Narrow) -> Narrow {
-    from_fn(|lane| if a[lane] > b[lane] { a[lane] } else { b[lane] })
+    lanes(|lane| if a[lane] > b[lane] { a[lane] } else { b[lane] })
 }
 
 #[inline(always)]
 fn count_nonzero(counts: Narrow, magnitudes: Narrow) -> Narrow {
-    add(counts, magnitudes.map(|it| if it.to_bits() == 0 { 0.0 } else { 1.0 }))
+    add(counts, lanes(|lane| if magnitudes[lane].to_bits() == 0 { 0.0 } else { 1.0 }))
 }
 
 #[inline(always)]
 fn widen(values: Narrow) -> Wide {
-    black_box(values).map(f64::from)
+    let values = black_box(values);
+    lanes(|lane| values[lane].into())
 }
 
 #[inline(always)]
 fn add_wide(a: Wide, b: Wide) -> Wide {
-    from_fn(|lane| a[lane] + b[lane])
+    lanes(|lane| a[lane] + b[lane])
 }
 
 #[inline(always)]
