@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use dyn_prof_monitor::query::Inspection;
 use dyn_prof_monitor::relay::Store;
 use dyn_prof_monitor::stacks::Thread;
 use serde_json::Value;
@@ -50,6 +51,12 @@ pub trait Backend: Send + Sync {
     #[doc(hidden)]
     fn store(&self) -> Result<Option<Box<dyn Store>>, Error> {
         Ok(None)
+    }
+
+    /// Looks at the job's models. It is called on the job's own thread, and holds it.
+    #[doc(hidden)]
+    fn inspect(&self, _: &Inspection) -> Result<Value, Error> {
+        Err("inspect looks at PyTorch's tensors, and the job runs no Python".into())
     }
 
     /// This process's Python threads. It must not wait for any of them, or for the GIL.

@@ -9,7 +9,7 @@ use crate::control::{ControlDir, INBOX, STATUS, read_json, to_json};
 use crate::dir::Dir;
 use crate::host;
 use crate::id::Id;
-use crate::message::{Message, Token};
+use crate::message::{Command, Message, Token};
 use crate::relay::{OtherHosts, other_hosts_file};
 use crate::segment::{self, LinkState, Place, Segment};
 use crate::status::{HostStatus, JobStatus, RankStatus, StaleHost};
@@ -41,6 +41,8 @@ pub struct Snapshot {
     stale: Vec<StaleHost>,
     /// Every process that some host has told of, live or stale.
     known: HashSet<Token>,
+    /// The processes that read this directory's inbox.
+    near: HashSet<Token>,
     asks_store: bool,
     is_cut_off: bool,
 }
@@ -86,10 +88,12 @@ impl Snapshot {
             local_hosts: segments.len(),
             stale: Vec::new(),
             known: HashSet::new(),
+            near: HashSet::new(),
             asks_store,
             is_cut_off: segments.iter().any(|it| it.link().state() == LinkState::Lost),
         };
         snapshot.known = snapshot.ranks().map(|rank| rank.token).collect();
+        snapshot.near = snapshot.known.clone();
         if let Ok(dir) = control.part(STATUS) {
             let others = relayed.iter().filter_map(|name| read_json::<OtherHosts>(&dir, name).ok());
             let others = others.flat_map(|it| it.hosts);
@@ -136,6 +140,7 @@ impl Snapshot {
             }
             let age =
                 now.get_or_insert_with(|| dir.now()).duration_since(written).unwrap_or_default();
+            self.near.extend(status.ranks.iter().map(|rank| rank.token));
             self.add(status, age);
         }
     }
@@ -192,6 +197,20 @@ impl Snapshot {
     pub fn is_local(&self, token: Token) -> bool {
         let mut ranks = self.hosts[..self.local_hosts].iter().flat_map(|host| &host.ranks);
         ranks.any(|rank| rank.token == token)
+    }
+
+    /// Whether the process `token` has this same control directory.
+    pub fn is_near(&self, token: Token) -> bool {
+        self.near.contains(&token)
+    }
+
+    /// The ranks that `command` cannot get to from here, each with the reason and its remedy.
+    pub fn out_of_reach(&self, command: &Command) -> Vec<(&RankStatus, String)> {
+        let far = self.ranks().filter(|rank| command.needs_secret() && !self.is_near(rank.token));
+        far.map(|rank| {
+            (rank, format!("cannot be asked: {} does not share this directory", rank.host))
+        })
+        .collect()
     }
 
     /// The process `token`, if it is alive.

@@ -26,6 +26,10 @@ pub const INBOX: &str = "inbox";
 pub const STATUS: &str = "status";
 /// Receipts, and results by default.
 pub const CAPTURES: &str = "captures";
+/// The stacks that ranks have saved.
+pub const STACKS: &str = "stacks";
+/// Answers to queries, until they are read.
+pub const REPLIES: &str = "replies";
 /// One log per process.
 pub const LOG: &str = "log";
 

@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::control::ControlDir;
 use crate::id::Id;
-use crate::request::{Reading, Request, Start};
+use crate::query::Query;
+use crate::request::{Reading, Request, Start, Task};
 use crate::triggers::Cause;
 use crate::{FORMAT, quota};
 
@@ -41,6 +42,8 @@ pub enum Command {
     Withdraw,
     /// End one request, or all of them.
     Cancel(Option<Id>),
+    /// Answer a question.
+    Query(Query),
     /// Save the stacks of all Python threads.
     Stacks {
         /// What asks, unless a person does.
@@ -87,6 +90,17 @@ pub enum Origin {
     Block,
     /// A rule in `rules.json` fired. It gives way to all the others.
     Trigger,
+}
+
+impl Command {
+    /// Whether the job's store carries it only among hosts that share a secret.
+    pub fn needs_secret(&self) -> bool {
+        match self {
+            Self::Capture(order) => order.request.task != Task::Profile,
+            Self::Withdraw | Self::Cancel(_) => false,
+            _ => true,
+        }
+    }
 }
 
 impl Order {

@@ -1,18 +1,11 @@
 //! What a rank's Python threads were doing, as it saves that in `stacks/<id>/`.
 
-use std::collections::BTreeMap;
-use std::io;
-use std::path::PathBuf;
-
 use serde::{Deserialize, Serialize};
 
-use crate::control::{ControlDir, read_json, result_names, to_json};
+use crate::control::{ControlDir, STACKS};
 use crate::id::Id;
 use crate::message::Token;
-
-/// The part of the control directory that holds them.
-pub const STACKS: &str = "stacks";
-const SUFFIX: &str = ".stacks.json";
+use crate::shelf::{Shelf, Shelved};
 
 /// A call that has not returned.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -73,48 +66,8 @@ pub struct RankStacks {
     pub error: Option<String>,
 }
 
-impl RankStacks {
-    /// Saves it, and returns its path.
-    pub fn write(&self, control: &ControlDir) -> io::Result<PathBuf> {
-        let dir = control.reopen()?.make_child(STACKS)?.make_child(self.id.as_str())?;
-        dir.draft_of(&to_json(self)?)?.publish(result_names(self.rank, SUFFIX))
-    }
-}
-
-/// The answers to one request. Each file is read once, however often a reader looks for more.
-#[derive(Debug, Default)]
-pub struct Saved(BTreeMap<String, RankStacks>);
-
-impl Saved {
-    /// Reads the files for `id` that are new, and returns what is wrong with those that it cannot.
-    pub fn collect(&mut self, control: &ControlDir, id: &Id) -> Vec<String> {
-        let Ok(dir) = control.part(STACKS).and_then(|dir| dir.child(id.as_str())) else {
-            return Vec::new();
-        };
-        let mut names = dir.names().unwrap_or_default();
-        names.retain(|name| name.ends_with(SUFFIX) && !self.0.contains_key(name));
-        let mut faults = Vec::new();
-        for name in names {
-            let fault = match read_json::<RankStacks>(&dir, &name) {
-                Ok(stacks) if stacks.format <= crate::FORMAT => {
-                    self.0.insert(name, stacks);
-                    continue;
-                }
-                Ok(_) => "it is from a newer dyn_prof; use the command that came with that".into(),
-                Err(error) => error.to_string(),
-            };
-            faults.push(format!("cannot read {}: {fault}", dir.path().join(name).display()));
-        }
-        faults
-    }
-
-    /// One answer for each process, by rank.
-    pub fn ranks(&self) -> Vec<&RankStacks> {
-        let mut ranks: Vec<_> = self.0.values().collect();
-        ranks.sort_by_key(|it| (it.rank, it.token));
-        ranks.dedup_by_key(|it| it.token);
-        ranks
-    }
+impl Shelved for RankStacks {
+    const SHELF: Shelf = Shelf::Stacks;
 }
 
 /// The requests that have saved stacks, oldest first.

@@ -8,6 +8,7 @@ use dyn_prof_monitor::receipt::{Outcome, Receipt};
 use dyn_prof_monitor::segment::{Member, Ticket};
 use dyn_prof_monitor::status::RankRecord;
 
+use super::errands::Errand;
 use super::limits::Allowance;
 use crate::Placement;
 use crate::controller::Controller;
@@ -41,7 +42,7 @@ pub struct Desk {
     /// Whether the rank came from the backend, and is therefore final.
     pub is_placed: bool,
     /// Work for the job's own thread.
-    pub errand: Option<Box<dyn FnOnce() + Send>>,
+    pub errands: Vec<Errand>,
     /// What the running capture may use.
     pub allowance: Option<Allowance>,
     world_size: Option<u32>,
@@ -156,7 +157,7 @@ impl Desk {
 
     pub fn wake_step(&self) -> u64 {
         let placing = if self.is_placed { u64::MAX } else { self.next_placing.0 };
-        if self.errand.is_some() { 0 } else { self.controller.wake_step().min(placing) }
+        if !self.errands.is_empty() { 0 } else { self.controller.wake_step().min(placing) }
     }
 
     pub fn record(&self) -> RankRecord {

@@ -7,13 +7,16 @@
 //! | [`clerk`] | receipts of requests that never ran, and a job that has stopped stepping | disk, backend |
 //! | one per finished capture | export, check, results and receipt | disk, backend |
 //! | one per request for [`stacks`] | reading and saving them | disk |
+//! | one per [query](queries) | answering it | disk, backend, the job's own |
 
 mod agent;
 mod clerk;
 mod connector;
 mod desk;
+mod errands;
 mod limits;
 mod peers;
+mod queries;
 mod stacks;
 mod stay;
 mod stepper;
@@ -100,10 +103,11 @@ impl Job {
         for (_, message) in self.member.segment().messages(from, head) {
             unread -= 1;
             if message.binds(self.member.token()) {
-                if let Command::Stacks { why } = &message.command
-                    && !desk.controller.has_heard(&message.id)
-                {
-                    self.save_stacks(&message.id, why.clone());
+                match &message.command {
+                    _ if desk.controller.has_heard(&message.id) => {}
+                    Command::Stacks { why } => self.save_stacks(&message.id, why.clone()),
+                    Command::Query(query) => self.take_query(&message.id, query.clone()),
+                    _ => {}
                 }
                 let actions = desk.controller.hear(message, earliest);
                 self.send_dismissals(desk, actions);
@@ -191,26 +195,6 @@ impl Job {
         if let Some(waiter) = waiter {
             let _ = waiter.send(receipt);
         }
-    }
-
-    /// Has the job's own thread run `errand` at its next boundary, if that comes in good time.
-    pub fn between_steps<T: Send + 'static>(
-        &self,
-        errand: impl FnOnce() -> T + Send + 'static,
-    ) -> Option<T> {
-        let (sender, receiver) = mpsc::channel();
-        self.at_desk(|desk| {
-            if !self.closing.load(Acquire) {
-                desk.errand = Some(Box::new(move || drop(sender.send(errand()))));
-            }
-        });
-        receiver.recv_timeout(self.stall_time().saturating_sub(self.member.in_step())).ok().or_else(
-            || {
-                // If it is no longer on the desk, it is being run.
-                drop(self.at_desk(|desk| desk.errand.take()));
-                receiver.recv().ok()
-            },
-        )
     }
 
     /// How long a step must last before the job counts as no longer stepping.

@@ -1,6 +1,7 @@
 //! Saving what this rank's threads are doing.
 
 use dyn_prof_monitor::id::Id;
+use dyn_prof_monitor::shelf::Shelf;
 use dyn_prof_monitor::stacks::RankStacks;
 use dyn_prof_monitor::status::millis;
 use dyn_prof_monitor::{FORMAT, host};
@@ -10,18 +11,9 @@ use crate::log::Level;
 
 impl Job {
     /// Saves this rank's stacks under `id`. It waits for nothing, and may be called at the desk.
-    ///
-    /// The work gets a thread of its own, since in a hung job the clerk may be hung too.
     pub fn save_stacks(&self, id: &Id, why: Option<String>) {
-        let (job, id) = (self.this.clone(), id.clone());
-        let save = move || {
-            if let Some(job) = job.upgrade() {
-                job.write_stacks(id, why);
-            }
-        };
-        if let Err(error) = host::spawn("dyn-prof-stacks", save) {
-            self.log.write(Level::Error, &format!("cannot start a thread to save stacks: {error}"));
-        }
+        let id = id.clone();
+        self.aside("dyn-prof-stacks", move |job| job.write_stacks(id, why));
     }
 
     fn write_stacks(&self, id: Id, why: Option<String>) {
@@ -39,7 +31,7 @@ impl Job {
             error: threads.as_ref().err().map(ToString::to_string),
             threads: threads.unwrap_or_default(),
         };
-        match stacks.write(&self.control) {
+        match Shelf::Stacks.put(&self.control, &stacks.id, stacks.rank, &stacks) {
             Ok(path) => self.log.write(Level::Info, &format!("saved {}", path.display())),
             Err(error) => self.log.write(Level::Error, &format!("cannot save stacks: {error}")),
         }

@@ -50,10 +50,7 @@ impl Stepper {
     #[cold]
     pub fn attend(&mut self) {
         let job = self.job.clone();
-        let errand = job.desk.lock().errand.take();
-        if let Some(errand) = errand {
-            errand();
-        }
+        job.run_errands();
         if let Some(active) = &mut self.active {
             if !active.is_drivable() {
                 if active.is_orphaned() {
@@ -150,7 +147,7 @@ impl Stepper {
         self.decide(|desk, now| {
             job.catch_up(desk, now.step + 1);
             job.closing.store(true, Release);
-            desk.errand = None;
+            desk.errands.clear();
             desk.controller.exit(now.step)
         });
         job

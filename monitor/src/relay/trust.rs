@@ -29,9 +29,9 @@ impl Ask {
                 trigger: order.trigger.clone(),
                 request: serde_json::to_value(&order.request).ok()?,
             },
-            Command::Capture(_) | Command::Stacks { .. } => return None,
             Command::Withdraw => Self::Withdraw,
             Command::Cancel(only) => Self::Cancel(only.clone()),
+            _ => return None,
         })
     }
 

@@ -34,7 +34,7 @@ use crate::segment::{JobRecord, LinkState, Member};
 use crate::status::median;
 use crate::text::shortened;
 use crate::triggers::Firing;
-use crate::{host, triggers};
+use crate::{host, shelf, triggers};
 
 const FASTEST_POLL: Duration = Duration::from_millis(250);
 const SLOWEST_POLL: Duration = Duration::from_secs(5);
@@ -130,6 +130,7 @@ impl Watch {
             if now >= next_look {
                 self.keep_watching();
                 self.read_inbox(now);
+                shelf::sweep_replies(&self.settings.control);
                 let again = self.rules.read(&self.settings, now).into_iter();
                 next_look = again.chain(self.read_config(now)).min().unwrap_or(now + SLOWEST_POLL);
             }

@@ -7,7 +7,7 @@ use dyn_prof_monitor::id::Id;
 use dyn_prof_monitor::message::{Command, Message};
 use dyn_prof_monitor::status::RankStatus;
 
-use super::Recipient;
+use super::{Absent, Recipient};
 use crate::failure::{Failure, Result};
 
 /// A message that was sent, and what has become of it as of the latest look.
@@ -16,6 +16,7 @@ pub struct Delivery {
     id: Id,
     job: Snapshot,
     recipients: Vec<Recipient>,
+    unreached: Vec<Absent>,
     /// The inbox file, until all have heard it.
     file: Option<Sent>,
     sent_at: Instant,
@@ -39,8 +40,12 @@ impl Delivery {
         concerns: impl Fn(&RankStatus) -> bool,
     ) -> Result<Self> {
         let id = message.id.clone();
+        let mut far = job.out_of_reach(&message.command);
+        far.retain(|(rank, _)| concerns(rank));
+        far.sort_by_key(|(rank, _)| rank.record.rank);
+        let is_far = |rank: &RankStatus| far.iter().any(|(it, _)| it.token == rank.token);
         let file = job.send(message).map_err(|error| unsent(job, &error))?;
-        let ranks = job.status().ranks.into_iter().filter(concerns);
+        let ranks = job.status().ranks.into_iter().filter(|it| concerns(it) && !is_far(it));
         let recipients = ranks.map(|rank| {
             let is_local = job.is_local(rank.token);
             Recipient::new(rank, is_local)
@@ -49,6 +54,7 @@ impl Delivery {
             id,
             job: job.clone(),
             recipients: recipients.collect(),
+            unreached: far.iter().map(|(rank, reason)| Absent::new(rank, reason)).collect(),
             file: Some(file),
             sent_at: Instant::now(),
             age: Duration::ZERO,
@@ -66,6 +72,11 @@ impl Delivery {
     /// In the order of their ranks.
     pub fn recipients(&self) -> &[Recipient] {
         &self.recipients
+    }
+
+    /// The ranks that it concerns and has no way to get to. They are not among the recipients.
+    pub fn unreached(&self) -> &[Absent] {
+        &self.unreached
     }
 
     /// The time from the sending to the latest look.

@@ -2,10 +2,12 @@
 //!
 //! A [`Delivery`] follows any message to its ranks. A [`Capture`] follows a request on to its
 //! receipts, and a [`Tally`] is the pure judgement of who has answered and who never will.
-//! A [`Survey`] gathers stacks.
+//! A [`Survey`] gathers stacks, and [`query::ask`] the answers to a query.
 
 mod capture;
 mod delivery;
+mod gathering;
+pub mod query;
 mod recipient;
 mod stacks;
 mod tally;

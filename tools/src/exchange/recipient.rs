@@ -35,6 +35,12 @@ pub struct Absent {
     pub reason: String,
 }
 
+impl Absent {
+    pub fn new(RankStatus { record, host, .. }: &RankStatus, reason: impl Into<String>) -> Self {
+        Self { rank: record.rank, host: host.clone(), pid: record.pid, reason: reason.into() }
+    }
+}
+
 impl Recipient {
     pub fn new(status: RankStatus, is_local: bool) -> Self {
         let changed_at = Duration::ZERO;
@@ -61,7 +67,6 @@ impl Recipient {
     }
 
     pub fn absent(&self, reason: impl Into<String>) -> Absent {
-        let RankStatus { record, host, .. } = &self.status;
-        Absent { rank: record.rank, host: host.clone(), pid: record.pid, reason: reason.into() }
+        Absent::new(&self.status, reason)
     }
 }

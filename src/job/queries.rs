@@ -1,0 +1,42 @@
+//! Answering what the command asks of this rank.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Duration;
+
+use dyn_prof_monitor::FORMAT;
+use dyn_prof_monitor::id::Id;
+use dyn_prof_monitor::query::{Query, Reply};
+use dyn_prof_monitor::shelf::{Label, Shelf};
+use serde_json::Value;
+
+use super::Job;
+use crate::log::Level;
+
+/// It runs on a thread of its own, and may wait for the GIL, a disk or [`Job::at_boundary`].
+fn answer(job: &Job, query: Query) -> Result<Value, String> {
+    match query {
+        Query::Inspect(inspection) => {
+            let (backend, patience) = (job.backend.clone(), inspection.patience_ms);
+            let look = move || backend.inspect(&inspection).map_err(|error| error.to_string());
+            job.at_boundary(Duration::from_millis(patience), look)?
+        }
+    }
+}
+
+impl Job {
+    /// Answers `query` under `id`. It waits for nothing, and may be called at the desk.
+    pub(super) fn take_query(&self, id: &Id, query: Query) {
+        let id = id.clone();
+        self.aside("dyn-prof-query", move |job| {
+            let result = catch_unwind(AssertUnwindSafe(|| answer(job, query)))
+                .unwrap_or_else(|_| Err("dyn_prof panicked; please report this".to_owned()));
+            let (rank, token) = (job.placement().rank, job.member.token());
+            let label = Label { format: FORMAT, id: id.clone(), rank, token };
+            if let Err(error) =
+                Shelf::Replies.put(&job.control, &id, rank, &Reply { label, result })
+            {
+                job.log.write(Level::Error, &format!("cannot answer the query {id}: {error}"));
+            }
+        });
+    }
+}
