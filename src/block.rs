@@ -38,10 +38,11 @@ impl Block {
         Some(Self { id, began: Instant::now(), receipt })
     }
 
-    /// Ends it, and waits a bounded time for its files.
-    pub fn end(self) -> Option<Receipt> {
-        let was_ended = Process::current()
-            .with_stepper(|stepper| stepper.as_mut().map(|stepper| stepper.conclude(&self.id)));
+    /// Ends it, and waits a bounded time for its files. `raised` names what cut the block short.
+    pub fn end(self, raised: Option<&str>) -> Option<Receipt> {
+        let was_ended = Process::current().with_stepper(|stepper| {
+            stepper.as_mut().map(|stepper| stepper.conclude(&self.id, raised))
+        });
         // A forked child that leaves the block is in no job, and has nothing to wait for.
         let patience = was_ended.flatten().map(|()| exit_patience(self.began.elapsed()));
         self.receipt.recv_timeout(patience.unwrap_or_default()).ok()

@@ -1,10 +1,16 @@
 import itertools
+import signal
 import tempfile
 from pathlib import Path
 
 import pytest
 from daemons import Daemon
 from harness import STOPS_IN_BACKGROUND, Job
+
+
+def pytest_configure():
+    # A shell's background job ignores Ctrl-C, and the tests' processes would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_runtest_setup(item):

@@ -13,6 +13,7 @@ from harness import ask
 from nets import Net, Training
 from safetensors.torch import load_file
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 
 @pytest.fixture
@@ -232,3 +233,51 @@ def test_compare_names_a_scaled_weight_and_a_planted_nan(dump, options):
     assert culprit(good, scaled) == "blocks.1.up.Linear.forward.0"
     planted = run(lambda net: net.blocks[0].down.bias[3].fill_(math.nan))
     assert culprit(planted) == "blocks.0.down.Linear.forward.0"
+
+
+def test_each_backward_pass_is_matched_with_its_own_forward_pass(dump):
+    layer, x = nn.Linear(2, 2), torch.ones(1, 2, requires_grad=True)
+
+    def work():
+        first, _ = (checkpoint(layer, x, use_reentrant=True) for _ in range(2))
+        first.sum().backward()
+        loss = layer(x).sum()
+        loss.backward(retain_graph=True)
+        (loss * 2).backward(retain_graph=True)
+        dyn_prof.step()
+        (loss * 3).backward()
+
+    receipt = dump(work)
+
+    def arrived(step):
+        entries = entries_of(receipt, step).items()
+        return [(name[-1], it["input"][0]["Max"]) for name, it in entries if "backward" in name]
+
+    assert (arrived(0), arrived(1)) == ([("0", 1), ("2", 1), ("3", 2)], [("2", 3)])
+
+
+def test_weights_that_are_used_without_a_call_belong_to_the_caller(dump):
+    class Positions(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.table, self.mix = nn.Embedding(1, 2), nn.Linear(2, 2)
+
+        def forward(self, x):
+            return {1: x, "1": self.mix(x + self.table.weight)}
+
+    model = nn.Sequential(Positions())
+    entries = entries_of(dump(lambda: model(torch.ones(2))["1"].sum().backward(), tensors=True))
+    assert list(entries["Module.0.Positions.forward.0"]["parameters"]) == ["table.weight"]
+    assert list(entries["Module.0.Positions.parameters_grad.0"]) == ["table.weight"]
+
+
+def test_a_block_that_raises_is_truncated_and_a_sensitive_operator_is_reported(tmp_path):
+    recording = dyn_prof.dump(tmp_path / "prof", level="L1")
+    with pytest.raises(ZeroDivisionError), recording:
+        _ = int(torch.ones(2).prod()) / 0
+    receipt = recording.receipt
+    assert (receipt["reason"], file_of(receipt)["complete"]) == (
+        "the block raised ZeroDivisionError",
+        False,
+    )
+    assert "aten.prod" in receipt["warnings"][0]

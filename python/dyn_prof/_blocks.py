@@ -34,10 +34,10 @@ class Recording:
         self._block = _native.begin_block(keys)
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, raised: type[BaseException] | None = None, *_: object) -> None:
         block, self._block = self._block, None
         try:
-            self.receipt = json.loads(block.end()) if block else None
+            self.receipt = json.loads(block.end(raised and raised.__name__)) if block else None
         finally:
             if self._has_joined:
                 self._has_joined = False

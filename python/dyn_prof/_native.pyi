@@ -32,7 +32,7 @@ class Capture:
 
 @final
 class Block:
-    def end(self) -> str: ...
+    def end(self, raised: str | None) -> str: ...
 
 @final
 class DumpRecorder:

@@ -19,9 +19,9 @@ pub fn begin_block(py: Python<'_>, keys: &str) -> PyResult<Block> {
 #[pymethods]
 impl Block {
     /// Returns the receipt, or null, as JSON.
-    fn end(&self, py: Python<'_>) -> PyResult<String> {
+    fn end(&self, py: Python<'_>, raised: Option<&str>) -> PyResult<String> {
         let block = self.0.lock().ok().and_then(|mut block| block.take());
-        let receipt = py.detach(|| block?.end());
+        let receipt = py.detach(|| block?.end(raised));
         interrupt::after(serde_json::to_string(&receipt).unwrap_or_else(|_| "null".to_owned()))
     }
 }

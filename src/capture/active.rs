@@ -48,6 +48,10 @@ impl Active {
         &self.capture.0.ask
     }
 
+    pub fn capture(&self) -> &Capture {
+        &self.capture
+    }
+
     pub fn manner(&self) -> &Manner {
         &self.manner
     }

@@ -124,6 +124,10 @@ impl Capture {
         *self.0.conclusion.lock() = Some(Box::new(conclusion));
     }
 
+    pub(crate) fn has_fallen_short(&self) -> bool {
+        self.0.shortfall.lock().is_some()
+    }
+
     pub(crate) fn order(&self) -> &Order {
         &self.0.ask.order
     }

@@ -4,6 +4,7 @@ mod selection;
 mod step_files;
 mod writer;
 
+use std::collections::HashSet;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 use std::time::Duration;
@@ -49,6 +50,8 @@ pub struct Dump {
     selection: Mutex<Selection>,
     /// The step that is being recorded.
     step: Mutex<Option<u64>>,
+    /// Its tensor files so far. Keys such as `1` and `"1"` would give two the same name.
+    files: Mutex<HashSet<String>>,
     backlog: Arc<Backlog<Item>>,
 }
 
@@ -69,7 +72,13 @@ impl Dump {
             }
         });
         let selection = Selection::new(&request.dump).into();
-        Ok(Self { capture: capture.clone(), selection, step: Mutex::default(), backlog })
+        Ok(Self {
+            capture: capture.clone(),
+            selection,
+            step: Mutex::default(),
+            files: Mutex::default(),
+            backlog,
+        })
     }
 
     /// What was asked for.
@@ -84,6 +93,7 @@ impl Dump {
         if is_picked {
             *self.step.lock() = Some(step);
             self.selection.lock().begin_step();
+            self.files.lock().clear();
             self.send(Item::Begin(step), 0);
         }
         is_picked
@@ -94,7 +104,10 @@ impl Dump {
         let step = *self.step.lock();
         if step.is_some_and(|step| self.capture.step() != Some(step)) {
             self.end_step();
-        } else if step.is_some() && self.capture.order().origin == Origin::Block {
+        } else if step.is_some()
+            && self.capture.order().origin == Origin::Block
+            && !self.capture.has_fallen_short()
+        {
             self.send(Item::EndOfBlock, 0);
         }
         self.backlog.close();
@@ -145,7 +158,11 @@ impl Dump {
             }
             _ => Format::Pt,
         };
-        let (name, bytes) = (file_name(stem, format), tensor.bytes.len());
+        let numbered = (2..).map(|number| format!("{stem}-{number}"));
+        let mut names =
+            [stem.to_owned()].into_iter().chain(numbered).map(|it| file_name(&it, format));
+        let (name, bytes) =
+            (names.find(|it| self.files.lock().insert(it.clone()))?, tensor.bytes.len());
         self.send(Item::Tensor(name.clone(), format, tensor), bytes).then_some(name)
     }
 

@@ -49,12 +49,13 @@ impl Selection {
     /// Takes an entry whose call begins.
     pub fn open(&mut self, name: &str, is_backward: bool) -> Choice {
         self.unmatched.retain(|(_, pattern)| !pattern.matches(name));
-        let ends_scope = self.follow_scope(name);
+        let is_allowed = self.allows([DataMode::Forward, DataMode::Backward], is_backward.into());
+        let ends_scope = is_allowed && self.follow_scope(name);
         let DumpOptions { scope, list, tensors, tensor_list, .. } = &self.options;
         let is_in = |patterns: &[Pattern]| patterns.iter().any(|pattern| pattern.matches(name));
         let is_chosen = (scope.is_empty() || matches!(self.scope, Scope::Within(_)))
             && (list.is_empty() || is_in(list))
-            && self.allows([DataMode::Forward, DataMode::Backward], is_backward.into());
+            && is_allowed;
         let side = |side| is_chosen && self.allows([DataMode::Input, DataMode::Output], side);
         Choice {
             inputs: side(0),

@@ -126,7 +126,12 @@ impl Stepper {
     }
 
     /// Ends the capture `id`, if it still runs.
-    pub fn conclude(&mut self, id: &Id) {
+    pub fn conclude(&mut self, id: &Id, raised: Option<&str>) {
+        if let Some((active, raised)) =
+            self.active.as_ref().filter(|it| it.ask().id == *id).zip(raised)
+        {
+            active.capture().fall_short(Outcome::Truncated, format!("the block raised {raised}"));
+        }
         self.decide(|desk, _| desk.controller.conclude(id).into_iter().collect());
     }
 

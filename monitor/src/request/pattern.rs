@@ -39,7 +39,9 @@ impl Pattern {
 
 impl From<String> for Pattern {
     fn from(text: String) -> Self {
-        Self { among_dots: WildMatch::new(&format!("*.{}.*", text.trim_matches('.'))), text }
+        // A bare number means a layer of a `Sequential`, and not the count that ends a name.
+        let rest = if text.bytes().all(|byte| byte.is_ascii_digit()) { "?*" } else { "*" };
+        Self { among_dots: WildMatch::new(&format!("*.{}.{rest}", text.trim_matches('.'))), text }
     }
 }
 
@@ -57,10 +59,12 @@ mod tests {
     fn a_pattern_matches_whole_parts() {
         let name = "Module.blocks.10.qkv.Linear.forward.0";
         let matches = |text: &str| Pattern::from(text.to_owned()).matches(name);
-        for text in [name, "qkv", "blocks.10", "blocks.*.qkv", "Lin*", "*", "blocks.1?", "*kv*"] {
+        for text in
+            [name, "qkv", "blocks.10", "blocks.*.qkv", "Lin*", "*", "blocks.1?", "*kv*", "10"]
+        {
             assert!(matches(text), "{text}");
         }
-        for text in ["blocks.1", "kv", "linear", "blocks.qkv", "q?"] {
+        for text in ["blocks.1", "kv", "linear", "blocks.qkv", "q?", "0"] {
             assert!(!matches(text), "{text}");
         }
     }

@@ -57,7 +57,9 @@ class DumpProbe(Probe):
         self._modules.begin_step()
         self._recorder.stop()
         if compiled.is_in_use() and not self._is_eager:
-            self._capture.warn(f"what torch.compile compiled was not seen; {compiled.REMEDY}")
+            self._capture.warn(
+                f"{compiled.UNSEEN}; set force_eager to see inside, which can change the job's numbers"
+            )
 
     def close(self) -> None:
         # If `stop` never came, the taps must at least fall silent.
@@ -67,8 +69,10 @@ class DumpProbe(Probe):
 class _Recording:
     def __init__(self, recorder: DumpRecorder, capture: Capture) -> None:
         self._recorder = recorder
-        self.warn = capture.warn
         self._capture = capture
+
+    def warn(self, text: str) -> None:
+        self._capture.warn(text)
 
     def fail(self, reason: str) -> None:
         self._capture._fail(f"the dump could not go on: {reason}")
@@ -83,10 +87,12 @@ class _Modules(_Recording):
         self._backward: list[Call] = []
         self._grads: dict[Call, DumpEntry] = {}
         self._grad_counts: Counter[str] = Counter()
+        self._backward_names: set[str] = set()
 
     def begin_step(self) -> None:
         self.backward_is_over()
         self._grad_counts.clear()
+        self._backward_names.clear()
         self.tap.begin_step()
 
     def enclosing(self, is_backward: bool) -> str | None:
@@ -103,7 +109,7 @@ class _Modules(_Recording):
 
     def forward_ends(self, call: Call, output: object, parameters: dict[str, torch.Tensor]) -> None:
         entry = call.note
-        if _has_entry(call) or call.is_opaque or parameters:
+        if _has_entry(call) or not call.callees or parameters:
             entry.add_output(output)
             entry.add_parameters(parameters)
             call.note = entry.close()
@@ -115,9 +121,17 @@ class _Modules(_Recording):
             return None
         self._backward.append(call)
         parent = _entry_of(call.parent, "backward")
-        entry = self._recorder.open(call.entry("backward"), parent, True, call.note)
+        entry = self._recorder.open(self._unused(call), parent, True, call.note)
         entry.add_inputs(grads, None)
         return entry
+
+    def _unused(self, call: Call) -> str:
+        """A second pass through one graph takes a number that no forward call has."""
+        name, number = call.entry("backward"), self.tap.calls_of(call.name)
+        while name in self._backward_names:
+            name, number = f"{call.name.label}.backward.{number}", number + 1
+        self._backward_names.add(name)
+        return name
 
     def backward_ends(self, call: Call, begun: DumpEntry | None, grads: Grads) -> None:
         if begun is not None:

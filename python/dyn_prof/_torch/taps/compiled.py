@@ -11,7 +11,7 @@ from torch.nn.modules import module as registry
 
 from dyn_prof._torch.taps.names import unwrapped
 
-REMEDY = "set force_eager to see inside, which can change the job's numbers"
+UNSEEN = "the job uses torch.compile, and any compiled code that ran was not seen"
 
 _HOOKS = (
     "_global_backward_pre_hooks",
@@ -20,6 +20,7 @@ _HOOKS = (
     "_global_forward_hooks",
 )
 _torchs_own_check: Callable[[], object] | None = getattr(registry, "_has_any_global_hook", None)
+_stowed: list[tuple[dict[Any, Any], Any, Any]] = []
 
 
 def is_in_use() -> bool:
@@ -61,18 +62,40 @@ def run_eagerly() -> contextlib.AbstractContextManager[Any]:
     """While this is entered, compiled code runs as plain Python. Nothing is recompiled."""
     if not hasattr(torch.compiler, "set_stance"):
         raise RuntimeError("force_eager needs torch 2.6 or newer; leave it out")
-    return torch.compiler.set_stance("force_eager") if is_in_use() else contextlib.nullcontext()
+    return torch.compiler.set_stance("force_eager")
 
 
 def hide_our_hooks() -> None:
-    """Keeps a compiled model from warning of our global hooks, for as long as there are any.
+    """Keeps the compiler from noticing our global hooks, for as long as there are any.
 
-    A job may have made warnings errors.
+    A compiled model would warn of them, and a job may have made warnings errors. Code that was
+    compiled with them in place would be compiled again without.
     """
+    has_ours = any(map(_is_ours, registry._global_forward_hooks_always_called))
     if _torchs_own_check is not None:
-        has_ours = any(map(_is_ours, registry._global_forward_hooks))
         check = _has_anothers_hook if has_ours else _torchs_own_check
         registry._has_any_global_hook = check  # type: ignore[assignment]
+    dynamo: Any = sys.modules.get("torch._dynamo")
+    # An older Dynamo guards on the absence of hooks, so it would compile again on every call.
+    if hasattr(dynamo, "callback_handler") and hasattr(torch.compiler, "_compile_session_context"):
+        handler = dynamo.callback_handler
+        for callbacks, ours in (handler.start_callbacks, _stow), (handler.end_callbacks, _restore):
+            callbacks[:] = [it for it in callbacks if it is not ours]
+            if has_ours and dynamo.config.skip_nnmodule_hook_guards:
+                callbacks.append(ours)
+
+
+def _stow(*_: object) -> None:
+    for hooks in (getattr(registry, name) for name in _HOOKS):
+        _stowed.extend((hooks, key, hooks.pop(key)) for key in list(filter(_is_ours, hooks)))
+
+
+def _restore(*_: object) -> None:
+    for hooks, key, hook in _stowed:
+        # Unless another thread has removed the tap meanwhile.
+        if key in registry._global_forward_hooks_always_called:
+            hooks[key] = hook
+    _stowed.clear()
 
 
 def _is_ours(key: object) -> bool:

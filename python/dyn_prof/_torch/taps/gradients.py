@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 Grads = list[torch.Tensor | None]
 _Shape = torch.Size | None
 
-_next_node_number = torch._C._autograd._get_sequence_nr  # type: ignore[attr-defined]
+next_node_number = torch._C._autograd._get_sequence_nr  # type: ignore[attr-defined]
 
 
 class Edges:
@@ -38,24 +38,54 @@ class Edges:
                 if (base := _whole_base(tensor)) is not None:
                     self.inputs.setdefault(_edge(base), (self.count, tensor.shape))
             self.count += 1
-        self.first_node: int = _next_node_number()
+        self.first_node: int = next_node_number()
+
+
+class _Route:
+    """What is known of a call's backward passes before any runs."""
+
+    __slots__ = ("arrivals", "call", "exits", "inputs", "outputs", "task", "through")
+
+    def __init__(self, call: "Call", outputs: int, inputs: int) -> None:
+        self.call, self.outputs, self.inputs = call, outputs, inputs
+        self.through: list[tuple[int, int]] = []
+        """The outputs that are inputs, untouched."""
+        self.arrivals = self.exits = 0
+        self.task = -1
+        """The latest backward pass to come by."""
 
 
 class _Pass:
-    """The gradients of one call, as they come."""
+    """The gradients of one call in one backward pass, as they come."""
 
-    __slots__ = ("arrived", "awaited", "begun", "call", "has_begun", "left", "passed", "through")
+    __slots__ = ("arrived", "awaited", "begun", "left", "passed")
 
-    def __init__(self, call: "Call", outputs: int, inputs: int) -> None:
-        self.call = call
-        self.arrived: Grads = [None] * outputs
-        self.passed: Grads = [None] * inputs
-        self.through: list[tuple[int, int]] = []
-        """The outputs that are inputs, untouched."""
-        self.awaited = 0
-        self.left = 0
-        self.has_begun = False
+    def __init__(self, route: _Route) -> None:
+        self.arrived: Grads | None = [None] * route.outputs
+        """Until the listener has them."""
+        self.passed: Grads = [None] * route.inputs
+        self.awaited, self.left = route.arrivals, route.exits
         self.begun: object = None
+
+
+class _Hooks:
+    """Those that were put in place in one step."""
+
+    def __init__(self) -> None:
+        self.on_nodes: list[RemovableHandle] = []
+        self.on_parameters: dict[int, list[tuple[torch.Tensor, RemovableHandle]]] = {}
+
+    def remove_from(self, module: int) -> None:
+        for tensor, handle in self.on_parameters.pop(module, ()):
+            handle.remove()
+            if tensor.is_leaf and not tensor._backward_hooks:
+                tensor._backward_hooks = None
+
+    def remove(self) -> None:
+        for handle in self.on_nodes:
+            handle.remove()
+        for module in list(self.on_parameters):
+            self.remove_from(module)
 
 
 class Gradients:
@@ -65,58 +95,53 @@ class Gradients:
         self._on_exit = tap.shielded(self._exit)
         self._on_parameter = tap.shielded(self._parameter)
         self._on_end = tap.shielded(self._end)
-        self._handles: list[RemovableHandle] = []
-        self._hooked: list[torch.Tensor] = []
-        self._owners: set[int] = set()
-        self._open: dict[_Pass, int] = {}
+        # A backward pass may come in the step after its forward pass.
+        self._hooks, self._older_hooks = _Hooks(), _Hooks()
+        self._open: dict[_Route, _Pass] = {}
         self._tasks: set[int] = set()
 
     def follow(
         self, call: "Call", edges: Edges, output: object, parameters: dict[str, torch.Tensor]
     ) -> None:
-        """Has the listener hear of the backward pass of `call`, which has just returned."""
-        if parameters and id(call.module) not in self._owners:
+        """Has the listener hear of the backward passes of `call`, which has just returned."""
+        if parameters and id(call.module) not in self._hooks.on_parameters:
             self._follow_parameters(call, parameters)
         outputs = list(tensors_in(output))
-        state = _Pass(call, len(outputs), edges.count)
-        tips = []
+        route = _Route(call, len(outputs), edges.count)
+        tips = set()
         for index, tensor in enumerate(outputs):
             if (node := tensor.grad_fn) is None:
                 continue
-            state.awaited += 1
-            self._await(state, node, tensor.output_nr, index, None)
+            route.arrivals += 1
+            self._await(route, node, tensor.output_nr, index, None)
             # An in-place operator on a view takes the view's own node out of the graph.
             if (base := _whole_base(tensor)) is not None and base.grad_fn is not None:
-                self._await(state, base.grad_fn, base.output_nr, index, tensor.shape)
+                self._await(route, base.grad_fn, base.output_nr, index, tensor.shape)
             if same := edges.inputs.get((node, tensor.output_nr)):
-                state.through.append((index, same[0]))
+                route.through.append((index, same[0]))
             else:
-                tips.append(node)
+                tips.add(node)
         if edges.inputs:
-            self._find_exits(state, tips, edges)
+            self._find_exits(route, tips, edges)
+
+    def begin_step(self) -> None:
+        self._older_hooks.remove()
+        self._hooks, self._older_hooks = _Hooks(), self._hooks
+        self._open.clear()
+        self._tasks.clear()
 
     def release(self) -> None:
-        for handle in self._handles:
-            handle.remove()
-        for tensor in self._hooked:
-            if not tensor._backward_hooks:
-                tensor._backward_hooks = None
-        self._handles, self._hooked, self._owners, self._open, self._tasks = (
-            [],
-            [],
-            set(),
-            {},
-            set(),
-        )
+        self._hooks.remove()
+        self._older_hooks.remove()
+        self._hooks, self._older_hooks = _Hooks(), _Hooks()
 
-    def _await(self, state: _Pass, node: Any, slot: int, index: int, shape: _Shape) -> None:
-        hook = partial(self._on_arrival, state, slot, index, shape)
-        self._handles.append(node.register_prehook(hook))
+    def _await(self, route: _Route, node: Any, slot: int, index: int, shape: _Shape) -> None:
+        hook = partial(self._on_arrival, route, slot, index, shape)
+        self._hooks.on_nodes.append(node.register_prehook(hook))
 
-    def _find_exits(self, state: _Pass, ahead: list[Any], edges: Edges) -> None:
+    def _find_exits(self, route: _Route, seen: set[Any], edges: Edges) -> None:
         """Hooks each node of the call that hands a gradient to one of its inputs."""
-        inputs, first, seen = edges.inputs, edges.first_node, set(ahead)
-        ahead = list(seen)
+        inputs, first, ahead = edges.inputs, edges.first_node, list(seen)
         while ahead:
             node, exits = ahead.pop(), []
             for slot, edge in enumerate(node.next_functions):
@@ -129,59 +154,61 @@ class Gradients:
                     seen.add(before)
                     ahead.append(before)
             if exits:
-                state.left += 1
-                self._handles.append(node.register_hook(partial(self._on_exit, state, exits)))
+                route.exits += 1
+                hook = partial(self._on_exit, route, exits)
+                self._hooks.on_nodes.append(node.register_hook(hook))
 
     def _follow_parameters(self, call: "Call", parameters: dict[str, torch.Tensor]) -> None:
-        self._owners.add(id(call.module))
+        self._older_hooks.remove_from(id(call.module))
         trained = {name: it for name, it in parameters.items() if it.requires_grad}
-        absent: set[str] = set()
-        for name, tensor in trained.items():
-            if tensor._backward_hooks is None and tensor.is_leaf:
-                self._hooked.append(tensor)
-            hook = partial(self._on_parameter, call, name, absent, frozenset(trained))
-            self._handles.append(tensor.register_hook(hook))
+        on_grad = partial(self._on_parameter, call, set(), frozenset(trained))
+        self._hooks.on_parameters[id(call.module)] = [
+            (tensor, tensor.register_hook(partial(on_grad, name)))
+            for name, tensor in trained.items()
+        ]
 
-    def _arrive(self, state: _Pass, slot: int, index: int, shape: _Shape, grads: Grads) -> None:
-        if state.has_begun or state.arrived[index] is not None or (grad := grads[slot]) is None:
+    def _arrive(self, route: _Route, slot: int, index: int, shape: _Shape, grads: Grads) -> None:
+        if (grad := grads[slot]) is None:
+            return
+        if route.task != (task := self._watch_for_end()):
+            route.task, self._open[route] = task, _Pass(route)
+        state = self._open.get(route)
+        if state is None or state.arrived is None or state.arrived[index] is not None:
             return
         state.arrived[index] = _shaped(grad, shape)
-        self._open[state] = self._watch_for_end()
         state.awaited -= 1
         if not state.awaited:
-            self._begin(state)
+            self._begin(route, state)
             if not state.left:
-                self._finish(state)
+                self._finish(route)
 
     def _exit(
-        self, state: _Pass, exits: list[tuple[int, int, _Shape]], grads: Grads, _: object
+        self, route: _Route, exits: list[tuple[int, int, _Shape]], grads: Grads, _: object
     ) -> None:
-        if state not in self._open:
+        if (state := self._open.get(route)) is None:
             return
         for slot, index, shape in exits:
             if (grad := grads[slot]) is not None:
                 _add(state.passed, index, _shaped(grad, shape))
         state.left -= 1
         if not state.left:
-            self._finish(state)
+            self._finish(route)
 
-    def _begin(self, state: _Pass) -> None:
-        state.has_begun = True
-        for output, index in state.through:
-            if (grad := state.arrived[output]) is not None:
-                _add(state.passed, index, grad)
-        arrived, state.arrived = state.arrived, []
-        state.begun = self._listener.backward_begins(state.call, arrived)
+    def _begin(self, route: _Route, state: _Pass) -> None:
+        arrived, state.arrived = state.arrived, None
+        if arrived is not None:
+            for output, index in route.through:
+                if (grad := arrived[output]) is not None:
+                    _add(state.passed, index, grad)
+            state.begun = self._listener.backward_begins(route.call, arrived)
 
-    def _finish(self, state: _Pass) -> None:
-        if not state.has_begun:
-            self._begin(state)
-        self._open.pop(state, None)
-        passed, state.passed = state.passed, []
-        self._listener.backward_ends(state.call, state.begun, passed)
+    def _finish(self, route: _Route) -> None:
+        state = self._open.pop(route)
+        self._begin(route, state)
+        self._listener.backward_ends(route.call, state.begun, state.passed)
 
     def _parameter(
-        self, call: "Call", name: str, absent: set[str], names: frozenset[str], grad: Any
+        self, call: "Call", absent: set[str], names: frozenset[str], name: str, grad: Any
     ) -> None:
         if name not in absent:
             absent.update(names)
@@ -199,8 +226,8 @@ class Gradients:
 
     def _end(self, task: int) -> None:
         """Some outputs may have had no part in the loss, and some inputs no use for a gradient."""
-        for state in reversed([it for it, its_task in self._open.items() if its_task == task]):
-            self._finish(state)
+        for route in reversed([it for it in self._open if it.task == task]):
+            self._finish(route)
         self._tasks.discard(task)
         if not self._tasks:
             self._listener.backward_is_over()

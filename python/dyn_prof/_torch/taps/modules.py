@@ -11,16 +11,14 @@ from torch.nn.modules import module as registry
 
 from dyn_prof._torch.taps import compiled
 from dyn_prof._torch.taps.base import Tap, in_backward
-from dyn_prof._torch.taps.gradients import Edges, Gradients, Grads
+from dyn_prof._torch.taps.gradients import Edges, Gradients, Grads, next_node_number
 from dyn_prof._torch.taps.names import Name, Names, join, unwrapped, walk
-
-_HOLDERS = (nn.ParameterList, nn.ParameterDict, nn.utils.parametrize.ParametrizationList)
 
 
 class Call:
     """One call of a module. It holds no tensor and no node, so hooks may hold it."""
 
-    __slots__ = ("is_opaque", "is_repeat", "module", "name", "note", "number", "parent")
+    __slots__ = ("callees", "is_repeat", "module", "name", "note", "number", "parent")
 
     def __init__(self, module: nn.Module, name: Name, number: int, parent: "Call | None") -> None:
         self.module = module
@@ -28,8 +26,8 @@ class Call:
         self.number = number
         """How many calls with its label came before it in this step."""
         self.parent = parent
-        self.is_opaque = True
-        """Whether no module has been seen to run within it."""
+        self.callees: set[int] = set()
+        """The ids of the modules that it has been seen to call."""
         self.is_repeat = in_backward()
         """Whether checkpointing is running it again. Listeners hear only of its backward pass."""
         self.note: Any = None
@@ -39,17 +37,15 @@ class Call:
         return f"{self.name.label}.{direction}.{self.number}"
 
     def parameters(self) -> dict[str, torch.Tensor]:
-        """Its own, and those of the modules below it that get no call, as in attention."""
+        """Its own, and those of the modules below it that got no call, as in attention."""
         core = unwrapped(self.module)
-        found: dict[str, Any] = {key: it for key, it in core._parameters.items() if it is not None}
-        for key, child in core._modules.items():
-            if child is not None and (
-                self.is_opaque or key == "parametrizations" or isinstance(child, _HOLDERS)
-            ):
-                for path, holder in walk(child, key):
-                    own = holder._parameters.items()
-                    found.update((join(path, name), it) for name, it in own if it is not None)
-        return found
+        holders = walk(core, skipped=self.callees) if core._modules else [("", core)]
+        return {
+            join(path, key): parameter
+            for path, holder in holders
+            for key, parameter in holder._parameters.items()
+            if parameter is not None
+        }
 
 
 class Listener(Protocol):
@@ -92,13 +88,21 @@ class ModuleTap(Tap):
         self._gradients = Gradients(self, listener)
         self._running = _Running()
         self._counts: Counter[str] = Counter()
-        # The calls that ran without a graph, which checkpointing may repeat with one.
-        self._graphless: defaultdict[str, list[Call]] = defaultdict(list)
+        # The calls that ran without a graph, which checkpointing may repeat with one. They are
+        # kept by label and by the latest node, which is that of their checkpoint.
+        self._graphless: defaultdict[tuple[str, int], list[Call]] = defaultdict(list)
 
     def begin_step(self) -> None:
-        self._gradients.release()
+        self._gradients.begin_step()
         self._counts.clear()
         self._graphless.clear()
+        # An interrupt skips the hook that ends a call.
+        self._running.calls.clear()
+        if self.is_live:
+            compiled.hide_our_hooks()
+
+    def calls_of(self, name: Name) -> int:
+        return self._counts[name.label]
 
     def current(self) -> Call | None:
         """The innermost call that this thread is in."""
@@ -118,6 +122,7 @@ class ModuleTap(Tap):
         registry._global_forward_hooks_always_called.pop(self._key, None)
         compiled.hide_our_hooks()
         self.begin_step()
+        self._gradients.release()
         self._running = _Running()
 
     def _enter(self, module: nn.Module, args: tuple[Any, ...]) -> None:
@@ -132,7 +137,7 @@ class ModuleTap(Tap):
         if parent is not None:
             if parent.name.is_wrapper and unwrapped(parent.module) is unwrapped(module):
                 return
-            parent.is_opaque = False
+            parent.callees.add(id(unwrapped(module)))
         # A global hook is not given the keyword arguments, but its caller has them.
         kwargs = sys._getframe(2).f_locals.get("kwargs") or {}
         call = self._number(module, name, parent)
@@ -145,10 +150,12 @@ class ModuleTap(Tap):
         if not call.is_repeat:
             self._counts[name.label] += 1
             if not torch.is_grad_enabled():
-                self._graphless[name.label].append(call)
-        elif firsts := self._graphless.get(name.label):
-            first = firsts.pop()
-            call.number, call.parent, call.note = first.number, first.parent, first.note
+                self._graphless[name.label, next_node_number() - 1].append(call)
+        elif (node := torch._C._current_autograd_node()) is not None:
+            firsts = self._graphless.get((name.label, node._sequence_nr()))
+            if firsts:
+                first = firsts.pop(0)
+                call.number, call.parent, call.note = first.number, first.parent, first.note
         return call
 
     def _leave(self, module: nn.Module, _args: object, output: object) -> None:
@@ -161,7 +168,7 @@ class ModuleTap(Tap):
         _, call, edges = last
         parameters = call.parameters()
         if not call.is_repeat:
-            if call.is_opaque and (reason := compiled.hides_children(module)):
+            if not call.callees and (reason := compiled.hides_children(module)):
                 self._listener.warn(f"the modules in {call.name.label} were not seen: {reason}")
             self._listener.forward_ends(call, output, parameters)
         if edges is not None:

@@ -2,8 +2,9 @@
 
 import inspect
 import itertools
+import sys
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from types import FrameType
 
@@ -92,9 +93,11 @@ class Names:
         return lambda _: names.pop(key, None)
 
 
-def walk(top: nn.Module, prefix: str = "") -> Iterator[tuple[str, nn.Module]]:
-    """Like `named_modules`, but a wrapper has the path of what it wraps."""
-    seen, ahead = set(), [(prefix, top)]
+def walk(
+    top: nn.Module, prefix: str = "", skipped: Iterable[int] = ()
+) -> Iterator[tuple[str, nn.Module]]:
+    """Like `named_modules`, but a wrapper has the path of what it wraps. `skipped` are ids."""
+    seen, ahead = set(skipped), [(prefix, top)]
     while ahead:
         path, module = ahead.pop()
         if id(module) not in seen:
@@ -117,6 +120,8 @@ def join(*parts: str) -> str:
 
 
 def _wrapped_as(module: nn.Module) -> str | None:
+    if not module._modules:
+        return None
     kinds = (kind.__name__ for kind in type(module).__mro__)
     return next((_WRAPPERS[kind] for kind in kinds if kind in _WRAPPERS), None)
 
@@ -130,8 +135,18 @@ def _owner_of(module: nn.Module) -> nn.Module | None:
     frame: FrameType | None = inspect.currentframe()
     while frame := frame and frame.f_back:
         if frame.f_code.co_argcount and frame.f_code.co_varnames[0] == "self":
-            model = frame.f_locals.get("self")
+            model = _self_in(frame)
             is_other = isinstance(model, nn.Module) and model is not module
             if is_other and any(it is module for _, it in walk(model)):
                 owner = model
     return owner
+
+
+def _self_in(frame: FrameType) -> object:
+    variables = frame.f_locals
+    found = variables.get("self")
+    # Before 3.13 that is a copy which the frame keeps, and which would keep the job's tensors.
+    # It has more than these three references only if the job has asked for `locals()` too.
+    if type(variables) is dict and sys.getrefcount(variables) <= 3 and frame.f_trace is None:
+        variables.clear()
+    return found

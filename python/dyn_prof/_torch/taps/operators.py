@@ -24,6 +24,8 @@ class Listener(Protocol):
     def operator_ends(self, begun: Any, output: object) -> None:
         """`output` is None if the operator raised."""
 
+    def warn(self, text: str) -> None: ...
+
     def fail(self, reason: str) -> None: ...
 
 
@@ -79,7 +81,13 @@ def _dispatch(
     try:
         try:
             if tap.is_live and _stack._get_dispatch_mode(_FAKE) is None:
-                begun = tap.listener.operator_begins(describe(function), args, kwargs)
+                operator = describe(function)
+                if operator.is_mode_sensitive:
+                    tap.listener.warn(
+                        f"the job ran {operator.name}, which torch may round differently while "
+                        "operators are looked at, so its last bits may have changed"
+                    )
+                begun = tap.listener.operator_begins(operator, args, kwargs)
         except Exception as error:
             tap.give_up(error)
         output = function(*args, **kwargs)

@@ -57,6 +57,9 @@ _OVERWRITING = {
 # These take only the shape and type of their first argument.
 _LIKE = {"new_full", "new_ones", "new_zeros"}
 
+# Under any dispatch mode, torch takes another formula for these or for their gradients.
+_MODE_SENSITIVE = {"prod", "cumprod", "_linalg_svd", "_linalg_eigh", "linalg_eig", "_linalg_det"}
+
 
 @dataclass(frozen=True)
 class Operator:
@@ -70,6 +73,8 @@ class Operator:
     """Whether the values of its first argument play no part, and so may be garbage."""
     out_arguments: tuple[str, ...] = ()
     """The keyword arguments that only receive results."""
+    is_mode_sensitive: bool = False
+    """Whether looking at it can change how it rounds."""
 
 
 @functools.cache
@@ -89,6 +94,8 @@ def describe(function: Any) -> Operator:
         ignores_first=kind is Kind.OVERWRITES
         or (namespace == "aten" and (base.endswith("_like") or base in _LIKE)),
         out_arguments=tuple(it.name for it in schema.arguments if it.is_out),
+        # A mode sees these two whole only in inference mode, where they then fold differently.
+        is_mode_sensitive=namespace == "aten" and base in {*_MODE_SENSITIVE, "linear", "matmul"},
     )
 
 
