@@ -102,7 +102,7 @@ def _unwrap(tensor: Any, found: Found) -> Tensor:
         if _C._functorch.is_batchedtensor(tensor):
             found.notes.append("vmap: the whole batch")
         return _unwrap(_C._functorch.get_unwrapped(tensor), found)
-    if isinstance(tensor, torch.nn.parameter.UninitializedTensorMixin):
+    if _is_a(tensor, "torch.nn.parameter", "UninitializedTensorMixin"):
         raise _Unseen("uninitialized")
     if not _C._dispatch_keys(tensor).has(_C.DispatchKey.Python):
         return Tensor.detach(tensor)
@@ -201,7 +201,7 @@ def reduce(tensor: Tensor) -> Pending:
 def _chunks(tensor: Tensor) -> Iterator[Tensor]:
     if tensor.numel() > _CHUNK:
         outermost = max(
-            range(tensor.dim()), key=lambda it: (tensor.size(it) > 1, tensor.stride(it))
+            range(tensor.dim()), key=lambda it: (tensor.shape[it] > 1, tensor.stride(it))
         )
         slices = _CHUNK * tensor.size(outermost) // tensor.numel()
         for part in torch.split(tensor, max(slices, 1), outermost):
