@@ -1,6 +1,7 @@
 //! What records a capture. The schedule, the markers and the files are not its concern.
 
 use std::fmt;
+use std::time::Duration;
 
 use dyn_prof_monitor::query::Inspection;
 use dyn_prof_monitor::relay::Store;
@@ -63,6 +64,25 @@ pub trait Backend: Send + Sync {
     #[doc(hidden)]
     fn threads(&self) -> Result<Vec<Thread>, Error> {
         Err("it runs no Python; use a debugger for a native program's stacks".into())
+    }
+
+    /// How long the job's collectives wait for a rank. A pause that may keep one waiting is shorter.
+    fn collective_timeout(&self) -> Option<Duration> {
+        None
+    }
+
+    /// Calls `turn`, which sleeps, until it returns false, and lets the job's other threads run.
+    /// An error says why the job must go on sooner.
+    #[doc(hidden)]
+    fn wait(&self, turn: &mut (dyn FnMut() -> bool + Send)) -> Result<(), Error> {
+        while turn() {}
+        Ok(())
+    }
+
+    /// Starts or stops looking for a module to pause at.
+    #[doc(hidden)]
+    fn follow_modules(&self, _is_wanted: bool) -> Result<(), Error> {
+        Err("the job runs no Python".into())
     }
 }
 

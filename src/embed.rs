@@ -31,6 +31,22 @@ pub fn try_step() -> Stepped {
     Process::existing().map_or(Stepped::Idle, Process::try_step)
 }
 
+/// [`step`](crate::step) for a runtime that has its own way to exit.
+#[inline]
+pub fn step() -> Stepped {
+    Process::existing().map_or(Stepped::Idle, Process::step)
+}
+
+/// Pauses this rank here, at `module`, within a step.
+pub fn hold(why: &str, module: &str) {
+    Process::current().hold(why, module);
+}
+
+/// Whether the rank should [`hold`] at a module that has one of these `names`.
+pub fn seeks(names: &[&str]) -> bool {
+    Process::current().job().is_some_and(|job| job.seeks(names))
+}
+
 /// Writes a line to the job's log, or before `init` to standard error.
 pub fn log(level: Level, text: &str) {
     Process::current().log(level, text);

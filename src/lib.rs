@@ -34,13 +34,13 @@ mod updates;
 
 use std::path::Path;
 
-pub use dyn_prof_monitor::shown::Status;
+pub use dyn_prof_monitor::shown::{Paused, Status};
 pub use dyn_prof_monitor::status::State;
 
 pub use crate::backend::{Backend, Error, Manner, Placement, Probe};
 pub use crate::capture::Capture;
 pub use crate::options::Options;
-use crate::process::Process;
+use crate::process::{Process, Stepped};
 
 /// Joins the job whose control directory is `path`, making it if it is absent.
 ///
@@ -52,10 +52,14 @@ pub fn init(path: impl AsRef<Path>) -> bool {
 }
 
 /// Ends a step. While nothing is asked of the job, this costs about as much as reading the clock.
+///
+/// `dyn-prof pause` holds the job in here. `dyn-prof terminate` ends it in here, with [`shutdown`]
+/// and [`std::process::exit`]: exit handlers run, and destructors do not.
 #[inline]
 pub fn step() {
-    if let Some(process) = Process::existing() {
-        process.step();
+    if let Stepped::Terminated(code) = embed::step() {
+        shutdown();
+        std::process::exit(code.into());
     }
 }
 

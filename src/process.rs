@@ -38,6 +38,8 @@ pub enum Stepped {
     Worked,
     /// Another thread is ending one.
     Busy,
+    /// It ended, and the job must exit with this status.
+    Terminated(u8),
 }
 
 #[derive(Default)]
@@ -112,9 +114,10 @@ impl Process {
     }
 
     #[inline]
-    pub fn step(&self) {
-        if self.try_step() == Stepped::Busy && !INSIDE.get() {
-            self.end_step(&mut self.stepper.lock());
+    pub fn step(&self) -> Stepped {
+        match self.try_step() {
+            Stepped::Busy if !INSIDE.get() => self.end_step(&mut self.stepper.lock()),
+            stepped => stepped,
         }
     }
 
@@ -124,8 +127,14 @@ impl Process {
         if !stepper.advance() {
             return Stepped::Idle;
         }
-        self.contain(|| stepper.attend());
-        Stepped::Worked
+        self.contain(|| stepper.attend()).flatten().map_or(Stepped::Worked, Stepped::Terminated)
+    }
+
+    /// Holds this thread within a step. It may be inside another call, or be a framework's own.
+    pub fn hold(&self, why: &str, module: &str) {
+        if let Some(job) = self.job() {
+            self.contain(|| job.hold_within_step(why, module));
+        }
     }
 
     pub fn start(&self, config: Option<&Path>) {
@@ -163,6 +172,8 @@ impl Process {
     }
 
     pub fn shutdown(&self) {
+        // A thread that is held at a boundary has the stepper.
+        self.job().inspect(|job| job.let_go());
         let ended = self.with_stepper(|stepper| {
             let job = stepper.take()?.close();
             job.leave();
@@ -180,7 +191,7 @@ impl Process {
         }
     }
 
-    fn job(&self) -> Option<Arc<Job>> {
+    pub fn job(&self) -> Option<Arc<Job>> {
         self.job.lock().clone()
     }
 

@@ -13,6 +13,7 @@ pub mod id;
 pub mod message;
 pub mod overdue;
 pub mod query;
+pub mod pause;
 pub mod quota;
 pub mod receipt;
 pub mod relay;

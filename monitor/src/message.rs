@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::control::ControlDir;
 use crate::id::Id;
 use crate::query::Query;
+use crate::pause::Control;
 use crate::request::{Reading, Request, Start, Task};
 use crate::triggers::Cause;
 use crate::{FORMAT, quota};
@@ -44,6 +45,8 @@ pub enum Command {
     Cancel(Option<Id>),
     /// Answer a question.
     Query(Query),
+    /// Pause, resume or exit.
+    Control(Control),
     /// Save the stacks of all Python threads.
     Stacks {
         /// What asks, unless a person does.

@@ -30,6 +30,8 @@ pub struct Status {
     pub in_step_ms: f64,
     /// Whether that is so long that it may be hung.
     pub overdue: bool,
+    /// Why and where it is held, while it is.
+    pub pause: Option<Paused>,
     /// The id of the capture that runs, or whose start step the ranks have agreed on.
     pub capture: Option<String>,
     /// The ids of the requests that it has yet to write a receipt for.
@@ -42,6 +44,18 @@ pub struct Status {
     pub poll_interval_ms: Option<u64>,
     /// What is wrong with the config file, or with a rank's output.
     pub last_error: Option<String>,
+}
+
+/// A rank's pause.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Paused {
+    /// What holds it, for a person.
+    pub why: String,
+    /// The module, if it is held within its step and not before it.
+    pub module: Option<String>,
+    /// How much longer it may last, unless its lease is renewed.
+    pub lease_left_ms: f64,
 }
 
 /// A job, as `dyn-prof status --json` shows it. [`JobStatus`] describes the keys.
@@ -83,6 +97,11 @@ pub fn rank(rank: RankStatus, job: Option<&JobStatus>) -> Status {
         step_ms: rank.step_ms,
         in_step_ms: rank.in_step_ms,
         overdue: rank.overdue,
+        pause: record.restraint.pause.map(|pause| Paused {
+            why: pause.why,
+            module: pause.module,
+            lease_left_ms: rank.lease_left_ms.unwrap_or_default(),
+        }),
         capture: record.capture.map(|id| id.to_string()),
         owes: record.owes.iter().map(ToString::to_string).collect(),
         dir: job.map(|job| job.dir.clone()),

@@ -1,14 +1,16 @@
 //! What a job says of itself.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::host;
 use crate::id::Id;
 use crate::message::Token;
+use crate::pause::{Pause, Restraint};
 use crate::receipt::Outcome;
 use crate::segment::{Place, Ticket};
 
@@ -26,6 +28,8 @@ pub enum State {
     Ready,
     /// Warming up or recording.
     Running,
+    /// Held, at a boundary or within a step.
+    Paused,
 }
 
 impl fmt::Display for State {
@@ -35,6 +39,7 @@ impl fmt::Display for State {
             Self::Idle => "IDLE",
             Self::Ready => "READY",
             Self::Running => "RUNNING",
+            Self::Paused => "PAUSED",
         })
     }
 }
@@ -69,9 +74,16 @@ pub struct RankRecord {
     pub error: Option<String>,
     /// The next ticket that it will read.
     pub heard: Ticket,
+    /// What holds it, or soon will.
+    pub restraint: Restraint,
 }
 
 impl RankRecord {
+    /// The requests and commands that may need a step to be agreed on.
+    pub fn open_ids(&self) -> impl Iterator<Item = &Id> {
+        self.owes.iter().chain(&self.restraint.undecided)
+    }
+
     /// Whether the rank had acted on the message with `ticket` when it wrote this.
     pub fn has_read(&self, ticket: Ticket) -> bool {
         self.heard.wrapping_sub(ticket) as i32 > 0
@@ -97,6 +109,25 @@ pub struct RankStatus {
     pub overdue: bool,
     /// Its name in an audience.
     pub token: Token,
+    /// How much longer its pause may last.
+    pub lease_left_ms: Option<f64>,
+}
+
+impl RankStatus {
+    /// Its pause, while it is held.
+    pub fn pause(&self) -> Option<&Pause> {
+        self.record.restraint.pause.as_ref()
+    }
+
+    /// Stops the clock of its step while it is paused. Only the rank's own host can tell the time.
+    pub fn allow_for_pause(mut self) -> Self {
+        if let Some(&Pause { since_ns, until_ns, .. }) = self.pause() {
+            let left = Duration::from_nanos(until_ns.saturating_sub(host::now_ns()));
+            self.in_step_ms = (self.in_step_ms - millis(host::since(since_ns))).max(0.0);
+            (self.lease_left_ms, self.overdue) = (Some(millis(left)), false);
+        }
+        self
+    }
 }
 
 /// One host's part of a job: the content of a file in `status/`.
@@ -158,6 +189,10 @@ impl JobStatus {
         let mut ranks: Vec<_> = hosts.iter().flat_map(|host| host.ranks.clone()).collect();
         ranks.sort_by_key(|rank| (rank.record.rank, rank.token));
         ranks.dedup_by_key(|rank| rank.token);
+        // The others may be waiting for one that is paused.
+        if ranks.iter().any(|rank| rank.pause().is_some()) {
+            ranks.iter_mut().for_each(|rank| rank.overdue = false);
+        }
         let warnings = ranks
             .chunk_by(|a, b| a.record.rank == b.record.rank)
             .filter(|same| same.len() > 1)
@@ -181,6 +216,21 @@ impl JobStatus {
             stale,
             warnings,
         }
+    }
+
+    /// The ranks that the job is known to have, and that are not live.
+    pub fn absent_ranks(&self) -> Vec<u32> {
+        /// A record may claim any size.
+        const MOST: u32 = 1 << 20;
+        let declared = self.ranks.iter().filter_map(|rank| rank.record.world_size).max();
+        let mut known: BTreeSet<u32> = match declared {
+            Some(size) => (0..size.min(MOST)).collect(),
+            None => self.stale.iter().flat_map(|host| host.ranks.iter().copied()).collect(),
+        };
+        for rank in &self.ranks {
+            known.remove(&rank.record.rank);
+        }
+        known.into_iter().collect()
     }
 }
 

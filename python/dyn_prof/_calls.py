@@ -15,6 +15,14 @@ from dyn_prof.backend import Backend
 StrPath = str | os.PathLike[str]
 
 
+class Pause(TypedDict):
+    """Why and where a rank is held. Without a module, it is at the boundary before its step."""
+
+    why: str
+    module: str | None
+    lease_left_ms: float
+
+
 class Status(TypedDict):
     """A rank's record, with the keys of ``dyn-prof status --json``."""
 
@@ -28,6 +36,7 @@ class Status(TypedDict):
     step_ms: float | None
     in_step_ms: float
     overdue: bool
+    pause: Pause | None
     capture: str | None
     owes: list[str]
     dir: str | None

@@ -53,6 +53,22 @@ class Frameworks:
 
         return connect()
 
+    def collective_timeout(self) -> float | None:
+        """The seconds for which the job's collectives wait for a rank, if it has any."""
+        if not _process_group():
+            return None
+        from dyn_prof._torch.timeouts import shortest_timeout
+
+        return shortest_timeout()
+
+    def follow_modules(self, is_wanted: bool) -> None:
+        """Starts or stops looking for a module to pause at."""
+        if "torch" not in sys.modules:
+            raise RuntimeError("the job has not imported torch")
+        from dyn_prof._torch.holding import follow_modules
+
+        follow_modules(is_wanted)
+
 
 def is_compiling() -> bool:
     """Whether Dynamo is tracing this call. A native one would break its graph."""

@@ -1,10 +1,13 @@
 //! Python objects as backends and probes. `dyn_prof/backend.py` describes them.
 
+use std::time::Duration;
+
 use dyn_prof::embed::{Native, Store, Thread};
 use dyn_prof::{Backend, Error, Manner, Placement, Probe};
 use pyo3::prelude::*;
 
 use crate::capture::Capture;
+use crate::holding;
 use crate::interrupt::attached;
 use crate::stacks::Interpreter;
 use crate::store::PyStore;
@@ -53,6 +56,20 @@ impl Backend for PyBackend {
 
     fn threads(&self) -> Result<Vec<Thread>, Error> {
         self.1.threads()
+    }
+
+    fn collective_timeout(&self) -> Option<Duration> {
+        let seconds =
+            attached(|py| self.0.call_method0(py, "collective_timeout")?.extract::<Option<_>>(py));
+        Duration::try_from_secs_f64(seconds.ok()??).ok()
+    }
+
+    fn wait(&self, turn: &mut (dyn FnMut() -> bool + Send)) -> Result<(), Error> {
+        holding::wait(turn)
+    }
+
+    fn follow_modules(&self, is_wanted: bool) -> Result<(), Error> {
+        attached(|py| self.0.call_method1(py, "follow_modules", (is_wanted,)).map(drop))
     }
 }
 

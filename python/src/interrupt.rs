@@ -32,6 +32,14 @@ fn keep(py: Python<'_>, error: PyErr) -> dyn_prof::Error {
     error.to_string().into()
 }
 
+/// Whether this thread has been interrupted.
+pub fn is_pending() -> bool {
+    let pending = PENDING.take();
+    let is_pending = pending.is_some();
+    PENDING.set(pending);
+    is_pending
+}
+
 /// `value`, unless this thread was interrupted on the way to it.
 pub fn after<T>(value: T) -> PyResult<T> {
     PENDING.take().map_or(Ok(value), Err)

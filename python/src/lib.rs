@@ -6,6 +6,7 @@ mod callers;
 mod capture;
 mod counting;
 mod dump;
+mod holding;
 mod interrupt;
 mod markers;
 mod nested;
@@ -19,6 +20,7 @@ use std::path::PathBuf;
 
 use dyn_prof::Options;
 use dyn_prof::embed::{self, Level, Stepped};
+use pyo3::exceptions::PySystemExit;
 use pyo3::prelude::*;
 
 use crate::backend::PyBackend;
@@ -47,8 +49,16 @@ fn step(py: Python<'_>) -> PyResult<()> {
 fn counted_step(py: Python<'_>) -> PyResult<()> {
     match embed::try_step() {
         Stepped::Idle => Ok(()),
-        Stepped::Worked => interrupt::after(()),
-        Stepped::Busy => released(py, dyn_prof::step),
+        Stepped::Busy => after_step(py.detach(embed::step)),
+        stepped => after_step(stepped),
+    }
+}
+
+#[cold]
+fn after_step(stepped: Stepped) -> PyResult<()> {
+    match interrupt::after(stepped)? {
+        Stepped::Terminated(code) => Err(PySystemExit::new_err(code)),
+        _ => Ok(()),
     }
 }
 
@@ -103,6 +113,8 @@ mod _native {
     use super::counting::{Updates, intercept_step};
     #[pymodule_export]
     use super::dump::{DumpEntry, DumpRecorder};
+    #[pymodule_export]
+    use super::holding::{hold, is_sought};
     #[pymodule_export]
     use super::markers::{begin_range, end_range, mark};
     #[pymodule_export]

@@ -3,6 +3,7 @@
 //! It knows nothing of files, threads or frameworks, and of the other ranks only what [`Peers`]
 //! tells it.
 
+mod pause;
 mod running;
 #[cfg(test)]
 mod tests;
@@ -19,6 +20,7 @@ use dyn_prof_monitor::request::{MAX_STEP, Start};
 use dyn_prof_monitor::segment::{Question, Tally};
 use dyn_prof_monitor::status::State;
 
+pub use self::pause::{Pauser, Verdict, Voters};
 use self::running::Running;
 use self::waiting::Waiting;
 
@@ -142,7 +144,7 @@ impl Controller {
         let cancelled = |reason: &str| Shortfall(Outcome::Cancelled, reason.to_owned());
         let is_save = |ask: &Ask| ask.order.origin == Origin::Save;
         match message.command {
-            Command::Stacks { .. } | Command::Query(_) => Vec::new(),
+            Command::Control(_) | Command::Stacks { .. } | Command::Query(_) => Vec::new(),
             Command::Withdraw => {
                 self.dismiss(is_save, cancelled("the file was saved with start_step 0"))
             }

@@ -6,12 +6,12 @@ use std::time::{Duration, Instant};
 use dyn_prof_monitor::id::Id;
 use dyn_prof_monitor::receipt::{Outcome, Receipt};
 use dyn_prof_monitor::segment::{Member, Ticket};
-use dyn_prof_monitor::status::RankRecord;
+use dyn_prof_monitor::status::{RankRecord, State};
 
 use super::errands::Errand;
 use super::limits::Allowance;
 use crate::Placement;
-use crate::controller::Controller;
+use crate::controller::{Controller, Pauser};
 
 /// As many as fit in a slot.
 const SHOWN_DEBTS: usize = 32;
@@ -37,6 +37,9 @@ struct Finishing {
 #[derive(Default)]
 pub struct Desk {
     pub controller: Controller,
+    pub pauser: Pauser,
+    /// Whether the backend reports modules to the pauser.
+    pub follows_modules: bool,
     /// The next ticket to read.
     pub cursor: Ticket,
     /// Whether the rank came from the backend, and is therefore final.
@@ -157,7 +160,8 @@ impl Desk {
 
     pub fn wake_step(&self) -> u64 {
         let placing = if self.is_placed { u64::MAX } else { self.next_placing.0 };
-        if !self.errands.is_empty() { 0 } else { self.controller.wake_step().min(placing) }
+        let planned = self.controller.wake_step().min(self.pauser.wake_step()).min(placing);
+        if self.errands.is_empty() && !self.follows_modules { planned } else { 0 }
     }
 
     pub fn record(&self) -> RankRecord {
@@ -172,7 +176,7 @@ impl Desk {
             world_size: self.world_size,
             pid: std::process::id(),
             job_id: self.job_id,
-            status: outlook.state,
+            status: if self.pauser.is_held() { State::Paused } else { outlook.state },
             start_step: outlook.start_step,
             stop_step: outlook.stop_step,
             capture: outlook.capture,
@@ -181,6 +185,7 @@ impl Desk {
             outcomes: self.outcomes.clone(),
             error: self.error.clone(),
             heard: self.cursor,
+            restraint: self.pauser.restraint(),
         }
     }
 

@@ -30,7 +30,7 @@ impl Job {
         &self,
         errand: impl FnOnce() -> T + Send + 'static,
     ) -> Option<T> {
-        self.at_boundary(self.stall_time().saturating_sub(self.member.in_step()), errand).ok()
+        self.at_boundary(self.stall_time().saturating_sub(self.in_step()), errand).ok()
     }
 
     /// The same, if that comes within `patience`. The error says why it was not run.

@@ -2,18 +2,21 @@
 //!
 //! | Thread | Work | May wait for |
 //! |---|---|---|
-//! | the job's own ([`Stepper`]) | boundaries, and the probe's short calls | nothing |
+//! | the job's own ([`Stepper`]) | boundaries, and the probe's short calls | nothing but a pause ([`holding`]) |
 //! | [`agent`] | messages, the monitor's election, limits | nothing |
 //! | [`clerk`] | receipts of requests that never ran, and a job that has stopped stepping | disk, backend |
 //! | one per finished capture | export, check, results and receipt | disk, backend |
+//! | one per command to [`announce`] | sending it to the other ranks | disk |
 //! | one per request for [`stacks`] | reading and saving them | disk |
 //! | one per [query](queries) | answering it | disk, backend, the job's own |
 
 mod agent;
+mod announce;
 mod clerk;
 mod connector;
 mod desk;
 mod errands;
+mod holding;
 mod limits;
 mod peers;
 mod queries;
@@ -37,13 +40,13 @@ use dyn_prof_monitor::segment::Member;
 use dyn_prof_monitor::status::{JobStatus, RankStatus, millis};
 use dyn_prof_monitor::text::shortened;
 use dyn_prof_monitor::{host, shown};
-use parking_lot::Mutex;
+use parking_lot::{Condvar, Mutex};
 
 use self::clerk::Chore;
 use self::desk::Desk;
 pub use self::stay::exit_patience;
 pub use self::stepper::Stepper;
-use crate::controller::{Action, Shortfall};
+use crate::controller::{Action, Now, Shortfall};
 use crate::log::{Level, Log};
 use crate::process::Process;
 use crate::{Backend, Placement, Status};
@@ -60,6 +63,8 @@ pub struct Job {
     this: Weak<Self>,
     /// Never held across a call to a backend or a disk.
     desk: Mutex<Desk>,
+    /// Wakes a held thread when the desk has changed.
+    stirred: Condvar,
     /// The generation that the desk has caught up with.
     seen: AtomicU32,
     /// The first step whose boundary needs the desk.
@@ -85,7 +90,12 @@ impl Job {
     /// Changes the desk, and publishes what follows from that.
     fn at_desk<T>(&self, change: impl FnOnce(&mut Desk) -> T) -> T {
         let mut desk = self.desk.lock();
+        let (was_held, held_before) = (desk.pauser.is_held(), desk.pauser.held_in_all());
         let result = change(&mut desk);
+        if was_held {
+            self.member.excuse(desk.pauser.held_in_all().saturating_sub(held_before));
+            self.stirred.notify_all();
+        }
         self.wake_step.store(desk.wake_step(), Relaxed);
         self.seen.store(desk.cursor, Release); // pairs with `needs_attention`
         desk.publish(&self.member);
@@ -107,6 +117,10 @@ impl Job {
                     _ if desk.controller.has_heard(&message.id) => {}
                     Command::Stacks { why } => self.save_stacks(&message.id, why.clone()),
                     Command::Query(query) => self.take_query(&message.id, query.clone()),
+                    Command::Control(control) => {
+                        let (id, step) = (message.id.clone(), self.member.step());
+                        desk.pauser.hear(id, control.clone(), step, steady_time());
+                    }
                     _ => {}
                 }
                 let actions = desk.controller.hear(message, earliest);
@@ -130,6 +144,17 @@ impl Job {
             false
         });
         actions
+    }
+
+    /// Where the rank is, on a clock that stands still during its pauses.
+    fn now(&self, desk: &Desk, step: u64) -> Now {
+        Now {
+            step,
+            time: desk.pauser.running_time(steady_time()),
+            wall_time: host::wall_time(),
+            step_time: self.member.step_time(),
+            exporting: desk.is_exporting(),
+        }
     }
 
     pub fn placement(&self) -> Placement {
@@ -197,6 +222,11 @@ impl Job {
         }
     }
 
+    /// For how long the rank has been out of reach in its step. One that is held is within reach.
+    fn in_step(&self) -> Duration {
+        if self.desk.lock().pauser.is_held() { Duration::ZERO } else { self.member.in_step() }
+    }
+
     /// How long a step must last before the job counts as no longer stepping.
     fn stall_time(&self) -> Duration {
         self.member.step_time().unwrap_or_default().saturating_mul(5).max(Duration::from_secs(2))
@@ -224,6 +254,10 @@ impl Job {
             last_error: job.last_error,
             ..JobStatus::default()
         });
-        shown::rank(rank, job.as_ref())
+        shown::rank(rank.allow_for_pause(), job.as_ref())
     }
+}
+
+fn steady_time() -> Duration {
+    Duration::from_nanos(host::now_ns())
 }

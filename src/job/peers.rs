@@ -1,17 +1,21 @@
 //! The other ranks of this host, as the controller needs to know them.
 
+use dyn_prof_monitor::id::Id;
 use dyn_prof_monitor::request::Start;
 use dyn_prof_monitor::segment::{LinkState, Member, Question, Tally};
 use dyn_prof_monitor::status::{RankStatus, millis};
 
-use crate::controller::{Ask, Busy, LAG, Peers};
+use crate::controller::{Ask, Busy, LAG, Peers, Voters};
 
 pub struct Neighbours<'a>(pub &'a Member);
 
 impl Neighbours<'_> {
+    fn others(&self) -> impl Iterator<Item = RankStatus> {
+        self.0.segment().ranks().into_iter().filter(|it| it.token != self.0.token())
+    }
+
     fn selected(&self, ask: &Ask) -> impl Iterator<Item = RankStatus> {
-        let others = self.0.segment().ranks().into_iter().filter(|it| it.token != self.0.token());
-        others.filter(|other| ask.order.request.selects(other.record.rank))
+        self.others().filter(|other| ask.order.request.selects(other.record.rank))
     }
 }
 
@@ -20,6 +24,17 @@ pub fn was_cut_off(member: &Member, ask: &Ask) -> bool {
     let request = &ask.order.request;
     let needs_agreement = request.start_step == Start::Soon || request.duration_ms.is_some();
     needs_agreement && (member.segment().is_apart(&ask.id) || member.segment().is_private())
+}
+
+impl Voters for Neighbours<'_> {
+    fn vote_on(&self, id: &Id, step: u64) -> Tally {
+        let ballot = self.0.segment().ballot(id, Question::Start);
+        if self.0.segment().link().state() == LinkState::Up {
+            ballot.open();
+            return ballot.tally();
+        }
+        Tally::Decided(ballot.vote(step, || self.others().map(|other| other.step).max()))
+    }
 }
 
 impl Peers for Neighbours<'_> {

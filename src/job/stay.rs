@@ -13,7 +13,7 @@ use dyn_prof_monitor::relay::other_hosts_file;
 use dyn_prof_monitor::request::Start;
 use dyn_prof_monitor::segment::Member;
 use dyn_prof_monitor::watch::{ConfigFile, Settings};
-use parking_lot::Mutex;
+use parking_lot::{Condvar, Mutex};
 
 use super::Job;
 use super::agent::Agent;
@@ -59,6 +59,7 @@ impl Job {
             log,
             config,
             desk: Mutex::new(desk),
+            stirred: Condvar::new(),
             seen: 0.into(),
             wake_step: 0.into(),
             chores,

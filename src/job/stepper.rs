@@ -3,7 +3,6 @@
 use std::path::Path;
 use std::sync::atomic::Ordering::Release;
 use std::sync::{Arc, mpsc};
-use std::time::Duration;
 
 use dyn_prof_monitor::host;
 use dyn_prof_monitor::id::Id;
@@ -15,6 +14,7 @@ use dyn_prof_monitor::watch::ConfigFile;
 use super::Job;
 use super::clerk::Chore;
 use super::desk::Desk;
+use super::holding::Passage;
 use super::limits::Allowance;
 use super::peers::{Neighbours, was_cut_off};
 use crate::capture::Active;
@@ -25,7 +25,6 @@ use crate::memory;
 pub struct Stepper {
     job: Arc<Job>,
     step: u64,
-    stepped_ns: u64,
     active: Option<Active>,
     /// Whether a thread other than the job's own is standing in for it.
     standing_in: bool,
@@ -33,7 +32,7 @@ pub struct Stepper {
 
 impl Stepper {
     pub fn new(job: Arc<Job>, step: u64) -> Self {
-        Self { job, step, stepped_ns: host::now_ns(), active: None, standing_in: false }
+        Self { job, step, active: None, standing_in: false }
     }
 
     /// Ends a step, and says whether [`attend`](Self::attend) must follow. This is all of an idle step.
@@ -41,16 +40,31 @@ impl Stepper {
     pub fn advance(&mut self) -> bool {
         let now_ns = host::now_ns();
         self.step += 1;
-        self.job.member.reach(self.step, now_ns, now_ns.wrapping_sub(self.stepped_ns));
-        self.stepped_ns = now_ns;
+        let member = &self.job.member;
+        member.reach(self.step, now_ns, now_ns.saturating_sub(member.stepped_ns()));
         self.job.needs_attention(self.step)
     }
 
-    /// Takes the boundary before the current step.
+    /// Takes the boundary before the current step. Returns an exit status if the job must end here.
     #[cold]
-    pub fn attend(&mut self) {
+    pub fn attend(&mut self) -> Option<u8> {
         let job = self.job.clone();
         job.run_errands();
+        // Before any pause, so that a capture whose last step has ended does not wait for that.
+        self.drive_captures();
+        match job.pass_boundary(self.step) {
+            Passage::Straight => {}
+            // What was asked for during the pause may start here.
+            Passage::AfterHold => {
+                self.decide(|desk, now| desk.controller.jump(now, &Neighbours(&job.member)));
+            }
+            Passage::Exit(code) => return Some(code),
+        }
+        None
+    }
+
+    fn drive_captures(&mut self) {
+        let job = self.job.clone();
         if let Some(active) = &mut self.active {
             if !active.is_drivable() {
                 if active.is_orphaned() {
@@ -78,10 +92,11 @@ impl Stepper {
             return;
         }
         let job = self.job.clone();
-        (self.step, self.stepped_ns) = (step, host::now_ns());
+        let old = std::mem::replace(&mut self.step, step);
         job.find_placement();
         self.decide(|desk, now| {
-            job.member.jump_to(step, now.time.as_nanos() as u64);
+            job.member.jump_to(step, host::now_ns());
+            desk.pauser.jump(old, step);
             job.catch_up(desk, step);
             desk.controller.jump(now, &Neighbours(&job.member))
         });
@@ -137,7 +152,7 @@ impl Stepper {
 
     /// Does, from another thread, what cannot wait for a job that has stopped stepping.
     pub fn tend(&mut self) {
-        let has_stalled = host::since(self.stepped_ns) > self.job.stall_time();
+        let has_stalled = self.job.in_step() > self.job.stall_time();
         if has_stalled && self.active.as_mut().is_none_or(Active::is_drivable) {
             self.standing_in = true;
             self.decide(|desk, now| desk.controller.stalled(now));
@@ -155,19 +170,15 @@ impl Stepper {
             desk.errands.clear();
             desk.controller.exit(now.step)
         });
+        job.let_go();
+        job.follow_modules();
         job
     }
 
     fn decide(&mut self, decide: impl FnOnce(&mut Desk, Now) -> Vec<Action>) {
         let job = &self.job;
         let actions = job.at_desk(|desk| {
-            let now = Now {
-                step: self.step,
-                time: Duration::from_nanos(host::now_ns()),
-                wall_time: host::wall_time(),
-                step_time: job.member.step_time(),
-                exporting: desk.is_exporting(),
-            };
+            let now = job.now(desk, self.step);
             let actions = decide(desk, now);
             for action in &actions {
                 if let Action::Prepare(ask) = action {

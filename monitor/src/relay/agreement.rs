@@ -43,11 +43,14 @@ pub fn settle(
     latency: Latency,
     ask_around: bool,
 ) -> io::Result<()> {
-    let open_requests: BTreeSet<&Id> = ranks.iter().flat_map(|rank| &rank.record.owes).collect();
+    let open_requests: BTreeSet<&Id> = ranks.iter().flat_map(|rank| rank.record.open_ids()).collect();
     for id in open_requests {
-        let concerned = || ranks.iter().filter(|rank| rank.record.owes.contains(id));
-        let awaits_start = concerned()
-            .any(|it| it.record.status == State::Ready && it.record.start_step.is_none());
+        let is_concerned = |rank: &&RankStatus| rank.record.open_ids().any(|open| open == id);
+        let concerned = || ranks.iter().filter(is_concerned);
+        let awaits_start = concerned().any(|RankStatus { record, .. }| {
+            record.status == State::Ready && record.start_step.is_none()
+                || record.restraint.undecided.contains(id)
+        });
         for question in [Question::Start, Question::Stop] {
             let (ballot, key) = (segment.ballot(id, question), format!("step/{id}/{question:?}"));
             let winner = match ballot.tally() {
@@ -55,7 +58,7 @@ pub fn settle(
                     let fastest = segment
                         .ranks()
                         .iter()
-                        .filter(|it| it.record.owes.contains(id))
+                        .filter(is_concerned)
                         .map(|it| it.step)
                         .max();
                     let step_ms = concerned().filter_map(|rank| rank.step_ms).reduce(f64::min);

@@ -110,7 +110,7 @@ impl<'a> Exchange<'a> {
             }
             segment.link().renew(self.seat, self.requests.cursor);
 
-            let is_idle = ranks.iter().all(|rank| rank.record.owes.is_empty());
+            let is_idle = ranks.iter().all(|rank| rank.record.open_ids().next().is_none());
             let rest = if is_idle {
                 next_poll.saturating_duration_since(Instant::now())
             } else {

@@ -95,6 +95,17 @@ impl Member {
         slot.step.reach(step);
     }
 
+    /// When its step began, but for the time that it was [excused](Self::excuse).
+    #[inline]
+    pub fn stepped_ns(&self) -> u64 {
+        self.slot().stepped_ns.load(Relaxed)
+    }
+
+    /// Leaves `time` out of the time of its step.
+    pub fn excuse(&self, time: Duration) {
+        self.slot().stepped_ns.fetch_add(time.as_nanos() as u64, Relaxed);
+    }
+
     /// Publishes a step that does not follow the last one.
     pub fn jump_to(&self, step: u64, now_ns: u64) {
         self.slot().step_times_ns.iter().for_each(|time| time.store(0, Relaxed));
@@ -108,7 +119,7 @@ impl Member {
 
     /// How long it has been in that step.
     pub fn in_step(&self) -> Duration {
-        host::since(self.slot().stepped_ns.load(Relaxed))
+        host::since(self.stepped_ns())
     }
 
     /// The median time of its recent steps.

@@ -224,7 +224,7 @@ impl Segment {
 }
 
 fn rank_status(slot: &Slot) -> Option<RankStatus> {
-    Some(RankStatus {
+    let status = RankStatus {
         token: slot.token.load(Acquire),
         record: decode(slot.record.read())?,
         host: host::name().to_owned(),
@@ -232,7 +232,9 @@ fn rank_status(slot: &Slot) -> Option<RankStatus> {
         step_ms: slot.step_time().map(millis),
         in_step_ms: millis(host::since(slot.stepped_ns.load(Relaxed))),
         overdue: slot.is_overdue(),
-    })
+        lease_left_ms: None,
+    };
+    Some(status.allow_for_pause())
 }
 
 fn decode<T: DeserializeOwned>(bytes: Option<Vec<u8>>) -> Option<T> {

@@ -26,12 +26,13 @@ pub struct RulesFile {
     broken: Option<(u64, Instant)>,
     cursor: Ticket,
     inherited: Option<History>,
+    /// When a rank was last seen paused.
+    paused_at: Duration,
 }
 
 impl RulesFile {
     pub fn new(history: History, cursor: Ticket) -> Self {
-        let triggers = Triggers::default();
-        Self { triggers, error: None, digest: None, broken: None, cursor, inherited: Some(history) }
+        Self { triggers: Triggers::default(), error: None, digest: None, broken: None, cursor, inherited: Some(history), paused_at: Duration::ZERO }
     }
 
     /// Returns when to look again, if a save may be under way.
@@ -89,7 +90,14 @@ impl RulesFile {
                 self.triggers.be_quiet_until(now + UNSEEN_CAPTURE);
             }
         }
-        let looks = segment.ranks().into_iter().filter_map(|rank| {
+        let ranks = segment.ranks();
+        // A rank that waits for a paused one is neither slow nor stalled.
+        if ranks.iter().any(|rank| rank.pause().is_some()) {
+            self.paused_at = now;
+            self.triggers.be_quiet_until(now + TICK * 2);
+        }
+        let since_pause = now.saturating_sub(self.paused_at);
+        let looks = ranks.into_iter().filter_map(|rank| {
             let (step, times) = segment.latest_steps(rank.token)?;
             let record = rank.record;
             let is_finishing =
@@ -98,7 +106,7 @@ impl RulesFile {
                 token: rank.token,
                 rank: record.rank,
                 step,
-                in_step: Duration::try_from_secs_f64(rank.in_step_ms / 1e3).ok()?,
+                in_step: Duration::try_from_secs_f64(rank.in_step_ms / 1e3).ok()?.min(since_pause),
                 times,
                 is_capturing: is_finishing || record.capture.is_some(),
                 receipts: record.outcomes.values().fold(0, |sum, count| count.wrapping_add(sum)),

@@ -8,14 +8,17 @@ mod completions;
 mod daemon;
 mod doctor;
 mod dump;
+mod pause;
 mod profile;
 mod remote;
+mod resume;
 mod run;
 mod schema;
 mod slice;
 mod stacks;
 mod status;
 mod summary;
+mod terminate;
 mod top;
 mod validate;
 
@@ -33,6 +36,9 @@ pub enum Command {
     Profile(Box<profile::Profile>),
     Dump(Box<dump::Dump>),
     Cancel(cancel::Cancel),
+    Pause(pause::Pause),
+    Resume(resume::Resume),
+    Terminate(terminate::Terminate),
     Summary(summary::Summary),
     Slice(slice::Slice),
     Compare(compare::Compare),
@@ -55,6 +61,9 @@ impl Command {
             Self::Profile(command) => command.run(as_text),
             Self::Dump(command) => command.run(),
             Self::Cancel(command) => command.run(),
+            Self::Pause(command) => command.run(),
+            Self::Resume(command) => command.run(),
+            Self::Terminate(command) => command.run(),
             Self::Summary(command) => command.run(),
             Self::Slice(command) => command.run(),
             Self::Compare(command) => command.run(),
@@ -82,6 +91,7 @@ pub fn usual_keys(name: &str) -> Value {
             "warnings": [], "error": null,
         }),
         "cancel" => json!({"cancelled": [], "ranks": [], "error": null}),
+        "pause" | "resume" | "terminate" => json!({"ranks": [], "error": null}),
         "summary" => json!({
             "format": null, "ranks": [], "straggler": null, "findings": [], "changes": null,
             "warnings": [], "error": null,

@@ -49,7 +49,7 @@ const METRICS: [(&str, &str, &str, Samples); 5] = [
         plain(Some(rank.in_step_ms / 1e3))
     }),
     ("status", "gauge", "1 for what it is doing, and 0 for the rest.", |rank| {
-        let mut states = vec![State::Idle, State::Ready, State::Running];
+        let mut states = vec![State::Idle, State::Ready, State::Running, State::Paused];
         states.retain(|state| *state != rank.record.status);
         let values =
             states.into_iter().map(|state| (state, 0.0)).chain([(rank.record.status, 1.0)]);

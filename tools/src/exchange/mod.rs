@@ -9,11 +9,14 @@ mod delivery;
 mod gathering;
 pub mod query;
 mod recipient;
+mod reins;
 mod stacks;
+pub mod standing;
 mod tally;
 
 pub use capture::Capture;
 pub use delivery::Delivery;
 pub use recipient::{Absent, Recipient};
+pub use reins::Reins;
 pub use stacks::Survey;
 pub use tally::Tally;

@@ -115,6 +115,7 @@ fn activity(rank: &Recipient, id: &Id) -> String {
     match (record.status, record.start_step, record.stop_step) {
         _ if !rank.alive => "not responding".into(),
         _ if !rank.heard => "yet to hear the request".into(),
+        (State::Paused, ..) => format!("paused in step {step}; `dyn-prof resume` lets it go on"),
         (State::Running, ..) if record.capture.as_ref() != Some(id) => {
             "busy with another capture".into()
         }

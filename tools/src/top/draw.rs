@@ -113,6 +113,7 @@ fn style(rank: &RankStatus) -> Style {
         _ if rank.overdue => Style::new().red().bold(),
         State::Running => Style::new().green(),
         State::Ready => Style::new().yellow(),
+        State::Paused => Style::new().cyan().bold(),
         _ => Style::new(),
     }
 }

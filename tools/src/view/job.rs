@@ -1,5 +1,7 @@
 //! A job and its ranks, as text.
 
+use std::collections::BTreeMap;
+
 use dyn_prof_monitor::status::{JobStatus, RankRecord, RankStatus};
 use dyn_prof_monitor::text::counted;
 
@@ -32,7 +34,23 @@ pub fn troubles(job: &JobStatus) -> impl Iterator<Item = String> {
     });
     let warnings = job.warnings.iter().map(|warning| format!("warning: {warning}"));
     let error = job.last_error.iter().map(|error| format!("last error: {error}"));
-    overdue(&job.ranks).into_iter().chain(stale).chain(warnings).chain(error)
+    let held_up = pauses(&job.ranks).into_iter().chain(overdue(&job.ranks));
+    held_up.chain(stale).chain(warnings).chain(error)
+}
+
+/// A line for each place at which ranks are held.
+pub fn pauses(ranks: &[RankStatus]) -> Vec<String> {
+    let mut places: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for (rank, pause) in ranks.iter().filter_map(|rank| Some((rank, rank.pause()?))) {
+        places.entry((pause.place(rank.step), &pause.why)).or_default().push(rank);
+    }
+    let line = |((place, why), held): (_, Vec<&RankStatus>)| {
+        let left_ms = held.iter().filter_map(|rank| rank.lease_left_ms).reduce(f64::min);
+        let left = words::millis(left_ms.unwrap_or_default());
+        let ranks = words::ranks(held.iter().map(|rank| rank.record.rank));
+        format!("paused: {ranks}, {place}, for {left} more at most: {why}")
+    };
+    places.into_iter().map(line).collect()
 }
 
 fn overdue(ranks: &[RankStatus]) -> Option<String> {

@@ -1,7 +1,7 @@
 //! Replies that hold the fields of both dynolog's and msmonitor's.
 
 use dyn_prof_monitor::id::Id;
-use dyn_prof_monitor::status::State;
+use dyn_prof_monitor::status::{RankRecord, State};
 use serde_json::{Value, json};
 
 use crate::flags::given;
@@ -49,7 +49,7 @@ pub fn status(report: &HostReport) -> Value {
             "pid": record.pid, "rank": record.rank, "job_id": record.job_id.unwrap_or(0),
             "current_step": rank.step, "start_step": record.start_step, "stop_step": record.stop_step,
         });
-        (record.status, fields)
+        (capture_state(record), fields)
     });
     let others =
         report.kineto.iter().map(|it| (it.status, json!({"pid": it.pid, "job_id": it.job_id})));
@@ -72,6 +72,16 @@ pub fn status(report: &HostReport) -> Value {
         "stop_step": is_busy.then(|| step("stop_step")),
         "processes": Vec::from_iter(processes),
     })))
+}
+
+/// msmonitor knows only of captures, and those keep their places during a pause.
+fn capture_state(record: &RankRecord) -> State {
+    match record.status {
+        State::Paused if record.capture.is_some() => State::Running,
+        State::Paused if record.owes.is_empty() => State::Idle,
+        State::Paused => State::Ready,
+        state => state,
+    }
 }
 
 fn word(state: State) -> &'static str {

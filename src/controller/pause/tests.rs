@@ -1,0 +1,1 @@
+//! Ranks that share a collective, on a virtual clock.

@@ -1,0 +1,161 @@
+//! Holding one of the job's threads, for as long as the [`Pauser`](crate::controller::Pauser) says.
+
+use std::sync::atomic::Ordering::Acquire;
+use std::time::{Duration, Instant};
+
+use dyn_prof_monitor::message::Command;
+use dyn_prof_monitor::pause::Control;
+use dyn_prof_monitor::segment::LinkState;
+
+use super::peers::Neighbours;
+use super::{Job, steady_time};
+use crate::controller::{Now, Verdict};
+use crate::log::Level;
+
+/// How often a held thread lets its runtime look for signals. All else wakes it at once.
+const SIGNAL_TICK: Duration = Duration::from_millis(100);
+/// How long the job's store must outlive a `terminate`, for the other hosts to read that there.
+const FAREWELL: Duration = Duration::from_millis(1500);
+
+/// What became of a boundary.
+pub enum Passage {
+    Straight,
+    AfterHold,
+    Exit(u8),
+}
+
+impl Job {
+    /// Makes this rank pause at the boundary that is being taken, or else at its next.
+    pub fn hold_at_boundary(&self, why: &str) {
+        self.at_desk(|desk| desk.pauser.hold_before(self.member.step(), why.to_owned()));
+    }
+
+    /// Holds the calling thread here, at `module`, within a step.
+    pub fn hold_within_step(&self, why: &str, module: &str) {
+        self.learn_collective_timeout();
+        self.at_desk(|desk| {
+            if !self.closing.load(Acquire) {
+                desk.pauser.hold_within(self.member.step(), why, module, steady_time());
+            }
+        });
+        self.sit_out();
+        // Hooks are removed only at a boundary, since this may be inside one of them.
+        if self.desk.lock().pauser.is_seeking() {
+            self.follow_modules();
+        }
+    }
+
+    /// Whether `resume --to` or `--next` is looking for a module with one of these `names`.
+    pub fn seeks(&self, names: &[&str]) -> bool {
+        let desk = self.desk.lock();
+        names.iter().any(|name| desk.pauser.seeks(name))
+    }
+
+    /// Frees a held thread, since the process is about to leave the job.
+    pub fn let_go(&self) {
+        self.at_desk(|desk| desk.pauser.free(steady_time()));
+    }
+
+    /// Takes the boundary before `step`, and stays there while the rank is paused.
+    pub(super) fn pass_boundary(&self, step: u64) -> Passage {
+        let mut passage = Passage::Straight;
+        loop {
+            self.follow_modules();
+            let is_engaged = self.at_desk(|desk| {
+                self.catch_up(desk, step.saturating_add(1));
+                desk.pauser.is_engaged()
+            });
+            if !is_engaged {
+                return passage;
+            }
+            self.learn_collective_timeout();
+            let verdict = self.at_desk(|desk| {
+                let now = Now { time: steady_time(), ..self.now(desk, step) };
+                desk.pauser.boundary(now, &Neighbours(&self.member))
+            });
+            match verdict {
+                Verdict::Go => {
+                    self.follow_modules();
+                    return passage;
+                }
+                Verdict::Hold => self.sit_out(),
+                Verdict::Exit { code, why } => {
+                    self.take_leave(step, code, &why);
+                    return Passage::Exit(code);
+                }
+            }
+            passage = Passage::AfterHold;
+        }
+    }
+
+    fn learn_collective_timeout(&self) {
+        let timeout = self.backend.collective_timeout();
+        self.at_desk(|desk| desk.pauser.collective_timeout = timeout);
+    }
+
+    /// Has the backend report modules while one is sought, and no longer.
+    pub(super) fn follow_modules(&self) {
+        let change = {
+            let mut desk = self.desk.lock();
+            let is_seeking = desk.pauser.is_seeking();
+            (std::mem::replace(&mut desk.follows_modules, is_seeking) || is_seeking)
+                .then_some(is_seeking)
+        };
+        let Some(is_seeking) = change else { return };
+        match self.backend.follow_modules(is_seeking) {
+            Err(error) if is_seeking => {
+                self.hold_at_boundary(&format!("it cannot stop at a module: {error}"));
+            }
+            _ => {}
+        }
+    }
+
+    /// Returns once the rank is not held.
+    fn sit_out(&self) {
+        let Some(pause) = self.desk.lock().pauser.restraint().pause else { return };
+        let (rank, step) = (self.placement().rank, self.member.step());
+        let place = pause.place(step);
+        self.log.write(Level::Warning, &format!("rank {rank} is paused {place}: {}", pause.why));
+
+        let mut lapse = None;
+        let waited = self.backend.wait(&mut || {
+            self.run_errands();
+            lapse = self.at_desk(|desk| desk.pauser.lapse(steady_time()));
+            self.doze()
+        });
+        let (level, why, must_free_others) = match (waited, lapse) {
+            (Err(interruption), _) => (Level::Warning, interruption.to_string(), true),
+            (Ok(()), Some(lapse)) => (Level::Warning, lapse.why, lapse.must_free_others),
+            (Ok(()), None) => (Level::Info, "it was told to".to_owned(), false),
+        };
+        self.log.write(level, &format!("rank {rank} resumes in step {step}: {why}"));
+        if must_free_others {
+            self.let_go();
+            self.announce(Command::Control(Control::Resume));
+        }
+    }
+
+    /// Sleeps until there may be something to do. Returns false at once if the rank is not held.
+    fn doze(&self) -> bool {
+        let mut desk = self.desk.lock();
+        let Some(deadline) = desk.pauser.deadline() else { return false };
+        if desk.errands.is_empty() {
+            self.stirred.wait_for(&mut desk, deadline.saturating_sub(steady_time()).min(SIGNAL_TICK));
+        }
+        true
+    }
+
+    fn take_leave(&self, step: u64, code: u8, why: &str) {
+        let rank = self.placement().rank;
+        let text = format!("rank {rank} exits with status {code} before step {step}: {why}");
+        self.log.write(Level::Warning, &text);
+        self.follow_modules();
+        if self.member.segment().link().state() == LinkState::Up {
+            let started = Instant::now();
+            let _ = self.backend.wait(&mut || {
+                std::thread::sleep(SIGNAL_TICK);
+                started.elapsed() < FAREWELL
+            });
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! What a job's status says about holding it. Pure.
+
+use dyn_prof_monitor::VERSION;
+use dyn_prof_monitor::pause::PROTOCOL;
+use dyn_prof_monitor::status::{JobStatus, RankStatus};
+
+use crate::view::words;
+
+/// Ranks that are further apart than this many steps and milliseconds do not wait for each other.
+const APART: (u64, f64) = (64, 10_000.0);
+
+/// Says which ranks would not understand this client.
+pub fn check_protocol(job: &JobStatus) -> Result<(), String> {
+    let foreign = || job.ranks.iter().filter(|rank| rank.record.restraint.protocol != PROTOCOL);
+    let Some(first) = foreign().next() else { return Ok(()) };
+    Err(format!(
+        "the dyn_prof of {} is {} than this command's ({VERSION}), and is paused in another way or \
+         not at all; use the dyn-prof that came with it",
+        words::ranks(foreign().map(|rank| rank.record.rank)),
+        if first.record.restraint.protocol < PROTOCOL { "older" } else { "newer" },
+    ))
+}
+
+/// Says which ranks cannot be asked at all.
+pub fn check_presence(job: &JobStatus) -> Result<(), String> {
+    match job.absent_ranks() {
+        _ if job.ranks.is_empty() => Err("it has ended".to_owned()),
+        absent if absent.is_empty() => Ok(()),
+        absent => Err(format!(
+            "no sign of {}; every rank must be alive and have called dyn_prof.init, and on \
+             another host must share this directory or the job's store and DYN_PROF_SECRET",
+            words::ranks(absent)
+        )),
+    }
+}
+
+/// Whether `rank` is held, or bound for a pause or its exit.
+pub fn is_engaged(rank: &RankStatus) -> bool {
+    rank.pause().is_some() || rank.record.restraint.is_bound
+}
+
+fn is_at_boundary(rank: &RankStatus) -> bool {
+    rank.pause().is_some_and(|pause| pause.module.is_none())
+}
+
+/// The step before which every rank of the job is held, if there is one.
+pub fn common_boundary(job: &JobStatus) -> Option<u64> {
+    let step = job.ranks.first()?.step;
+    let are_level = job.ranks.iter().all(|rank| is_at_boundary(rank) && rank.step == step);
+    (are_level && job.absent_ranks().is_empty()).then_some(step)
+}
+
+/// The first boundary that all can still reach, if some are held before it and may be waited for.
+pub fn level_to_reach(ranks: &[RankStatus]) -> Option<u64> {
+    let next_boundary = |it: &RankStatus| it.step.saturating_add((!is_at_boundary(it)).into());
+    let level = ranks.iter().map(next_boundary).max()?;
+    let last = ranks.iter().filter(|rank| is_at_boundary(rank)).min_by_key(|rank| rank.step)?;
+    let behind = level - last.step;
+    let is_apart = behind > APART.0 && last.step_ms.is_some_and(|ms| ms * behind as f64 > APART.1);
+    (behind > 0 && !is_apart).then_some(level)
+}
+
+#[cfg(test)]
+mod tests {
+    use dyn_prof_monitor::pause::Pause;
+
+    use super::*;
+
+    /// Each rank is a step, and whether it is held before that.
+    fn job(ranks: &[(u64, bool)]) -> JobStatus {
+        let rank = |(rank, &(step, is_held)): (u32, &(u64, bool))| {
+            let mut status = RankStatus { step, step_ms: Some(100.0), ..RankStatus::default() };
+            (status.record.rank, status.record.world_size) = (rank, Some(2));
+            status.record.restraint.pause = is_held.then(Pause::default);
+            status
+        };
+        JobStatus { ranks: (0..).zip(ranks).map(rank).collect(), ..JobStatus::default() }
+    }
+
+    #[test]
+    fn only_a_whole_job_at_one_boundary_has_nobody_in_a_collective() {
+        assert_eq!(common_boundary(&job(&[(7, true), (7, true)])), Some(7));
+        assert_eq!(common_boundary(&job(&[(7, true), (7, false)])), None);
+        assert_eq!(common_boundary(&job(&[(7, true), (8, true)])), None);
+        assert_eq!(common_boundary(&job(&[(7, true)])), None);
+    }
+
+    #[test]
+    fn held_ranks_catch_up_with_one_that_has_passed_their_boundary() {
+        let level = |ranks| level_to_reach(&job(ranks).ranks);
+        assert_eq!(level(&[(7, true), (7, false)]), Some(8));
+        assert_eq!(level(&[(7, true), (9, true)]), Some(9));
+        assert_eq!(level(&[(7, true), (7, true)]), None);
+        assert_eq!(level(&[(7, true), (5, false)]), None, "the other is still on its way");
+        assert_eq!(level(&[(7, true), (700, true)]), None, "they are separate runs");
+    }
+}
