@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::control::ControlDir;
 use crate::id::Id;
-use crate::query::Query;
 use crate::pause::Control;
+use crate::query::Query;
 use crate::request::{Reading, Request, Start, Task};
 use crate::triggers::Cause;
 use crate::{FORMAT, quota};

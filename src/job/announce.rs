@@ -4,7 +4,6 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use dyn_prof_monitor::client::Snapshot;
-use dyn_prof_monitor::host;
 use dyn_prof_monitor::message::{Command, Message};
 use dyn_prof_monitor::pause::Control;
 use dyn_prof_monitor::segment::LinkState;
@@ -56,18 +55,11 @@ impl Job {
         failure: &'static str,
         work: impl FnOnce(&Self) -> io::Result<()> + Send + 'static,
     ) {
-        let complain = move |job: &Self, error| {
-            job.log.write(Level::Error, &format!("{failure}: {error}"));
-        };
-        let job = self.this.clone();
-        let run = move || {
-            if let Some(job) = job.upgrade() {
-                work(&job).unwrap_or_else(|error| complain(&job, error));
+        self.aside("dyn-prof-announce", move |job| {
+            if let Err(error) = work(job) {
+                job.log.write(Level::Error, &format!("{failure}: {error}"));
             }
-        };
-        if let Err(error) = host::spawn("dyn-prof-announce", run) {
-            complain(self, error);
-        }
+        });
     }
 
     /// Puts `message` in the inbox, and waits until every rank has heard it.

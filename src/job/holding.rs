@@ -140,7 +140,8 @@ impl Job {
         let mut desk = self.desk.lock();
         let Some(deadline) = desk.pauser.deadline() else { return false };
         if desk.errands.is_empty() {
-            self.stirred.wait_for(&mut desk, deadline.saturating_sub(steady_time()).min(SIGNAL_TICK));
+            self.stirred
+                .wait_for(&mut desk, deadline.saturating_sub(steady_time()).min(SIGNAL_TICK));
         }
         true
     }

@@ -43,7 +43,8 @@ pub fn settle(
     latency: Latency,
     ask_around: bool,
 ) -> io::Result<()> {
-    let open_requests: BTreeSet<&Id> = ranks.iter().flat_map(|rank| rank.record.open_ids()).collect();
+    let open_requests: BTreeSet<&Id> =
+        ranks.iter().flat_map(|rank| rank.record.open_ids()).collect();
     for id in open_requests {
         let is_concerned = |rank: &&RankStatus| rank.record.open_ids().any(|open| open == id);
         let concerned = || ranks.iter().filter(is_concerned);
@@ -55,12 +56,8 @@ pub fn settle(
             let (ballot, key) = (segment.ballot(id, question), format!("step/{id}/{question:?}"));
             let winner = match ballot.tally() {
                 Tally::Open => {
-                    let fastest = segment
-                        .ranks()
-                        .iter()
-                        .filter(is_concerned)
-                        .map(|it| it.step)
-                        .max();
+                    let fastest =
+                        segment.ranks().iter().filter(is_concerned).map(|it| it.step).max();
                     let step_ms = concerned().filter_map(|rank| rank.step_ms).reduce(f64::min);
                     let proposal = fastest
                         .unwrap_or(0)

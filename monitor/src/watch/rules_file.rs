@@ -32,7 +32,15 @@ pub struct RulesFile {
 
 impl RulesFile {
     pub fn new(history: History, cursor: Ticket) -> Self {
-        Self { triggers: Triggers::default(), error: None, digest: None, broken: None, cursor, inherited: Some(history), paused_at: Duration::ZERO }
+        Self {
+            triggers: Triggers::default(),
+            error: None,
+            digest: None,
+            broken: None,
+            cursor,
+            inherited: Some(history),
+            paused_at: Duration::ZERO,
+        }
     }
 
     /// Returns when to look again, if a save may be under way.

@@ -77,7 +77,8 @@ fn run_on(reins: &mut Reins, steps: Option<u64>, module: Option<String>) -> Resu
 
 /// The step of the held rank that is furthest behind, and whether it is within that.
 fn start_of(reins: &Reins) -> Result<(u64, bool)> {
-    let places = reins.ranks().iter().filter_map(|it| Some((it.step, it.pause()?.module.is_some())));
+    let places =
+        reins.ranks().iter().filter_map(|it| Some((it.step, it.pause()?.module.is_some())));
     places
         .min()
         .ok_or_else(|| Failure::bad_answer("the job is not paused; `dyn-prof pause` holds it"))

@@ -75,7 +75,8 @@ fn terminate(reins: &mut Reins, code: u8) -> Result<()> {
             reins.pause(DEFAULT_LEASE, report)?;
         }
     }
-    let (at, why) = (standing::common_boundary(&reins.status), "asked by dyn-prof terminate".into());
+    let (at, why) =
+        (standing::common_boundary(&reins.status), "asked by dyn-prof terminate".into());
     let heard = reins.tell(Control::Terminate { code, at, why }, |_| true);
     heard.and_then(|()| reins.see_off(report)).map_err(|failure| {
         Failure::bad_answer(format!("{failure}; ranks that heard it exit at their next boundary"))

@@ -96,7 +96,10 @@ impl Reins {
     /// Starts each held rank's lease anew, and tells it whether any other may be waiting for it.
     pub fn renew(&mut self, lease: Option<Duration>) -> Result<()> {
         let all_at = standing::common_boundary(&self.status);
-        self.tell(Control::Renew { lease_ms: lease.map(whole_millis), all_at }, standing::is_engaged)
+        self.tell(
+            Control::Renew { lease_ms: lease.map(whole_millis), all_at },
+            standing::is_engaged,
+        )
     }
 
     pub fn resume(&mut self) -> Result<()> {
@@ -113,7 +116,8 @@ impl Reins {
             let still = stillness.observe(self.ranks());
             let bound = self.bound();
             let level = standing::level_to_reach(self.ranks()).filter(|_| levels);
-            let is_any_alone = self.ranks().iter().any(|it| it.pause().is_some_and(|it| it.is_alone));
+            let is_any_alone =
+                self.ranks().iter().any(|it| it.pause().is_some_and(|it| it.is_alone));
             if let Some(from) = level.filter(|_| bound.is_empty() || still > STILL) {
                 self.tell(Control::Steps { from, count: 0, module: None }, |_| true)?;
                 stillness = Stillness::of(self.ranks());
