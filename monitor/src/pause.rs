@@ -24,8 +24,8 @@ pub enum Control {
     },
     /// Start the lease anew.
     Renew {
-        /// Its new length, if that changes.
-        lease_ms: Option<u64>,
+        /// Its length, which must be the same on all ranks if they are to resume together.
+        lease_ms: u64,
         /// The boundary at which the sender saw every rank held, and so none in a collective.
         all_at: Option<u64>,
     },
@@ -61,6 +61,8 @@ pub struct Pause {
     pub module: Option<String>,
     /// Whether it stopped on its own, so that the others may be waiting for it in a collective.
     pub is_alone: bool,
+    /// The length of its lease.
+    pub lease_ms: u64,
     /// When it began, on its host's monotonic clock.
     pub since_ns: u64,
     /// When it ends at the latest, on that clock.

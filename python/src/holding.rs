@@ -32,7 +32,9 @@ pub fn wait(turn: &mut (dyn FnMut() -> bool + Send)) -> Result<(), Error> {
     attached(|py| {
         let signals = Signals::listen(py);
         while py.detach(&mut *turn) {
-            py.check_signals()?;
+            if let Err(raised) = py.check_signals() {
+                interrupt::pass_on(raised);
+            }
             if interrupt::is_pending() {
                 return Ok(Err(Interrupted.into()));
             }

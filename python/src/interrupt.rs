@@ -32,6 +32,11 @@ fn keep(py: Python<'_>, error: PyErr) -> dyn_prof::Error {
     error.to_string().into()
 }
 
+/// Keeps what one of the job's own signal handlers has raised, which is the job's whatever it is.
+pub fn pass_on(error: PyErr) {
+    PENDING.set(Some(error));
+}
+
 /// Whether this thread has been interrupted.
 pub fn is_pending() -> bool {
     let pending = PENDING.take();

@@ -114,7 +114,11 @@ impl Pauser {
                 let why = "asked by dyn-prof pause".to_owned();
                 self.aim(Goal { at: Boundary::Undecided(id), why, then: Then::Hold });
             }
-            Control::Renew { lease_ms, all_at } => self.renew(lease_ms, all_at, time),
+            Control::Renew { lease_ms, all_at } if self.is_engaged() => {
+                self.lease = Some(Duration::from_millis(lease_ms));
+                self.renew(all_at, time);
+            }
+            Control::Renew { .. } => {}
             Control::Resume => self.free(time),
             Control::Steps { from, count, module } => {
                 self.run_on(from, count, module, step, time);
@@ -122,10 +126,7 @@ impl Pauser {
         }
     }
 
-    fn renew(&mut self, lease_ms: Option<u64>, all_at: Option<u64>, time: Duration) {
-        if self.is_engaged() {
-            self.lease = lease_ms.map(Duration::from_millis).or(self.lease);
-        }
+    fn renew(&mut self, all_at: Option<u64>, time: Duration) {
         let Some(hold) = &mut self.hold else { return };
         hold.renewed = time;
         if hold.module.is_none() && all_at == Some(hold.step) {
@@ -143,7 +144,7 @@ impl Pauser {
         self.drop_pauses();
         self.has_dropped_goal = false;
         if self.hold.as_ref().is_some_and(|hold| hold.module.is_none() && hold.step >= target) {
-            return self.renew(None, None, time);
+            return self.renew(None, time);
         }
         self.release(time);
         let why = match &module {
@@ -232,7 +233,7 @@ impl Pauser {
             Some(timeout) => format!(
                 "other ranks may be waiting for it in a collective, which times out after {timeout:?}"
             ),
-            None => format!("its lease of {:?} ran out", self.lease.unwrap_or(DEFAULT_LEASE)),
+            None => format!("its lease of {:?} ran out", self.lease()),
         };
         let must_free_others = self.has_dropped_goal;
         self.free(time);
@@ -249,8 +250,12 @@ impl Pauser {
         Some(self.lease_end(hold).min(safe_end.unwrap_or(Duration::MAX)))
     }
 
+    fn lease(&self) -> Duration {
+        self.lease.unwrap_or(DEFAULT_LEASE)
+    }
+
     fn lease_end(&self, hold: &Hold) -> Duration {
-        hold.renewed.saturating_add(self.lease.unwrap_or(DEFAULT_LEASE))
+        hold.renewed.saturating_add(self.lease())
     }
 
     /// Lets the rank run freely. An exit that was ordered still comes.
@@ -328,6 +333,7 @@ impl Pauser {
             why: hold.why.clone(),
             module: hold.module.clone(),
             is_alone: hold.is_alone,
+            lease_ms: self.lease().as_millis() as u64,
             since_ns: nanos(hold.since),
             until_ns: nanos(deadline),
         });

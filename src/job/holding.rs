@@ -51,9 +51,16 @@ impl Job {
         names.iter().any(|name| desk.pauser.seeks(name))
     }
 
-    /// Frees a held thread, since the process is about to leave the job.
+    /// Frees this rank unasked. If it was held, the others are freed too, since it may need them.
     pub fn let_go(&self) {
-        self.at_desk(|desk| desk.pauser.free(steady_time()));
+        let was_held = self.at_desk(|desk| {
+            let was_held = desk.pauser.is_held();
+            desk.pauser.free(steady_time());
+            was_held
+        });
+        if was_held {
+            self.announce(Command::Control(Control::Resume));
+        }
     }
 
     /// Takes the boundary before `step`, and stays there while the rank is paused.
@@ -123,15 +130,16 @@ impl Job {
             lapse = self.at_desk(|desk| desk.pauser.lapse(steady_time()));
             self.doze()
         });
-        let (level, why, must_free_others) = match (waited, lapse) {
-            (Err(interruption), _) => (Level::Warning, interruption.to_string(), true),
-            (Ok(()), Some(lapse)) => (Level::Warning, lapse.why, lapse.must_free_others),
-            (Ok(()), None) => (Level::Info, "it was told to".to_owned(), false),
-        };
-        self.log.write(level, &format!("rank {rank} resumes in step {step}: {why}"));
-        if must_free_others {
+        if waited.is_err() {
             self.let_go();
+        } else if lapse.as_ref().is_some_and(|lapse| lapse.must_free_others) {
             self.announce(Command::Control(Control::Resume));
+        }
+        let why = waited.err().map(|error| error.to_string()).or(lapse.map(|lapse| lapse.why));
+        let resumes = format!("rank {rank} resumes in step {step}");
+        match why {
+            Some(why) => self.log.write(Level::Warning, &format!("{resumes}: {why}")),
+            None => self.log.write(Level::Info, &resumes),
         }
     }
 

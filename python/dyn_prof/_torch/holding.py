@@ -11,7 +11,7 @@ from dyn_prof._torch.taps.gradients import Grads
 from dyn_prof._torch.taps.modules import Call, ModuleTap
 from dyn_prof._torch.taps.names import join
 
-# One for each thread that is held, the first of which `status` shows.
+# One entry for each thread that is held.
 _at_hand: dict[object, dict[str, torch.Tensor]] = {}
 _tap: ModuleTap | None = None
 
@@ -22,6 +22,8 @@ def hold(why: str, module: str, at_hand: dict[str, torch.Tensor]) -> None:
     try:
         _at_hand[key] = at_hand
         _native.hold(why, module)
+    except Exception as error:
+        _native.log_error(f"a signal handler raised {error!r} in a pause within a step")
     finally:
         _at_hand.pop(key, None)
 

@@ -95,7 +95,7 @@ impl Pause {
             let progress = Progress::under(&Page::of_line("pausing"));
             reins.pause(self.lease(), |bound| progress.wait_for(bound)).map(|()| "paused")
         } else if self.hold || self.timeout.is_some() {
-            reins.renew(Some(self.lease())).map(|()| "renewed the lease")
+            reins.renew(self.lease()).map(|()| "renewed the lease")
         } else {
             Err(Failure::bad_answer(
                 "the job is paused already; give --timeout or --hold to renew its lease, \
@@ -105,7 +105,7 @@ impl Pause {
     }
 }
 
-/// Renews the lease until a signal comes, or a rank that was held runs freely.
+/// Renews the lease until a signal comes, or the job runs freely.
 fn hold(reins: &mut Reins, lease: Duration) -> Result<&'static str> {
     let is_signalled = Arc::new(AtomicBool::new(false));
     for signal in [SIGHUP, SIGINT, SIGTERM] {
@@ -122,7 +122,7 @@ fn hold(reins: &mut Reins, lease: Duration) -> Result<&'static str> {
         if renewed.elapsed() >= HEARTBEAT.min(lease / 4) {
             renewed = Instant::now();
             // A rank that cannot be reached will resume alone, and wait for the others.
-            if let Err(failure) = reins.renew(Some(lease)) {
+            if let Err(failure) = reins.renew(lease) {
                 let _ = reins.resume();
                 return Err(Failure::bad_answer(format!("the pause was called off: {failure}")));
             }

@@ -1,5 +1,7 @@
 //! `dyn-prof resume`.
 
+use std::time::Duration;
+
 use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, value_parser};
 use dyn_prof_monitor::pause::Control;
@@ -62,7 +64,8 @@ fn run_on(reins: &mut Reins, steps: Option<u64>, module: Option<String>) -> Resu
     let progress = Progress::under(&Page::of_line("running"));
     reins.settle(false, |bound| progress.wait_for(bound))?;
     if standing::common_boundary(&reins.status).is_some() {
-        reins.renew(None)?;
+        let leases = reins.ranks().iter().filter_map(|rank| Some(rank.pause()?.lease_ms));
+        reins.renew(Duration::from_millis(leases.max().unwrap_or_default()))?;
     }
 
     let pauses = || reins.ranks().iter().filter_map(|rank| rank.pause());

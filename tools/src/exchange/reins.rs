@@ -13,6 +13,8 @@ use crate::view::words;
 
 /// How long the job must stand still before the ranks that still run count as waiting for the rest.
 const STILL: Duration = Duration::from_millis(1500);
+/// The shortest lease under which hosts have time to come to one boundary.
+const GATHERING: Duration = Duration::from_secs(20);
 
 /// A job whose ranks all understand this client, as of the latest look.
 #[derive(Debug)]
@@ -83,10 +85,11 @@ impl Reins {
 
     /// Holds every rank, at one boundary unless they are far apart, or else frees them all.
     pub fn pause(&mut self, lease: Duration, report: impl Fn(&[Absent])) -> Result<()> {
+        let first_lease = if self.is_on_one_host() { lease } else { lease.max(GATHERING) };
         let paused = self
-            .tell(Control::Pause { lease_ms: whole_millis(lease) }, |_| true)
+            .tell(Control::Pause { lease_ms: whole_millis(first_lease) }, |_| true)
             .and_then(|()| self.settle(true, report))
-            .and_then(|()| self.renew(None));
+            .and_then(|()| self.renew(lease));
         paused.map_err(|failure| {
             let _ = self.resume();
             Failure::bad_answer(format!("the pause was called off: {failure}"))
@@ -94,12 +97,14 @@ impl Reins {
     }
 
     /// Starts each held rank's lease anew, and tells it whether any other may be waiting for it.
-    pub fn renew(&mut self, lease: Option<Duration>) -> Result<()> {
-        let all_at = standing::common_boundary(&self.status);
-        self.tell(
-            Control::Renew { lease_ms: lease.map(whole_millis), all_at },
-            standing::is_engaged,
-        )
+    pub fn renew(&mut self, lease: Duration) -> Result<()> {
+        let (lease_ms, all_at) = (whole_millis(lease), standing::common_boundary(&self.status));
+        self.tell(Control::Renew { lease_ms, all_at }, standing::is_engaged)?;
+        // One of them may have resumed before it heard.
+        if all_at.is_some() && standing::common_boundary(&self.status).is_none() {
+            self.tell(Control::Renew { lease_ms, all_at: None }, standing::is_engaged)?;
+        }
+        Ok(())
     }
 
     pub fn resume(&mut self) -> Result<()> {

@@ -1,0 +1,104 @@
+"""Pauses in real DDP jobs: at boundaries, and at modules."""
+
+from harness import ask, wait_for
+
+# Rank 1 holds itself once in a backward pass, as a watchpoint does, when the file `hit` appears.
+HELD_WITHIN = """
+import datetime, os, sys, threading, time
+import dyn_prof, torch, torch.distributed as dist
+from dyn_prof._torch import holding
+from nets import Training, residue
+
+def serve():
+    for line in sys.stdin:
+        print(eval(line), flush=True)
+
+def on_gradient(grad):
+    if dist.get_rank() == 1 and os.path.exists("hit"):
+        os.remove("hit")
+        holding.hold("a test", "head", {"head.output.0": grad})
+
+dist.init_process_group("gloo")
+dyn_prof.init(os.environ["DIR"])
+training = Training(wrap=torch.nn.parallel.DistributedDataParallel)
+training.net.head.register_forward_hook(lambda _, __, out: out.register_hook(on_gradient) and None)
+threading.Thread(target=serve, daemon=True).start()
+try:
+    while True:
+        training.step()
+        time.sleep(0.005)
+        dyn_prof.step()
+finally:
+    step = torch.tensor(dyn_prof.status()["step"])
+    dist.all_reduce(step, dist.ReduceOp.MAX)
+    print("saved", int(step) == dyn_prof.status()["step"], residue(training.net), flush=True)
+    dist.destroy_process_group()
+"""
+
+
+def places(answer):
+    """The distinct steps and modules at which ranks are held."""
+    held = [rank for rank in answer["ranks"] if rank["status"] == "PAUSED"]
+    return [(rank["step"], rank["pause"]["module"]) for rank in held]
+
+
+def test_stepping_leaves_the_weights_as_they_would_have_been(job):
+    ranks = job.ddp()
+    first = places(ask("pause", job.dir))
+    step = first[0][0]
+    assert first == [(step, None)] * 2
+
+    def resume(*flags, expect=0):
+        one, other = places(ask("resume", job.dir, *flags, expect=expect))
+        assert one == other
+        return one[0] - step, one[1]
+
+    assert [resume("--steps", 1) for _ in range(3)] == [(1, None), (2, None), (3, None)]
+    assert resume("--next") == (3, "embed")
+    assert resume("--next") == (3, "blocks.0.norm")
+    assert resume("--to", "blocks.1") == (3, "blocks.1")
+    assert resume("--to", "ReLU") == (4, "blocks.0.act")
+    assert resume("--steps", 2) == (6, None)
+    assert resume("--to", "nowhere", expect=1) == (7, None)
+    assert "no module that matches nowhere" in job.ranks()[0]["pause"]["why"]
+    assert resume("--to", "blocks.*.down") == (7, "blocks.0.down")
+
+    ask("resume", job.dir)
+    wait_for(lambda: all(rank["step"] > step + 10 for rank in job.ranks()))
+    ranks[0].stdin.close()
+    for rank in ranks:
+        assert "identical: True, residue: []" in rank.finish()
+
+
+def test_a_rank_that_holds_itself_strands_nobody_and_terminate_runs_finally_blocks(job):
+    script = job.workdir / "held_within.py"
+    script.write_text(HELD_WITHIN)
+    ranks = job.ddp(script)
+
+    def evaluate(code, expected):
+        ranks[1].stdin.write(f"{code}\n".encode())
+        ranks[1].stdin.flush()
+        wait_for(lambda: expected in ranks[1].output, expected)
+
+    (step, _), _ = places(ask("pause", job.dir))
+    ask("resume", job.dir, "--to", "head")
+    evaluate("sorted(holding.at_hand())", "['head.input.0', 'head.output.0']")
+
+    job.workdir.joinpath("hit").touch()
+    assert places(ask("resume", job.dir, "--steps", 1000)) == [(step, "head")]
+    assert places(ask("resume", job.dir, "--steps", 2)) == [(step + 2, None)] * 2
+    evaluate("holding.at_hand(), residue(training.net)", "({}, [])")
+
+    # Only the rank that is held is told of a short timeout, so a slow machine fails no collective.
+    ask("pause", job.dir, "--timeout", "1h")
+    short = "dist.group.WORLD._get_backend(torch.device('cpu')).options"
+    evaluate(f"setattr({short}, '_timeout', datetime.timedelta(seconds=2)) or 'set'", "set\n")
+    job.workdir.joinpath("hit").touch()
+    ask("resume", job.dir, "--steps", 20, expect=None)
+    wait_for(lambda: "in a collective, which times out after 2s" in job.logs())
+    evaluate(f"setattr({short}, '_timeout', datetime.timedelta(hours=1)) or 'reset'", "reset\n")
+    wait_for(lambda: all(rank["step"] > step + 30 for rank in job.ranks()))
+
+    ask("terminate", job.dir, "--yes")
+    for rank in ranks:
+        assert "saved True []" in rank.finish(0)
