@@ -18,7 +18,9 @@ enum Phase {
     #[default]
     Boundary,
     Forward,
-    Collective { since: Duration },
+    Collective {
+        since: Duration,
+    },
     Update,
     Exited(u8),
 }

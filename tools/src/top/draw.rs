@@ -183,6 +183,7 @@ mod tests {
             in_step_ms: 12_000.0,
             overdue: rank == 1,
             token: rank.into(),
+            lease_left_ms: None,
         };
         let ranks = (0..size).map(rank).collect();
         let job = JobStatus { dir: "/run/\x1b".into(), ranks, ..JobStatus::default() };
