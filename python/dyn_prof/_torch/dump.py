@@ -58,7 +58,7 @@ class DumpProbe(Probe):
         self._recorder.stop()
         if compiled.is_in_use() and not self._is_eager:
             self._capture.warn(
-                f"{compiled.UNSEEN}; set force_eager to see inside, which can change the job's numbers"
+                f"{compiled.UNSEEN}; set force_eager to see inside, which can change its numbers"
             )
 
     def close(self) -> None:
