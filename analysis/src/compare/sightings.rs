@@ -1,0 +1,125 @@
+//! A saved dump, as watchpoints would have seen its steps.
+
+use std::collections::{HashMap, HashSet};
+use std::path::{Path, PathBuf};
+
+use super::described::Described;
+use super::entry::{Entry, Item, Phase, Role};
+use super::find::Side;
+use super::read::Dump;
+use super::{Error, Options};
+use crate::conditions::{Moment, Sighted, Sighting};
+use crate::tensor::{Stats, file};
+
+/// Shows `visit` each step of each rank under `path`, in order. Returns warnings.
+pub fn replay(
+    path: &Path,
+    mut visit: impl FnMut(u64, u32, &mut dyn Iterator<Item = Sighting>),
+) -> Result<Vec<String>, Error> {
+    let mut warnings = Vec::new();
+    // By rank and name: the last step in which a weight was seen, and its file.
+    let mut weights: HashMap<(u32, String), (u64, Option<PathBuf>)> = HashMap::new();
+    for (place, file) in Side::find(path, &Options::default())?.dumps {
+        let (step, rank) = (place.step.unwrap_or(0), place.rank.unwrap_or(0));
+        let dump = Dump::read(&file)?;
+        warnings.extend(dump.warnings.iter().cloned());
+        if dump.is_msprobes {
+            warnings.push("msprobe counts no zeros, so conditions on them need its tensors".into());
+        }
+        let modules = || dump.entries.iter().filter(|entry| entry.is_module());
+        if modules().next().is_none() {
+            warnings.push("a dump has no modules, which are what is watched; use level L0".into());
+        }
+
+        // A step's update shows in the weights of the next.
+        let mut updates = modules().filter_map(|entry| {
+            let changed = entry.tensors().filter(|it| it.0.role == Role::Parameter).filter_map(|(item, it)| {
+                let path = it.file.as_deref().and_then(|file| dump.tensor_path(file));
+                let (then, before) = weights.insert((rank, name_of(entry, item)), (step, path))?;
+                let previous = before.and_then(|path| file::read(path).ok());
+                (then + 1 == step && it.requires_grad != Some(false))
+                    .then(|| Sighted { previous, ..sighted(&dump, entry, item, it) })
+            });
+            let tensors: Vec<_> = changed.collect();
+            (!tensors.is_empty()).then(|| Sighting { tensors, ..bare(&dump, entry, Moment::Update) })
+        });
+        visit(step.saturating_sub(1), rank, &mut updates);
+
+        let mut used = HashSet::new();
+        visit(step, rank, &mut modules().flat_map(|entry| sightings(&dump, entry, &mut used)));
+    }
+    warnings.dedup();
+    Ok(warnings)
+}
+
+fn sightings(dump: &Dump, entry: &Entry, used: &mut HashSet<String>) -> Vec<Sighting> {
+    let of = |role| {
+        let items = entry.tensors().filter(|(item, _)| item.role == role);
+        items.map(|(item, tensor)| sighted(dump, entry, item, tensor)).collect::<Vec<_>>()
+    };
+    let moment = match entry.phase {
+        Phase::Forward => Moment::Output,
+        Phase::Backward => Moment::PassedGradient,
+        Phase::Gradients => Moment::Gradient,
+    };
+    let weights = of(Role::Parameter);
+    let fresh = weights.iter().filter(|it| used.insert(it.name.clone())).cloned().collect();
+    vec![
+        Sighting { tensors: fresh, ..bare(dump, entry, Moment::Weight) },
+        Sighting { tensors: of(Role::Output), inputs: of(Role::Input), weights, ..bare(dump, entry, moment) },
+    ]
+}
+
+fn bare(dump: &Dump, entry: &Entry, moment: Moment) -> Sighting {
+    let frames = dump.stack(&entry.name).unwrap_or_default().iter();
+    let (tensors, inputs, weights) = Default::default();
+    Sighting {
+        moment,
+        module: module_of(entry),
+        entry: entry.name.clone(),
+        stack: frames.map(|it| it.split(", \n").next().unwrap_or(it).to_owned()).collect(),
+        tensors,
+        inputs,
+        weights,
+    }
+}
+
+/// What lies between `Module` and the class, the direction and the number.
+fn module_of(entry: &Entry) -> String {
+    let parts: Vec<_> = entry.name.split('.').collect();
+    parts.get(1..parts.len().saturating_sub(3)).unwrap_or_default().join(".")
+}
+
+fn name_of(entry: &Entry, item: &Item) -> String {
+    let own = match entry.phase {
+        Phase::Forward => item.path.trim_start_matches("parameters.").to_owned(),
+        Phase::Backward => item.path.replacen("output", "grad_input", 1),
+        Phase::Gradients => format!("{}.grad", item.path.trim_end_matches(".0")),
+    };
+    format!("{}.{own}", module_of(entry)).trim_start_matches('.').to_owned()
+}
+
+fn sighted(dump: &Dump, entry: &Entry, item: &Item, tensor: &Described) -> Sighted {
+    let path = tensor.file.as_deref().and_then(|file| dump.tensor_path(file));
+    let values = path.and_then(|path| file::read(path).ok());
+    let stats = values.as_ref().map(|it| it.view().stats()).or_else(|| stats_of(tensor));
+    Sighted { name: name_of(entry, item), stats, values, previous: None }
+}
+
+fn stats_of(tensor: &Described) -> Option<Stats> {
+    let figures = tensor.finite.unwrap_or(tensor.figures);
+    let [nan_count, pos_inf_count, neg_inf_count] =
+        tensor.counts.or(tensor.figures.max.map(|_| tensor.non_finite().map(u64::from)))?;
+    Some(Stats {
+        count: tensor.len() as u64,
+        nan_count,
+        pos_inf_count,
+        neg_inf_count,
+        zero_count: tensor.zeros.unwrap_or(0),
+        min: figures.min,
+        max: figures.max,
+        mean: figures.mean,
+        abs_mean: tensor.abs_mean,
+        norm: figures.norm,
+    })
+}

@@ -1,0 +1,112 @@
+//! The numbers that conditions compare.
+
+use super::Sighted;
+use crate::tensor::Tensor;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Figure {
+    NonFinite,
+    AbsMean,
+    Max,
+    Min,
+    Mean,
+    Spread,
+    ZeroShare,
+    RangeShare,
+    UpdateRatio,
+    /// How many elements a step changed.
+    Changed,
+}
+
+const COMPARED: [(&str, Figure); 8] = [
+    ("abs_mean", Figure::AbsMean),
+    ("max", Figure::Max),
+    ("min", Figure::Min),
+    ("mean", Figure::Mean),
+    ("max_min", Figure::Spread),
+    ("zero_percentage", Figure::ZeroShare),
+    ("range_percentage", Figure::RangeShare),
+    ("abs_mean_update_ratio", Figure::UpdateRatio),
+];
+const NO_VALUES: &str = "its values are not at hand";
+
+impl Figure {
+    /// The figure that a parameter such as `max_gt` is the threshold of.
+    pub fn compared_by(key: &str) -> Self {
+        let name = key.rsplit_once('_').map(|(name, _)| name);
+        COMPARED.iter().find(|it| Some(it.0) == name).map_or(Self::NonFinite, |it| it.1)
+    }
+
+    pub fn name(self) -> &'static str {
+        COMPARED.iter().find(|it| it.1 == self).map_or("count", |it| it.0)
+    }
+
+    pub fn needs_values(self) -> bool {
+        matches!(self, Self::RangeShare | Self::UpdateRatio | Self::Changed)
+    }
+
+    /// Its value for `tensor`, which an empty one has none of, or why that cannot be told.
+    pub fn of(self, tensor: &Sighted, param: impl Fn(&str) -> f64) -> Result<Option<f64>, &'static str> {
+        let stats = tensor.stats.ok_or("its values cannot be read")?;
+        let share = |count: u64| 100.0 * count as f64 / stats.count as f64;
+        let figure = match self {
+            _ if stats.count == 0 => return Ok(None),
+            Self::NonFinite => Some((stats.nan_count + stats.inf_count()) as f64),
+            Self::Changed => Some(changed(tensor, param)? as f64),
+            _ if stats.nan_count > 0 => return Err("it holds NaN"),
+            _ if stats.inf_count() > 0 => return Err("it holds Inf"),
+            Self::AbsMean => stats.abs_mean,
+            Self::Max => stats.max,
+            Self::Min => stats.min,
+            Self::Mean => stats.mean,
+            Self::Spread => stats.max.zip(stats.min).map(|(max, min)| (max - min).min(f64::MAX)),
+            Self::ZeroShare => Some(share(stats.zero_count)),
+            Self::RangeShare => {
+                let range = param("range_start_inclusive")..=param("range_end_inclusive");
+                let mut within = 0;
+                let values = tensor.values.as_ref().ok_or(NO_VALUES)?;
+                walk([values], |[value]| within += u64::from(range.contains(&value)));
+                Some(share(within))
+            }
+            Self::UpdateRatio => Some(update_ratio(tensor, param("epsilon"))?),
+        };
+        figure.map(Some).ok_or(NO_VALUES)
+    }
+}
+
+fn changed(tensor: &Sighted, param: impl Fn(&str) -> f64) -> Result<u64, &'static str> {
+    let (rtol, atol, equal_nan) = (param("rtol"), param("atol"), param("equal_nan") != 0.0);
+    let mut changed = 0;
+    walk(now_and_before(tensor)?, |[now, before]| {
+        let is_close = now == before || before.is_finite() && (now - before).abs() <= atol + rtol * before.abs();
+        changed += u64::from(!(is_close || equal_nan && now.is_nan() && before.is_nan()));
+    });
+    Ok(changed)
+}
+
+fn update_ratio(tensor: &Sighted, epsilon: f64) -> Result<f64, &'static str> {
+    let (mut change, mut size, mut count) = (0.0, 0.0, 0.0);
+    walk(now_and_before(tensor)?, |[now, before]| {
+        (change, size, count) = (change + (now - before).abs(), size + before.abs(), count + 1.0);
+    });
+    let ratio = if change == 0.0 { 0.0 } else { change / (size + epsilon * count) };
+    if ratio.is_nan() { Err("it held NaN or Inf") } else { Ok(ratio.min(f64::MAX)) }
+}
+
+fn now_and_before(tensor: &Sighted) -> Result<[&Tensor; 2], &'static str> {
+    let now = tensor.values.as_ref().ok_or(NO_VALUES)?;
+    let before = tensor.previous.as_ref().filter(|before| before.shape == now.shape);
+    Ok([now, before.ok_or("its values before the step are not at hand")?])
+}
+
+/// Visits the elements of tensors of one shape, side by side.
+fn walk<const N: usize>(tensors: [&Tensor; N], mut visit: impl FnMut([f64; N])) {
+    let (mut readers, mut blocks) = (tensors.map(|it| it.view().values()), [[0.0; 512]; N]);
+    loop {
+        let filled = readers.iter_mut().zip(&mut blocks).map(|(reader, block)| reader.fill(block));
+        match filled.min() {
+            None | Some(0) => return,
+            Some(count) => (0..count).for_each(|at| visit(blocks.each_ref().map(|it| it[at]))),
+        }
+    }
+}

@@ -1,0 +1,198 @@
+//! What a watchpoint looks for in a tensor, under the names of MindInsight's debugger.
+
+mod catalogue;
+mod figure;
+mod origin;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use self::catalogue::Kind;
+pub use self::catalogue::names;
+use self::figure::Figure;
+pub use self::origin::{Blame, Trail};
+use crate::tensor::{Stats, Tensor};
+
+/// When in a step a tensor is seen, which is also what it is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Moment {
+    /// A module has returned it.
+    Output,
+    /// A module's backward pass has passed it on.
+    PassedGradient,
+    /// It is a parameter, in its first use of the step.
+    Weight,
+    /// It is a parameter's gradient.
+    Gradient,
+    /// It is a parameter, at the end of the step.
+    Update,
+}
+
+/// What was seen of one module at one moment.
+#[derive(Debug, Clone)]
+pub struct Sighting {
+    /// When.
+    pub moment: Moment,
+    /// The module's path, such as `blocks.0.up`.
+    pub module: String,
+    /// The name of its entry in a dump.
+    pub entry: String,
+    /// Where it was called from, innermost first.
+    pub stack: Arc<[String]>,
+    /// What is to be judged.
+    pub tensors: Vec<Sighted>,
+    /// What those were made from. These matter only if one of them is not finite.
+    pub inputs: Vec<Sighted>,
+    /// The module's parameters, likewise.
+    pub weights: Vec<Sighted>,
+}
+
+/// A tensor, with as much of it as was needed or could be had.
+#[derive(Debug, Clone, Default)]
+pub struct Sighted {
+    /// Such as `blocks.0.up.output.0`.
+    pub name: String,
+    /// Unless its values cannot be read.
+    pub stats: Option<Stats>,
+    /// Its values.
+    pub values: Option<Tensor>,
+    /// Its values before the step.
+    pub previous: Option<Tensor>,
+}
+
+/// A condition with its parameters, which have been checked and filled in.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "Written", into = "Written")]
+pub struct Condition {
+    kind: &'static Kind,
+    /// The parameter that is its threshold, unless it has none.
+    comparison: Option<&'static str>,
+    params: BTreeMap<String, f64>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Written {
+    condition: String,
+    params: BTreeMap<String, f64>,
+}
+
+/// What a condition makes of a tensor.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Verdict {
+    /// It does not hold.
+    Clear,
+    /// It holds.
+    Hit {
+        /// What was measured.
+        actual: f64,
+        /// The same in words, with the threshold.
+        detail: String,
+    },
+    /// It could not be told, and why.
+    Unjudged(&'static str),
+}
+
+impl Condition {
+    /// Checks `params` against the condition `name`. The error names the remedy.
+    pub fn new(name: &str, mut params: BTreeMap<String, f64>) -> Result<Self, String> {
+        let kind = catalogue::find(name)?;
+        let comparison = kind.complete(&mut params)?;
+        Ok(Self { kind, comparison, params })
+    }
+
+    /// Its name.
+    pub fn name(&self) -> &'static str {
+        self.kind.name
+    }
+
+    /// Its parameters, with their defaults.
+    pub fn params(&self) -> &BTreeMap<String, f64> {
+        &self.params
+    }
+
+    /// The moment whose tensors it is about.
+    pub fn moment(&self) -> Moment {
+        self.kind.moment
+    }
+
+    /// Whether it looks for NaN and infinity, which spread, so that only the first is news.
+    pub fn is_overflow(&self) -> bool {
+        self.figure() == Figure::NonFinite
+    }
+
+    /// Whether it holds in step 0 alone.
+    pub fn is_initial(&self) -> bool {
+        self.name() == "weight_initialization"
+    }
+
+    /// Whether statistics are not enough for it.
+    pub fn needs_values(&self) -> bool {
+        self.figure().needs_values()
+    }
+
+    /// What it compares with. Without a comparison, that is a count of 0 elements.
+    pub fn threshold(&self) -> f64 {
+        self.comparison.map_or(0.0, |key| self.param(key))
+    }
+
+    /// Judges `tensor`.
+    pub fn judge(&self, tensor: &Sighted) -> Verdict {
+        let (figure, threshold) = (self.figure(), self.threshold());
+        let actual = match figure.of(tensor, |key| self.param(key)) {
+            Ok(Some(actual)) => actual,
+            Ok(None) => return Verdict::Clear,
+            Err(why) => return Verdict::Unjudged(why),
+        };
+        let (holds, relation) = match self.comparison.and_then(|key| key.rsplit('_').next()) {
+            Some("gt") => (actual > threshold, "above"),
+            Some("ge") => (actual >= threshold, "at least"),
+            Some(_) => (actual < threshold, "below"),
+            None => ((actual > 0.0) == self.is_overflow(), ""),
+        };
+        let detail = match (holds, figure, tensor.stats) {
+            (false, ..) => return Verdict::Clear,
+            (_, Figure::NonFinite, Some(stats)) => {
+                let (nan, inf, count) = (stats.nan_count, stats.inf_count(), stats.count);
+                format!("{nan} NaN and {inf} Inf among {count} values")
+            }
+            (_, Figure::Changed, _) => "no element changed".to_owned(),
+            _ => format!("{} is {}, {relation} {threshold:?}", figure.name(), rounded(actual)),
+        };
+        Verdict::Hit { actual, detail }
+    }
+
+    fn figure(&self) -> Figure {
+        match self.comparison {
+            Some(key) => Figure::compared_by(key),
+            None if self.moment() == Moment::Update => Figure::Changed,
+            None => Figure::NonFinite,
+        }
+    }
+
+    fn param(&self, key: &str) -> f64 {
+        self.params.get(key).copied().unwrap_or_default()
+    }
+}
+
+/// To four digits.
+fn rounded(number: f64) -> String {
+    format!("{:?}", format!("{number:.3e}").parse().unwrap_or(number))
+}
+
+impl TryFrom<Written> for Condition {
+    type Error = String;
+
+    fn try_from(written: Written) -> Result<Self, String> {
+        Self::new(&written.condition, written.params)
+    }
+}
+
+impl From<Condition> for Written {
+    fn from(condition: Condition) -> Self {
+        Self { condition: condition.name().to_owned(), params: condition.params }
+    }
+}

@@ -1,0 +1,97 @@
+//! Where a NaN or an infinity began, from the modules of a step in order of completion.
+
+use super::{Sighted, Sighting};
+
+/// How far from finite some tensors are.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Taint {
+    Finite,
+    /// Only 0 and -Inf, which is an attention mask.
+    Mask,
+    /// -Inf among other values: masked scores, or the logarithm of 0. What follows will tell.
+    NegativeInfinity,
+    Broken,
+}
+
+/// The module that is to blame.
+#[derive(Debug, Clone)]
+pub struct Blame {
+    /// It has only the tensor that shows the fault.
+    pub sighting: Sighting,
+    /// Why this module.
+    pub why: &'static str,
+    /// Whether its weights were broken already, as all are after a step with broken gradients.
+    pub has_broken_weights: bool,
+}
+
+/// One step's search. It blames once, since all that follows a NaN is NaN.
+#[derive(Debug, Default)]
+pub struct Trail {
+    has_blamed: bool,
+    /// The latest module to make -Inf, with how many.
+    suspect: Option<(Blame, u64)>,
+    /// The first module to pass on what was broken when it got it.
+    victim: Option<Blame>,
+}
+
+impl Trail {
+    /// Takes the next module to complete, forward or backward.
+    pub fn follow(&mut self, sighting: &Sighting) -> Option<Blame> {
+        let (made, worst) = sighting.tensors.iter().rev().map(|it| (taint(it), it)).max_by_key(|it| it.0)?;
+        if self.has_blamed || made <= Taint::Mask {
+            return None;
+        }
+        let has_broken_weights = worst_of(&sighting.weights) == Taint::Broken;
+        let blame = |why| {
+            let tensors = vec![Sighted { name: worst.name.clone(), stats: worst.stats, ..Sighted::default() }];
+            let (inputs, weights) = (Vec::new(), Vec::new());
+            Blame { sighting: Sighting { tensors, inputs, weights, ..sighting.clone() }, why, has_broken_weights }
+        };
+        let found = match (worst_of(&sighting.inputs), made) {
+            (Taint::Broken, _) => {
+                let why = "what it was given was not finite, so this began outside the watched modules";
+                self.victim.get_or_insert_with(|| blame(why));
+                return None;
+            }
+            (Taint::NegativeInfinity, Taint::Broken) => {
+                self.suspect.take().map_or_else(|| blame("it was given -Inf"), |it| it.0)
+            }
+            (_, Taint::Broken) if has_broken_weights => blame("its inputs are finite, and its weights are not"),
+            (_, Taint::Broken) => blame("its inputs are finite"),
+            (Taint::NegativeInfinity, _) => return None,
+            _ => {
+                // A parent returns what its last child made.
+                let count = worst.stats.map_or(0, |stats| stats.neg_inf_count);
+                if self.suspect.as_ref().is_none_or(|it| it.1 != count) {
+                    self.suspect = Some((blame("its inputs are finite, and its -Inf later became NaN or +Inf"), count));
+                }
+                return None;
+            }
+        };
+        self.has_blamed = true;
+        Some(found)
+    }
+
+    /// Takes the end of a pass, after which no enclosing module can turn out to be the origin.
+    pub fn end_pass(&mut self) -> Option<Blame> {
+        let victim = self.victim.take().filter(|_| !self.has_blamed);
+        self.has_blamed |= victim.is_some();
+        victim
+    }
+}
+
+fn worst_of(tensors: &[Sighted]) -> Taint {
+    tensors.iter().map(taint).max().unwrap_or(Taint::Finite)
+}
+
+fn taint(tensor: &Sighted) -> Taint {
+    match tensor.stats {
+        Some(it) if it.nan_count + it.pos_inf_count > 0 => Taint::Broken,
+        Some(it) if it.neg_inf_count == 0 => Taint::Finite,
+        // A mask leaves something, but a loss of -Inf does not.
+        Some(it) if it.neg_inf_count == it.count => Taint::Broken,
+        Some(it) if it.neg_inf_count + it.zero_count == it.count => Taint::Mask,
+        Some(_) => Taint::NegativeInfinity,
+        None => Taint::Finite,
+    }
+}

@@ -1,0 +1,125 @@
+use super::*;
+use crate::tensor::Dtype;
+
+const NAN: f64 = f64::NAN;
+const INF: f64 = f64::INFINITY;
+
+fn tensor(values: &[f64]) -> Tensor {
+    let bytes = values.iter().flat_map(|value| value.to_ne_bytes()).collect();
+    Tensor { dtype: Dtype::F64, shape: vec![values.len()], bytes }
+}
+
+/// Before the step it was `[1, -1]`.
+fn sighted(values: &[f64]) -> Sighted {
+    let values = tensor(values);
+    let stats = Some(values.view().stats());
+    Sighted { name: String::new(), stats, values: Some(values), previous: Some(tensor(&[1.0, -1.0])) }
+}
+
+fn condition(text: &str) -> Result<Condition, String> {
+    let mut words = text.split(' ');
+    let name = words.next().unwrap();
+    let params = words.map(|it| it.split_once('=').unwrap());
+    Condition::new(name, params.map(|(key, value)| (key.into(), value.parse().unwrap())).collect())
+}
+
+#[test]
+fn each_condition_and_comparison_fires_and_holds_its_fire() {
+    let bounds = "range_start_inclusive=0 range_end_inclusive=1";
+    let cases: [(String, &[f64], f64, &[f64]); 24] = [
+        ("tensor_overflow".into(), &[NAN, 1.0, INF], 2.0, &[f64::MAX]),
+        ("weight_overflow".into(), &[-INF], 1.0, &[0.0]),
+        ("gradient_exploding".into(), &[NAN], 1.0, &[1e30]),
+        ("tensor_too_large abs_mean_gt=2".into(), &[-3.0, 3.0], 3.0, &[-2.0, 2.0]),
+        ("tensor_too_large max_gt=2".into(), &[-9.0, 3.0], 3.0, &[-9.0, 2.0]),
+        ("weight_too_large min_gt=2".into(), &[9.0, 3.0], 3.0, &[9.0, 2.0]),
+        ("gradient_too_large mean_gt=2".into(), &[1.0, 5.0], 3.0, &[-5.0, 5.0]),
+        ("tensor_too_small max_lt=2".into(), &[0.0, 1.0], 1.0, &[0.0, 2.0]),
+        ("tensor_too_small mean_lt=0".into(), &[-3.0, 1.0], -1.0, &[-1.0, 1.0]),
+        ("weight_too_small min_lt=0".into(), &[-1.0, 5.0], -1.0, &[0.0, 5.0]),
+        ("gradient_vanishing abs_mean_lt=1".into(), &[-0.5, 0.5], 0.5, &[-1.0, 1.0]),
+        ("tensor_all_zero".into(), &[0.0, -0.0], 100.0, &[0.0, 1e-300]),
+        ("tensor_all_zero zero_percentage_ge=50".into(), &[0.0, 1.0], 50.0, &[0.0, 1.0, 1.0]),
+        ("weight_initialization".into(), &[0.0], 100.0, &[0.0, 1.0]),
+        ("weight_initialization max_gt=1".into(), &[2.0], 2.0, &[0.0]),
+        ("weight_initialization min_lt=-1".into(), &[-2.0], -2.0, &[0.0]),
+        ("weight_change_too_large epsilon=0".into(), &[1.5, -1.0], 0.25, &[1.1, -1.0]),
+        ("weight_change_too_small".into(), &[1.0, -1.0], 0.0, &[1.001, -1.0]),
+        ("weight_not_changed".into(), &[1.000_001, -1.0], 0.0, &[1.0, -1.001]),
+        ("weight_not_changed atol=0.5".into(), &[1.4, -1.0], 0.0, &[NAN, -1.0]),
+        (format!("tensor_range range_percentage_lt=50 {bounds}"), &[2.0, 3.0], 0.0, &[1.0, 3.0]),
+        (format!("activation_range range_percentage_gt=50 {bounds}"), &[0.0, 1.0], 100.0, &[0.0, 2.0]),
+        ("tensor_range max_min_gt=2".into(), &[-1.0, 2.0], 3.0, &[0.0, 2.0]),
+        ("activation_range max_min_lt=2".into(), &[1.0, 2.0], 1.0, &[0.0, 2.0]),
+    ];
+    for (text, fires, expected, quiet) in &cases {
+        let condition = condition(text).unwrap();
+        let verdict = condition.judge(&sighted(fires));
+        assert!(matches!(verdict, Verdict::Hit { actual, .. } if actual == *expected), "{text}: {verdict:?}");
+        assert_eq!(condition.judge(&sighted(quiet)), Verdict::Clear, "{text}");
+        assert_eq!(condition.judge(&sighted(&[])), Verdict::Clear, "{text}");
+    }
+    assert!(names().all(|name| cases.iter().any(|case| case.0.starts_with(name))));
+}
+
+#[test]
+fn what_cannot_be_judged_is_not_called_clear() {
+    let judge = |text, tensor| condition(text).unwrap().judge(&tensor);
+    assert_eq!(judge("tensor_too_large max_gt=1", sighted(&[NAN, 5.0])), Verdict::Unjudged("it holds NaN"));
+    assert!(matches!(judge("tensor_overflow", Sighted::default()), Verdict::Unjudged(_)));
+    assert!(matches!(judge("weight_not_changed", sighted(&[1.0])), Verdict::Unjudged(_)));
+    let both_nan = Sighted { previous: Some(tensor(&[NAN])), ..sighted(&[NAN]) };
+    assert!(matches!(judge("weight_not_changed equal_nan=1", both_nan), Verdict::Hit { .. }));
+}
+
+#[test]
+fn bad_parameters_get_the_remedy() {
+    for (text, remedy) in [
+        ("tensor_overflo", "tensor_overflow, "),
+        ("operator_overflow", "Ascend"),
+        ("tensor_overflow max_gt=1", "no parameters"),
+        ("tensor_too_large", "exactly one of"),
+        ("tensor_too_large max_gt=1 min_gt=1", "exactly one of"),
+        ("tensor_too_large max_lt=1", "it takes abs_mean_gt"),
+        ("tensor_too_large max_gt=inf", "finite"),
+        ("tensor_all_zero zero_percentage_ge=101", "0 to 100"),
+        ("tensor_range range_percentage_gt=1 range_end_inclusive=1", "range_start_inclusive"),
+    ] {
+        assert!(condition(text).unwrap_err().contains(remedy), "{text}");
+    }
+}
+
+/// The modules that are blamed among `calls`, each a name, an input and an output.
+fn blamed(calls: &[(&str, &[f64], &[f64])]) -> Vec<String> {
+    let mut trail = Trail::default();
+    let sighting = |&(module, input, output): &(&str, &[f64], &[f64])| Sighting {
+        moment: Moment::Output,
+        module: module.to_owned(),
+        entry: String::new(),
+        stack: Arc::default(),
+        tensors: vec![sighted(&[1.0]), sighted(output)],
+        inputs: vec![sighted(input)],
+        weights: Vec::new(),
+    };
+    let mut found: Vec<_> = calls.iter().filter_map(|it| trail.follow(&sighting(it))).collect();
+    found.extend(trail.end_pass());
+    found.into_iter().map(|blame| blame.sighting.module).collect()
+}
+
+#[test]
+fn only_the_origin_is_blamed() {
+    let (fine, nan): (&[f64], &[f64]) = (&[1.0], &[NAN]);
+    assert_eq!(blamed(&[("a", fine, fine), ("b", fine, nan), ("c", nan, nan), ("all", fine, nan)]), ["b"]);
+    assert_eq!(blamed(&[("c", nan, nan), ("all", fine, nan)]), ["all"]);
+    assert_eq!(blamed(&[("a", nan, nan), ("all", nan, nan)]), ["a"]);
+}
+
+#[test]
+fn negative_infinity_is_blamed_only_for_what_comes_of_it() {
+    let (fine, nan): (&[f64], &[f64]) = (&[1.0], &[NAN]);
+    let (mask, scores): (&[f64], &[f64]) = (&[0.0, -INF], &[2.0, -INF]);
+    assert!(blamed(&[("mask", fine, mask), ("add", mask, scores), ("softmax", scores, fine)]).is_empty());
+    assert_eq!(blamed(&[("mask", fine, mask), ("attention", mask, nan)]), ["attention"]);
+    assert_eq!(blamed(&[("log", fine, scores), ("block", fine, scores), ("linear", scores, nan)]), ["log"]);
+    assert_eq!(blamed(&[("loss", fine, &[-INF])]), ["loss"]);
+}

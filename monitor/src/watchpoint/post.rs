@@ -1,0 +1,191 @@
+//! One watchpoint at work: what it has seen, and which of that is news. Pure.
+
+use std::collections::HashMap;
+
+use dyn_prof_analysis::conditions::{Blame, Moment, Sighted, Sighting, Trail, Verdict};
+
+use super::{Action, Finding, Hit, Standing, Watchpoint};
+use crate::FORMAT;
+
+/// How often a tensor's condition may come back and still be recorded each time.
+const MAX_RETURNS: u64 = 10;
+const MAX_HITS_A_STEP: u64 = 100;
+const MAX_HITS: u64 = 1000;
+const MAX_LOGGED: u64 = 10;
+const MAX_DUMPS: u64 = 3;
+const MAX_WARNINGS: usize = 8;
+
+pub struct Post {
+    pub standing: Standing,
+    /// Whether it is from `rules.json`.
+    pub is_rule: bool,
+    /// How many of its warnings have been passed on.
+    told: usize,
+    has_matched: bool,
+    streaks: HashMap<String, Streak>,
+    actions: u64,
+    /// The last of its steps in which something overflowed.
+    overflowed: Option<u64>,
+    step: ThisStep,
+}
+
+/// The steps in which the condition has held for one tensor.
+#[derive(Default)]
+struct Streak {
+    latest: Option<u64>,
+    times: u64,
+    onsets: u64,
+}
+
+#[derive(Default)]
+struct ThisStep {
+    trail: Trail,
+    hits: u64,
+    has_acted: bool,
+}
+
+impl Post {
+    pub fn new(watchpoint: Watchpoint, is_rule: bool) -> Self {
+        Self {
+            standing: Standing { id: watchpoint.id(), watchpoint, steps: 0, hits: 0, warnings: Vec::new() },
+            is_rule,
+            told: 0,
+            has_matched: false,
+            streaks: HashMap::new(),
+            actions: 0,
+            overflowed: None,
+            step: ThisStep::default(),
+        }
+    }
+
+    pub fn watchpoint(&self) -> &Watchpoint {
+        &self.standing.watchpoint
+    }
+
+    pub fn look(&mut self, sighting: &Sighting) -> Vec<Finding> {
+        let watchpoint = self.watchpoint();
+        let is_chosen = |it: &&Sighted| watchpoint.chooses(sighting.moment, &sighting.entry, &it.name);
+        let chosen: Vec<_> = sighting.tensors.iter().filter(is_chosen).collect();
+        let is_traced = watchpoint.condition.is_overflow()
+            && matches!(sighting.moment, Moment::Output | Moment::PassedGradient);
+        self.has_matched |= !chosen.is_empty();
+        if is_traced && !chosen.is_empty() && chosen.iter().all(|it| it.stats.is_some()) {
+            let blame = self.step.trail.follow(sighting);
+            return self.blame(blame);
+        }
+        chosen.into_iter().filter_map(|tensor| self.judge(sighting, tensor, None)).collect()
+    }
+
+    pub fn end_pass(&mut self) -> Vec<Finding> {
+        let blame = self.step.trail.end_pass();
+        self.blame(blame)
+    }
+
+    /// Ends a step that it looked at from the start.
+    pub fn end_step(&mut self) {
+        self.standing.steps += 1;
+        self.step = ThisStep::default();
+        if !self.has_matched {
+            let patterns: Vec<_> = self.watchpoint().patterns.iter().map(|it| it.as_str()).collect();
+            self.warn(match &patterns[..] {
+                [] => "no tensor of its kind was seen in a step".to_owned(),
+                _ => format!("{patterns:?} matched nothing in a step; `dyn-prof inspect` lists the names"),
+            });
+        }
+    }
+
+    pub fn warn(&mut self, text: String) {
+        let warnings = &mut self.standing.warnings;
+        if warnings.len() < MAX_WARNINGS && !warnings.contains(&text) {
+            warnings.push(text);
+        }
+    }
+
+    /// The warnings since the last call.
+    pub fn fresh_warnings(&mut self) -> impl Iterator<Item = String> {
+        let Standing { id, watchpoint, warnings, .. } = &self.standing;
+        let fresh = &warnings[std::mem::replace(&mut self.told, warnings.len())..];
+        fresh.iter().map(move |text| format!("watchpoint {id} ({}): {text}", watchpoint.condition.name()))
+    }
+
+    fn blame(&mut self, blame: Option<Blame>) -> Vec<Finding> {
+        let Some(blame) = &blame else { return Vec::new() };
+        let tensors = blame.sighting.tensors.iter();
+        tensors.filter_map(|tensor| self.judge(&blame.sighting, tensor, Some(blame))).collect()
+    }
+
+    fn judge(&mut self, sighting: &Sighting, tensor: &Sighted, blame: Option<&Blame>) -> Option<Finding> {
+        let condition = &self.watchpoint().condition;
+        let (name, threshold, is_overflow) = (condition.name(), condition.threshold(), condition.is_overflow());
+        let (actual, detail) = match condition.judge(tensor) {
+            Verdict::Clear => return None,
+            Verdict::Hit { actual, detail } => (actual, detail),
+            Verdict::Unjudged(why) => {
+                if !self.standing.warnings.iter().any(|it| it.ends_with(why)) {
+                    self.warn(format!("{} was the first not to be judged, as {why}", tensor.name));
+                }
+                return None;
+            }
+        };
+        let inherited = blame.is_some_and(|it| it.has_broken_weights);
+        if is_overflow && !self.is_first_overflow(inherited) {
+            return None;
+        }
+        let (times, action) = self.count(&tensor.name)?;
+        let hit = Hit {
+            format: FORMAT,
+            name: tensor.name.clone(),
+            condition: name.to_owned(),
+            threshold,
+            actual,
+            detail: blame.iter().fold(detail, |detail, blame| format!("{detail}; {}", blame.why)),
+            module: sighting.module.clone(),
+            entry: sighting.entry.clone(),
+            watchpoint: self.standing.id.clone(),
+            action,
+            times,
+            inherited,
+            stack: sighting.stack.to_vec(),
+            ..Hit::default()
+        };
+        Some(Finding { hit, is_logged: self.standing.hits <= MAX_LOGGED || action != Action::Log })
+    }
+
+    /// Whether an overflow is neither the second of its step, nor the last step's in the weights.
+    fn is_first_overflow(&mut self, inherited: bool) -> bool {
+        let now = self.standing.steps;
+        let last = self.overflowed.replace(now);
+        last != Some(now) && !(inherited && last.is_some_and(|last| last + 1 == now))
+    }
+
+    /// Counts a hit on the tensor `name`. If it is news, says how many there were and what to do.
+    fn count(&mut self, name: &str) -> Option<(u64, Action)> {
+        let (now, streak) = (self.standing.steps, self.streaks.entry(name.to_owned()).or_default());
+        let last = streak.latest.replace(now);
+        if last == Some(now) {
+            return None;
+        }
+        let is_onset = last.is_none_or(|last| last + 1 < now);
+        streak.times += 1;
+        streak.onsets += u64::from(is_onset);
+        let times = streak.times;
+        let is_news = is_onset && streak.onsets <= MAX_RETURNS || times == 10u64.pow(times.ilog10());
+
+        let action = match self.watchpoint().on_hit {
+            _ if !is_onset || self.step.has_acted => Action::Log,
+            Action::Dump if self.actions >= MAX_DUMPS => Action::Log,
+            action => action,
+        };
+        if action != Action::Log {
+            (self.step.has_acted, self.actions) = (true, self.actions + 1);
+        } else if !is_news {
+            return None;
+        } else if self.step.hits >= MAX_HITS_A_STEP || self.standing.hits >= MAX_HITS {
+            self.warn(format!("hits were left out, past {MAX_HITS_A_STEP} in a step or {MAX_HITS} in all"));
+            return None;
+        }
+        self.step.hits += 1;
+        self.standing.hits += 1;
+        Some((times, action))
+    }
+}

@@ -1,0 +1,109 @@
+use std::sync::Arc;
+
+use dyn_prof_analysis::conditions::{Sighted, Sighting};
+use dyn_prof_analysis::tensor::Stats;
+use serde_json::{Value, json};
+
+use super::*;
+use crate::request::{parse_rules, parse_watchpoints};
+
+fn judge_of(watchpoint: Value) -> Judge {
+    let mut judge = Judge::default();
+    judge.add(parse_watchpoints(watchpoint).unwrap()).unwrap();
+    judge
+}
+
+/// The output of `module`: one element, which is zero or not.
+fn output(module: &str, is_zero: bool) -> Sighting {
+    let stats = Some(Stats { count: 1, zero_count: is_zero.into(), ..Stats::default() });
+    Sighting {
+        moment: Moment::Output,
+        module: module.to_owned(),
+        entry: format!("Module.{module}.Linear.forward.0"),
+        stack: Arc::default(),
+        tensors: vec![Sighted { name: format!("{module}.output.0"), stats, ..Sighted::default() }],
+        inputs: Vec::new(),
+        weights: Vec::new(),
+    }
+}
+
+fn run(judge: &mut Judge, steps: u64, modules: usize, is_zero: impl Fn(u64) -> bool) -> Vec<Hit> {
+    let mut hits = Vec::new();
+    for step in 0..steps {
+        judge.begin_step(step);
+        for module in 0..modules {
+            let findings = judge.look(&output(&format!("m{module}"), is_zero(step)));
+            hits.extend(findings.into_iter().map(|it| it.hit));
+        }
+        judge.end_step();
+    }
+    hits
+}
+
+#[test]
+fn a_lasting_condition_acts_once_and_is_recorded_ever_more_rarely() {
+    let mut judge = judge_of(json!({"condition": "tensor_all_zero", "on_hit": "pause"}));
+    let hits = run(&mut judge, 2000, 1, |step| step >= 5);
+    let seen: Vec<_> = hits.iter().map(|hit| (hit.step, hit.times, hit.action)).collect();
+    let log = Action::Log;
+    assert_eq!(seen, [(5, 1, Action::Pause), (14, 10, log), (104, 100, log), (1004, 1000, log)]);
+}
+
+#[test]
+fn a_condition_that_comes_and_goes_on_many_tensors_is_bounded() {
+    let mut judge = judge_of(json!({"condition": "tensor_all_zero", "on_hit": "dump"}));
+    let hits = run(&mut judge, 100, 300, |step| step % 2 == 0);
+    assert_eq!((hits.len(), hits.iter().filter(|it| it.action == Action::Dump).count()), (1000, 3));
+    assert!(judge.fresh_warnings()[0].contains("left out"));
+    assert!(judge.fresh_warnings().is_empty());
+}
+
+#[test]
+fn it_keeps_to_its_steps_and_names_and_says_when_those_match_nothing() {
+    let mut judge = judge_of(json!({"condition": "tensor_all_zero", "every": 4, "match": "m1"}));
+    let hits = run(&mut judge, 9, 12, |step| step > 0);
+    assert_eq!(hits.iter().map(|it| (it.step, &*it.name)).collect::<Vec<_>>(), [(4, "m1.output.0")]);
+    assert_eq!((judge.standings()[0].steps, judge.fresh_warnings().len()), (3, 0));
+
+    let mut judge = judge_of(json!({"condition": "tensor_all_zero", "match": "typo"}));
+    run(&mut judge, 3, 2, |_| true);
+    assert!(matches!(&judge.fresh_warnings()[..], [it] if it.contains("matched nothing")));
+}
+
+#[test]
+fn a_condition_on_tensors_takes_in_only_the_parameters_that_are_named() {
+    let chooses = |pattern: &str, moment, name: &str| {
+        let mut judge = judge_of(json!({"condition": "tensor_all_zero", "match": pattern}));
+        judge.begin_step(0);
+        judge.need(moment, "Module.fc.Linear.forward.0", name).is_some()
+    };
+    assert!(chooses("Linear", Moment::Output, "fc.output.0"));
+    assert!(chooses("fc.weight", Moment::Weight, "fc.weight"));
+    assert!(chooses("grad", Moment::Gradient, "fc.weight.grad"));
+    assert!(!chooses("fc", Moment::Weight, "fc.weight"));
+    assert!(!chooses("fc.weight", Moment::Gradient, "fc.weight.grad"));
+}
+
+#[test]
+fn rules_replace_only_rules_and_a_removed_one_stays_away_until_they_change() {
+    let rules = |text: &str| parse_rules(text.as_bytes()).unwrap().watchpoints;
+    let names = |judge: &Judge| -> Vec<_> {
+        judge.standings().iter().map(|it| it.watchpoint.condition.name()).collect()
+    };
+    let mut judge = judge_of(json!({"condition": "tensor_overflow"}));
+    let first = rules("{'Watchpoints': [{'condition': 'Weight Overflow'}, {condition: 'weight_not_changed', params: {'equal nan': True}}]}");
+    judge.set_rules(first.clone());
+    judge.remove(&[first[0].id()]);
+    judge.set_rules(first);
+    assert_eq!(names(&judge), ["tensor_overflow", "weight_not_changed"]);
+    judge.set_rules(rules(r#"{"watchpoints": ["recommended"]}"#));
+    assert_eq!(names(&judge).len(), 8);
+}
+
+#[test]
+fn a_watchpoint_survives_its_journey_to_a_rank() {
+    for watchpoint in parse_watchpoints("recommended".into()).unwrap() {
+        let sent = serde_json::to_string(&watchpoint).unwrap();
+        assert_eq!(serde_json::from_str::<Watchpoint>(&sent).unwrap(), watchpoint);
+    }
+}

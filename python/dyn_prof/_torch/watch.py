@@ -1,0 +1,151 @@
+"""Shows watchpoints the tensors that the module tap sees. All that is decided is decided in Rust."""
+
+import enum
+from typing import Any
+
+import torch
+
+from dyn_prof._native import Sightings
+from dyn_prof._torch import census, holding
+from dyn_prof._torch.taps import compiled
+from dyn_prof._torch.taps.base import tensors_in
+from dyn_prof._torch.taps.gradients import Grads
+from dyn_prof._torch.taps.modules import Call, ModuleTap
+from dyn_prof._torch.taps.names import join, unwrapped, walk
+
+# A module's path, the name of its entry in a dump, and the number of its stack.
+_Place = tuple[str, str, int | None]
+
+
+class _Moment(enum.IntEnum):
+    OUTPUT = 0
+    PASSED_GRADIENT = 1
+    WEIGHT = 2
+    GRADIENT = 3
+    UPDATE = 4
+
+
+class Watcher:
+    """A call's note is its arguments while it runs, and then the number of its stack."""
+
+    def __init__(self, sightings: Sightings) -> None:
+        self._sightings = sightings
+        self._tap = ModuleTap("watch", self)
+        self._moments: set[_Moment] = set()
+        self._used: set[int] = set()
+        self._updated: list[tuple[_Place, dict[str, torch.Tensor]]] = []
+
+    def look(self) -> None:
+        self._moments = {it for it in _Moment if self._sightings.concerns(it)}
+        self._tap.follows_modules_back = _Moment.PASSED_GRADIENT in self._moments
+        self._tap.follows_parameters = _Moment.GRADIENT in self._moments
+        self._tap.install()
+
+    def end_step(self) -> None:
+        self._tap.begin_step()
+        updated, self._updated, self._used = self._updated, [], set()
+        for place, weights in updated:
+            self._see(_Moment.UPDATE, place, weights)
+        self._sightings.forget_weights()
+        self._end_pass({})
+        if compiled.is_in_use():
+            self.warn(compiled.UNSEEN)
+
+    def rest(self) -> None:
+        self._tap.remove()
+        self._updated, self._used = [], set()
+        self._sightings.forget_weights()
+
+    def recheck(self) -> None:
+        for prefix, model in census.models().items():
+            for path, module in walk(model, prefix):
+                place = path, join("Module", path, type(unwrapped(module)).__name__), None
+                weights = {key: it for key, it in module._parameters.items() if it is not None}
+                grads = {f"{key}.grad": it.grad for key, it in weights.items() if it.is_leaf}
+                self._see(_Moment.WEIGHT, place, weights)
+                self._see(_Moment.GRADIENT, place, grads)
+                self._recheck_activations(place, weights)
+        self._end_pass({})
+
+    def _recheck_activations(self, place: _Place, weights: dict[str, Any]) -> None:
+        def side(name: str) -> dict[str, torch.Tensor]:
+            stem = join(place[0], name) + "."
+            at_hand = holding.at_hand().items()
+            return {f"{name}.{key[len(stem) :]}": it for key, it in at_hand if key.startswith(stem)}
+
+        self._see(_Moment.OUTPUT, place, side("output"), side("input"), weights)
+
+    def forward_begins(self, call: Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        call.note = args, kwargs
+
+    def forward_ends(self, call: Call, output: object, parameters: dict[str, torch.Tensor]) -> None:
+        (args, kwargs), call.note = call.note, self._sightings.stack()
+        place = _place(call, "forward")
+        outputs = {"output": output if isinstance(output, (tuple, list)) else (output,)}
+        # An in-place module has overwritten its input, which would then look broken too.
+        inputs = {"input": [None if it is output else it for it in args], "kwargs": kwargs}
+        if parameters and id(call.module) not in self._used:
+            self._use(call, place, parameters)
+        if _Moment.OUTPUT in self._moments:
+            self._see(_Moment.OUTPUT, place, outputs, inputs, parameters)
+        if call.parent is None:
+            self._end_pass(inputs | outputs, place[0])
+
+    def _use(self, call: Call, place: _Place, parameters: dict[str, torch.Tensor]) -> None:
+        self._used.add(id(call.module))
+        if _Moment.WEIGHT in self._moments:
+            self._see(_Moment.WEIGHT, place, parameters)
+        if _Moment.UPDATE in self._moments:
+            trained = {key: it for key, it in parameters.items() if it.requires_grad}
+            self._sightings.remember(place, trained)
+            self._updated.append((place, trained))
+
+    def backward_begins(self, call: Call, grads: Grads) -> Grads:
+        return grads
+
+    def backward_ends(self, call: Call, begun: Grads, grads: Grads) -> None:
+        place = _place(call, "backward")
+        self._see(_Moment.PASSED_GRADIENT, place, {"grad_input": grads}, {"grad_output": begun})
+
+    def parameter_grad(self, call: Call, name: str, grad: torch.Tensor, is_last: bool) -> None:
+        self._see(_Moment.GRADIENT, _place(call, "parameters_grad"), {f"{name}.grad": grad})
+
+    def backward_is_over(self) -> None:
+        self._end_pass({})
+
+    def warn(self, text: str) -> None:
+        self._sightings.warn(text)
+
+    def fail(self, reason: str) -> None:
+        self.warn(f"the rest of a step was not seen: {reason}")
+
+    def _see(
+        self,
+        moment: _Moment,
+        place: _Place,
+        tensors: dict[str, Any],
+        inputs: dict[str, Any] | None = None,
+        weights: dict[str, Any] | None = None,
+    ) -> None:
+        inputs = inputs or {}
+        if pause := self._sightings.see(moment, place, tensors, inputs, weights or {}):
+            holding.hold(*pause, _at_hand(place[0], inputs | tensors))
+
+    def _end_pass(self, values: dict[str, Any], path: str = "") -> None:
+        if pause := self._sightings.end_pass():
+            holding.hold(*pause, _at_hand(path, values))
+
+
+def _place(call: Call, direction: str) -> _Place:
+    return call.name.path, call.entry(direction), call.note
+
+
+def _at_hand(path: str, values: dict[str, Any]) -> dict[str, torch.Tensor]:
+    """Names a lone tensor by its key, and numbers those of a container."""
+    found = {}
+    for key, value in values.items():
+        if isinstance(value, torch.Tensor):
+            found[join(path, key)] = value
+        else:
+            found.update((join(path, key, str(at)), it) for at, it in enumerate(tensors_in(value)))
+    return found

@@ -1,0 +1,221 @@
+//! Measures what the watchpoints want of the job's tensors, and no more.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use dyn_prof::embed::{Action, Hit, Need, Watch};
+use dyn_prof_analysis::conditions::{Moment, Sighted, Sighting};
+use dyn_prof_analysis::tensor::Tensor;
+use pyo3::prelude::*;
+use pyo3::sync::MutexExt;
+use pyo3::types::PyDict;
+
+use crate::callers::Callers;
+use crate::interrupt;
+use crate::nested;
+use crate::tensor::{Batch, Measure, Seen};
+
+/// For the copies of a step's weights, for one tensor's values, and for a hit's tensors.
+const MAX_COPIED_BYTES: usize = 1 << 30;
+const MAX_FRAMES: usize = 32;
+/// Python names a moment by its place here.
+const MOMENTS: [Moment; 5] =
+    [Moment::Output, Moment::PassedGradient, Moment::Weight, Moment::Gradient, Moment::Update];
+
+/// Why a rank must pause, and at which module.
+type Pause = Option<(String, String)>;
+type Named<'py> = Vec<(String, Seen<'py>)>;
+
+#[pyclass(frozen)]
+pub struct Sightings {
+    watch: Watch,
+    /// Autograd has a thread for each device.
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    callers: Callers,
+    stacks: Vec<Arc<[String]>>,
+    batch: Batch,
+    /// What waits for a device, in order, with the ticket of each tensor, input and weight.
+    held: Vec<(Sighting, Vec<Option<usize>>)>,
+    is_waiting: bool,
+    previous: HashMap<String, Tensor>,
+    previous_bytes: usize,
+}
+
+/// One call of a module, as Python describes it.
+#[derive(FromPyObject)]
+struct Call(String, String, Option<usize>);
+
+impl Sightings {
+    pub fn new(watch: Watch) -> Self {
+        Self { watch, state: Mutex::default() }
+    }
+
+    fn state(&self, py: Python<'_>) -> MutexGuard<'_, State> {
+        self.state.lock_py_attached(py).unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Judges all that is held.
+    fn release(&self, py: Python<'_>, state: &mut State) -> Vec<Hit> {
+        let is_waiting = std::mem::take(&mut state.is_waiting);
+        let fetched = if is_waiting { state.batch.fetch(py) } else { Vec::new() };
+        let judge = |(mut sighting, tickets): (Sighting, Vec<Option<usize>>)| {
+            let Sighting { tensors, inputs, weights, .. } = &mut sighting;
+            for (tensor, ticket) in tensors.iter_mut().chain(inputs).chain(weights).zip(tickets) {
+                tensor.stats = tensor.stats.or_else(|| *fetched.get(ticket?)?);
+            }
+            self.watch.look(Some(&sighting))
+        };
+        state.held.drain(..).flat_map(judge).collect()
+    }
+}
+
+#[pymethods]
+impl Sightings {
+    fn concerns(&self, moment: usize) -> bool {
+        MOMENTS.get(moment).is_some_and(|moment| self.watch.concerns(*moment))
+    }
+
+    fn warn(&self, text: &str) {
+        self.watch.warn(text);
+    }
+
+    /// The number of the present stack.
+    fn stack(&self, py: Python<'_>) -> PyResult<usize> {
+        let mut state = self.state(py);
+        let (number, frames) = state.callers.identify(py)?;
+        if let Some(frames) = frames {
+            state.stacks.push(frames.iter().take(MAX_FRAMES).map(ToString::to_string).collect());
+        }
+        Ok(number)
+    }
+
+    /// Shows the watchpoints `tensors`, which were made from `inputs` and `weights`.
+    fn see(
+        &self,
+        moment: usize,
+        call: Call,
+        tensors: &Bound<'_, PyDict>,
+        inputs: &Bound<'_, PyDict>,
+        weights: &Bound<'_, PyDict>,
+    ) -> PyResult<Pause> {
+        let (py, Call(module, entry, stack)) = (tensors.py(), call);
+        let Some(&moment) = MOMENTS.get(moment) else { return Ok(None) };
+        let needed = |(name, seen): (String, _)| Some((self.watch.need(moment, &entry, &name)?, (name, seen)));
+        let (needs, tensors): (Vec<Need>, Named<'_>) = named(&module, tensors).into_iter().filter_map(needed).unzip();
+        if tensors.is_empty() {
+            return Ok(None);
+        }
+
+        let (mut state, mut tickets) = (self.state(py), Vec::new());
+        let mut sighted = state.measure(&tensors, &mut tickets);
+        for ((tensor, (_, seen)), _) in sighted.iter_mut().zip(&tensors).zip(&needs).filter(|it| it.1.values) {
+            tensor.values = copy(seen, MAX_COPIED_BYTES);
+            tensor.previous = state.previous.remove(&tensor.name).filter(|_| moment == Moment::Update);
+        }
+        // On a device it is too early to know whether they will matter.
+        let may_be_broken = |it: &Sighted| it.stats.is_none_or(|it| it.nan_count + it.inf_count() > 0);
+        let is_traced = needs.iter().any(|it| it.origin) && sighted.iter().any(may_be_broken);
+        let mut source = |of| if is_traced { state.measure(&named(&module, of), &mut tickets) } else { Vec::new() };
+        let (made_from, own_weights) = (source(inputs), source(weights));
+
+        let stack = stack.and_then(|it| state.stacks.get(it)).cloned().unwrap_or_default();
+        let sighting = Sighting { moment, module: module.clone(), entry, stack, tensors: sighted, inputs: made_from, weights: own_weights };
+        state.held.push((sighting, tickets));
+        if state.is_waiting && !needs.iter().any(|it| it.at_once) {
+            return interrupt::after(None);
+        }
+        let hits = self.release(py, &mut state);
+        drop(state);
+        for hit in hits.iter().filter(|hit| hit.action == Action::Dump && hit.module == module) {
+            let sources = [inputs, weights].map(|it| named(&module, it));
+            self.watch.keep(hit, copies(tensors.iter().chain(sources.iter().flatten())));
+        }
+        interrupt::after(pause_for(&hits))
+    }
+
+    /// Copies those of a module's `weights` whose change is watched.
+    fn remember(&self, call: Call, weights: &Bound<'_, PyDict>) -> PyResult<()> {
+        let mut state = self.state(weights.py());
+        for (name, seen) in named(&call.0, weights) {
+            if self.watch.need(Moment::Update, &call.1, &name).is_none() {
+                continue;
+            }
+            match copy(&seen, MAX_COPIED_BYTES - state.previous_bytes.min(MAX_COPIED_BYTES)) {
+                Some(copy) => {
+                    state.previous_bytes += copy.bytes.len();
+                    state.previous.insert(name, copy);
+                }
+                None => self.watch.warn("not all weights could be copied within 1 GiB; narrow its match"),
+            }
+        }
+        interrupt::after(())
+    }
+
+    /// A forward or a backward pass has ended.
+    fn end_pass(&self, py: Python<'_>) -> PyResult<Pause> {
+        let mut hits = self.release(py, &mut self.state(py));
+        hits.extend(self.watch.look(None));
+        interrupt::after(pause_for(&hits))
+    }
+
+    fn forget_weights(&self, py: Python<'_>) {
+        let mut state = self.state(py);
+        (state.previous, state.previous_bytes) = Default::default();
+    }
+}
+
+impl State {
+    fn measure(&mut self, tensors: &Named<'_>, tickets: &mut Vec<Option<usize>>) -> Vec<Sighted> {
+        let measure = |(name, seen): &(String, Seen<'_>)| {
+            let (stats, ticket) = match seen.measure(&mut self.batch) {
+                Measure::Now(stats) => (Some(stats), None),
+                Measure::Later(ticket) => (None, Some(ticket)),
+                Measure::Unseen => (None, None),
+            };
+            self.is_waiting |= ticket.is_some();
+            tickets.push(ticket);
+            Sighted { name: name.clone(), stats, ..Sighted::default() }
+        };
+        tensors.iter().map(measure).collect()
+    }
+}
+
+/// The tensors anywhere in `values`, with their names under `module`.
+fn named<'py>(module: &str, values: &Bound<'py, PyDict>) -> Named<'py> {
+    fn collect<'py>(name: String, value: &Bound<'py, PyAny>, depth: usize, found: &mut Named<'py>) {
+        if let Some(seen) = Seen::of(value) {
+            found.push((name, seen));
+        } else if let Some(items) = nested::items(value).filter(|_| depth > 0) {
+            let dot = if name.is_empty() { "" } else { "." };
+            for (key, item) in items.list {
+                collect(format!("{name}{dot}{key}"), &item, depth - 1, found);
+            }
+        }
+    }
+    let mut found = Vec::new();
+    collect(module.to_owned(), values, nested::MAX_DEPTH + 1, &mut found);
+    found
+}
+
+fn copy(seen: &Seen<'_>, max_bytes: usize) -> Option<Tensor> {
+    (seen.facts().dense_bytes() <= max_bytes).then(|| seen.to_tensor())?
+}
+
+fn copies<'a, 'py: 'a>(tensors: impl Iterator<Item = &'a (String, Seen<'py>)>) -> Vec<(String, Tensor)> {
+    let mut room = MAX_COPIED_BYTES;
+    let fitting = tensors.filter_map(|(name, seen)| {
+        let copy = copy(seen, room)?;
+        room = room.saturating_sub(copy.bytes.len());
+        Some((name.clone(), copy))
+    });
+    fitting.collect()
+}
+
+fn pause_for(hits: &[Hit]) -> Pause {
+    let hit = hits.iter().find(|hit| hit.action == Action::Pause)?;
+    Some((hit.to_string(), hit.module.clone()))
+}

@@ -1,0 +1,111 @@
+//! A rank's watchpoints, between the backend that looks at tensors and the job that acts on hits.
+
+use std::sync::{Arc, Weak};
+
+use dyn_prof_analysis::conditions::{Moment, Sighting};
+use dyn_prof_analysis::tensor::Tensor;
+use dyn_prof_monitor::host;
+use dyn_prof_monitor::watchpoint::{Finding, Hit, Judge, Need};
+use parking_lot::Mutex;
+
+use crate::job::Job;
+use crate::log::Level;
+
+/// How many of its latest hits a rank remembers.
+const REMEMBERED: usize = 1000;
+
+/// What a backend is to do for the watchpoints.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Cue {
+    /// Look at the step that begins.
+    Look,
+    /// Look at what the step that has ended did to the weights.
+    EndStep,
+    /// Remove all hooks.
+    Rest,
+    /// Look once at the weights, the gradients and the activations at hand.
+    Recheck,
+}
+
+/// A rank's watchpoints. Clones are the same ones.
+#[derive(Clone)]
+pub struct Watch(Arc<Shared>);
+
+struct Shared {
+    /// Never held across a call to the job or a backend.
+    judge: Mutex<Judge>,
+    hits: Mutex<Vec<Hit>>,
+    job: Weak<Job>,
+    /// Whether its hits are only an answer, and are neither stored nor logged.
+    is_trial: bool,
+}
+
+impl Watch {
+    pub(crate) fn new(job: Weak<Job>) -> Self {
+        Self(Arc::new(Shared { judge: Mutex::default(), hits: Mutex::default(), job, is_trial: false }))
+    }
+
+    /// The same watchpoints with no past, and no effect on the job.
+    pub(crate) fn trial(&self) -> Self {
+        let (judge, job) = (self.0.judge.lock().afresh().into(), self.0.job.clone());
+        Self(Arc::new(Shared { judge, hits: Mutex::default(), job, is_trial: true }))
+    }
+
+    pub(crate) fn with_judge<T>(&self, work: impl FnOnce(&mut Judge) -> T) -> T {
+        work(&mut self.0.judge.lock())
+    }
+
+    pub(crate) fn hits(&self) -> Vec<Hit> {
+        self.0.hits.lock().clone()
+    }
+
+    /// See [`Judge::concerns`].
+    pub fn concerns(&self, moment: Moment) -> bool {
+        self.with_judge(|judge| judge.concerns(moment))
+    }
+
+    /// See [`Judge::need`].
+    pub fn need(&self, moment: Moment, entry: &str, name: &str) -> Option<Need> {
+        self.with_judge(|judge| judge.need(moment, entry, name))
+    }
+
+    /// Judges `sighting`, or without one the end of a pass. To pause is left to the caller.
+    pub fn look(&self, sighting: Option<&Sighting>) -> Vec<Hit> {
+        let findings = self.with_judge(|judge| match sighting {
+            Some(sighting) => judge.look(sighting),
+            None => judge.end_pass(),
+        });
+        findings.into_iter().filter_map(|finding| self.record(finding)).collect()
+    }
+
+    /// Has `tensors`, which were at hand for `hit`, saved beside it.
+    pub fn keep(&self, hit: &Hit, tensors: Vec<(String, Tensor)>) {
+        if let Some(job) = self.0.job.upgrade() {
+            job.keep_evidence(hit, tensors);
+        }
+    }
+
+    /// Notes something that the watchpoints cannot see.
+    pub fn warn(&self, text: &str) {
+        self.with_judge(|judge| judge.warn(text));
+    }
+
+    fn record(&self, Finding { hit, is_logged }: Finding) -> Option<Hit> {
+        let job = self.0.job.upgrade()?;
+        let (rank, host, pid) = (job.placement().rank, host::name().to_owned(), std::process::id());
+        let hit = Hit { rank, host, pid, ..hit };
+        let mut hits = self.0.hits.lock();
+        if hits.len() >= REMEMBERED {
+            hits.remove(0);
+        }
+        hits.push(hit.clone());
+        drop(hits);
+        if !self.0.is_trial {
+            if is_logged {
+                job.log.write(Level::Warning, &hit.to_string());
+            }
+            job.act_on(&hit);
+        }
+        Some(hit)
+    }
+}
