@@ -6,12 +6,13 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from typing import Any
 
 import dyn_prof
 from measure import report
 from models import slowdown, training_step
 
-CASES = [
+CASES: list[tuple[str, dict[str, Any], str]] = [
     ("small", {"level": "L0"}, "<= 2x"),
     ("small", {"level": "L1"}, "<= 6x"),
     ("small", {"level": "mix"}, "none"),
@@ -21,7 +22,7 @@ CASES = [
 
 
 @contextmanager
-def dumping(options: dict[str, object]) -> Iterator[None]:
+def dumping(options: dict[str, Any]) -> Iterator[None]:
     with dyn_prof.dump(None, **options) as dump:
         yield
     assert dump.receipt is not None
@@ -53,8 +54,7 @@ def main() -> None:
         dyn_prof.init(control)
         before = against_arithmetic(partial(counted, train))
         for size, options, target in CASES:
-            step = partial(counted, training_step(size))
-            ratio, plain_ms = slowdown(step, partial(dumping, options), 5 if size == "small" else 2)
+            ratio, plain_ms = slowdown(size, training_step(size), partial(dumping, options))
             report(
                 f"{size} model, dump of {options}", ratio, "x", target, f"{plain_ms:.1f} ms plain"
             )

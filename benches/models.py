@@ -9,6 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+import dyn_prof
+
 TOKENS = 256
 HEADS = 4
 # Width, sequences in a batch, and tokens in a sequence.
@@ -71,16 +73,19 @@ def training_step(size: str) -> Callable[[], None]:
 
 
 def slowdown(
-    step: Callable[[], None], under: Callable[[], AbstractContextManager[object]], steps: int
+    size: str, train: Callable[[], None], under: Callable[[], AbstractContextManager[object]]
 ) -> tuple[float, float]:
-    """How many times the CPU time of `steps` steps grows within `under()`, and a plain one's ms.
+    """How many times the CPU time of a few steps grows within `under()`, and a plain one's ms.
 
     It counts all threads, and entering and leaving. It is the median of interleaved rounds.
     """
 
+    steps = 5 if size == "small" else 2
+
     def run() -> None:
         for _ in range(steps):
-            step()
+            train()
+            dyn_prof.step()
 
     rounds = []
     for _ in range(11):

@@ -9,6 +9,7 @@ use dyn_prof_monitor::stacks::Thread;
 use serde_json::Value;
 
 use crate::Capture;
+use crate::watch::{Cue, Watch};
 
 /// Why a probe could not go on. Its text becomes the receipt's `reason`.
 pub type Error = Box<dyn std::error::Error + Send + Sync>;
@@ -58,6 +59,12 @@ pub trait Backend: Send + Sync {
     #[doc(hidden)]
     fn inspect(&self, _: &Inspection) -> Result<Value, Error> {
         Err("inspect looks at PyTorch's tensors, and the job runs no Python".into())
+    }
+
+    /// Does what `cue` says for the watchpoints, on the job's own thread.
+    #[doc(hidden)]
+    fn watch(&self, _: &Watch, _: Cue) -> Result<(), Error> {
+        Err("watchpoints look at PyTorch's tensors, and the job runs no Python".into())
     }
 
     /// This process's Python threads. It must not wait for any of them, or for the GIL.

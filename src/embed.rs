@@ -9,6 +9,10 @@ pub use dyn_prof_monitor::request::SummaryMode;
 pub use dyn_prof_monitor::stacks::{Frame, Stack, Thread};
 pub use dyn_prof_monitor::text::shortened;
 
+use dyn_prof_monitor::request::parse_watchpoints;
+pub use dyn_prof_monitor::watchpoint::{Action, Hit, Need};
+use dyn_prof_monitor::watchpoint::{WatchQuery, Watchpoint};
+
 use crate::Options;
 pub use crate::backend::{Interrupted, Native};
 pub use crate::block::Block;
@@ -19,6 +23,7 @@ pub use crate::mstx::{begin_range, end_range, is_recording, mark_in, next_range_
 use crate::process::Process;
 pub use crate::process::Stepped;
 pub use crate::updates::Updates;
+pub use crate::watch::{Cue, Watch};
 
 /// [`Options::init`] for a runtime that calls [`shutdown`](crate::shutdown) at exit itself.
 pub fn init(path: &Path, options: Options) -> bool {
@@ -45,6 +50,33 @@ pub fn hold(why: &str, module: &str) {
 /// Whether the rank should [`hold`] at a module that has one of these `names`.
 pub fn seeks(names: &[&str]) -> bool {
     Process::current().job().is_some_and(|job| job.seeks(names))
+}
+
+/// Sets the watchpoints that the JSON `written` describes in this process, and returns their ids.
+pub fn add_watchpoints(written: &str) -> Result<Vec<String>, String> {
+    let written = serde_json::from_str(written).map_err(|_| "its parameters must be finite")?;
+    let watchpoints = parse_watchpoints(written).map_err(|error| error.to_string())?;
+    let ids = watchpoints.iter().map(Watchpoint::id).collect();
+    edit_watchpoints(WatchQuery::Add(watchpoints)).map(|()| ids)
+}
+
+/// Removes the watchpoints with `ids` from this process, or all.
+pub fn remove_watchpoints(ids: Option<Vec<String>>) {
+    let Some(job) = Process::current().job() else { return };
+    let all = || job.watch.with_judge(|it| it.standings()).into_iter().map(|it| it.id).collect();
+    let _ = edit_watchpoints(WatchQuery::Remove(ids.unwrap_or_else(all)));
+}
+
+fn edit_watchpoints(edit: WatchQuery) -> Result<(), String> {
+    let process = Process::current();
+    process.job().ok_or("call dyn_prof.init first")?.answer_of_watchpoints(edit)?;
+    process.with_stepper(|stepper| stepper.as_ref().map(|stepper| stepper.watch_from_here()));
+    Ok(())
+}
+
+/// This process's latest hits.
+pub fn hits() -> Vec<Hit> {
+    Process::current().job().map(|job| job.watch.hits()).unwrap_or_default()
 }
 
 /// Writes a line to the job's log, or before `init` to standard error.

@@ -31,6 +31,7 @@ mod options;
 mod process;
 mod sources;
 mod updates;
+mod watch;
 
 use std::path::Path;
 

@@ -16,11 +16,11 @@ pub struct Sources(HashMap<String, Vec<String>>);
 impl Sources {
     /// `frames` in msprobe's words.
     pub fn describe(&mut self, frames: &[Frame]) -> Vec<String> {
-        let describe = |Frame { function, file, line }: &Frame| {
+        let describe = |frame @ Frame { file, line, .. }: &Frame| {
             let line = line.unwrap_or(0);
             let lines = self.0.entry(file.clone()).or_insert_with(|| lines_of(file));
             let source = lines.get((line as usize).wrapping_sub(1)).map_or("", String::as_str);
-            format!("File {file}, line {line}, in {function}, \n {source}")
+            format!("{frame}, \n {source}")
         };
         frames.iter().map(describe).collect()
     }

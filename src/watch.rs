@@ -42,7 +42,12 @@ struct Shared {
 
 impl Watch {
     pub(crate) fn new(job: Weak<Job>) -> Self {
-        Self(Arc::new(Shared { judge: Mutex::default(), hits: Mutex::default(), job, is_trial: false }))
+        Self(Arc::new(Shared {
+            judge: Mutex::default(),
+            hits: Mutex::default(),
+            job,
+            is_trial: false,
+        }))
     }
 
     /// The same watchpoints with no past, and no effect on the job.

@@ -1,6 +1,7 @@
 //! Pure work on data. Internal to `dyn_prof`: nothing here is a stable interface.
 
 pub mod compare;
+pub mod conditions;
 pub mod csv;
 pub mod dump;
 pub mod summary;

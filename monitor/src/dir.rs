@@ -177,7 +177,16 @@ impl Dir {
 
     /// When the entry `name` was last written, by the file system's clock.
     pub fn modified(&self, name: &str) -> io::Result<SystemTime> {
-        File::from(self.open_at(name.as_ref(), OFlags::PATH, Mode::empty())?).metadata()?.modified()
+        self.metadata_of(name)?.modified()
+    }
+
+    /// The length of the file `name`.
+    pub fn size(&self, name: &str) -> io::Result<u64> {
+        Ok(self.metadata_of(name)?.len())
+    }
+
+    fn metadata_of(&self, name: &str) -> io::Result<std::fs::Metadata> {
+        File::from(self.open_at(name.as_ref(), OFlags::PATH, Mode::empty())?).metadata()
     }
 
     /// The time by the file system's clock, which need not agree with this host's.

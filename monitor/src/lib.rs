@@ -26,6 +26,7 @@ pub mod status;
 pub mod text;
 pub mod triggers;
 pub mod watch;
+pub mod watchpoint;
 
 /// The version of dyn_prof.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");

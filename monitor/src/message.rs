@@ -12,6 +12,7 @@ use crate::pause::Control;
 use crate::query::Query;
 use crate::request::{Reading, Request, Start, Task};
 use crate::triggers::Cause;
+use crate::watchpoint::Watchpoint;
 use crate::{FORMAT, quota};
 
 /// Names one process's stay in a job. Unlike a pid, it is never used again.
@@ -41,6 +42,8 @@ pub enum Command {
     Capture(Box<Order>),
     /// Drop the save that still waits, if there is one.
     Withdraw,
+    /// Put these watchpoints in place of those that `rules.json` held.
+    Rules(Vec<Watchpoint>),
     /// End one request, or all of them.
     Cancel(Option<Id>),
     /// Answer a question.

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::shelf::{Label, Shelf, Shelved};
+use crate::watchpoint::WatchQuery;
 
 /// What a rank is asked. It is data alone: nothing in it is evaluated, or names a file.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -11,6 +12,8 @@ use crate::shelf::{Label, Shelf, Shelved};
 pub enum Query {
     /// Show the models, or one tensor.
     Inspect(Inspection),
+    /// Edit, list or try the watchpoints.
+    Watch(WatchQuery),
 }
 
 /// What `dyn-prof inspect` wants to see.

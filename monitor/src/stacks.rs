@@ -18,6 +18,12 @@ pub struct Frame {
     pub line: Option<u32>,
 }
 
+impl std::fmt::Display for Frame {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "File {}, line {}, in {}", self.file, self.line.unwrap_or(0), self.function)
+    }
+}
+
 /// Where a thread is.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Stack {

@@ -20,6 +20,7 @@ from dyn_prof._models import register
 from dyn_prof._native import VERSION as __version__
 from dyn_prof._native import Capture, step
 from dyn_prof._stats import TensorStats, tensor_stats
+from dyn_prof._watchpoints import hits, unwatch, watch
 from dyn_prof.backend import Backend, Probe
 
 __all__ = [
@@ -31,6 +32,7 @@ __all__ = [
     "TensorStats",
     "__version__",
     "dump",
+    "hits",
     "init",
     "mstx",
     "register",
@@ -40,6 +42,8 @@ __all__ = [
     "status",
     "step",
     "tensor_stats",
+    "unwatch",
+    "watch",
 ]
 
 if "_dyn_prof_start" in _sys.modules:

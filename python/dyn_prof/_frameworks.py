@@ -7,7 +7,7 @@ import importlib
 import sys
 from typing import Any
 
-from dyn_prof._native import Capture
+from dyn_prof._native import Capture, Sightings
 from dyn_prof.backend import Backend, Probe
 
 _PROBES = {
@@ -24,6 +24,7 @@ class Frameworks:
         if not callable(backend) and backend not in _NAMES:
             raise ValueError(f"backend is {backend!r}; use {', '.join(_NAMES)} or a Backend")
         self._backend = backend
+        self._watcher: Any = None
 
     def probe(self, capture: Capture) -> Probe | None:
         """The probe for `capture`, or None for the native one."""
@@ -37,6 +38,19 @@ class Frameworks:
         if "torch" not in sys.modules:
             return None
         return _load(*_TENSOR_PROBES[capture.request["task"]])(capture)
+
+    def watch(self, cue: str, sightings: Sightings) -> None:
+        """Calls the method `cue` of the watcher, which lasts from a "look" to a "rest"."""
+        if cue == "recheck":
+            _new_watcher(sightings).recheck()
+            return
+        if cue == "look" and self._watcher is None:
+            self._watcher = _new_watcher(sightings)
+        watcher = self._watcher
+        if cue == "rest":
+            self._watcher = None
+        if watcher is not None:
+            getattr(watcher, cue)()
 
     def placement(self) -> tuple[int, int] | None:
         """The rank and size of the process group, once there is one."""
@@ -74,6 +88,14 @@ def is_compiling() -> bool:
     """Whether Dynamo is tracing this call. A native one would break its graph."""
     compiler = sys.modules.get("torch.compiler")
     return hasattr(compiler, "is_dynamo_compiling") and compiler.is_dynamo_compiling()  # type: ignore[union-attr]
+
+
+def _new_watcher(sightings: Sightings) -> Any:
+    if "torch" not in sys.modules:
+        raise RuntimeError("the job had not imported torch")
+    from dyn_prof._torch.watch import Watcher
+
+    return Watcher(sightings)
 
 
 def _load(module: str, name: str) -> Backend:

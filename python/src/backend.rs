@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use dyn_prof::embed::{Native, Store, Thread};
+use dyn_prof::embed::{Cue, Native, Store, Thread, Watch};
 use dyn_prof::{Backend, Error, Manner, Placement, Probe};
 use pyo3::prelude::*;
 
@@ -11,6 +11,7 @@ use crate::holding;
 use crate::interrupt::attached;
 use crate::stacks::Interpreter;
 use crate::store::PyStore;
+use crate::watch::Sightings;
 
 pub struct PyBackend(pub Py<PyAny>, pub Interpreter);
 
@@ -52,6 +53,18 @@ impl Backend for PyBackend {
         let store =
             attached(|py| Ok(self.0.call_method0(py, "store")?.extract::<Option<_>>(py)?))?;
         Ok(store.map(|store| Box::new(PyStore(store)) as _))
+    }
+
+    fn watch(&self, watch: &Watch, cue: Cue) -> Result<(), Error> {
+        let cue = match cue {
+            Cue::Look => "look",
+            Cue::EndStep => "end_step",
+            Cue::Rest => "rest",
+            Cue::Recheck => "recheck",
+        };
+        attached(|py| {
+            self.0.call_method1(py, "watch", (cue, Sightings::new(watch.clone()))).map(drop)
+        })
     }
 
     fn threads(&self) -> Result<Vec<Thread>, Error> {

@@ -14,6 +14,7 @@ mod parking;
 mod stacks;
 mod store;
 mod tensor;
+mod watch;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -119,6 +120,8 @@ mod _native {
     use super::markers::{begin_range, end_range, mark};
     #[pymodule_export]
     use super::tensor::public::measure_tensors;
+    #[pymodule_export]
+    use super::watch::{Sightings, add_watchpoints, hits_json, remove_watchpoints};
     #[pymodule_export]
     use super::{
         counted_step, init, log_error, log_warning, run_command, set_step, shutdown, start,

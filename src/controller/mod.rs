@@ -144,7 +144,10 @@ impl Controller {
         let cancelled = |reason: &str| Shortfall(Outcome::Cancelled, reason.to_owned());
         let is_save = |ask: &Ask| ask.order.origin == Origin::Save;
         match message.command {
-            Command::Control(_) | Command::Stacks { .. } | Command::Query(_) => Vec::new(),
+            Command::Control(_)
+            | Command::Rules(_)
+            | Command::Stacks { .. }
+            | Command::Query(_) => Vec::new(),
             Command::Withdraw => {
                 self.dismiss(is_save, cancelled("the file was saved with start_step 0"))
             }

@@ -153,10 +153,8 @@ impl Dump {
     /// Has `tensor` saved, and returns the name of its file. This waits if the writer is far behind.
     pub fn save(&self, stem: &str, tensor: Tensor) -> Option<String> {
         let format = match self.options().tensor_format {
-            TensorFormat::Safetensors if Format::Safetensors.holds(tensor.dtype) => {
-                Format::Safetensors
-            }
-            _ => Format::Pt,
+            TensorFormat::Safetensors => Format::Safetensors.or_for(tensor.dtype),
+            TensorFormat::Pt => Format::Pt,
         };
         let numbered = (2..).map(|number| format!("{stem}-{number}"));
         let mut names =
@@ -185,7 +183,7 @@ impl Dump {
 }
 
 /// Names of modules and keys are the user's text, and a file's name is short and has no slash.
-fn file_name(stem: &str, format: Format) -> String {
+pub fn file_name(stem: &str, format: Format) -> String {
     const MAX_STEM: usize = 200;
     let is_plain = |c: char| c.is_ascii_alphanumeric() || matches!(c, '.' | '_' | '-');
     let mut plain: String = stem.chars().filter(|c| is_plain(*c)).take(MAX_STEM).collect();

@@ -7,14 +7,19 @@ use dyn_prof_monitor::receipt::Receipt;
 use dyn_prof_monitor::segment;
 use dyn_prof_monitor::status::State;
 
+use dyn_prof_monitor::watchpoint::{Hit, HitFile};
+
 use super::Job;
 use crate::capture::sweep_scratch;
+use crate::log::Level;
 
 const TICK: Duration = Duration::from_millis(250);
 
 pub enum Chore {
     /// Write the receipt of a request that has no files.
     Answer(Box<Receipt>),
+    /// Add a hit to the process's file.
+    Store(Box<Hit>),
     Quit,
 }
 
@@ -22,9 +27,20 @@ pub fn run(job: &Job, chores: &Receiver<Chore>) {
     segment::sweep();
     sweep_scratch();
     let first_step = job.member.step();
+    let (mut hits, mut has_lost_hits) = (HitFile::default(), false);
     loop {
         match chores.recv_timeout(TICK) {
             Ok(Chore::Answer(receipt)) => job.answer(*receipt),
+            Ok(Chore::Store(hit)) => {
+                if let Err(error) = hits.append(&job.control, &hit)
+                    && !std::mem::replace(&mut has_lost_hits, true)
+                {
+                    job.log.write(
+                        Level::Error,
+                        &format!("cannot store hits ({error}), such as {hit}"),
+                    );
+                }
+            }
             Ok(Chore::Quit) | Err(RecvTimeoutError::Disconnected) => return,
             Err(RecvTimeoutError::Timeout) => {
                 // Once the job steps, it finds its rank by itself.

@@ -48,6 +48,8 @@ pub struct Desk {
     pub errands: Vec<Errand>,
     /// What the running capture may use.
     pub allowance: Option<Allowance>,
+    /// Whether there are watchpoints, or hooks of theirs.
+    pub is_watching: bool,
     world_size: Option<u32>,
     job_id: Option<u64>,
     /// The step at which to ask the backend for the rank again, and the steps to wait after that.
@@ -161,7 +163,11 @@ impl Desk {
     pub fn wake_step(&self) -> u64 {
         let placing = if self.is_placed { u64::MAX } else { self.next_placing.0 };
         let planned = self.controller.wake_step().min(self.pauser.wake_step()).min(placing);
-        if self.errands.is_empty() && !self.follows_modules { planned } else { 0 }
+        if self.errands.is_empty() && !self.is_watching && !self.follows_modules {
+            planned
+        } else {
+            0
+        }
     }
 
     pub fn record(&self) -> RankRecord {

@@ -23,6 +23,7 @@ mod queries;
 mod stacks;
 mod stay;
 mod stepper;
+mod watching;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -49,6 +50,7 @@ pub use self::stepper::Stepper;
 use crate::controller::{Action, Now, Shortfall};
 use crate::log::{Level, Log};
 use crate::process::Process;
+use crate::watch::Watch;
 use crate::{Backend, Placement, Status};
 
 pub struct Job {
@@ -58,6 +60,7 @@ pub struct Job {
     pub member: Arc<Member>,
     pub backend: Arc<dyn Backend>,
     pub log: Arc<Log>,
+    pub watch: Watch,
     config: PathBuf,
     /// For the threads that it starts.
     this: Weak<Self>,
@@ -116,6 +119,9 @@ impl Job {
                 match &message.command {
                     _ if desk.controller.has_heard(&message.id) => {}
                     Command::Stacks { why } => self.save_stacks(&message.id, why.clone()),
+                    Command::Rules(rules) => {
+                        self.edit_watchpoints(desk, |judge| judge.set_rules(rules.clone()));
+                    }
                     Command::Query(query) => self.take_query(&message.id, query.clone()),
                     Command::Control(control) => {
                         let (id, step) = (message.id.clone(), self.member.step());

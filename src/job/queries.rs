@@ -15,6 +15,7 @@ use crate::log::Level;
 /// It runs on a thread of its own, and may wait for the GIL, a disk or [`Job::at_boundary`].
 fn answer(job: &Job, query: Query) -> Result<Value, String> {
     match query {
+        Query::Watch(query) => job.answer_of_watchpoints(query),
         Query::Inspect(inspection) => {
             let (backend, patience) = (job.backend.clone(), inspection.patience_ms);
             let look = move || backend.inspect(&inspection).map_err(|error| error.to_string());

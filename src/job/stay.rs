@@ -23,6 +23,7 @@ use super::desk::Desk;
 use crate::launch::dir_from_environment;
 use crate::log::{Level, Log};
 use crate::process::Process;
+use crate::watch::Watch;
 use crate::{Options, Placement};
 
 /// How long leaving waits for anything that is only tidiness.
@@ -51,6 +52,7 @@ impl Job {
         let (chores, clerks_chores) = mpsc::channel();
         let job = Arc::new_cyclic(|this| Self {
             this: this.clone(),
+            watch: Watch::new(this.clone()),
             process,
             workdir: std::env::current_dir().unwrap_or_else(|_| control.path().to_owned()),
             control,
@@ -77,6 +79,7 @@ impl Job {
         } else if !job.config.exists() {
             job.log.write(Level::Warning, &format!("{} does not exist yet", job.config.display()));
         }
+        job.arm_watchpoints();
         job.start_threads(file, clerks_chores).inspect_err(|_| job.leave())?;
         Ok(job)
     }

@@ -49,6 +49,7 @@ impl Stepper {
     #[cold]
     pub fn attend(&mut self) -> Option<u8> {
         let job = self.job.clone();
+        job.end_watched_step();
         job.run_errands();
         // Before any pause, so that a capture whose last step has ended does not wait for that.
         self.drive_captures();
@@ -60,6 +61,7 @@ impl Stepper {
             }
             Passage::Exit(code) => return Some(code),
         }
+        job.begin_watched_step(self.step);
         None
     }
 
@@ -100,6 +102,12 @@ impl Stepper {
             job.catch_up(desk, step);
             desk.controller.jump(now, &Neighbours(&job.member))
         });
+        self.watch_from_here();
+    }
+
+    /// Has the watchpoints, as they are now, hold for the rest of this step.
+    pub fn watch_from_here(&self) {
+        self.job.begin_watched_step(self.step);
     }
 
     pub fn start(&mut self, config: Option<&Path>) {
@@ -164,6 +172,7 @@ impl Stepper {
     pub fn close(mut self) -> Arc<Job> {
         let job = self.job.clone();
         job.find_placement();
+        job.stop_watching();
         self.decide(|desk, now| {
             job.catch_up(desk, now.step + 1);
             job.closing.store(true, Release);

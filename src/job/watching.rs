@@ -29,7 +29,11 @@ impl Job {
         }
     }
 
-    pub(super) fn edit_watchpoints<T>(&self, desk: &mut Desk, edit: impl FnOnce(&mut Judge) -> T) -> T {
+    pub(super) fn edit_watchpoints<T>(
+        &self,
+        desk: &mut Desk,
+        edit: impl FnOnce(&mut Judge) -> T,
+    ) -> T {
         self.watch.with_judge(|judge| {
             let result = edit(judge);
             // It is cleared only at a boundary, once the hooks are gone.
@@ -124,7 +128,8 @@ impl Job {
 
     /// Saves the `tensors` that were at hand for `hit`, on a thread of its own.
     pub fn keep_evidence(&self, hit: &Hit, tensors: Vec<(String, Tensor)>) {
-        let names = result_names(hit.rank, &format!(".step{}.{}", hit.step, hit.watchpoint)).collect::<Vec<_>>();
+        let names = result_names(hit.rank, &format!(".step{}.{}", hit.step, hit.watchpoint))
+            .collect::<Vec<_>>();
         self.aside("dyn-prof-hit", move |job| {
             let save = || -> io::Result<_> {
                 let dir = job.control.reopen()?.make_child(HITS)?.make_new_child(names)?;
@@ -139,8 +144,12 @@ impl Job {
                 Ok(dir.path().display().to_string())
             };
             match save() {
-                Ok(path) => job.log.write(Level::Warning, &format!("a hit's tensors are in {path}")),
-                Err(error) => job.log.write(Level::Error, &format!("cannot save a hit's tensors: {error}")),
+                Ok(path) => {
+                    job.log.write(Level::Warning, &format!("a hit's tensors are in {path}"))
+                }
+                Err(error) => {
+                    job.log.write(Level::Error, &format!("cannot save a hit's tensors: {error}"))
+                }
             }
         });
     }

@@ -18,6 +18,11 @@ pub struct JobChoice {
 }
 
 impl JobChoice {
+    /// For a command that finds the operand itself.
+    pub fn of(dir: Option<PathBuf>) -> Self {
+        Self { dir }
+    }
+
     /// The directory that was named, live or not; else all the user's live jobs on this host.
     pub fn all(&self) -> Result<Vec<Snapshot>> {
         if let Some(dir) = &self.dir {

@@ -15,6 +15,7 @@ pub struct Described {
     /// How many values are NaN, +Inf and -Inf.
     pub counts: Option<[u64; 3]>,
     pub zeros: Option<u64>,
+    pub abs_mean: Option<f64>,
     pub checksum: Option<String>,
     /// The file with its values.
     pub file: Option<String>,
@@ -41,6 +42,7 @@ impl Described {
             finite: keys.get("finite").and_then(Json::as_object).map(Figures::new),
             counts: counts(),
             zeros: count("zero_count"),
+            abs_mean: keys.get("abs_mean").and_then(Json::as_f64),
             checksum: text("md5").filter(|it| !it.is_empty()).map(str::to_owned),
             file: text("data_name").map(str::to_owned),
             shape: keys.swap_remove("shape").unwrap_or_default(),

@@ -13,6 +13,7 @@ mod ledger;
 mod non_finite;
 mod pairing;
 mod read;
+mod sightings;
 mod statistics;
 mod table;
 mod tolerance;
@@ -27,6 +28,7 @@ pub use self::blame::Kind;
 use self::find::{Place, Side};
 use self::ledger::Ledger;
 use self::read::Dump;
+pub use self::sightings::replay;
 pub use self::tolerance::Tolerance;
 
 /// What two tensors are compared by.

@@ -33,15 +33,19 @@ pub fn replay(
 
         // A step's update shows in the weights of the next.
         let mut updates = modules().filter_map(|entry| {
-            let changed = entry.tensors().filter(|it| it.0.role == Role::Parameter).filter_map(|(item, it)| {
-                let path = it.file.as_deref().and_then(|file| dump.tensor_path(file));
-                let (then, before) = weights.insert((rank, name_of(entry, item)), (step, path))?;
-                let previous = before.and_then(|path| file::read(path).ok());
-                (then + 1 == step && it.requires_grad != Some(false))
-                    .then(|| Sighted { previous, ..sighted(&dump, entry, item, it) })
-            });
+            let changed = entry.tensors().filter(|it| it.0.role == Role::Parameter).filter_map(
+                |(item, it)| {
+                    let path = it.file.as_deref().and_then(|file| dump.tensor_path(file));
+                    let (then, before) =
+                        weights.insert((rank, name_of(entry, item)), (step, path))?;
+                    let previous = before.and_then(|path| file::read(path).ok());
+                    (then + 1 == step && it.requires_grad != Some(false))
+                        .then(|| Sighted { previous, ..sighted(&dump, entry, item, it) })
+                },
+            );
             let tensors: Vec<_> = changed.collect();
-            (!tensors.is_empty()).then(|| Sighting { tensors, ..bare(&dump, entry, Moment::Update) })
+            (!tensors.is_empty())
+                .then(|| Sighting { tensors, ..bare(&dump, entry, Moment::Update) })
         });
         visit(step.saturating_sub(1), rank, &mut updates);
 
@@ -66,7 +70,12 @@ fn sightings(dump: &Dump, entry: &Entry, used: &mut HashSet<String>) -> Vec<Sigh
     let fresh = weights.iter().filter(|it| used.insert(it.name.clone())).cloned().collect();
     vec![
         Sighting { tensors: fresh, ..bare(dump, entry, Moment::Weight) },
-        Sighting { tensors: of(Role::Output), inputs: of(Role::Input), weights, ..bare(dump, entry, moment) },
+        Sighting {
+            tensors: of(Role::Output),
+            inputs: of(Role::Input),
+            weights,
+            ..bare(dump, entry, moment)
+        },
     ]
 }
 

@@ -64,9 +64,16 @@ pub fn names() -> impl Iterator<Item = &'static str> {
     KINDS.iter().map(|kind| kind.name)
 }
 
+/// The names of all their parameters, some more than once.
+pub fn parameters() -> impl Iterator<Item = &'static str> {
+    KINDS.iter().flat_map(|kind| kind.comparisons.iter().chain(kind.settings)).map(|it| it.0)
+}
+
 pub fn find(name: &str) -> Result<&'static Kind, String> {
     KINDS.iter().find(|kind| kind.name == name).ok_or_else(|| match name {
-        "operator_overflow" => "operator_overflow needs Ascend hardware; use tensor_overflow".into(),
+        "operator_overflow" => {
+            "operator_overflow needs Ascend hardware; use tensor_overflow".into()
+        }
         _ => format!("there is no such condition; use one of: {}", listed(names())),
     })
 }
@@ -78,7 +85,8 @@ impl Kind {
         params: &mut BTreeMap<String, f64>,
     ) -> Result<Option<&'static str>, String> {
         params.iter().try_for_each(|(key, value)| self.check(key, *value))?;
-        let given: Vec<_> = self.comparisons.iter().filter(|it| params.contains_key(it.0)).collect();
+        let given: Vec<_> =
+            self.comparisons.iter().filter(|it| params.contains_key(it.0)).collect();
         let comparison = match (&given[..], self.comparisons.first()) {
             ([only], _) => Some(*only),
             ([], None) => None,
@@ -97,7 +105,10 @@ impl Kind {
         if let Some(key) = comparison.filter(|key| key.starts_with("range_")) {
             let [start, end] = [0, 1].map(|index| params.get(BOUNDS[index].0));
             if start.zip(end).is_none_or(|(start, end)| start > end) {
-                return Err(format!("{key} needs {}, in that order of size", listed(BOUNDS.iter().map(|it| it.0))));
+                return Err(format!(
+                    "{key} needs {}, in that order of size",
+                    listed(BOUNDS.iter().map(|it| it.0))
+                ));
             }
         }
         Ok(comparison)
@@ -106,15 +117,25 @@ impl Kind {
     fn check(&self, key: &str, value: f64) -> Result<(), String> {
         let known = || self.comparisons.iter().chain(self.settings).map(|it| it.0);
         let (range, wanted) = match key {
-            _ if known().next().is_none() => return Err(format!("{} takes no parameters", self.name)),
+            _ if known().next().is_none() => {
+                return Err(format!("{} takes no parameters", self.name));
+            }
             _ if !known().any(|it| it == key) => {
-                return Err(format!("{} has no {key:.40?}; it takes {}", self.name, listed(known())));
+                return Err(format!(
+                    "{} has no {key:.40?}; it takes {}",
+                    self.name,
+                    listed(known())
+                ));
             }
             _ if key.contains("percentage") => (0.0..=100.0, "a percentage from 0 to 100"),
             "rtol" | "atol" | "epsilon" => (0.0..=f64::MAX, "a number of 0 or more"),
             _ => (f64::MIN..=f64::MAX, "a finite number"),
         };
-        if range.contains(&value) { Ok(()) } else { Err(format!("{key} is {value}; write {wanted}")) }
+        if range.contains(&value) {
+            Ok(())
+        } else {
+            Err(format!("{key} is {value}; write {wanted}"))
+        }
     }
 }
 

@@ -46,7 +46,11 @@ impl Figure {
     }
 
     /// Its value for `tensor`, which an empty one has none of, or why that cannot be told.
-    pub fn of(self, tensor: &Sighted, param: impl Fn(&str) -> f64) -> Result<Option<f64>, &'static str> {
+    pub fn of(
+        self,
+        tensor: &Sighted,
+        param: impl Fn(&str) -> f64,
+    ) -> Result<Option<f64>, &'static str> {
         let stats = tensor.stats.ok_or("its values cannot be read")?;
         let share = |count: u64| 100.0 * count as f64 / stats.count as f64;
         let figure = match self {
@@ -78,7 +82,8 @@ fn changed(tensor: &Sighted, param: impl Fn(&str) -> f64) -> Result<u64, &'stati
     let (rtol, atol, equal_nan) = (param("rtol"), param("atol"), param("equal_nan") != 0.0);
     let mut changed = 0;
     walk(now_and_before(tensor)?, |[now, before]| {
-        let is_close = now == before || before.is_finite() && (now - before).abs() <= atol + rtol * before.abs();
+        let is_close = now == before
+            || before.is_finite() && (now - before).abs() <= atol + rtol * before.abs();
         changed += u64::from(!(is_close || equal_nan && now.is_nan() && before.is_nan()));
     });
     Ok(changed)

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use self::catalogue::Kind;
-pub use self::catalogue::names;
+pub use self::catalogue::{names, parameters};
 use self::figure::Figure;
 pub use self::origin::{Blame, Trail};
 use crate::tensor::{Stats, Tensor};
@@ -70,9 +70,12 @@ pub struct Sighted {
 pub struct Condition {
     kind: &'static Kind,
     /// The parameter that is its threshold, unless it has none.
-    comparison: Option<&'static str>,
+    comparison: Option<Key>,
     params: BTreeMap<String, f64>,
 }
+
+/// Under another name, serde does not try to borrow it from its input.
+type Key = &'static str;
 
 #[derive(Serialize, Deserialize)]
 struct Written {

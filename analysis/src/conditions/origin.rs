@@ -37,33 +37,48 @@ pub struct Trail {
 impl Trail {
     /// Takes the next module to complete, forward or backward.
     pub fn follow(&mut self, sighting: &Sighting) -> Option<Blame> {
-        let (made, worst) = sighting.tensors.iter().rev().map(|it| (taint(it), it)).max_by_key(|it| it.0)?;
+        let (made, worst) =
+            sighting.tensors.iter().rev().map(|it| (taint(it), it)).max_by_key(|it| it.0)?;
         if self.has_blamed || made <= Taint::Mask {
             return None;
         }
         let has_broken_weights = worst_of(&sighting.weights) == Taint::Broken;
         let blame = |why| {
-            let tensors = vec![Sighted { name: worst.name.clone(), stats: worst.stats, ..Sighted::default() }];
+            let tensors = vec![Sighted {
+                name: worst.name.clone(),
+                stats: worst.stats,
+                ..Sighted::default()
+            }];
             let (inputs, weights) = (Vec::new(), Vec::new());
-            Blame { sighting: Sighting { tensors, inputs, weights, ..sighting.clone() }, why, has_broken_weights }
+            Blame {
+                sighting: Sighting { tensors, inputs, weights, ..sighting.clone() },
+                why,
+                has_broken_weights,
+            }
         };
         let found = match (worst_of(&sighting.inputs), made) {
             (Taint::Broken, _) => {
-                let why = "what it was given was not finite, so this began outside the watched modules";
+                let why =
+                    "what it was given was not finite, so this began outside the watched modules";
                 self.victim.get_or_insert_with(|| blame(why));
                 return None;
             }
             (Taint::NegativeInfinity, Taint::Broken) => {
                 self.suspect.take().map_or_else(|| blame("it was given -Inf"), |it| it.0)
             }
-            (_, Taint::Broken) if has_broken_weights => blame("its inputs are finite, and its weights are not"),
+            (_, Taint::Broken) if has_broken_weights => {
+                blame("its inputs are finite, and its weights are not")
+            }
             (_, Taint::Broken) => blame("its inputs are finite"),
             (Taint::NegativeInfinity, _) => return None,
             _ => {
                 // A parent returns what its last child made.
                 let count = worst.stats.map_or(0, |stats| stats.neg_inf_count);
                 if self.suspect.as_ref().is_none_or(|it| it.1 != count) {
-                    self.suspect = Some((blame("its inputs are finite, and its -Inf later became NaN or +Inf"), count));
+                    self.suspect = Some((
+                        blame("its inputs are finite, and its -Inf later became NaN or +Inf"),
+                        count,
+                    ));
                 }
                 return None;
             }

@@ -13,7 +13,12 @@ fn tensor(values: &[f64]) -> Tensor {
 fn sighted(values: &[f64]) -> Sighted {
     let values = tensor(values);
     let stats = Some(values.view().stats());
-    Sighted { name: String::new(), stats, values: Some(values), previous: Some(tensor(&[1.0, -1.0])) }
+    Sighted {
+        name: String::new(),
+        stats,
+        values: Some(values),
+        previous: Some(tensor(&[1.0, -1.0])),
+    }
 }
 
 fn condition(text: &str) -> Result<Condition, String> {
@@ -48,14 +53,22 @@ fn each_condition_and_comparison_fires_and_holds_its_fire() {
         ("weight_not_changed".into(), &[1.000_001, -1.0], 0.0, &[1.0, -1.001]),
         ("weight_not_changed atol=0.5".into(), &[1.4, -1.0], 0.0, &[NAN, -1.0]),
         (format!("tensor_range range_percentage_lt=50 {bounds}"), &[2.0, 3.0], 0.0, &[1.0, 3.0]),
-        (format!("activation_range range_percentage_gt=50 {bounds}"), &[0.0, 1.0], 100.0, &[0.0, 2.0]),
+        (
+            format!("activation_range range_percentage_gt=50 {bounds}"),
+            &[0.0, 1.0],
+            100.0,
+            &[0.0, 2.0],
+        ),
         ("tensor_range max_min_gt=2".into(), &[-1.0, 2.0], 3.0, &[0.0, 2.0]),
         ("activation_range max_min_lt=2".into(), &[1.0, 2.0], 1.0, &[0.0, 2.0]),
     ];
     for (text, fires, expected, quiet) in &cases {
         let condition = condition(text).unwrap();
         let verdict = condition.judge(&sighted(fires));
-        assert!(matches!(verdict, Verdict::Hit { actual, .. } if actual == *expected), "{text}: {verdict:?}");
+        assert!(
+            matches!(verdict, Verdict::Hit { actual, .. } if actual == *expected),
+            "{text}: {verdict:?}"
+        );
         assert_eq!(condition.judge(&sighted(quiet)), Verdict::Clear, "{text}");
         assert_eq!(condition.judge(&sighted(&[])), Verdict::Clear, "{text}");
     }
@@ -65,7 +78,10 @@ fn each_condition_and_comparison_fires_and_holds_its_fire() {
 #[test]
 fn what_cannot_be_judged_is_not_called_clear() {
     let judge = |text, tensor| condition(text).unwrap().judge(&tensor);
-    assert_eq!(judge("tensor_too_large max_gt=1", sighted(&[NAN, 5.0])), Verdict::Unjudged("it holds NaN"));
+    assert_eq!(
+        judge("tensor_too_large max_gt=1", sighted(&[NAN, 5.0])),
+        Verdict::Unjudged("it holds NaN")
+    );
     assert!(matches!(judge("tensor_overflow", Sighted::default()), Verdict::Unjudged(_)));
     assert!(matches!(judge("weight_not_changed", sighted(&[1.0])), Verdict::Unjudged(_)));
     let both_nan = Sighted { previous: Some(tensor(&[NAN])), ..sighted(&[NAN]) };
@@ -109,7 +125,10 @@ fn blamed(calls: &[(&str, &[f64], &[f64])]) -> Vec<String> {
 #[test]
 fn only_the_origin_is_blamed() {
     let (fine, nan): (&[f64], &[f64]) = (&[1.0], &[NAN]);
-    assert_eq!(blamed(&[("a", fine, fine), ("b", fine, nan), ("c", nan, nan), ("all", fine, nan)]), ["b"]);
+    assert_eq!(
+        blamed(&[("a", fine, fine), ("b", fine, nan), ("c", nan, nan), ("all", fine, nan)]),
+        ["b"]
+    );
     assert_eq!(blamed(&[("c", nan, nan), ("all", fine, nan)]), ["all"]);
     assert_eq!(blamed(&[("a", nan, nan), ("all", nan, nan)]), ["a"]);
 }
@@ -118,8 +137,14 @@ fn only_the_origin_is_blamed() {
 fn negative_infinity_is_blamed_only_for_what_comes_of_it() {
     let (fine, nan): (&[f64], &[f64]) = (&[1.0], &[NAN]);
     let (mask, scores): (&[f64], &[f64]) = (&[0.0, -INF], &[2.0, -INF]);
-    assert!(blamed(&[("mask", fine, mask), ("add", mask, scores), ("softmax", scores, fine)]).is_empty());
+    assert!(
+        blamed(&[("mask", fine, mask), ("add", mask, scores), ("softmax", scores, fine)])
+            .is_empty()
+    );
     assert_eq!(blamed(&[("mask", fine, mask), ("attention", mask, nan)]), ["attention"]);
-    assert_eq!(blamed(&[("log", fine, scores), ("block", fine, scores), ("linear", scores, nan)]), ["log"]);
+    assert_eq!(
+        blamed(&[("log", fine, scores), ("block", fine, scores), ("linear", scores, nan)]),
+        ["log"]
+    );
     assert_eq!(blamed(&[("loss", fine, &[-INF])]), ["loss"]);
 }

@@ -55,6 +55,7 @@ impl Serialize for Described {
             map.serialize_entry("neg_inf_count", &stats.neg_inf_count)?;
             map.serialize_entry("inf_count", &inf_count)?;
             map.serialize_entry("zero_count", &stats.zero_count)?;
+            if_some(&mut map, "abs_mean", stats.abs_mean)?;
             if_some(
                 &mut map,
                 "finite",

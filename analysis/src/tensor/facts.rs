@@ -20,3 +20,12 @@ pub struct Facts {
     /// How it is spread along each dimension of that mesh.
     pub placements: Option<Value>,
 }
+
+impl Facts {
+    /// The size of a contiguous copy of its values, or more.
+    pub fn dense_bytes(&self) -> usize {
+        let size =
+            super::Dtype::from_name(&self.dtype).map_or(size_of::<f32>(), super::Dtype::size);
+        self.shape.iter().fold(size, |bytes, length| bytes.saturating_mul(*length))
+    }
+}

@@ -17,6 +17,7 @@ mod rules;
 #[cfg(feature = "schema")]
 mod schema;
 pub(crate) mod text;
+mod watchpoints;
 
 use serde_json::{Map, Value};
 
@@ -28,6 +29,7 @@ pub use rules::{Condition, Rules, Trigger, parse_rules};
 #[cfg(feature = "schema")]
 pub use schema::schema;
 pub use text::MAX_FILE_BYTES;
+pub use watchpoints::parse_watchpoints;
 
 /// The largest `start_step`, `warmup` and `active`, so that their sum cannot overflow.
 pub const MAX_STEP: u64 = 1 << 40;

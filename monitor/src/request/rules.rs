@@ -10,7 +10,8 @@ use super::meaning::values::{
     Checked, list, non_negative, object, positive, refuse, string, whole,
 };
 use super::report::Warnings;
-use super::{MAX_STEP, Reading, Request, RequestError, Start, keys, text};
+use super::{MAX_STEP, Reading, Request, RequestError, Start, keys, text, watchpoints};
+use crate::watchpoint::{MAX_WATCHPOINTS, Watchpoint};
 
 /// As many as the monitor's record has room to count.
 const MAX_TRIGGERS: usize = 16;
@@ -21,6 +22,8 @@ const MAX_NAME_BYTES: usize = 100;
 pub struct Rules {
     /// In the file's order.
     pub triggers: Vec<Trigger>,
+    /// Likewise.
+    pub watchpoints: Vec<Watchpoint>,
     /// What looked like a mistake.
     pub warnings: Vec<String>,
 }
@@ -89,8 +92,21 @@ pub fn parse_rules(bytes: &[u8]) -> Result<Rules, RequestError> {
             triggers[index].name += &format!("[{index}]");
         }
     }
+    let mut watchpoints = Vec::new();
+    for (index, written) in file.take("watchpoints", list(Ok))?.into_iter().flatten().enumerate() {
+        watchpoints.extend(watchpoints::read(
+            format!("watchpoints[{index}]"),
+            written,
+            &mut warnings,
+        )?);
+        if watchpoints.len() > MAX_WATCHPOINTS {
+            return Err(
+                file.error("watchpoints", format!("has more than {MAX_WATCHPOINTS}; remove some"))
+            );
+        }
+    }
     file.finish(&mut warnings);
-    Ok(Rules { triggers, warnings: warnings.into_lines() })
+    Ok(Rules { triggers, watchpoints, warnings: warnings.into_lines() })
 }
 
 fn trigger(mut section: Section, warnings: &mut Warnings) -> Result<Trigger, RequestError> {
@@ -172,7 +188,7 @@ mod tests {
     #[test]
     fn rules_are_read_as_people_write_them() {
         let text = "{'Triggers': [{'slow step': {'factor': '2.5'}, 'request': {'active': 4, 'with_stak': True}}, # two\n {'every_steps': 500, 'name': 'hourly', 'max_captures': 2},]}";
-        let Rules { triggers, warnings } = parse_rules(text.as_bytes()).unwrap();
+        let Rules { triggers, warnings, .. } = parse_rules(text.as_bytes()).unwrap();
         assert_eq!(triggers[0].condition, Condition::SlowStep { factor: 2.5, count: 3 });
         assert_eq!((triggers[0].name.as_str(), triggers[0].request.active), ("slow_step", 4));
         assert_eq!(

@@ -6,7 +6,9 @@ use std::num::NonZeroU64;
 use dyn_prof_analysis::conditions::{self, Condition};
 use serde_json::{Value, json};
 
-use super::meaning::values::{Checked, as_float, choice, flag, list, object, refuse, string, whole};
+use super::meaning::values::{
+    Checked, as_float, choice, flag, list, object, refuse, string, whole,
+};
 use super::meaning::{Section, fold};
 use super::report::Warnings;
 use super::{MAX_STEP, Pattern, RequestError};
@@ -36,7 +38,8 @@ pub(super) fn read(
     warnings: &mut Warnings,
 ) -> Result<Vec<Watchpoint>, RequestError> {
     let written = if written.is_string() { json!({"condition": written}) } else { written };
-    let keys = object(written).map_err(|message| RequestError::Key { key: path.clone(), message })?;
+    let keys =
+        object(written).map_err(|message| RequestError::Key { key: path.clone(), message })?;
     let mut section = Section::at(path, keys);
     let name = section.take("condition", string)?.unwrap_or_default();
     let params = section.take("params", params)?.unwrap_or_default();
@@ -55,13 +58,17 @@ pub(super) fn read(
     let chosen = chosen.map_err(|message| section.error("condition", message))?;
     section.finish(warnings);
     let every = every.unwrap_or(NonZeroU64::MIN);
-    Ok(chosen.into_iter().map(|(condition, patterns)| Watchpoint { condition, patterns, every, on_hit }).collect())
+    Ok(chosen
+        .into_iter()
+        .map(|(condition, patterns)| Watchpoint { condition, patterns, every, on_hit })
+        .collect())
 }
 
 fn params(value: Value) -> Checked<BTreeMap<String, f64>> {
     let read = |(key, value): (String, Value)| {
         let number = as_float(&value).or_else(|| flag(value.clone()).ok().map(f64::from));
-        let number = number.filter(|_| !value.is_null()).ok_or_else(|| refuse(&value, "a finite number"))?;
+        let number =
+            number.filter(|_| !value.is_null()).ok_or_else(|| refuse(&value, "a finite number"))?;
         let known = conditions::parameters().find(|it| fold(it) == fold(&key));
         Ok((known.map_or(key, str::to_owned), number))
     };
@@ -87,7 +94,10 @@ fn recommended() -> Checked<Vec<(Condition, Vec<Pattern>)>> {
     ];
     let make = |(name, params, pattern): (_, Vec<(&str, f64)>, Option<&str>)| {
         let params = params.into_iter().map(|(key, value)| (key.to_owned(), value)).collect();
-        Ok((Condition::new(name, params)?, pattern.map(|it| it.to_owned().into()).into_iter().collect()))
+        Ok((
+            Condition::new(name, params)?,
+            pattern.map(|it| it.to_owned().into()).into_iter().collect(),
+        ))
     };
     set.into_iter().map(make).collect()
 }

@@ -134,6 +134,7 @@ impl Watch {
                 let again = self.rules.read(&self.settings, now).into_iter();
                 next_look = again.chain(self.read_config(now)).min().unwrap_or(now + SLOWEST_POLL);
             }
+            self.hand_out_watchpoints();
             self.pull_triggers();
             let interval = self.report(now);
             next_look = next_look.min(now + interval);
@@ -246,6 +247,17 @@ impl Watch {
             return Ok(());
         }
         self.post(message).map_err(|error| format!("{path}: {error}"))
+    }
+
+    fn hand_out_watchpoints(&mut self) {
+        let Some(watchpoints) = self.rules.watchpoints.take() else { return };
+        if let Err(error) =
+            self.post(Message { local: true, ..Message::new(Command::Rules(watchpoints)) })
+        {
+            self.settings
+                .complaints
+                .error(&format!("the rules' watchpoints were not set: {error}"));
+        }
     }
 
     fn pull_triggers(&mut self) {

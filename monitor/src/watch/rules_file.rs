@@ -11,6 +11,7 @@ use crate::request::parse_rules;
 use crate::segment::{LinkState, Segment, Ticket};
 use crate::status::State;
 use crate::triggers::{Firing, History, Look, TICK, Triggers};
+use crate::watchpoint::Watchpoint;
 
 /// A broken file may only be half written, so it is reported once it has stayed so.
 const SETTLE: Duration = Duration::from_millis(200);
@@ -21,6 +22,10 @@ pub struct RulesFile {
     pub triggers: Triggers,
     /// What is wrong with the file. The last valid rules hold meanwhile.
     pub error: Option<String>,
+    /// Its watchpoints, until they have been handed to the ranks.
+    pub watchpoints: Option<Vec<Watchpoint>>,
+    /// Whether the ranks may have any of them.
+    has_watchpoints: bool,
     /// The hash of the content that has been dealt with.
     digest: Option<u64>,
     broken: Option<(u64, Instant)>,
@@ -35,6 +40,8 @@ impl RulesFile {
         Self {
             triggers: Triggers::default(),
             error: None,
+            watchpoints: None,
+            has_watchpoints: false,
             digest: None,
             broken: None,
             cursor,
@@ -59,7 +66,7 @@ impl RulesFile {
             return None;
         }
         // An editor's save can make the file vanish for a moment, too.
-        if rules.is_err() || digest == 0 && !self.triggers.is_empty() {
+        if rules.is_err() || digest == 0 && (self.has_watchpoints || !self.triggers.is_empty()) {
             let since = self.broken.filter(|it| it.0 == digest).map_or(now, |it| it.1);
             self.broken = Some((digest, since));
             if now < since + SETTLE {
@@ -72,6 +79,9 @@ impl RulesFile {
                 for warning in rules.warnings {
                     settings.complaints.warning(&format!("{}: {warning}", path.display()));
                 }
+                let had_any =
+                    std::mem::replace(&mut self.has_watchpoints, !rules.watchpoints.is_empty());
+                self.watchpoints = (had_any || self.has_watchpoints).then_some(rules.watchpoints);
                 let history =
                     self.inherited.take().unwrap_or_else(|| self.triggers.history().clone());
                 self.triggers = Triggers::new(rules.triggers, history);

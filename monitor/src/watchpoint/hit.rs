@@ -1,9 +1,11 @@
 //! A hit, and the files that keep them: one for each process, with a line for each hit.
 
 use std::collections::HashMap;
+use std::fmt;
 use std::fs::File;
 use std::io::{self, Write};
 
+use dyn_prof_analysis::conditions::Condition;
 use serde::{Deserialize, Serialize};
 
 use super::Action;
@@ -54,6 +56,21 @@ pub struct Hit {
     pub stack: Vec<String>,
 }
 
+impl Hit {
+    /// Whether it is a NaN or an infinity.
+    pub fn is_overflow(&self) -> bool {
+        Condition::new(&self.condition, Default::default()).is_ok_and(|it| it.is_overflow())
+    }
+}
+
+impl fmt::Display for Hit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { step, rank, condition, name, detail, times, .. } = self;
+        write!(f, "step {step}, rank {rank}: {condition} in {name}: {detail}")?;
+        if *times > 1 { write!(f, " (in {times} steps so far)") } else { Ok(()) }
+    }
+}
+
 /// This process's file, which is made with its first hit.
 #[derive(Debug, Default)]
 pub struct HitFile(Option<File>);
@@ -70,7 +87,8 @@ impl HitFile {
         let is_taken = |made: &io::Result<File>| {
             made.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::AlreadyExists)
         };
-        let made = result_names(rank, SUFFIX).map(|name| dir.create(&name)).find(|it| !is_taken(it));
+        let made =
+            result_names(rank, SUFFIX).map(|name| dir.create(&name)).find(|it| !is_taken(it));
         made.unwrap_or_else(|| Err(io::ErrorKind::AlreadyExists.into()))
     }
 }
@@ -99,7 +117,9 @@ impl HitReader {
                 Vec::new()
             });
             let unread = content.get(*read as usize..).unwrap_or_default();
-            for line in unread.split_inclusive(|&byte| byte == b'\n').filter(|it| it.ends_with(b"\n")) {
+            for line in
+                unread.split_inclusive(|&byte| byte == b'\n').filter(|it| it.ends_with(b"\n"))
+            {
                 *read += line.len() as u64;
                 match serde_json::from_slice(line) {
                     Ok(hit) => hits.push(hit),

@@ -43,7 +43,9 @@ impl Judge {
 
     /// Adds those of `watchpoints` that it lacks, or none.
     pub fn add(&mut self, watchpoints: Vec<Watchpoint>) -> Result<(), String> {
-        if self.posts.len() + watchpoints.iter().filter(|it| !self.has(it)).count() > MAX_WATCHPOINTS {
+        if self.posts.len() + watchpoints.iter().filter(|it| !self.has(it)).count()
+            > MAX_WATCHPOINTS
+        {
             return Err(format!("a rank keeps at most {MAX_WATCHPOINTS} watchpoints; remove some"));
         }
         watchpoints.into_iter().for_each(|watchpoint| self.post(watchpoint, false));
@@ -73,7 +75,8 @@ impl Judge {
     pub fn afresh(&self) -> Self {
         let posts = self.posts.iter().map(|post| {
             let (every, on_hit) = (std::num::NonZeroU64::MIN, Action::Log);
-            let mut fresh = Post::new(Watchpoint { every, on_hit, ..post.watchpoint().clone() }, false);
+            let mut fresh =
+                Post::new(Watchpoint { every, on_hit, ..post.watchpoint().clone() }, false);
             fresh.standing.id.clone_from(&post.standing.id);
             fresh
         });
@@ -84,7 +87,9 @@ impl Judge {
     pub fn begin_step(&mut self, step: u64) -> bool {
         for post in self.posts.iter_mut().filter(|it| it.watchpoint().condition.is_initial()) {
             if step > 0 && post.standing.steps == 0 {
-                post.warn("it looks only at step 0, which has passed; set it in rules.json".to_owned());
+                post.warn(
+                    "it looks only at step 0, which has passed; set it in rules.json".to_owned(),
+                );
             }
         }
         self.step = Some((step, self.posts.len()));
@@ -145,7 +150,9 @@ impl Judge {
 
     fn due(&mut self) -> impl Iterator<Item = &mut Post> {
         let step = self.step;
-        self.posts.iter_mut().filter(move |it| step.is_some_and(|(step, _)| it.watchpoint().is_due(step)))
+        self.posts
+            .iter_mut()
+            .filter(move |it| step.is_some_and(|(step, _)| it.watchpoint().is_due(step)))
     }
 
     fn has(&self, watchpoint: &Watchpoint) -> bool {

@@ -117,11 +117,15 @@ impl Watchpoint {
         match (self.condition.moment(), moment) {
             _ if !self.concerns(moment) => false,
             // A condition on any tensor takes in the parameters that are asked for by name.
-            (Moment::Output, Moment::Weight) => patterns.any(|it| it.matches(name) && !it.matches(entry)),
+            (Moment::Output, Moment::Weight) => {
+                patterns.any(|it| it.matches(name) && !it.matches(entry))
+            }
             (Moment::Output, Moment::Gradient) => {
                 patterns.any(|it| it.matches(name) && !it.matches(name.trim_end_matches(".grad")))
             }
-            _ => self.patterns.is_empty() || patterns.any(|it| it.matches(name) || it.matches(entry)),
+            _ => {
+                self.patterns.is_empty() || patterns.any(|it| it.matches(name) || it.matches(entry))
+            }
         }
     }
 }

@@ -47,7 +47,13 @@ struct ThisStep {
 impl Post {
     pub fn new(watchpoint: Watchpoint, is_rule: bool) -> Self {
         Self {
-            standing: Standing { id: watchpoint.id(), watchpoint, steps: 0, hits: 0, warnings: Vec::new() },
+            standing: Standing {
+                id: watchpoint.id(),
+                watchpoint,
+                steps: 0,
+                hits: 0,
+                warnings: Vec::new(),
+            },
             is_rule,
             told: 0,
             has_matched: false,
@@ -64,7 +70,8 @@ impl Post {
 
     pub fn look(&mut self, sighting: &Sighting) -> Vec<Finding> {
         let watchpoint = self.watchpoint();
-        let is_chosen = |it: &&Sighted| watchpoint.chooses(sighting.moment, &sighting.entry, &it.name);
+        let is_chosen =
+            |it: &&Sighted| watchpoint.chooses(sighting.moment, &sighting.entry, &it.name);
         let chosen: Vec<_> = sighting.tensors.iter().filter(is_chosen).collect();
         let is_traced = watchpoint.condition.is_overflow()
             && matches!(sighting.moment, Moment::Output | Moment::PassedGradient);
@@ -86,10 +93,13 @@ impl Post {
         self.standing.steps += 1;
         self.step = ThisStep::default();
         if !self.has_matched {
-            let patterns: Vec<_> = self.watchpoint().patterns.iter().map(|it| it.as_str()).collect();
+            let patterns: Vec<_> =
+                self.watchpoint().patterns.iter().map(|it| it.as_str()).collect();
             self.warn(match &patterns[..] {
                 [] => "no tensor of its kind was seen in a step".to_owned(),
-                _ => format!("{patterns:?} matched nothing in a step; `dyn-prof inspect` lists the names"),
+                _ => format!(
+                    "{patterns:?} matched nothing in a step; `dyn-prof inspect` lists the names"
+                ),
             });
         }
     }
@@ -105,7 +115,9 @@ impl Post {
     pub fn fresh_warnings(&mut self) -> impl Iterator<Item = String> {
         let Standing { id, watchpoint, warnings, .. } = &self.standing;
         let fresh = &warnings[std::mem::replace(&mut self.told, warnings.len())..];
-        fresh.iter().map(move |text| format!("watchpoint {id} ({}): {text}", watchpoint.condition.name()))
+        fresh
+            .iter()
+            .map(move |text| format!("watchpoint {id} ({}): {text}", watchpoint.condition.name()))
     }
 
     fn blame(&mut self, blame: Option<Blame>) -> Vec<Finding> {
@@ -114,9 +126,15 @@ impl Post {
         tensors.filter_map(|tensor| self.judge(&blame.sighting, tensor, Some(blame))).collect()
     }
 
-    fn judge(&mut self, sighting: &Sighting, tensor: &Sighted, blame: Option<&Blame>) -> Option<Finding> {
+    fn judge(
+        &mut self,
+        sighting: &Sighting,
+        tensor: &Sighted,
+        blame: Option<&Blame>,
+    ) -> Option<Finding> {
         let condition = &self.watchpoint().condition;
-        let (name, threshold, is_overflow) = (condition.name(), condition.threshold(), condition.is_overflow());
+        let (name, threshold, is_overflow) =
+            (condition.name(), condition.threshold(), condition.is_overflow());
         let (actual, detail) = match condition.judge(tensor) {
             Verdict::Clear => return None,
             Verdict::Hit { actual, detail } => (actual, detail),
@@ -169,7 +187,8 @@ impl Post {
         streak.times += 1;
         streak.onsets += u64::from(is_onset);
         let times = streak.times;
-        let is_news = is_onset && streak.onsets <= MAX_RETURNS || times == 10u64.pow(times.ilog10());
+        let is_news =
+            is_onset && streak.onsets <= MAX_RETURNS || times == 10u64.pow(times.ilog10());
 
         let action = match self.watchpoint().on_hit {
             _ if !is_onset || self.step.has_acted => Action::Log,
@@ -181,7 +200,9 @@ impl Post {
         } else if !is_news {
             return None;
         } else if self.step.hits >= MAX_HITS_A_STEP || self.standing.hits >= MAX_HITS {
-            self.warn(format!("hits were left out, past {MAX_HITS_A_STEP} in a step or {MAX_HITS} in all"));
+            self.warn(format!(
+                "hits were left out, past {MAX_HITS_A_STEP} in a step or {MAX_HITS} in all"
+            ));
             return None;
         }
         self.step.hits += 1;

@@ -62,7 +62,10 @@ fn a_condition_that_comes_and_goes_on_many_tensors_is_bounded() {
 fn it_keeps_to_its_steps_and_names_and_says_when_those_match_nothing() {
     let mut judge = judge_of(json!({"condition": "tensor_all_zero", "every": 4, "match": "m1"}));
     let hits = run(&mut judge, 9, 12, |step| step > 0);
-    assert_eq!(hits.iter().map(|it| (it.step, &*it.name)).collect::<Vec<_>>(), [(4, "m1.output.0")]);
+    assert_eq!(
+        hits.iter().map(|it| (it.step, &*it.name)).collect::<Vec<_>>(),
+        [(4, "m1.output.0")]
+    );
     assert_eq!((judge.standings()[0].steps, judge.fresh_warnings().len()), (3, 0));
 
     let mut judge = judge_of(json!({"condition": "tensor_all_zero", "match": "typo"}));
@@ -91,7 +94,9 @@ fn rules_replace_only_rules_and_a_removed_one_stays_away_until_they_change() {
         judge.standings().iter().map(|it| it.watchpoint.condition.name()).collect()
     };
     let mut judge = judge_of(json!({"condition": "tensor_overflow"}));
-    let first = rules("{'Watchpoints': [{'condition': 'Weight Overflow'}, {condition: 'weight_not_changed', params: {'equal nan': True}}]}");
+    let first = rules(
+        "{'Watchpoints': [{'condition': 'Weight Overflow'}, {condition: 'weight_not_changed', params: {'equal nan': True}}]}",
+    );
     judge.set_rules(first.clone());
     judge.remove(&[first[0].id()]);
     judge.set_rules(first);

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from dyn_prof._native import Sightings
-from dyn_prof._torch import census, holding
+from dyn_prof._torch import holding
 from dyn_prof._torch.taps import compiled
 from dyn_prof._torch.taps.base import tensors_in
 from dyn_prof._torch.taps.gradients import Grads
@@ -57,6 +57,8 @@ class Watcher:
         self._sightings.forget_weights()
 
     def recheck(self) -> None:
+        from dyn_prof._torch import census
+
         for prefix, model in census.models().items():
             for path, module in walk(model, prefix):
                 place = path, join("Module", path, type(unwrapped(module)).__name__), None

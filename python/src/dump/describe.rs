@@ -2,7 +2,6 @@
 
 use dyn_prof::embed::{SummaryMode, shortened};
 use dyn_prof_analysis::dump::{Described, Value};
-use dyn_prof_analysis::tensor::Dtype;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyFloat, PyInt, PyString};
 
@@ -64,11 +63,7 @@ impl Describer<'_> {
         if dump.options().summary_mode == SummaryMode::Md5 {
             described.checksum = tensor.checksum();
         }
-        let count =
-            described.stats.map_or(described.facts.shape.iter().product(), |it| it.count as usize);
-        let bytes =
-            count.saturating_mul(Dtype::from_name(&described.facts.dtype).map_or(4, Dtype::size));
-        if let Some(stem) = stem.filter(|_| dump.admits(bytes)) {
+        if let Some(stem) = stem.filter(|_| dump.admits(described.facts.dense_bytes())) {
             described.file =
                 tensor.to_tensor().and_then(|copy| py.detach(|| dump.save(&stem, copy)));
         }

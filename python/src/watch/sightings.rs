@@ -104,26 +104,43 @@ impl Sightings {
     ) -> PyResult<Pause> {
         let (py, Call(module, entry, stack)) = (tensors.py(), call);
         let Some(&moment) = MOMENTS.get(moment) else { return Ok(None) };
-        let needed = |(name, seen): (String, _)| Some((self.watch.need(moment, &entry, &name)?, (name, seen)));
-        let (needs, tensors): (Vec<Need>, Named<'_>) = named(&module, tensors).into_iter().filter_map(needed).unzip();
+        let needed = |(name, seen): (String, _)| {
+            Some((self.watch.need(moment, &entry, &name)?, (name, seen)))
+        };
+        let (needs, tensors): (Vec<Need>, Named<'_>) =
+            named(&module, tensors).into_iter().filter_map(needed).unzip();
         if tensors.is_empty() {
             return Ok(None);
         }
 
         let (mut state, mut tickets) = (self.state(py), Vec::new());
         let mut sighted = state.measure(&tensors, &mut tickets);
-        for ((tensor, (_, seen)), _) in sighted.iter_mut().zip(&tensors).zip(&needs).filter(|it| it.1.values) {
+        for ((tensor, (_, seen)), _) in
+            sighted.iter_mut().zip(&tensors).zip(&needs).filter(|it| it.1.values)
+        {
             tensor.values = copy(seen, MAX_COPIED_BYTES);
-            tensor.previous = state.previous.remove(&tensor.name).filter(|_| moment == Moment::Update);
+            tensor.previous =
+                state.previous.remove(&tensor.name).filter(|_| moment == Moment::Update);
         }
         // On a device it is too early to know whether they will matter.
-        let may_be_broken = |it: &Sighted| it.stats.is_none_or(|it| it.nan_count + it.inf_count() > 0);
+        let may_be_broken =
+            |it: &Sighted| it.stats.is_none_or(|it| it.nan_count + it.inf_count() > 0);
         let is_traced = needs.iter().any(|it| it.origin) && sighted.iter().any(may_be_broken);
-        let mut source = |of| if is_traced { state.measure(&named(&module, of), &mut tickets) } else { Vec::new() };
+        let mut source = |of| {
+            if is_traced { state.measure(&named(&module, of), &mut tickets) } else { Vec::new() }
+        };
         let (made_from, own_weights) = (source(inputs), source(weights));
 
         let stack = stack.and_then(|it| state.stacks.get(it)).cloned().unwrap_or_default();
-        let sighting = Sighting { moment, module: module.clone(), entry, stack, tensors: sighted, inputs: made_from, weights: own_weights };
+        let sighting = Sighting {
+            moment,
+            module: module.clone(),
+            entry,
+            stack,
+            tensors: sighted,
+            inputs: made_from,
+            weights: own_weights,
+        };
         state.held.push((sighting, tickets));
         if state.is_waiting && !needs.iter().any(|it| it.at_once) {
             return interrupt::after(None);
@@ -149,7 +166,9 @@ impl Sightings {
                     state.previous_bytes += copy.bytes.len();
                     state.previous.insert(name, copy);
                 }
-                None => self.watch.warn("not all weights could be copied within 1 GiB; narrow its match"),
+                None => self
+                    .watch
+                    .warn("not all weights could be copied within 1 GiB; narrow its match"),
             }
         }
         interrupt::after(())
@@ -205,7 +224,9 @@ fn copy(seen: &Seen<'_>, max_bytes: usize) -> Option<Tensor> {
     (seen.facts().dense_bytes() <= max_bytes).then(|| seen.to_tensor())?
 }
 
-fn copies<'a, 'py: 'a>(tensors: impl Iterator<Item = &'a (String, Seen<'py>)>) -> Vec<(String, Tensor)> {
+fn copies<'a, 'py: 'a>(
+    tensors: impl Iterator<Item = &'a (String, Seen<'py>)>,
+) -> Vec<(String, Tensor)> {
     let mut room = MAX_COPIED_BYTES;
     let fitting = tensors.filter_map(|(name, seen)| {
         let copy = copy(seen, room)?;

@@ -21,6 +21,7 @@ mod summary;
 mod terminate;
 mod top;
 mod validate;
+mod watch;
 
 use clap::Subcommand;
 use serde_json::{Value, json};
@@ -39,6 +40,7 @@ pub enum Command {
     Pause(pause::Pause),
     Resume(resume::Resume),
     Terminate(terminate::Terminate),
+    Watch(watch::Watch),
     Summary(summary::Summary),
     Slice(slice::Slice),
     Compare(compare::Compare),
@@ -64,6 +66,7 @@ impl Command {
             Self::Pause(command) => command.run(),
             Self::Resume(command) => command.run(),
             Self::Terminate(command) => command.run(),
+            Self::Watch(command) => command.run(as_text),
             Self::Summary(command) => command.run(),
             Self::Slice(command) => command.run(),
             Self::Compare(command) => command.run(),
@@ -103,6 +106,7 @@ pub fn usual_keys(name: &str) -> Value {
             "first_difference": null, "differences": 0, "earliest": [], "mode": null, "dumps": 0,
             "entries": 0, "warnings": [], "error": null,
         }),
+        "watch" => json!({"watchpoints": [], "hits": [], "warnings": [], "error": null}),
         "doctor" => json!({"findings": [], "error": null}),
         "validate" => json!({"valid": false, "request": null, "warnings": [], "error": null}),
         "certs" => json!({"files": [], "error": null}),

@@ -56,12 +56,16 @@ impl Validate {
         let path = self.file.display();
         let rules = parse_rules(&read_request_file(&self.file)?.content);
         let rules = rules.map_err(|error| Failure::bad_input(format!("{path}: {error}")))?;
-        let mut page =
-            Page::of_line(format!("{path} is valid: {}", counted(rules.triggers.len(), "trigger")));
+        let mut page = Page::of_line(format!(
+            "{path} is valid: {}, {}",
+            counted(rules.triggers.len(), "trigger"),
+            counted(rules.watchpoints.len(), "watchpoint")
+        ));
         page.warnings(&rules.warnings);
         Answer::new(page)
             .with("valid", true)?
             .with("triggers", rules.triggers)?
+            .with("watchpoints", rules.watchpoints)?
             .with("warnings", rules.warnings)
     }
 }

@@ -13,6 +13,7 @@ mod reins;
 mod stacks;
 pub mod standing;
 mod tally;
+pub mod watchpoints;
 
 pub use capture::Capture;
 pub use delivery::Delivery;

@@ -19,12 +19,17 @@ const TIMEOUT: Duration = Duration::from_secs(15);
 pub type Answers<T> = (Vec<(u32, T)>, Option<Failure>);
 
 /// Asks `ranks` of `job`, or all of them.
-pub fn ask<T: DeserializeOwned>(job: &Snapshot, asked: WatchQuery, ranks: Option<&[u32]>) -> Result<Answers<T>> {
+pub fn ask<T: DeserializeOwned>(
+    job: &Snapshot,
+    asked: WatchQuery,
+    ranks: Option<&[u32]>,
+) -> Result<Answers<T>> {
     let replies = query::ask(job, Query::Watch(asked), ranks, TIMEOUT)?;
     let mut faults: Vec<_> = replies.missing.into_iter().map(|it| (it.rank, it.reason)).collect();
     let mut answers = Vec::new();
     for (rank, reply) in replies.answers {
-        let unreadable = |_| "its answer is of another version; use the job's own dyn-prof".to_owned();
+        let unreadable =
+            |_| "its answer is of another version; use the job's own dyn-prof".to_owned();
         match reply.and_then(|value| serde_json::from_value(value).map_err(unreadable)) {
             Ok(answer) => answers.push((rank, answer)),
             Err(why) => faults.push((rank, why)),
@@ -68,7 +73,9 @@ impl Roll {
                         known.ranks.push(rank);
                         (known.steps, known.hits) = (known.steps.min(steps), known.hits + hits);
                     }
-                    None => watchpoints.push(Listed { id, watchpoint, ranks: vec![rank], steps, hits }),
+                    None => {
+                        watchpoints.push(Listed { id, watchpoint, ranks: vec![rank], steps, hits })
+                    }
                 }
             }
         }

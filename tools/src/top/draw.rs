@@ -33,24 +33,24 @@ const COLUMNS: [(&str, bool, u16); 6] = [
 ];
 
 pub fn draw(frame: &mut Frame, model: &mut Model) {
-    let (mut heading, mut captures) = (heading(&model.look.job), captures(&model.look));
+    let (mut heading, mut recent) = (heading(&model.look.job), recent(&model.look));
     let (height, ranks) = (usize::from(frame.area().height), model.look.job.ranks.len());
     // The title, the table's heading and the keys take a line each.
     let spare = height.saturating_sub(3 + ranks.min(FEW_RANKS));
     heading.truncate(1 + spare);
-    captures.truncate(spare + 1 - heading.len());
-    if captures.len() <= 2 {
-        captures.clear();
+    recent.truncate(spare + 1 - heading.len());
+    if recent.len() <= 2 {
+        recent.clear();
     }
-    let room = height.saturating_sub(heading.len() + captures.len() + 2);
+    let room = height.saturating_sub(heading.len() + recent.len() + 2);
     model.fit(room);
 
-    let rows = [heading.len(), 1 + room.min(ranks), captures.len()].map(|it| Length(it as u16));
+    let rows = [heading.len(), 1 + room.min(ranks), recent.len()].map(|it| Length(it as u16));
     let [top, table, below, _, bottom] =
         Layout::vertical(rows.into_iter().chain([Fill(1), Length(1)])).areas(frame.area());
     frame.render_widget(Text::from(heading), top);
     frame.render_widget(rank_table(model, table), table);
-    frame.render_widget(Text::from(captures), below);
+    frame.render_widget(Text::from(recent), below);
     frame.render_widget(footer(model, room), bottom);
 }
 
@@ -134,9 +134,15 @@ fn sparkline(times: &[Duration], width: usize) -> String {
     nanos().map(|time| BARS[(time * (BARS.len() as u128 - 1) / top) as usize]).collect()
 }
 
-fn captures(look: &Look) -> Vec<Line<'static>> {
-    let title = [Line::default(), line("RECENT CAPTURES").bold()];
-    title.into_iter().chain(look.captures.iter().map(|it| capture(it, &look.job))).collect()
+/// The hits come first, as what follows them may be cut off.
+fn recent(look: &Look) -> Vec<Line<'static>> {
+    let section = |title, lines: Vec<_>| {
+        let heading = [Line::default(), line(title).bold()];
+        if lines.is_empty() { lines } else { heading.into_iter().chain(lines).collect() }
+    };
+    let hits = look.hits.iter().map(|hit| line(hit.to_string()).red()).collect();
+    let captures = look.captures.iter().map(|it| capture(it, &look.job)).collect();
+    [section("RECENT HITS", hits), section("RECENT CAPTURES", captures)].concat()
 }
 
 fn capture(capture: &RecentCapture, job: &JobStatus) -> Line<'static> {
@@ -195,7 +201,7 @@ mod tests {
             steps: Some((7, 9)),
             reason: Some("full\n".into()),
         };
-        Model::new(Look { job, step_times, captures: vec![capture] })
+        Model::new(Look { job, step_times, captures: vec![capture], hits: Vec::new() })
     }
 
     fn screen(model: &mut Model, width: u16, height: u16) -> Vec<String> {

@@ -7,6 +7,7 @@ use dyn_prof_monitor::id::Id;
 use dyn_prof_monitor::message::Token;
 use dyn_prof_monitor::receipt::{Outcome, Receipt};
 use dyn_prof_monitor::status::JobStatus;
+use dyn_prof_monitor::watchpoint::Hit;
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
 /// A job at one moment.
@@ -17,6 +18,8 @@ pub struct Look {
     pub step_times: HashMap<Token, Vec<Duration>>,
     /// Newest first.
     pub captures: Vec<RecentCapture>,
+    /// Newest first.
+    pub hits: Vec<Hit>,
 }
 
 /// What a capture's receipts say so far.

@@ -9,6 +9,7 @@ use dyn_prof_monitor::control::CAPTURES;
 use dyn_prof_monitor::id::Id;
 use dyn_prof_monitor::request::{Reading, Request, Start};
 use dyn_prof_monitor::status::JobStatus;
+use dyn_prof_monitor::watchpoint::{Hit, HitReader};
 
 use super::model::{Look, News, RecentCapture};
 use crate::exchange::Capture;
@@ -17,6 +18,7 @@ use crate::view::words;
 
 const REFRESH: Duration = Duration::from_millis(500);
 const RECENT_CAPTURES: usize = 5;
+const RECENT_HITS: usize = 5;
 const PROFILED_STEPS: u64 = 3;
 /// How long the view stands still to see a request taken.
 const HANDOVER: Duration = Duration::from_millis(500);
@@ -25,6 +27,8 @@ pub struct Watcher {
     job: Snapshot,
     /// A large job has too many receipts to read them all at each look.
     known: HashMap<Id, Known>,
+    hit_files: HitReader,
+    hits: Vec<Hit>,
 }
 
 struct Known {
@@ -36,7 +40,7 @@ struct Known {
 
 impl Watcher {
     pub fn new(job: Snapshot) -> Self {
-        Self { job, known: HashMap::new() }
+        Self { job, known: HashMap::new(), hit_files: HitReader::default(), hits: Vec::new() }
     }
 
     /// Sends looks to `news`, and makes a capture for each of `profiles`, until the view ends.
@@ -57,7 +61,10 @@ impl Watcher {
 
     pub fn look(&mut self) -> Look {
         let job = self.job.status();
-        Look { step_times: self.job.step_times(), captures: self.recent_captures(&job), job }
+        self.hits.splice(..0, self.hit_files.fresh(self.job.control()).into_iter().rev());
+        self.hits.truncate(RECENT_HITS);
+        let (step_times, hits) = (self.job.step_times(), self.hits.clone());
+        Look { step_times, captures: self.recent_captures(&job), hits, job }
     }
 
     fn profile(&self) -> Result<String> {

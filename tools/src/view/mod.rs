@@ -7,6 +7,7 @@ mod progress;
 pub mod stacks;
 pub mod summary;
 pub mod tally;
+pub mod watchpoints;
 pub mod words;
 
 pub use page::Page;

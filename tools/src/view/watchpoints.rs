@@ -15,7 +15,8 @@ pub fn list(page: &mut Page, watchpoints: &[Listed]) {
     }
     let row = |Listed { id, watchpoint, ranks, steps, hits }: &Listed| {
         let patterns: Vec<_> = watchpoint.patterns.iter().map(|it| it.as_str()).collect();
-        let params = watchpoint.condition.params().iter().map(|(key, value)| format!(" {key}={value:?}"));
+        let params =
+            watchpoint.condition.params().iter().map(|(key, value)| format!(" {key}={value:?}"));
         [
             id.clone(),
             if patterns.is_empty() { "*".to_owned() } else { patterns.join(",") },

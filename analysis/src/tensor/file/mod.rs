@@ -46,6 +46,11 @@ impl Format {
     pub fn holds(self, dtype: Dtype) -> bool {
         self == Self::Pt || safe::dtype_of(dtype).is_some()
     }
+
+    /// Itself, or the other if it cannot hold `dtype`.
+    pub fn or_for(self, dtype: Dtype) -> Self {
+        if self.holds(dtype) { self } else { Self::Pt }
+    }
 }
 
 /// Writes a whole file, with no copy of the values. The small writes around them want a buffer.

@@ -125,7 +125,8 @@ pub(crate) fn as_integer(value: &Value) -> Option<i64> {
     })
 }
 
-fn as_float(value: &Value) -> Option<f64> {
+/// The number in `0.5` or `"5e-1"`.
+pub(crate) fn as_float(value: &Value) -> Option<f64> {
     as_number(value)?.as_f64()
 }
 

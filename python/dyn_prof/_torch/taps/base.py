@@ -25,7 +25,7 @@ class Tap:
         if self not in _installed:
             _installed.add(self)
             self._attach()
-            self.is_live = True
+        self.is_live = True
 
     def remove(self) -> None:
         self.is_live = False

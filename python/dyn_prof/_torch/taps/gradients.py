@@ -100,12 +100,8 @@ class Gradients:
         self._open: dict[_Route, _Pass] = {}
         self._tasks: set[int] = set()
 
-    def follow(
-        self, call: "Call", edges: Edges, output: object, parameters: dict[str, torch.Tensor]
-    ) -> None:
+    def follow(self, call: "Call", edges: Edges, output: object) -> None:
         """Has the listener hear of the backward passes of `call`, which has just returned."""
-        if parameters and id(call.module) not in self._hooks.on_parameters:
-            self._follow_parameters(call, parameters)
         outputs = list(tensors_in(output))
         route = _Route(call, len(outputs), edges.count)
         tips = set()
@@ -158,7 +154,9 @@ class Gradients:
                 hook = partial(self._on_exit, route, exits)
                 self._hooks.on_nodes.append(node.register_hook(hook))
 
-    def _follow_parameters(self, call: "Call", parameters: dict[str, torch.Tensor]) -> None:
+    def follow_parameters(self, call: "Call", parameters: dict[str, torch.Tensor]) -> None:
+        if id(call.module) in self._hooks.on_parameters:
+            return
         self._older_hooks.remove_from(id(call.module))
         trained = {name: it for name, it in parameters.items() if it.requires_grad}
         on_grad = partial(self._on_parameter, call, set(), frozenset(trained))

@@ -83,6 +83,8 @@ class ModuleTap(Tap):
         """`key` is the same for each tap of a kind, so that Dynamo's guards find them alike."""
         super().__init__(listener.fail)
         self.names = Names()
+        # Each kind of gradient that the listener has no use for saves a hook on every call.
+        self.follows_modules_back = self.follows_parameters = True
         self._key: Any = f"dyn_prof.{key}"
         self._listener = listener
         self._gradients = Gradients(self, listener)
@@ -141,7 +143,8 @@ class ModuleTap(Tap):
         # A global hook is not given the keyword arguments, but its caller has them.
         kwargs = sys._getframe(2).f_locals.get("kwargs") or {}
         call = self._number(module, name, parent)
-        calls.append((module, call, Edges(args, kwargs) if torch.is_grad_enabled() else None))
+        is_followed = self.follows_modules_back and torch.is_grad_enabled()
+        calls.append((module, call, Edges(args, kwargs) if is_followed else None))
         if not call.is_repeat:
             self._listener.forward_begins(call, args, kwargs)
 
@@ -171,5 +174,7 @@ class ModuleTap(Tap):
             if not call.callees and (reason := compiled.hides_children(module)):
                 self._listener.warn(f"the modules in {call.name.label} were not seen: {reason}")
             self._listener.forward_ends(call, output, parameters)
+        if parameters and self.follows_parameters and torch.is_grad_enabled():
+            self._gradients.follow_parameters(call, parameters)
         if edges is not None:
-            self._gradients.follow(call, edges, output, parameters)
+            self._gradients.follow(call, edges, output)

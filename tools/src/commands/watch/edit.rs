@@ -56,7 +56,8 @@ impl Add {
 fn may_step(job: &Snapshot, began: Instant) -> bool {
     let left_ms = FIRST_STEP.saturating_sub(began.elapsed()).as_secs_f64() * 1e3;
     let job = job.retake();
-    job.ranks().all(|it| it.record.status != State::Paused && it.step_ms.is_some_and(|ms| ms < left_ms))
+    job.ranks()
+        .all(|it| it.record.status != State::Paused && it.step_ms.is_some_and(|ms| ms < left_ms))
 }
 
 /// Show the watchpoints, with their hits and what they could not see
@@ -88,7 +89,8 @@ pub struct Remove {
 
 impl Remove {
     pub fn run(mut self) -> Result<Answer> {
-        let is_dir = |operand: &String| operand.contains('/') || std::path::Path::new(operand).is_dir();
+        let is_dir =
+            |operand: &String| operand.contains('/') || std::path::Path::new(operand).is_dir();
         let dir = self.operands.first().is_some_and(is_dir).then(|| self.operands.remove(0).into());
         let names: Vec<_> = self.operands.into_iter().chain(self.id).collect();
         if names.is_empty() != self.all {
@@ -100,13 +102,19 @@ impl Remove {
             name == id || name == watchpoint.condition.name()
         };
         let standings = || present.iter().map(|it| (&it.id, &it.watchpoint));
-        if let Some(name) = names.iter().find(|name| !standings().any(|(id, it)| is_named(name, id, it))) {
-            return Err(Failure::bad_input(format!("there is no watchpoint {name:?}; see `dyn-prof watch list`")));
+        if let Some(name) =
+            names.iter().find(|name| !standings().any(|(id, it)| is_named(name, id, it)))
+        {
+            return Err(Failure::bad_input(format!(
+                "there is no watchpoint {name:?}; see `dyn-prof watch list`"
+            )));
         }
-        let chosen = standings().filter(|(id, it)| self.all || names.iter().any(|name| is_named(name, id, it)));
+        let chosen = standings()
+            .filter(|(id, it)| self.all || names.iter().any(|name| is_named(name, id, it)));
         let ids: Vec<_> = chosen.map(|(id, _)| id.clone()).collect();
         let roll = Roll::call(&job, WatchQuery::Remove(ids.clone()))?;
-        let heading = if ids.is_empty() { String::new() } else { format!("removed {}", ids.join(", ")) };
+        let heading =
+            if ids.is_empty() { String::new() } else { format!("removed {}", ids.join(", ")) };
         answer(heading, roll)?.with("removed", ids)
     }
 }

@@ -32,16 +32,20 @@ impl WatchpointFlags {
     /// The watchpoints that these flags make with `keys`, which may be none.
     pub fn read(&self, keys: &Value) -> Result<Vec<Watchpoint>> {
         let params: Map<_, _> = self.param.iter().flat_map(Map::clone).collect();
-        let own = self.condition.as_ref().map(|name| json!({"condition": name, "params": params, "match": self.patterns}));
+        let own = self
+            .condition
+            .as_ref()
+            .map(|name| json!({"condition": name, "params": params, "match": self.patterns}));
         let recommended = self.recommended.then(|| json!({"condition": "recommended"}));
         let mut watchpoints = Vec::new();
         for written in own.into_iter().chain(recommended) {
             let mut written = given(written);
             written.extend(given(keys.clone()));
             watchpoints.extend(parse_watchpoints(written.into()).map_err(|error| match error {
-                RequestError::Key { key, message } => {
-                    Failure::bad_input(format!("{}: {message}", key.trim_start_matches("watchpoint.")))
-                }
+                RequestError::Key { key, message } => Failure::bad_input(format!(
+                    "{}: {message}",
+                    key.trim_start_matches("watchpoint.")
+                )),
                 other => Failure::bad_input(other),
             })?);
         }

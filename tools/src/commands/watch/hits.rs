@@ -47,7 +47,10 @@ impl Hits {
                 hits.extend(fresh);
             }
             if !self.follow && job.is_live() {
-                feed.warnings.extend(Roll::call(&job, WatchQuery::List).map_or_else(|it| vec![it.to_string()], Roll::troubles));
+                feed.warnings.extend(
+                    Roll::call(&job, WatchQuery::List)
+                        .map_or_else(|it| vec![it.to_string()], Roll::troubles),
+                );
             }
             if !self.follow || !job.is_live() {
                 break;
@@ -61,11 +64,17 @@ impl Hits {
             page.line("no hits");
         }
         if feed.hidden > 0 {
-            page.line(format!("and {} from weights that had been broken by then; see --all", feed.hidden));
+            page.line(format!(
+                "and {} from weights that had been broken by then; see --all",
+                feed.hidden
+            ));
         }
         feed.warnings.append(&mut feed.files.faults);
         page.warnings(&feed.warnings);
-        Answer::new(page).with("hits", hits)?.with("inherited", feed.hidden)?.with("warnings", feed.warnings)
+        Answer::new(page)
+            .with("hits", hits)?
+            .with("inherited", feed.hidden)?
+            .with("warnings", feed.warnings)
     }
 }
 
@@ -85,7 +94,11 @@ impl Feed {
         let mut hits = self.files.fresh(control);
         // The ranks that share no directory with us have theirs in another.
         let near = Snapshot::take(control);
-        let far: Vec<_> = job.ranks().filter(|it| near.rank(it.token).is_none()).map(|it| it.record.rank).collect();
+        let far: Vec<_> = job
+            .ranks()
+            .filter(|it| near.rank(it.token).is_none())
+            .map(|it| it.record.rank)
+            .collect();
         if !far.is_empty() {
             let answers = ask::<Vec<Hit>>(job, WatchQuery::Hits, Some(&far)).map(|it| it.0);
             hits.extend(answers.into_iter().flatten().flat_map(|(_, hits)| hits));

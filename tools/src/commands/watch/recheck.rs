@@ -39,7 +39,8 @@ impl Recheck {
             let roll = Roll::call(&self.job.one()?, WatchQuery::List)?;
             watchpoints.extend(roll.watchpoints.into_iter().map(|it| it.watchpoint));
             if watchpoints.is_empty() {
-                let none = || Failure::bad_answer("there is no watchpoint; `dyn-prof watch add` one");
+                let none =
+                    || Failure::bad_answer("there is no watchpoint; `dyn-prof watch add` one");
                 return Err(roll.failure.unwrap_or_else(none));
             }
         }
@@ -54,14 +55,17 @@ impl Recheck {
             page.line("no hits");
         }
         page.warnings(&found.warnings);
-        let answer = Answer::new(page).with("hits", found.hits)?.with("warnings", found.warnings)?;
+        let answer =
+            Answer::new(page).with("hits", found.hits)?.with("warnings", found.warnings)?;
         Ok(answer.failing(failure))
     }
 
     fn in_paused_job(&self) -> Result<(watchpoint::Recheck, Option<Failure>)> {
         let job = self.job.one()?;
         let (answers, failure) = ask::<watchpoint::Recheck>(&job, WatchQuery::Recheck, None)?;
-        let said = answers.iter().flat_map(|(rank, it)| it.warnings.iter().map(|text| (*rank, text.as_str())));
+        let said = answers
+            .iter()
+            .flat_map(|(rank, it)| it.warnings.iter().map(|text| (*rank, text.as_str())));
         let mut warnings = words::by_ranks(said);
         // After a hit, only its own rank is paused.
         warnings.extend(failure.iter().filter(|_| !answers.is_empty()).map(ToString::to_string));
