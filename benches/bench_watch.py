@@ -4,10 +4,9 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import dyn_prof
 from measure import report
 from models import slowdown, training_step
-
-import dyn_prof
 
 
 @contextmanager

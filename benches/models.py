@@ -5,11 +5,10 @@ import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 
+import dyn_prof
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-
-import dyn_prof
 
 TOKENS = 256
 HEADS = 4

@@ -2,6 +2,7 @@
 
 import math
 
+import dyn_prof
 import pytest
 import torch
 from dumps import root_of
@@ -9,8 +10,6 @@ from harness import ask, wait_for
 from nets import Training, residue
 from safetensors.torch import load_file
 from torch import nn
-
-import dyn_prof
 
 
 @pytest.fixture(autouse=True)
@@ -181,5 +180,12 @@ def test_a_saved_dump_is_rechecked():
 
     assert found("--condition", "tensor_overflow") == [(1, "blocks.1.up.output.0")]
     assert found("--condition", "weight_not_changed") == [(0, "embed.weight")]
-    flags = ("--condition", "gradient_too_large", "--param", "abs_mean_gt=0", "--match", "head.bias")
+    flags = (
+        "--condition",
+        "gradient_too_large",
+        "--param",
+        "abs_mean_gt=0",
+        "--match",
+        "head.bias",
+    )
     assert found(*flags) == [(0, "head.bias.grad")]
