@@ -1,5 +1,6 @@
 """Pause, resume and terminate, in jobs that need no torch."""
 
+import itertools
 import json
 import os
 import pty
@@ -71,7 +72,8 @@ def test_ranks_pause_at_one_boundary_and_step_exactly(job):
     answer = ask("pause", job.dir)
     step = held_step(answer)
     pause = answer["ranks"][0]["pause"]
-    assert pause["module"] is None and 200_000 < pause["lease_left_ms"] <= 300_000
+    assert pause["module"] is None
+    assert 200_000 < pause["lease_left_ms"] <= 300_000
     assert f"paused: ranks 0-1, before step {step}, for 5 min" in command("status", job.dir).stdout
     assert "paused already" in refusal("pause", job.dir)
     assert ask("pause", job.dir, "--timeout", "1h")["ranks"][1]["pause"]["lease_left_ms"] > 3e6
@@ -93,8 +95,9 @@ def test_a_lease_runs_out_and_a_paused_rank_rests_meanwhile(job):
     ask("pause", job.dir)
     ticks = cpu_ticks(process.pid)
     tell(process, "print('other thread:', dyn_prof.status()['status'])")
+    wait_for(lambda: "other thread: PAUSED" in process.output)
     process.send_signal(signal.SIGUSR1)
-    wait_for(lambda: "other thread: PAUSED" in process.output and "handled" in process.output)
+    wait_for(lambda: "handled" in process.output)
     step = held_step(ask("pause", job.dir, "--timeout", "1s"))
     wait_for(lambda: job.ranks()[0]["step"] > step)
     assert cpu_ticks(process.pid) - ticks < os.sysconf("SC_CLK_TCK") / 5
@@ -116,7 +119,8 @@ def test_paused_time_counts_neither_as_step_time_nor_against_a_capture(job):
     tell(process, "print('longest', longest_ms, 'ms')")
     wait_for(lambda: " ms\n" in process.output)
     assert float(process.output.partition("longest ")[2].split()[0]) < 1000
-    assert job.status()["last_error"] is None and not job.dir.joinpath("stacks").exists()
+    assert job.status()["last_error"] is None
+    assert not job.dir.joinpath("stacks").exists()
 
 
 def test_hold_outlasts_its_lease_until_the_client_is_killed_or_interrupted(job):
@@ -127,7 +131,7 @@ def test_hold_outlasts_its_lease_until_the_client_is_killed_or_interrupted(job):
 
     def was_renewed_five_times():
         leases.append(job.ranks()[0]["pause"]["lease_left_ms"])
-        return sum(new > old for old, new in zip(leases, leases[1:], strict=False)) >= 5
+        return sum(new > old for old, new in itertools.pairwise(leases)) >= 5
 
     wait_for(was_renewed_five_times)
     assert held_step(job.status()) == step
@@ -171,11 +175,13 @@ def test_shutdown_from_another_thread_ends_a_pause(job):
 def test_terminate_asks_first_and_ends_all_at_one_boundary(job):
     processes = start(job, 2)
     unasked = command("terminate", job.dir, input="y\n")
-    assert unasked.returncode == 2 and "add --yes" in unasked.stderr
+    assert unasked.returncode == 2
+    assert "add --yes" in unasked.stderr
     keyboard, terminal = pty.openpty()
     os.write(keyboard, b"n\ny\n")
     declined = command("terminate", job.dir, stdin=terminal)
-    assert declined.returncode == 1 and "(2 ranks)? [y/N]" in declined.stderr
+    assert declined.returncode == 1
+    assert "(2 ranks)? [y/N]" in declined.stderr
     assert command("terminate", job.dir, "--exit-code", 7, stdin=terminal).returncode == 0
     os.close(keyboard)
     os.close(terminal)
