@@ -10,7 +10,7 @@ use crate::dir::Dir;
 use crate::host;
 use crate::id::Id;
 use crate::message::{Command, Message, Token};
-use crate::relay::{OtherHosts, other_hosts_file};
+use crate::relay::{OtherHosts, SECRET_REMEDY, other_hosts_file};
 use crate::segment::{self, LinkState, Place, Segment};
 use crate::status::{HostStatus, JobStatus, RankStatus, StaleHost};
 
@@ -43,6 +43,10 @@ pub struct Snapshot {
     known: HashSet<Token>,
     /// The processes that read this directory's inbox.
     near: HashSet<Token>,
+    /// Whether the store carries any command to the rest.
+    is_sealed: bool,
+    /// The hosts in the store whose secret is not this host's.
+    strangers: Vec<HostStatus>,
     asks_store: bool,
     is_cut_off: bool,
 }
@@ -59,6 +63,10 @@ fn gathered_by(segment: &Segment) -> Option<String> {
         std::thread::sleep(Duration::from_millis(5));
     }
     link.has_gathered_within(STALE_AFTER).then_some(other_hosts_file(&segment.job()?.status_file))
+}
+
+fn other_secret(host: &str) -> String {
+    format!("the secret of {host} is not this host's, or one of them has none; {SECRET_REMEDY}")
 }
 
 impl Snapshot {
@@ -89,6 +97,8 @@ impl Snapshot {
             stale: Vec::new(),
             known: HashSet::new(),
             near: HashSet::new(),
+            is_sealed: false,
+            strangers: Vec::new(),
             asks_store,
             is_cut_off: segments.iter().any(|it| it.link().state() == LinkState::Lost),
         };
@@ -96,7 +106,11 @@ impl Snapshot {
         snapshot.near = snapshot.known.clone();
         if let Ok(dir) = control.part(STATUS) {
             let others = relayed.iter().filter_map(|name| read_json::<OtherHosts>(&dir, name).ok());
-            let others = others.flat_map(|it| it.hosts);
+            let others = others.flat_map(|it| {
+                snapshot.is_sealed |= it.is_sealed;
+                snapshot.strangers.extend(it.strangers);
+                it.hosts
+            });
             let others = others.map(|(status, ms)| (status, Duration::from_millis(ms)));
             // A hung rank that holds the GIL silences its host in the store, but not in `status/`.
             let (fresh, silent): (Vec<_>, Vec<_>) = others.partition(|it| it.1 < STALE_AFTER);
@@ -163,6 +177,7 @@ impl Snapshot {
                 .warnings
                 .push("this host cannot reach the job's store, so it works alone".to_owned());
         }
+        status.warnings.extend(self.strangers.iter().map(|it| other_secret(&it.host)));
         status
     }
 
@@ -206,11 +221,15 @@ impl Snapshot {
 
     /// The ranks that `command` cannot get to from here, each with the reason and its remedy.
     pub fn out_of_reach(&self, command: &Command) -> Vec<(&RankStatus, String)> {
-        let far = self.ranks().filter(|rank| command.needs_secret() && !self.is_near(rank.token));
-        far.map(|rank| {
-            (rank, format!("cannot be asked: {} does not share this directory", rank.host))
-        })
-        .collect()
+        let is_barred = command.needs_secret() && !self.is_sealed;
+        let barred = self.ranks().filter(|_| is_barred).map(|rank| {
+            let host = &rank.host;
+            (rank, format!("{host} does not share this directory; ask there, or {SECRET_REMEDY}"))
+        });
+        let strangers = self.strangers.iter().flat_map(|host| &host.ranks);
+        let all = barred.chain(strangers.map(|rank| (rank, other_secret(&rank.host))));
+        let far = all.filter(|(rank, _)| !self.is_near(rank.token));
+        far.map(|(rank, why)| (rank, format!("cannot be asked: {why}"))).collect()
     }
 
     /// The process `token`, if it is alive.

@@ -93,6 +93,7 @@ impl Shelf {
 pub struct Collector {
     shelf: Shelf,
     id: Id,
+    among: Option<Vec<Token>>,
     read: BTreeSet<String>,
     answered: BTreeSet<Token>,
     faults: BTreeMap<String, String>,
@@ -101,13 +102,13 @@ pub struct Collector {
 impl Collector {
     /// One that has taken nothing yet.
     pub fn new(shelf: Shelf, id: Id) -> Self {
-        Self {
-            shelf,
-            id,
-            read: BTreeSet::new(),
-            answered: BTreeSet::new(),
-            faults: BTreeMap::new(),
-        }
+        let (read, answered, faults) = Default::default();
+        Self { shelf, id, among: None, read, answered, faults }
+    }
+
+    /// Leaves alone the answers of all processes but `tokens`.
+    pub fn among(self, tokens: Vec<Token>) -> Self {
+        Self { among: Some(tokens), ..self }
     }
 
     /// The answers of the processes that had given none before. A reply's file is removed.
@@ -121,6 +122,9 @@ impl Collector {
         let mut answers = Vec::new();
         for name in names {
             match read_answer(&dir, &name) {
+                Ok((label, _)) if self.among.as_ref().is_some_and(|it| !it.contains(&label.token)) => {
+                    self.read.insert(name);
+                }
                 Ok((label, answer)) => {
                     self.faults.remove(&name);
                     if self.answered.insert(label.token) {

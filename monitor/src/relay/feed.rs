@@ -12,7 +12,7 @@ const BACKLOG: u32 = 4096;
 /// A writer that has not set its entry by now died first.
 const ABANDONED: Duration = Duration::from_secs(5);
 /// More than any entry of ours.
-const ENTRY_BYTES: usize = 4 << 20;
+pub const ENTRY_BYTES: usize = 4 << 20;
 
 /// A reader's place.
 pub struct Feed {
@@ -53,6 +53,13 @@ impl Feed {
         }
         Ok(entries)
     }
+}
+
+/// Adds `entry` to the feed `name`, whose head is the counter of that name, and returns its key.
+pub fn append(store: &mut dyn Store, name: String, entry: &[u8]) -> io::Result<String> {
+    let number = store.add(&name, 1)? as u32;
+    let key = Feed::new(name, 0).key(number);
+    store.set(&key, entry).map(|()| key)
 }
 
 /// A value from the store, which anyone may have written.

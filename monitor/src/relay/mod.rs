@@ -9,18 +9,25 @@
 //! | `sent/<id>`, `last_save`, `last_firing` | which host passes on a request that several were given |
 //! | `step/<id>/<question>` | the step that won |
 //! | `clock`, `host/<seat>` | a counter that heartbeats advance, and each host's latest status |
-//! | `receipts/<seat>`, `receipts/<seat>/<n>` | the answers to the requests that a host passed on |
+//! | `receipts/<seat>`, `receipts/<seat>/<n>` | the receipts of the requests that a host passed on |
+//! | `answers/<seat>`, `answers/<seat>/<n>` | their stacks and replies, until they are read |
+//!
+//! In a job that has a secret, every value carries a [`seal`], and every request quotes the hosts'
+//! [`challenges`]. In any other, [`trust`] lets only profiles through.
 //!
 //! An idle host makes one call per poll, and only a host that someone is looking at reads the
 //! others' status, so the traffic grows no faster than the number of hosts.
 
 mod agreement;
+mod answers;
+mod challenges;
 mod claims;
 mod copies;
 mod exchange;
 mod feed;
 mod receipts;
 mod roster;
+mod seal;
 mod trust;
 
 use std::io;
@@ -31,6 +38,8 @@ use std::time::{Duration, Instant};
 
 use self::exchange::Exchange;
 pub use self::roster::{OtherHosts, other_hosts_file};
+pub use self::seal::SECRET_REMEDY;
+use self::seal::{Sealed, Secret};
 use crate::host;
 use crate::message::Message;
 use crate::segment::{LinkState, Member};
@@ -132,10 +141,14 @@ fn run(member: &Member, settings: &Settings, name: &str, outgoing: &Receiver<Out
             return;
         }
     }
+    let secret = Secret::from_environment().unwrap_or_else(|error| {
+        settings.complaints.error(&format!("the job's store will carry only profiles: {error}"));
+        None
+    });
     let mut backoff = Duration::from_secs(1);
     loop {
         let result = settings.connector.connect().and_then(|store| match store {
-            Some(store) => Exchange::join(store, member, settings, name)?.run(outgoing),
+            Some(store) => Exchange::join(Sealed::new(store, secret.clone()), member, settings, name)?.run(outgoing),
             None => Ok(()),
         });
         let Err(error) = result else { return };

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io;
 
 use super::Store;
-use super::feed::Feed;
+use super::feed::{self, Feed};
 use crate::control::ControlDir;
 use crate::id::Id;
 use crate::message::Token;
@@ -73,9 +73,7 @@ impl Receipts {
                 .filter_map(|rank| control.receipt_of(id, &rank))
                 .collect();
             if !receipts.is_empty() {
-                let name = feed_of(*seat);
-                let number = store.add(&name, 1)? as u32;
-                store.set(&Feed::new(name, 0).key(number), &serde_json::to_vec(&receipts)?)?;
+                feed::append(store, feed_of(*seat), &serde_json::to_vec(&receipts)?)?;
             }
         }
         self.owed.retain(|owed| !owed.ranks.is_empty());

@@ -10,8 +10,11 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 
 use super::Store;
+use super::challenges::Challenges;
 use super::feed::decode;
-use crate::FORMAT;
+use super::seal::{Opened, Sealed};
+use crate::client::STALE_AFTER;
+use crate::{FORMAT, host};
 use crate::status::{HostStatus, RankRecord};
 
 const HEARTBEAT: Duration = Duration::from_secs(2);
@@ -25,17 +28,24 @@ pub fn other_hosts_file(status_file: &str) -> String {
 
 /// The job's other hosts, as one of them found them in the store.
 #[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct OtherHosts {
     /// See [`FORMAT`].
     pub format: u32,
     /// Each host's latest status, and for how many milliseconds it has been silent.
     pub hosts: Vec<(HostStatus, u64)>,
+    /// Whether these hosts share a secret, so that the store carries any command to them.
+    pub is_sealed: bool,
+    /// What the live hosts whose secret differs say of themselves. Nothing vouches for it.
+    pub strangers: Vec<HostStatus>,
 }
 
 #[derive(Serialize, Deserialize)]
 struct Report {
     tick: i64,
     status: HostStatus,
+    #[serde(default)]
+    challenge: u64,
 }
 
 pub struct Roster {
@@ -43,11 +53,12 @@ pub struct Roster {
     /// The ticks of this host's own reports, oldest first.
     ticks: VecDeque<(i64, Instant)>,
     reported: Option<(Vec<RankRecord>, u32)>,
+    pub challenges: Challenges,
 }
 
 impl Roster {
     pub fn new(seat: u32) -> Self {
-        Self { seat, ticks: VecDeque::new(), reported: None }
+        Self { seat, ticks: VecDeque::new(), reported: None, challenges: Challenges::default() }
     }
 
     /// Whether the ranks have changed, a newcomer needs a sign of life, or it is simply time.
@@ -69,22 +80,43 @@ impl Roster {
         self.ticks.push_back((tick, Instant::now()));
         self.reported =
             Some((status.ranks.iter().map(|rank| rank.record.clone()).collect(), seats));
-        store.set(&format!("host/{}", self.seat), &serde_json::to_vec(&Report { tick, status })?)
+        let challenge = self.challenges.publish(host::unique(), Instant::now());
+        let report = Report { tick, status, challenge };
+        store.set(&format!("host/{}", self.seat), &serde_json::to_vec(&report)?)
     }
 
-    pub fn gather(&self, store: &mut dyn Store, seats: u32) -> io::Result<OtherHosts> {
+    pub fn gather(&self, store: &mut Sealed, seats: u32) -> io::Result<OtherHosts> {
+        let is_sealed = store.has_secret();
+        let mut others = OtherHosts { format: FORMAT, is_sealed, ..OtherHosts::default() };
+        let values = store.open_all(&self.keys_of_others(seats))?;
+        let now = Instant::now();
+        let aged = |value: &[u8]| {
+            decode(value).and_then(|it: Report| Some((it.status, self.age(it.tick, now)?)))
+        };
+        for value in values.into_iter().flatten() {
+            match value {
+                Opened::Ours(value) => {
+                    others.hosts.extend(aged(&value).map(|(it, age)| (it, age.as_millis() as u64)));
+                }
+                Opened::Foreign(value) => {
+                    others.strangers.extend(aged(&value).filter(|it| it.1 < STALE_AFTER).map(|it| it.0));
+                }
+            }
+        }
+        Ok(others)
+    }
+
+    /// What a command must quote for the other hosts to accept it.
+    pub fn others_challenges(&self, store: &mut dyn Store, seats: u32) -> io::Result<Vec<u64>> {
+        let values = store.get(&self.keys_of_others(seats))?.into_iter().flatten();
+        Ok(values.filter_map(|it| decode::<Report>(&it)).map(|it| it.challenge).collect())
+    }
+
+    fn keys_of_others(&self, seats: u32) -> Vec<String> {
         /// Seats are never reused, and the live ones are the latest.
         const MOST: u32 = 16_384;
-        let others = (seats.saturating_sub(MOST)..seats)
-            .map(|before| before + 1)
-            .filter(|&it| it != self.seat);
-        let keys: Vec<_> = others.map(|seat| format!("host/{seat}")).collect();
-        let reports =
-            store.get(&keys)?.into_iter().flatten().filter_map(|it| decode::<Report>(&it));
-        let now = Instant::now();
-        let aged =
-            reports.filter_map(|it| Some((it.status, self.age(it.tick, now)?.as_millis() as u64)));
-        Ok(OtherHosts { format: FORMAT, hosts: aged.collect() })
+        let all = (seats.saturating_sub(MOST)..seats).map(|before| before + 1);
+        all.filter(|&seat| seat != self.seat).map(|seat| format!("host/{seat}")).collect()
     }
 
     /// The most that a report can have aged, or `None` if it is from before this host's time.

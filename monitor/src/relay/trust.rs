@@ -1,27 +1,57 @@
-//! What a request from the store may ask. The store is unauthenticated, so it is the network.
+//! What a request from the store may ask. Without a secret, the store is the network.
 
 use std::path::{Path, PathBuf};
+use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 
-use crate::control::{INBOX, RULES, read_json};
+use super::challenges::Challenges;
+use crate::control::{INBOX, RULES, STATUS, read_json};
 use crate::id::Id;
-use crate::message::{Command, Message, Order, Origin};
+use crate::message::{Command, Message, Order, Origin, Token};
 use crate::quota::{is_within, results_root};
 use crate::request::{self, Request, Task};
 use crate::triggers::Cause;
 use crate::watch::{ConfigFile, Settings};
 
-/// All that travels. It has no room for what only a host's own files may ask.
+/// All that travels. Only `Sealed` has room for all that a host's own files may ask.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Ask {
     Profile { is_save: bool, trigger: Option<Cause>, request: serde_json::Value },
     Withdraw,
     Cancel(Option<Id>),
+    Sealed(Box<Vouched>),
+}
+
+/// A command from a host that has the job's secret.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Vouched {
+    command: Command,
+    audience: Option<Vec<Token>>,
+    /// The name of that host's file in `status/`.
+    sender: String,
+    /// Filled in as it is sent.
+    pub challenges: Vec<u64>,
+}
+
+/// Whether `command` is for every host, also those that its sender could not see.
+pub fn is_for_whole_job(command: &Command) -> bool {
+    matches!(command, Command::Capture(_) | Command::Withdraw | Command::Cancel(_))
 }
 
 impl Ask {
+    /// `message` as it travels from `sender` in a job that has a secret.
+    pub fn sealed(Message { command, audience, .. }: &Message, sender: &str) -> Self {
+        Self::Sealed(Box::new(Vouched {
+            audience: audience.clone().filter(|_| !is_for_whole_job(command)),
+            command: command.clone(),
+            sender: sender.to_owned(),
+            challenges: Vec::new(),
+        }))
+    }
+
+    /// `command` as it travels in any other job, if it does.
     pub fn of(command: &Command) -> Option<Self> {
         Some(match command {
             Command::Capture(order) if order.request.task == Task::Profile => Self::Profile {
@@ -35,9 +65,35 @@ impl Ask {
         })
     }
 
-    /// The message for this host's ranks, checked as a file would be, and then confined.
-    pub fn admit(self, id: Id, settings: &Settings) -> Result<Message, String> {
+    pub fn is_firing(&self) -> bool {
+        match self {
+            Self::Profile { trigger, .. } => trigger.is_some(),
+            Self::Sealed(it) => matches!(&it.command, Command::Capture(it) if it.trigger.is_some()),
+            _ => false,
+        }
+    }
+
+    /// Whether its sender has this host's control directory, and so finds the answers there.
+    pub fn is_from_near(&self, settings: &Settings) -> bool {
+        let Self::Sealed(vouched) = self else { return false };
+        settings.control.part(STATUS).and_then(|dir| dir.modified(&vouched.sender)).is_ok()
+    }
+
+    /// The message for this host's ranks. `challenges` are given if its seal has been checked.
+    /// Without one, it is checked as a file would be, and then confined.
+    pub fn admit(
+        self,
+        id: Id,
+        challenges: Option<&mut Challenges>,
+        settings: &Settings,
+    ) -> Result<Message, String> {
         let command = match self {
+            Self::Sealed(vouched) => {
+                let challenges = challenges.ok_or("without a secret, the store carries only profiles")?;
+                challenges.accept(&id, &vouched.challenges, Instant::now())?;
+                return Ok(Message { id, audience: vouched.audience, ..Message::new(vouched.command) });
+            }
+            _ if challenges.is_some() => return Err("it quotes no challenge".to_owned()),
             Self::Withdraw => Command::Withdraw,
             Self::Cancel(only) => Command::Cancel(only),
             Self::Profile { is_save, trigger, request } => {

@@ -51,6 +51,7 @@ pub fn run(
         if !capture.is_heard() {
             warnings.push("some ranks have not heard it yet; check with `dyn-prof status`".into());
         }
+        warnings.extend(words::by_ranks(tally.missing.iter().map(|it| (it.rank, &*it.reason))));
         page.line(format!("receipts will be in {}", capture.receipts_dir().display()));
         (tally, None)
     } else {

@@ -84,7 +84,10 @@ impl Capture {
     /// Receipts are read after the status, so a rank that owed nothing there has its receipt here.
     fn tally(&self) -> Tally {
         let receipts = self.delivery.job().control().receipts(self.id());
-        Tally::new(self.id(), self.delivery.recipients(), receipts, self.delivery.age())
+        let mut tally =
+            Tally::new(self.id(), self.delivery.recipients(), receipts, self.delivery.age());
+        tally.missing.extend_from_slice(self.delivery.unreached());
+        tally
     }
 }
 
