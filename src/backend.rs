@@ -3,12 +3,14 @@
 use std::fmt;
 use std::time::Duration;
 
-use dyn_prof_monitor::query::Inspection;
+use dyn_prof_analysis::inspect::Finding;
+use dyn_prof_analysis::tensor::Tensor;
 use dyn_prof_monitor::relay::Store;
 use dyn_prof_monitor::stacks::Thread;
 use serde_json::Value;
 
 use crate::Capture;
+use crate::job::Look;
 use crate::watch::{Cue, Watch};
 
 /// Why a probe could not go on. Its text becomes the receipt's `reason`.
@@ -57,7 +59,7 @@ pub trait Backend: Send + Sync {
 
     /// Looks at the job's models. It is called on the job's own thread, and holds it.
     #[doc(hidden)]
-    fn inspect(&self, _: &Inspection) -> Result<Value, Error> {
+    fn inspect(&self, _: &Look) -> Result<(Finding, Option<Tensor>), Error> {
         Err("inspect looks at PyTorch's tensors, and the job runs no Python".into())
     }
 

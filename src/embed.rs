@@ -17,6 +17,7 @@ use crate::Options;
 pub use crate::backend::{Interrupted, Native};
 pub use crate::block::Block;
 pub use crate::dump::{Choice, Dump, Entry};
+pub use crate::job::Look;
 pub use crate::log::Level;
 pub use crate::memory::fork_is_harmless;
 pub use crate::mstx::{begin_range, end_range, is_recording, mark_in, next_range_id};

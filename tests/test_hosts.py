@@ -1,5 +1,6 @@
 """Jobs on several hosts. Each "host" has a control directory, and so a segment, of its own."""
 
+import ast
 import json
 import os
 import shutil
@@ -11,7 +12,9 @@ import time
 from pathlib import Path
 
 import pytest
-from harness import COMMAND, JOBS, ask, numbered, read_trace, steps_of, wait_for
+from harness import COMMAND, JOBS, PATIENCE_S, ask, numbered, read_trace, steps_of, wait_for
+
+SECRET = "a secret that is long enough to be accepted"
 
 DDP = """
     import itertools
@@ -67,7 +70,7 @@ class Cluster:
         self.port = wait_for(lambda: self.store.output.partition("port ")[2].strip())
         self.hosts = [new_job(), new_job()]
 
-    def start(self, *environments):
+    def start(self, *environments, ranks_seen=2):
         environments = environments or ({}, {})
         common = {"PORT": self.port, "EPOCH": str(time.time()), "TMPDIR": self.scratch()}
         self.processes = [
@@ -75,7 +78,7 @@ class Cluster:
             for rank, (job, own) in enumerate(zip(self.hosts, environments, strict=True))
         ]
         for job in self.hosts:
-            job.wait_until_stepping(2)
+            job.wait_until_stepping(ranks_seen)
 
     def scratch(self):
         """Stands for /tmp, which the tests' own directories are under."""
@@ -87,10 +90,27 @@ class Cluster:
         self.store.stdin.write(f"{code}\n".encode())
         self.store.stdin.flush()
 
+    def stored(self, expression):
+        """The value of `expression` in the store's process, where `ours` is dyn_prof's part."""
+        before = self.store.output.count("\nvalue ")
+        self.in_store(f"ours = dist.PrefixStore('dyn_prof/v1', store); result = {expression}")
+        self.in_store("sys.stdout.write(f'\\nvalue {result!r}\\n')")
+        wait_for(lambda: self.store.output.count("\nvalue ") > before)
+        return ast.literal_eval(self.store.output.rpartition("\nvalue ")[2].partition("\n")[0])
+
+    def append_request(self, value):
+        self.stored(f"ours.set(f\"request/{{ours.add('news', 1) % 2**32}}\", {value!r})")
+
 
 @pytest.fixture
 def cluster(new_job):
     return Cluster(new_job)
+
+
+def forged_terminate():
+    command = {"control": {"terminate": {"code": 9, "at": None, "why": "forged"}}}
+    sealed = {"command": command, "audience": None, "sender": "x", "challenges": [0]}
+    return json.dumps({"id": "20260101-000000-000-00000001", "seat": 9, "ask": {"sealed": sealed}})
 
 
 def assert_same_steps(receipts, count):
@@ -109,11 +129,15 @@ def test_one_command_or_save_on_either_node_captures_the_same_steps_on_all(nodes
     nodes[1].save(start_step=-1, active=2)
     assert_same_steps(nodes[0].receipts(6)[-2:] + nodes[1].receipts(6)[-2:], 4)
 
-    # Stacks do not travel through the store.
+    # Without a secret, nothing else travels through the store.
     stacks = ask("stacks", nodes[0].dir, expect=1)
     assert [it["rank"] for it in stacks["ranks"] + stacks["missing"]] == [0, 1, 2, 3]
     assert ["does not share" in it["reason"] for it in stacks["missing"]] == [True, True]
     assert not (nodes[1].dir / "stacks").exists()
+    dump = ask("dump", nodes[0].dir, expect=1)
+    assert [it["outcome"] for it in dump["receipts"]] == ["done", "done"]
+    assert ["DYN_PROF_SECRET" in it["reason"] for it in dump["missing"]] == [True, True]
+    assert "DYN_PROF_SECRET" in ask("pause", nodes[0].dir, expect=1)["error"]
 
     (nodes[0].workdir.parent / "stop").touch()
     for job in nodes:
@@ -159,8 +183,9 @@ def test_a_trigger_that_fires_on_every_host_makes_one_capture(cluster):
 
 
 def test_the_store_is_treated_as_the_network(cluster):
-    cluster.start()
+    cluster.start({"DYN_PROF_SECRET": "too short to count"}, {})
     first, second = cluster.hosts
+    assert "shorter than 32 bytes" in first.logs()
     own, other = first.profile("--prof-dir", first.workdir / "elsewhere")
     assert Path(own["files"][0]).is_relative_to(first.workdir / "elsewhere")
     assert Path(other["files"][0]).is_relative_to(second.dir)
@@ -171,13 +196,95 @@ def test_the_store_is_treated_as_the_network(cluster):
     request = {"profile": {"is_save": False, "request": {"start_step": -1, "active": 0}}}
     invalid = json.dumps({"id": "20260101-000000-000-00000000", "seat": 9, "ask": request})
     for entry in ("[[[", invalid.replace("20260101", "../../.."), invalid):
-        key = "f\"dyn_prof/v1/request/{store.add('dyn_prof/v1/news', 1) % 2**32}\""
-        cluster.in_store(f"store.set({key}, {entry!r})")
+        cluster.append_request(entry)
     wait_for(lambda: "ignored request" in second.logs())
+    cluster.append_request(forged_terminate())
+    wait_for(lambda: "carries only profiles" in second.logs())
     ask("profile", second.dir, "--active", 10**6, "--no-wait")
     first.wait_until_all("RUNNING")
     assert {rank["status"] for rank in ask("cancel", first.dir)["ranks"]} == {"IDLE"}
     assert [it["outcome"] for it in second.receipts(3)] == ["done", "done", "cancelled"]
+
+    # A save that does not travel is no copy of another host's.
+    for job in cluster.hosts:
+        job.save(task="dump", start_step=-1)
+    for job in cluster.hosts:
+        assert job.receipts(4)[-1]["task"] == "dump"
+        wait_for(lambda job=job: "is not passed to the hosts" in job.logs())
+
+
+def test_with_a_secret_every_command_reaches_every_host(cluster):
+    file = cluster.hosts[1].workdir / "secret"
+    file.write_text(SECRET + "\n")
+    cluster.start({"DYN_PROF_SECRET": SECRET}, {"DYN_PROF_SECRET_FILE": str(file)})
+    first, second = cluster.hosts
+    assert_same_steps(first.profile(), 2)
+    assert_same_steps(ask("dump", second.dir)["receipts"], 2)
+    assert [it["rank"] for it in ask("stacks", first.dir)["ranks"]] == [0, 1]
+
+    paused = ask("pause", first.dir)["ranks"]
+    assert [(it["status"], it["step"]) for it in paused] == [("PAUSED", paused[0]["step"])] * 2
+    [far] = ask("inspect", first.dir, "bias", "--rank", 1, "--slice", ":")["ranks"]
+    assert (far["rank"], far["tensor"]["slice"]["values"]) == (1, [1, 1])
+    assert not list(first.dir.glob("replies/*")) + list(second.dir.glob("replies/*"))
+    answers = [f"answers/{seat}/{number}" for seat in (1, 2) for number in (1, 2)]
+    assert cluster.stored("ours.add('answers/1', 0) + ours.add('answers/2', 0)") == 2
+    assert cluster.stored(f"[key for key in {answers} if ours.check([key])]") == []
+    saving = ask("inspect", first.dir, "bias", "--rank", 1, "--save", "t.pt", expect=1)
+    assert "do not travel" in saving["error"]
+    ask("resume", second.dir)
+
+    ask("terminate", first.dir, "--yes", "--exit-code", 7)
+    assert [process.wait(PATIENCE_S) for process in cluster.processes] == [7, 7]
+    stored = cluster.stored("ours.multi_get(['host/1', 'host/2', 'request/1', 'request/2'])")
+    written = [it.read_bytes() for job in cluster.hosts for it in job.dir.rglob("*.*") if it.is_file()]
+    assert not any(SECRET.encode() in content for content in stored + written)
+
+
+def test_a_forged_or_replayed_command_is_not_carried_out(cluster):
+    secrets = [{"DYN_PROF_SECRET": SECRET}] * 2
+    cluster.start(*secrets)
+    first, second = cluster.hosts
+
+    def rewind_and_play(count, advice):
+        """The counter has no seal, so hosts can be made to read its first request again."""
+
+        def is_read_again():
+            cluster.stored("(ours.add('news', -(ours.add('news', 0) % 2**32)), time.sleep(0.3))")
+            cluster.stored("(ours.add('news', 1), time.sleep(0.3))")
+            return advice in first.logs() + second.logs()
+
+        wait_for(is_read_again)
+        assert [len(list(job.dir.glob("stacks/*/*"))) for job in cluster.hosts] == count
+
+    ask("stacks", first.dir)
+    shutil.rmtree(second.dir / "stacks")
+    recorded = cluster.stored("ours.get('request/1')")
+    tampered = recorded[: recorded.index(b'{"id"')] + forged_terminate().encode()
+    for value in (forged_terminate(), tampered, recorded):
+        cluster.append_request(value)
+    assert_same_steps(first.profile(), 2)
+    assert [job.logs().count("whose secret is not") for job in cluster.hosts] == [1, 1]
+    rewind_and_play([2, 0], "it is a replay")
+
+    for process in cluster.processes:
+        process.finish()
+    cluster.start(*secrets)
+    rewind_and_play([2, 0], "was not made for this run")
+
+
+def test_a_host_with_another_secret_is_named_and_not_waited_for(cluster):
+    cluster.start({"DYN_PROF_SECRET": SECRET}, {"DYN_PROF_SECRET": SECRET.upper()}, ranks_seen=1)
+    first, second = cluster.hosts
+    for job in cluster.hosts:
+        assert "DYN_PROF_SECRET" in wait_for(lambda job=job: job.status()["warnings"])[0]
+    for verb, answered in (("profile", "receipts"), ("stacks", "ranks")):
+        answer = ask(verb, first.dir, expect=1)
+        assert [it["rank"] for it in answer[answered] + answer["missing"]] == [0, 1]
+        assert "DYN_PROF_SECRET" in answer["missing"][0]["reason"]
+    assert "DYN_PROF_SECRET" in ask("pause", first.dir, expect=1)["error"]
+    assert second.receipts() == []
+    assert [job.logs().count("whose secret is not") for job in cluster.hosts] == [1, 1]
 
 
 def test_a_restart_on_the_same_store_fires_no_old_request(cluster):
@@ -192,7 +299,7 @@ def test_a_restart_on_the_same_store_fires_no_old_request(cluster):
     cluster.start()
     assert first.status()["stale"] == []
     assert_same_steps(second.profile(), 2)
-    assert {rank["status"] for rank in first.ranks()} == {"IDLE"}
+    first.wait_until_all("IDLE")  # The other host's status may be a second old.
 
     cluster.processes[1].send_signal(signal.SIGSTOP)
     assert wait_for(lambda: first.status()["stale"])[0]["ranks"] == [1]

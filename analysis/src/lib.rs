@@ -4,6 +4,7 @@ pub mod compare;
 pub mod conditions;
 pub mod csv;
 pub mod dump;
+pub mod inspect;
 pub mod summary;
 pub mod tensor;
 pub mod trace;

@@ -164,6 +164,18 @@ impl Dir {
         read_bounded(&file, limit)
     }
 
+    /// Opens the regular file `name`, which may come from outside, and removes it.
+    pub fn take(&self, name: &str) -> io::Result<File> {
+        if name.contains('/') {
+            return Err(io::ErrorKind::InvalidFilename.into());
+        }
+        let file = File::from(self.open_at(name.as_ref(), OFlags::NONBLOCK, Mode::empty())?);
+        if !file.metadata()?.is_file() {
+            return Err(io::Error::other("it is not a regular file"));
+        }
+        self.remove(name).map(|()| file)
+    }
+
     /// The names in it, in order.
     pub fn names(&self) -> io::Result<Vec<String>> {
         let mut names: Vec<String> = fs::Dir::read_from(&self.handle)?

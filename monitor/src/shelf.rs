@@ -122,7 +122,9 @@ impl Collector {
         let mut answers = Vec::new();
         for name in names {
             match read_answer(&dir, &name) {
-                Ok((label, _)) if self.among.as_ref().is_some_and(|it| !it.contains(&label.token)) => {
+                Ok((label, _))
+                    if self.among.as_ref().is_some_and(|it| !it.contains(&label.token)) =>
+                {
                     self.read.insert(name);
                 }
                 Ok((label, answer)) => {

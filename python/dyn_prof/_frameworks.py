@@ -52,6 +52,12 @@ class Frameworks:
         if watcher is not None:
             getattr(watcher, cue)()
 
+    def contents(self) -> object:
+        """The modules and tensors that can be inspected, in a job that has imported torch."""
+        from dyn_prof._torch.contents import contents
+
+        return contents()
+
     def placement(self) -> tuple[int, int] | None:
         """The rank and size of the process group, once there is one."""
         if c10d := _process_group():

@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
-use dyn_prof::embed::{Cue, Native, Store, Thread, Watch};
+use dyn_prof::embed::{Cue, Look, Native, Store, Thread, Watch};
 use dyn_prof::{Backend, Error, Manner, Placement, Probe};
+use dyn_prof_analysis::inspect::Finding;
+use dyn_prof_analysis::tensor::Tensor;
 use pyo3::prelude::*;
 
 use crate::capture::Capture;
@@ -65,6 +67,10 @@ impl Backend for PyBackend {
         attached(|py| {
             self.0.call_method1(py, "watch", (cue, Sightings::new(watch.clone()))).map(drop)
         })
+    }
+
+    fn inspect(&self, look: &Look) -> Result<(Finding, Option<Tensor>), Error> {
+        crate::inspect::inspect(&self.0, look)
     }
 
     fn threads(&self) -> Result<Vec<Thread>, Error> {

@@ -7,6 +7,7 @@ mod capture;
 mod counting;
 mod dump;
 mod holding;
+mod inspect;
 mod interrupt;
 mod markers;
 mod nested;
@@ -116,6 +117,8 @@ mod _native {
     use super::dump::{DumpEntry, DumpRecorder};
     #[pymodule_export]
     use super::holding::{hold, is_sought};
+    #[pymodule_export]
+    use super::inspect::instances_of;
     #[pymodule_export]
     use super::markers::{begin_range, end_range, mark};
     #[pymodule_export]

@@ -17,6 +17,7 @@ mod connector;
 mod desk;
 mod errands;
 mod holding;
+mod inspect;
 mod limits;
 mod peers;
 mod queries;
@@ -45,6 +46,7 @@ use parking_lot::{Condvar, Mutex};
 
 use self::clerk::Chore;
 use self::desk::Desk;
+pub use self::inspect::Look;
 pub use self::stay::exit_patience;
 pub use self::stepper::Stepper;
 use crate::controller::{Action, Now, Shortfall};

@@ -1,7 +1,6 @@
 //! Answering what the command asks of this rank.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::time::Duration;
 
 use dyn_prof_monitor::FORMAT;
 use dyn_prof_monitor::id::Id;
@@ -10,6 +9,7 @@ use dyn_prof_monitor::shelf::{Label, Shelf};
 use serde_json::Value;
 
 use super::Job;
+use super::inspect::inspect;
 use crate::log::Level;
 
 /// It runs on a thread of its own, and may wait for the GIL, a disk or [`Job::at_boundary`].
@@ -17,9 +17,7 @@ fn answer(job: &Job, query: Query) -> Result<Value, String> {
     match query {
         Query::Watch(query) => job.answer_of_watchpoints(query),
         Query::Inspect(inspection) => {
-            let (backend, patience) = (job.backend.clone(), inspection.patience_ms);
-            let look = move || backend.inspect(&inspection).map_err(|error| error.to_string());
-            job.at_boundary(Duration::from_millis(patience), look)?
+            serde_json::to_value(inspect(job, inspection)?).map_err(|error| error.to_string())
         }
     }
 }

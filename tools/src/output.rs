@@ -11,19 +11,31 @@ use crate::failure::{Failure, Result};
 
 pub struct Output {
     path: PathBuf,
-    may_replace: bool,
+    /// `None` where the command has no `--force`.
+    may_replace: Option<bool>,
 }
 
 impl Output {
     /// Refuses a name that is taken before any long work is done for it.
     pub fn new(path: &Path, may_replace: bool) -> Result<Self> {
+        Self::checked(path, Some(may_replace))
+    }
+
+    /// The same, for a command that never replaces a file.
+    pub fn only_new(path: &Path) -> Result<Self> {
+        Self::checked(path, None)
+    }
+
+    fn checked(path: &Path, may_replace: Option<bool>) -> Result<Self> {
         let output = Self { path: path.to_owned(), may_replace };
         match path.symlink_metadata() {
             Ok(it) if !it.is_file() && !it.is_symlink() => Err(Failure::bad_input(format!(
                 "{} is not a regular file; choose another name",
                 path.display()
             ))),
-            Ok(_) if !may_replace => Err(output.failure(&io::ErrorKind::AlreadyExists.into())),
+            Ok(_) if may_replace != Some(true) => {
+                Err(output.failure(&io::ErrorKind::AlreadyExists.into()))
+            }
             _ => Ok(output),
         }
     }
@@ -32,7 +44,7 @@ impl Output {
     pub fn write<T>(&self, fill: impl FnOnce(&mut File) -> Result<T>) -> Result<T> {
         let mut draft = self.draft().map_err(|error| self.failure(&error))?;
         let value = fill(draft.as_file_mut())?;
-        let named = if self.may_replace {
+        let named = if self.may_replace == Some(true) {
             draft.persist(&self.path)
         } else {
             draft.persist_noclobber(&self.path)
@@ -45,7 +57,8 @@ impl Output {
         let path = self.path.display();
         Failure::bad_input(match error.kind() {
             io::ErrorKind::AlreadyExists => {
-                format!("{path} exists; choose another name, or replace it with --force")
+                let force = self.may_replace.map_or("", |_| ", or replace it with --force");
+                format!("{path} exists; choose another name{force}")
             }
             kind => format!("cannot write {path}: {kind}; choose another place"),
         })

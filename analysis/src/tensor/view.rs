@@ -121,15 +121,20 @@ impl<'a> View<'a> {
 
     /// Reads its elements in row-major order.
     pub fn values(&self) -> Values<'a> {
-        Values { dtype: self.dtype, walk: self.walk() }
+        self.values_from(0)
     }
 
-    fn walk(&self) -> Walk<'a> {
-        Walk::new(self.bytes, self.dtype.size(), self.layout.clone(), 0)
+    /// The same, from the element that has `first` before it.
+    pub fn values_from(&self, first: usize) -> Values<'a> {
+        Values { dtype: self.dtype, walk: self.walk(first.min(self.len())) }
+    }
+
+    fn walk(&self, first: usize) -> Walk<'a> {
+        Walk::new(self.bytes, self.dtype.size(), self.layout.clone(), first)
     }
 
     fn for_each_block(&self, mut visit: impl FnMut(&[u8])) {
-        let mut walk = self.walk();
+        let mut walk = self.walk(0);
         while let Some(block) = walk.take(GATHERED) {
             visit(block);
         }

@@ -46,7 +46,9 @@ impl Challenges {
         // The newest, which is the last to be forgotten.
         let met = self.0.iter_mut().rev().find(|it| quoted.contains(&it.number));
         let met = met.filter(|it| now < it.published + INBOX_LIFETIME);
-        met.ok_or("it is old, or was not made for this run of the job")?.spent_by.insert(id.clone());
+        met.ok_or("it is old, or was not made for this run of the job")?
+            .spent_by
+            .insert(id.clone());
         Ok(())
     }
 }

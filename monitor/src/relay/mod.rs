@@ -148,7 +148,10 @@ fn run(member: &Member, settings: &Settings, name: &str, outgoing: &Receiver<Out
     let mut backoff = Duration::from_secs(1);
     loop {
         let result = settings.connector.connect().and_then(|store| match store {
-            Some(store) => Exchange::join(Sealed::new(store, secret.clone()), member, settings, name)?.run(outgoing),
+            Some(store) => {
+                Exchange::join(Sealed::new(store, secret.clone()), member, settings, name)?
+                    .run(outgoing)
+            }
             None => Ok(()),
         });
         let Err(error) = result else { return };

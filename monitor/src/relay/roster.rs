@@ -14,8 +14,8 @@ use super::challenges::Challenges;
 use super::feed::decode;
 use super::seal::{Opened, Sealed};
 use crate::client::STALE_AFTER;
-use crate::{FORMAT, host};
 use crate::status::{HostStatus, RankRecord};
+use crate::{FORMAT, host};
 
 const HEARTBEAT: Duration = Duration::from_secs(2);
 /// After this long, a silent host is no longer worth showing.
@@ -99,7 +99,9 @@ impl Roster {
                     others.hosts.extend(aged(&value).map(|(it, age)| (it, age.as_millis() as u64)));
                 }
                 Opened::Foreign(value) => {
-                    others.strangers.extend(aged(&value).filter(|it| it.1 < STALE_AFTER).map(|it| it.0));
+                    others
+                        .strangers
+                        .extend(aged(&value).filter(|it| it.1 < STALE_AFTER).map(|it| it.0));
                 }
             }
         }

@@ -54,7 +54,12 @@ impl Secret {
     /// It covers `key`, so that a value means nothing under another.
     fn mac(&self, key: &str, content: &[u8]) -> Hmac<Sha256> {
         let length = (key.len() as u64).to_le_bytes();
-        self.0.clone().chain_update(MARK).chain_update(length).chain_update(key).chain_update(content)
+        self.0
+            .clone()
+            .chain_update(MARK)
+            .chain_update(length)
+            .chain_update(key)
+            .chain_update(content)
     }
 }
 
@@ -86,7 +91,9 @@ fn open(secret: Option<&Secret>, key: &str, value: Vec<u8>) -> Opened {
         (None, None) => Opened::Ours(value),
         (Some(_), None) => Opened::Foreign(value),
         // This comparison takes the same time wherever the tags differ.
-        (Some(secret), Some((tag, content))) if secret.mac(key, content).verify_slice(tag).is_ok() => {
+        (Some(secret), Some((tag, content)))
+            if secret.mac(key, content).verify_slice(tag).is_ok() =>
+        {
             Opened::Ours(content.to_vec())
         }
         (_, Some((_, content))) => Opened::Foreign(content.to_vec()),
@@ -172,7 +179,9 @@ mod tests {
         for index in 0..sealed.len() {
             let mut changed = sealed.clone();
             changed[index] ^= 1;
-            assert!(!is_ours(&ours, "step/1", &changed) && !is_ours(&ours, "step/1", &sealed[..index]));
+            assert!(
+                !is_ours(&ours, "step/1", &changed) && !is_ours(&ours, "step/1", &sealed[..index])
+            );
         }
     }
 

@@ -89,9 +89,14 @@ impl Ask {
     ) -> Result<Message, String> {
         let command = match self {
             Self::Sealed(vouched) => {
-                let challenges = challenges.ok_or("without a secret, the store carries only profiles")?;
+                let challenges =
+                    challenges.ok_or("without a secret, the store carries only profiles")?;
                 challenges.accept(&id, &vouched.challenges, Instant::now())?;
-                return Ok(Message { id, audience: vouched.audience, ..Message::new(vouched.command) });
+                return Ok(Message {
+                    id,
+                    audience: vouched.audience,
+                    ..Message::new(vouched.command)
+                });
             }
             _ if challenges.is_some() => return Err("it quotes no challenge".to_owned()),
             Self::Withdraw => Command::Withdraw,

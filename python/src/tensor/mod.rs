@@ -83,6 +83,10 @@ impl<'py> Seen<'py> {
         &self.facts
     }
 
+    pub fn is_on_device(&self) -> bool {
+        matches!(self.source, Source::Device(_))
+    }
+
     pub fn into_facts(self) -> Facts {
         self.facts
     }
@@ -135,6 +139,11 @@ impl<'py> Seen<'py> {
     fn detached_if_large<'a, T: Send>(&self, view: &View<'a>, read: fn(&View<'a>) -> T) -> T {
         if view.len() < LARGE { read(view) } else { self.py.detach(|| read(view)) }
     }
+}
+
+/// Runs Python code of ours with Dynamo off. `None` if the job has not imported torch.
+pub fn uncompiled<T>(py: Python<'_>, call: impl FnOnce() -> PyResult<T>) -> Option<PyResult<T>> {
+    Some(Torch::imported(py)?.uncompiled(py, call))
 }
 
 /// The fast path, for an ordinary tensor or parameter on the host.

@@ -89,9 +89,14 @@ impl Torch {
         argument: impl IntoPyObject<'py>,
     ) -> Option<Bound<'py, PyAny>> {
         let py = name.py();
-        let dynamo = self.set_eval_frame.call1(py, (py.None(),)).ok()?;
-        let result = self.helpers.bind(py).call_method1(name, (argument,));
-        let _ = self.set_eval_frame.call1(py, (dynamo,));
+        let result = self.uncompiled(py, || self.helpers.bind(py).call_method1(name, (argument,)));
         interrupt::ok(py, result)
+    }
+
+    pub fn uncompiled<T>(&self, py: Python<'_>, call: impl FnOnce() -> PyResult<T>) -> PyResult<T> {
+        let dynamo = self.set_eval_frame.call1(py, (py.None(),))?;
+        let result = call();
+        let _ = self.set_eval_frame.call1(py, (dynamo,));
+        result
     }
 }

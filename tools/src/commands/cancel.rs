@@ -71,7 +71,8 @@ impl Cancel {
                 words::waiting(&pending)
             ))
         });
-        let unreached = words::by_ranks(delivery.unreached().iter().map(|it| (it.rank, &*it.reason)));
+        let unreached =
+            words::by_ranks(delivery.unreached().iter().map(|it| (it.rank, &*it.reason)));
         let failure = failure.or_else(|| unreached.first().map(Failure::bad_answer));
         let ranks = shown::ranks(&status);
         Ok(Answer::new(page).with("cancelled", cancelled)?.with("ranks", ranks)?.failing(failure))

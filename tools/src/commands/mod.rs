@@ -8,6 +8,7 @@ mod completions;
 mod daemon;
 mod doctor;
 mod dump;
+mod inspect;
 mod pause;
 mod profile;
 mod remote;
@@ -36,6 +37,7 @@ pub enum Command {
     Stacks(stacks::Stacks),
     Profile(Box<profile::Profile>),
     Dump(Box<dump::Dump>),
+    Inspect(inspect::Inspect),
     Cancel(cancel::Cancel),
     Pause(pause::Pause),
     Resume(resume::Resume),
@@ -62,6 +64,7 @@ impl Command {
             Self::Stacks(command) => command.run(),
             Self::Profile(command) => command.run(as_text),
             Self::Dump(command) => command.run(),
+            Self::Inspect(command) => command.run(),
             Self::Cancel(command) => command.run(),
             Self::Pause(command) => command.run(),
             Self::Resume(command) => command.run(),
@@ -93,6 +96,9 @@ pub fn usual_keys(name: &str) -> Value {
             "id": null, "dir": null, "odd_ranks": [], "groups": [], "ranks": [], "missing": [],
             "warnings": [], "error": null,
         }),
+        "inspect" => {
+            json!({"dir": null, "ranks": [], "missing": [], "warnings": [], "error": null})
+        }
         "cancel" => json!({"cancelled": [], "ranks": [], "error": null}),
         "pause" | "resume" | "terminate" => json!({"ranks": [], "error": null}),
         "summary" => json!({

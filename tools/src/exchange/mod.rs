@@ -17,6 +17,7 @@ pub mod watchpoints;
 
 pub use capture::Capture;
 pub use delivery::Delivery;
+pub use gathering::Missing;
 pub use recipient::{Absent, Recipient};
 pub use reins::Reins;
 pub use stacks::Survey;

@@ -71,15 +71,15 @@ impl Reins {
         self.status = self.job.status();
 
         let silent = delivery.recipients().iter().filter(|rank| rank.alive && !rank.heard);
-        let remarks = words::by_ranks(silent.map(|rank| {
+        let unreached = delivery.unreached().iter().map(|it| (it.rank, it.reason.as_str()));
+        let remarks = words::by_ranks(unreached.chain(silent.map(|rank| {
             let remark = if rank.is_local {
                 "no acknowledgement; its process may be stopped"
             } else {
-                "no acknowledgement from its host; unless that shares this directory, the job \
-                 must be started with DYN_PROF_SECRET (see docs/clusters.md)"
+                "no acknowledgement from its host; see `dyn-prof status`"
             };
             (rank.status.record.rank, remark)
-        }));
+        })));
         if remarks.is_empty() { Ok(()) } else { Err(Failure::bad_answer(remarks.join("; "))) }
     }
 

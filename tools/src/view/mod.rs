@@ -1,6 +1,7 @@
 //! Text for people. All of it passes through a [`Page`], which makes it safe for a terminal.
 
 pub mod compare;
+pub mod inspect;
 pub mod job;
 mod page;
 mod progress;

@@ -42,6 +42,11 @@ impl Format {
         }
     }
 
+    /// The kind that has this [`extension`](Self::extension).
+    pub fn from_extension(extension: &str) -> Option<Self> {
+        [Self::Safetensors, Self::Pt].into_iter().find(|it| it.extension() == extension)
+    }
+
     /// Whether it can store `dtype`. [`Self::Pt`] can store all.
     pub fn holds(self, dtype: Dtype) -> bool {
         self == Self::Pt || safe::dtype_of(dtype).is_some()

@@ -145,11 +145,7 @@ impl<'a> Exchange<'a> {
         self.receipts.send(&mut self.store, &self.settings.control, ranks)?;
         let records: Vec<_> = ranks.iter().map(|rank| rank.record.clone()).collect();
         if self.roster.is_due(&records, self.seats) {
-            self.roster.report(
-                &mut self.store,
-                self.member.segment().host_status(),
-                self.seats,
-            )?;
+            self.roster.report(&mut self.store, self.member.segment().host_status(), self.seats)?;
         }
         for (id, receipts) in self.receipts.collect(&mut self.store)? {
             if let Err(error) = self.settings.control.add_remote_receipts(&id, receipts) {

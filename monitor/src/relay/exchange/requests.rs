@@ -29,7 +29,11 @@ pub struct Passed {
 }
 
 impl Exchange<'_> {
-    pub(super) fn receive(&mut self, Passed { id, seat, digest, ask }: Passed, ranks: &[RankStatus]) {
+    pub(super) fn receive(
+        &mut self,
+        Passed { id, seat, digest, ask }: Passed,
+        ranks: &[RankStatus],
+    ) {
         if seat == self.seat {
             return;
         }

@@ -1,0 +1,45 @@
+"""Every module and tensor that `dyn-prof inspect` can name, as it is now."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import torch
+from torch import nn
+
+from dyn_prof._torch import census, holding
+from dyn_prof._torch.taps.names import join, unwrapped, walk
+
+_C: Any = torch._C
+_Named = tuple[str, str, torch.Tensor | None]
+
+
+class Contents(NamedTuple):
+    modules: list[tuple[str, str]]
+    """The path and class of each."""
+    tensors: list[_Named]
+    """The name and kind of each. A gradient is listed even while it is None."""
+
+
+def contents() -> Contents:
+    found = Contents([], [])
+    for prefix, model in census.models().items():
+        for path, module in walk(model, prefix):
+            if unwrapped(module) is module:
+                found.modules.append((path, census.class_name(module)))
+            with _C.DisableTorchFunction():
+                found.tensors.extend(_own_tensors(path, module))
+    found.tensors.extend((name, "activation", it) for name, it in holding.at_hand().items())
+    return found
+
+
+def _own_tensors(path: str, module: nn.Module) -> Iterator[_Named]:
+    for key, parameter in module._parameters.items():
+        if parameter is not None:
+            yield join(path, key), "parameter", parameter
+            # To ask any other tensor for its gradient is to warn.
+            grad = parameter.grad if parameter.is_leaf or parameter.retains_grad else None
+            is_frozen = grad is None and not parameter.requires_grad
+            yield join(path, key, "grad"), "frozen" if is_frozen else "gradient", grad
+    for key, buffer in module._buffers.items():
+        if buffer is not None:
+            yield join(path, key), "buffer", buffer

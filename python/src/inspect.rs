@@ -1,0 +1,103 @@
+//! Looking up a name among the job's modules and tensors. A name is compared, and never evaluated.
+
+use dyn_prof::Error;
+use dyn_prof::embed::Look;
+use dyn_prof_analysis::inspect::{self, Finding, Listed, Module, Shown, is_under};
+use dyn_prof_analysis::tensor::Tensor;
+use pyo3::prelude::*;
+use pyo3::types::{PyList, PyType};
+
+use crate::interrupt::attached;
+use crate::tensor::{self, Seen};
+
+const NO_MODEL: &str =
+    "found no torch.nn.Module in the job; name the model with dyn_prof.register(model)";
+
+/// `Contents` of `contents.py`.
+#[derive(FromPyObject)]
+struct Contents<'py> {
+    modules: Vec<(String, String)>,
+    /// The name, the kind, and the tensor or `None`.
+    tensors: Vec<(String, String, Bound<'py, PyAny>)>,
+}
+
+type Found = Result<(Finding, Option<Tensor>), String>;
+
+pub fn inspect(frameworks: &Py<PyAny>, look: &Look) -> Result<(Finding, Option<Tensor>), Error> {
+    let found = attached(|py| {
+        match tensor::uncompiled(py, || frameworks.bind(py).call_method0("contents")) {
+            Some(contents) => Ok(find(py, contents?.extract()?, look)),
+            None => Ok(Err("it has not imported torch, whose tensors inspect looks at".to_owned())),
+        }
+    });
+    Ok(found??)
+}
+
+fn find(py: Python<'_>, Contents { modules, tensors }: Contents<'_>, look: &Look) -> Found {
+    let name = look.name.as_str();
+    if let Some((_, kind, tensor)) = tensors.iter().find(|(known, ..)| known == name) {
+        return show(py, &Seen::of(tensor).ok_or_else(|| absent(name, kind))?, kind, look);
+    }
+    let under = modules.iter().filter(|(path, _)| is_under(path, name)).cloned();
+    let listed = tensors.iter().filter(|(known, ..)| is_under(known, name));
+    let listed = listed.filter_map(|(name, kind, tensor)| {
+        Some(Listed::new(name.clone(), kind.clone(), Seen::of(tensor)?.into_facts()))
+    });
+    let finding = Finding {
+        modules: under.map(|(path, class)| Module { path, class }).collect(),
+        tensors: listed.collect(),
+        ..Finding::default()
+    };
+    if finding.modules.is_empty() && finding.tensors.is_empty() {
+        let known = modules.iter().map(|it| &*it.0).chain(tensors.iter().map(|it| &*it.0));
+        return Err(if modules.is_empty() {
+            NO_MODEL.into()
+        } else {
+            inspect::unknown(name, known)
+        });
+    }
+    if look.slice.is_some() || look.wants_copy {
+        return Err(format!(
+            "{name} is no tensor; leave out --slice and --save to list those in it"
+        ));
+    }
+    Ok((finding, None))
+}
+
+/// Why the gradient `name` is `None`.
+fn absent(name: &str, kind: &str) -> String {
+    if kind == "frozen" {
+        return format!("{name} is None, since that parameter does not require a gradient");
+    }
+    format!(
+        "{name} is None now: zero_grad has cleared it, or no backward pass has reached it; \
+         call dyn_prof.step() before zero_grad, or record gradients with `dyn-prof dump`"
+    )
+}
+
+fn show(py: Python<'_>, tensor: &Seen<'_>, kind: &str, look: &Look) -> Found {
+    let Look { name, slice, wants_copy, room } = look;
+    let listed = Listed::new(name.clone(), kind.to_owned(), tensor.facts().clone());
+    if (*wants_copy || tensor.is_on_device()) && listed.bytes.is_some_and(|bytes| bytes > *room) {
+        return Err(format!("the host has too little free memory for a copy of {name}"));
+    }
+    let why = listed.note.clone().unwrap_or_else(|| "reading them failed".to_owned());
+    let read = tensor.with_view(|view| {
+        py.detach(|| {
+            let tensor = Some(Shown::new(listed, &view, slice.as_ref())?);
+            Ok((Finding { tensor, ..Finding::default() }, wants_copy.then(|| view.to_tensor())))
+        })
+    });
+    read.unwrap_or_else(|| Err(format!("the values of {name} cannot be seen: {why}")))
+}
+
+/// The objects of `kind` that the collector knows. None of them is asked for its class.
+///
+/// It keeps the GIL: the list of all objects holds tuples that other threads are still building,
+/// and a thread that went on with one would fail.
+#[pyfunction]
+#[pyo3(signature = (kind, /))]
+pub fn instances_of<'py>(kind: &Bound<'py, PyType>) -> PyResult<Vec<Bound<'py, PyAny>>> {
+    let all = kind.py().import("gc")?.call_method0("get_objects")?.cast_into::<PyList>()?;
+    Ok(all.iter().filter(|it| it.get_type().is_subclass(kind).unwrap_or(false)).collect())
+}
