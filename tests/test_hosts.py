@@ -237,7 +237,9 @@ def test_with_a_secret_every_command_reaches_every_host(cluster):
     ask("terminate", first.dir, "--yes", "--exit-code", 7)
     assert [process.wait(PATIENCE_S) for process in cluster.processes] == [7, 7]
     stored = cluster.stored("ours.multi_get(['host/1', 'host/2', 'request/1', 'request/2'])")
-    written = [it.read_bytes() for job in cluster.hosts for it in job.dir.rglob("*.*") if it.is_file()]
+    written = [
+        it.read_bytes() for job in cluster.hosts for it in job.dir.rglob("*.*") if it.is_file()
+    ]
     assert not any(SECRET.encode() in content for content in stored + written)
 
 

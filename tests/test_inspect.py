@@ -54,7 +54,9 @@ def test_a_modules_path_lists_what_is_under_it(known):
         ("blocks.0.up.bias.grad", "gradient", [16], 64),
     ]
     text = command("inspect", known.dir, "stats").stdout
-    assert "  stats.running_mean buffer float32 [5] 20 B".split() in map(str.split, text.split("\n"))
+    assert ["stats.running_mean", "buffer", "float32", "[5]", "20", "B"] in map(
+        str.split, text.split("\n")
+    )
 
 
 def test_a_tensor_has_every_count_and_its_json_is_strict(known):

@@ -56,7 +56,9 @@ def _trained() -> set[int]:
 def _outermost(trained: set[int]) -> list[nn.Module]:
     # One whose `__init__` has not run is no module yet.
     live = [it for it in _native.instances_of(nn.Module) if "_modules" in _state(it)]
-    live = [it for it in live if not (isinstance(it, torch.fx.GraphModule) and compiled.is_in_use())]
+    live = [
+        it for it in live if not (isinstance(it, torch.fx.GraphModule) and compiled.is_in_use())
+    ]
     held = {
         id(child)
         for parent in live
