@@ -1,4 +1,7 @@
-"""Pauses in real DDP jobs: at boundaries, and at modules."""
+"""Pauses in real DDP jobs: at boundaries and at modules, on one host and on two."""
+
+import socket
+import sys
 
 from harness import ask, wait_for
 
@@ -70,21 +73,37 @@ def test_stepping_leaves_the_weights_as_they_would_have_been(job):
         assert "identical: True, residue: []" in rank.finish()
 
 
-def test_a_rank_that_holds_itself_strands_nobody_and_terminate_runs_finally_blocks(job):
-    script = job.workdir / "held_within.py"
-    script.write_text(HELD_WITHIN)
-    ranks = job.ddp(script)
+def start_on_two_hosts(hosts):
+    """One rank in each directory, so that only the store of rank 0 joins them."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = str(free.getsockname()[1])
+    group = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "WORLD_SIZE": "2"}
+    group["DYN_PROF_SECRET"] = "a secret that only the job and its owner know"
+    ranks = [
+        host.spawn(sys.executable, "-c", HELD_WITHIN, env=group | {"RANK": str(rank)})
+        for rank, host in enumerate(hosts)
+    ]
+    for host in hosts:
+        host.wait_until_stepping(2)
+    return ranks
+
+
+def test_across_hosts_a_held_rank_strands_nobody_and_terminate_runs_finally_blocks(job, new_job):
+    far = new_job()
+    ranks = start_on_two_hosts([job, far])
 
     def evaluate(code, expected):
         ranks[1].stdin.write(f"{code}\n".encode())
         ranks[1].stdin.flush()
         wait_for(lambda: expected in ranks[1].output, expected)
 
-    (step, _), _ = places(ask("pause", job.dir))
+    first = places(ask("pause", job.dir))
+    step = first[0][0]
+    assert first == [(step, None)] * 2
     ask("resume", job.dir, "--to", "head")
     evaluate("sorted(holding.at_hand())", "['head.input.0', 'head.output.0']")
 
-    job.workdir.joinpath("hit").touch()
+    far.workdir.joinpath("hit").touch()
     assert places(ask("resume", job.dir, "--steps", 1000)) == [(step, "head")]
     assert places(ask("resume", job.dir, "--steps", 2)) == [(step + 2, None)] * 2
     evaluate("holding.at_hand(), residue(training.net)", "({}, [])")
@@ -93,9 +112,9 @@ def test_a_rank_that_holds_itself_strands_nobody_and_terminate_runs_finally_bloc
     ask("pause", job.dir, "--timeout", "1h")
     short = "dist.group.WORLD._get_backend(torch.device('cpu')).options"
     evaluate(f"setattr({short}, '_timeout', datetime.timedelta(seconds=2)) or 'set'", "set\n")
-    job.workdir.joinpath("hit").touch()
+    far.workdir.joinpath("hit").touch()
     ask("resume", job.dir, "--steps", 20, expect=None)
-    wait_for(lambda: "in a collective, which times out after 2s" in job.logs())
+    wait_for(lambda: "in a collective, which times out after 2s" in far.logs())
     evaluate(f"setattr({short}, '_timeout', datetime.timedelta(hours=1)) or 'reset'", "reset\n")
     wait_for(lambda: all(rank["step"] > step + 30 for rank in job.ranks()))
 
