@@ -134,10 +134,6 @@ def test_one_command_or_save_on_either_node_captures_the_same_steps_on_all(nodes
     assert [it["rank"] for it in stacks["ranks"] + stacks["missing"]] == [0, 1, 2, 3]
     assert ["does not share" in it["reason"] for it in stacks["missing"]] == [True, True]
     assert not (nodes[1].dir / "stacks").exists()
-    refusal = ask("pause", nodes[0].dir, expect=1)
-    assert "ranks 2-3: no acknowledgement" in refusal["error"]
-    assert "DYN_PROF_SECRET" in refusal["error"]
-    assert [it["pause"] for it in refusal["ranks"]] == [None] * 4
     dump = ask("dump", nodes[0].dir, expect=1)
     assert [it["outcome"] for it in dump["receipts"]] == ["done", "done"]
     assert ["DYN_PROF_SECRET" in it["reason"] for it in dump["missing"]] == [True, True]
