@@ -51,7 +51,7 @@ impl RecentCapture {
 }
 
 pub enum News {
-    Look(Look),
+    Look(Box<Look>),
     Key(KeyEvent),
     /// What came of a wish.
     Notice(String),
@@ -81,7 +81,7 @@ impl Model {
 
     pub fn take(&mut self, news: News) -> Option<Wish> {
         match news {
-            News::Look(look) => self.look = look,
+            News::Look(look) => self.look = *look,
             News::Notice(notice) => self.notice = notice,
             News::Key(key) => return self.press(key),
         }

@@ -55,7 +55,7 @@ impl Watcher {
                 Err(RecvTimeoutError::Disconnected) => return,
             }
             self.job = self.job.retake();
-            let _ = news.send(News::Look(self.look()));
+            let _ = news.send(News::Look(Box::new(self.look())));
         }
     }
 
