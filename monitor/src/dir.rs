@@ -166,6 +166,12 @@ impl Dir {
 
     /// Opens the regular file `name`, which may come from outside, and removes it.
     pub fn take(&self, name: &str) -> io::Result<File> {
+        let file = self.open_file(name)?;
+        self.remove(name).map(|()| file)
+    }
+
+    /// Opens the regular file `name`, which may come from outside, for reading.
+    pub fn open_file(&self, name: &str) -> io::Result<File> {
         if name.contains('/') {
             return Err(io::ErrorKind::InvalidFilename.into());
         }
@@ -173,7 +179,7 @@ impl Dir {
         if !file.metadata()?.is_file() {
             return Err(io::Error::other("it is not a regular file"));
         }
-        self.remove(name).map(|()| file)
+        Ok(file)
     }
 
     /// The names in it, in order.

@@ -7,6 +7,7 @@ use clap::error::ErrorKind;
 
 use crate::answer::{Answer, Format};
 use crate::commands::{self, Command};
+use crate::engine::Engine;
 use crate::failure::Result;
 use crate::view::Page;
 
@@ -43,9 +44,9 @@ impl Invocation {
     }
 
     /// Does what the arguments ask.
-    pub fn answer(&self) -> Answer {
+    pub fn answer(&self, engine: Option<&dyn Engine>) -> Answer {
         let answer = match Cli::try_parse_from(&self.0) {
-            Ok(cli) => cli.command.run(!cli.json),
+            Ok(cli) => cli.command.run(!cli.json, engine),
             Err(error) => answer_unparsed(error),
         };
         answer.unwrap_or_else(Answer::from)

@@ -45,6 +45,12 @@ impl From<clap::Error> for Failure {
     }
 }
 
+impl From<dyn_prof_transport::tls::Unusable> for Failure {
+    fn from(error: dyn_prof_transport::tls::Unusable) -> Self {
+        Self::bad_input(error)
+    }
+}
+
 impl From<serde_json::Error> for Failure {
     fn from(error: serde_json::Error) -> Self {
         // All that JSON cannot hold of our types is a path that is not Unicode.

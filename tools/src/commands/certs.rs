@@ -1,21 +1,24 @@
 //! `dyn-prof certs`.
 
-use std::path::PathBuf;
+use std::fs::{DirBuilder, OpenOptions};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueHint};
 use dyn_prof_monitor::host;
+use dyn_prof_transport::tls;
 
 use crate::answer::Answer;
-use crate::failure::Result;
+use crate::failure::{Failure, Result};
 use crate::flags::hosts::{self, HostList};
-use crate::tls;
 use crate::view::Page;
 
 const EXAMPLES: &str = "\
 Examples:
   dyn-prof certs certs --hosts n[01-16]    A set for the daemons on sixteen hosts";
 
-/// Make certificates for mutual TLS with the daemon
+/// Make certificates for mutual TLS with the daemon or a reference
 #[derive(Debug, Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Certs {
@@ -37,7 +40,7 @@ impl Certs {
             None => vec![host::name().to_owned()],
         };
         names.extend(["localhost", "127.0.0.1", "::1"].map(String::from));
-        let files = tls::issue(&self.dir, &names, self.days)?;
+        let files = issue(&self.dir, &names, self.days)?;
 
         let mut page =
             Page::of_line(format!("wrote {}, valid for {} days", self.dir.display(), self.days));
@@ -45,4 +48,33 @@ impl Certs {
         page.line("for whoever may profile every job: ca.crt, client.crt, client.key");
         Answer::new(page).with("files", files)
     }
+}
+
+/// Writes a new set into `dir`, where it replaces nothing.
+fn issue(dir: &Path, hosts: &[String], days: u16) -> Result<Vec<PathBuf>> {
+    let files = tls::issue(hosts, days).map_err(|error| {
+        Failure::bad_input(format!("cannot make the certificates: {error}; check the host names"))
+    })?;
+    let paths: Vec<_> = files.iter().map(|(name, _)| dir.join(name)).collect();
+    if let Some(taken) = paths.iter().find(|path| path.symlink_metadata().is_ok()) {
+        return Err(Failure::bad_input(format!(
+            "{} exists; name a new directory",
+            taken.display()
+        )));
+    }
+    write(dir, &files).map_err(|error| {
+        Failure::bad_answer(format!(
+            "cannot write in {}: {error}; name another directory",
+            dir.display()
+        ))
+    })?;
+    Ok(paths)
+}
+
+fn write(dir: &Path, files: &[(String, String)]) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
+    files.iter().try_for_each(|(name, text)| {
+        let file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(dir.join(name));
+        file?.write_all(text.as_bytes())
+    })
 }

@@ -4,11 +4,12 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 
 use clap::{Args, ValueHint};
+use dyn_prof_transport::tls;
 
 use crate::answer::Answer;
 use crate::daemon::{self, Settings};
 use crate::failure::{Failure, Result};
-use crate::{rpc, tls};
+use crate::rpc;
 
 const EXAMPLES: &str = "\
 Examples:

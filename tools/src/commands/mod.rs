@@ -11,6 +11,7 @@ mod dump;
 mod inspect;
 mod pause;
 mod profile;
+mod reference;
 mod remote;
 mod resume;
 mod run;
@@ -28,6 +29,7 @@ use clap::Subcommand;
 use serde_json::{Value, json};
 
 use crate::answer::Answer;
+use crate::engine::Engine;
 use crate::failure::Result;
 
 #[derive(Debug, Subcommand)]
@@ -50,6 +52,7 @@ pub enum Command {
     Doctor(doctor::Doctor),
     Validate(validate::Validate),
     Daemon(daemon::Daemon),
+    Reference(reference::Reference),
     Certs(certs::Certs),
     Schema(schema::Schema),
     Completions(completions::Completions),
@@ -57,7 +60,7 @@ pub enum Command {
 
 impl Command {
     /// `as_text` says that a person will read the answer.
-    pub fn run(self, as_text: bool) -> Result<Answer> {
+    pub fn run(self, as_text: bool, engine: Option<&dyn Engine>) -> Result<Answer> {
         match self {
             Self::Status(command) => command.run(),
             Self::Top(command) => command.run(),
@@ -77,6 +80,7 @@ impl Command {
             Self::Doctor(command) => command.run(),
             Self::Validate(command) => command.run(),
             Self::Daemon(command) => command.run(),
+            Self::Reference(command) => command.run(engine),
             Self::Certs(command) => command.run(),
             Self::Schema(command) => command.run(),
             Self::Completions(command) => command.run(),
@@ -115,6 +119,7 @@ pub fn usual_keys(name: &str) -> Value {
         "watch" => json!({"watchpoints": [], "hits": [], "warnings": [], "error": null}),
         "doctor" => json!({"findings": [], "error": null}),
         "validate" => json!({"valid": false, "request": null, "warnings": [], "error": null}),
+        "reference" => json!({"address": null, "error": null}),
         "certs" => json!({"files": [], "error": null}),
         _ => json!({}),
     }

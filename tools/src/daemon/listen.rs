@@ -6,13 +6,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use dyn_prof_monitor::host;
+use dyn_prof_transport::tls;
 use parking_lot::{Condvar, Mutex};
 
 use super::caller::Caller;
 use super::{Daemon, log};
 use crate::failure::{Failure, Result};
 use crate::rpc::Timed;
-use crate::tls;
 
 /// How long a client has to send its whole request, and again to take the reply.
 const PATIENCE: Duration = Duration::from_secs(3);

@@ -27,6 +27,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use dyn_prof_monitor::host;
+use dyn_prof_transport::tls;
 
 use self::jobs::Finder;
 use self::kineto::Fabric;
@@ -34,7 +35,6 @@ use self::ledger::Ledger;
 use self::listen::Door;
 use self::outputs::Outputs;
 use crate::failure::Result;
-use crate::tls;
 use crate::view::Page;
 
 #[derive(Debug)]

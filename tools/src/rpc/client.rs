@@ -8,11 +8,11 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread;
 use std::time::Duration;
 
+use dyn_prof_transport::tls;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::{Call, Timed, frame};
-use crate::tls;
 
 const MAX_REPLY_BYTES: usize = 64 << 20;
 /// Well below the usual limit of 1024 open files.

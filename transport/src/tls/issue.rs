@@ -1,9 +1,5 @@
 //! Making a set of certificates.
 
-use std::fs::{DirBuilder, OpenOptions};
-use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use rcgen::ExtendedKeyUsagePurpose::{ClientAuth, ServerAuth};
@@ -11,35 +7,14 @@ use rcgen::KeyUsagePurpose::{CrlSign, DigitalSignature, KeyCertSign};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 
 use super::AUTHORITY;
-use crate::failure::{Failure, Result};
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 
-/// Writes a new authority's certificates for the servers `hosts` and for one client into `dir`.
+/// A new authority's certificates for the servers `hosts` and for one client, as each file's name
+/// and text.
 ///
 /// The authority's key is not kept, so nobody can add to the set.
-pub fn issue(dir: &Path, hosts: &[String], days: u16) -> Result<Vec<PathBuf>> {
-    let files = make(hosts, days).map_err(|error| {
-        Failure::bad_input(format!("cannot make the certificates: {error}; check the host names"))
-    })?;
-    let paths: Vec<_> = files.iter().map(|(name, _)| dir.join(name)).collect();
-    if let Some(taken) = paths.iter().find(|path| path.symlink_metadata().is_ok()) {
-        return Err(Failure::bad_input(format!(
-            "{} exists; name a new directory",
-            taken.display()
-        )));
-    }
-    write(dir, &files).map_err(|error| {
-        Failure::bad_answer(format!(
-            "cannot write in {}: {error}; name another directory",
-            dir.display()
-        ))
-    })?;
-    Ok(paths)
-}
-
-/// Each file's name and text.
-fn make(hosts: &[String], days: u16) -> Result<Vec<(String, String)>, rcgen::Error> {
+pub fn issue(hosts: &[String], days: u16) -> Result<Vec<(String, String)>, rcgen::Error> {
     let now = SystemTime::now();
     let params = |role: &str, names: &[String]| {
         let mut params = CertificateParams::new(names)?;
@@ -67,12 +42,4 @@ fn make(hosts: &[String], days: u16) -> Result<Vec<(String, String)>, rcgen::Err
         files.push((format!("{role}.key"), key.serialize_pem()));
     }
     Ok(files)
-}
-
-fn write(dir: &Path, files: &[(String, String)]) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
-    files.iter().try_for_each(|(name, text)| {
-        let file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(dir.join(name));
-        file?.write_all(text.as_bytes())
-    })
 }

@@ -1,6 +1,7 @@
 //! Mutual TLS, from a directory of PEM files in msmonitor's layout. It knows no protocol above.
 
 mod issue;
+mod split;
 
 use std::fmt::Display;
 use std::io::{self, Read, Write};
@@ -15,10 +16,17 @@ use rustls::{ClientConfig, ClientConnection, RootCertStore};
 use rustls::{ServerConfig, ServerConnection, StreamOwned};
 
 pub use self::issue::issue;
-use crate::failure::{Failure, Result};
+pub(crate) use self::split::split;
 
 const AUTHORITY: &str = "ca.crt";
 const REVOKED: &str = "ca.crl";
+
+/// A file that cannot be used, and what to do.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Unusable(String);
+
+type Result<T> = std::result::Result<T, Unusable>;
 
 /// The side that demands a certificate of whoever connects.
 #[derive(Debug, Clone)]
@@ -109,9 +117,9 @@ fn read_all<T: PemObject>(path: &Path) -> Result<Vec<T>> {
     if items.is_empty() { Err(unusable(path)("no items found")) } else { Ok(items) }
 }
 
-fn unusable<E: Display>(path: &Path) -> impl Fn(E) -> Failure {
+fn unusable<E: Display>(path: &Path) -> impl Fn(E) -> Unusable {
     move |error| {
-        Failure::bad_input(format!(
+        Unusable(format!(
             "cannot use {}: {error}; give PEM files whose keys have no password, or make a set with `dyn-prof certs`",
             path.display()
         ))

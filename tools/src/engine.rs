@@ -1,0 +1,26 @@
+//! What reruns operators. Only the Python package has one, since it takes torch.
+
+/// How operators are to be rerun.
+#[derive(Debug, Clone)]
+pub struct Setup {
+    /// Where, by torch's name for it.
+    pub device: String,
+    /// Python modules to import first, for the operators that they register.
+    pub imports: Vec<String>,
+    /// The most that one call's outputs may take.
+    pub max_output_bytes: u64,
+}
+
+/// A framework that is not loaded until a command needs it.
+pub trait Engine: Sync {
+    /// Loads it, or says what is wrong and what to do.
+    fn start(&self, setup: &Setup) -> Result<Box<dyn Checker>, String>;
+}
+
+/// Reruns calls, on several threads at once.
+pub trait Checker: Send + Sync {
+    /// The verdict on a call that a job has sent.
+    fn check(&self, payload: &[u8]) -> Vec<u8>;
+    /// The verdict on a call that was saved.
+    fn replay(&self, payload: &[u8]) -> Vec<u8>;
+}

@@ -1,0 +1,29 @@
+//! Carries calls from jobs to a reference, and verdicts back. Both are opaque bytes.
+//!
+//! ```text
+//! Client: outbox → courier ─ frames over a link ─ guest → session → workers: Server
+//!                            (TCP, TLS or files)
+//! ```
+//!
+//! A session outlives its links, so a call is checked at most once however often it is sent, and
+//! every call ends in one outcome: its verdict, or why it was dropped. What to send, keep, wait for
+//! and drop is decided in `client::{outbox, pace}` and `server::session`, which do no I/O.
+//!
+//! Internal to `dyn_prof`: nothing here is a stable interface.
+
+mod address;
+mod client;
+mod dropped;
+mod frame;
+mod link;
+mod protocol;
+mod server;
+pub mod tls;
+
+pub use self::address::Address;
+pub use self::client::{Client, ClientOptions, Patience};
+pub use self::dropped::Dropped;
+#[doc(hidden)]
+pub use self::frame::fuzz;
+pub use self::link::Listener;
+pub use self::server::{Server, ServerOptions};

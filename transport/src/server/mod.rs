@@ -1,0 +1,229 @@
+//! The reference's side: a thread at the door, two for each link, and the workers.
+
+mod guest;
+mod pool;
+pub(crate) mod roster;
+pub(crate) mod session;
+
+use std::collections::BTreeMap;
+use std::io;
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use dyn_prof_monitor::host;
+use parking_lot::{Condvar, Mutex, MutexGuard};
+
+use self::pool::{Pool, Share};
+use self::roster::{MAX_SESSIONS, Roster};
+use crate::frame::Frame;
+use crate::link::{Arrival, HangUp, Listener};
+use crate::protocol::WINDOW_BYTES;
+
+/// A link that is silent for this long is lost.
+const SILENCE: Duration = Duration::from_secs(30);
+/// How long a client has to prove itself and say hello.
+const GREETING: Duration = Duration::from_secs(5);
+/// How many may be doing so at once. One more costs the oldest its place.
+const MAX_STRANGERS: usize = 256;
+const MAX_LINKS: usize = 2 * MAX_SESSIONS;
+/// Clients that are turned away keep trying, so the log hears of one in this time.
+const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
+/// How long stopping waits for the checks that are under way.
+const LAST_CHECKS: Duration = Duration::from_secs(10);
+/// As much as a main thread has, which is what frameworks are tested with.
+const STACK: usize = 8 << 20;
+
+/// What a server may use.
+#[derive(Debug, Clone, Copy)]
+pub struct ServerOptions {
+    /// How many calls are checked at once.
+    pub workers: usize,
+    /// The largest call.
+    pub max_frame_bytes: usize,
+}
+
+/// Checks the calls of many clients, until it is dropped.
+pub struct Server(Arc<Shared>);
+
+type Check = dyn Fn(&[u8]) -> Vec<u8> + Send + Sync;
+
+struct Shared {
+    state: Mutex<State>,
+    /// Wakes a worker.
+    called: Condvar,
+    /// Wakes whoever is stopping the server.
+    thread_ended: Condvar,
+    pool: Arc<Pool>,
+    max_frame_bytes: usize,
+    check: Box<Check>,
+    log: Box<dyn Fn(String) + Send + Sync>,
+}
+
+struct State {
+    roster: Roster<Call>,
+    /// By order of arrival.
+    links: BTreeMap<u64, Visit>,
+    threads: usize,
+    last_complaint: Option<Instant>,
+    is_stopping: bool,
+}
+
+struct Call {
+    frame: Frame,
+    _share: Share,
+}
+
+struct Visit {
+    hang_up: HangUp,
+    /// When it came, if it has no session yet.
+    stranger_since: Option<Instant>,
+}
+
+impl Server {
+    /// Starts answering each call with what `check` returns. `log` gets whole lines.
+    pub fn start(
+        listener: Listener,
+        options: ServerOptions,
+        check: impl Fn(&[u8]) -> Vec<u8> + Send + Sync + 'static,
+        log: impl Fn(String) + Send + Sync + 'static,
+    ) -> io::Result<Self> {
+        let server = Self(Arc::new(Shared {
+            state: Mutex::new(State {
+                roster: Roster::new(),
+                links: BTreeMap::new(),
+                threads: 0,
+                last_complaint: None,
+                is_stopping: false,
+            }),
+            called: Condvar::new(),
+            thread_ended: Condvar::new(),
+            // One client can fill a quarter of it.
+            pool: Pool::new(options.max_frame_bytes.saturating_add(WINDOW_BYTES).saturating_mul(4)),
+            max_frame_bytes: options.max_frame_bytes,
+            check: Box::new(check),
+            log: Box::new(log),
+        }));
+        for _ in 0..options.workers {
+            server.0.spawn("dyn-prof-check", |shared| shared.work())?;
+        }
+        server.0.spawn("dyn-prof-accept", move |shared| shared.keep_door(&listener))?;
+        Ok(server)
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        let mut state = self.0.state.lock();
+        state.is_stopping = true;
+        state.links.values().for_each(|visit| (visit.hang_up)());
+        let lines = state.roster.clear();
+        self.0.called.notify_all();
+        self.0.thread_ended.wait_while_for(&mut state, |it| it.threads > 0, LAST_CHECKS);
+        drop(state);
+        self.0.log_all(lines);
+    }
+}
+
+impl Shared {
+    /// Starts a thread that stopping waits for.
+    fn spawn(
+        self: &Arc<Self>,
+        name: &str,
+        work: impl FnOnce(&Arc<Self>) + Send + 'static,
+    ) -> io::Result<()> {
+        let (shared, mut state) = (self.clone(), self.state.lock());
+        let builder = std::thread::Builder::new().name(name.to_owned()).stack_size(STACK);
+        host::without_signals(|| {
+            builder.spawn(move || {
+                work(&shared);
+                shared.state.lock().threads -= 1;
+                shared.thread_ended.notify_all();
+            })
+        })?;
+        state.threads += 1;
+        Ok(())
+    }
+
+    fn log_all(&self, lines: Vec<String>) {
+        lines.into_iter().for_each(&self.log);
+    }
+
+    fn work(&self) {
+        let mut state = self.state.lock();
+        while !state.is_stopping {
+            let Some((session, call)) = state.roster.next() else {
+                self.called.wait(&mut state);
+                continue;
+            };
+            let Frame { sequence, step, .. } = call.frame;
+            let verdict = MutexGuard::unlocked(&mut state, move || {
+                let call = call;
+                panic::catch_unwind(AssertUnwindSafe(|| (self.check)(&call.frame.payload))).ok()
+            });
+            let Some(member) = state.roster.get(session) else { continue };
+            let cause = if verdict.is_some() { "its verdict is too large" } else { "it panicked" };
+            member.answered.notify_all();
+            if !member.session.answer(sequence, verdict) {
+                let line = format!("{}: a check in step {step} failed: {cause}", member.name());
+                MutexGuard::unlocked(&mut state, || (self.log)(line));
+            }
+        }
+    }
+
+    fn keep_door(self: &Arc<Self>, listener: &Listener) {
+        let mut number = 0;
+        while !self.state.lock().is_stopping {
+            for arrival in listener.arrivals(SILENCE) {
+                number += 1;
+                if self.state.lock().let_in(number, &arrival.hang_up)
+                    && self.spawn("dyn-prof-guest", move |it| it.attend(number, arrival)).is_err()
+                {
+                    self.state.lock().links.remove(&number);
+                }
+            }
+            let lines = self.state.lock().sweep(Instant::now());
+            self.log_all(lines);
+        }
+    }
+
+    fn attend(&self, number: u64, Arrival { peer, open, .. }: Arrival) {
+        let served = open().and_then(|mut link| {
+            let ticket = guest::greet(self, &mut link, &peer)?;
+            self.state.lock().links.entry(number).and_modify(|it| it.stranger_since = None);
+            guest::serve(self, link, ticket);
+            Ok(())
+        });
+        let mut state = self.state.lock();
+        state.links.remove(&number);
+        if let Err(error) = served
+            && state.last_complaint.is_none_or(|at| at.elapsed() > COMPLAINT_INTERVAL)
+        {
+            state.last_complaint = Some(Instant::now());
+            drop(state);
+            (self.log)(format!("turned away {peer}: {error}"));
+        }
+    }
+}
+
+impl State {
+    fn let_in(&mut self, number: u64, hang_up: &HangUp) -> bool {
+        let has_room = !self.is_stopping && self.links.len() < MAX_LINKS;
+        if has_room {
+            let visit = Visit { hang_up: hang_up.clone(), stranger_since: Some(Instant::now()) };
+            self.links.insert(number, visit);
+        }
+        has_room
+    }
+
+    /// Shows out dawdling strangers, and returns the lines of the sessions that have expired.
+    fn sweep(&mut self, now: Instant) -> Vec<String> {
+        let strangers = self.links.values().filter_map(|it| Some((it.stranger_since?, it)));
+        for (newer, (since, visit)) in strangers.rev().enumerate() {
+            if newer >= MAX_STRANGERS || now > since + GREETING {
+                (visit.hang_up)();
+            }
+        }
+        self.roster.expire(now)
+    }
+}

@@ -1,0 +1,152 @@
+//! All sessions: which link has each, whose call is checked next, and when one is forgotten.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Condvar;
+
+use super::session::Session;
+use crate::frame::{Frame, Kind};
+use crate::protocol::Fault;
+
+pub const MAX_SESSIONS: usize = 1024;
+/// How long a session waits for its client to come back.
+const EXPIRY: Duration = Duration::from_secs(60);
+
+/// A link's right to a session, until the link ends or a newer one takes over.
+#[derive(Debug, Clone, Copy)]
+pub struct Ticket {
+    pub session: u64,
+    link: u64,
+}
+
+/// `C` is a call that waits for a worker.
+pub struct Member<C> {
+    pub session: Session,
+    /// Wakes the writer of its link.
+    pub answered: Arc<Condvar>,
+    peer: String,
+    links: u64,
+    /// Since when it has had no link.
+    alone: Option<Instant>,
+    waiting: VecDeque<C>,
+}
+
+impl<C> Member<C> {
+    pub fn name(&self) -> String {
+        format!("rank {} at {}", self.session.rank, self.peer)
+    }
+
+    /// Its line in the log.
+    fn epitaph(&self, ending: &str) -> String {
+        self.answered.notify_all();
+        let Session { checked, failed, .. } = self.session;
+        let unchecked = self.session.received() - checked - failed;
+        format!(
+            "{} {ending}: {checked} checked, {failed} failed, {unchecked} unchecked, {} reconnects",
+            self.name(),
+            self.links - 1
+        )
+    }
+}
+
+pub struct Roster<C> {
+    members: HashMap<u64, Member<C>>,
+    /// The sessions that have calls waiting. Each gets one checked in turn.
+    turns: VecDeque<u64>,
+}
+
+impl<C> Roster<C> {
+    pub fn new() -> Self {
+        Self { members: HashMap::new(), turns: VecDeque::new() }
+    }
+
+    /// Gives the sender of `hello` its session, or else one named `new`. `None` if there is no room.
+    pub fn join(&mut self, hello: &Frame, peer: &str, new: u64) -> Result<Option<Ticket>, Fault> {
+        if hello.kind != Kind::Hello {
+            return Err(Fault::OutOfTurn);
+        }
+        let session = hello.number(0)?;
+        if let Some(member) = self.members.get_mut(&session) {
+            member.session.resume(hello.sequence)?;
+            (member.links, member.alone) = (member.links + 1, None);
+            member.answered.notify_all();
+            return Ok(Some(Ticket { session, link: member.links }));
+        }
+        if self.members.len() >= MAX_SESSIONS {
+            return Ok(None);
+        }
+        let member = Member {
+            session: Session::new(hello.rank),
+            answered: Arc::default(),
+            peer: peer.to_owned(),
+            links: 1,
+            alone: None,
+            waiting: VecDeque::new(),
+        };
+        self.members.insert(new, member);
+        Ok(Some(Ticket { session: new, link: 1 }))
+    }
+
+    pub fn get(&mut self, session: u64) -> Option<&mut Member<C>> {
+        self.members.get_mut(&session)
+    }
+
+    /// The member, if `ticket` still holds.
+    pub fn holder(&mut self, ticket: Ticket) -> Result<&mut Member<C>, Fault> {
+        let member = self.get(ticket.session);
+        member.filter(|it| it.links == ticket.link && it.alone.is_none()).ok_or(Fault::OutOfTurn)
+    }
+
+    /// Queues `call`, which came in `frame`.
+    pub fn admit(&mut self, ticket: Ticket, frame: &Frame, call: C) -> Result<(), Fault> {
+        let member = self.holder(ticket)?;
+        member.session.admit(frame)?;
+        member.waiting.push_back(call);
+        if member.waiting.len() == 1 {
+            self.turns.push_back(ticket.session);
+        }
+        Ok(())
+    }
+
+    /// The call to check next, and its session.
+    pub fn next(&mut self) -> Option<(u64, C)> {
+        let session = self.turns.pop_front()?;
+        let waiting = &mut self.members.get_mut(&session)?.waiting;
+        let call = waiting.pop_front()?;
+        if !waiting.is_empty() {
+            self.turns.push_back(session);
+        }
+        Some((session, call))
+    }
+
+    /// Keeps the session of a link that broke.
+    pub fn part(&mut self, ticket: Ticket, now: Instant) {
+        if let Ok(member) = self.holder(ticket) {
+            member.alone = Some(now);
+            member.answered.notify_all();
+        }
+    }
+
+    /// Ends a session whose client said goodbye. This and the next two return lines for the log.
+    pub fn leave(&mut self, ticket: Ticket) -> Vec<String> {
+        self.remove("ended", |session, _| session == ticket.session)
+    }
+
+    /// Ends the sessions whose clients have not come back.
+    pub fn expire(&mut self, now: Instant) -> Vec<String> {
+        self.remove("was lost", |_, member| member.alone.is_some_and(|since| now >= since + EXPIRY))
+    }
+
+    pub fn clear(&mut self) -> Vec<String> {
+        self.remove("was cut off", |_, _| true)
+    }
+
+    fn remove(&mut self, ending: &str, goes: impl Fn(u64, &Member<C>) -> bool) -> Vec<String> {
+        let gone = self.members.extract_if(|session, member| goes(*session, member));
+        let lines = gone.map(|(_, member)| member.epitaph(ending)).collect();
+        self.turns.retain(|session| self.members.contains_key(session));
+        lines
+    }
+}
