@@ -5,7 +5,7 @@ use std::path::Path;
 pub use dyn_prof_monitor::host::without_signals;
 pub use dyn_prof_monitor::receipt::Outcome;
 pub use dyn_prof_monitor::relay::Store;
-pub use dyn_prof_monitor::request::SummaryMode;
+pub use dyn_prof_monitor::request::{CrosscheckOptions, SummaryMode};
 pub use dyn_prof_monitor::stacks::{Frame, Stack, Thread};
 pub use dyn_prof_monitor::text::shortened;
 
@@ -16,6 +16,7 @@ use dyn_prof_monitor::watchpoint::{WatchQuery, Watchpoint};
 use crate::Options;
 pub use crate::backend::{Interrupted, Native};
 pub use crate::block::Block;
+pub use crate::crosscheck::{Crosscheck, Reference, Site, Verdicts, Workers};
 pub use crate::dump::{Choice, Dump, Entry};
 pub use crate::job::Look;
 pub use crate::log::Level;

@@ -19,6 +19,7 @@ mod backend;
 mod block;
 mod capture;
 mod controller;
+mod crosscheck;
 mod dump;
 #[doc(hidden)]
 pub mod embed;

@@ -2,6 +2,7 @@
 
 pub mod compare;
 pub mod conditions;
+pub mod crosscheck;
 pub mod csv;
 pub mod dump;
 pub mod inspect;

@@ -1,5 +1,6 @@
 //! A rank's answer to a request.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 
@@ -89,6 +90,51 @@ pub struct Receipt {
     /// The request's `metadata`.
     #[serde(default)]
     pub metadata: Map<String, Value>,
+    /// What an operator check found.
+    #[serde(flatten)]
+    pub checks: Option<Checks>,
+}
+
+/// What came of the calls in an operator check.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Checks {
+    /// Those that got a verdict.
+    pub checked: u64,
+    /// Those of them that were wrong.
+    pub mismatch_count: u64,
+    /// The first of those.
+    pub mismatches: Vec<Mismatch>,
+    /// Those that cannot be checked, or were not chosen.
+    pub skipped: u64,
+    /// How many for each reason.
+    pub skipped_reasons: BTreeMap<String, u64>,
+    /// Those that the reference gave no verdict on.
+    pub dropped: u64,
+    /// How many for each reason.
+    pub dropped_reasons: BTreeMap<String, u64>,
+}
+
+/// A call whose result was wrong.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Mismatch {
+    /// Such as `aten.addmm.default`.
+    pub op: String,
+    /// In which step.
+    pub step: u64,
+    /// The path of the innermost module that was running.
+    pub module: Option<String>,
+    /// `forward` or `backward`.
+    pub direction: String,
+    /// Which of its outputs.
+    pub output: usize,
+    /// What is wrong with that.
+    pub error: String,
+    /// The largest error, as a share of the largest value.
+    pub max_rel_error: f64,
+    /// Where it was called from, innermost first.
+    pub stack: Vec<String>,
+    /// Where it is saved, if it is.
+    pub file: Option<PathBuf>,
 }
 
 impl Receipt {
@@ -116,6 +162,7 @@ impl Receipt {
             step_ms_during: None,
             trigger: order.trigger.clone(),
             metadata: order.request.metadata.clone(),
+            checks: None,
         }
     }
 

@@ -14,7 +14,7 @@ raises into the job: what goes wrong is logged, and the job goes on.
 import sys as _sys
 
 from dyn_prof import mstx
-from dyn_prof._blocks import Recording, dump
+from dyn_prof._blocks import Recording, crosscheck, dump
 from dyn_prof._calls import Status, init, set_state, shutdown, start, status
 from dyn_prof._models import register
 from dyn_prof._native import VERSION as __version__
@@ -31,6 +31,7 @@ __all__ = [
     "Status",
     "TensorStats",
     "__version__",
+    "crosscheck",
     "dump",
     "hits",
     "init",

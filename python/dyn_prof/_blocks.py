@@ -37,7 +37,7 @@ class Recording:
     def __exit__(self, raised: type[BaseException] | None = None, *_: object) -> None:
         block, self._block = self._block, None
         try:
-            self.receipt = json.loads(block.end(raised and raised.__name__)) if block else None
+            self.receipt = json.loads(block.end(raised.__name__ if raised else None)) if block else None
         finally:
             if self._has_joined:
                 self._has_joined = False
@@ -59,6 +59,15 @@ def dump(prof_dir: StrPath | None = None, **options: Any) -> Recording:
     `prof_dir` is the control directory for the block.
     """
     return Recording("dump", prof_dir, options)
+
+
+def crosscheck(prof_dir: StrPath | None = None, **options: Any) -> Recording:
+    """Checks each operator of a block against a rerun: ``with dyn_prof.crosscheck() as check:``
+
+    It is like `dump`, with the keys of a request's ``crosscheck`` section. Afterwards,
+    ``check.receipt["mismatches"]`` lists what was wrong.
+    """
+    return Recording("crosscheck", prof_dir, options)
 
 
 def _plain(value: Any) -> object:

@@ -15,7 +15,10 @@ _PROBES = {
     "torch_npu": ("dyn_prof._npu", "NpuProbe"),
     "jax": ("dyn_prof._jax", "JaxProbe"),
 }
-_TENSOR_PROBES = {"dump": ("dyn_prof._torch.dump", "DumpProbe")}
+_TENSOR_PROBES = {
+    "dump": ("dyn_prof._torch.dump", "DumpProbe"),
+    "crosscheck": ("dyn_prof._torch.crosscheck", "CrosscheckProbe"),
+}
 _NAMES = ("auto", *_PROBES, "native")
 
 

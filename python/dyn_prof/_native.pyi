@@ -55,6 +55,25 @@ class DumpEntry:
     def close(self) -> int | None: ...
     def discard(self) -> None: ...
 
+@final
+class OpenCall: ...
+
+@final
+class CheckRecorder:
+    def __new__(cls, capture: Capture, reference: object) -> CheckRecorder: ...
+    def begin_step(self, step: int) -> None: ...
+    def open(
+        self, op: str, obstacle: str | None, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> OpenCall | None: ...
+    def close(
+        self,
+        call: OpenCall,
+        outputs: list[Any] | None,
+        manner: tuple[float, bool],
+        module: str | None,
+        is_backward: bool,
+    ) -> None: ...
+
 _Call = tuple[str, str, int | None]
 
 @final

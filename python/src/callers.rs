@@ -1,6 +1,7 @@
 //! The calling thread's Python stack, cheaply: each distinct one is spelt out once, and numbered.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use dyn_prof::embed::Frame;
 use pyo3::prelude::*;
@@ -39,8 +40,29 @@ impl Callers {
     }
 }
 
+/// The same, with each stack's innermost frames kept as text.
+#[derive(Default)]
+pub struct SpeltStacks {
+    callers: Callers,
+    stacks: Vec<Arc<[String]>>,
+}
+
+impl SpeltStacks {
+    /// The number of the present stack.
+    pub fn identify(&mut self, py: Python<'_>) -> PyResult<usize> {
+        const KEPT: usize = 32;
+        let (number, frames) = self.callers.identify(py)?;
+        self.stacks.extend(frames.map(|it| it.iter().take(KEPT).map(Frame::to_string).collect()));
+        Ok(number)
+    }
+
+    pub fn get(&self, number: usize) -> Arc<[String]> {
+        self.stacks.get(number).cloned().unwrap_or_default()
+    }
+}
+
 /// The job's own frames, innermost first.
-pub fn present_stack(py: Python<'_>) -> PyResult<Vec<Frame>> {
+fn present_stack(py: Python<'_>) -> PyResult<Vec<Frame>> {
     let mut stack = Vec::new();
     for frame in frames(py) {
         let code = frame.getattr(intern!(py, "f_code"))?;

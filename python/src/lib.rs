@@ -5,6 +5,7 @@ mod block;
 mod callers;
 mod capture;
 mod counting;
+mod crosscheck;
 mod dump;
 mod holding;
 mod inspect;
@@ -96,7 +97,7 @@ fn log_warning(text: &Bound<'_, PyAny>) {
 
 #[pyfunction]
 fn run_command(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
-    py.detach(|| dyn_prof_tools::run(arguments))
+    py.detach(|| dyn_prof_tools::run_with(arguments, Some(&crosscheck::TorchEngine)))
 }
 
 /// Runs `call` without the GIL, which the thread that it may wait for could need.
@@ -113,6 +114,8 @@ mod _native {
     use super::capture::Capture;
     #[pymodule_export]
     use super::counting::{Updates, intercept_step};
+    #[pymodule_export]
+    use super::crosscheck::{CheckRecorder, OpenCall};
     #[pymodule_export]
     use super::dump::{DumpEntry, DumpRecorder};
     #[pymodule_export]

@@ -1,7 +1,7 @@
 //! The numbers that conditions compare.
 
 use super::Sighted;
-use crate::tensor::Tensor;
+use crate::tensor::{View, walk_together};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Figure {
@@ -69,7 +69,7 @@ impl Figure {
                 let range = param("range_start_inclusive")..=param("range_end_inclusive");
                 let mut within = 0;
                 let values = tensor.values.as_ref().ok_or(NO_VALUES)?;
-                walk([values], |[value]| within += u64::from(range.contains(&value)));
+                walk_together([values.view()], |[value]| within += u64::from(range.contains(&value)));
                 Some(share(within))
             }
             Self::UpdateRatio => Some(update_ratio(tensor, param("epsilon"))?),
@@ -81,7 +81,7 @@ impl Figure {
 fn changed(tensor: &Sighted, param: impl Fn(&str) -> f64) -> Result<u64, &'static str> {
     let (rtol, atol, equal_nan) = (param("rtol"), param("atol"), param("equal_nan") != 0.0);
     let mut changed = 0;
-    walk(now_and_before(tensor)?, |[now, before]| {
+    walk_together(now_and_before(tensor)?, |[now, before]| {
         let is_close = now == before
             || before.is_finite() && (now - before).abs() <= atol + rtol * before.abs();
         changed += u64::from(!(is_close || equal_nan && now.is_nan() && before.is_nan()));
@@ -91,27 +91,16 @@ fn changed(tensor: &Sighted, param: impl Fn(&str) -> f64) -> Result<u64, &'stati
 
 fn update_ratio(tensor: &Sighted, epsilon: f64) -> Result<f64, &'static str> {
     let (mut change, mut size, mut count) = (0.0, 0.0, 0.0);
-    walk(now_and_before(tensor)?, |[now, before]| {
+    walk_together(now_and_before(tensor)?, |[now, before]| {
         (change, size, count) = (change + (now - before).abs(), size + before.abs(), count + 1.0);
     });
     let ratio = if change == 0.0 { 0.0 } else { change / (size + epsilon * count) };
     if ratio.is_nan() { Err("it held NaN or Inf") } else { Ok(ratio.min(f64::MAX)) }
 }
 
-fn now_and_before(tensor: &Sighted) -> Result<[&Tensor; 2], &'static str> {
+fn now_and_before(tensor: &Sighted) -> Result<[View<'_>; 2], &'static str> {
     let now = tensor.values.as_ref().ok_or(NO_VALUES)?;
     let before = tensor.previous.as_ref().filter(|before| before.shape == now.shape);
-    Ok([now, before.ok_or("its values before the step are not at hand")?])
+    Ok([now.view(), before.ok_or("its values before the step are not at hand")?.view()])
 }
 
-/// Visits the elements of tensors of one shape, side by side.
-fn walk<const N: usize>(tensors: [&Tensor; N], mut visit: impl FnMut([f64; N])) {
-    let (mut readers, mut blocks) = (tensors.map(|it| it.view().values()), [[0.0; 512]; N]);
-    loop {
-        let filled = readers.iter_mut().zip(&mut blocks).map(|(reader, block)| reader.fill(block));
-        match filled.min() {
-            None | Some(0) => return,
-            Some(count) => (0..count).for_each(|at| visit(blocks.each_ref().map(|it| it[at]))),
-        }
-    }
-}

@@ -14,4 +14,4 @@ mod view;
 pub use dtype::Dtype;
 pub use facts::Facts;
 pub use stats::{Stats, Totals};
-pub use view::{Tensor, Values, View, ViewError};
+pub use view::{Tensor, Values, View, ViewError, walk_together};

@@ -190,4 +190,22 @@ impl Tensor {
     pub fn view(&self) -> View<'_> {
         View::contiguous(&self.bytes, self.dtype, &self.shape).expect("a tensor fills its shape")
     }
+
+    /// Its elements in a row, with each complex one as its two parts.
+    pub fn real_view(&self) -> View<'_> {
+        let dtype = self.dtype.complex_part().unwrap_or(self.dtype);
+        View::contiguous(&self.bytes, dtype, &[self.bytes.len() / dtype.size()]).expect("its bytes fill that")
+    }
+}
+
+/// Visits the elements of `views` side by side, as far as the shortest goes.
+pub fn walk_together<const N: usize>(views: [View<'_>; N], mut visit: impl FnMut([f64; N])) {
+    let (mut readers, mut blocks) = (views.map(|view| view.values()), [[0.0; 512]; N]);
+    loop {
+        let filled = readers.iter_mut().zip(&mut blocks).map(|(reader, block)| reader.fill(block));
+        match filled.min() {
+            None | Some(0) => return,
+            Some(count) => (0..count).for_each(|at| visit(blocks.each_ref().map(|it| it[at]))),
+        }
+    }
 }

@@ -8,10 +8,10 @@ use super::meaning::values::{
     Checked, as_integer, choice, flag, list, object, optional, path, positive, refuse, string,
     whole,
 };
-use super::meaning::{Section, fold};
+use super::meaning::Section;
 use super::report::Warnings;
 use super::{
-    Activity, Compression, DumpOptions, Export, Limits, MAX_STEP, Reading, Request, RequestError,
+    Activity, CrosscheckOptions, crosscheck, Compression, DumpOptions, Export, Limits, MAX_STEP, Reading, Request, RequestError,
     Start, Task, dump, experimental,
 };
 
@@ -21,8 +21,7 @@ pub(super) const FORMAT: i64 = 1;
 /// About 35 years, so that adding it to a clock cannot overflow.
 pub(super) const MAX_DURATION_MS: u64 = 1 << 40;
 
-const UNBUILT_TASKS: [&str; 1] = ["crosscheck"];
-const TASKS: &[(&str, Task)] = &[("profile", Task::Profile), ("dump", Task::Dump)];
+const TASKS: &[(&str, Task)] = &[("profile", Task::Profile), ("dump", Task::Dump), ("crosscheck", Task::Crosscheck)];
 const ACTIVITIES: &[(&str, Activity)] = &[
     ("CPU", Activity::Cpu),
     ("CUDA", Activity::Cuda),
@@ -61,6 +60,10 @@ pub(super) fn read(
             r#"dump: ignored, as the task is another; set task to "dump" to use it"#,
         ),
         (
+            request.task != Task::Crosscheck && request.crosscheck != CrosscheckOptions::default(),
+            r#"crosscheck: ignored, as the task is another; set task to "crosscheck" to use it"#,
+        ),
+        (
             request.has_both_domain_filters(),
             "experimental_config.mstx_domain_exclude: ignored, as mstx_domain_include is set; keep one",
         ),
@@ -88,10 +91,11 @@ fn check_kind(file: &mut Section) -> Result<(), RequestError> {
 
 fn request(file: &mut Section) -> Result<Request, RequestError> {
     let mut request = Request::default();
-    file.fill("task", &mut request.task, task)?;
+    file.fill("task", &mut request.task, choice(TASKS))?;
     file.fill("start_step", &mut request.start_step, start)?;
     file.fill("warmup", &mut request.warmup, whole(0..=MAX_STEP))?;
     request.dump = file.nested("dump", dump::read)?;
+    request.crosscheck = file.nested("crosscheck", crosscheck::read)?;
     if request.last_step().is_some() {
         request.active = MAX_STEP;
     }
@@ -133,15 +137,6 @@ pub(super) fn format(value: Value) -> Checked<()> {
             "{newer} is newer than {FORMAT}, which this version reads; upgrade dyn_prof"
         )),
         _ => Err(refuse(&value, &FORMAT.to_string())),
-    }
-}
-
-fn task(value: Value) -> Checked<Task> {
-    match value.as_str().map(fold) {
-        Some(name) if UNBUILT_TASKS.contains(&name.as_str()) => {
-            Err(format!(r#"{name} is not available in this version; write "profile""#))
-        }
-        _ => choice(TASKS)(value),
     }
 }
 

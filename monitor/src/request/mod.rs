@@ -4,6 +4,7 @@
 //! `meaning` finds keys and checks values. `keys` says what a request holds, with a file for each
 //! of its sections.
 
+mod crosscheck;
 mod dump;
 mod experimental;
 mod keys;
@@ -21,6 +22,7 @@ mod watchpoints;
 
 use serde_json::{Map, Value};
 
+pub use crosscheck::{CrosscheckOptions, DumpMode};
 pub use dump::{DataMode, DumpOptions, Level, Span, SummaryMode, TensorFormat};
 pub use model::{Activity, Compression, Export, Limits, Request, Start, Task};
 pub use pattern::Pattern;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::DumpOptions;
+use super::{CrosscheckOptions, DumpOptions};
 
 /// A request for one capture.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -57,6 +57,8 @@ pub struct Request {
     pub export: Export,
     /// What the task `dump` records.
     pub dump: DumpOptions,
+    /// What the task `crosscheck` checks.
+    pub crosscheck: CrosscheckOptions,
 }
 
 impl Default for Request {
@@ -84,6 +86,7 @@ impl Default for Request {
             compression: Compression::None,
             export: Export::Background,
             dump: DumpOptions::default(),
+            crosscheck: CrosscheckOptions::default(),
         }
     }
 }
@@ -115,6 +118,8 @@ pub enum Task {
     Profile,
     /// The statistics or values of the tensors that modules and operators take and give.
     Dump,
+    /// A verdict on each operator's result, from a rerun in a wider type.
+    Crosscheck,
 }
 
 /// When a capture starts.

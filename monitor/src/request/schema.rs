@@ -33,6 +33,7 @@ fn refinements() -> Value {
             "duration_ms": {"minimum": 1, "maximum": MAX_DURATION_MS},
             "experimental_config": {"additionalProperties": false, "properties": options},
             "dump": {"additionalProperties": false, "properties": {"scope": {"maxItems": 2}}},
+            "crosscheck": {"additionalProperties": false, "properties": {"sample": {"exclusiveMinimum": 0, "maximum": 1}}},
             "limits": {
                 "additionalProperties": false,
                 "properties": {

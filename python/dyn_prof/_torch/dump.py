@@ -1,90 +1,46 @@
 """The task `dump`: names the calls that the taps see, and hands their tensors to the recorder."""
 
-import contextlib
 from collections import Counter
 from typing import Any
 
 import torch
 
 from dyn_prof._native import Capture, DumpEntry, DumpRecorder
+from dyn_prof._torch.tapping import CaptureListener, TappingProbe, Whereabouts
 from dyn_prof._torch.taps import compiled
 from dyn_prof._torch.taps.base import Tap, in_backward
 from dyn_prof._torch.taps.gradients import Grads
-from dyn_prof._torch.taps.modules import Call, ModuleTap
-from dyn_prof._torch.taps.operators import OperatorTap
+from dyn_prof._torch.taps.modules import Call
+from dyn_prof._torch.taps.operators import RAISED, OperatorTap
 from dyn_prof._torch.taps.schemas import Kind, Operator
-from dyn_prof.backend import Probe
 
 
-class DumpProbe(Probe):
-    name = "torch"
-
+class DumpProbe(TappingProbe):
     def __init__(self, capture: Capture) -> None:
-        options = capture.request["dump"]
-        self._capture = capture
-        self._is_eager = options["force_eager"]
         self._recorder = DumpRecorder(capture)
-        self._modules = _Modules(self._recorder, capture)
-        self._operators = _Operators(self._recorder, capture, self._modules)
-        self._taps: list[Tap] = {
-            "L0": [self._modules.tap],
-            "L1": [self._operators.tap],
-            "mix": [self._modules.tap, self._operators.tap],
-        }[options["level"]]
-        # A dispatch mode belongs to one thread.
-        self.thread_bound = self._operators.tap in self._taps
-        self._installed = contextlib.ExitStack()
-        self._is_recording = False
+        self._modules = _Modules(capture, self._recorder)
+        self._operators = _Operators(capture, self._recorder, self._modules)
+        modules, operators = self._modules.tap, OperatorTap(self._operators)
+        taps: dict[str, list[Tap]] = {"L0": [modules], "L1": [operators], "mix": [modules, operators]}
+        super().__init__(capture, taps[capture.request["dump"]["level"]])
 
-    def start(self, step: int) -> None:
-        self.step(step)
-
-    def step(self, step: int) -> None:
+    def begin_step(self, step: int) -> bool:
         self._modules.begin_step()
         self._operators.begin_step()
-        was_recording, self._is_recording = self._is_recording, self._recorder.begin_step(step)
-        if not self._is_recording:
-            self._installed.close()
-        elif not was_recording:
-            if self._is_eager:
-                self._installed.enter_context(compiled.run_eagerly())
-            for tap in self._taps:
-                self._installed.callback(tap.remove)
-                tap.install()
+        return self._recorder.begin_step(step)
 
     def stop(self) -> None:
-        self._installed.close()
-        self._modules.begin_step()
+        super().stop()
+        self._modules.backward_is_over()
         self._recorder.stop()
-        if compiled.is_in_use() and not self._is_eager:
-            self._capture.warn(
-                f"{compiled.UNSEEN}; set force_eager to see inside, which can change its numbers"
-            )
-
-    def close(self) -> None:
-        # If `stop` never came, the taps must at least fall silent.
-        self._installed.close()
 
 
-class _Recording:
-    def __init__(self, recorder: DumpRecorder, capture: Capture) -> None:
-        self._recorder = recorder
-        self._capture = capture
-
-    def warn(self, text: str) -> None:
-        self._capture.warn(text)
-
-    def fail(self, reason: str) -> None:
-        self._capture._fail(f"the dump could not go on: {reason}")
-
-
-class _Modules(_Recording):
+class _Modules(Whereabouts):
     """A call's note is its entry while it runs, and then its stack."""
 
-    def __init__(self, recorder: DumpRecorder, capture: Capture) -> None:
-        super().__init__(recorder, capture)
-        self.tap = ModuleTap("dump", self)
-        self._backward: list[Call] = []
+    def __init__(self, capture: Capture, recorder: DumpRecorder) -> None:
+        super().__init__(capture, "dump")
+        self._recorder = recorder
         self._grads: dict[Call, DumpEntry] = {}
         self._grad_counts: Counter[str] = Counter()
         self._backward_names: set[str] = set()
@@ -93,13 +49,7 @@ class _Modules(_Recording):
         self.backward_is_over()
         self._grad_counts.clear()
         self._backward_names.clear()
-        self.tap.begin_step()
-
-    def enclosing(self, is_backward: bool) -> str | None:
-        """The entry of the module that is running."""
-        if is_backward:
-            return _entry_of(self._backward[-1] if self._backward else None, "backward")
-        return _entry_of(self.tap.current(), "forward")
+        super().begin_step()
 
     def forward_begins(self, call: Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         parent = _entry_of(call.parent, "forward")
@@ -114,12 +64,13 @@ class _Modules(_Recording):
             entry.add_parameters(parameters)
             call.note = entry.close()
         else:
-            call.note = entry.discard()
+            entry.discard()
+            call.note = None
 
     def backward_begins(self, call: Call, grads: Grads) -> DumpEntry | None:
         if not _has_entry(call):
             return None
-        self._backward.append(call)
+        super().backward_begins(call, grads)
         parent = _entry_of(call.parent, "backward")
         entry = self._recorder.open(self._unused(call), parent, True, call.note)
         entry.add_inputs(grads, None)
@@ -135,7 +86,7 @@ class _Modules(_Recording):
 
     def backward_ends(self, call: Call, begun: DumpEntry | None, grads: Grads) -> None:
         if begun is not None:
-            self._backward.remove(call)
+            super().backward_ends(call, begun, grads)
             begun.add_output(grads)
             begun.close()
 
@@ -155,10 +106,10 @@ class _Modules(_Recording):
             self._grads.pop(call).close()
 
 
-class _Operators(_Recording):
-    def __init__(self, recorder: DumpRecorder, capture: Capture, modules: _Modules) -> None:
-        super().__init__(recorder, capture)
-        self.tap = OperatorTap(self)
+class _Operators(CaptureListener):
+    def __init__(self, capture: Capture, recorder: DumpRecorder, modules: _Modules) -> None:
+        super().__init__(capture)
+        self._recorder = recorder
         self._modules = modules
         self._counts: dict[tuple[str, bool], int] = {}
 
@@ -174,8 +125,9 @@ class _Operators(_Recording):
         key = label, is_backward = operator.label, in_backward()
         number = self._counts.get(key, 0)
         self._counts[key] = number + 1
-        name = f"{label}.{number}.{'backward' if is_backward else 'forward'}"
-        entry = self._recorder.open(name, self._modules.enclosing(is_backward), is_backward)
+        direction = "backward" if is_backward else "forward"
+        parent = _entry_of(self._modules.enclosing(is_backward), direction)
+        entry = self._recorder.open(f"{label}.{number}.{direction}", parent, is_backward)
         if kind is Kind.COLLECTIVE:
             entry.withhold_values("a collective's buffer, which may be unset or changing")
         elif kind is Kind.HIGHER_ORDER:
@@ -188,7 +140,7 @@ class _Operators(_Recording):
         return entry
 
     def operator_ends(self, begun: DumpEntry, output: object) -> None:
-        begun.add_output(output)
+        begun.add_output(None if output is RAISED else output)
         begun.close()
 
 

@@ -7,8 +7,7 @@ import torch
 
 from dyn_prof import _native
 from dyn_prof._torch.taps.base import tensors_in
-from dyn_prof._torch.taps.gradients import Grads
-from dyn_prof._torch.taps.modules import Call, ModuleTap
+from dyn_prof._torch.taps.modules import Call, Listener, ModuleTap
 from dyn_prof._torch.taps.names import join
 
 # One entry for each thread that is held.
@@ -48,13 +47,14 @@ def follow_modules(is_wanted: bool) -> None:
     if is_wanted:
         _tap = _tap or ModuleTap("pause", _Seeker())
         _tap.follows_modules_back = _tap.follows_parameters = False
+        _tap.follows_modules_back = _tap.follows_parameters = False
         _tap.install()
     elif _tap is not None:
         _tap.remove()
         _tap = None
 
 
-class _Seeker:
+class _Seeker(Listener):
     """Holds the rank once the forward pass of the module that is sought has returned."""
 
     def forward_begins(self, call: Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
@@ -67,18 +67,6 @@ class _Seeker:
         if not has_raised and _native.is_sought(name.path, name.label):
             tensors = activations(name.path, inputs, output)
             hold("asked by dyn-prof resume", name.path or name.label, tensors)
-
-    def backward_begins(self, call: Call, grads: Grads) -> None:
-        pass
-
-    def backward_ends(self, call: Call, begun: Any, grads: Grads) -> None:
-        pass
-
-    def parameter_grad(self, call: Call, name: str, grad: torch.Tensor, is_last: bool) -> None:
-        pass
-
-    def backward_is_over(self) -> None:
-        pass
 
     def warn(self, text: str) -> None:
         _native.log_warning(f"looking for a module to pause at: {text}")

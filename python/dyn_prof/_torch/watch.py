@@ -1,4 +1,4 @@
-"""Shows watchpoints the tensors that the module tap sees. All that is decided is decided in Rust."""
+"""Shows watchpoints the tensors that the module tap sees. Rust decides the rest."""
 
 import enum
 from typing import Any
@@ -10,7 +10,7 @@ from dyn_prof._torch import holding
 from dyn_prof._torch.taps import compiled
 from dyn_prof._torch.taps.base import tensors_in
 from dyn_prof._torch.taps.gradients import Grads
-from dyn_prof._torch.taps.modules import Call, ModuleTap
+from dyn_prof._torch.taps.modules import Call, Listener, ModuleTap
 from dyn_prof._torch.taps.names import join, unwrapped, walk
 
 # A module's path, the name of its entry in a dump, and the number of its stack.
@@ -25,7 +25,7 @@ class _Moment(enum.IntEnum):
     UPDATE = 4
 
 
-class Watcher:
+class Watcher(Listener):
     """A call's note is its arguments while it runs, and then the number of its stack."""
 
     def __init__(self, sightings: Sightings) -> None:

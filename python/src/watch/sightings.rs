@@ -1,7 +1,7 @@
 //! Measures what the watchpoints want of the job's tensors, and no more.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use dyn_prof::embed::{Action, Hit, Need, Watch};
 use dyn_prof_analysis::conditions::{Moment, Sighted, Sighting};
@@ -10,14 +10,13 @@ use pyo3::prelude::*;
 use pyo3::sync::MutexExt;
 use pyo3::types::PyDict;
 
-use crate::callers::Callers;
+use crate::callers::SpeltStacks;
 use crate::interrupt;
 use crate::nested;
 use crate::tensor::{Batch, Measure, Seen};
 
 /// For the copies of a step's weights, for one tensor's values, and for a hit's tensors.
 const MAX_COPIED_BYTES: usize = 1 << 30;
-const MAX_FRAMES: usize = 32;
 /// Python names a moment by its place here.
 const MOMENTS: [Moment; 5] =
     [Moment::Output, Moment::PassedGradient, Moment::Weight, Moment::Gradient, Moment::Update];
@@ -35,8 +34,7 @@ pub struct Sightings {
 
 #[derive(Default)]
 struct State {
-    callers: Callers,
-    stacks: Vec<Arc<[String]>>,
+    stacks: SpeltStacks,
     batch: Batch,
     /// What waits for a device, in order, with the ticket of each tensor, input and weight.
     held: Vec<(Sighting, Vec<Option<usize>>)>,
@@ -85,12 +83,7 @@ impl Sightings {
 
     /// The number of the present stack.
     fn stack(&self, py: Python<'_>) -> PyResult<usize> {
-        let mut state = self.state(py);
-        let (number, frames) = state.callers.identify(py)?;
-        if let Some(frames) = frames {
-            state.stacks.push(frames.iter().take(MAX_FRAMES).map(ToString::to_string).collect());
-        }
-        Ok(number)
+        self.state(py).stacks.identify(py)
     }
 
     /// Shows the watchpoints `tensors`, which were made from `inputs` and `weights`.
@@ -131,7 +124,7 @@ impl Sightings {
         };
         let (made_from, own_weights) = (source(inputs), source(weights));
 
-        let stack = stack.and_then(|it| state.stacks.get(it)).cloned().unwrap_or_default();
+        let stack = stack.map(|it| state.stacks.get(it)).unwrap_or_default();
         let sighting = Sighting {
             moment,
             module: module.clone(),

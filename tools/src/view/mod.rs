@@ -2,6 +2,7 @@
 
 pub mod compare;
 pub mod inspect;
+pub mod checks;
 pub mod job;
 mod page;
 mod progress;

@@ -53,3 +53,10 @@ fn heading(group: &Group, all: &[RankStacks]) -> String {
 fn frame(Frame { function, file, line }: &Frame) -> String {
     format!("{function} ({file}{})", line.map(|line| format!(":{line}")).unwrap_or_default())
 }
+
+/// Adds the innermost few of a call's frames that are not torch's. `--json` has them all.
+pub fn jobs_own_frames(page: &mut Page, stack: &[String]) {
+    for frame in stack.iter().filter(|frame| !frame.contains("/torch/")).take(3) {
+        page.line(format!("    {frame}"));
+    }
+}

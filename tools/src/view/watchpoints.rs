@@ -3,11 +3,10 @@
 use dyn_prof_monitor::watchpoint::Hit;
 
 use super::page::Column::{Left, Right};
+use super::stacks::jobs_own_frames;
 use super::{Page, words};
 use crate::exchange::watchpoints::Listed;
 
-/// How many frames a hit shows. `--json` has them all.
-const FRAMES: usize = 3;
 
 pub fn list(page: &mut Page, watchpoints: &[Listed]) {
     if watchpoints.is_empty() {
@@ -44,9 +43,6 @@ pub fn list(page: &mut Page, watchpoints: &[Listed]) {
 pub fn hits(page: &mut Page, hits: &[Hit]) {
     for hit in hits {
         page.line(hit.to_string());
-        let is_the_jobs = |frame: &&String| !frame.contains("/torch/");
-        for frame in hit.stack.iter().filter(is_the_jobs).take(FRAMES) {
-            page.line(format!("    {frame}"));
-        }
+        jobs_own_frames(page, &hit.stack);
     }
 }

@@ -8,6 +8,7 @@ use std::fs;
 use std::io::{self, Write};
 use std::path::Path;
 
+pub use self::safe::{read_bundle, write_bundle};
 use super::{Dtype, Tensor, View, ViewError};
 
 /// A kind of tensor file.

@@ -1,16 +1,18 @@
 //! Safetensors files.
 
+use std::collections::HashMap;
 use std::io::{self, Write};
 
 use safetensors::tensor::{Metadata, TensorInfo};
 use safetensors::{Dtype as Stored, SafeTensors};
 
 use super::{ReadError, damaged};
-use crate::tensor::{Dtype, Tensor};
+use crate::tensor::{Dtype, Tensor, View};
 
 const NAME: &str = "tensor";
 /// Loaders take the key `format` for the name of a framework.
 const FORMAT: (&str, &str) = ("dyn_prof_format", "1");
+const NOTE: &str = "dyn_prof";
 const LENGTH_BYTES: usize = size_of::<u64>();
 
 pub fn dtype_of(dtype: Dtype) -> Option<Stored> {
@@ -39,29 +41,62 @@ pub fn dtype_of(dtype: Dtype) -> Option<Stored> {
     })
 }
 
-/// The crate's own writers need a path, or copy the values, so it makes only the header.
 pub fn write(tensor: &Tensor, out: &mut dyn Write) -> io::Result<()> {
-    let dtype = dtype_of(tensor.dtype).ok_or_else(|| {
-        let remedy = format!("safetensors cannot hold {}; save it as .pt", tensor.dtype);
-        io::Error::new(io::ErrorKind::Unsupported, remedy)
-    })?;
-    let data_offsets = (0, tensor.bytes.len());
-    let info = TensorInfo { dtype, shape: tensor.shape.clone(), data_offsets };
-    let notes = [(FORMAT.0.into(), FORMAT.1.into())].into_iter().collect();
-    let header = Metadata::new(Some(notes), vec![(NAME.into(), info)]).map_err(io::Error::other)?;
+    write_bundle([(NAME.to_owned(), tensor)], None, out)
+}
+
+/// Writes named tensors and a `note` as one safetensors file.
+pub fn write_bundle<'a>(
+    named: impl IntoIterator<Item = (String, &'a Tensor)>,
+    note: Option<String>,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    // The crate's own writers need a path, or copy the values, so it makes only the header.
+    let mut named: Vec<_> = named.into_iter().collect();
+    named.sort_by_key(|(_, tensor)| std::cmp::Reverse(tensor.dtype.size()));
+    let (mut infos, mut end) = (Vec::new(), 0);
+    for (name, tensor) in &named {
+        let dtype = dtype_of(tensor.dtype).ok_or_else(|| {
+            let remedy = format!("safetensors cannot hold {}; save it as .pt", tensor.dtype);
+            io::Error::new(io::ErrorKind::Unsupported, remedy)
+        })?;
+        let data_offsets = (end, end + tensor.bytes.len());
+        infos.push((name.clone(), TensorInfo { dtype, shape: tensor.shape.clone(), data_offsets }));
+        end = data_offsets.1;
+    }
+    let notes = [(FORMAT.0.into(), FORMAT.1.into())].into_iter().chain(note.map(|it| (NOTE.into(), it)));
+    let header = Metadata::new(Some(notes.collect()), infos).map_err(io::Error::other)?;
     let mut header = serde_json::to_vec(&header)?;
     header.resize(header.len().next_multiple_of(LENGTH_BYTES), b' ');
     out.write_all(&(header.len() as u64).to_le_bytes())?;
     out.write_all(&header)?;
-    out.write_all(&tensor.bytes)
+    named.iter().try_for_each(|(_, tensor)| out.write_all(&tensor.bytes))
 }
 
 pub fn read(mut file: Vec<u8>) -> Result<Tensor, ReadError> {
     let (header_bytes, header) = SafeTensors::read_metadata(&file).map_err(damaged)?;
     let tensors = Vec::from_iter(header.tensors().into_values());
     let [info] = tensors[..] else { return Err(ReadError::Unsupported) };
-    let dtype = Dtype::ALL.iter().find(|&&dtype| dtype_of(dtype) == Some(info.dtype));
-    let dtype = *dtype.ok_or(ReadError::Unsupported)?;
     file.drain(..LENGTH_BYTES + header_bytes);
-    Ok(Tensor { dtype, shape: info.shape.clone(), bytes: file })
+    tensor_of(info, file)
+}
+
+/// Reads what [`write_bundle`] wrote.
+pub fn read_bundle(file: &[u8]) -> Result<(HashMap<String, Tensor>, String), ReadError> {
+    let (header_bytes, header) = SafeTensors::read_metadata(file).map_err(damaged)?;
+    let notes = header.metadata().as_ref().filter(|it| it.get(FORMAT.0).is_some_and(|it| it == FORMAT.1));
+    let note = notes.and_then(|it| it.get(NOTE)).ok_or_else(|| damaged("it is of another kind or version"))?;
+    let data = &file[LENGTH_BYTES + header_bytes..];
+    let tensors = header.tensors().into_iter().map(|(name, info)| {
+        let bytes = data.get(info.data_offsets.0..info.data_offsets.1).ok_or(ReadError::Unsupported)?;
+        let tensor = tensor_of(info, bytes.to_vec())?;
+        View::contiguous(bytes, tensor.dtype, &tensor.shape).map_err(damaged)?;
+        Ok((name, tensor))
+    });
+    Ok((tensors.collect::<Result<_, ReadError>>()?, note.clone()))
+}
+
+fn tensor_of(info: &TensorInfo, bytes: Vec<u8>) -> Result<Tensor, ReadError> {
+    let dtype = Dtype::ALL.iter().find(|&&dtype| dtype_of(dtype) == Some(info.dtype));
+    Ok(Tensor { dtype: *dtype.ok_or(ReadError::Unsupported)?, shape: info.shape.clone(), bytes })
 }

@@ -3,7 +3,7 @@
 import sys
 import threading
 from collections import Counter, defaultdict
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 from torch import nn
@@ -48,10 +48,11 @@ class Call:
         }
 
 
-class Listener(Protocol):
-    """Must keep no tensor beyond a call, since the job may go on to overwrite it."""
+class Listener:
+    """Overrides what it needs. It must keep no tensor, since the job may overwrite it."""
 
-    def forward_begins(self, call: Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None: ...
+    def forward_begins(self, call: Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        """The arguments are as yet untouched."""
 
     def forward_ends(self, call: Call, output: object, parameters: dict[str, torch.Tensor]) -> None:
         """`output` is None if the module raised."""
@@ -68,9 +69,11 @@ class Listener(Protocol):
     def backward_is_over(self) -> None:
         """A backward pass has ended, and gradients that have not come will not."""
 
-    def warn(self, text: str) -> None: ...
+    def warn(self, text: str) -> None:
+        raise NotImplementedError
 
-    def fail(self, reason: str) -> None: ...
+    def fail(self, reason: str) -> None:
+        raise NotImplementedError
 
 
 class _Running(threading.local):

@@ -10,6 +10,8 @@ from dyn_prof._torch.taps import compiled
 from dyn_prof._torch.taps.base import Tap, never_compiled
 from dyn_prof._torch.taps.schemas import Operator, describe
 
+RAISED = object()
+
 _stack: Any = torch._C
 _set_eval_frame = _stack._dynamo.eval_frame.set_eval_frame
 _FAKE = _stack._TorchDispatchModeKey.FAKE
@@ -22,7 +24,7 @@ class Listener(Protocol):
         """Sees the inputs before they can be overwritten. Returns None to hear no more."""
 
     def operator_ends(self, begun: Any, output: object) -> None:
-        """`output` is None if the operator raised."""
+        """`output` is `RAISED` if the operator did."""
 
     def warn(self, text: str) -> None: ...
 
@@ -77,7 +79,7 @@ def _dispatch(
     # A DTensor runs local operators, which come back here. Before that, it runs them on fakes.
     if types and any(kind.__name__ == "DTensor" for kind in types):
         return NotImplemented
-    compiler, begun, output = _set_eval_frame(None), None, None
+    compiler, begun, output = _set_eval_frame(None), None, RAISED
     try:
         try:
             if tap.is_live and _stack._get_dispatch_mode(_FAKE) is None:

@@ -1,0 +1,100 @@
+//! One call of an operator, as data alone. On a disk or a wire it is a safetensors file.
+
+use serde::{Deserialize, Serialize};
+
+use crate::tensor::Tensor;
+use crate::tensor::file::{read_bundle, write_bundle};
+
+/// A call, with copies of what went in and what came out.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Call {
+    /// All but the tensors' values.
+    pub signature: Signature,
+    /// The inputs as they were before the call, and then the outputs.
+    pub tensors: Vec<Tensor>,
+}
+
+/// What was called, and how.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Signature {
+    /// Such as `aten.addmm.default`.
+    pub op: String,
+    /// Its positional arguments.
+    pub args: Vec<Argument>,
+    /// The others.
+    pub kwargs: Vec<(String, Argument)>,
+    /// How many of the tensors are inputs.
+    pub inputs: usize,
+    /// The place of each output among the tensors, unless it is absent.
+    pub outputs: Vec<Option<usize>>,
+    /// The kind of device that ran it.
+    pub device: String,
+    /// The precision that its products may be cut to, as TF32 does, or 0.
+    pub product_epsilon: f64,
+    /// Whether a correct kernel may keep its sums in the type of its outputs.
+    pub sums_narrowly: bool,
+}
+
+/// An argument.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[allow(missing_docs, reason = "most are what Python calls them")]
+pub enum Argument {
+    None,
+    Bool(bool),
+    Int(i64),
+    /// Its bits, since JSON has no infinity.
+    Float(u64),
+    Complex(u64, u64),
+    Str(String),
+    /// A dtype, a layout or a memory format, such as `torch.strided`.
+    Symbol(String),
+    /// Whichever device runs it.
+    Device,
+    Tensor { index: usize, strides: Vec<usize> },
+    List(Vec<Argument>),
+}
+
+impl Call {
+    /// The tensors that went in.
+    pub fn inputs(&self) -> impl Iterator<Item = &Tensor> {
+        self.tensors.iter().take(self.signature.inputs)
+    }
+
+    /// The outputs, in order.
+    pub fn outputs(&self) -> impl Iterator<Item = Option<&Tensor>> {
+        self.signature.outputs.iter().map(|index| self.tensors.get((*index)?))
+    }
+
+    /// About what it takes in memory.
+    pub fn bytes(&self) -> usize {
+        1024 + self.tensors.iter().map(|tensor| tensor.bytes.len()).sum::<usize>()
+    }
+
+    /// As a file, whose tensors are `input.<i>` and `output.<i>`.
+    pub fn encode(&self) -> Result<Vec<u8>, String> {
+        let signature = serde_json::to_string(&self.signature).map_err(|it| it.to_string())?;
+        let named = self.tensors.iter().enumerate().map(|(at, it)| (self.signature.name_of(at), it));
+        let mut file = Vec::with_capacity(self.bytes());
+        write_bundle(named, Some(signature), &mut file).map_err(|error| error.to_string())?;
+        Ok(file)
+    }
+
+    /// Reads what [`encode`](Self::encode) wrote, trusting none of it.
+    pub fn decode(file: &[u8]) -> Result<Self, String> {
+        let unreadable = |why: &dyn std::fmt::Display| format!("it is not a saved call: {why}");
+        let (mut named, note) = read_bundle(file).map_err(|it| unreadable(&it))?;
+        let signature: Signature = serde_json::from_str(&note).map_err(|it| unreadable(&it))?;
+        let tensors: Option<_> = (0..named.len()).map(|at| named.remove(&signature.name_of(at))).collect();
+        Ok(Self { tensors: tensors.ok_or_else(|| unreadable(&"a tensor is missing"))?, signature })
+    }
+}
+
+impl Signature {
+    fn name_of(&self, tensor: usize) -> String {
+        match tensor.checked_sub(self.inputs) {
+            Some(output) => format!("output.{output}"),
+            None => format!("input.{tensor}"),
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! Whether an operator gave the right answer. `docs/crosscheck.md` has the rules.
+
+mod call;
+mod judge;
+#[cfg(test)]
+mod tests;
+mod tolerance;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::call::{Argument, Call, Signature};
+use self::judge::{Sensitivity, judge};
+use self::tolerance::Tolerance;
+use crate::tensor::Tensor;
+
+/// How many reruns on nudged inputs tell how sensitive a result is.
+const NUDGES: u32 = 6;
+
+/// Runs a call again, in a wider type.
+pub trait Rerun {
+    /// Its outputs, or why it cannot be rerun.
+    ///
+    /// With a `nudge`, each input is first moved by up to `epsilon` of its size. An odd nudge is
+    /// the opposite of the even one before it.
+    fn outputs(&mut self, nudge: Option<(u32, f64)>) -> Result<Vec<Option<Tensor>>, String>;
+}
+
+/// What came of a call.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Report {
+    /// It cannot be checked, and why.
+    Skipped(String),
+    /// The verdict on each of its outputs.
+    Checked(Vec<Verdict>),
+}
+
+/// How one output compares with the reference's.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Verdict {
+    /// Its place among the call's outputs.
+    pub output: usize,
+    /// Its type in the job.
+    pub dtype: String,
+    /// Its type in the reference.
+    pub reference_dtype: String,
+    /// Its shape.
+    pub shape: Vec<usize>,
+    /// The largest error.
+    pub max_abs_error: f64,
+    /// The largest error, as a share of the largest value.
+    pub max_rel_error: f64,
+    /// The largest error of any element, as a multiple of what that one is allowed.
+    pub of_tolerance: f64,
+    /// How much larger the values are than the reference's on the whole, as a share.
+    pub bias: f64,
+    /// What is wrong with it, unless it passes.
+    pub error: Option<String>,
+}
+
+impl Report {
+    /// The first output that fails.
+    pub fn mismatch(&self) -> Option<&Verdict> {
+        let Self::Checked(verdicts) = self else { return None };
+        verdicts.iter().find(|verdict| verdict.error.is_some())
+    }
+}
+
+/// Compares the outputs of `call` with those of `rerun`.
+pub fn check(call: &Call, rerun: &mut impl Rerun) -> Report {
+    let reference = match rerun.outputs(None) {
+        Ok(reference) => reference,
+        Err(why) => return Report::Skipped(why),
+    };
+    let outputs: Vec<_> = call.outputs().collect();
+    if outputs.len() != reference.len() {
+        let error = format!("it has {} outputs, and the reference {}", outputs.len(), reference.len());
+        return Report::Checked(vec![Verdict { error: Some(error), ..Verdict::default() }]);
+    }
+    // An output that was not asked for is absent on some devices, and there on others.
+    let pairs = outputs.into_iter().zip(&reference).enumerate();
+    let pairs = pairs.filter_map(|(index, (own, theirs))| Some((index, own?, theirs.as_ref()?)));
+    let mut nudged = None;
+    let verdicts = pairs.map(|(index, own, theirs)| {
+        let tolerance = Tolerance::of(call, own);
+        let mut verdict = judge(own, theirs, &tolerance, None);
+        // Nearly all pass at once. For the rest, cancellation or a tie may be the excuse.
+        if verdict.error.is_some() && own.shape == theirs.shape {
+            let nudged: &Vec<_> = nudged.get_or_insert_with(|| {
+                let epsilon = Tolerance::nudge(call);
+                (0..NUDGES).filter_map(|it| rerun.outputs(Some((it, epsilon))).ok()).collect()
+            });
+            let others = nudged.iter().filter_map(|outputs: &Vec<Option<Tensor>>| outputs.get(index)?.as_ref());
+            let sensitivity = Sensitivity::of(theirs, others, Tolerance::nudge(call));
+            verdict = judge(own, theirs, &tolerance, Some(&sensitivity));
+        }
+        Verdict { output: index, ..verdict }
+    });
+    Report::Checked(verdicts.collect())
+}

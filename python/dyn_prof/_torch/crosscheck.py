@@ -1,0 +1,50 @@
+"""The task `crosscheck`: hands each operator's inputs and results to the recorder."""
+
+from typing import Any
+
+from dyn_prof._native import Capture, CheckRecorder, OpenCall
+from dyn_prof._torch.checkable import Checkable, checkable
+from dyn_prof._torch.reference import Reference
+from dyn_prof._torch.tapping import CaptureListener, TappingProbe, Whereabouts
+from dyn_prof._torch.taps.base import in_backward
+from dyn_prof._torch.taps.operators import RAISED, OperatorTap
+from dyn_prof._torch.taps.schemas import Operator
+
+_Begun = tuple[OpenCall, Checkable, tuple[Any, ...], dict[str, Any]]
+
+
+class CrosscheckProbe(TappingProbe):
+    def __init__(self, capture: Capture) -> None:
+        self._recorder = CheckRecorder(capture, Reference())
+        self._modules = Whereabouts(capture, "crosscheck")
+        self._modules.tap.follows_parameters = False
+        operators = OperatorTap(_Operators(capture, self._recorder, self._modules))
+        super().__init__(capture, [self._modules.tap, operators])
+
+    def begin_step(self, step: int) -> bool:
+        self._modules.begin_step()
+        self._recorder.begin_step(step)
+        return True
+
+
+class _Operators(CaptureListener):
+    def __init__(self, capture: Capture, recorder: CheckRecorder, modules: Whereabouts) -> None:
+        super().__init__(capture)
+        self._recorder = recorder
+        self._modules = modules
+
+    def operator_begins(
+        self, operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> _Begun | None:
+        facts = checkable(operator.function)
+        call = self._recorder.open(operator.name, facts.obstacle_to(args, kwargs), args, kwargs)
+        return None if call is None else (call, facts, args, kwargs)
+
+    def operator_ends(self, begun: _Begun, output: object) -> None:
+        call, facts, args, kwargs = begun
+        results = None if output is RAISED else facts.results(args, kwargs, output)
+        is_backward = in_backward()
+        module = self._modules.enclosing(is_backward)
+        manner = facts.product_epsilon(args), facts.sums_narrowly
+        path = None if module is None else module.name.path
+        self._recorder.close(call, results, manner, path, is_backward)

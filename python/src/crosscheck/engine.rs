@@ -1,0 +1,39 @@
+//! Torch, for the commands that rerun operators.
+
+use dyn_prof_analysis::crosscheck::{Call, Report};
+use dyn_prof_tools::{Checker, Engine, Setup};
+use pyo3::prelude::*;
+
+use super::rerun;
+use crate::interrupt::attached;
+
+pub struct TorchEngine;
+
+impl Engine for TorchEngine {
+    fn start(&self, setup: &Setup) -> Result<Box<dyn Checker>, String> {
+        let reference = attached(|py| {
+            let module = py.import("dyn_prof._torch.reference")?;
+            let arguments = (&setup.device, &setup.imports, setup.max_output_bytes);
+            Ok(module.call_method1("for_strangers", arguments)?.unbind())
+        });
+        let remedy = "it needs torch, a device that is there, and modules that can be imported";
+        Ok(Box::new(Torch(reference.map_err(|error| format!("{error}; {remedy}"))?)))
+    }
+}
+
+struct Torch(Py<PyAny>);
+
+impl Checker for Torch {
+    fn check(&self, payload: &[u8]) -> Vec<u8> {
+        encoded(Call::decode(payload).map(|call| rerun::check(&self.0, &call)))
+    }
+
+    fn replay(&self, payload: &[u8]) -> Vec<u8> {
+        let again = Call::decode(payload).and_then(|call| rerun::repeat(&self.0, &call));
+        encoded(again.map(|call| rerun::check(&self.0, &call)))
+    }
+}
+
+fn encoded(report: Result<Report, String>) -> Vec<u8> {
+    serde_json::to_vec(&report.unwrap_or_else(Report::Skipped)).unwrap_or_default()
+}

@@ -1,0 +1,94 @@
+//! What `_torch/crosscheck.py` records an operator check with.
+
+mod arguments;
+mod engine;
+mod remote;
+mod rerun;
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use dyn_prof::embed::{Crosscheck, Reference, Site, Workers};
+use dyn_prof_analysis::crosscheck::{Call, Signature};
+use pyo3::exceptions::PyRuntimeError;
+use pyo3::prelude::*;
+use pyo3::sync::MutexExt;
+use pyo3::types::{PyDict, PyTuple};
+
+use self::arguments::Copier;
+pub use self::engine::TorchEngine;
+use crate::callers::SpeltStacks;
+use crate::capture::Capture;
+use crate::interrupt;
+
+#[pyclass(frozen)]
+pub struct CheckRecorder {
+    check: Crosscheck,
+    stacks: Mutex<SpeltStacks>,
+}
+
+/// A call whose inputs have been copied, and which has yet to return.
+#[pyclass]
+pub struct OpenCall(Option<(Signature, Copier)>);
+
+#[pymethods]
+impl CheckRecorder {
+    /// `reference` is the `Reference` that reruns calls here, unless the request names another.
+    #[new]
+    fn new(capture: &Capture, reference: Py<PyAny>) -> PyResult<Self> {
+        let check = Crosscheck::begin(&capture.0, |options, max_bytes, verdicts| {
+            if options.reference.is_some() {
+                return remote::connect(options, max_bytes, verdicts);
+            }
+            let reference = Arc::new(reference);
+            let workers = Workers::start(max_bytes, verdicts, move |call| rerun::check(&reference, call))?;
+            Ok(workers as Arc<dyn Reference>)
+        });
+        let check = check.map_err(|error| PyRuntimeError::new_err(error.to_string()))?;
+        Ok(Self { check, stacks: Mutex::default() })
+    }
+
+    fn begin_step(&self, step: u64) {
+        self.check.begin_step(step);
+    }
+
+    /// Copies the inputs of a call, unless it has an `obstacle` or is not chosen.
+    fn open(
+        &self,
+        op: &str,
+        obstacle: Option<&str>,
+        args: &Bound<'_, PyTuple>,
+        kwargs: &Bound<'_, PyDict>,
+    ) -> PyResult<Option<OpenCall>> {
+        if !self.check.wants(op, obstacle) {
+            return Ok(None);
+        }
+        let mut copier = Copier::new(self.check.max_call_bytes());
+        let signature = copier.signature(op, args, kwargs).inspect_err(|why| self.check.skip(op, why));
+        interrupt::after(signature.ok().map(|signature| OpenCall(Some((signature, copier)))))
+    }
+
+    /// Has `call` checked. `manner` is its products' precision, and whether it sums narrowly.
+    fn close(
+        &self,
+        mut call: PyRefMut<'_, OpenCall>,
+        outputs: Option<Vec<Bound<'_, PyAny>>>,
+        manner: (f64, bool),
+        module: Option<String>,
+        is_backward: bool,
+    ) -> PyResult<()> {
+        let py = call.py();
+        let Some((mut signature, mut copier)) = call.0.take() else { return Ok(()) };
+        let copied = outputs.ok_or("it raised").and_then(|it| it.iter().map(|it| copier.output(it)).collect());
+        match copied {
+            Ok(outputs) => signature.outputs = outputs,
+            Err(why) => return interrupt::after(self.check.skip(&signature.op, why)),
+        }
+        (signature.product_epsilon, signature.sums_narrowly) = manner;
+        let mut stacks = self.stacks.lock_py_attached(py).unwrap_or_else(PoisonError::into_inner);
+        let stack = stacks.identify(py).map(|number| stacks.get(number))?;
+        drop(stacks);
+        let call = Call { signature, tensors: copier.into_tensors() };
+        py.detach(|| self.check.submit(Site { module, is_backward, stack }, call));
+        interrupt::after(())
+    }
+}

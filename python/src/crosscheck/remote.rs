@@ -1,0 +1,37 @@
+//! The reference that is a `dyn-prof reference` somewhere else.
+
+use std::sync::Arc;
+
+use dyn_prof::Error;
+use dyn_prof::embed::{CrosscheckOptions, Reference, Verdicts};
+use dyn_prof_analysis::crosscheck::Call;
+use dyn_prof_transport::{Address, Client, ClientOptions};
+
+struct Remote {
+    client: Client,
+    verdicts: Verdicts,
+}
+
+pub fn connect(options: &CrosscheckOptions, max_bytes: usize, verdicts: Verdicts) -> Result<Arc<dyn Reference>, Error> {
+    let address = Address::parse(options.reference.as_deref().unwrap_or_default())?;
+    let options = ClientOptions { rank: verdicts.rank(), certs_dir: options.certs_dir.clone(), max_bytes };
+    let theirs = verdicts.clone();
+    let client = Client::start(address, options, move |number, outcome| {
+        let unreadable = |_| "the reference's answer is unreadable; run the same version there".to_owned();
+        theirs.deliver(number, outcome.and_then(|report| serde_json::from_slice(&report).map_err(unreadable)));
+    })?;
+    Ok(Arc::new(Remote { client, verdicts }))
+}
+
+impl Reference for Remote {
+    fn submit(&self, number: u64, step: u64, call: Arc<Call>) {
+        match call.encode() {
+            Ok(payload) => self.client.send(number, step, payload),
+            Err(why) => self.verdicts.deliver(number, Err(why)),
+        }
+    }
+
+    fn close(&self) {
+        self.client.close();
+    }
+}

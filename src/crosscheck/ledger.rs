@@ -1,0 +1,180 @@
+//! The thread that turns verdicts into a check's files, within its limit on the disk.
+
+use std::io::{self, BufWriter, Write};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use dyn_prof_analysis::crosscheck::{Call, Report, Verdict};
+use dyn_prof_analysis::csv::{Cell, write_row};
+use dyn_prof_analysis::tensor::file::Format;
+use dyn_prof_monitor::control::result_names;
+use dyn_prof_monitor::dir::Dir;
+use dyn_prof_monitor::receipt::{Mismatch, Outcome, Receipt};
+
+use super::Site;
+use super::summary::Summary;
+use crate::Capture;
+use crate::capture::Backlog;
+use crate::dump::file_name;
+use crate::memory::MIB;
+
+/// How many mismatches a receipt lists, in all and for one operator.
+const LISTED: (usize, usize) = (100, 20);
+const COLUMNS: [&str; 16] = [
+    "step", "call", "op", "module", "direction", "output", "dtype", "reference_dtype", "shape",
+    "max_abs_error", "max_rel_error", "of_tolerance", "bias", "result", "error", "file",
+];
+
+/// A call that has been checked.
+pub struct Settled {
+    pub number: u64,
+    pub step: u64,
+    pub op: String,
+    pub site: Site,
+    pub report: Report,
+    /// If it is to be saved.
+    pub call: Option<Arc<Call>>,
+}
+
+pub struct Ledger {
+    capture: Capture,
+    mismatches: Vec<(u64, Mismatch)>,
+    details: Option<PathBuf>,
+    calls: Option<Dir>,
+    bytes: u64,
+}
+
+impl Ledger {
+    pub fn run(capture: &Capture, backlog: &Backlog<Settled>) -> Self {
+        let mut ledger = Self { capture: capture.clone(), mismatches: Vec::new(), details: None, calls: None, bytes: 0 };
+        if let Err(error) = ledger.write_details(backlog) {
+            capture.fall_short(Outcome::Failed, unwritable(&error));
+        }
+        // The receipt can still name what is wrong.
+        while let Some(settled) = backlog.pop() {
+            ledger.list(&settled, None);
+        }
+        ledger
+    }
+
+    fn write_details(&mut self, backlog: &Backlog<Settled>) -> io::Result<()> {
+        let dir = self.capture.results_dir()?;
+        let draft = dir.draft()?;
+        let mut output = BufWriter::new(&draft.file);
+        write_row(&mut output, COLUMNS)?;
+        while let Some(settled) = backlog.pop() {
+            let file = self.save(&dir, &settled);
+            self.list(&settled, file.as_ref().ok().cloned().flatten());
+            let (file, mut rows) = (file?, Vec::new());
+            if let Report::Checked(verdicts) = &settled.report {
+                verdicts.iter().try_for_each(|it| write_row(&mut rows, cells(&settled, it, file.as_ref())))?;
+            }
+            if self.takes(rows.len()) {
+                output.write_all(&rows)?;
+            }
+        }
+        output.into_inner()?;
+        self.details = Some(draft.publish(result_names(self.capture.rank(), ".details.csv"))?);
+        Ok(())
+    }
+
+    fn save(&mut self, results: &Dir, settled: &Settled) -> io::Result<Option<PathBuf>> {
+        let Some(encoded) = settled.call.as_ref().map(|call| call.encode()) else { return Ok(None) };
+        let encoded = encoded.inspect_err(|why| self.capture.warn(format!("a call was not saved: {why}")));
+        let Some(content) = encoded.ok().filter(|content| self.takes(content.len())) else { return Ok(None) };
+        let make = || results.make_new_child(result_names(self.capture.rank(), ".calls"));
+        let dir = self.calls.take().map_or_else(make, Ok)?;
+        let name = file_name(&format!("step{}.{}.{}", settled.step, settled.number, settled.op), Format::Safetensors);
+        self.calls.insert(dir).draft_of(&content)?.publish([name]).map(Some)
+    }
+
+    fn takes(&mut self, bytes: usize) -> bool {
+        let room = self.capture.order().request.limits.max_disk_mb * MIB;
+        let fits = (self.bytes + bytes as u64) as f64 <= room;
+        if fits {
+            self.bytes += bytes as u64;
+        } else {
+            let reason = "the files were cut at limits.max_disk_mb; raise that, or save fewer calls";
+            self.capture.fall_short(Outcome::Truncated, reason);
+        }
+        fits
+    }
+
+    fn list(&mut self, settled: &Settled, file: Option<PathBuf>) {
+        let Some(verdict) = settled.report.mismatch() else { return };
+        let alike = self.mismatches.iter().filter(|(_, it)| it.op == settled.op).count();
+        if self.mismatches.len() < LISTED.0 && alike < LISTED.1 {
+            let mismatch = Mismatch {
+                op: settled.op.clone(),
+                step: settled.step,
+                module: settled.site.module.clone(),
+                direction: direction(&settled.site).to_owned(),
+                output: verdict.output,
+                error: verdict.error.clone().unwrap_or_default(),
+                max_rel_error: verdict.max_rel_error,
+                stack: settled.site.stack.to_vec(),
+                file,
+            };
+            self.mismatches.push((settled.number, mismatch));
+        }
+    }
+
+    pub fn certify(mut self, summary: &Summary, receipt: &mut Receipt) {
+        match self.write_summary(summary) {
+            Ok(path) => receipt.files.push(path),
+            Err(error) => self.capture.fall_short(Outcome::Failed, unwritable(&error)),
+        }
+        receipt.files.extend(self.details.into_iter().chain(self.calls.map(|it| it.path().to_owned())));
+        receipt.bytes = Some(self.bytes);
+
+        let mut checks = summary.totals();
+        self.mismatches.sort_by_key(|(number, _)| *number);
+        checks.mismatches = self.mismatches.into_iter().map(|(_, it)| it).collect();
+        if let Some((why, _)) = checks.dropped_reasons.iter().max_by_key(|(_, count)| **count) {
+            receipt.fall_short(Outcome::Truncated, format!("{} calls were dropped: {why}", checks.dropped));
+        } else if checks.checked == 0 {
+            receipt.warnings.push("no operator was checked; the summary file says why".to_owned());
+        }
+        let weak = summary.weakly_checked();
+        if !weak.is_empty() {
+            receipt.warnings.push(format!("with no float64 kernel, these were rerun in their own type: {}", weak.join(", ")));
+        }
+        receipt.checks = Some(checks);
+    }
+
+    fn write_summary(&self, summary: &Summary) -> io::Result<PathBuf> {
+        let mut content = Vec::new();
+        summary.write_csv(&mut content)?;
+        let dir = self.capture.results_dir()?;
+        dir.draft_of(&content)?.publish(result_names(self.capture.rank(), ".summary.csv"))
+    }
+}
+
+fn cells<'a>(settled: &'a Settled, verdict: &'a Verdict, file: Option<&PathBuf>) -> [Cell<'a>; 16] {
+    [
+        Cell::Number(settled.step as f64),
+        Cell::Number(settled.number as f64),
+        settled.op.as_str().into(),
+        settled.site.module.as_deref().into(),
+        direction(&settled.site).into(),
+        Cell::Number(verdict.output as f64),
+        verdict.dtype.as_str().into(),
+        verdict.reference_dtype.as_str().into(),
+        format!("{:?}", verdict.shape).into(),
+        verdict.max_abs_error.into(),
+        verdict.max_rel_error.into(),
+        verdict.of_tolerance.into(),
+        verdict.bias.into(),
+        if verdict.error.is_some() { "mismatch" } else { "pass" }.into(),
+        verdict.error.as_deref().into(),
+        file.map(|path| path.display().to_string()).into(),
+    ]
+}
+
+fn direction(site: &Site) -> &'static str {
+    if site.is_backward { "backward" } else { "forward" }
+}
+
+fn unwritable(error: &io::Error) -> String {
+    format!("cannot write the check's files: {error}; mend that, or set prof_dir")
+}
