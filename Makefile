@@ -5,6 +5,7 @@ VENV   ?= .venv
 BIN    := $(abspath $(VENV))/bin
 UV     := $(BIN)/uv pip install --quiet --python $(BIN)/python
 
+PROFILE ?= release
 FUZZ_SECONDS ?= 45
 
 export PYO3_PYTHON := $(BIN)/python
@@ -33,8 +34,10 @@ test-rust: $(VENV)/dev.installed
 	cargo test --workspace --all-features --locked
 	dir=$$(mktemp -d) && cargo run --example train --all-features --locked $$dir | grep '"outcome": "done"' && rm -r $$dir
 
+# Unoptimised, since a release build takes longer than it would save. It also checks for overflow.
+test-python: PROFILE := dev
 test-python: venv
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 test-gpu: venv
 	$(BIN)/pytest -m gpu
@@ -86,7 +89,7 @@ venv: $(VENV)/dev.installed extension
 
 .PHONY: extension
 extension: $(VENV)/demo.installed
-	VIRTUAL_ENV=$(abspath $(VENV)) PATH="$(BIN):$$PATH" maturin develop --release --locked --uv --quiet
+	VIRTUAL_ENV=$(abspath $(VENV)) PATH="$(BIN):$$PATH" maturin develop --profile $(PROFILE) --locked --uv --quiet
 
 $(VENV)/%.installed: pyproject.toml | $(BIN)/uv
 	$(UV) --compile-bytecode --group $*

@@ -37,7 +37,9 @@ class Recording:
     def __exit__(self, raised: type[BaseException] | None = None, *_: object) -> None:
         block, self._block = self._block, None
         try:
-            self.receipt = json.loads(block.end(raised.__name__ if raised else None)) if block else None
+            self.receipt = (
+                json.loads(block.end(raised.__name__ if raised else None)) if block else None
+            )
         finally:
             if self._has_joined:
                 self._has_joined = False

@@ -21,7 +21,11 @@ class DumpProbe(TappingProbe):
         self._modules = _Modules(capture, self._recorder)
         self._operators = _Operators(capture, self._recorder, self._modules)
         modules, operators = self._modules.tap, OperatorTap(self._operators)
-        taps: dict[str, list[Tap]] = {"L0": [modules], "L1": [operators], "mix": [modules, operators]}
+        taps: dict[str, list[Tap]] = {
+            "L0": [modules],
+            "L1": [operators],
+            "mix": [modules, operators],
+        }
         super().__init__(capture, taps[capture.request["dump"]["level"]])
 
     def begin_step(self, step: int) -> bool:

@@ -97,7 +97,9 @@ class Reference:
             if 0 in value.strides:
                 return values
             shape, dtype = values.shape, values.dtype
-            return torch.empty_strided(shape, value.strides, dtype=dtype, device=device).copy_(values)
+            return torch.empty_strided(shape, value.strides, dtype=dtype, device=device).copy_(
+                values
+            )
 
         try:
             return self._run(self._find(op), *_placed((args, kwargs), restore))
@@ -154,7 +156,7 @@ class Reference:
             return facts.results(args, kwargs, function(*args, **kwargs))
         # Below the mode, which then sees what the custom kernel itself calls.
         keys = torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, self._key(args)))
-        with _Harmless():
+        with _Harmless():  # type: ignore[no-untyped-call]
             results = facts.results(args, kwargs, function.redispatch(keys, *args, **kwargs))
         self._limit(results)
         return results
@@ -220,7 +222,9 @@ def for_strangers(device: str, imports: list[str], max_output_bytes: int) -> Ref
     torch.empty(0, device=device)
 
     def admits(op: str) -> bool:
-        return op.startswith("aten.") or op.replace(".", "::", 1).removesuffix(".default") in imported
+        return (
+            op.startswith("aten.") or op.replace(".", "::", 1).removesuffix(".default") in imported
+        )
 
     return Reference(device, admits, max_output_bytes)
 

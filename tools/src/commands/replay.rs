@@ -6,7 +6,7 @@ use clap::{Args, ValueHint};
 use dyn_prof_analysis::crosscheck::{Call, Report};
 
 use crate::answer::Answer;
-use crate::engine::{self, Engine, Setup};
+use crate::engine::{Engine, Setup, required};
 use crate::failure::{Failure, Result};
 use crate::view::Page;
 
@@ -37,7 +37,7 @@ impl Replay {
         let file = std::fs::read(&self.file).map_err(|error| bad_file(error.to_string()))?;
         let signature = Call::decode(&file).map_err(bad_file)?.signature;
         let setup = Setup { device: "cpu".to_owned(), imports: self.imports, max_output_bytes: u64::MAX };
-        let checker = engine::start(engine, &setup)?;
+        let checker = required(engine)?.start(&setup).map_err(Failure::bad_input)?;
         let saved: Report = serde_json::from_slice(&checker.check(&file))?;
         let replayed: Report = serde_json::from_slice(&checker.replay(&file))?;
 

@@ -1,6 +1,5 @@
 """What taps cannot see in compiled code, and the eager stance that lets them."""
 
-import contextlib
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -58,8 +57,8 @@ def hides_children(module: nn.Module) -> str | None:
     return None
 
 
-def run_eagerly() -> contextlib.AbstractContextManager[Any]:
-    """While this is entered, compiled code runs as plain Python. Nothing is recompiled."""
+def run_eagerly() -> Any:
+    """A context within which compiled code runs as plain Python. Nothing is recompiled."""
     if not hasattr(torch.compiler, "set_stance"):
         raise RuntimeError("force_eager needs torch 2.6 or newer; leave it out")
     return torch.compiler.set_stance("force_eager")
@@ -74,7 +73,7 @@ def hide_our_hooks() -> None:
     has_ours = any(map(_is_ours, registry._global_forward_hooks_always_called))
     if _torchs_own_check is not None:
         check = _has_anothers_hook if has_ours else _torchs_own_check
-        registry._has_any_global_hook = check  # type: ignore[assignment]
+        registry._has_any_global_hook = check
     dynamo: Any = sys.modules.get("torch._dynamo")
     # An older Dynamo guards on the absence of hooks, so it would compile again on every call.
     if hasattr(dynamo, "callback_handler") and hasattr(torch.compiler, "_compile_session_context"):

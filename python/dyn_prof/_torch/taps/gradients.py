@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 Grads = list[torch.Tensor | None]
 _Shape = torch.Size | None
 
-next_node_number = torch._C._autograd._get_sequence_nr  # type: ignore[attr-defined]
+next_node_number = torch._C._autograd._get_sequence_nr
 
 
 class Edges:

@@ -136,8 +136,9 @@ def _owner_of(module: nn.Module) -> nn.Module | None:
     while frame := frame and frame.f_back:
         if frame.f_code.co_argcount and frame.f_code.co_varnames[0] == "self":
             model = _self_in(frame)
-            is_other = isinstance(model, nn.Module) and model is not module
-            if is_other and any(it is module for _, it in walk(model)):
+            if not isinstance(model, nn.Module) or model is module:
+                continue
+            if any(it is module for _, it in walk(model)):
                 owner = model
     return owner
 

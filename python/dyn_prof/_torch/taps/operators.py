@@ -59,7 +59,7 @@ class _Mode(TorchDispatchMode):
     supports_higher_order_operators = True
 
     def __init__(self, tap: OperatorTap) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.tap = tap
 
     @classmethod

@@ -1,14 +1,14 @@
-"""Dumps of jobs that are already running."""
+"""Dumps and operator checks of jobs that are already running."""
 
 import json
 import signal
 from pathlib import Path
 
 from dumps import entries_of, file_of, root_of
-from harness import ask, wait_for
+from harness import ask, command, wait_for
 
 
-def test_a_ddp_job_is_dumped_by_command_by_file_and_by_msprobes_file(job):
+def test_a_ddp_job_is_dumped_in_each_way_and_checked_and_stays_bit_identical(job):
     ranks = job.ddp()
 
     receipts = ask("dump", job.dir, "--level", "mix", "--active", 2)["receipts"]
@@ -34,6 +34,10 @@ def test_a_ddp_job_is_dumped_by_command_by_file_and_by_msprobes_file(job):
     receipt = job.receipts(4)[-1]
     assert (receipt["outcome"], file_of(receipt)["task"]) == ("cancelled", "tensor")
     assert (Path(receipt["files"][3]) / "Module.embed.Embedding.forward.0.output.0.pt").exists()
+
+    checks = ask("crosscheck", job.dir, "--active", 2)["receipts"]
+    assert [(it["checked"] > 100, it["mismatches"]) for it in checks] == [(True, [])] * 2
+    assert checks[0]["skipped_reasons"]["it is a collective"]
 
     for rank in ranks:
         assert "identical: True, residue: []" in rank.finish()
@@ -92,3 +96,18 @@ def test_a_job_without_torch_says_why_it_has_no_dump(job):
     job.loop()
     (receipt,) = ask("dump", job.dir, expect=1)["receipts"]
     assert "has not imported torch" in receipt["reason"]
+
+
+def test_a_mismatch_makes_the_command_exit_with_1(job):
+    job.script("""
+        import faulty, loop
+        dyn_prof.init(DIR)
+        while loop.input_is_open(0.01):
+            faulty.step()
+            dyn_prof.step()
+    """)
+    job.wait_until_stepping(1)
+    done = command("crosscheck", job.dir)
+    assert done.returncode == 1
+    assert "faulty.double.default in the forward pass of 1, step" in done.stdout
+    assert ask("crosscheck", job.dir, "--deny", "faulty")["receipts"][0]["mismatches"] == []
