@@ -163,7 +163,7 @@ def serve(tmp_path):
 
     def serve(*flags):
         server = owner.spawn(COMMAND, "reference", "--import", "faulty", *flags)
-        wait_for(lambda: server.poll() is not None or "listening" in server.output)
+        wait_for(lambda: server.poll() is not None or "serving" in server.output)
         return server
 
     yield serve

@@ -111,8 +111,9 @@ def test_the_origin(functions, blamed):
     assert run(lambda: model(x)[0].backward()) == [(0, name) for name in blamed]
 
 
-def test_a_nan_in_the_data_is_not_blamed_on_the_model():
-    model = nn.Sequential(nn.Tanh(), nn.Tanh())
+@pytest.mark.parametrize("first", [nn.Tanh(), nn.Identity(), nn.ReLU(inplace=True)], ids=str)
+def test_a_nan_in_the_data_is_not_blamed_on_the_model(first):
+    model = nn.Sequential(first, nn.Tanh())
     dyn_prof.watch("tensor_overflow")
     assert run(lambda: model(torch.tensor([math.nan]))) == [(0, "0.output.0")]
     assert "began outside the watched modules" in dyn_prof.hits()[0]["detail"]

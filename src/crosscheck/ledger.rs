@@ -21,8 +21,22 @@ use crate::memory::MIB;
 /// How many mismatches a receipt lists, in all and for one operator.
 const LISTED: (usize, usize) = (100, 20);
 const COLUMNS: [&str; 16] = [
-    "step", "call", "op", "module", "direction", "output", "dtype", "reference_dtype", "shape",
-    "max_abs_error", "max_rel_error", "of_tolerance", "bias", "result", "error", "file",
+    "step",
+    "call",
+    "op",
+    "module",
+    "direction",
+    "output",
+    "dtype",
+    "reference_dtype",
+    "shape",
+    "max_abs_error",
+    "max_rel_error",
+    "of_tolerance",
+    "bias",
+    "result",
+    "error",
+    "file",
 ];
 
 /// A call that has been checked.
@@ -46,7 +60,13 @@ pub struct Ledger {
 
 impl Ledger {
     pub fn run(capture: &Capture, backlog: &Backlog<Settled>) -> Self {
-        let mut ledger = Self { capture: capture.clone(), mismatches: Vec::new(), details: None, calls: None, bytes: 0 };
+        let mut ledger = Self {
+            capture: capture.clone(),
+            mismatches: Vec::new(),
+            details: None,
+            calls: None,
+            bytes: 0,
+        };
         if let Err(error) = ledger.write_details(backlog) {
             capture.fall_short(Outcome::Failed, unwritable(&error));
         }
@@ -67,7 +87,9 @@ impl Ledger {
             self.list(&settled, file.as_ref().ok().cloned().flatten());
             let (file, mut rows) = (file?, Vec::new());
             if let Report::Checked(verdicts) = &settled.report {
-                verdicts.iter().try_for_each(|it| write_row(&mut rows, cells(&settled, it, file.as_ref())))?;
+                verdicts
+                    .iter()
+                    .try_for_each(|it| write_row(&mut rows, cells(&settled, it, file.as_ref())))?;
             }
             if self.takes(rows.len()) {
                 output.write_all(&rows)?;
@@ -79,12 +101,20 @@ impl Ledger {
     }
 
     fn save(&mut self, results: &Dir, settled: &Settled) -> io::Result<Option<PathBuf>> {
-        let Some(encoded) = settled.call.as_ref().map(|call| call.encode()) else { return Ok(None) };
-        let encoded = encoded.inspect_err(|why| self.capture.warn(format!("a call was not saved: {why}")));
-        let Some(content) = encoded.ok().filter(|content| self.takes(content.len())) else { return Ok(None) };
+        let Some(encoded) = settled.call.as_ref().map(|call| call.encode()) else {
+            return Ok(None);
+        };
+        let encoded =
+            encoded.inspect_err(|why| self.capture.warn(format!("a call was not saved: {why}")));
+        let Some(content) = encoded.ok().filter(|content| self.takes(content.len())) else {
+            return Ok(None);
+        };
         let make = || results.make_new_child(result_names(self.capture.rank(), ".calls"));
         let dir = self.calls.take().map_or_else(make, Ok)?;
-        let name = file_name(&format!("step{}.{}.{}", settled.step, settled.number, settled.op), Format::Safetensors);
+        let name = file_name(
+            &format!("step{}.{}.{}", settled.step, settled.number, settled.op),
+            Format::Safetensors,
+        );
         self.calls.insert(dir).draft_of(&content)?.publish([name]).map(Some)
     }
 
@@ -94,7 +124,8 @@ impl Ledger {
         if fits {
             self.bytes += bytes as u64;
         } else {
-            let reason = "the files were cut at limits.max_disk_mb; raise that, or save fewer calls";
+            let reason =
+                "the files were cut at limits.max_disk_mb; raise that, or save fewer calls";
             self.capture.fall_short(Outcome::Truncated, reason);
         }
         fits
@@ -124,20 +155,28 @@ impl Ledger {
             Ok(path) => receipt.files.push(path),
             Err(error) => self.capture.fall_short(Outcome::Failed, unwritable(&error)),
         }
-        receipt.files.extend(self.details.into_iter().chain(self.calls.map(|it| it.path().to_owned())));
+        receipt
+            .files
+            .extend(self.details.into_iter().chain(self.calls.map(|it| it.path().to_owned())));
         receipt.bytes = Some(self.bytes);
 
         let mut checks = summary.totals();
         self.mismatches.sort_by_key(|(number, _)| *number);
         checks.mismatches = self.mismatches.into_iter().map(|(_, it)| it).collect();
         if let Some((why, _)) = checks.dropped_reasons.iter().max_by_key(|(_, count)| **count) {
-            receipt.fall_short(Outcome::Truncated, format!("{} calls were dropped: {why}", checks.dropped));
+            receipt.fall_short(
+                Outcome::Truncated,
+                format!("{} calls were dropped: {why}", checks.dropped),
+            );
         } else if checks.checked == 0 {
             receipt.warnings.push("no operator was checked; the summary file says why".to_owned());
         }
         let weak = summary.weakly_checked();
         if !weak.is_empty() {
-            receipt.warnings.push(format!("with no float64 kernel, these were rerun in their own type: {}", weak.join(", ")));
+            receipt.warnings.push(format!(
+                "with no float64 kernel, these were rerun in their own type: {}",
+                weak.join(", ")
+            ));
         }
         receipt.checks = Some(checks);
     }

@@ -85,8 +85,9 @@ impl Crosscheck {
         let reference = connect(&request.crosscheck, bytes, Verdicts(shared.clone()))?;
 
         let (theirs, to_close) = (shared.clone(), reference.clone());
-        let ledger = host::spawn("dyn-prof-ledger", move || Ledger::run(&theirs.capture, &theirs.settled))
-            .inspect_err(|_| reference.close())?;
+        let ledger =
+            host::spawn("dyn-prof-ledger", move || Ledger::run(&theirs.capture, &theirs.settled))
+                .inspect_err(|_| reference.close())?;
         let theirs = shared.clone();
         capture.conclude_with(move |receipt| {
             to_close.close();
@@ -170,7 +171,8 @@ impl Verdicts {
         let bytes = settled.call.as_ref().map_or(1024, |call| call.bytes());
         if self.0.settled.push(Settled { report, ..settled }, bytes, PATIENCE).is_err() {
             self.0.settled.close();
-            let reason = "the disk took nothing for 5 s, so the details are not whole; set prof_dir";
+            let reason =
+                "the disk took nothing for 5 s, so the details are not whole; set prof_dir";
             self.0.capture.fall_short(Outcome::Truncated, reason);
         }
     }

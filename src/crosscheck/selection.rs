@@ -14,7 +14,8 @@ impl Selection {
     /// Takes a call of `op`, and says why it is not checked, if it is not.
     pub fn refusal(&mut self, options: &CrosscheckOptions, op: &str) -> Option<&'static str> {
         let calls = self.operators.entry(op.to_owned()).or_insert_with(|| {
-            match (options.allow.is_empty() || is_in(&options.allow, op), is_in(&options.deny, op)) {
+            match (options.allow.is_empty() || is_in(&options.allow, op), is_in(&options.deny, op))
+            {
                 (true, false) => Ok(0),
                 (_, true) => Err("it is in deny"),
                 (false, _) => Err("it is not in allow"),
@@ -34,7 +35,11 @@ impl Selection {
     pub fn doubts(&self, options: &CrosscheckOptions) -> Vec<String> {
         let patterns = options.allow.iter().chain(&options.dump_list);
         let unmatched = patterns.filter(|it| !self.operators.keys().any(|op| it.matches(op)));
-        unmatched.map(|it| format!("{:?} matched no operator; the summary file has the names", it.as_str())).collect()
+        unmatched
+            .map(|it| {
+                format!("{:?} matched no operator; the summary file has the names", it.as_str())
+            })
+            .collect()
     }
 }
 
@@ -50,10 +55,20 @@ mod tests {
 
     #[test]
     fn lists_choose_operators_and_a_sample_takes_the_first_call_and_its_share() {
-        let text = br#"{"crosscheck": {"allow": ["aten::*mm", "typo"], "deny": "bmm", "sample": 0.1}}"#;
-        let (options, mut selection) = (request::parse(text).unwrap().request.crosscheck, Selection::default());
-        let mut checked = |op, calls| (0..calls).filter(|_| selection.refusal(&options, op).is_none()).count();
-        assert_eq!([checked("aten.addmm.default", 1), checked("aten.bmm.default", 9), checked("aten.add.Tensor", 9)], [1, 0, 0]);
+        let text =
+            br#"{"crosscheck": {"allow": ["aten::*mm", "typo"], "deny": "bmm", "sample": 0.1}}"#;
+        let (options, mut selection) =
+            (request::parse(text).unwrap().request.crosscheck, Selection::default());
+        let mut checked =
+            |op, calls| (0..calls).filter(|_| selection.refusal(&options, op).is_none()).count();
+        assert_eq!(
+            [
+                checked("aten.addmm.default", 1),
+                checked("aten.bmm.default", 9),
+                checked("aten.add.Tensor", 9)
+            ],
+            [1, 0, 0]
+        );
         assert!((98..=102).contains(&checked("aten.mm.default", 1000)));
         assert_eq!(selection.doubts(&options).len(), 1);
     }

@@ -38,8 +38,8 @@ impl Summary {
                 row.mismatches += u64::from(report.mismatch().is_some());
                 for verdict in verdicts {
                     row.of_tolerance = row.of_tolerance.max(verdict.of_tolerance);
-                    row.is_own_reference |=
-                        verdict.dtype == verdict.reference_dtype && verdict.dtype == "torch.float32";
+                    row.is_own_reference |= verdict.dtype == verdict.reference_dtype
+                        && verdict.dtype == "torch.float32";
                 }
             }
         }
@@ -51,8 +51,12 @@ impl Summary {
         for row in self.0.values() {
             totals.checked += row.checked;
             totals.mismatch_count += row.mismatches;
-            row.skipped.iter().for_each(|(why, count)| tally(&mut totals.skipped_reasons, why, *count));
-            row.dropped.iter().for_each(|(why, count)| tally(&mut totals.dropped_reasons, why, *count));
+            row.skipped
+                .iter()
+                .for_each(|(why, count)| tally(&mut totals.skipped_reasons, why, *count));
+            row.dropped
+                .iter()
+                .for_each(|(why, count)| tally(&mut totals.dropped_reasons, why, *count));
         }
         totals.skipped = totals.skipped_reasons.values().sum();
         totals.dropped = totals.dropped_reasons.values().sum();
@@ -61,16 +65,26 @@ impl Summary {
 
     /// The custom operators that have no wider type to be checked in.
     pub fn weakly_checked(&self) -> Vec<&str> {
-        let is_weak = |(op, row): &(&String, &Row)| row.is_own_reference && !op.starts_with("aten.");
+        let is_weak =
+            |(op, row): &(&String, &Row)| row.is_own_reference && !op.starts_with("aten.");
         self.0.iter().filter(is_weak).map(|(op, _)| op.as_str()).take(8).collect()
     }
 
     pub fn write_csv(&self, mut out: impl Write) -> io::Result<()> {
-        write_row(&mut out, ["op", "checked", "mismatches", "skipped", "dropped", "of_tolerance", "reasons"])?;
+        write_row(
+            &mut out,
+            ["op", "checked", "mismatches", "skipped", "dropped", "of_tolerance", "reasons"],
+        )?;
         for (op, row) in &self.0 {
-            let counts = [row.checked, row.mismatches, row.skipped.values().sum(), row.dropped.values().sum()];
+            let counts = [
+                row.checked,
+                row.mismatches,
+                row.skipped.values().sum(),
+                row.dropped.values().sum(),
+            ];
             let reasons: Vec<_> = row.skipped.keys().chain(row.dropped.keys()).cloned().collect();
-            let rest = [(row.checked > 0).then_some(row.of_tolerance).into(), reasons.join("; ").into()];
+            let rest =
+                [(row.checked > 0).then_some(row.of_tolerance).into(), reasons.join("; ").into()];
             let counts = counts.map(|count| Cell::Number(count as f64));
             write_row(&mut out, [op.as_str().into()].into_iter().chain(counts).chain(rest))?;
         }

@@ -37,7 +37,8 @@ impl Workers {
         check: impl Fn(&Call) -> Report + Send + Clone + 'static,
     ) -> io::Result<Arc<Self>> {
         let (waited, open, has_settled) = Default::default();
-        let workers = Arc::new(Self { queue: Backlog::new(max_bytes), verdicts, waited, open, has_settled });
+        let workers =
+            Arc::new(Self { queue: Backlog::new(max_bytes), verdicts, waited, open, has_settled });
         for _ in 0..THREADS {
             let (theirs, check) = (workers.clone(), check.clone());
             let work = move || {

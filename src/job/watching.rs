@@ -3,6 +3,7 @@
 use std::io::{self, BufWriter};
 use std::time::Duration;
 
+use dyn_prof_analysis::conditions::Moment;
 use dyn_prof_analysis::tensor::Tensor;
 use dyn_prof_analysis::tensor::file::{self, Format};
 use dyn_prof_monitor::control::{RULES, result_names};
@@ -104,11 +105,24 @@ impl Job {
             return Err("it is not paused; run `dyn-prof pause` first, or give --dump".to_owned());
         }
         let (trial, backend) = (self.watch.trial(), self.backend.clone());
-        trial.with_judge(|judge| judge.begin_step(self.member.step()));
+        let mut warnings = Vec::new();
+        trial.with_judge(|judge| {
+            let changes = judge
+                .standings()
+                .into_iter()
+                .filter(|it| it.watchpoint.condition.moment() == Moment::Update);
+            let ids: Vec<_> = changes.map(|it| it.id).collect();
+            warnings.extend(ids.iter().map(|id| {
+                format!("watchpoint {id} is about a step's change, so it was not rechecked")
+            }));
+            judge.remove(&ids);
+            judge.begin_step(self.member.step())
+        });
         self.at_boundary(PATIENCE, move || {
             backend.watch(&trial, Cue::Recheck).map_err(|error| error.to_string())?;
             trial.with_judge(Judge::end_step);
-            Ok(Recheck { hits: trial.hits(), warnings: trial.with_judge(Judge::fresh_warnings) })
+            warnings.extend(trial.with_judge(Judge::fresh_warnings));
+            Ok(Recheck { hits: trial.hits(), warnings })
         })?
     }
 

@@ -1,5 +1,7 @@
 //! What reruns operators. Only the Python package has one, since it takes torch.
 
+use crate::failure::Failure;
+
 /// How operators are to be rerun.
 #[derive(Debug, Clone)]
 pub struct Setup {
@@ -23,4 +25,10 @@ pub trait Checker: Send + Sync {
     fn check(&self, payload: &[u8]) -> Vec<u8>;
     /// The verdict on a call that was saved.
     fn replay(&self, payload: &[u8]) -> Vec<u8>;
+}
+
+/// The engine, for a command that cannot do without one.
+pub fn required(engine: Option<&dyn Engine>) -> Result<&dyn Engine, Failure> {
+    let remedy = "this needs the Python package and torch; run the dyn-prof that pip installs";
+    engine.ok_or_else(|| Failure::bad_input(remedy))
 }

@@ -69,7 +69,9 @@ impl Figure {
                 let range = param("range_start_inclusive")..=param("range_end_inclusive");
                 let mut within = 0;
                 let values = tensor.values.as_ref().ok_or(NO_VALUES)?;
-                walk_together([values.view()], |[value]| within += u64::from(range.contains(&value)));
+                walk_together([values.view()], |[value]| {
+                    within += u64::from(range.contains(&value))
+                });
                 Some(share(within))
             }
             Self::UpdateRatio => Some(update_ratio(tensor, param("epsilon"))?),
@@ -103,4 +105,3 @@ fn now_and_before(tensor: &Sighted) -> Result<[View<'_>; 2], &'static str> {
     let before = tensor.previous.as_ref().filter(|before| before.shape == now.shape);
     Ok([now.view(), before.ok_or("its values before the step are not at hand")?.view()])
 }
-

@@ -40,6 +40,8 @@ impl Trail {
         let (made, worst) =
             sighting.tensors.iter().rev().map(|it| (taint(it), it)).max_by_key(|it| it.0)?;
         if self.has_blamed || made <= Taint::Mask {
+            // The job has gone on unharmed, so that -Inf was meant.
+            self.suspect = None;
             return None;
         }
         let has_broken_weights = worst_of(&sighting.weights) == Taint::Broken;

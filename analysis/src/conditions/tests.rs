@@ -146,5 +146,6 @@ fn negative_infinity_is_blamed_only_for_what_comes_of_it() {
         blamed(&[("log", fine, scores), ("block", fine, scores), ("linear", scores, nan)]),
         ["log"]
     );
+    assert_eq!(blamed(&[("bias", fine, scores), ("a", scores, fine), ("b", scores, nan)]), ["b"]);
     assert_eq!(blamed(&[("loss", fine, &[-INF])]), ["loss"]);
 }

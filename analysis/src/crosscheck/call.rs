@@ -51,7 +51,10 @@ pub enum Argument {
     Symbol(String),
     /// Whichever device runs it.
     Device,
-    Tensor { index: usize, strides: Vec<usize> },
+    Tensor {
+        index: usize,
+        strides: Vec<usize>,
+    },
     List(Vec<Argument>),
 }
 
@@ -74,7 +77,8 @@ impl Call {
     /// As a file, whose tensors are `input.<i>` and `output.<i>`.
     pub fn encode(&self) -> Result<Vec<u8>, String> {
         let signature = serde_json::to_string(&self.signature).map_err(|it| it.to_string())?;
-        let named = self.tensors.iter().enumerate().map(|(at, it)| (self.signature.name_of(at), it));
+        let named =
+            self.tensors.iter().enumerate().map(|(at, it)| (self.signature.name_of(at), it));
         let mut file = Vec::with_capacity(self.bytes());
         write_bundle(named, Some(signature), &mut file).map_err(|error| error.to_string())?;
         Ok(file)
@@ -85,7 +89,8 @@ impl Call {
         let unreadable = |why: &dyn std::fmt::Display| format!("it is not a saved call: {why}");
         let (mut named, note) = read_bundle(file).map_err(|it| unreadable(&it))?;
         let signature: Signature = serde_json::from_str(&note).map_err(|it| unreadable(&it))?;
-        let tensors: Option<_> = (0..named.len()).map(|at| named.remove(&signature.name_of(at))).collect();
+        let tensors: Option<_> =
+            (0..named.len()).map(|at| named.remove(&signature.name_of(at))).collect();
         Ok(Self { tensors: tensors.ok_or_else(|| unreadable(&"a tensor is missing"))?, signature })
     }
 }

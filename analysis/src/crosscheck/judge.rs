@@ -16,7 +16,11 @@ pub struct Sensitivity(Vec<f64>);
 
 impl Sensitivity {
     /// From the results of reruns whose inputs were moved by `epsilon`.
-    pub fn of<'a>(reference: &Tensor, nudged: impl Iterator<Item = &'a Tensor>, epsilon: f64) -> Self {
+    pub fn of<'a>(
+        reference: &Tensor,
+        nudged: impl Iterator<Item = &'a Tensor>,
+        epsilon: f64,
+    ) -> Self {
         let mut moves = vec![0.0; reference.real_view().len()];
         for nudged in nudged.filter(|it| it.shape == reference.shape) {
             let mut moves = moves.iter_mut();
@@ -41,7 +45,8 @@ struct Lean {
 
 impl Lean {
     fn add(&mut self, error: f64, scale: f64) {
-        (self.sum, self.squares, self.scale) = (self.sum + error, self.squares + error * error, self.scale + scale);
+        (self.sum, self.squares, self.scale) =
+            (self.sum + error, self.squares + error * error, self.scale + scale);
     }
 
     fn exceeds(&self, allowed: f64) -> bool {
@@ -49,7 +54,12 @@ impl Lean {
     }
 }
 
-pub fn judge(own: &Tensor, reference: &Tensor, tolerance: &Tolerance, sensitivity: Option<&Sensitivity>) -> Verdict {
+pub fn judge(
+    own: &Tensor,
+    reference: &Tensor,
+    tolerance: &Tolerance,
+    sensitivity: Option<&Sensitivity>,
+) -> Verdict {
     let mut verdict = Verdict {
         dtype: own.dtype.name().to_owned(),
         reference_dtype: reference.dtype.name().to_owned(),
@@ -57,7 +67,8 @@ pub fn judge(own: &Tensor, reference: &Tensor, tolerance: &Tolerance, sensitivit
         ..Verdict::default()
     };
     if own.shape != reference.shape || own.real_view().len() != reference.real_view().len() {
-        let error = format!("its shape is {:?}, and the reference's {:?}", own.shape, reference.shape);
+        let error =
+            format!("its shape is {:?}, and the reference's {:?}", own.shape, reference.shape);
         return Verdict { error: Some(error), ..verdict };
     }
     if own == reference {
@@ -97,7 +108,9 @@ pub fn judge(own: &Tensor, reference: &Tensor, tolerance: &Tolerance, sensitivit
         index += 1;
     });
 
-    let share = |part: f64, whole: f64| if whole > 0.0 { (part / whole).clamp(f64::MIN, f64::MAX) } else { 0.0 };
+    let share = |part: f64, whole: f64| {
+        if whole > 0.0 { (part / whole).clamp(f64::MIN, f64::MAX) } else { 0.0 }
+    };
     verdict.max_rel_error = share(verdict.max_abs_error, peak);
     verdict.bias = share(gain.sum, size);
     let leaning = [(&gain, "too large", "too small"), (&offset, "too high", "too low")]
@@ -105,7 +118,9 @@ pub fn judge(own: &Tensor, reference: &Tensor, tolerance: &Tolerance, sensitivit
         .find(|(lean, ..)| own.dtype.is_float() && lean.exceeds(tolerance.bias));
     verdict.error = if wrong > 0 {
         let (at, value, right) = worst;
-        Some(format!("{wrong} of {index} values are wrong; element {at} is {value:.7e} and should be {right:.7e}"))
+        Some(format!(
+            "{wrong} of {index} values are wrong; element {at} is {value:.7e} and should be {right:.7e}"
+        ))
     } else if !own.dtype.is_float() && own.dtype == reference.dtype && excused == 0 {
         // An f64 does not tell all large integers apart.
         Some("its integers differ in their last bits".to_owned())

@@ -74,7 +74,8 @@ pub fn check(call: &Call, rerun: &mut impl Rerun) -> Report {
     };
     let outputs: Vec<_> = call.outputs().collect();
     if outputs.len() != reference.len() {
-        let error = format!("it has {} outputs, and the reference {}", outputs.len(), reference.len());
+        let error =
+            format!("it has {} outputs, and the reference {}", outputs.len(), reference.len());
         return Report::Checked(vec![Verdict { error: Some(error), ..Verdict::default() }]);
     }
     // An output that was not asked for is absent on some devices, and there on others.
@@ -90,7 +91,9 @@ pub fn check(call: &Call, rerun: &mut impl Rerun) -> Report {
                 let epsilon = Tolerance::nudge(call);
                 (0..NUDGES).filter_map(|it| rerun.outputs(Some((it, epsilon))).ok()).collect()
             });
-            let others = nudged.iter().filter_map(|outputs: &Vec<Option<Tensor>>| outputs.get(index)?.as_ref());
+            let others = nudged
+                .iter()
+                .filter_map(|outputs: &Vec<Option<Tensor>>| outputs.get(index)?.as_ref());
             let sensitivity = Sensitivity::of(theirs, others, Tolerance::nudge(call));
             verdict = judge(own, theirs, &tolerance, Some(&sensitivity));
         }

@@ -12,8 +12,10 @@ fn tensor(dtype: Dtype, values: &[f64]) -> Tensor {
 }
 
 fn call(input: Tensor, output: Tensor) -> Call {
-    let args = vec![Argument::Tensor { index: 0, strides: vec![1] }, Argument::Float(f64::NAN.to_bits())];
-    let signature = Signature { args, inputs: 1, outputs: vec![Some(1), None], ..Signature::default() };
+    let args =
+        vec![Argument::Tensor { index: 0, strides: vec![1] }, Argument::Float(f64::NAN.to_bits())];
+    let signature =
+        Signature { args, inputs: 1, outputs: vec![Some(1), None], ..Signature::default() };
     Call { signature, tensors: vec![input, output] }
 }
 
@@ -24,7 +26,8 @@ impl<F: Fn(&[f64]) -> Vec<f64>> Rerun for Exact<F> {
     fn outputs(&mut self, nudge: Option<(u32, f64)>) -> Result<Vec<Option<Tensor>>, String> {
         let (nudge, epsilon) = nudge.unwrap_or_default();
         let moved = self.0.iter().zip(1..).map(|(value, at)| {
-            let way = f64::from(at * (nudge / 2 + 1)).sin() * if nudge % 2 == 0 { 1.0 } else { -1.0 };
+            let way =
+                f64::from(at * (nudge / 2 + 1)).sin() * if nudge % 2 == 0 { 1.0 } else { -1.0 };
             value * (1.0 + epsilon * way)
         });
         Ok(vec![Some(tensor(Dtype::F64, &self.1(&moved.collect::<Vec<_>>()))), None])
@@ -73,7 +76,9 @@ fn wrong_signs_nans_and_shapes_fail() {
 #[test]
 fn a_bias_fails_that_no_single_element_shows() {
     let scaled = |factor: f64| waves(1000).iter().map(|value| value * factor).collect::<Vec<_>>();
-    for (dtype, factor, way) in [(Dtype::F32, 1.0 + 1e-5, "too large"), (Dtype::Bf16, 0.99, "too small")] {
+    for (dtype, factor, way) in
+        [(Dtype::F32, 1.0 + 1e-5, "too large"), (Dtype::Bf16, 0.99, "too small")]
+    {
         assert!(error(dtype, &scaled(factor), &waves(1000)).unwrap().contains(way), "{dtype}");
     }
     let shifted: Vec<_> = waves(1000).iter().map(|value| value - 0.01).collect();
@@ -82,7 +87,8 @@ fn a_bias_fails_that_no_single_element_shows() {
 
 #[test]
 fn a_long_sum_that_cancels_passes_and_one_that_lost_a_term_does_not() {
-    let terms: Vec<_> = waves(7100).iter().map(|&value| f64::from((value * 100.0) as f32)).collect();
+    let terms: Vec<_> =
+        waves(7100).iter().map(|&value| f64::from((value * 100.0) as f32)).collect();
     let verdict = |summed: &[f64]| {
         let sum = summed.iter().fold(0f32, |sum, &term| sum + term as f32);
         let call = call(tensor(Dtype::F32, &terms), tensor(Dtype::F32, &[sum.into()]));
@@ -99,7 +105,10 @@ fn integers_must_be_equal_unless_there_is_a_tie() {
         let argmax = |it: &[f64]| vec![f64::from(it[1] > it[0])];
         check(&call, &mut Exact(values.into(), argmax)).mismatch().is_some()
     };
-    assert_eq!([is_wrong([1.0, 2.0], 1.0), is_wrong([1.0, 2.0], 0.0), is_wrong([2.0, 2.0], 1.0)], [false, true, false]);
+    assert_eq!(
+        [is_wrong([1.0, 2.0], 1.0), is_wrong([1.0, 2.0], 0.0), is_wrong([2.0, 2.0], 1.0)],
+        [false, true, false]
+    );
 }
 
 #[test]

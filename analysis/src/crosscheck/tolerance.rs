@@ -26,7 +26,11 @@ pub struct Tolerance {
 impl Tolerance {
     pub fn of(call: &Call, output: &Tensor) -> Self {
         let (absolute, largest) = range_of(output.dtype);
-        let rounding = if output.dtype.is_float() { Self::nudge(call).max(output.dtype.epsilon()) } else { 0.0 };
+        let rounding = if output.dtype.is_float() {
+            Self::nudge(call).max(output.dtype.epsilon())
+        } else {
+            0.0
+        };
         let (inner, growth) = (rounding.min(SINGLE), terms(call, output).sqrt());
         let summing = if call.signature.sums_narrowly { rounding / 2.0 + inner } else { inner };
         Self {

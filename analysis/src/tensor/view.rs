@@ -194,7 +194,8 @@ impl Tensor {
     /// Its elements in a row, with each complex one as its two parts.
     pub fn real_view(&self) -> View<'_> {
         let dtype = self.dtype.complex_part().unwrap_or(self.dtype);
-        View::contiguous(&self.bytes, dtype, &[self.bytes.len() / dtype.size()]).expect("its bytes fill that")
+        View::contiguous(&self.bytes, dtype, &[self.bytes.len() / dtype.size()])
+            .expect("its bytes fill that")
     }
 }
 

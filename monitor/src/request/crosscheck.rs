@@ -6,7 +6,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::meaning::Section;
-use super::meaning::values::{Checked, choice, flag, list, optional, path, positive, refuse, string};
+use super::meaning::values::{
+    Checked, choice, flag, list, optional, path, positive, refuse, string,
+};
 use super::{Pattern, RequestError};
 
 /// Which operators are checked, and against what.
@@ -63,8 +65,12 @@ pub enum DumpMode {
     All,
 }
 
-const DUMP_MODES: &[(&str, DumpMode)] =
-    &[("off", DumpMode::Off), ("auto", DumpMode::Auto), ("list", DumpMode::List), ("all", DumpMode::All)];
+const DUMP_MODES: &[(&str, DumpMode)] = &[
+    ("off", DumpMode::Off),
+    ("auto", DumpMode::Auto),
+    ("list", DumpMode::List),
+    ("all", DumpMode::All),
+];
 
 pub(super) fn read(section: &mut Section) -> Result<CrosscheckOptions, RequestError> {
     let mut options = CrosscheckOptions::default();
@@ -80,7 +86,9 @@ pub(super) fn read(section: &mut Section) -> Result<CrosscheckOptions, RequestEr
     section.fill("certs_dir", &mut options.certs_dir, optional(path))?;
     section.fill("force_eager", &mut options.force_eager, flag)?;
     if (options.dump_mode == DumpMode::List) == options.dump_list.is_empty() {
-        return Err(section.error("dump_list", r#"goes with the dump_mode "list"; give both or neither"#));
+        return Err(
+            section.error("dump_list", r#"goes with the dump_mode "list"; give both or neither"#)
+        );
     }
     Ok(options)
 }

@@ -4,15 +4,15 @@ use std::path::Path;
 
 use serde_json::{Map, Value};
 
+use super::meaning::Section;
 use super::meaning::values::{
     Checked, as_integer, choice, flag, list, object, optional, path, positive, refuse, string,
     whole,
 };
-use super::meaning::Section;
 use super::report::Warnings;
 use super::{
-    Activity, CrosscheckOptions, crosscheck, Compression, DumpOptions, Export, Limits, MAX_STEP, Reading, Request, RequestError,
-    Start, Task, dump, experimental,
+    Activity, Compression, CrosscheckOptions, DumpOptions, Export, Limits, MAX_STEP, Reading,
+    Request, RequestError, Start, Task, crosscheck, dump, experimental,
 };
 
 /// The newest format of the file that this version reads.
@@ -21,7 +21,8 @@ pub(super) const FORMAT: i64 = 1;
 /// About 35 years, so that adding it to a clock cannot overflow.
 pub(super) const MAX_DURATION_MS: u64 = 1 << 40;
 
-const TASKS: &[(&str, Task)] = &[("profile", Task::Profile), ("dump", Task::Dump), ("crosscheck", Task::Crosscheck)];
+const TASKS: &[(&str, Task)] =
+    &[("profile", Task::Profile), ("dump", Task::Dump), ("crosscheck", Task::Crosscheck)];
 const ACTIVITIES: &[(&str, Activity)] = &[
     ("CPU", Activity::Cpu),
     ("CUDA", Activity::Cuda),

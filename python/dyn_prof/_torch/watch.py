@@ -4,6 +4,7 @@ import enum
 from typing import Any
 
 import torch
+from torch.utils._python_dispatch import _disable_current_modes
 
 from dyn_prof._native import Sightings
 from dyn_prof._torch import holding
@@ -76,16 +77,21 @@ class Watcher(Listener):
             return {f"{name}.{key[len(stem) :]}": it for key, it in at_hand if key.startswith(stem)}
 
         self._see(_Moment.OUTPUT, place, side("output"), side("input"), weights)
+        self._see(_Moment.PASSED_GRADIENT, place, side("grad_input"), side("grad_output"))
 
     def forward_begins(self, call: Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        call.note = args, kwargs
+        if getattr(call.module, "inplace", False) is True and _Moment.OUTPUT in self._moments:
+            with _disable_current_modes():
+                args = tuple(it.detach().clone() if type(it) is torch.Tensor else it for it in args)
+        call.note = args, kwargs, list(map(_version, args))
 
     def forward_ends(self, call: Call, output: object, parameters: dict[str, torch.Tensor]) -> None:
-        (args, kwargs), call.note = call.note, self._sightings.stack()
+        (args, kwargs, versions), call.note = call.note, self._sightings.stack()
         place = _place(call, "forward")
         outputs = {"output": output if isinstance(output, (tuple, list)) else (output,)}
-        # An in-place module has overwritten its input, which would then look broken too.
-        inputs = {"input": [None if it is output else it for it in args], "kwargs": kwargs}
+        # An input that has been overwritten would look as broken as the output.
+        kept = [it if _version(it) == was else None for it, was in zip(args, versions, strict=True)]
+        inputs = {"input": kept, "kwargs": kwargs}
         if parameters and id(call.module) not in self._used:
             self._use(call, place, parameters)
         if _Moment.OUTPUT in self._moments:
@@ -136,6 +142,10 @@ class Watcher(Listener):
     def _end_pass(self, values: dict[str, Any], path: str = "") -> None:
         if pause := self._sightings.end_pass():
             holding.hold(*pause, _at_hand(path, values))
+
+
+def _version(value: object) -> int | None:
+    return value._version if type(value) is torch.Tensor and not value.is_inference() else None
 
 
 def _place(call: Call, direction: str) -> _Place:

@@ -29,12 +29,24 @@ impl Copier {
         self.tensors
     }
 
-    pub fn signature(&mut self, op: &str, args: &Bound<'_, PyTuple>, kwargs: &Bound<'_, PyDict>) -> Result<Signature, Obstacle> {
+    pub fn signature(
+        &mut self,
+        op: &str,
+        args: &Bound<'_, PyTuple>,
+        kwargs: &Bound<'_, PyDict>,
+    ) -> Result<Signature, Obstacle> {
         let args = args.iter().map(|it| self.argument(&it)).collect::<Result<_, _>>()?;
         let kwargs = kwargs.iter().map(|(key, it)| Ok((key.to_string(), self.argument(&it)?)));
         let kwargs = kwargs.collect::<Result<_, Obstacle>>()?;
         let device = self.device.take().unwrap_or_else(|| "cpu".to_owned());
-        Ok(Signature { op: op.to_owned(), args, kwargs, inputs: self.tensors.len(), device, ..Signature::default() })
+        Ok(Signature {
+            op: op.to_owned(),
+            args,
+            kwargs,
+            inputs: self.tensors.len(),
+            device,
+            ..Signature::default()
+        })
     }
 
     /// The place of `value` among the tensors, unless it is `None`.
@@ -58,14 +70,19 @@ impl Copier {
         }
         if let Some(seen) = Seen::of(value) {
             let index = self.keep(copy(&seen, self.room)?);
-            return Ok(Argument::Tensor { index, strides: self.note_place(value).map_err(|_| NOT_DATA)? });
+            return Ok(Argument::Tensor {
+                index,
+                strides: self.note_place(value).map_err(|_| NOT_DATA)?,
+            });
         }
         if let Some(items) = nested::items(value).filter(|items| !items.are_named) {
             let items = items.list.iter().map(|(_, item)| self.argument(item));
             return items.collect::<Result<_, _>>().map(Argument::List);
         }
         match value.get_type().fully_qualified_name().map_err(|_| NOT_DATA)?.to_string().as_str() {
-            "torch.dtype" | "torch.layout" | "torch.memory_format" => Ok(Argument::Symbol(value.to_string())),
+            "torch.dtype" | "torch.layout" | "torch.memory_format" => {
+                Ok(Argument::Symbol(value.to_string()))
+            }
             "torch.device" => Ok(Argument::Device),
             _ => Err(NOT_DATA),
         }

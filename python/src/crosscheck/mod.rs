@@ -40,7 +40,8 @@ impl CheckRecorder {
                 return remote::connect(options, max_bytes, verdicts);
             }
             let reference = Arc::new(reference);
-            let workers = Workers::start(max_bytes, verdicts, move |call| rerun::check(&reference, call))?;
+            let workers =
+                Workers::start(max_bytes, verdicts, move |call| rerun::check(&reference, call))?;
             Ok(workers as Arc<dyn Reference>)
         });
         let check = check.map_err(|error| PyRuntimeError::new_err(error.to_string()))?;
@@ -63,7 +64,8 @@ impl CheckRecorder {
             return Ok(None);
         }
         let mut copier = Copier::new(self.check.max_call_bytes());
-        let signature = copier.signature(op, args, kwargs).inspect_err(|why| self.check.skip(op, why));
+        let signature =
+            copier.signature(op, args, kwargs).inspect_err(|why| self.check.skip(op, why));
         interrupt::after(signature.ok().map(|signature| OpenCall(Some((signature, copier)))))
     }
 
@@ -78,7 +80,9 @@ impl CheckRecorder {
     ) -> PyResult<()> {
         let py = call.py();
         let Some((mut signature, mut copier)) = call.0.take() else { return Ok(()) };
-        let copied = outputs.ok_or("it raised").and_then(|it| it.iter().map(|it| copier.output(it)).collect());
+        let copied = outputs
+            .ok_or("it raised")
+            .and_then(|it| it.iter().map(|it| copier.output(it)).collect());
         match copied {
             Ok(outputs) => signature.outputs = outputs,
             Err(why) => return interrupt::after(self.check.skip(&signature.op, why)),

@@ -12,13 +12,22 @@ struct Remote {
     verdicts: Verdicts,
 }
 
-pub fn connect(options: &CrosscheckOptions, max_bytes: usize, verdicts: Verdicts) -> Result<Arc<dyn Reference>, Error> {
+pub fn connect(
+    options: &CrosscheckOptions,
+    max_bytes: usize,
+    verdicts: Verdicts,
+) -> Result<Arc<dyn Reference>, Error> {
     let address = Address::parse(options.reference.as_deref().unwrap_or_default())?;
-    let options = ClientOptions { rank: verdicts.rank(), certs_dir: options.certs_dir.clone(), max_bytes };
+    let options =
+        ClientOptions { rank: verdicts.rank(), certs_dir: options.certs_dir.clone(), max_bytes };
     let theirs = verdicts.clone();
     let client = Client::start(address, options, move |number, outcome| {
-        let unreadable = |_| "the reference's answer is unreadable; run the same version there".to_owned();
-        theirs.deliver(number, outcome.and_then(|report| serde_json::from_slice(&report).map_err(unreadable)));
+        let unreadable =
+            |_| "the reference's answer is unreadable; run the same version there".to_owned();
+        theirs.deliver(
+            number,
+            outcome.and_then(|report| serde_json::from_slice(&report).map_err(unreadable)),
+        );
     })?;
     Ok(Arc::new(Remote { client, verdicts }))
 }

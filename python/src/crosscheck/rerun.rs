@@ -20,7 +20,8 @@ pub fn check(reference: &Py<PyAny>, call: &Call) -> Report {
 
 /// `call` with the outputs that it gives now, in the job's own types and on its kind of device.
 pub fn repeat(reference: &Py<PyAny>, call: &Call) -> Result<Call, String> {
-    let mut again = Call { signature: call.signature.clone(), tensors: call.inputs().cloned().collect() };
+    let mut again =
+        Call { signature: call.signature.clone(), tensors: call.inputs().cloned().collect() };
     let outputs = run(reference, call, "repeat", call.signature.device.clone())?;
     let place = |output: Option<Tensor>| {
         again.tensors.push(output?);
@@ -51,20 +52,31 @@ fn run(
 ) -> Result<Vec<Option<Tensor>>, String> {
     let outputs = attached(|py| {
         let (reference, signature) = (reference.bind(py), &call.signature);
-        let args = signature.args.iter().map(|it| realize(reference, call, it)).collect::<PyResult<Vec<_>>>()?;
+        let args = signature
+            .args
+            .iter()
+            .map(|it| realize(reference, call, it))
+            .collect::<PyResult<Vec<_>>>()?;
         let kwargs = PyDict::new(py);
         for (key, argument) in &signature.kwargs {
             kwargs.set_item(key, realize(reference, call, argument)?)?;
         }
         let outputs = reference.call_method1(method, (&signature.op, args, kwargs, how))?;
         let Ok(outputs) = outputs.cast::<PyList>() else { return Ok(Err(outputs.to_string())) };
-        let copy = |it: Bound<'_, PyAny>| (!it.is_none()).then(|| result_of(&it, usize::MAX)).transpose();
+        let copy =
+            |it: Bound<'_, PyAny>| (!it.is_none()).then(|| result_of(&it, usize::MAX)).transpose();
         Ok(outputs.iter().map(copy).collect::<Result<_, _>>().map_err(str::to_owned))
     });
-    outputs.unwrap_or_else(|error| Err(error.to_string())).map_err(|why| shortened(&why, MAX_REASON))
+    outputs
+        .unwrap_or_else(|error| Err(error.to_string()))
+        .map_err(|why| shortened(&why, MAX_REASON))
 }
 
-fn realize<'py>(reference: &Bound<'py, PyAny>, call: &Call, argument: &Argument) -> PyResult<Bound<'py, PyAny>> {
+fn realize<'py>(
+    reference: &Bound<'py, PyAny>,
+    call: &Call,
+    argument: &Argument,
+) -> PyResult<Bound<'py, PyAny>> {
     let py = reference.py();
     match argument {
         Argument::None => py.None().into_bound_py_any(py),
@@ -72,13 +84,17 @@ fn realize<'py>(reference: &Bound<'py, PyAny>, call: &Call, argument: &Argument)
         Argument::Int(number) => number.into_bound_py_any(py),
         Argument::Float(bits) => f64::from_bits(*bits).into_bound_py_any(py),
         Argument::Complex(real, imaginary) => {
-            PyComplex::from_doubles(py, f64::from_bits(*real), f64::from_bits(*imaginary)).into_bound_py_any(py)
+            PyComplex::from_doubles(py, f64::from_bits(*real), f64::from_bits(*imaginary))
+                .into_bound_py_any(py)
         }
         Argument::Str(text) => text.into_bound_py_any(py),
         Argument::Symbol(name) => reference.call_method1("symbol", (name,)),
         Argument::Device => reference.getattr("device"),
         Argument::Tensor { index, strides } => {
-            let tensor = call.tensors.get(*index).ok_or_else(|| PyValueError::new_err("a tensor is missing"))?;
+            let tensor = call
+                .tensors
+                .get(*index)
+                .ok_or_else(|| PyValueError::new_err("a tensor is missing"))?;
             let bytes = PyByteArray::new(py, &tensor.bytes);
             reference.call_method1("input", (bytes, tensor.dtype.name(), &tensor.shape, strides))
         }

@@ -91,10 +91,15 @@ fn shortfall(tally: &Tally, capture: &Capture) -> Option<Failure> {
             capture.id(),
         )));
     }
-    let is_wrong = |receipt: &&Receipt| receipt.checks.as_ref().is_some_and(|it| it.mismatch_count > 0);
-    let wrong: Vec<_> = tally.receipts.iter().filter(is_wrong).map(|receipt| receipt.rank).collect();
+    let is_wrong =
+        |receipt: &&Receipt| receipt.checks.as_ref().is_some_and(|it| it.mismatch_count > 0);
+    let wrong: Vec<_> =
+        tally.receipts.iter().filter(is_wrong).map(|receipt| receipt.rank).collect();
     if !wrong.is_empty() {
-        return Some(Failure::bad_answer(format!("operators gave wrong results on {}", words::ranks(wrong))));
+        return Some(Failure::bad_answer(format!(
+            "operators gave wrong results on {}",
+            words::ranks(wrong)
+        )));
     }
     unfinished(tally)
 }

@@ -39,7 +39,8 @@ impl Crosscheck {
     pub fn run(self) -> Result<Answer> {
         let reading = self.request.read(self.section.keys()?)?;
         if let Some(reference) = &reading.request.crosscheck.reference {
-            Address::parse(reference).map_err(|why| Failure::bad_input(format!("reference: {why}")))?;
+            Address::parse(reference)
+                .map_err(|why| Failure::bad_input(format!("reference: {why}")))?;
         }
         capture::run(&self.job.one()?, reading, &self.wait, view::checks::describe)
     }

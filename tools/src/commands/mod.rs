@@ -5,6 +5,7 @@ mod capture;
 mod certs;
 mod compare;
 mod completions;
+mod crosscheck;
 mod daemon;
 mod doctor;
 mod dump;
@@ -13,6 +14,7 @@ mod pause;
 mod profile;
 mod reference;
 mod remote;
+mod replay;
 mod resume;
 mod run;
 mod schema;
@@ -40,6 +42,7 @@ pub enum Command {
     Profile(Box<profile::Profile>),
     Dump(Box<dump::Dump>),
     Inspect(inspect::Inspect),
+    Crosscheck(Box<crosscheck::Crosscheck>),
     Cancel(cancel::Cancel),
     Pause(pause::Pause),
     Resume(resume::Resume),
@@ -52,6 +55,7 @@ pub enum Command {
     Doctor(doctor::Doctor),
     Validate(validate::Validate),
     Daemon(daemon::Daemon),
+    Replay(replay::Replay),
     Reference(reference::Reference),
     Certs(certs::Certs),
     Schema(schema::Schema),
@@ -68,6 +72,8 @@ impl Command {
             Self::Profile(command) => command.run(as_text),
             Self::Dump(command) => command.run(),
             Self::Inspect(command) => command.run(),
+            Self::Crosscheck(command) => command.run(),
+            Self::Replay(command) => command.run(engine),
             Self::Cancel(command) => command.run(),
             Self::Pause(command) => command.run(),
             Self::Resume(command) => command.run(),
@@ -92,7 +98,7 @@ impl Command {
 pub fn usual_keys(name: &str) -> Value {
     match name {
         "status" => json!({"jobs": [], "error": null}),
-        "profile" | "dump" => json!({
+        "profile" | "dump" | "crosscheck" => json!({
             "id": null, "dir": null, "receipts": [], "missing": [], "pending": [], "warnings": [],
             "error": null,
         }),
@@ -117,6 +123,7 @@ pub fn usual_keys(name: &str) -> Value {
             "entries": 0, "warnings": [], "error": null,
         }),
         "watch" => json!({"watchpoints": [], "hits": [], "warnings": [], "error": null}),
+        "replay" => json!({"op": null, "saved": null, "replayed": null, "error": null}),
         "doctor" => json!({"findings": [], "error": null}),
         "validate" => json!({"valid": false, "request": null, "warnings": [], "error": null}),
         "reference" => json!({"address": null, "error": null}),

@@ -8,7 +8,7 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use crate::answer::Answer;
-use crate::engine::{Engine, Setup};
+use crate::engine::{Engine, Setup, required};
 use crate::failure::{Failure, Result};
 use crate::view::Page;
 
@@ -49,11 +49,7 @@ pub struct Reference {
 
 impl Reference {
     pub fn run(self, engine: Option<&dyn Engine>) -> Result<Answer> {
-        let engine = engine.ok_or_else(|| {
-            Failure::bad_input(
-                "a reference needs the Python package and torch; run the dyn-prof that pip installs",
-            )
-        })?;
+        let engine = required(engine)?;
         // Before the engine, which takes seconds to load.
         let listener =
             Listener::bind(&self.listen, self.certs_dir.as_deref()).map_err(Failure::bad_input)?;

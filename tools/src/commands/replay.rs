@@ -32,11 +32,15 @@ pub struct Replay {
 impl Replay {
     pub fn run(self, engine: Option<&dyn Engine>) -> Result<Answer> {
         let bad_file = |why: String| {
-            Failure::bad_input(format!("{}: {why}; name a file in a capture's rank<R>.calls/", self.file.display()))
+            Failure::bad_input(format!(
+                "{}: {why}; name a file in a capture's rank<R>.calls/",
+                self.file.display()
+            ))
         };
         let file = std::fs::read(&self.file).map_err(|error| bad_file(error.to_string()))?;
         let signature = Call::decode(&file).map_err(bad_file)?.signature;
-        let setup = Setup { device: "cpu".to_owned(), imports: self.imports, max_output_bytes: u64::MAX };
+        let setup =
+            Setup { device: "cpu".to_owned(), imports: self.imports, max_output_bytes: u64::MAX };
         let checker = required(engine)?.start(&setup).map_err(Failure::bad_input)?;
         let saved: Report = serde_json::from_slice(&checker.check(&file))?;
         let replayed: Report = serde_json::from_slice(&checker.replay(&file))?;
@@ -45,7 +49,9 @@ impl Replay {
         page.line(format!("in the job: {}", in_words(&saved)));
         page.line(format!("now:        {}", in_words(&replayed)));
         let failure = match &replayed {
-            Report::Skipped(why) => Some(Failure::bad_input(format!("it cannot be replayed: {why}"))),
+            Report::Skipped(why) => {
+                Some(Failure::bad_input(format!("it cannot be replayed: {why}")))
+            }
             _ => replayed.mismatch().map(|_| Failure::bad_answer("the call is wrong")),
         };
         let answer = Answer::new(page).with("op", signature.op)?.with("saved", saved.mismatch())?;
@@ -56,7 +62,9 @@ impl Replay {
 fn in_words(report: &Report) -> String {
     match (report, report.mismatch()) {
         (Report::Skipped(why), _) => format!("not checked: {why}"),
-        (_, Some(it)) => format!("output {}: {}", it.output, it.error.as_deref().unwrap_or_default()),
+        (_, Some(it)) => {
+            format!("output {}: {}", it.output, it.error.as_deref().unwrap_or_default())
+        }
         (_, None) => "right".to_owned(),
     }
 }

@@ -10,13 +10,19 @@ use super::stacks::jobs_own_frames;
 pub fn describe(page: &mut Page, receipts: &[Receipt]) {
     let checks = || receipts.iter().filter_map(|it| Some((it.rank, it.checks.as_ref()?)));
     let rows = checks().map(|(rank, it)| {
-        [rank.into(), it.checked, it.mismatch_count, it.skipped, it.dropped].map(|it: u64| it.to_string())
+        [rank.into(), it.checked, it.mismatch_count, it.skipped, it.dropped]
+            .map(|it: u64| it.to_string())
     });
     page.paragraph();
-    page.table(["RANK", "CHECKED", "MISMATCHES", "SKIPPED", "DROPPED"].map(Right), &rows.collect::<Vec<_>>());
+    page.table(
+        ["RANK", "CHECKED", "MISMATCHES", "SKIPPED", "DROPPED"].map(Right),
+        &rows.collect::<Vec<_>>(),
+    );
 
     let mut shown = Vec::new();
-    for (rank, mismatch) in checks().flat_map(|(rank, it)| it.mismatches.iter().map(move |it| (rank, it))) {
+    for (rank, mismatch) in
+        checks().flat_map(|(rank, it)| it.mismatches.iter().map(move |it| (rank, it)))
+    {
         if shown.contains(&&mismatch.op) {
             continue;
         }

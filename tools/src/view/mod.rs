@@ -1,8 +1,8 @@
 //! Text for people. All of it passes through a [`Page`], which makes it safe for a terminal.
 
+pub mod checks;
 pub mod compare;
 pub mod inspect;
-pub mod checks;
 pub mod job;
 mod page;
 mod progress;

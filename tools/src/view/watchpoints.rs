@@ -7,7 +7,6 @@ use super::stacks::jobs_own_frames;
 use super::{Page, words};
 use crate::exchange::watchpoints::Listed;
 
-
 pub fn list(page: &mut Page, watchpoints: &[Listed]) {
     if watchpoints.is_empty() {
         return page.line("no watchpoints");

@@ -64,7 +64,8 @@ pub fn write_bundle<'a>(
         infos.push((name.clone(), TensorInfo { dtype, shape: tensor.shape.clone(), data_offsets }));
         end = data_offsets.1;
     }
-    let notes = [(FORMAT.0.into(), FORMAT.1.into())].into_iter().chain(note.map(|it| (NOTE.into(), it)));
+    let notes =
+        [(FORMAT.0.into(), FORMAT.1.into())].into_iter().chain(note.map(|it| (NOTE.into(), it)));
     let header = Metadata::new(Some(notes.collect()), infos).map_err(io::Error::other)?;
     let mut header = serde_json::to_vec(&header)?;
     header.resize(header.len().next_multiple_of(LENGTH_BYTES), b' ');
@@ -84,11 +85,15 @@ pub fn read(mut file: Vec<u8>) -> Result<Tensor, ReadError> {
 /// Reads what [`write_bundle`] wrote.
 pub fn read_bundle(file: &[u8]) -> Result<(HashMap<String, Tensor>, String), ReadError> {
     let (header_bytes, header) = SafeTensors::read_metadata(file).map_err(damaged)?;
-    let notes = header.metadata().as_ref().filter(|it| it.get(FORMAT.0).is_some_and(|it| it == FORMAT.1));
-    let note = notes.and_then(|it| it.get(NOTE)).ok_or_else(|| damaged("it is of another kind or version"))?;
+    let notes =
+        header.metadata().as_ref().filter(|it| it.get(FORMAT.0).is_some_and(|it| it == FORMAT.1));
+    let note = notes
+        .and_then(|it| it.get(NOTE))
+        .ok_or_else(|| damaged("it is of another kind or version"))?;
     let data = &file[LENGTH_BYTES + header_bytes..];
     let tensors = header.tensors().into_iter().map(|(name, info)| {
-        let bytes = data.get(info.data_offsets.0..info.data_offsets.1).ok_or(ReadError::Unsupported)?;
+        let bytes =
+            data.get(info.data_offsets.0..info.data_offsets.1).ok_or(ReadError::Unsupported)?;
         let tensor = tensor_of(info, bytes.to_vec())?;
         View::contiguous(bytes, tensor.dtype, &tensor.shape).map_err(damaged)?;
         Ok((name, tensor))

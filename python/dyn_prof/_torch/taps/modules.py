@@ -14,6 +14,8 @@ from dyn_prof._torch.taps.base import Tap, in_backward
 from dyn_prof._torch.taps.gradients import Edges, Gradients, Grads, next_node_number
 from dyn_prof._torch.taps.names import Name, Names, join, unwrapped, walk
 
+_MAX_CALLS_IN_A_CHECKPOINT = 64
+
 
 class Call:
     """One call of a module. It holds no tensor and no node, so hooks may hold it."""
@@ -156,9 +158,12 @@ class ModuleTap(Tap):
         if not call.is_repeat:
             self._counts[name.label] += 1
             if not torch.is_grad_enabled():
-                self._graphless[name.label, next_node_number() - 1].append(call)
+                firsts = self._graphless[name.label, next_node_number() - 1]
+                # A validation loop makes no node, and may run for long without a step.
+                if len(firsts) < _MAX_CALLS_IN_A_CHECKPOINT:
+                    firsts.append(call)
         elif (node := torch._C._current_autograd_node()) is not None:
-            firsts = self._graphless.get((name.label, node._sequence_nr()))
+            firsts = self._graphless.get((name.label, node._sequence_nr()), [])
             if firsts:
                 first = firsts.pop(0)
                 call.number, call.parent, call.note = first.number, first.parent, first.note

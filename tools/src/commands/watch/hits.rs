@@ -83,7 +83,7 @@ struct Feed {
     shows_all: bool,
     files: HitReader,
     seen: HashSet<String>,
-    /// The first step in which a NaN or an infinity was made.
+    /// The latest step in which a NaN or an infinity was made.
     origin: Option<u64>,
     hidden: usize,
     warnings: Vec<String>,
@@ -108,9 +108,9 @@ impl Feed {
             if !self.seen.insert(format!("{hit:?}")) {
                 return false;
             }
-            let is_echo = hit.inherited && self.origin.is_some_and(|step| step < hit.step);
-            if hit.is_overflow() {
-                self.origin.get_or_insert(hit.step);
+            let is_echo = hit.inherited && self.origin.is_some_and(|step| step + 1 == hit.step);
+            if hit.is_overflow() && !is_echo {
+                self.origin = Some(hit.step);
             }
             self.hidden += usize::from(is_echo && !self.shows_all);
             self.shows_all || !is_echo
