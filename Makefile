@@ -53,6 +53,7 @@ demo: $(VENV)/demo.installed extension
 
 bench: venv
 	cargo bench --bench idle_step --locked
+	cargo bench --package dyn_prof_transport --bench loopback --locked
 	$(BIN)/python benches/run.py $(ONLY)
 
 soak: venv

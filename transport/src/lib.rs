@@ -18,6 +18,8 @@ mod frame;
 mod link;
 mod protocol;
 mod server;
+#[cfg(test)]
+mod simulation;
 pub mod tls;
 
 pub use self::address::Address;

@@ -123,10 +123,10 @@ impl Client {
         let since = Instant::now();
         let mut now = since;
         loop {
-            if let Some(reason) = state.drop_all_if_lost(now) {
-                return Err(reason);
-            } else if state.is_closed {
+            if state.is_closed {
                 return Err(Dropped::Closed);
+            } else if let Some(reason) = state.drop_all_if_lost(now) {
+                return Err(reason);
             } else if state.outbox.has_room_for(bytes) {
                 return Ok(());
             }
