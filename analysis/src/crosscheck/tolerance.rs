@@ -15,7 +15,7 @@ pub struct Tolerance {
     pub of_typical: f64,
     /// For each element, as a share of the largest.
     pub of_peak: f64,
-    /// What underflow loses.
+    /// What underflow loses, of each term and of the sum.
     pub absolute: f64,
     /// For an error that all elements share.
     pub bias: f64,
@@ -37,7 +37,7 @@ impl Tolerance {
             relative: 4.0 * rounding + 16.0 * inner + (summing + 3.0 * inner) * growth,
             of_typical: 2.0 * rounding,
             of_peak: 16.0 * inner,
-            absolute,
+            absolute: absolute * growth,
             bias: rounding + 8.0 * inner + summing * growth,
             largest,
         }
