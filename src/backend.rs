@@ -93,6 +93,13 @@ pub trait Backend: Send + Sync {
     fn follow_modules(&self, _is_wanted: bool) -> Result<(), Error> {
         Err("the job runs no Python".into())
     }
+
+    /// Starts or stops asking, before each of an optimizer's updates, whether to skip it. Any
+    /// thread may call this.
+    #[doc(hidden)]
+    fn guard_updates(&self, _is_wanted: bool) -> Result<(), Error> {
+        Ok(())
+    }
 }
 
 /// One capture's recorder.

@@ -54,6 +54,11 @@ pub fn seeks(names: &[&str]) -> bool {
     Process::current().job().is_some_and(|job| job.seeks(names))
 }
 
+/// Whether the update that an optimizer is about to make must be skipped.
+pub fn discards_update() -> bool {
+    Process::current().job().is_some_and(|job| job.discards_update())
+}
+
 /// Sets the watchpoints that the JSON `written` describes in this process, and returns their ids.
 pub fn add_watchpoints(written: &str) -> Result<Vec<String>, String> {
     let written = serde_json::from_str(written).map_err(|_| "its parameters must be finite")?;

@@ -182,6 +182,7 @@ def test_terminate_asks_first_and_ends_all_at_one_boundary(job):
     declined = command("terminate", job.dir, stdin=terminal)
     assert declined.returncode == 1
     assert "(2 ranks)? [y/N]" in declined.stderr
+    assert "the step under way is finished, with its update" in declined.stderr
     assert command("terminate", job.dir, "--exit-code", 7, stdin=terminal).returncode == 0
     os.close(keyboard)
     os.close(terminal)

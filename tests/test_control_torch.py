@@ -3,7 +3,7 @@
 import socket
 import sys
 
-from harness import ask, wait_for
+from harness import ask, command, wait_for
 
 # Rank 1 holds itself once in a backward pass, as a watchpoint does, when the file `hit` appears.
 HELD_WITHIN = """
@@ -36,6 +36,38 @@ finally:
     dist.all_reduce(step, dist.ReduceOp.MAX)
     print("saved", int(step) == dyn_prof.status()["step"], residue(training.net), flush=True)
     dist.destroy_process_group()
+"""
+
+# Twice, rank 1 makes a NaN in a forward pass, and the job reports on its weights when it is ended.
+ENDED_BY_HITS = """
+import os, time
+import dyn_prof, torch, torch.distributed as dist
+from nets import Training
+
+def poison(x):
+    is_due = dist.get_rank() == 1 and os.path.exists(action)
+    if is_due:
+        os.remove(action)
+    return torch.relu(x) * (float("nan") if is_due else 1)
+
+dist.init_process_group("gloo")
+dyn_prof.init(os.environ["DIR"])
+training = Training(wrap=torch.nn.parallel.DistributedDataParallel, seed=dist.get_rank())
+training.net.blocks[1].act.forward = poison
+for action in ("terminate", "pause"):
+    watchpoints = dyn_prof.watch("tensor_overflow", on_hit=action)
+    try:
+        while True:
+            training.step()
+            time.sleep(0.005)
+            dyn_prof.step()
+    except SystemExit:
+        weights = torch.nn.utils.parameters_to_vector(training.net.parameters()).detach()
+        both = [torch.empty_like(weights) for _ in range(2)]
+        dist.all_gather(both, weights)
+        print(action, "finite:", bool(weights.isfinite().all()), "same:", torch.equal(*both))
+    dyn_prof.unwatch(watchpoints)
+dist.destroy_process_group()
 """
 
 
@@ -73,14 +105,14 @@ def test_stepping_leaves_the_weights_as_they_would_have_been(job):
         assert "identical: True, residue: []" in rank.finish()
 
 
-def start_on_two_hosts(hosts):
+def start_on_two_hosts(hosts, script=HELD_WITHIN):
     """One rank in each directory, so that only the store of rank 0 joins them."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = str(free.getsockname()[1])
     group = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "WORLD_SIZE": "2"}
     group["DYN_PROF_SECRET"] = "a secret that only the job and its owner know"
     ranks = [
-        host.spawn(sys.executable, "-c", HELD_WITHIN, env=group | {"RANK": str(rank)})
+        host.spawn(sys.executable, "-c", script, env=group | {"RANK": str(rank)})
         for rank, host in enumerate(hosts)
     ]
     for host in hosts:
@@ -121,3 +153,20 @@ def test_across_hosts_a_held_rank_strands_nobody_and_terminate_runs_finally_bloc
     ask("terminate", job.dir, "--yes")
     for rank in ranks:
         assert "saved True []" in rank.finish(0)
+
+
+def test_a_job_that_is_ended_after_a_hit_applies_no_nan_on_any_host(job, new_job):
+    far = new_job()
+    ranks = start_on_two_hosts([job, far], ENDED_BY_HITS)
+    far.workdir.joinpath("terminate").touch()
+    wait_for(lambda: all("terminate finite:" in rank.output for rank in ranks))
+
+    far.workdir.joinpath("pause").touch()
+    ((step, _),) = wait_for(lambda: places(job.status()))
+    said = command("terminate", job.dir, "--yes").stdout
+    assert f"terminated: the optimizer's update is skipped from step {step} on" in said
+    assert "may have applied" not in said
+    for rank in ranks:
+        output = rank.finish(0)
+        assert "terminate finite: True same: True" in output
+        assert "pause finite: True same: True" in output

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::id::Id;
 
 /// Both sides must have the same, and a build that cannot pause has 0. It changes with [`Control`].
-pub const PROTOCOL: u32 = 1;
+pub const PROTOCOL: u32 = 2;
 /// How long a pause lasts unless someone says otherwise: half of NCCL's timeout.
 pub const DEFAULT_LEASE: Duration = Duration::from_secs(300);
 
@@ -40,6 +40,13 @@ pub enum Control {
         /// A module at which to hold sooner, as a glob.
         module: Option<String>,
     },
+    /// Skip the optimizer's updates, ahead of a [`Terminate`](Self::Terminate). It frees nobody.
+    Discard {
+        /// The first step whose update is skipped.
+        from: u64,
+        /// The last, unless the job is told to exit by then. This bounds what a dead sender costs.
+        through: u64,
+    },
     /// Exit at a boundary.
     Terminate {
         /// The exit status.
@@ -49,6 +56,13 @@ pub enum Control {
         /// For the log.
         why: String,
     },
+}
+
+impl Control {
+    /// Discards the updates from step `from`, in a job whose fastest rank is in step `fastest`.
+    pub fn discard(from: u64, fastest: u64) -> Self {
+        Self::Discard { from, through: fastest.saturating_add(2) }
+    }
 }
 
 /// Why and where a rank is held.
@@ -61,6 +75,8 @@ pub struct Pause {
     pub module: Option<String>,
     /// Whether it stopped on its own, so that the others may be waiting for it in a collective.
     pub is_alone: bool,
+    /// Whether a watchpoint asked for a pause in this step, or at the boundary before it.
+    pub is_after_hit: bool,
     /// The length of its lease.
     pub lease_ms: u64,
     /// When it began, on its host's monotonic clock.
@@ -91,4 +107,6 @@ pub struct Restraint {
     pub is_bound: bool,
     /// The commands whose boundary it has yet to learn from a ballot.
     pub undecided: Vec<Id>,
+    /// Whether it is ready to skip the updates that a [`Control::Discard`] names.
+    pub guards_updates: bool,
 }

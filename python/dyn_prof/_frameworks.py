@@ -92,6 +92,16 @@ class Frameworks:
 
         follow_modules(is_wanted)
 
+    def guard_updates(self, is_wanted: bool) -> None:
+        """Starts or stops asking whether to skip each update of torch's optimizers."""
+        if "torch" in sys.modules:
+            from dyn_prof._torch.discarding import guard
+
+            if is_wanted:
+                guard.install()
+            else:
+                guard.remove()
+
 
 def is_compiling() -> bool:
     """Whether Dynamo is tracing this call. A native one would break its graph."""

@@ -90,6 +90,10 @@ impl Backend for PyBackend {
     fn follow_modules(&self, is_wanted: bool) -> Result<(), Error> {
         attached(|py| self.0.call_method1(py, "follow_modules", (is_wanted,)).map(drop))
     }
+
+    fn guard_updates(&self, is_wanted: bool) -> Result<(), Error> {
+        attached(|py| self.0.call_method1(py, "guard_updates", (is_wanted,)).map(drop))
+    }
 }
 
 fn manner_of(probe: &Bound<'_, PyAny>) -> PyResult<Manner> {

@@ -27,14 +27,18 @@ pub fn is_sought(path: &Bound<'_, PyAny>, label: &Bound<'_, PyAny>) -> bool {
     embed::seeks(&[&text_of(path), &text_of(label)])
 }
 
+/// Whether the update that an optimizer is about to make must be skipped.
+#[pyfunction]
+pub fn discards_update() -> bool {
+    embed::discards_update()
+}
+
 /// See `Backend::wait`.
 pub fn wait(turn: &mut (dyn FnMut() -> bool + Send)) -> Result<(), Error> {
     attached(|py| {
         let signals = Signals::listen(py);
         while py.detach(&mut *turn) {
-            if let Err(raised) = py.check_signals() {
-                interrupt::pass_on(raised);
-            }
+            interrupt::run_handlers(py);
             if interrupt::is_pending() {
                 return Ok(Err(Interrupted.into()));
             }

@@ -119,9 +119,11 @@ mod _native {
     #[pymodule_export]
     use super::dump::{DumpEntry, DumpRecorder};
     #[pymodule_export]
-    use super::holding::{hold, is_sought};
+    use super::holding::{discards_update, hold, is_sought};
     #[pymodule_export]
     use super::inspect::instances_of;
+    #[pymodule_export]
+    use super::interrupt::{is_from_signal_handler, raise_later};
     #[pymodule_export]
     use super::markers::{begin_range, end_range, mark};
     #[pymodule_export]

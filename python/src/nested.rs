@@ -43,12 +43,19 @@ pub fn items<'py>(value: &Bound<'py, PyAny>) -> Option<Items<'py>> {
         return numbered(&mut list.iter());
     }
     let dict = value.cast::<PyDict>().ok().cloned().or_else(|| fields_of(value))?;
-    let list = dict.iter().enumerate().map(|(index, (key, item))| {
-        let is_plain =
-            key.is_exact_instance_of::<PyString>() || key.is_exact_instance_of::<PyInt>();
-        (if is_plain { Key::Name(key.to_string()) } else { Key::Index(index) }, item)
-    });
+    let list = dict
+        .iter()
+        .enumerate()
+        .map(|(index, (key, item))| (name_of(&key).map_or(Key::Index(index), Key::Name), item));
     Some(Items { list: list.collect(), are_named: true })
+}
+
+/// Not by `str()`, which would run the job's signal handlers.
+fn name_of(key: &Bound<'_, PyAny>) -> Option<String> {
+    if let Ok(text) = key.cast_exact::<PyString>() {
+        return Some(text.to_string_lossy().into_owned());
+    }
+    Some(key.cast_exact::<PyInt>().ok()?.extract::<i64>().ok()?.to_string())
 }
 
 fn fields_of<'py>(value: &Bound<'py, PyAny>) -> Option<Bound<'py, PyDict>> {

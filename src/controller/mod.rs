@@ -3,6 +3,7 @@
 //! It knows nothing of files, threads or frameworks, and of the other ranks only what [`Peers`]
 //! tells it.
 
+mod discard;
 mod pause;
 mod running;
 #[cfg(test)]
@@ -20,7 +21,8 @@ use dyn_prof_monitor::request::{MAX_STEP, Start};
 use dyn_prof_monitor::segment::{Question, Tally};
 use dyn_prof_monitor::status::State;
 
-pub use self::pause::{Pauser, Verdict, Voters};
+pub use self::discard::Discard;
+pub use self::pause::{Collectives, Pauser, Verdict, Voters};
 use self::running::Running;
 use self::waiting::Waiting;
 

@@ -3,6 +3,10 @@
 //! Every hold has a deadline on the rank's own clock. That is its lease, or sooner if other ranks
 //! may be waiting for it in a collective, which is assumed until a client has seen all of them held
 //! at this same boundary.
+//!
+//! A waiting rank sits through the holds of all that it waits for, one after another. So a rank that
+//! stops on its own takes all the time since its step began as spent on others' holds. That leaves
+//! nothing late in a step that is long by nature, so each also has its part of a reserve.
 
 #[cfg(test)]
 mod tests;
@@ -21,6 +25,8 @@ use super::Now;
 const GOALS: usize = 4;
 /// The share of a collective's timeout for which a rank may keep the others waiting.
 const SAFE_SHARE: f64 = 0.75;
+/// A further share, which is split among the ranks so that their holds fit in it end to end.
+const RESERVE_SHARE: f64 = 0.15;
 /// A rank's record must fit in its slot.
 const TEXT_BYTES: usize = 200;
 
@@ -67,6 +73,16 @@ enum Then {
     Exit(u8),
 }
 
+/// What a rank that is about to be held knows of the job's collectives.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Collectives {
+    /// The shortest of their timeouts.
+    pub timeout: Duration,
+    pub ranks: u32,
+    /// For how long this rank may just have been blocked by others that were held.
+    pub blocked: Duration,
+}
+
 #[derive(Debug)]
 struct Hold {
     step: u64,
@@ -77,18 +93,21 @@ struct Hold {
     renewed: Duration,
     /// Since when others may have been waiting for it.
     awaited_since: Option<Duration>,
+    /// For how long they may have waited before that, for other ranks.
+    blocked: Duration,
 }
 
 #[derive(Debug, Default)]
 pub struct Pauser {
-    /// The shortest timeout of the job's collectives, if it has any.
-    pub collective_timeout: Option<Duration>,
+    pub collectives: Option<Collectives>,
     goals: Vec<Goal>,
     hold: Option<Hold>,
     /// Matches the end of a name to which `.$` was added.
     sought: Option<Pattern>,
     lease: Option<Duration>,
     has_dropped_goal: bool,
+    /// The latest step in which a watchpoint asked for a pause.
+    hit_step: Option<u64>,
     /// For how long it may have kept others waiting in its latest steps, perhaps in one collective.
     kept_waiting: Vec<(u64, Duration)>,
     held_in_all: Duration,
@@ -98,7 +117,7 @@ impl Pauser {
     /// Takes the command `id`, in `step` or at the boundary before it.
     pub fn hear(&mut self, id: Id, control: Control, step: u64, time: Duration) {
         match control {
-            Control::RollCall => {}
+            Control::RollCall | Control::Discard { .. } => {}
             Control::Terminate { code, at, why } => {
                 self.release(time);
                 self.drop_pauses();
@@ -130,7 +149,7 @@ impl Pauser {
         let Some(hold) = &mut self.hold else { return };
         hold.renewed = time;
         if hold.module.is_none() && all_at == Some(hold.step) {
-            hold.awaited_since = None;
+            (hold.awaited_since, hold.blocked) = (None, Duration::ZERO);
             self.kept_waiting.clear();
         } else {
             hold.awaited_since.get_or_insert(time);
@@ -183,9 +202,14 @@ impl Pauser {
         if self.is_held() { Verdict::Hold } else { Verdict::Go }
     }
 
+    /// Notes that any hold in `step` is after a hit.
+    pub fn note_hit(&mut self, step: u64) {
+        self.hit_step = Some(step);
+    }
+
     /// Has the rank hold at the boundary before `step`, whatever the others do.
     pub fn hold_before(&mut self, step: u64, why: String) {
-        if !self.is_ending() {
+        if self.goals.iter().all(|goal| goal.then == Then::Hold) {
             self.has_dropped_goal |= self.goals.iter().any(|goal| goal.then == Then::Hold);
             self.drop_pauses();
             self.aim(Goal { at: Boundary::Before(step), why, then: Then::HoldAlone });
@@ -220,6 +244,7 @@ impl Pauser {
             since: time,
             renewed: time,
             awaited_since: Some(time),
+            blocked: self.collectives.filter(|_| is_alone).map_or(Duration::ZERO, |it| it.blocked),
         });
     }
 
@@ -229,8 +254,8 @@ impl Pauser {
         if time < deadline {
             return None;
         }
-        let why = match self.collective_timeout.filter(|_| deadline < self.lease_end(hold)) {
-            Some(timeout) => format!(
+        let why = match self.collectives.filter(|_| deadline < self.lease_end(hold)) {
+            Some(Collectives { timeout, .. }) => format!(
                 "other ranks may be waiting for it in a collective, which times out after {timeout:?}"
             ),
             None => format!("its lease of {:?} ran out", self.lease()),
@@ -244,8 +269,11 @@ impl Pauser {
     pub fn deadline(&self) -> Option<Duration> {
         let hold = self.hold.as_ref()?;
         let spent = self.kept_waiting.iter().map(|(_, time)| *time).sum();
-        let safe_end = hold.awaited_since.zip(self.collective_timeout).map(|(since, timeout)| {
-            since.saturating_add(timeout.mul_f64(SAFE_SHARE).saturating_sub(spent))
+        let safe_end = hold.awaited_since.zip(self.collectives).map(|(since, collectives)| {
+            let Collectives { timeout, ranks, .. } = collectives;
+            let unspent = timeout.mul_f64(SAFE_SHARE).saturating_sub(hold.blocked);
+            let reserve = timeout.mul_f64(RESERVE_SHARE) / ranks.max(1);
+            since.saturating_add(unspent.max(reserve).saturating_sub(spent))
         });
         Some(self.lease_end(hold).min(safe_end.unwrap_or(Duration::MAX)))
     }
@@ -333,6 +361,7 @@ impl Pauser {
             why: hold.why.clone(),
             module: hold.module.clone(),
             is_alone: hold.is_alone,
+            is_after_hit: self.hit_step == Some(hold.step),
             lease_ms: self.lease().as_millis() as u64,
             since_ns: nanos(hold.since),
             until_ns: nanos(deadline),
@@ -342,6 +371,6 @@ impl Pauser {
             Boundary::Before(_) => None,
         });
         let (is_bound, undecided) = (!self.goals.is_empty(), undecided.collect());
-        Restraint { protocol: PROTOCOL, pause, is_bound, undecided }
+        Restraint { protocol: PROTOCOL, pause, is_bound, undecided, ..Restraint::default() }
     }
 }

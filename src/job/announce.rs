@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 use dyn_prof_monitor::client::Snapshot;
 use dyn_prof_monitor::message::{Command, Message};
 use dyn_prof_monitor::pause::Control;
-use dyn_prof_monitor::segment::LinkState;
 
 use super::Job;
 use crate::log::Level;
@@ -29,28 +28,12 @@ impl Job {
         }
     }
 
-    /// Ends all ranks at one boundary, with status 0. If it cannot reach them all, it ends none.
-    pub fn terminate_all(&self, why: &str) {
-        let command =
-            Command::Control(Control::Terminate { code: 0, at: None, why: why.to_owned() });
-        if !self.has_ranks_elsewhere() {
-            return self.announce(command);
-        }
-        self.in_background("the job was not terminated", |job| {
-            if job.member.segment().link().state() != LinkState::Up {
-                return Err(io::Error::other("some ranks are absent, or share no store with this"));
-            }
-            job.deliver(Message::new(Command::Control(Control::RollCall)))?;
-            job.deliver(Message::new(command))
-        });
-    }
-
-    fn has_ranks_elsewhere(&self) -> bool {
+    pub(super) fn has_ranks_elsewhere(&self) -> bool {
         let here = self.member.segment().ranks().len();
         self.placement().world_size.is_some_and(|size| size as usize > here)
     }
 
-    fn in_background(
+    pub(super) fn in_background(
         &self,
         failure: &'static str,
         work: impl FnOnce(&Self) -> io::Result<()> + Send + 'static,
@@ -63,7 +46,7 @@ impl Job {
     }
 
     /// Puts `message` in the inbox, and waits until every rank has heard it.
-    fn deliver(&self, message: Message) -> io::Result<()> {
+    pub(super) fn deliver(&self, message: Message) -> io::Result<()> {
         let (id, mut job) = (message.id.clone(), Snapshot::take_all(&self.control));
         let is_roll_call = message.command == Command::Control(Control::RollCall);
         if is_roll_call && !job.status().absent_ranks().is_empty() {

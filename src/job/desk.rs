@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use dyn_prof_monitor::id::Id;
+use dyn_prof_monitor::pause::Restraint;
 use dyn_prof_monitor::receipt::{Outcome, Receipt};
 use dyn_prof_monitor::segment::{Member, Ticket};
 use dyn_prof_monitor::status::{RankRecord, State};
@@ -11,7 +12,7 @@ use dyn_prof_monitor::status::{RankRecord, State};
 use super::errands::Errand;
 use super::limits::Allowance;
 use crate::Placement;
-use crate::controller::{Controller, Pauser};
+use crate::controller::{Controller, Discard, Pauser};
 
 /// As many as fit in a slot.
 const SHOWN_DEBTS: usize = 32;
@@ -40,6 +41,11 @@ pub struct Desk {
     pub pauser: Pauser,
     /// Whether the backend reports modules to the pauser.
     pub follows_modules: bool,
+    pub discard: Discard,
+    /// Whether the backend asks before each of the optimizer's updates.
+    pub guards_updates: bool,
+    /// Whether the watchpoints are judging a step that has ended.
+    pub is_ending_step: bool,
     /// The next ticket to read.
     pub cursor: Ticket,
     /// Whether the rank came from the backend, and is therefore final.
@@ -163,6 +169,7 @@ impl Desk {
     pub fn wake_step(&self) -> u64 {
         let placing = if self.is_placed { u64::MAX } else { self.next_placing.0 };
         let planned = self.controller.wake_step().min(self.pauser.wake_step()).min(placing);
+        let planned = planned.min(self.discard.wake_step());
         if self.errands.is_empty() && !self.is_watching && !self.follows_modules {
             planned
         } else {
@@ -191,7 +198,7 @@ impl Desk {
             outcomes: self.outcomes.clone(),
             error: self.error.clone(),
             heard: self.cursor,
-            restraint: self.pauser.restraint(),
+            restraint: Restraint { guards_updates: self.guards_updates, ..self.pauser.restraint() },
         }
     }
 

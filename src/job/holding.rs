@@ -9,11 +9,11 @@ use dyn_prof_monitor::segment::LinkState;
 
 use super::peers::Neighbours;
 use super::{Job, steady_time};
-use crate::controller::{Now, Verdict};
+use crate::controller::{Collectives, Now, Verdict};
 use crate::log::Level;
 
 /// How often a held thread lets its runtime look for signals. All else wakes it at once.
-const SIGNAL_TICK: Duration = Duration::from_millis(100);
+pub(super) const SIGNAL_TICK: Duration = Duration::from_millis(100);
 /// How long the job's store must outlive a `terminate`, for the other hosts to read that there.
 const FAREWELL: Duration = Duration::from_millis(1500);
 
@@ -30,9 +30,12 @@ impl Job {
         self.at_desk(|desk| desk.pauser.hold_before(self.member.step(), why.to_owned()));
     }
 
-    /// Holds the calling thread here, at `module`, within a step.
+    /// Holds the calling thread here, at `module`, within a step, unless that step is over.
     pub fn hold_within_step(&self, why: &str, module: &str) {
-        self.learn_collective_timeout();
+        if self.desk.lock().is_ending_step {
+            return self.hold_at_boundary(why);
+        }
+        self.learn_collectives();
         self.at_desk(|desk| {
             if !self.closing.load(Acquire) {
                 desk.pauser.hold_within(self.member.step(), why, module, steady_time());
@@ -70,12 +73,14 @@ impl Job {
             self.follow_modules();
             let is_engaged = self.at_desk(|desk| {
                 self.catch_up(desk, step.saturating_add(1));
+                desk.discard.reach(step);
                 desk.pauser.is_engaged()
             });
+            self.guard_updates();
             if !is_engaged {
                 return passage;
             }
-            self.learn_collective_timeout();
+            self.learn_collectives();
             let verdict = self.at_desk(|desk| {
                 let now = Now { time: steady_time(), ..self.now(desk, step) };
                 desk.pauser.boundary(now, &Neighbours(&self.member))
@@ -95,9 +100,16 @@ impl Job {
         }
     }
 
-    fn learn_collective_timeout(&self) {
-        let timeout = self.backend.collective_timeout();
-        self.at_desk(|desk| desk.pauser.collective_timeout = timeout);
+    fn learn_collectives(&self) {
+        let (member, timeout) = (&self.member, self.backend.collective_timeout());
+        let here = || member.segment().ranks().len() as u32;
+        let ranks = self.placement().world_size.unwrap_or_else(here);
+        // A rank that is a step ahead has waited through whatever held up this one's last step.
+        let last_step = member.segment().step_times(member.token()).pop().unwrap_or_default();
+        let delay = last_step.saturating_sub(member.step_time().unwrap_or_default());
+        let blocked = member.in_step().saturating_add(delay);
+        let collectives = timeout.map(|timeout| Collectives { timeout, ranks, blocked });
+        self.at_desk(|desk| desk.pauser.collectives = collectives);
     }
 
     /// Has the backend report modules while one is sought, and no longer.
@@ -159,6 +171,7 @@ impl Job {
         let text = format!("rank {rank} exits with status {code} before step {step}: {why}");
         self.log.write(Level::Warning, &text);
         self.follow_modules();
+        self.stop_discarding();
         if self.member.segment().link().state() == LinkState::Up {
             let started = Instant::now();
             let _ = self.backend.wait(&mut || {

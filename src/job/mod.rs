@@ -7,6 +7,7 @@
 //! | [`clerk`] | receipts of requests that never ran, and a job that has stopped stepping | disk, backend |
 //! | one per finished capture | export, check, results and receipt | disk, backend |
 //! | one per command to [`announce`] | sending it to the other ranks | disk |
+//! | one per order to skip updates ([`ending`]) | installing the hook | backend |
 //! | one per request for [`stacks`] | reading and saving them | disk |
 //! | one per [query](queries) | answering it | disk, backend, the job's own |
 
@@ -15,6 +16,7 @@ mod announce;
 mod clerk;
 mod connector;
 mod desk;
+mod ending;
 mod errands;
 mod holding;
 mod inspect;
@@ -37,6 +39,7 @@ use std::time::Duration;
 use dyn_prof_monitor::control::ControlDir;
 use dyn_prof_monitor::id::Id;
 use dyn_prof_monitor::message::Command;
+use dyn_prof_monitor::pause::Control;
 use dyn_prof_monitor::receipt::{Outcome, Receipt};
 use dyn_prof_monitor::segment::Member;
 use dyn_prof_monitor::status::{JobStatus, RankStatus, millis};
@@ -128,6 +131,11 @@ impl Job {
                     Command::Control(control) => {
                         let (id, step) = (message.id.clone(), self.member.step());
                         desk.pauser.hear(id, control.clone(), step, steady_time());
+                        desk.discard.hear(control);
+                        if matches!(control, Control::Discard { .. }) {
+                            // The job's own thread may not stop again before its optimizer.
+                            self.aside("dyn-prof-discard", Self::guard_updates);
+                        }
                     }
                     _ => {}
                 }

@@ -180,6 +180,7 @@ impl Stepper {
             desk.controller.exit(now.step)
         });
         job.let_go();
+        job.stop_discarding();
         job.follow_modules();
         job
     }

@@ -46,7 +46,9 @@ impl Job {
     /// Has the step that has ended judged. This must be the job's own thread.
     pub(super) fn end_watched_step(&self) {
         if self.desk.lock().is_watching {
+            self.desk.lock().is_ending_step = true;
             self.cue(Cue::EndStep);
+            self.desk.lock().is_ending_step = false;
             self.watch.with_judge(Judge::end_step);
             for warning in self.watch.with_judge(Judge::fresh_warnings) {
                 self.log.write(Level::Warning, &warning);
@@ -126,11 +128,12 @@ impl Job {
         })?
     }
 
-    /// Stores `hit`, and does what it asks of the whole job. It waits for nothing.
+    /// Stores `hit`, and does what it asks of the whole job. Only `terminate` waits.
     pub fn act_on(&self, hit: &Hit) {
         let _ = self.chores.send(Chore::Store(Box::new(hit.clone())));
         match hit.action {
-            Action::Log | Action::Pause => {}
+            Action::Log => {}
+            Action::Pause => self.at_desk(|desk| desk.pauser.note_hit(self.member.step())),
             Action::Terminate => self.terminate_all(&hit.to_string()),
             Action::Dump => {
                 if let Some(reading) = dump_request(hit) {

@@ -109,7 +109,7 @@ impl Judge {
             Some(Need {
                 values: need.values || it.condition.needs_values(),
                 origin: need.origin || it.condition.is_overflow(),
-                at_once: need.at_once || matches!(it.on_hit, Action::Pause | Action::Dump),
+                at_once: need.at_once || it.on_hit != Action::Log,
             })
         })
     }

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from dyn_prof import _native
-from dyn_prof._torch.taps.base import tensors_in
+from dyn_prof._torch.taps.base import ENDED_A_PAUSE, tensors_in
 from dyn_prof._torch.taps.modules import Call, Listener, ModuleTap
 from dyn_prof._torch.taps.names import join
 
@@ -16,13 +16,14 @@ _tap: ModuleTap | None = None
 
 
 def hold(why: str, module: str, at_hand: dict[str, torch.Tensor]) -> None:
-    """Holds this rank on the spot. Only KeyboardInterrupt and SystemExit pass through it."""
+    """Holds this rank on the spot. It raises only what the job's signal handlers raise."""
     key = object()
     try:
         _at_hand[key] = at_hand
         _native.hold(why, module)
     except Exception as error:
-        _native.log_error(f"a signal handler raised {error!r} in a pause within a step")
+        vars(error)[ENDED_A_PAUSE] = True
+        raise
     finally:
         _at_hand.pop(key, None)
 

@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from dyn_prof import _native
+
 _C: Any = torch._C
 
 # In elements. It bounds a reduction's temporary memory, and keeps counts exact in float32.
@@ -74,6 +76,8 @@ def find(tensor: Tensor) -> Found:
     except _Unseen as reason:
         found.notes.append(str(reason))
     except Exception as error:
+        if _native.is_from_signal_handler(error):
+            raise
         found.notes.append(f"reading it raised {type(error).__name__}")
     return found
 

@@ -6,6 +6,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyFloat, PyInt, PyString};
 
 use super::DumpRecorder;
+use crate::interrupt;
 use crate::nested::{self, Key};
 use crate::tensor::{Measure, Seen};
 
@@ -91,6 +92,6 @@ fn other(value: &Bound<'_, PyAny>) -> Value {
     let kind = value.get_type().fully_qualified_name();
     let kind =
         kind.map_or_else(|_| "object".to_owned(), |name| name.to_string_lossy().into_owned());
-    let text = SPELT.contains(&kind.as_str()).then(|| value.to_string().into());
-    Value::Plain(kind, text)
+    let text = SPELT.contains(&kind.as_str()).then(|| interrupt::ok(value.py(), value.str()));
+    Value::Plain(kind, text.flatten().map(|text| text.to_string_lossy().into_owned().into()))
 }

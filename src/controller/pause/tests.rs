@@ -1,4 +1,5 @@
-//! Ranks that meet in one collective in each step, on a virtual clock, with real ballots.
+//! Ranks that meet in one collective in each step, on a virtual clock, with real ballots. In a
+//! pipeline each first waits for the forward pass of the one before it.
 
 use std::collections::VecDeque;
 use std::sync::atomic::AtomicU64;
@@ -17,6 +18,9 @@ const STEP_TIME: Duration = Duration::from_millis(10);
 enum Phase {
     #[default]
     Boundary,
+    Receiving {
+        since: Duration,
+    },
     Forward,
     Collective {
         since: Duration,
@@ -30,6 +34,8 @@ struct Rank {
     pauser: Pauser,
     step: u64,
     phase: Phase,
+    /// When its step began, on a clock that stands still during its holds.
+    began: Duration,
     unheard: VecDeque<(Id, Control)>,
     /// Whether a watchpoint will hold it at its next module.
     is_doomed: bool,
@@ -51,16 +57,17 @@ struct World {
     cells: Vec<AtomicU64>,
     time: Duration,
     sent: i64,
+    is_pipeline: bool,
 }
 
 impl World {
     fn new(size: usize) -> Self {
-        let pauser = || Pauser { collective_timeout: Some(TIMEOUT), ..Pauser::default() };
         Self {
-            ranks: (0..size).map(|_| Rank { pauser: pauser(), ..Rank::default() }).collect(),
+            ranks: (0..size).map(|_| Rank::default()).collect(),
             cells: (0..4096).map(|_| 0.into()).collect(),
             time: Duration::ZERO,
             sent: 0,
+            is_pipeline: false,
         }
     }
 
@@ -79,6 +86,8 @@ impl World {
                 || it.step == step && matches!(it.phase, Phase::Collective { .. } | Phase::Update)
         };
         let have_all_arrived = self.ranks.iter().all(has_arrived);
+        let has_input = !self.is_pipeline || self.ranks[..index].iter().all(has_arrived);
+        let ranks = self.ranks.len() as u32;
         let others = self.ranks.iter().enumerate().filter(|(other, _)| *other != index);
         let others = Others { cells: &self.cells, fastest: others.map(|it| it.1.step).max() };
 
@@ -93,14 +102,17 @@ impl World {
             }
             return true;
         }
+        let blocked = rank.pauser.running_time(time) - rank.began;
+        rank.pauser.collectives = Some(Collectives { timeout: TIMEOUT, ranks, blocked });
         rank.phase = match rank.phase {
             _ if rank.pauser.is_held() => return has_heard,
-            Phase::Boundary if step < rank.pauser.wake_step() => Phase::Forward,
+            Phase::Boundary if step < rank.pauser.wake_step() => Phase::Receiving { since: time },
             Phase::Boundary => match rank.pauser.boundary(now(step, time), &others) {
-                Verdict::Go => Phase::Forward,
+                Verdict::Go => Phase::Receiving { since: time },
                 Verdict::Hold => Phase::Boundary,
                 Verdict::Exit { code, .. } => Phase::Exited(code),
             },
+            Phase::Receiving { .. } if has_input => Phase::Forward,
             Phase::Forward | Phase::Update if rank.is_doomed || rank.pauser.seeks("head") => {
                 rank.is_doomed = false;
                 rank.pauser.hold_within(step, "a hit", "head", time);
@@ -110,9 +122,12 @@ impl World {
             Phase::Collective { .. } if have_all_arrived => Phase::Update,
             Phase::Update => {
                 rank.step += 1;
+                rank.began = rank.pauser.running_time(time);
                 Phase::Boundary
             }
-            Phase::Collective { .. } | Phase::Exited(_) => return has_heard,
+            Phase::Receiving { .. } | Phase::Collective { .. } | Phase::Exited(_) => {
+                return has_heard;
+            }
         };
         true
     }
@@ -133,7 +148,7 @@ impl World {
             let deadlines = self.ranks.iter().filter_map(|rank| rank.pauser.deadline());
             self.time = deadlines.fold(end, Duration::min);
             for rank in &self.ranks {
-                if let Phase::Collective { since } = rank.phase {
+                if let Phase::Receiving { since } | Phase::Collective { since } = rank.phase {
                     assert!(self.time - since < TIMEOUT, "a collective timed out");
                 }
             }
@@ -180,6 +195,8 @@ enum Event {
     Steps(u64),
     Next,
     Hit(usize),
+    /// A NaN that passes from rank to rank.
+    HitAll,
     Wait(u64),
 }
 
@@ -192,6 +209,7 @@ fn events() -> impl Strategy<Value = Vec<Event>> {
         (1..4_u64).prop_map(Event::Steps),
         Just(Event::Next),
         (0..4_usize).prop_map(Event::Hit),
+        Just(Event::HitAll),
         (1..500_u64).prop_map(Event::Wait),
         seconds().prop_map(Event::Wait),
     ];
@@ -244,8 +262,10 @@ proptest! {
     }
 
     #[test]
-    fn no_collective_times_out_and_a_job_that_is_left_alone_runs(size in 1..5_usize, events in events()) {
-        let mut world = World::new(size);
+    fn no_collective_times_out_and_a_job_that_is_left_alone_runs(
+        size in 1..5_usize, is_pipeline: bool, events in events(),
+    ) {
+        let mut world = World { is_pipeline, ..World::new(size) };
         for event in events {
             match event {
                 Event::Pause(seconds) => world.send(Control::Pause { lease_ms: seconds * 1000 }),
@@ -254,6 +274,7 @@ proptest! {
                 Event::Steps(count) => world.run_on(count, None),
                 Event::Next => world.run_on(2, Some("*")),
                 Event::Hit(index) => world.ranks[index % size].is_doomed = true,
+                Event::HitAll => world.ranks.iter_mut().for_each(|rank| rank.is_doomed = true),
                 Event::Wait(seconds) => world.pass(Duration::from_secs(seconds)),
             }
             world.comes_to_rest();
@@ -289,6 +310,28 @@ fn a_hit_cancels_the_remaining_steps_of_every_rank() {
     world.run_on(5, None);
     world.pass(Duration::from_secs(60));
     assert!(!world.comes_to_rest());
+}
+
+#[test]
+fn holds_on_successive_stages_share_one_timeout() {
+    let mut world = World { is_pipeline: true, ..World::new(4) };
+    world.ranks.iter_mut().for_each(|rank| rank.is_doomed = true);
+    world.pass(TIMEOUT);
+    assert!(!world.comes_to_rest());
+    let held: Vec<_> = world.ranks.iter().map(|it| it.pauser.held_in_all().as_secs()).collect();
+    assert_eq!(
+        held,
+        [300, 150, 22, 22],
+        "a lease, the rest of the share, and parts of the reserve"
+    );
+}
+
+#[test]
+fn a_hit_late_in_a_long_step_still_holds() {
+    let collectives = Some(Collectives { timeout: TIMEOUT, ranks: 2, blocked: TIMEOUT * 3 });
+    let mut pauser = Pauser { collectives, ..Pauser::default() };
+    pauser.hold_within(0, "a hit", "head", Duration::ZERO);
+    assert_eq!(pauser.deadline(), Some(Duration::from_secs(45)));
 }
 
 #[test]

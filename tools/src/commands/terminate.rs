@@ -4,20 +4,22 @@ use std::io::{self, IsTerminal};
 
 use clap::Args;
 use dyn_prof_monitor::pause::{Control, DEFAULT_LEASE};
+use dyn_prof_monitor::status::JobStatus;
 use dyn_prof_monitor::text::printable;
 
 use super::pause::{Target, answer};
 use crate::answer::Answer;
 use crate::exchange::{Absent, Reins, standing};
 use crate::failure::{Failure, Result};
-use crate::view::{self, Page, Progress};
+use crate::view::{self, Page, Progress, words};
 
 const EXAMPLES: &str = "\
 Examples:
   dyn-prof terminate    Ask first, then end the job
   dyn-prof terminate run/prof --yes --exit-code 3
 
-Each rank's dyn_prof.step() raises SystemExit, so finally blocks and checkpoints run.";
+Each rank's dyn_prof.step() raises SystemExit, so finally blocks and checkpoints run.
+If a watchpoint has paused the job, the optimizer's updates are skipped until then.";
 
 /// End all ranks at the same step boundary
 #[derive(Debug, Args)]
@@ -39,11 +41,15 @@ impl Terminate {
         if !self.yes {
             confirm(&reins)?;
         }
-        let done = terminate(&mut reins, self.exit_code).map(|()| match reins.ranks() {
-            [] => "terminated",
-            _ => "terminated; these ranks have yet to finish exiting",
-        });
-        answer(&reins, done)
+        let fate = match terminate(&mut reins, self.exit_code) {
+            Ok(fate) => fate,
+            Err(failure) => return answer(&reins, Err(failure)),
+        };
+        let rest = match reins.ranks() {
+            [] => "",
+            _ => "; these ranks have yet to finish exiting",
+        };
+        answer(&reins, Ok(&format!("terminated: {fate}{rest}")))
     }
 }
 
@@ -52,6 +58,7 @@ fn confirm(reins: &Reins) -> Result<()> {
         return Err(Failure::bad_input("there is no terminal to ask on; add --yes to end the job"));
     }
     let dir = printable(&reins.status.dir.to_string_lossy());
+    eprintln!("If it is ended now, {}.", fate_of_step(&reins.status));
     eprint!("End the job in {dir} ({})? [y/N] ", view::job::size(&reins.status));
     let mut reply = String::new();
     io::stdin().read_line(&mut reply).map_err(Failure::bad_input)?;
@@ -61,8 +68,30 @@ fn confirm(reins: &Reins) -> Result<()> {
     }
 }
 
-fn terminate(reins: &mut Reins, code: u8) -> Result<()> {
+fn fate_of_step(job: &JobStatus) -> String {
+    match (standing::damaged_step(job), standing::common_boundary(job)) {
+        (Some(step), _) => format!("the optimizer's update is skipped from step {step} on"),
+        (None, Some(step)) => format!("step {step} is not begun"),
+        (None, None) => "the step under way is finished, with its update".to_owned(),
+    }
+}
+
+/// Returns what has become of the step.
+fn terminate(reins: &mut Reins, code: u8) -> Result<String> {
     reins.call_roll("terminate")?;
+    let mut fate = fate_of_step(&reins.status);
+    // All must be ready before the rank that was hit goes on, and hands them its gradients.
+    if let Some(step) = standing::damaged_step(&reins.status) {
+        let late = reins.discard(step).map_err(|failure| {
+            Failure::bad_answer(format!(
+                "the job was not terminated: {failure}; ranks that heard skip the update of step \
+                 {step}, so terminate it again before it resumes"
+            ))
+        })?;
+        if !late.is_empty() {
+            fate += &format!(", but {} may have applied it already", words::ranks(late));
+        }
+    }
     let progress = Progress::under(&Page::of_line("terminating"));
     let report = |bound: &[Absent]| progress.wait_for(bound);
     // Hosts can miss the boundary that they chose. A pause can be put right, and an exit cannot.
@@ -78,7 +107,7 @@ fn terminate(reins: &mut Reins, code: u8) -> Result<()> {
     let (at, why) =
         (standing::common_boundary(&reins.status), "asked by dyn-prof terminate".into());
     let heard = reins.tell(Control::Terminate { code, at, why }, |_| true);
-    heard.and_then(|()| reins.see_off(report)).map_err(|failure| {
+    heard.and_then(|()| reins.see_off(report)).map(|()| fate).map_err(|failure| {
         Failure::bad_answer(format!("{failure}; ranks that heard it exit at their next boundary"))
     })
 }

@@ -15,6 +15,8 @@ use crate::view::words;
 const STILL: Duration = Duration::from_millis(1500);
 /// The shortest lease under which hosts have time to come to one boundary.
 const GATHERING: Duration = Duration::from_secs(20);
+/// How long a rank has to get ready to skip an update, for which it needs the GIL.
+const GUARDING: Duration = Duration::from_secs(15);
 
 /// A job whose ranks all understand this client, as of the latest look.
 #[derive(Debug)]
@@ -111,6 +113,19 @@ impl Reins {
         self.tell(Control::Resume, standing::is_engaged)
     }
 
+    /// Has every rank skip its updates from `step` on. Returns those that may be too late for that.
+    pub fn discard(&mut self, step: u64) -> Result<Vec<u32>> {
+        let fastest = self.ranks().iter().map(|rank| rank.step).max().unwrap_or(step);
+        self.tell(Control::discard(step, fastest), |_| true)?;
+        let is_ready = |rank: &RankStatus| rank.record.restraint.guards_updates;
+        let started = Instant::now();
+        while !self.ranks().iter().all(is_ready) && started.elapsed() < GUARDING {
+            self.look_again();
+        }
+        let late = self.ranks().iter().filter(|rank| !is_ready(rank) || rank.step > step);
+        Ok(late.map(|rank| rank.record.rank).collect())
+    }
+
     /// Waits until no rank is on its way to a pause, or those that are cannot get there.
     ///
     /// Hosts may have chosen different boundaries. `levels` brings them all to the latest.
@@ -120,7 +135,8 @@ impl Reins {
         loop {
             let still = stillness.observe(self.ranks());
             let bound = self.bound();
-            let level = standing::level_to_reach(self.ranks()).filter(|_| levels);
+            let level =
+                standing::level_to_reach(self.ranks()).filter(|_| levels && !self.is_at_hit());
             let is_any_alone =
                 self.ranks().iter().any(|it| it.pause().is_some_and(|it| it.is_alone));
             if let Some(from) = level.filter(|_| bound.is_empty() || still > STILL) {
@@ -151,6 +167,13 @@ impl Reins {
             report(&bound);
             self.look_again();
         }
+    }
+
+    /// Whether a rank is held after a hit, and would train on if it were run to another boundary.
+    fn is_at_hit(&self) -> bool {
+        let mut restraints = self.ranks().iter().map(|rank| &rank.record.restraint);
+        restraints
+            .any(|it| !it.guards_updates && it.pause.as_ref().is_some_and(|it| it.is_after_hit))
     }
 
     fn bound(&self) -> Vec<Absent> {

@@ -50,6 +50,12 @@ pub fn common_boundary(job: &JobStatus) -> Option<u64> {
     (are_level && job.absent_ranks().is_empty()).then_some(step)
 }
 
+/// The step whose update would apply what a hit has found, if that has paused a job in mid-step.
+pub fn damaged_step(job: &JobStatus) -> Option<u64> {
+    let hit = job.ranks.iter().filter(|rank| rank.pause().is_some_and(|pause| pause.is_after_hit));
+    hit.map(|rank| rank.step).min().filter(|_| common_boundary(job).is_none())
+}
+
 /// The first boundary that all can still reach, if some are held before it and may be waited for.
 pub fn level_to_reach(ranks: &[RankStatus]) -> Option<u64> {
     let next_boundary = |it: &RankStatus| it.step.saturating_add((!is_at_boundary(it)).into());
@@ -83,6 +89,18 @@ mod tests {
         assert_eq!(common_boundary(&job(&[(7, true), (7, false)])), None);
         assert_eq!(common_boundary(&job(&[(7, true), (8, true)])), None);
         assert_eq!(common_boundary(&job(&[(7, true)])), None);
+    }
+
+    #[test]
+    fn only_a_hit_with_a_step_under_way_has_an_update_discarded() {
+        let after_hit = |ranks| {
+            let mut job = job(ranks);
+            job.ranks[0].record.restraint.pause.as_mut().unwrap().is_after_hit = true;
+            damaged_step(&job)
+        };
+        assert_eq!(after_hit(&[(7, true), (7, false)]), Some(7));
+        assert_eq!(after_hit(&[(7, true), (7, true)]), None);
+        assert_eq!(damaged_step(&job(&[(7, true), (7, false)])), None);
     }
 
     #[test]

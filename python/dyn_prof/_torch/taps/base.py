@@ -6,12 +6,16 @@ from typing import Any, TypeVar
 
 import torch
 
+from dyn_prof import _native
+
 _Hook = TypeVar("_Hook", bound=Callable[..., Any])
 _frames: Any = torch._C._dynamo.eval_frame
 _set_eval_frame = _frames.set_eval_frame
 _is_compiling = torch.compiler.is_dynamo_compiling
 
 _installed: set["Tap"] = set()
+# Marks an exception with which a signal handler has ended a pause.
+ENDED_A_PAUSE = "_dyn_prof_ended_a_pause"
 
 
 class Tap:
@@ -34,6 +38,14 @@ class Tap:
             self._detach()
 
     def give_up(self, error: Exception) -> None:
+        """Stops listening because of `error`. If a signal handler raised that, the job gets it."""
+        if ENDED_A_PAUSE in vars(error):
+            raise error
+        if _native.is_from_signal_handler(error):
+            if not in_backward():
+                raise error
+            # Without our hooks, no handler would have run before the backward pass was over.
+            _native.raise_later(error)
         self.is_live = False
         self._fail(f"{type(error).__name__}: {error}")
 

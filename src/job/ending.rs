@@ -1,0 +1,106 @@
+//! Ending a job after a hit, without the update that would write the damage into its weights.
+
+use std::io;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::{Duration, Instant};
+
+use dyn_prof_monitor::client::Snapshot;
+use dyn_prof_monitor::message::{Command, Message};
+use dyn_prof_monitor::pause::Control;
+use dyn_prof_monitor::segment::LinkState;
+use dyn_prof_monitor::status::RankStatus;
+
+use super::Job;
+use super::holding::SIGNAL_TICK;
+use crate::controller::Discard;
+use crate::log::Level;
+
+/// How long the ranks have to get ready to skip an update.
+const PATIENCE: Duration = Duration::from_secs(15);
+const LOOK: Duration = Duration::from_millis(20);
+
+impl Job {
+    /// Ends all ranks at one boundary, with status 0, and has them skip the updates until then. If
+    /// it cannot reach them all, it ends none.
+    ///
+    /// It waits for them to hear, since they get this rank's gradients once it goes on.
+    pub fn terminate_all(&self, why: &str) {
+        let (step, why) = (self.member.step(), why.to_owned());
+        if self.desk.lock().discard.is_final_from(step) {
+            return;
+        }
+        let (telling, told) = mpsc::channel::<()>();
+        self.in_background("the job was not terminated", move |job| {
+            let _telling = telling;
+            job.order_end(step, why)
+        });
+        let timeout = self.backend.collective_timeout();
+        let end = Instant::now() + timeout.map_or(PATIENCE, |it| PATIENCE.min(it / 4));
+        let _ = self.backend.wait(&mut move || {
+            told.recv_timeout(SIGNAL_TICK) == Err(RecvTimeoutError::Timeout) && Instant::now() < end
+        });
+    }
+
+    fn order_end(&self, step: u64, why: String) -> io::Result<()> {
+        let is_spread = self.has_ranks_elsewhere();
+        let tell = |control| {
+            let command = Command::Control(control);
+            if is_spread {
+                return self.deliver(Message::new(command));
+            }
+            self.announce(command);
+            Ok(())
+        };
+        if is_spread {
+            if self.member.segment().link().state() != LinkState::Up {
+                return Err(io::Error::other("some ranks are absent, or share no store with this"));
+            }
+            tell(Control::RollCall)?;
+        }
+        tell(Control::discard(step, step))?;
+
+        let is_ready = |rank: &RankStatus| rank.record.restraint.guards_updates;
+        let are_all_ready = || match is_spread {
+            true => Snapshot::take_all(&self.control).ranks().all(is_ready),
+            false => self.member.segment().ranks().iter().all(is_ready),
+        };
+        let started = Instant::now();
+        while !are_all_ready() {
+            if started.elapsed() > PATIENCE {
+                let text = format!("some ranks may have applied the update of step {step}");
+                self.log.write(Level::Error, &text);
+                break;
+            }
+            std::thread::sleep(LOOK);
+        }
+        tell(Control::Terminate { code: 0, at: None, why })
+    }
+
+    /// Whether an update that the optimizer is about to make must be skipped.
+    pub fn discards_update(&self) -> bool {
+        self.desk.lock().discard.covers(self.member.step())
+    }
+
+    /// Has the backend ask before each update while some are to be skipped, and no longer.
+    pub(super) fn guard_updates(&self) {
+        let (is_wanted, is_guarding) = {
+            let desk = self.desk.lock();
+            (desk.discard.is_ordered(), desk.guards_updates)
+        };
+        if is_wanted == is_guarding {
+            return;
+        }
+        match self.backend.guard_updates(is_wanted) {
+            Err(error) if is_wanted => {
+                self.log
+                    .write(Level::Error, &format!("cannot skip the optimizer's update: {error}"));
+            }
+            _ => self.at_desk(|desk| desk.guards_updates = is_wanted),
+        }
+    }
+
+    pub(super) fn stop_discarding(&self) {
+        self.at_desk(|desk| desk.discard = Discard::default());
+        self.guard_updates();
+    }
+}
