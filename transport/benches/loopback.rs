@@ -12,29 +12,31 @@ use dyn_prof_transport::{Address, Client, ClientOptions, Listener, Server, Serve
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
-const ROUNDS: usize = 7;
+const ROUNDS: usize = 5;
 const VERDICT: usize = 200;
 const SMALL: usize = 1 << 10;
-const SMALL_CALLS: usize = 50_000;
-const LARGE_TOTAL: usize = 512 << 20;
+const SMALL_CALLS: usize = 30_000;
+const LARGE_TOTAL: usize = 256 << 20;
 
 /// Made before the clock starts, with every page touched.
 fn payloads(count: usize, size: usize) -> Vec<Vec<u8>> {
     (0..count).map(|_| vec![1; size]).collect()
 }
 
-/// Seconds from starting a client to the last of its verdicts.
-fn carry(listen: &Address, certs_dir: Option<&Path>, payloads: Vec<Vec<u8>>) -> Result<f64> {
+fn serve(listen: &Address, certs_dir: Option<&Path>) -> Result<(Server, Address)> {
     let listener = Listener::bind(listen, certs_dir)?;
     let address = listener.address().clone();
     let options = ServerOptions { workers: 4, max_frame_bytes: 512 << 20 };
-    let _server = Server::start(listener, options, |_| vec![0; VERDICT], drop)?;
+    Ok((Server::start(listener, options, |_| vec![0; VERDICT], drop)?, address))
+}
 
+/// Seconds from starting a client to the last of its verdicts.
+fn carry(address: &Address, certs_dir: Option<&Path>, payloads: Vec<Vec<u8>>) -> Result<f64> {
     let (missing, started) = (Arc::new(AtomicUsize::new(payloads.len())), Instant::now());
     let options =
         ClientOptions { rank: 0, certs_dir: certs_dir.map(Into::into), max_bytes: 256 << 20 };
     let count = missing.clone();
-    let client = Client::start(address, options, move |_, outcome| {
+    let client = Client::start(address.clone(), options, move |_, outcome| {
         count.fetch_sub(outcome.is_ok().into(), Relaxed);
     })?;
     (0..).zip(payloads).for_each(|(tag, payload)| client.send(tag, 0, payload));
@@ -75,16 +77,18 @@ fn main() -> Result<()> {
         [("TCP", &socket, None), ("TLS", &socket, Some(dir.path())), ("files", &shared, None)];
 
     for (way, address, certs_dir) in ways {
-        let [seconds] = median(|| Ok([carry(address, certs_dir, payloads(SMALL_CALLS, SMALL))?]))?;
+        let (_server, address) = serve(address, certs_dir)?;
+        let [seconds] = median(|| Ok([carry(&address, certs_dir, payloads(SMALL_CALLS, SMALL))?]))?;
         let rate = SMALL_CALLS as f64 / seconds;
         println!("calls of 1 KiB a second over {way}: {rate:.0} (target >= 10000)");
     }
     for ((way, address, certs_dir), mib) in
         [(ways[0], 4), (ways[0], 64), (ways[1], 4), (ways[2], 4)]
     {
+        let (_server, address) = serve(address, certs_dir)?;
         let large = || payloads(LARGE_TOTAL / (mib << 20), mib << 20);
         let [ratio, ours, bare] = median(|| {
-            let (ours, bare) = (carry(address, certs_dir, large())?, copy(large())?);
+            let (ours, bare) = (carry(&address, certs_dir, large())?, copy(large())?);
             Ok([bare / ours, ours, bare])
         })?;
         let [ours, bare] = [ours, bare].map(|seconds| LARGE_TOTAL as f64 / 1e9 / seconds);

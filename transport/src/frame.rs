@@ -68,7 +68,7 @@ impl Frame {
 
     /// Reads one whose payload has at most `limit` bytes.
     pub fn read(from: &mut impl Read, limit: usize) -> io::Result<Self> {
-        Header::read(from, limit)?.read_payload(from)
+        Header::read(from, limit)?.read_payload(from, |length| vec![0; length])
     }
 
     fn header(&self) -> [u8; HEADER] {
@@ -135,10 +135,15 @@ impl Header {
         Ok(Self { frame, length: length.ok_or(Fault::TooLarge)?, checksum })
     }
 
-    /// Reads the rest, which a peer cannot draw out by trickling: it has 10 s, and 1 s a MiB.
-    pub fn read_payload(self, from: &mut impl Read) -> io::Result<Frame> {
+    /// Reads the rest into a `buffer` of its length. A peer cannot draw that out by trickling: it
+    /// has 10 s, and 1 s a MiB.
+    pub fn read_payload(
+        self,
+        from: &mut impl Read,
+        buffer: impl FnOnce(usize) -> Vec<u8>,
+    ) -> io::Result<Frame> {
         let deadline = Instant::now() + Duration::from_secs(10 + (self.length >> 20) as u64);
-        let mut payload = vec![0; self.length];
+        let mut payload = buffer(self.length);
         let mut filled = 0;
         while filled < payload.len() {
             match from.read(&mut payload[filled..]) {

@@ -15,7 +15,8 @@ pub const NO_SESSION: u64 = 0;
 
 /// Whether one more call may follow `calls` unacknowledged ones of `bytes` in all.
 pub fn window_is_open(calls: usize, bytes: usize) -> bool {
-    calls < WINDOW_CALLS && bytes < WINDOW_BYTES
+    // There is always room for two, so that one travels while the other is checked.
+    calls < 2 || (calls < WINDOW_CALLS && bytes < WINDOW_BYTES)
 }
 
 /// What a peer did that the protocol does not allow. It costs the link, and nothing else.

@@ -24,6 +24,8 @@ const TO_SERVER: &str = "calls";
 const TO_CLIENT: &str = "verdicts";
 /// The most that one file holds, so that a large call is read while it is written.
 const PIECE: usize = 8 << 20;
+/// A file costs as much as hundreds of small calls, so after each they get this long to gather.
+const GATHERING: Duration = Duration::from_millis(2);
 const SLOWEST_POLL: Duration = Duration::from_millis(50);
 /// A link that is alive changes with each heartbeat. One this old has lost both its sides.
 const ABANDONED: Duration = Duration::from_secs(600);
@@ -100,7 +102,7 @@ impl Channel {
         let (is_hung_up, channel) = (self.is_hung_up.clone(), Arc::new(self));
         let pieces = |stream| Pieces { channel: channel.clone(), stream, count: 0 };
         Link::new(
-            Incoming { pieces: pieces(incoming), file: None, silence },
+            Incoming { pieces: pieces(incoming), listed: Vec::new(), file: None, silence },
             Outgoing { pieces: pieces(outgoing), unsent: Vec::new() },
             Arc::new(move || is_hung_up.store(true, Relaxed)),
         )
@@ -135,6 +137,8 @@ impl Pieces {
 
 struct Incoming {
     pieces: Pieces,
+    /// The names at the last look, in order, so that a backlog takes one listing.
+    listed: Vec<String>,
     /// The piece that is being read, and its name.
     file: Option<(File, String)>,
     silence: Duration,
@@ -146,7 +150,10 @@ impl Incoming {
         loop {
             let dir = self.pieces.channel.open_dir()?;
             // NFS would remember a failed lookup, so the name is not tried until it is listed.
-            if dir.names()?.contains(&name) {
+            if self.listed.binary_search(&name).is_err() {
+                self.listed = dir.names()?;
+            }
+            if self.listed.binary_search(&name).is_ok() {
                 self.pieces.count += 1;
                 return Ok((dir.open_file(&name)?, name));
             }
@@ -180,20 +187,28 @@ struct Outgoing {
     unsent: Vec<u8>,
 }
 
+impl Outgoing {
+    fn publish(&mut self) -> io::Result<()> {
+        let draft = self.pieces.channel.open_dir()?.draft_of(&self.unsent)?;
+        draft.publish([self.pieces.next_name()])?;
+        self.pieces.count += 1;
+        self.unsent.clear();
+        Ok(())
+    }
+}
+
 impl Write for Outgoing {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         if self.unsent.len() == PIECE {
-            self.flush()?;
+            self.publish()?;
         }
         self.unsent.write(&bytes[..bytes.len().min(PIECE - self.unsent.len())])
     }
 
     fn flush(&mut self) -> io::Result<()> {
         if !self.unsent.is_empty() {
-            let draft = self.pieces.channel.open_dir()?.draft_of(&self.unsent)?;
-            draft.publish([self.pieces.next_name()])?;
-            self.pieces.count += 1;
-            self.unsent.clear();
+            self.publish()?;
+            std::thread::sleep(GATHERING);
         }
         Ok(())
     }

@@ -55,11 +55,11 @@ fn read_calls(shared: &Shared, reader: &mut Reader, ticket: Ticket) -> io::Resul
         let header = Header::read(reader, shared.max_frame_bytes)?;
         let share = shared.pool.take(header.length, Instant::now() + SILENCE);
         let share = share.ok_or(io::ErrorKind::TimedOut)?;
-        let frame = header.read_payload(reader)?;
+        let frame = header.read_payload(reader, |length| share.buffer(length))?;
         let roster = &mut shared.state.lock().roster;
         match frame.kind {
             Kind::Call => {
-                roster.admit(ticket, &frame, Call { frame: frame.clone(), _share: share })?;
+                roster.admit(ticket, &frame, Call { frame: frame.clone(), share })?;
                 shared.called.notify_one();
             }
             Kind::Ack => roster.holder(ticket)?.session.acknowledge(frame.sequence)?,

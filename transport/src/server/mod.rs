@@ -71,7 +71,7 @@ struct State {
 
 struct Call {
     frame: Frame,
-    _share: Share,
+    share: Share,
 }
 
 struct Visit {
@@ -98,7 +98,7 @@ impl Server {
             }),
             called: Condvar::new(),
             thread_ended: Condvar::new(),
-            // One client can fill a quarter of it.
+            // One client can fill less than half of it.
             pool: Pool::new(options.max_frame_bytes.saturating_add(WINDOW_BYTES).saturating_mul(4)),
             max_frame_bytes: options.max_frame_bytes,
             check: Box::new(check),
@@ -158,8 +158,10 @@ impl Shared {
             };
             let Frame { sequence, step, .. } = call.frame;
             let verdict = MutexGuard::unlocked(&mut state, move || {
-                let call = call;
-                panic::catch_unwind(AssertUnwindSafe(|| (self.check)(&call.frame.payload))).ok()
+                let Call { frame: Frame { payload, .. }, share } = call;
+                let verdict = panic::catch_unwind(AssertUnwindSafe(|| (self.check)(&payload)));
+                share.give_back(Arc::into_inner(payload).unwrap_or_default());
+                verdict.ok()
             });
             let Some(member) = state.roster.get(session) else { continue };
             let cause = if verdict.is_some() { "its verdict is too large" } else { "it panicked" };
