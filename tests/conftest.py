@@ -3,6 +3,7 @@ import signal
 import tempfile
 from pathlib import Path
 
+import dyn_prof
 import pytest
 from daemons import Daemon
 from harness import STOPS_IN_BACKGROUND, Job
@@ -54,6 +55,28 @@ def _plain_environment(monkeypatch):
     for name in ("DYN_PROF_SECRET", "DYN_PROF_SECRET_FILE"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
+
+
+def _recorder(block, prof_dir):
+    def record(work, outcome="done", **options):
+        with block(prof_dir, **options) as recording:
+            work()
+        assert recording.receipt["outcome"] == outcome, recording.receipt
+        return recording.receipt
+
+    return record
+
+
+@pytest.fixture
+def dump(tmp_path):
+    """Dumps a function in the test's own process, and returns the receipt."""
+    return _recorder(dyn_prof.dump, tmp_path / "prof")
+
+
+@pytest.fixture
+def check(tmp_path):
+    """The same, for an operator check."""
+    return _recorder(dyn_prof.crosscheck, tmp_path / "prof")
 
 
 @pytest.fixture

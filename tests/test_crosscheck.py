@@ -15,17 +15,6 @@ from safetensors.torch import load_file
 from torch import nn
 
 
-@pytest.fixture
-def check(tmp_path):
-    def check(work, outcome="done", **options):
-        with dyn_prof.crosscheck(tmp_path / "prof", **options) as recording:
-            work()
-        assert recording.receipt["outcome"] == outcome, recording.receipt
-        return recording.receipt
-
-    return check
-
-
 def table(receipt, kind):
     (path,) = [Path(it) for it in receipt["files"] if it.endswith(f".{kind}.csv")]
     with path.open() as file:

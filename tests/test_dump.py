@@ -16,17 +16,6 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 
-@pytest.fixture
-def dump(tmp_path):
-    def dump(work, outcome="done", **options):
-        with dyn_prof.dump(tmp_path / "prof", **options) as recording:
-            work()
-        assert recording.receipt["outcome"] == outcome, recording.receipt
-        return recording.receipt
-
-    return dump
-
-
 def saved(receipt, described):
     path = Path(receipt["files"][0]).parent / "dump_tensor_data" / described["data_name"]
     return (

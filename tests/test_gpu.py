@@ -73,3 +73,22 @@ def test_cuda_graphs_work_through_captures_and_after_them(job):
         graph, output = record_graph()
     """
     job.run(SETUP + code)
+
+
+def test_a_devices_tensors_are_dumped_watched_and_checked(job):
+    job.run(
+        SETUP
+        + """
+    with dyn_prof.dump(level="mix", tensors=True) as dump:
+        train()
+    assert (dump.receipt["outcome"], dump.receipt["events"] > 300) == ("done", True), dump.receipt
+    with dyn_prof.crosscheck() as check:
+        train()
+    assert (check.receipt["checked"] > 100, check.receipt["mismatches"]) == (True, [])
+
+    torch.nn.init.constant_(model[7].bias, float("nan"))
+    dyn_prof.watch("tensor_overflow")
+    train()
+    assert [hit["module"] for hit in dyn_prof.hits()] == ["7"]
+    """
+    )

@@ -3,9 +3,11 @@
 //! Everything goes through an open handle and never follows a link below it, nothing is
 //! overwritten, and a file gets its name only when it is whole.
 
+mod draft;
+
 use std::fs::File;
-use std::io::{self, Read, Write};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::io::{self, Read};
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
@@ -13,6 +15,7 @@ use std::time::{Duration, SystemTime};
 use rustix::fs::{self, AtFlags, FileType, Gid, Mode, OFlags, RenameFlags, Uid};
 use rustix::io::Errno;
 
+pub use self::draft::Draft;
 use crate::host;
 
 /// Who may use what we make: the owner of the control directory, and its group as far as it does.
@@ -130,34 +133,6 @@ impl Dir {
         Ok(file)
     }
 
-    /// Starts a file that has no final name yet.
-    pub fn draft(&self) -> io::Result<Draft<'_>> {
-        match self.create_nameless() {
-            Some(file) => Ok(Draft { file, dir: self, name: None }),
-            None => self.hidden_draft(),
-        }
-    }
-
-    fn hidden_draft(&self) -> io::Result<Draft<'_>> {
-        let name = format!(".{:x}{DRAFT_SUFFIX}", host::unique());
-        Ok(Draft { file: self.create(&name)?, dir: self, name: Some(name) })
-    }
-
-    /// Makes a file that not even a killed process leaves behind. NFS, for one, has none.
-    fn create_nameless(&self) -> Option<File> {
-        let flags = OFlags::RDWR | OFlags::TMPFILE;
-        let file = File::from(self.open_at(".".as_ref(), flags, Mode::RUSR | Mode::WUSR).ok()?);
-        self.access.grant(&file, 0o600, 0o060);
-        path_in_proc(&file).exists().then_some(file)
-    }
-
-    /// Starts a file with `content`.
-    pub fn draft_of(&self, content: &[u8]) -> io::Result<Draft<'_>> {
-        let mut draft = self.draft()?;
-        draft.file.write_all(content)?;
-        Ok(draft)
-    }
-
     /// The content of the regular file `name`, if it has at most `limit` bytes.
     pub fn read(&self, name: &str, limit: usize) -> io::Result<Vec<u8>> {
         let file = File::from(self.open_at(name.as_ref(), OFlags::NONBLOCK, Mode::empty())?);
@@ -271,77 +246,6 @@ impl Dir {
     }
 }
 
-/// The one way to link a nameless file that needs no privilege.
-fn path_in_proc(file: &File) -> PathBuf {
-    format!("/proc/thread-self/fd/{}", file.as_raw_fd()).into()
-}
-
-const DRAFT_SUFFIX: &str = ".partial";
-
-/// A file that is being written. It vanishes unless it is given a name.
-#[derive(Debug)]
-pub struct Draft<'a> {
-    /// The open file.
-    pub file: File,
-    dir: &'a Dir,
-    /// Its hidden name, where it cannot do without one.
-    name: Option<String>,
-}
-
-impl Draft<'_> {
-    /// Gives it the first of `names` that is free.
-    pub fn publish(self, names: impl IntoIterator<Item = String>) -> io::Result<PathBuf> {
-        self.flush()?;
-        for name in names {
-            match self.take_name(&name) {
-                Ok(()) => return Ok(self.dir.path.join(name)),
-                Err(Errno::EXIST) => {}
-                Err(error) => return Err(error.into()),
-            }
-        }
-        Err(io::ErrorKind::AlreadyExists.into())
-    }
-
-    /// Puts it in the place of `name`.
-    pub fn replace(self, name: &str) -> io::Result<()> {
-        self.flush()?;
-        if let Some(hidden) = &self.name {
-            return self.dir.rename(hidden, name);
-        }
-        // A link cannot replace. The stopover is always the same, so the next writer clears it.
-        let stopover = format!(".{name}{DRAFT_SUFFIX}");
-        let _ = self.dir.remove(&stopover);
-        self.take_name(&stopover)?;
-        self.dir.rename(&stopover, name)
-    }
-
-    /// Gives it `name`, unless that is taken.
-    fn take_name(&self, name: &str) -> Result<(), Errno> {
-        match &self.name {
-            Some(hidden) => self.dir.name_if_free(hidden, name),
-            None => {
-                let nameless = path_in_proc(&self.file);
-                fs::linkat(fs::CWD, nameless, &self.dir.handle, name, AtFlags::SYMLINK_FOLLOW)
-            }
-        }
-    }
-
-    /// NFS sends a file's data, and reports a full disk, when any descriptor of it is closed.
-    fn flush(&self) -> io::Result<()> {
-        let copy = std::os::fd::IntoRawFd::into_raw_fd(self.file.try_clone()?);
-        // SAFETY: `copy` is open, nothing else owns it, and it is not used again.
-        Ok(unsafe { rustix::io::try_close(copy) }?)
-    }
-}
-
-impl Drop for Draft<'_> {
-    fn drop(&mut self) {
-        if let Some(hidden) = &self.name {
-            let _ = self.dir.remove(hidden);
-        }
-    }
-}
-
 /// The content of `file`, which must be a regular file of at most `limit` bytes.
 pub fn read_bounded(file: &File, limit: usize) -> io::Result<Vec<u8>> {
     let stat = fs::fstat(file)?;
@@ -360,6 +264,7 @@ pub fn read_bounded(file: &File, limit: usize) -> io::Result<Vec<u8>> {
 
 #[cfg(test)]
 mod tests {
+    use std::io::Write;
     use std::os::unix::fs::{PermissionsExt, symlink};
 
     use super::*;
