@@ -113,7 +113,7 @@ def test_weights_are_bit_identical(tmp_path, autocast):
         training = Training(reentrant=False, autocast=autocast)
         with context as recording:
             for _ in range(2):
-                faulty.noisy(torch.ones(2))
+                faulty.nested(faulty.noisy(torch.ones(2)))
                 training.step()
         assert residue(training.net) == []
         return training.digest(), recording
@@ -123,6 +123,25 @@ def test_weights_are_bit_identical(tmp_path, autocast):
     rows = {row["op"]: row for row in table(recording.receipt, "summary")}
     assert rows["faulty.noisy.default"]["reasons"] == "it is random"
     assert rows["aten.native_batch_norm.default"]["checked"] == "2"
+
+
+def test_a_rerun_writes_nothing_of_the_jobs(check):
+    before = faulty.CALLS.item()
+    receipt = check(lambda: faulty.counted(torch.ones(2)))
+    assert faulty.CALLS.item() == before + 1
+    assert "it writes to a tensor that is not among its arguments" in receipt["skipped_reasons"]
+
+
+def test_kernels_that_round_more_than_their_types_pass(check):
+    def work():
+        torch.manual_seed(0)
+        nn.functional.interpolate(torch.randn(1, 1, 224, 28), size=(299, 37), mode="bilinear")
+        points = torch.randn(64, 32)
+        torch.cdist(points, points)
+        (points * 1000).clamp(-448, 448).to(torch.float8_e4m3fn)
+        (points + torch.full_like(points, -1e9).triu(1)).softmax(-1)
+
+    assert check(work)["mismatches"] == []
 
 
 def test_a_recompile_does_not_raise(check):

@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 use self::ledger::{Ledger, Settled};
 use self::selection::Selection;
 use self::summary::Summary;
-pub use self::workers::Workers;
+pub use self::workers::{Comparison, Workers};
 use crate::capture::Backlog;
 use crate::memory::MIB;
 use crate::{Capture, Error};

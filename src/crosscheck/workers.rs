@@ -14,36 +14,42 @@ use super::{Reference, Verdicts};
 use crate::capture::Backlog;
 
 const THREADS: usize = 2;
-/// For how long one step may wait for room, and the end of a check for what is left.
+/// For how long reruns may hold one step, and the end of a check may wait for what is left.
 const PATIENCE: Duration = Duration::from_secs(60);
 const TOO_SLOW: &str = "the CPU could not keep up; set sample or allow";
 
+/// What is left of a check once the call has been rerun.
+pub type Comparison = Box<dyn FnOnce() -> Report + Send>;
+
 /// Checks calls on this process's own CPU.
+///
+/// The job's thread reruns each, since another would only take turns with it at the GIL.
 pub struct Workers {
-    queue: Backlog<(u64, Arc<Call>)>,
+    rerun: Box<dyn Fn(Arc<Call>) -> Comparison + Send + Sync>,
+    queue: Backlog<(u64, Comparison)>,
     verdicts: Verdicts,
-    /// The present step, and how long it has waited.
-    waited: Mutex<(u64, Duration)>,
+    /// The present step, and how long it has been held.
+    held: Mutex<(u64, Duration)>,
     /// The calls that have no verdict yet.
     open: Mutex<HashSet<u64>>,
     has_settled: Condvar,
 }
 
 impl Workers {
-    /// Starts threads that `check` calls, of which at most `max_bytes` wait.
+    /// Starts the threads that compare, for which at most `max_bytes` wait.
     pub fn start(
         max_bytes: usize,
         verdicts: Verdicts,
-        check: impl Fn(&Call) -> Report + Send + Clone + 'static,
+        rerun: impl Fn(Arc<Call>) -> Comparison + Send + Sync + 'static,
     ) -> io::Result<Arc<Self>> {
-        let (waited, open, has_settled) = Default::default();
-        let workers =
-            Arc::new(Self { queue: Backlog::new(max_bytes), verdicts, waited, open, has_settled });
+        let (rerun, queue) = (Box::new(rerun), Backlog::new(max_bytes));
+        let (held, open, has_settled) = Default::default();
+        let workers = Arc::new(Self { rerun, queue, verdicts, held, open, has_settled });
         for _ in 0..THREADS {
-            let (theirs, check) = (workers.clone(), check.clone());
+            let theirs = workers.clone();
             let work = move || {
-                while let Some((number, call)) = theirs.queue.pop() {
-                    let report = catch_unwind(AssertUnwindSafe(|| check(&call)));
+                while let Some((number, compare)) = theirs.queue.pop() {
+                    let report = catch_unwind(AssertUnwindSafe(compare));
                     theirs.settle(number, report.map_err(|_| "dyn_prof panicked".to_owned()));
                 }
             };
@@ -61,13 +67,15 @@ impl Workers {
 
 impl Reference for Workers {
     fn submit(&self, number: u64, step: u64, call: Arc<Call>) {
-        let (began, bytes) = (Instant::now(), call.bytes());
-        let waited = Some(*self.waited.lock()).filter(|it| it.0 == step).unwrap_or_default().1;
+        // The reference's outputs wait with it, and are wider.
+        let (began, bytes) = (Instant::now(), call.bytes() * 3);
+        let held = Some(*self.held.lock()).filter(|it| it.0 == step).unwrap_or_default().1;
+        let left = PATIENCE.saturating_sub(held);
         self.open.lock().insert(number);
-        if self.queue.push((number, call), bytes, PATIENCE.saturating_sub(waited)).is_err() {
+        if left.is_zero() || self.queue.push((number, (self.rerun)(call)), bytes, left).is_err() {
             self.settle(number, Err(TOO_SLOW.to_owned()));
         }
-        *self.waited.lock() = (step, waited + began.elapsed());
+        *self.held.lock() = (step, held + began.elapsed());
     }
 
     fn close(&self) {

@@ -19,6 +19,21 @@ def noisy(x: Tensor) -> Tensor:
     return x + torch.rand_like(x)
 
 
+@torch.library.custom_op("faulty::nested", mutates_args=())
+def nested(x: Tensor) -> Tensor:
+    return noisy(x)
+
+
+CALLS = torch.zeros(1)
+
+
+@torch.library.custom_op("faulty::counted", mutates_args=())
+def counted(x: Tensor) -> Tensor:
+    """Writes to a tensor that it does not declare."""
+    CALLS.add_(1)
+    return x.clone().neg_()
+
+
 @torch.library.custom_op("faulty::split", mutates_args=("count",))
 def split(x: Tensor, count: Tensor, fault: str) -> tuple[Tensor, Tensor]:
     fault = fault if x.dtype == torch.float32 else ""

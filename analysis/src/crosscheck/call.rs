@@ -29,8 +29,8 @@ pub struct Signature {
     pub outputs: Vec<Option<usize>>,
     /// The kind of device that ran it.
     pub device: String,
-    /// The precision that its products may be cut to, as TF32 does, or 0.
-    pub product_epsilon: f64,
+    /// A precision coarser than its types' that a correct kernel may work in, such as TF32's, or 0.
+    pub working_epsilon: f64,
     /// Whether a correct kernel may keep its sums in the type of its outputs.
     pub sums_narrowly: bool,
 }

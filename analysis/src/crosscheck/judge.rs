@@ -1,11 +1,12 @@
 //! One output against the reference's: element by element, and then for a bias.
 
 use super::Verdict;
+use super::screen::screen;
 use super::tolerance::Tolerance;
 use crate::tensor::{Tensor, walk_together};
 
-/// Values above this are masks, which say nothing of the scale of the others.
-const MASK: f64 = 1e30;
+/// Values this far below zero may be masks, which say nothing of the scale of the others.
+pub const MASK: f64 = -1e4;
 /// How many standard errors make a bias certain.
 const SIGNIFICANCE: f64 = 6.0;
 
@@ -74,8 +75,13 @@ pub fn judge(
     if own == reference {
         return verdict;
     }
-    let (typical, peak) = scale_of(reference);
-    let floor = tolerance.of_typical * typical + tolerance.of_peak * peak + tolerance.absolute;
+    if sensitivity.is_none() && screen(own, reference, tolerance, &mut verdict) {
+        return verdict;
+    }
+    let least = reference.real_view().stats().min.filter(|&least| least <= MASK);
+    let masks = least.map_or(MASK, |least| (least / 2.0).max(-1e30));
+    let (typical, peak) = scale_of(reference, masks);
+    let floor = tolerance.floor(typical, peak);
     let (mut gain, mut offset, mut size) = (Lean::default(), Lean::default(), 0.0);
     let (mut index, mut wrong, mut excused, mut worst) = (0, 0, 0, (0, 0.0, 0.0));
     walk_together([own.real_view(), reference.real_view()], |[value, right]| {
@@ -86,14 +92,18 @@ pub fn judge(
         } else if !own.dtype.is_float() {
             excused += usize::from(moves > 0.0);
             if moves > 0.0 { 0.0 } else { f64::MAX }
+        } else if value.abs() >= tolerance.largest
+            && right * value.signum() >= tolerance.largest
+            && (value.is_infinite() || own.dtype.size() == 1)
+        {
+            // Too large for its type, which then has an infinity or its greatest value.
+            0.0
         } else if error.is_finite() {
             error.abs() / (tolerance.relative * scale + floor)
-        } else if value.is_infinite() && right * value.signum() >= tolerance.largest {
-            0.0
         } else {
             f64::MAX
         };
-        if error.is_finite() && right.abs() < MASK {
+        if error.is_finite() && right > masks && right < 1e150 {
             verdict.max_abs_error = verdict.max_abs_error.max(error.abs());
             // What underflow loses is always towards zero.
             let error = if error.abs() > tolerance.absolute { error } else { 0.0 };
@@ -133,13 +143,13 @@ pub fn judge(
     verdict
 }
 
-/// The root mean square and the largest of the values that are not masks.
-fn scale_of(tensor: &Tensor) -> (f64, f64) {
+/// The root mean square and the largest of the finite values above `masks`.
+fn scale_of(tensor: &Tensor, masks: f64) -> (f64, f64) {
     let (mut squares, mut peak, mut count) = (0.0, 0.0f64, 0.0f64);
     walk_together([tensor.real_view()], |[value]| {
-        if value.abs() < MASK {
+        if value > masks && value < 1e150 {
             (squares, peak, count) = (squares + value * value, peak.max(value.abs()), count + 1.0);
         }
     });
-    ((squares / count.max(1.0)).sqrt(), peak)
+    ((squares / count.max(1.0)).sqrt().min(peak), peak)
 }

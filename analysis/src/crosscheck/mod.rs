@@ -2,6 +2,7 @@
 
 mod call;
 mod judge;
+mod screen;
 #[cfg(test)]
 mod tests;
 mod tolerance;
@@ -78,7 +79,14 @@ pub fn check(call: &Call, rerun: &mut impl Rerun) -> Report {
             format!("it has {} outputs, and the reference {}", outputs.len(), reference.len());
         return Report::Checked(vec![Verdict { error: Some(error), ..Verdict::default() }]);
     }
-    // An output that was not asked for is absent on some devices, and there on others.
+    // Of torch's own, one that was not asked for is absent on some devices and there on others.
+    let is_lopsided = |at: &usize| outputs[*at].is_some() != reference[*at].is_some();
+    if let Some(output) =
+        (0..outputs.len()).find(is_lopsided).filter(|_| !call.signature.op.starts_with("aten."))
+    {
+        let error = Some("it is None on one side only".to_owned());
+        return Report::Checked(vec![Verdict { output, error, ..Verdict::default() }]);
+    }
     let pairs = outputs.into_iter().zip(&reference).enumerate();
     let pairs = pairs.filter_map(|(index, (own, theirs))| Some((index, own?, theirs.as_ref()?)));
     let mut nudged = None;

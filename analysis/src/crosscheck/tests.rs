@@ -54,7 +54,8 @@ fn rounding_passes_in_each_type() {
 
 #[test]
 fn wrong_signs_nans_and_shapes_fail() {
-    let cases: [(&[f64], &[f64]); 7] = [
+    let cases: [(&[f64], &[f64]); 8] = [
+        (&[-1e9, -1.0], &[-1e9, 1.0]),
         (&[-0.5, 0.5], &[0.5, -0.5]),
         (&[-0.9; 8], &[0.9; 8]),
         (&[f64::NAN, 1.0], &[f64::NAN, 2.0]),

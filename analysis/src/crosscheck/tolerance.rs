@@ -12,9 +12,9 @@ pub struct Tolerance {
     /// For each element, as a share of its size or of its sensitivity.
     pub relative: f64,
     /// For each element, as a share of the root mean square of all.
-    pub of_typical: f64,
+    of_typical: f64,
     /// For each element, as a share of the largest.
-    pub of_peak: f64,
+    of_peak: f64,
     /// What underflow loses, of each term and of the sum.
     pub absolute: f64,
     /// For an error that all elements share.
@@ -32,21 +32,32 @@ impl Tolerance {
             0.0
         };
         let (inner, growth) = (rounding.min(SINGLE), terms(call, output).sqrt());
-        let summing = if call.signature.sums_narrowly { rounding / 2.0 + inner } else { inner };
+        let narrow = if call.signature.sums_narrowly { rounding * growth / 2.0 } else { 0.0 };
+        // However long the sum, a wrong sign or a lost half must not pass.
+        let summing = inner * growth + narrow.min(0.1);
         Self {
-            relative: 4.0 * rounding + 16.0 * inner + (summing + 3.0 * inner) * growth,
+            relative: 4.0 * rounding + 16.0 * inner + 3.0 * inner * growth + summing,
             of_typical: 2.0 * rounding,
             of_peak: 16.0 * inner,
             absolute: absolute * growth,
-            bias: rounding + 8.0 * inner + summing * growth,
+            bias: rounding + 8.0 * inner + summing,
             largest,
         }
     }
 
+    /// What any element may be off by, in a tensor with that root mean square and largest value.
+    pub fn floor(&self, typical: f64, peak: f64) -> f64 {
+        self.of_typical * typical + self.of_peak * peak + self.absolute
+    }
+
     /// The precision that the inputs of `call` were worked on in: that of the coarsest.
     pub fn nudge(call: &Call) -> f64 {
-        let coarsest = call.inputs().map(|tensor| tensor.dtype.epsilon()).fold(0.0, f64::max);
-        coarsest.max(call.signature.product_epsilon).max(f64::EPSILON)
+        // Nothing is computed in float8, which only holds values.
+        let worked_on = call.inputs().filter(|tensor| tensor.dtype.size() > 1);
+        let coarsest = worked_on.map(|tensor| tensor.dtype.epsilon()).fold(0.0, f64::max);
+        let has_float8 = call.inputs().any(|it| it.dtype.is_float() && it.dtype.size() == 1);
+        let floor = if has_float8 { SINGLE } else { f64::EPSILON };
+        coarsest.max(call.signature.working_epsilon).max(floor)
     }
 }
 

@@ -32,9 +32,11 @@ _NEEDS_NOTES = {"log_sigmoid_backward", "mkldnn_rnn_layer_backward", "_embedding
 _PRODUCTS = {"mm", "addmm", "bmm", "baddbmm", "addbmm", "linear", "matmul"}
 # Parts of the names of kernels that may add into their outputs, one rounded term at a time.
 _NARROW_SUMS = re.compile(
-    "col2im|convolution_backward|cumsum|embedding|index_add|index_put|nll_loss|norm_backward"
-    "|pad|pool|scatter|unfold|upsample"
+    "col2im|cumsum|index_add|index_put|nll_loss.*forward|scatter_(add|reduce)"
+    "|(convolution|embedding|norm|pad|pool|unfold|upsample).*_backward"
 )
+# The first have results that are right in any order or sign. The rest look at how memory is laid out.
+_UNREPEATABLE = re.compile("_?linalg_(eigh?|svd|lstsq)$|as_strided_|is_set_to|view_copy")
 
 
 @dataclass(frozen=True)
@@ -51,19 +53,24 @@ class Checkable:
     sums_narrowly: bool = False
 
     def obstacle_to(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | None:
-        if self.dropout is not None and _argument(self.dropout, args, kwargs):
+        if self.dropout is not None and argument_at(self.dropout, args, kwargs):
             return RANDOM
         return self.obstacle
 
     def results(self, args: Any, kwargs: dict[str, Any], returned: Any) -> list[Any]:
         """Tensors, numbers and Nones, in a flat list."""
         values = returned if len(self.fresh) > 1 else (returned,)
-        results = [_argument(place, args, kwargs) for place in self.written]
+        results = [argument_at(place, args, kwargs) for place in self.written]
         results += [it for it, is_fresh in zip(values, self.fresh, strict=False) if is_fresh]
         return [it for each in results for it in (each if type(each) is list else (each,))]
 
-    def product_epsilon(self, args: tuple[Any, ...]) -> float:
-        """The precision that the job lets this call's float32 products be cut to, or 0."""
+    def working_epsilon(self, args: tuple[Any, ...]) -> float:
+        """A precision coarser than its types' that this call may rightly work in, or 0."""
+        if "upsample" in self.base or self.base.startswith("grid_sampler"):
+            # Coordinates are rounded, and the larger they are the more.
+            return 2.0**-21 * int(max(args[0].shape[2:]))
+        if self.base == "_euclidean_dist":
+            return 2.0**-10  # The root of a difference that cancels.
         is_convolution = self.base.startswith("convolution")
         if not (is_convolution or self.base in _PRODUCTS) or args[0].dtype != torch.float32:
             return 0.0
@@ -89,13 +96,15 @@ def checkable(function: Any) -> Checkable:
         return Checkable("it reaches outside its tensors")
     if base in _NEEDS_NOTES:
         return Checkable("it reads another kernel's workspace")
+    if _UNREPEATABLE.match(base):
+        return Checkable("a right rerun could give another result")
     dropout = None
     # Attention and recurrent kernels are tagged as random for their dropout alone.
     if torch.Tag.nondeterministic_seeded in function.tags:
         dropout = next((it for it in places if it[1] in ("dropout_p", "dropout")), None)
         if dropout is None:
             return Checkable(RANDOM)
-    written = tuple(it for it in places if _is_written(schema.arguments[it[0]]))
+    written = written_by(function)
     leading = _LEADING_OUTPUTS.get(base, len(schema.returns))
     fresh = tuple(at < leading and not _is_written(it) for at, it in enumerate(schema.returns))
     if not written and not any(fresh):
@@ -104,9 +113,15 @@ def checkable(function: Any) -> Checkable:
     return Checkable(None, dropout, written, fresh, base, is_narrow)
 
 
+@functools.cache
+def written_by(function: Any) -> tuple[tuple[int, str], ...]:
+    arguments = enumerate(function._schema.arguments)
+    return tuple((at, argument.name) for at, argument in arguments if _is_written(argument))
+
+
 def _is_written(argument: Any) -> bool:
     return argument.alias_info is not None and bool(argument.alias_info.is_write)
 
 
-def _argument(place: tuple[int, str], args: Any, kwargs: dict[str, Any]) -> Any:
+def argument_at(place: tuple[int, str], args: Any, kwargs: dict[str, Any]) -> Any:
     return args[place[0]] if place[0] < len(args) else kwargs.get(place[1])

@@ -45,6 +45,6 @@ class _Operators(CaptureListener):
         results = None if output is RAISED else facts.results(args, kwargs, output)
         is_backward = in_backward()
         module = self._modules.enclosing(is_backward)
-        manner = facts.product_epsilon(args), facts.sums_narrowly
+        manner = facts.working_epsilon(args), facts.sums_narrowly
         path = None if module is None else module.name.path
         self._recorder.close(call, results, manner, path, is_backward)

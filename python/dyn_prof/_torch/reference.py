@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
-from dyn_prof._torch.checkable import RANDOM, checkable
-from dyn_prof._torch.taps.schemas import Kind, describe
+from dyn_prof import _native
+from dyn_prof._torch.checkable import checkable
+from dyn_prof._torch.confinement import RefusedError, run_confined
 
 _SYMBOLS = {
     str(value): value
@@ -18,16 +18,12 @@ _SYMBOLS = {
     if type(value) in (torch.dtype, torch.layout, torch.memory_format)
 }
 # What these return depends on the type itself.
-_TYPE_BOUND = {"nextafter", "nan_to_num", "nan_to_num_", "histc"}
+_TYPE_BOUND = {"nextafter", "nan_to_num", "nan_to_num_", "histc", "logit", "logit_backward"}
 # The values decide the size of these results, which is at most a few times that of their inputs.
-_SELECTING = {"_local_scalar_dense", "_unique2", "equal", "index", "masked_select", "nonzero"}
+_SELECTING = {"_local_scalar_dense", "_unique2", "equal", "masked_select", "nonzero"}
 
 Outputs = list[Any] | str
 """A call's results, or why it has none."""
-
-
-class _RefusedError(Exception):
-    pass
 
 
 @dataclass
@@ -37,7 +33,7 @@ class _Input:
 
 
 class Reference:
-    """Its calls come from Rust, on threads that have no hook, mode or autocast of the job's."""
+    """Its calls come from Rust, on threads of ours or below the job's modes and autocast."""
 
     def __init__(
         self,
@@ -69,7 +65,7 @@ class Reference:
         rounds, nudge = how
         try:
             function = self._find(op)
-        except _RefusedError as refusal:
+        except RefusedError as refusal:
             return str(refusal)
         # A comparison with 0.1 means the 0.1 of the job's own type.
         base = checkable(function).base
@@ -78,11 +74,13 @@ class Reference:
         for width in (None,) if keeps_types else (torch.float64, torch.float32, None):
             try:
                 return self._run(function, *_placed((args, kwargs), self._widener(width, nudge)))
-            except _RefusedError as refusal:
+            except RefusedError as refusal:
                 return str(refusal)
             except NotImplementedError:
                 why = f"it has no {self.device.type.upper()} kernel"
             except Exception as error:
+                if _native.is_from_signal_handler(error):
+                    raise
                 why = f"its rerun raised {type(error).__name__}: {str(error).partition(chr(10))[0]}"
         return why
 
@@ -103,7 +101,7 @@ class Reference:
 
         try:
             return self._run(self._find(op), *_placed((args, kwargs), restore))
-        except _RefusedError as refusal:
+        except RefusedError as refusal:
             return str(refusal)
 
     def _find(self, op: str) -> Any:
@@ -117,7 +115,7 @@ class Reference:
             except (ValueError, RuntimeError):
                 namespace = ""
             if not namespace or not self._admits(op):
-                raise _RefusedError("the reference does not have it; name its module with --import")
+                raise RefusedError("the reference does not have it; name its module with --import")
             self._functions[op] = getattr(getattr(getattr(torch.ops, namespace), base), overload)
         return self._functions[op]
 
@@ -139,14 +137,14 @@ class Reference:
                 ways = torch.rand(values.shape, generator=generator, dtype=torch.float64) * 2 - 1
                 ways *= nudge[1] * (-1) ** nudge[0]
                 values.mul_(1 + ways)
-            return values.to(self.device)
+            return values if self.device.type == "cpu" else values.to(self.device)
 
         return widen
 
     def _run(self, function: Any, args: list[Any], kwargs: dict[str, Any]) -> list[Any]:
         facts = checkable(function)
         if obstacle := facts.obstacle_to(tuple(args), kwargs):
-            raise _RefusedError(obstacle)
+            raise RefusedError(obstacle)
         if facts.base.endswith("softmax") and args[1:] and args[-1] is True:
             args[-1] = False  # `half_to_float`, which the wider input has made needless.
         if kwargs.get("pin_memory"):
@@ -154,22 +152,16 @@ class Reference:
         if facts.base:
             self._check_size(function, args, kwargs)
             return facts.results(args, kwargs, function(*args, **kwargs))
-        # Below the mode, which then sees what the custom kernel itself calls.
-        keys = torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, self._key(args)))
-        with _Harmless():  # type: ignore[no-untyped-call]
-            results = facts.results(args, kwargs, function.redispatch(keys, *args, **kwargs))
+        results = facts.results(args, kwargs, run_confined(function, args, kwargs, self.device))
         self._limit(results)
         return results
-
-    def _key(self, args: list[Any]) -> str:
-        device = next((it.device for it in args if isinstance(it, torch.Tensor)), self.device)
-        key: str = torch._C._dispatch_key_for_device(device.type)
-        return key
 
     def _check_size(self, function: Any, args: list[Any], kwargs: dict[str, Any]) -> None:
         """Works out the results' shapes without making them."""
         facts = checkable(function)
         if self._max_output_bytes is None or facts.base in _SELECTING:
+            return
+        if facts.base == "index" and [it.dtype for it in args[1] if it is not None] == [torch.bool]:
             return
 
         def hollow(value: Any) -> Any:
@@ -183,33 +175,12 @@ class Reference:
         try:
             self._limit(facts.results(args, kwargs, function(*args, **kwargs)))
         except NotImplementedError:
-            raise _RefusedError("the size of its result cannot be known beforehand") from None
+            raise RefusedError("the size of its result cannot be known beforehand") from None
 
     def _limit(self, results: list[Any]) -> None:
         size = sum(it.numel() * it.itemsize for it in results if isinstance(it, torch.Tensor))
         if self._max_output_bytes is not None and size > self._max_output_bytes:
-            raise _RefusedError("its result is too large; raise the reference's --max-output-mb")
-
-
-class _Harmless(TorchDispatchMode):
-    """Stops a custom kernel before it can draw from the job's generator, or call other ranks."""
-
-    def __enter__(self) -> "_Harmless":
-        # Not torch's own way in, which sets flags that the job's threads read.
-        torch._C._push_on_torch_dispatch_stack(self)
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        torch._C._pop_torch_dispatch_stack(None)
-
-    def __torch_dispatch__(
-        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        kwargs = kwargs or {}
-        obstacle = checkable(function).obstacle_to(args, kwargs)
-        if obstacle and (obstacle == RANDOM or describe(function).kind is Kind.COLLECTIVE):
-            raise _RefusedError(obstacle)
-        return function(*args, **kwargs)
+            raise RefusedError("its result is too large; raise the reference's --max-output-mb")
 
 
 def for_strangers(device: str, imports: list[str], max_output_bytes: int) -> Reference:

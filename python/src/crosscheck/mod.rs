@@ -40,8 +40,9 @@ impl CheckRecorder {
                 return remote::connect(options, max_bytes, verdicts);
             }
             let reference = Arc::new(reference);
-            let workers =
-                Workers::start(max_bytes, verdicts, move |call| rerun::check(&reference, call))?;
+            let workers = Workers::start(max_bytes, verdicts, move |call| {
+                rerun::begin_check(reference.clone(), call)
+            })?;
             Ok(workers as Arc<dyn Reference>)
         });
         let check = check.map_err(|error| PyRuntimeError::new_err(error.to_string()))?;
@@ -69,7 +70,7 @@ impl CheckRecorder {
         interrupt::after(signature.ok().map(|signature| OpenCall(Some((signature, copier)))))
     }
 
-    /// Has `call` checked. `manner` is its products' precision, and whether it sums narrowly.
+    /// Has `call` checked. `manner` is its working precision, and whether it sums narrowly.
     fn close(
         &self,
         mut call: PyRefMut<'_, OpenCall>,
@@ -85,9 +86,12 @@ impl CheckRecorder {
             .and_then(|it| it.iter().map(|it| copier.output(it)).collect());
         match copied {
             Ok(outputs) => signature.outputs = outputs,
-            Err(why) => return interrupt::after(self.check.skip(&signature.op, why)),
+            Err(why) => {
+                self.check.skip(&signature.op, why);
+                return interrupt::after(());
+            }
         }
-        (signature.product_epsilon, signature.sums_narrowly) = manner;
+        (signature.working_epsilon, signature.sums_narrowly) = manner;
         let mut stacks = self.stacks.lock_py_attached(py).unwrap_or_else(PoisonError::into_inner);
         let stack = stacks.identify(py).map(|number| stacks.get(number))?;
         drop(stacks);

@@ -1,6 +1,8 @@
 //! A recorded call, handed to the `Reference` of `_torch/reference.py`.
 
-use dyn_prof::embed::shortened;
+use std::sync::Arc;
+
+use dyn_prof::embed::{Comparison, shortened};
 use dyn_prof_analysis::crosscheck::{self, Argument, Call, Report, Rerun};
 use dyn_prof_analysis::tensor::Tensor;
 use pyo3::IntoPyObjectExt;
@@ -15,7 +17,15 @@ const MAX_REASON: usize = 160;
 
 /// Reruns `call` with `reference`, and compares. It holds the GIL only for the reruns.
 pub fn check(reference: &Py<PyAny>, call: &Call) -> Report {
-    crosscheck::check(call, &mut InTorch { reference, call })
+    crosscheck::check(call, &mut InTorch { reference, call, plain: None })
+}
+
+/// Reruns `call` now, and returns the rest of [`check`].
+pub fn begin_check(reference: Arc<Py<PyAny>>, call: Arc<Call>) -> Comparison {
+    let plain = Some(InTorch { reference: &reference, call: &call, plain: None }.outputs(None));
+    Box::new(move || {
+        crosscheck::check(&call, &mut InTorch { reference: &reference, call: &call, plain })
+    })
 }
 
 /// `call` with the outputs that it gives now, in the job's own types and on its kind of device.
@@ -34,10 +44,15 @@ pub fn repeat(reference: &Py<PyAny>, call: &Call) -> Result<Call, String> {
 struct InTorch<'a> {
     reference: &'a Py<PyAny>,
     call: &'a Call,
+    /// The rerun without a nudge, if that has been made already.
+    plain: Option<Result<Vec<Option<Tensor>>, String>>,
 }
 
 impl Rerun for InTorch<'_> {
     fn outputs(&mut self, nudge: Option<(u32, f64)>) -> Result<Vec<Option<Tensor>>, String> {
+        if let Some(plain) = self.plain.take_if(|_| nudge.is_none()) {
+            return plain;
+        }
         let rounds = self.call.outputs().flatten().any(|output| output.dtype.is_float());
         run(self.reference, self.call, "rerun", (rounds, nudge))
     }

@@ -17,7 +17,7 @@ const EXAMPLES: &str = "\
 Examples:
   dyn-prof crosscheck                                  Every operator of one step, on the CPU
   dyn-prof crosscheck --active 100 --sample 0.01 --allow '*mm,mylib'
-  dyn-prof crosscheck --reference trusted:1779 --certs-dir /etc/dyn-prof
+  dyn-prof crosscheck --reference trusted:9779 --certs-dir /etc/dyn-prof
 
 It exits with 1 on any mismatch. `dyn-prof replay` runs a saved one again.";
 
