@@ -1,11 +1,14 @@
 """What a dump costs a step, with its files, and what it costs before and after."""
 
+import multiprocessing
+import os
 import statistics
 import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from multiprocessing.connection import Connection
 from typing import Any
 
 import dyn_prof
@@ -22,47 +25,55 @@ CASES: list[tuple[str, dict[str, Any], str]] = [
 
 
 @contextmanager
-def dumping(options: dict[str, Any]) -> Iterator[None]:
-    with dyn_prof.dump(None, **options) as dump:
+def dumping(scratch: str, options: dict[str, Any]) -> Iterator[None]:
+    # A directory of its own, or each would begin by measuring all the earlier ones.
+    with dyn_prof.dump(tempfile.mkdtemp(dir=scratch), **options) as dump:
         yield
     assert dump.receipt is not None
     assert (dump.receipt["outcome"], dump.receipt["warnings"]) == ("done", []), dump.receipt
 
 
-def counted(train: Callable[[], None]) -> None:
+def seconds(train: Callable[[], None]) -> float:
+    """Of a step that follows another, and so finds the caches warm."""
+    train()
+    started = time.thread_time()
     train()
     dyn_prof.step()
+    return time.thread_time() - started
 
 
-def against_arithmetic(step: Callable[[], None]) -> float:
-    """A step's time in units of a loop that no hook can slow, since the machine drifts."""
-
-    def seconds(work: Callable[[], object]) -> float:
-        started = time.thread_time()
-        work()
-        return time.thread_time() - started
-
-    return statistics.median(
-        seconds(step) / seconds(lambda: sum(range(400_000))) for _ in range(200)
-    )
+def be_untouched(train: Callable[[], None], pipe: Connection) -> None:
+    while True:
+        pipe.recv()
+        pipe.send(seconds(train))
 
 
-def main() -> None:
-    train = training_step("small")
-    untouched = against_arithmetic(train)
-    with tempfile.TemporaryDirectory() as control:
-        dyn_prof.init(control)
-        before = against_arithmetic(partial(counted, train))
-        for size, options, target in CASES:
-            ratio, plain_ms = slowdown(size, training_step(size), partial(dumping, options))
-            report(
-                f"{size} model, dump of {options}", ratio, "x", target, f"{plain_ms:.1f} ms plain"
-            )
-        after = against_arithmetic(partial(counted, train))
-        dyn_prof.shutdown()
-    report("a step before a dump", before / untouched, "x", "1.0x")
-    report("a step after a dump", after / untouched, "x", "1.0x")
+def against_untouched(train: Callable[[], None], pipe: Connection) -> float:
+    def ratio() -> float:
+        pipe.send(None)
+        theirs: float = pipe.recv()
+        return seconds(train) / theirs
+
+    return statistics.median(ratio() for _ in range(101))
+
+
+def main(scratch: str) -> None:
+    # The yardstick is a twin process that never joins a job, on the same core.
+    train, (ours, theirs) = training_step("small"), multiprocessing.Pipe()
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+    fork = multiprocessing.get_context("fork")
+    fork.Process(target=be_untouched, args=(train, theirs), daemon=True).start()
+
+    dyn_prof.init(scratch)
+    report("a step before a dump", against_untouched(train, ours), "x", "1.0x")
+    for size, options, target in CASES:
+        step = train if size == "small" else training_step(size)
+        ratio, plain_ms = slowdown(size, step, partial(dumping, scratch, options))
+        report(f"{size} model, dump of {options}", ratio, "x", target, f"{plain_ms:.1f} ms plain")
+    report("a step after a dump", against_untouched(train, ours), "x", "1.0x")
+    dyn_prof.shutdown()
 
 
 if __name__ == "__main__":
-    main()
+    with tempfile.TemporaryDirectory() as directory:
+        main(directory)

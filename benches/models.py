@@ -33,8 +33,8 @@ class Layer(nn.Module):
         query, key, value = packed.permute(2, 0, 3, 1, 4).unbind()
         mixed = functional.scaled_dot_product_attention(query, key, value, is_causal=True)
         stream = stream + self.attention_out(mixed.transpose(1, 2).flatten(2))
-        stream = stream + self.dropout(self.down(self.gelu(self.up(self.mlp_norm(stream)))))
-        return stream
+        output: Tensor = stream + self.dropout(self.down(self.gelu(self.up(self.mlp_norm(stream)))))
+        return output
 
 
 class Transformer(nn.Module):

@@ -37,7 +37,7 @@ impl Tolerance {
         let summing = inner * growth + narrow.min(0.1);
         Self {
             relative: 4.0 * rounding + 16.0 * inner + 3.0 * inner * growth + summing,
-            of_typical: 2.0 * rounding,
+            of_typical: 2.0 * rounding + narrow.min(0.1),
             of_peak: 16.0 * inner,
             absolute: absolute * growth,
             bias: rounding + 8.0 * inner + summing,

@@ -35,7 +35,7 @@ _NARROW_SUMS = re.compile(
     "col2im|cumsum|index_add|index_put|nll_loss.*forward|scatter_(add|reduce)"
     "|(convolution|embedding|norm|pad|pool|unfold|upsample).*_backward"
 )
-# The first have results that are right in any order or sign. The rest look at how memory is laid out.
+# The first have results that are right in any order or sign. The rest depend on memory's layout.
 _UNREPEATABLE = re.compile("_?linalg_(eigh?|svd|lstsq)$|as_strided_|is_set_to|view_copy")
 
 

@@ -1,6 +1,5 @@
 """Shows watchpoints the tensors that the module tap sees. Rust decides the rest."""
 
-import enum
 from typing import Any
 
 import torch
@@ -18,7 +17,9 @@ from dyn_prof._torch.taps.names import join, unwrapped, walk
 _Place = tuple[str, str, int | None]
 
 
-class _Moment(enum.IntEnum):
+class _Moment:
+    """Not an enum, whose members are slow to reach."""
+
     OUTPUT = 0
     PASSED_GRADIENT = 1
     WEIGHT = 2
@@ -32,14 +33,16 @@ class Watcher(Listener):
     def __init__(self, sightings: Sightings) -> None:
         self._sightings = sightings
         self._tap = ModuleTap("watch", self)
-        self._moments: set[_Moment] = set()
+        self._moments: set[int] = set()
+        self._wants_weights = False
         self._used: set[int] = set()
         self._updated: list[tuple[_Place, dict[str, torch.Tensor]]] = []
 
     def look(self) -> None:
-        self._moments = {it for it in _Moment if self._sightings.concerns(it)}
+        self._moments = {it for it in range(_Moment.UPDATE + 1) if self._sightings.concerns(it)}
         self._tap.follows_modules_back = _Moment.PASSED_GRADIENT in self._moments
         self._tap.follows_parameters = _Moment.GRADIENT in self._moments
+        self._wants_weights = bool(self._moments & {_Moment.WEIGHT, _Moment.UPDATE})
         self._tap.install()
 
     def end_step(self) -> None:
@@ -80,19 +83,22 @@ class Watcher(Listener):
         self._see(_Moment.PASSED_GRADIENT, place, side("grad_input"), side("grad_output"))
 
     def forward_begins(self, call: Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        if getattr(call.module, "inplace", False) is True and _Moment.OUTPUT in self._moments:
+        if vars(call.module).get("inplace") is True and _Moment.OUTPUT in self._moments:
             with _disable_current_modes():
                 args = tuple(it.detach().clone() if type(it) is torch.Tensor else it for it in args)
-        call.note = args, kwargs, list(map(_version, args))
+        call.note = args, kwargs, [_version(it) for it in args]
 
     def forward_ends(self, call: Call, output: object, parameters: dict[str, torch.Tensor]) -> None:
         (args, kwargs, versions), call.note = call.note, self._sightings.stack()
         place = _place(call, "forward")
         outputs = {"output": output if isinstance(output, (tuple, list)) else (output,)}
-        # An input that has been overwritten would look as broken as the output.
-        kept = [it if _version(it) == was else None for it, was in zip(args, versions, strict=True)]
-        inputs = {"input": kept, "kwargs": kwargs}
-        if parameters and id(call.module) not in self._used:
+        if not call.callees and versions != (now := [_version(it) for it in args]):
+            # An input that it has overwritten would look as broken as its output.
+            args = [
+                it if old == new else None for it, old, new in zip(args, versions, now, strict=True)
+            ]
+        inputs = {"input": args, "kwargs": kwargs}
+        if self._wants_weights and parameters and id(call.module) not in self._used:
             self._use(call, place, parameters)
         if _Moment.OUTPUT in self._moments:
             self._see(_Moment.OUTPUT, place, outputs, inputs, parameters)
@@ -129,7 +135,7 @@ class Watcher(Listener):
 
     def _see(
         self,
-        moment: _Moment,
+        moment: int,
         place: _Place,
         tensors: dict[str, Any],
         inputs: dict[str, Any] | None = None,

@@ -1,7 +1,7 @@
 """What all taps share: they stay out of the job's way, of Dynamo's, and of forked children."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import torch
@@ -10,6 +10,7 @@ from dyn_prof import _native
 
 _Hook = TypeVar("_Hook", bound=Callable[..., Any])
 _frames: Any = torch._C._dynamo.eval_frame
+_Tensor = torch.Tensor
 _set_eval_frame = _frames.set_eval_frame
 _is_compiling = torch.compiler.is_dynamo_compiling
 
@@ -84,18 +85,22 @@ def never_compiled(function: _Hook) -> _Hook:
     return function
 
 
-def tensors_in(value: object, depth: int = 8) -> Iterator[torch.Tensor]:
+def tensors_in(value: object, depth: int = 8) -> list[torch.Tensor]:
     """The tensors in lists, tuples, dicts and dataclasses."""
-    if isinstance(value, torch.Tensor):
-        yield value
-    elif depth:
-        if isinstance(value, dict):
-            value = list(value.values())
-        elif hasattr(type(value), "__dataclass_fields__"):
-            value = list(getattr(value, "__dict__", {}).values())
-        if isinstance(value, (list, tuple)):
-            for item in value:
-                yield from tensors_in(item, depth - 1)
+    if isinstance(value, _Tensor):
+        return [value]
+    if isinstance(value, dict):
+        value = list(value.values())
+    elif not isinstance(value, (tuple, list)):
+        is_dataclass = hasattr(type(value), "__dataclass_fields__")
+        value = list(getattr(value, "__dict__", {}).values()) if is_dataclass else []
+    found = []
+    for item in value if depth else ():
+        if isinstance(item, _Tensor):
+            found.append(item)
+        elif item is not None:
+            found += tensors_in(item, depth - 1)
+    return found
 
 
 def in_backward() -> bool:

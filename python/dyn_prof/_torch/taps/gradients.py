@@ -4,6 +4,7 @@ Torch's own backward hooks add nodes to the graph, which reorders sums and forbi
 operators. These only listen. No hook holds a node, or the graph would never be freed.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
 Grads = list[torch.Tensor | None]
 _Shape = torch.Size | None
 
+_AccumulateGrad: Any = torch._C._functions.AccumulateGrad
+_current_task = torch._C._current_graph_task_id
 next_node_number = torch._C._autograd._get_sequence_nr
 
 
@@ -31,13 +34,13 @@ class Edges:
     def __init__(self, args: object, kwargs: object) -> None:
         self.inputs: dict[tuple[object, int], tuple[int, _Shape]] = {}
         """For a node's result or a leaf: which input that is, and its shape if it is a view."""
-        self.count = 0
-        for tensor in tensors_in((args, kwargs)):
+        tensors = tensors_in((args, kwargs) if kwargs else args)
+        self.count = len(tensors)
+        for index, tensor in enumerate(tensors):
             if tensor.requires_grad:
-                self.inputs.setdefault(_edge(tensor), (self.count, None))
-                if (base := _whole_base(tensor)) is not None:
-                    self.inputs.setdefault(_edge(base), (self.count, tensor.shape))
-            self.count += 1
+                self.inputs.setdefault(_edge(tensor), (index, None))
+                if (base := tensor._base) is not None and _covers(tensor, base):
+                    self.inputs.setdefault(_edge(base), (index, tensor.shape))
         self.first_node: int = next_node_number()
 
 
@@ -102,17 +105,26 @@ class Gradients:
 
     def follow(self, call: "Call", edges: Edges, output: object) -> None:
         """Has the listener hear of the backward passes of `call`, which has just returned."""
-        outputs = list(tensors_in(output))
+        outputs = tensors_in(output)
         route = _Route(call, len(outputs), edges.count)
         tips = set()
         for index, tensor in enumerate(outputs):
             if (node := tensor.grad_fn) is None:
                 continue
             route.arrivals += 1
-            self._await(route, node, tensor.output_nr, index, None)
             # An in-place operator on a view takes the view's own node out of the graph.
-            if (base := _whole_base(tensor)) is not None and base.grad_fn is not None:
-                self._await(route, base.grad_fn, base.output_nr, index, tensor.shape)
+            base = tensor._base
+            if base is not None and (below := base.grad_fn) is not None and _covers(tensor, base):
+                self._await(route, below, base.output_nr, index, tensor.shape)
+                # A linear layer returns such a view of a tensor that nothing else can use.
+                if (
+                    len(outputs) == 1
+                    and not call.callees
+                    and below._sequence_nr() >= edges.first_node
+                ):
+                    tips.add(below)
+                    continue
+            self._await(route, node, tensor.output_nr, index, None)
             if same := edges.inputs.get((node, tensor.output_nr)):
                 route.through.append((index, same[0]))
             else:
@@ -143,10 +155,10 @@ class Gradients:
             for slot, edge in enumerate(node.next_functions):
                 if (before := edge[0]) is None:
                     continue
-                leaf = getattr(before, "variable", None)
-                if found := inputs.get(edge if leaf is None else (id(leaf), 0)):
+                is_leaf = type(before) is _AccumulateGrad
+                if found := inputs.get((id(before.variable), 0) if is_leaf else edge):
                     exits.append((slot, *found))
-                elif leaf is None and before not in seen and before._sequence_nr() >= first:
+                elif not is_leaf and before not in seen and before._sequence_nr() >= first:
                     seen.add(before)
                     ahead.append(before)
             if exits:
@@ -168,7 +180,9 @@ class Gradients:
     def _arrive(self, route: _Route, slot: int, index: int, shape: _Shape, grads: Grads) -> None:
         if (grad := grads[slot]) is None:
             return
-        if route.task != (task := self._watch_for_end()):
+        if route.task != (task := _current_task()):
+            if task not in self._tasks:
+                self._watch_for_end(task)
             route.task, self._open[route] = task, _Pass(route)
         state = self._open.get(route)
         if state is None or state.arrived is None or state.arrived[index] is not None:
@@ -211,16 +225,14 @@ class Gradients:
         if name not in absent:
             absent.update(names)
         absent.discard(name)
-        self._watch_for_end()
+        if (task := _current_task()) not in self._tasks:
+            self._watch_for_end(task)
         if grad is not None:
             self._listener.parameter_grad(call, name, grad, not absent)
 
-    def _watch_for_end(self) -> int:
-        task = torch._C._current_graph_task_id()
-        if task not in self._tasks:
-            self._tasks.add(task)
-            torch.autograd.Variable._execution_engine.queue_callback(partial(self._on_end, task))
-        return task
+    def _watch_for_end(self, task: int) -> None:
+        self._tasks.add(task)
+        torch.autograd.Variable._execution_engine.queue_callback(partial(self._on_end, task))
 
     def _end(self, task: int) -> None:
         """Some outputs may have had no part in the loss, and some inputs no use for a gradient."""
@@ -236,24 +248,25 @@ def _edge(tensor: torch.Tensor) -> tuple[object, int]:
     return (id(tensor), 0) if node is None else (node, tensor.output_nr)
 
 
-def _whole_base(tensor: torch.Tensor) -> torch.Tensor | None:
-    """The tensor that `tensor` is only another shape of."""
-    base = tensor._base
-    if base is None or base.is_nested or tensor.is_nested or base.numel() != tensor.numel():
-        return None
-    return base if base.is_contiguous() and tensor.is_contiguous() else None
+def _covers(view: torch.Tensor, base: torch.Tensor) -> bool:
+    """Whether `view` is only another shape of `base`."""
+    if base.is_nested or view.is_nested or base.numel() != view.numel():
+        return False
+    return base.is_contiguous() and view.is_contiguous()
 
 
 def _shaped(grad: torch.Tensor, shape: _Shape) -> torch.Tensor:
-    if shape is None:
-        return grad
-    with _disable_current_modes(), torch.no_grad():
-        return grad.reshape(shape)
+    return grad if shape is None else _unseen(torch.reshape, grad, shape)
 
 
 def _add(sums: Grads, index: int, grad: torch.Tensor) -> None:
-    if (earlier := sums[index]) is None:
-        sums[index] = grad
-    else:
-        with _disable_current_modes(), torch.no_grad():
-            sums[index] = earlier + grad
+    earlier = sums[index]
+    sums[index] = grad if earlier is None else _unseen(torch.add, earlier, grad)
+
+
+def _unseen(operator: Callable[..., torch.Tensor], *arguments: object) -> torch.Tensor:
+    """Runs an operator of our own, out of sight of modes and of autograd."""
+    if not torch._C._len_torch_dispatch_stack() and not torch.is_grad_enabled():
+        return operator(*arguments)
+    with _disable_current_modes(), torch.no_grad():
+        return operator(*arguments)

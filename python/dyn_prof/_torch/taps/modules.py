@@ -2,7 +2,7 @@
 
 import sys
 import threading
-from collections import Counter, defaultdict
+from collections import defaultdict
 from typing import Any
 
 import torch
@@ -40,11 +40,11 @@ class Call:
 
     def parameters(self) -> dict[str, torch.Tensor]:
         """Its own, and those of the modules below it that got no call, as in attention."""
-        core = unwrapped(self.module)
-        holders = walk(core, skipped=self.callees) if core._modules else [("", core)]
+        if not self.module._modules:
+            return {key: it for key, it in self.module._parameters.items() if it is not None}
         return {
             join(path, key): parameter
-            for path, holder in holders
+            for path, holder in walk(unwrapped(self.module), skipped=self.callees)
             for key, parameter in holder._parameters.items()
             if parameter is not None
         }
@@ -94,7 +94,7 @@ class ModuleTap(Tap):
         self._listener = listener
         self._gradients = Gradients(self, listener)
         self._running = _Running()
-        self._counts: Counter[str] = Counter()
+        self._counts: dict[str, int] = {}
         # The calls that ran without a graph, which checkpointing may repeat with one. They are
         # kept by label and by the latest node, which is that of their checkpoint.
         self._graphless: defaultdict[tuple[str, int], list[Call]] = defaultdict(list)
@@ -109,7 +109,7 @@ class ModuleTap(Tap):
             compiled.hide_our_hooks()
 
     def calls_of(self, name: Name) -> int:
-        return self._counts[name.label]
+        return self._counts.get(name.label, 0)
 
     def current(self) -> Call | None:
         """The innermost call that this thread is in."""
@@ -144,7 +144,7 @@ class ModuleTap(Tap):
         if parent is not None:
             if parent.name.is_wrapper and unwrapped(parent.module) is unwrapped(module):
                 return
-            parent.callees.add(id(unwrapped(module)))
+            parent.callees.add(id(unwrapped(module) if name.is_wrapper else module))
         # A global hook is not given the keyword arguments, but its caller has them.
         kwargs = sys._getframe(2).f_locals.get("kwargs") or {}
         call = self._number(module, name, parent)
@@ -154,9 +154,9 @@ class ModuleTap(Tap):
             self._listener.forward_begins(call, args, kwargs)
 
     def _number(self, module: nn.Module, name: Name, parent: Call | None) -> Call:
-        call = Call(module, name, self._counts[name.label], parent)
+        call = Call(module, name, self._counts.get(name.label, 0), parent)
         if not call.is_repeat:
-            self._counts[name.label] += 1
+            self._counts[name.label] = call.number + 1
             if not torch.is_grad_enabled():
                 firsts = self._graphless[name.label, next_node_number() - 1]
                 # A validation loop makes no node, and may run for long without a step.
@@ -172,14 +172,15 @@ class ModuleTap(Tap):
     def _leave(self, module: nn.Module, _args: object, output: object) -> None:
         calls = self._running.calls
         # Either hook may come without the other: in a new tap, or around a compiled region.
-        if not any(it[0] is module for it in reversed(calls)):
+        is_latest = calls and calls[-1][0] is module
+        if not is_latest and not any(it[0] is module for it in calls):
             return
         while (last := calls.pop())[0] is not module:
             pass
         _, call, edges = last
         parameters = call.parameters()
         if not call.is_repeat:
-            if not call.callees and (reason := compiled.hides_children(module)):
+            if module._modules and not call.callees and (reason := compiled.hides_children(module)):
                 self._listener.warn(f"the modules in {call.name.label} were not seen: {reason}")
             self._listener.forward_ends(call, output, parameters)
         if parameters and self.follows_parameters and torch.is_grad_enabled():
