@@ -2,7 +2,14 @@
 
 from pathlib import Path
 
+import pytest
 from harness import strict_json
+from torch.utils._python_dispatch import TorchDispatchMode
+
+needs_modes_beside_dynamo = pytest.mark.skipif(
+    not hasattr(TorchDispatchMode, "ignore_compile_internals"),
+    reason="this torch cannot run compiled code under a mode",
+)
 
 
 def file_of(receipt, name="dump.json", index=0):

@@ -9,6 +9,7 @@ import dyn_prof
 import faulty
 import pytest
 import torch
+from dumps import needs_modes_beside_dynamo
 from harness import COMMAND, JOBS, Job, ask, command, wait_for
 from nets import Training, residue
 from safetensors.torch import load_file
@@ -144,6 +145,7 @@ def test_kernels_that_round_more_than_their_types_pass(check):
     assert check(work)["mismatches"] == []
 
 
+@needs_modes_beside_dynamo
 def test_a_recompile_does_not_raise(check):
     training = Training(wrap=lambda net: torch.compile(net, backend="eager", fullgraph=True))
     training.step()

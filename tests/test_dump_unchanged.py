@@ -7,14 +7,9 @@ import weakref
 import dyn_prof
 import pytest
 import torch
-from dumps import entries_of
+from dumps import entries_of, needs_modes_beside_dynamo
 from nets import Training, residue
 from torch.utils._python_dispatch import TorchDispatchMode
-
-needs_modes_beside_dynamo = pytest.mark.skipif(
-    not hasattr(TorchDispatchMode, "ignore_compile_internals"),
-    reason="this torch cannot run compiled code under a mode",
-)
 
 
 @pytest.fixture(autouse=True)

@@ -143,7 +143,7 @@ def test_what_is_not_seen_is_reported_and_a_recompile_does_not_raise(control):
         torch._dynamo.reset()
     warnings = warnings_of(control)
     assert '["nonesuch"] matched nothing' in warnings
-    assert "the modules in Module.Net were not seen: it is compiled" in warnings
+    assert "any compiled code that ran was not seen" in warnings
 
 
 def test_a_bad_watchpoint_is_logged(capfd):

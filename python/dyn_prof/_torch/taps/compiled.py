@@ -30,9 +30,14 @@ def is_in_use() -> bool:
 
 def is_compilers_call(module: nn.Module) -> bool:
     """Whether a call of `module` is a tracer's, or is that of a graph which Dynamo made."""
-    if torch.compiler.is_compiling() or torch._C._get_tracing_state():
+    if torch.compiler.is_compiling() or torch._C._get_tracing_state() or is_faking():
         return True
     return isinstance(module, torch.fx.GraphModule) and is_in_use()
+
+
+def is_faking() -> bool:
+    """Whether operators are being run on fake tensors, to work out shapes."""
+    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None
 
 
 def is_wrapper(module: nn.Module) -> bool:

@@ -14,7 +14,6 @@ RAISED = object()
 
 _stack: Any = torch._C
 _set_eval_frame = _stack._dynamo.eval_frame.set_eval_frame
-_FAKE = _stack._TorchDispatchModeKey.FAKE
 
 
 class Listener(Protocol):
@@ -82,7 +81,7 @@ def _dispatch(
     compiler, begun, output = _set_eval_frame(None), None, RAISED
     try:
         try:
-            if tap.is_live and _stack._get_dispatch_mode(_FAKE) is None:
+            if tap.is_live and not compiled.is_faking():
                 operator = describe(function)
                 if operator.is_mode_sensitive:
                     tap.listener.warn(
