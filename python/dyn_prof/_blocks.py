@@ -2,7 +2,6 @@
 
 import json
 import os
-from pathlib import Path
 from typing import Any
 
 from dyn_prof import _calls, _native
@@ -49,6 +48,9 @@ class Recording:
         section = dict(self._options)
         keys = {key: section.pop(key) for key in _REQUEST_KEYS if key in section}
         if self._prof_dir is not None:
+            # Not at the top, where the daemon and every idle job would carry it.
+            from pathlib import Path
+
             keys["prof_dir"] = Path(self._prof_dir).expanduser().absolute()
         return keys | {"task": self._task, "is_rank": "rank_list" in keys, self._task: section}
 
