@@ -1,6 +1,5 @@
 """Finds the job's models when no hook has seen them run. It runs none of the job's code."""
 
-import itertools
 import re
 from typing import Any
 
@@ -10,7 +9,7 @@ from torch import nn
 from dyn_prof import _native
 from dyn_prof._models import registered
 from dyn_prof._torch.taps import compiled
-from dyn_prof._torch.taps.names import unwrapped, walk
+from dyn_prof._torch.taps.names import class_name, free_prefix, unwrapped, walk
 
 _C: Any = torch._C
 # Classes that keep a running average of a model, and sometimes the model itself beside it.
@@ -30,15 +29,8 @@ def models() -> dict[str, nn.Module]:
         # A loss has no tensors, and a stray handle on part of a model has none of its own.
         if not (own := _tensors(model).keys()) <= named_tensors:
             named_tensors |= own
-            kind = class_name(model)
-            prefixes = itertools.chain(["", kind], (f"{kind}_{n}" for n in itertools.count(2)))
-            found[next(it for it in prefixes if it not in found)] = model
+            found[free_prefix(class_name(model), found)] = model
     return found
-
-
-def class_name(module: nn.Module) -> str:
-    """FSDP changes the class of what it shards."""
-    return type(module).__name__.removeprefix("FSDP")
 
 
 def _state(instance: object) -> dict[str, Any]:

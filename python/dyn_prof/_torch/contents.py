@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from dyn_prof._torch import census, holding
-from dyn_prof._torch.taps.names import join, unwrapped, walk
+from dyn_prof._torch.taps.names import class_name, join, unwrapped, walk
 
 _C: Any = torch._C
 _Named = tuple[str, str, torch.Tensor | None]
@@ -25,7 +25,7 @@ def contents() -> Contents:
     for prefix, model in census.models().items():
         for path, module in walk(model, prefix):
             if unwrapped(module) is module:
-                found.modules.append((path, census.class_name(module)))
+                found.modules.append((path, class_name(module)))
             with _C.DisableTorchFunction():
                 found.tensors.extend(_own_tensors(path, module))
     found.tensors.extend((name, "activation", it) for name, it in holding.at_hand().items())

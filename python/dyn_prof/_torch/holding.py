@@ -48,7 +48,6 @@ def follow_modules(is_wanted: bool) -> None:
     if is_wanted:
         _tap = _tap or ModuleTap("pause", _Seeker())
         _tap.follows_modules_back = _tap.follows_parameters = False
-        _tap.follows_modules_back = _tap.follows_parameters = False
         _tap.install()
     elif _tap is not None:
         _tap.remove()

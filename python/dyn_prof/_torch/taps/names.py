@@ -4,7 +4,7 @@ import inspect
 import itertools
 import sys
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass
 from types import FrameType
 
@@ -45,11 +45,6 @@ class Names:
         known = self._names.get(id(module))
         return known[0] if known else self._discover(module, caller)
 
-    def roots(self) -> dict[str, nn.Module]:
-        """The models that have been seen or registered, by prefix."""
-        self._learn_registered()
-        return dict(self._roots)
-
     def _discover(self, module: nn.Module, caller: nn.Module | None) -> Name:
         self._learn_registered()
         if caller is not None and id(module) not in self._names:
@@ -73,9 +68,7 @@ class Names:
             return self._learn(root, self.of(core, None).path)
         if not core._modules and not core._parameters:
             return self._learn(root, "")  # A loss, say, is no model.
-        kind = type(core).__name__
-        prefixes = itertools.chain(["", kind], (f"{kind}_{n}" for n in itertools.count(2)))
-        prefix = next(it for it in prefixes if it not in self._roots)
+        prefix = free_prefix(type(core).__name__, self._roots)
         self._roots[prefix] = core
         self._learn(root, prefix)
 
@@ -83,9 +76,7 @@ class Names:
         for path, module in walk(top, prefix):
             if anew or id(module) not in self._names:
                 core = unwrapped(module)
-                # FSDP changes the class of what it shards.
-                kind = type(core).__name__.removeprefix("FSDP")
-                name = Name(path, join("Module", path, kind), core is not module)
+                name = Name(path, join("Module", path, class_name(core)), core is not module)
                 self._names[id(module)] = name, weakref.ref(module, self._forgetter(id(module)))
 
     def _forgetter(self, key: int) -> Callable[[object], object]:
@@ -113,6 +104,17 @@ def unwrapped(module: nn.Module) -> nn.Module:
     while (key := _wrapped_as(module)) and (inner := module._modules.get(key)) is not None:
         module = inner
     return module
+
+
+def class_name(module: nn.Module) -> str:
+    """FSDP changes the class of what it shards."""
+    return type(module).__name__.removeprefix("FSDP")
+
+
+def free_prefix(kind: str, taken: Container[str]) -> str:
+    """The prefix of another model of the class `kind`."""
+    prefixes = itertools.chain(["", kind], (f"{kind}_{n}" for n in itertools.count(2)))
+    return next(it for it in prefixes if it not in taken)
 
 
 def join(*parts: str) -> str:
