@@ -167,6 +167,11 @@ def test_lists_and_saving(check):
     assert len(list(Path(receipt["files"][-1]).iterdir())) == 2
 
 
+def test_every_checked_call_can_be_saved(check):
+    receipt = check(faulty.step, dump_mode="all")
+    assert len(list(Path(receipt["files"][-1]).iterdir())) == receipt["checked"] > 8
+
+
 @pytest.fixture
 def serve(tmp_path):
     owner = Job(tmp_path / "server")
