@@ -1,0 +1,81 @@
+"""Regions of the job's code in which a profiler, a mode or a wait for a device is not safe.
+
+Torch restores a thread's state as each node of a backward pass ends, which undoes whatever was
+started or stopped there. And to wait for a device while a CUDA graph is captured voids the graph.
+"""
+
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from types import FrameType
+from typing import Any
+
+import torch
+
+from dyn_prof import _native
+from dyn_prof._torch.taps.base import never_compiled
+
+_set_eval_frame = torch._C._dynamo.eval_frame.set_eval_frame  # type: ignore[attr-defined]
+
+
+def is_capturing_graph() -> bool:
+    """Whether this thread's work is going into a CUDA graph. Asking never initializes a device."""
+    return bool(torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
+
+
+def frames_from(frame: FrameType | None) -> Iterator[FrameType]:
+    """`frame` and its callers."""
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def backward_callers() -> list[FrameType]:
+    """The outermost call of the autograd engine, on each thread that may have begun this pass.
+
+    A device's nodes run on a thread of autograd's, while the caller waits on its own.
+    """
+    engine = torch.autograd.graph._engine_run_backward.__code__
+    others = sys._current_frames()
+    # A frame that holds itself would keep all its callers until the next garbage collection.
+    del others[threading.get_ident()]
+
+    def outermost(frame: FrameType) -> list[FrameType]:
+        return [it for it in frames_from(frame) if it.f_code is engine][-1:]
+
+    return outermost(sys._getframe(1)) or [it for top in others.values() for it in outermost(top)]
+
+
+def after_return(frame: FrameType, callback: Callable[[], object]) -> None:
+    """Calls `callback` as `frame` is freed, which is as it returns, on its own thread.
+
+    A traceback or a debugger can keep a frame for longer, so `callback` must bear being called
+    late, and on any thread.
+    """
+    frame.f_trace = _Finalizer(frame.f_trace, callback)
+
+
+class _Finalizer:
+    """Kept as a frame's trace function, which costs nothing unless the job is being traced."""
+
+    def __init__(self, trace: Any, callback: Callable[[], object]) -> None:
+        self._trace, self._callback = trace, callback
+
+    def __call__(self, frame: FrameType, event: str, argument: object) -> "_Finalizer":
+        if self._trace is not None:
+            self._trace = self._trace(frame, event, argument) or self._trace
+        return self
+
+    @never_compiled
+    def __del__(self) -> None:
+        compiler = _set_eval_frame(None)
+        try:
+            self._callback()
+        except BaseException as error:
+            # Nothing can be raised from here, and an interrupt must still reach the job.
+            if isinstance(error, Exception) and not _native.is_from_signal_handler(error):
+                _native.log_error(f"dyn_prof has a bug; please report it: {error!r}")
+            else:
+                _native.raise_later(error)
+        finally:
+            _set_eval_frame(compiler)
