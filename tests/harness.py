@@ -78,23 +78,30 @@ def steps_of(receipt):
 
 
 class Process(subprocess.Popen):
-    """A process in a group of its own, with its output in a file."""
+    """A process in a group of its own.
+
+    Each stream has its own file: an unbuffered `print` writes piece by piece, and in one file a
+    line of our log could land between the pieces.
+    """
 
     def __init__(self, arguments, log, **options):
-        self.log = log
-        with log.open("wb") as output:
+        self._files = log.with_suffix(".err"), log.with_suffix(".out")
+        with self._files[0].open("wb") as stderr, self._files[1].open("wb") as stdout:
             super().__init__(
                 [*map(str, arguments)],
                 stdin=subprocess.PIPE,
-                stdout=output,
-                stderr=output,
+                stdout=stdout,
+                stderr=stderr,
                 start_new_session=True,
                 **options,
             )
 
     @property
     def output(self):
-        return self.log.read_text(errors="replace")
+        """Its standard error, and then its standard output. While it runs, only whole lines."""
+        is_running = self.poll() is None
+        texts = [file.read_text(errors="replace") for file in self._files]
+        return "".join(text[: text.rfind("\n") + 1] if is_running else text for text in texts)
 
     def finish(self, expect=0):
         """Closes its input, which ends `loop.py`. Checks its status, and returns its output."""
@@ -128,7 +135,7 @@ class Job:
     def spawn(self, *arguments, env=None):
         """Starts any command in the job's working directory, with `DIR` in its environment."""
         environment = os.environ | {"DIR": str(self.dir), "PYTHONPATH": str(JOBS)} | (env or {})
-        log = self.workdir / f"process{len(self.processes)}.txt"
+        log = self.workdir / f"process{len(self.processes)}"
         self.processes.append(Process(arguments, log, cwd=self.workdir, env=environment))
         return self.processes[-1]
 
