@@ -1,12 +1,14 @@
+import importlib.util
 import itertools
 import signal
+import subprocess
 import tempfile
 from pathlib import Path
 
 import dyn_prof
 import pytest
 from daemons import Daemon
-from harness import STOPS_IN_BACKGROUND, Job
+from harness import JOBS, STOPS_IN_BACKGROUND, Job
 
 
 def pytest_configure():
@@ -55,6 +57,20 @@ def _plain_environment(monkeypatch):
     for name in ("DYN_PROF_SECRET", "DYN_PROF_SECRET_FILE"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
+
+
+@pytest.fixture(scope="session")
+def gpu_env(tmp_path_factory):
+    """The environment of a job that imports `fake_gpu`."""
+    packages = Path(importlib.util.find_spec("torch").origin).parent.parent
+    folders = list(packages.glob("nvidia/*/include"))
+    if not any((it / "cupti.h").exists() for it in folders):
+        pytest.skip("this torch is no CUDA build, so its profiler would not call CUPTI")
+    library = tmp_path_factory.mktemp("gpu") / "cupti.so"
+    includes = [f"-I{it}" for it in (JOBS / "gpu", *folders)]
+    source = JOBS / "gpu" / "cupti.c"
+    subprocess.run(["cc", "-shared", "-fPIC", *includes, "-o", library, source], check=True)
+    return {"LD_PRELOAD": str(library)}
 
 
 def _recorder(block, prof_dir):
