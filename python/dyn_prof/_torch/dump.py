@@ -7,7 +7,6 @@ import torch
 
 from dyn_prof._native import Capture, DumpEntry, DumpRecorder
 from dyn_prof._torch.tapping import CaptureListener, TappingProbe, Whereabouts
-from dyn_prof._torch.taps import compiled
 from dyn_prof._torch.taps.base import Tap, in_backward
 from dyn_prof._torch.taps.gradients import Grads
 from dyn_prof._torch.taps.modules import Call
@@ -48,11 +47,13 @@ class _Modules(Whereabouts):
         self._grads: dict[Call, DumpEntry] = {}
         self._grad_counts: Counter[str] = Counter()
         self._backward_names: set[str] = set()
+        self._spare_numbers: dict[str, int] = {}
 
     def begin_step(self) -> None:
         self.backward_is_over()
         self._grad_counts.clear()
         self._backward_names.clear()
+        self._spare_numbers.clear()
         super().begin_step()
 
     def forward_begins(self, call: Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
@@ -82,9 +83,10 @@ class _Modules(Whereabouts):
 
     def _unused(self, call: Call) -> str:
         """A second pass through one graph takes a number that no forward call has."""
-        name, number = call.entry("backward"), self.tap.calls_of(call.name)
+        name, label = call.entry("backward"), call.name.label
         while name in self._backward_names:
-            name, number = f"{call.name.label}.backward.{number}", number + 1
+            number = max(self.tap.calls_of(call.name), self._spare_numbers.get(label, 0))
+            name, self._spare_numbers[label] = f"{label}.backward.{number}", number + 1
         self._backward_names.add(name)
         return name
 
@@ -150,10 +152,7 @@ class _Operators(CaptureListener):
 
 def _has_entry(call: Call) -> bool:
     """As in msprobe, a model that only holds other modules has none of its own."""
-    module = call.module
-    return bool(
-        call.name.path or module._parameters or not module._modules or compiled.holds(module)
-    )
+    return not call.is_mere_container
 
 
 def _entry_of(call: Call | None, direction: str) -> str | None:

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from dyn_prof import _native
+from dyn_prof._torch.scopes import is_capturing_graph
 
 _C: Any = torch._C
 
@@ -86,6 +87,11 @@ def _is_on_host(tensor: Tensor) -> bool:
     return tensor.is_cpu
 
 
+def is_in_captured_graph(tensor: Tensor) -> bool:
+    """Whether an operator on it would join a CUDA graph, and a copy of it would void that."""
+    return is_capturing_graph() and not _is_on_host(tensor)
+
+
 def _is_a(tensor: Tensor, module: str, name: str) -> bool:
     """There are no instances of a class whose module the job has not imported."""
     return isinstance(tensor, getattr(sys.modules.get(module), name, ()))
@@ -145,7 +151,7 @@ def _strided(tensor: Tensor, found: Found) -> Tensor:
     """A tensor whose memory holds the values of `tensor` as they are."""
     if tensor.is_meta:
         raise _Unseen("meta")
-    if tensor.is_cuda and torch.cuda.is_current_stream_capturing():
+    if is_in_captured_graph(tensor):
         raise _Unseen("a CUDA graph is being captured")
     if tensor._is_zerotensor():
         return torch.zeros((), dtype=tensor.dtype, device="cpu").expand(tensor.shape)
@@ -241,6 +247,11 @@ def _magnitudes(chunk: Tensor, dtype: torch.dtype) -> Tensor:
     real, imaginary = torch.view_as_real(chunk).to(dtype).abs().unbind(-1)
     length = real.hypot(imaginary).clamp_(max=torch.finfo(dtype).max)
     return torch.where(real.isfinite() & imaginary.isfinite(), length, real + imaginary)
+
+
+def can_fetch(_: None) -> bool:
+    """To wait for a device, even for earlier work, voids the CUDA graph that is being captured."""
+    return not is_capturing_graph()
 
 
 @_unobserved()

@@ -1,6 +1,7 @@
 """Shows watchpoints the tensors that the module tap sees. Rust decides the rest."""
 
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from torch.utils._python_dispatch import _disable_current_modes
@@ -11,7 +12,7 @@ from dyn_prof._torch.taps import compiled
 from dyn_prof._torch.taps.base import tensors_in
 from dyn_prof._torch.taps.gradients import Grads
 from dyn_prof._torch.taps.modules import Call, Listener, ModuleTap
-from dyn_prof._torch.taps.names import join, unwrapped, walk
+from dyn_prof._torch.taps.names import join, parameters_in, unwrapped, walk
 
 # A module's path, the name of its entry in a dump, and the number of its stack.
 _Place = tuple[str, str, int | None]
@@ -35,8 +36,9 @@ class Watcher(Listener):
         self._tap = ModuleTap("watch", self)
         self._moments: set[int] = set()
         self._wants_weights = False
-        self._used: set[int] = set()
-        self._updated: list[tuple[_Place, dict[str, torch.Tensor]]] = []
+        # The modules that have run, with the ids of the weights whose update is watched.
+        self._used: WeakKeyDictionary[torch.nn.Module, tuple[_Place, set[int]]]
+        self._used = WeakKeyDictionary()
 
     def look(self) -> None:
         self._moments = {it for it in range(_Moment.UPDATE + 1) if self._sightings.concerns(it)}
@@ -47,9 +49,11 @@ class Watcher(Listener):
 
     def end_step(self) -> None:
         self._tap.begin_step()
-        updated, self._updated, self._used = self._updated, [], set()
-        for place, weights in updated:
-            self._see(_Moment.UPDATE, place, weights)
+        used, self._used = list(self._used.items()), WeakKeyDictionary()
+        for module, (place, ids) in used:
+            if ids:
+                weights = {key: it for key, it in parameters_in(module).items() if id(it) in ids}
+                self._see(_Moment.UPDATE, place, weights)
         self._sightings.forget_weights()
         self._end_pass({})
         if compiled.is_in_use():
@@ -57,7 +61,7 @@ class Watcher(Listener):
 
     def rest(self) -> None:
         self._tap.remove()
-        self._updated, self._used = [], set()
+        self._used.clear()
         self._sightings.forget_weights()
 
     def recheck(self) -> None:
@@ -98,7 +102,7 @@ class Watcher(Listener):
                 it if old == new else None for it, old, new in zip(args, versions, now, strict=True)
             ]
         inputs = {"input": args, "kwargs": kwargs}
-        if self._wants_weights and parameters and id(call.module) not in self._used:
+        if self._wants_weights and parameters and call.module not in self._used:
             self._use(call, place, parameters)
         if _Moment.OUTPUT in self._moments:
             self._see(_Moment.OUTPUT, place, outputs, inputs, parameters)
@@ -106,13 +110,13 @@ class Watcher(Listener):
             self._end_pass(inputs | outputs, place[0])
 
     def _use(self, call: Call, place: _Place, parameters: dict[str, torch.Tensor]) -> None:
-        self._used.add(id(call.module))
+        self._used[call.module] = place, set()
         if _Moment.WEIGHT in self._moments:
             self._see(_Moment.WEIGHT, place, parameters)
         if _Moment.UPDATE in self._moments:
             trained = {key: it for key, it in parameters.items() if it.requires_grad}
             self._sightings.remember(place, trained)
-            self._updated.append((place, trained))
+            self._used[call.module] = place, set(map(id, trained.values()))
 
     def backward_begins(self, call: Call, grads: Grads) -> Grads:
         return grads

@@ -63,10 +63,14 @@ class Tap:
                     hook(*arguments)
             except Exception as error:
                 self.give_up(error)
+                self._forget()
             finally:
                 _set_eval_frame(compiler)
 
         return shield
+
+    def _forget(self) -> None:
+        """Lets go of what it holds for the calls that it will not see the end of."""
 
     def _attach(self) -> None:
         raise NotImplementedError

@@ -4,6 +4,7 @@ Torch's own backward hooks add nodes to the graph, which reorders sums and forbi
 operators. These only listen. No hook holds a node, or the graph would never be freed.
 """
 
+import weakref
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -12,10 +13,10 @@ import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
 from dyn_prof._torch.taps.base import Tap, tensors_in
+from dyn_prof._torch.taps.handles import Handles
+from dyn_prof._torch.tensors import is_in_captured_graph
 
 if TYPE_CHECKING:
-    from torch.utils.hooks import RemovableHandle
-
     from dyn_prof._torch.taps.modules import Call, Listener
 
 Grads = list[torch.Tensor | None]
@@ -71,26 +72,6 @@ class _Pass:
         self.begun: object = None
 
 
-class _Hooks:
-    """Those that were put in place in one step."""
-
-    def __init__(self) -> None:
-        self.on_nodes: list[RemovableHandle] = []
-        self.on_parameters: dict[int, list[tuple[torch.Tensor, RemovableHandle]]] = {}
-
-    def remove_from(self, module: int) -> None:
-        for tensor, handle in self.on_parameters.pop(module, ()):
-            handle.remove()
-            if tensor.is_leaf and not tensor._backward_hooks:
-                tensor._backward_hooks = None
-
-    def remove(self) -> None:
-        for handle in self.on_nodes:
-            handle.remove()
-        for module in list(self.on_parameters):
-            self.remove_from(module)
-
-
 class Gradients:
     def __init__(self, tap: Tap, listener: "Listener") -> None:
         self._listener = listener
@@ -99,9 +80,10 @@ class Gradients:
         self._on_parameter = tap.shielded(self._parameter)
         self._on_end = tap.shielded(self._end)
         # A backward pass may come in the step after its forward pass.
-        self._hooks, self._older_hooks = _Hooks(), _Hooks()
+        self._hooks, self._older_hooks = Handles(), Handles()
         self._open: dict[_Route, _Pass] = {}
-        self._tasks: set[int] = set()
+        # The backward passes that are running, each with the callback that torch holds for it.
+        self._tasks: dict[int, weakref.ref[Any]] = {}
 
     def follow(self, call: "Call", edges: Edges, output: object) -> None:
         """Has the listener hear of the backward passes of `call`, which has just returned."""
@@ -134,18 +116,21 @@ class Gradients:
 
     def begin_step(self) -> None:
         self._older_hooks.remove()
-        self._hooks, self._older_hooks = _Hooks(), self._hooks
+        self._hooks, self._older_hooks = Handles(), self._hooks
+        self.forget()
+
+    def forget(self) -> None:
         self._open.clear()
         self._tasks.clear()
 
     def release(self) -> None:
         self._hooks.remove()
         self._older_hooks.remove()
-        self._hooks, self._older_hooks = _Hooks(), _Hooks()
+        self._hooks, self._older_hooks = Handles(), Handles()
 
     def _await(self, route: _Route, node: Any, slot: int, index: int, shape: _Shape) -> None:
         hook = partial(self._on_arrival, route, slot, index, shape)
-        self._hooks.on_nodes.append(node.register_prehook(hook))
+        self._hooks.add(node.register_prehook(hook))
 
     def _find_exits(self, route: _Route, seen: set[Any], edges: Edges) -> None:
         """Hooks each node of the call that hands a gradient to one of its inputs."""
@@ -164,18 +149,18 @@ class Gradients:
             if exits:
                 route.exits += 1
                 hook = partial(self._on_exit, route, exits)
-                self._hooks.on_nodes.append(node.register_hook(hook))
+                self._hooks.add(node.register_hook(hook))
 
     def follow_parameters(self, call: "Call", parameters: dict[str, torch.Tensor]) -> None:
-        if id(call.module) in self._hooks.on_parameters:
-            return
-        self._older_hooks.remove_from(id(call.module))
+        module = call.module
         trained = {name: it for name, it in parameters.items() if it.requires_grad}
+        # What a repeat is given in place of the parameters may get no gradient.
+        if self._hooks.has(module, None if call.is_repeat else trained):
+            return
+        self._older_hooks.unhook(module)
+        self._hooks.unhook(module)
         on_grad = partial(self._on_parameter, call, set(), frozenset(trained))
-        self._hooks.on_parameters[id(call.module)] = [
-            (tensor, tensor.register_hook(partial(on_grad, name)))
-            for name, tensor in trained.items()
-        ]
+        self._hooks.hook(module, call.callees, trained, on_grad)
 
     def _arrive(self, route: _Route, slot: int, index: int, shape: _Shape, grads: Grads) -> None:
         if (grad := grads[slot]) is None:
@@ -231,14 +216,21 @@ class Gradients:
             self._listener.parameter_grad(call, name, grad, not absent)
 
     def _watch_for_end(self, task: int) -> None:
-        self._tasks.add(task)
-        torch.autograd.Variable._execution_engine.queue_callback(partial(self._on_end, task))
+        on_end = partial(self._on_end, task)
+        self._tasks[task] = weakref.ref(on_end, partial(self._abandon, task))
+        torch.autograd.Variable._execution_engine.queue_callback(on_end)
+
+    def _abandon(self, task: int, _: object) -> None:
+        """Torch has dropped the callback without calling it, since the pass raised."""
+        self._tasks.pop(task, None)
+        for route in [it for it in list(self._open) if it.task == task]:
+            self._open.pop(route, None)
 
     def _end(self, task: int) -> None:
         """Some outputs may have had no part in the loss, and some inputs no use for a gradient."""
-        for route in reversed([it for it in self._open if it.task == task]):
+        for route in reversed([it for it in list(self._open) if it.task == task]):
             self._finish(route)
-        self._tasks.discard(task)
+        self._tasks.pop(task, None)
         if not self._tasks:
             self._listener.backward_is_over()
 
@@ -256,12 +248,18 @@ def _covers(view: torch.Tensor, base: torch.Tensor) -> bool:
 
 
 def _shaped(grad: torch.Tensor, shape: _Shape) -> torch.Tensor:
-    return grad if shape is None else _unseen(torch.reshape, grad, shape)
+    if shape is None or is_in_captured_graph(grad):
+        return grad
+    return _unseen(torch.reshape, grad, shape)
 
 
 def _add(sums: Grads, index: int, grad: torch.Tensor) -> None:
     earlier = sums[index]
-    sums[index] = grad if earlier is None else _unseen(torch.add, earlier, grad)
+    # The sum would become part of the job's graph, in which no values are seen anyway.
+    if earlier is None or is_in_captured_graph(grad):
+        sums[index] = grad
+    else:
+        sums[index] = _unseen(torch.add, earlier, grad)
 
 
 def _unseen(operator: Callable[..., torch.Tensor], *arguments: object) -> torch.Tensor:

@@ -2,7 +2,7 @@
 
 import sys
 import threading
-from collections import defaultdict
+from collections import OrderedDict
 from typing import Any
 
 import torch
@@ -12,18 +12,33 @@ from torch.nn.modules import module as registry
 from dyn_prof._torch.taps import compiled
 from dyn_prof._torch.taps.base import Tap, in_backward
 from dyn_prof._torch.taps.gradients import Edges, Gradients, Grads, next_node_number
-from dyn_prof._torch.taps.names import Name, Names, join, unwrapped, walk
+from dyn_prof._torch.taps.names import Name, Names, parameters_in, unwrapped
 
 _MAX_CALLS_IN_A_CHECKPOINT = 64
+_MAX_GRAPHLESS_CALLS = 1 << 15
 
 
 class Call:
-    """One call of a module. It holds no tensor and no node, so hooks may hold it."""
+    """One call of a module. Once it has returned it holds no module, tensor or node."""
 
-    __slots__ = ("callees", "is_repeat", "module", "name", "note", "number", "parent")
+    __slots__ = (
+        "callees",
+        "is_mere_container",
+        "is_repeat",
+        "module",
+        "name",
+        "note",
+        "number",
+        "parent",
+    )
 
     def __init__(self, module: nn.Module, name: Name, number: int, parent: "Call | None") -> None:
         self.module = module
+        """Only until the end of its forward pass, since hooks hold the call for longer."""
+        self.is_mere_container = not (
+            name.path or module._parameters or not module._modules or compiled.holds(module)
+        )
+        """Whether it is the first model itself, and only holds other modules."""
         self.name = name
         self.number = number
         """How many calls with its label came before it in this step."""
@@ -40,14 +55,7 @@ class Call:
 
     def parameters(self) -> dict[str, torch.Tensor]:
         """Its own, and those of the modules below it that got no call, as in attention."""
-        if not self.module._modules:
-            return {key: it for key, it in self.module._parameters.items() if it is not None}
-        return {
-            join(path, key): parameter
-            for path, holder in walk(unwrapped(self.module), skipped=self.callees)
-            for key, parameter in holder._parameters.items()
-            if parameter is not None
-        }
+        return parameters_in(self.module, self.callees)
 
 
 class Listener:
@@ -83,6 +91,34 @@ class _Running(threading.local):
         self.calls: list[tuple[nn.Module, Call, Edges | None]] = []
 
 
+class _Graphless:
+    """The latest calls that ran without a graph, which checkpointing may repeat with one.
+
+    They are kept by label and by the latest node, which is that of their checkpoint. A validation
+    loop may run for long without a step, so there is a bound on those under one key, and on all.
+    """
+
+    def __init__(self) -> None:
+        self._calls: OrderedDict[tuple[str, int], list[Call]] = OrderedDict()
+        self._count = 0
+
+    def add(self, call: Call, node: int) -> None:
+        calls = self._calls.setdefault((call.name.label, node), [])
+        if len(calls) < _MAX_CALLS_IN_A_CHECKPOINT:
+            calls.append(call)
+            self._count += 1
+        if self._count > _MAX_GRAPHLESS_CALLS:
+            self._count -= len(self._calls.popitem(last=False)[1])
+
+    def take(self, name: Name, node: int) -> Call | None:
+        if not (calls := self._calls.get((name.label, node))):
+            return None
+        self._count -= 1
+        if len(calls) == 1:
+            self._calls.pop((name.label, node), None)
+        return calls.pop(0)
+
+
 class ModuleTap(Tap):
     def __init__(self, key: str, listener: Listener) -> None:
         """`key` is the same for each tap of a kind, so that Dynamo's guards find them alike."""
@@ -95,14 +131,12 @@ class ModuleTap(Tap):
         self._gradients = Gradients(self, listener)
         self._running = _Running()
         self._counts: dict[str, int] = {}
-        # The calls that ran without a graph, which checkpointing may repeat with one. They are
-        # kept by label and by the latest node, which is that of their checkpoint.
-        self._graphless: defaultdict[tuple[str, int], list[Call]] = defaultdict(list)
+        self._graphless = _Graphless()
 
     def begin_step(self) -> None:
         self._gradients.begin_step()
         self._counts.clear()
-        self._graphless.clear()
+        self._graphless = _Graphless()
         # An interrupt skips the hook that ends a call.
         self._running.calls.clear()
         if self.is_live:
@@ -130,6 +164,10 @@ class ModuleTap(Tap):
         compiled.hide_our_hooks()
         self.begin_step()
         self._gradients.release()
+        self._forget()
+
+    def _forget(self) -> None:
+        self._gradients.forget()
         self._running = _Running()
 
     def _enter(self, module: nn.Module, args: tuple[Any, ...]) -> None:
@@ -158,15 +196,11 @@ class ModuleTap(Tap):
         if not call.is_repeat:
             self._counts[name.label] = call.number + 1
             if not torch.is_grad_enabled():
-                firsts = self._graphless[name.label, next_node_number() - 1]
-                # A validation loop makes no node, and may run for long without a step.
-                if len(firsts) < _MAX_CALLS_IN_A_CHECKPOINT:
-                    firsts.append(call)
-        elif (node := torch._C._current_autograd_node()) is not None:
-            firsts = self._graphless.get((name.label, node._sequence_nr()), [])
-            if firsts:
-                first = firsts.pop(0)
-                call.number, call.parent, call.note = first.number, first.parent, first.note
+                self._graphless.add(call, next_node_number() - 1)
+        elif (node := torch._C._current_autograd_node()) is not None and (
+            first := self._graphless.take(name, node._sequence_nr())
+        ):
+            call.number, call.parent, call.note = first.number, first.parent, first.note
         return call
 
     def _leave(self, module: nn.Module, _args: object, output: object) -> None:
@@ -176,9 +210,15 @@ class ModuleTap(Tap):
         if not is_latest and not any(it[0] is module for it in calls):
             return
         while (last := calls.pop())[0] is not module:
-            pass
+            del last[1].module
         _, call, edges = last
-        parameters = call.parameters()
+        try:
+            self._end(call, edges, output)
+        finally:
+            del call.module
+
+    def _end(self, call: Call, edges: Edges | None, output: object) -> None:
+        module, parameters = call.module, call.parameters()
         if not call.is_repeat:
             if module._modules and not call.callees and (reason := compiled.hides_children(module)):
                 self._listener.warn(f"the modules in {call.name.label} were not seen: {reason}")

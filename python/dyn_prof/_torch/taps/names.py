@@ -8,7 +8,7 @@ from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass
 from types import FrameType
 
-from torch import nn
+from torch import Tensor, nn
 
 from dyn_prof._models import registered
 
@@ -98,6 +98,18 @@ def walk(
             for key, child in reversed(list(module._modules.items())):
                 if child is not None:
                     ahead.append((path if key == inner else join(path, key), child))
+
+
+def parameters_in(module: nn.Module, skipped: Iterable[int] = ()) -> dict[str, Tensor]:
+    """Its own, and those of the modules below it whose ids are not in `skipped`."""
+    if not module._modules:
+        return {key: it for key, it in module._parameters.items() if it is not None}
+    return {
+        join(path, key): parameter
+        for path, holder in walk(unwrapped(module), skipped=skipped)
+        for key, parameter in holder._parameters.items()
+        if parameter is not None
+    }
 
 
 def unwrapped(module: nn.Module) -> nn.Module:
