@@ -61,6 +61,8 @@ def recompute(model, x):
 
 
 def test_a_model_that_is_dropped_is_freed_at_once(observing):
+    # The first checkpoint imports Dynamo, which leaves garbage that holds its callers.
+    recompute(new_model(), torch.ones(2, 3, requires_grad=True))
     with observing(), no_collector():
         for use in (evaluate, train, recompute, lambda model, x: model(x)):
             model, x = new_model(), torch.ones(2, 3, requires_grad=True)

@@ -6,10 +6,12 @@ from dyn_prof._native import Capture, CheckRecorder, OpenCall
 from dyn_prof._torch.checkable import Checkable, checkable
 from dyn_prof._torch.reference import Reference
 from dyn_prof._torch.tapping import CaptureListener, TappingProbe, Whereabouts
+from dyn_prof._torch.taps import compiled
 from dyn_prof._torch.taps.base import in_backward
 from dyn_prof._torch.taps.operators import RAISED, OperatorTap
 from dyn_prof._torch.taps.schemas import Operator
 
+_TRACED = "it is being traced, and a rerun would join the graph"
 _Begun = tuple[OpenCall, Checkable, tuple[Any, ...], dict[str, Any]]
 
 
@@ -37,7 +39,8 @@ class _Operators(CaptureListener):
         self, operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> _Begun | None:
         facts = checkable(operator.function)
-        call = self._recorder.open(operator.name, facts.obstacle_to(args, kwargs), args, kwargs)
+        obstacle = _TRACED if compiled.is_tracing() else facts.obstacle_to(args, kwargs)
+        call = self._recorder.open(operator.name, obstacle, args, kwargs)
         return None if call is None else (call, facts, args, kwargs)
 
     def operator_ends(self, begun: _Begun, output: object) -> None:

@@ -1,25 +1,14 @@
 """What taps cannot see in compiled code, and the eager stance that lets them."""
 
 import sys
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import nn
-from torch.nn.modules import module as registry
 
 from dyn_prof._torch.taps.names import unwrapped
 
 UNSEEN = "the job uses torch.compile, and any compiled code that ran was not seen"
-
-_HOOKS = (
-    "_global_backward_pre_hooks",
-    "_global_backward_hooks",
-    "_global_forward_pre_hooks",
-    "_global_forward_hooks",
-)
-_torchs_own_check: Callable[[], object] | None = getattr(registry, "_has_any_global_hook", None)
-_stowed: list[tuple[dict[Any, Any], Any, Any]] = []
 
 
 def is_in_use() -> bool:
@@ -30,9 +19,15 @@ def is_in_use() -> bool:
 
 def is_compilers_call(module: nn.Module) -> bool:
     """Whether a call of `module` is a tracer's, or is that of a graph which Dynamo made."""
-    if torch.compiler.is_compiling() or torch._C._get_tracing_state() or is_faking():
+    if torch.compiler.is_compiling() or is_tracing() or is_faking():
         return True
     return isinstance(module, torch.fx.GraphModule) and is_in_use()
+
+
+def is_tracing() -> bool:
+    """Whether `jit.trace` or `make_fx` would put an operator that ran now into its graph."""
+    proxy = torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY)
+    return proxy is not None or torch._C._get_tracing_state() is not None
 
 
 def is_faking() -> bool:
@@ -67,44 +62,3 @@ def run_eagerly() -> Any:
     if not hasattr(torch.compiler, "set_stance"):
         raise RuntimeError("force_eager needs torch 2.6 or newer; leave it out")
     return torch.compiler.set_stance("force_eager")
-
-
-def hide_our_hooks() -> None:
-    """Keeps the compiler from noticing our global hooks, for as long as there are any.
-
-    A compiled model would warn of them, and a job may have made warnings errors. Code that was
-    compiled with them in place would be compiled again without.
-    """
-    has_ours = any(map(_is_ours, registry._global_forward_hooks_always_called))
-    if _torchs_own_check is not None:
-        check = _has_anothers_hook if has_ours else _torchs_own_check
-        registry._has_any_global_hook = check
-    dynamo: Any = sys.modules.get("torch._dynamo")
-    # An older Dynamo guards on the absence of hooks, so it would compile again on every call.
-    if hasattr(dynamo, "callback_handler") and hasattr(torch.compiler, "_compile_session_context"):
-        handler = dynamo.callback_handler
-        for callbacks, ours in (handler.start_callbacks, _stow), (handler.end_callbacks, _restore):
-            callbacks[:] = [it for it in callbacks if it is not ours]
-            if has_ours and dynamo.config.skip_nnmodule_hook_guards:
-                callbacks.append(ours)
-
-
-def _stow(*_: object) -> None:
-    for hooks in (getattr(registry, name) for name in _HOOKS):
-        _stowed.extend((hooks, key, hooks.pop(key)) for key in list(filter(_is_ours, hooks)))
-
-
-def _restore(*_: object) -> None:
-    for hooks, key, hook in _stowed:
-        # Unless another thread has removed the tap meanwhile.
-        if key in registry._global_forward_hooks_always_called:
-            hooks[key] = hook
-    _stowed.clear()
-
-
-def _is_ours(key: object) -> bool:
-    return isinstance(key, str)
-
-
-def _has_anothers_hook() -> bool:
-    return any(not _is_ours(key) for hooks in _HOOKS for key in getattr(registry, hooks))

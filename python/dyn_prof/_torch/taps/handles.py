@@ -45,7 +45,7 @@ class Handles:
             self._next_sweep = _FIRST_SWEEP + 2 * len(self._all)
 
     def has(self, module: nn.Module, parameters: dict[str, torch.Tensor] | None) -> bool:
-        """Whether the parameters of `module` are hooked, and are `parameters` if those are given."""
+        """Whether the parameters of `module` are hooked, and are still `parameters`, if given."""
         hooked = self._modules.get(module)
         if hooked is None:
             return False

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 from torch.nn.modules import module as registry
 
-from dyn_prof._torch.taps import compiled
+from dyn_prof._torch.taps import compiled, hiding
 from dyn_prof._torch.taps.base import Tap, in_backward
 from dyn_prof._torch.taps.gradients import Edges, Gradients, Grads, next_node_number
 from dyn_prof._torch.taps.names import Name, Names, parameters_in, unwrapped
@@ -140,7 +140,7 @@ class ModuleTap(Tap):
         # An interrupt skips the hook that ends a call.
         self._running.calls.clear()
         if self.is_live:
-            compiled.hide_our_hooks()
+            hiding.update()
 
     def calls_of(self, name: Name) -> int:
         return self._counts.get(name.label, 0)
@@ -155,13 +155,13 @@ class ModuleTap(Tap):
         registry._global_forward_pre_hooks[self._key] = self.shielded(self._enter)
         registry._global_forward_hooks[self._key] = self.shielded(self._leave)
         registry._global_forward_hooks_always_called[self._key] = True
-        compiled.hide_our_hooks()
+        hiding.update()
 
     def _detach(self) -> None:
         registry._global_forward_pre_hooks.pop(self._key, None)
         registry._global_forward_hooks.pop(self._key, None)
         registry._global_forward_hooks_always_called.pop(self._key, None)
-        compiled.hide_our_hooks()
+        hiding.update()
         self.begin_step()
         self._gradients.release()
         self._forget()

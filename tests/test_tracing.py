@@ -1,0 +1,26 @@
+"""A job that traces its model gets the graph that it would get if nobody were looking."""
+
+
+def test_each_tracer_makes_the_same_graph_under_each_observer(job):
+    job.run("""
+        import torch
+        from observers import OBSERVERS
+        from tracers import TRACERS, graph_by
+
+        dyn_prof.init(DIR)
+        finders = list(sys.meta_path)
+        with OBSERVERS["watch"]():
+            assert "torch._dynamo" not in sys.modules
+            first = graph_by("strict export")
+        assert not [it for it in sys.meta_path if "dyn_prof" in repr(it) and it not in finders]
+        assert first == graph_by("strict export")
+
+        for tracer in TRACERS:
+            expected = graph_by(tracer)
+            for name, observing in OBSERVERS.items():
+                # An older torch has no operators looked at once it has compiled something.
+                torch._dynamo.reset()
+                with observing():
+                    assert graph_by(tracer) == expected, (tracer, name)
+        assert "dyn_prof" not in torch._dynamo.convert_frame._compile.__code__.co_filename
+    """)
