@@ -133,3 +133,28 @@ def test_a_config_waits_for_a_free_poll_and_a_death_is_an_outcome(daemon, short_
         assert f"REQUEST_TRACE_ID={capture}\n".encode() in poller.recv(4096)
 
     daemon.wait_for_line(f"{capture}, pid {poller.pid}: failed: the process ended")
+
+
+def test_only_a_kineto_that_has_a_trace_directory_is_held_to_it(job, daemon, short_dir):
+    code = """
+        import mmap
+        sys.path.append(os.environ["TESTS"])
+        from test_kineto import Poller
+        with open(os.environ["LIBRARY"]) as file:
+            library = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+        poller = Poller(os.environ["KINETO_IPC_SOCKET_DIR"], os.getpid())
+        poller.poll()
+        sys.stdin.read()
+    """
+
+    def reply_for(name, contents):
+        library = job.workdir / name / "libtorch_cpu.so"
+        library.parent.mkdir()
+        library.write_text(contents)
+        env = {"KINETO_ONDEMAND_TRACE_DIR": "/elsewhere", "LIBRARY": library, "TESTS": JOBS.parent}
+        pid = job.script(code, daemon.env | env).pid
+        wait_for(lambda: daemon.sees(pid))
+        return daemon.call(gputrace(short_dir / "t.json", pids=[pid]))
+
+    assert reply_for("old", "KINETO_USE_DAEMON")["activityProfilersTriggered"]
+    assert "writes only under /elsewhere/" in str(reply_for("new", "KINETO_ONDEMAND_TRACE_DIR"))

@@ -17,6 +17,13 @@ pub fn variable(pid: u32, name: &str) -> Option<String> {
     value.filter(|value| !value.is_empty()).map(str::to_owned)
 }
 
+/// A path from here to the file that `pid` has mapped, and whose own path ends with `ending`.
+pub fn mapped_file(pid: u32, ending: &str) -> Option<String> {
+    let maps = read(pid, "maps");
+    let line = maps.lines().find(|line| line.ends_with(ending))?;
+    Some(format!("/proc/{pid}/root{}", &line[line.find('/')?..]))
+}
+
 /// Whether `pid` is torch's launcher, which imports torch but does not train.
 pub fn is_launcher(pid: u32) -> bool {
     const NAMES: [&str; 3] = ["torchrun", "torch.distributed.run", "torch.distributed.launch"];

@@ -26,11 +26,13 @@ pub struct Config {
     pub written: PathBuf,
     /// Where the caller expects it.
     pub promised: PathBuf,
+    /// Kineto's trace directory, if the path is not under it.
+    pub outside: Option<String>,
     pub warnings: Vec<String>,
 }
 
 impl Config {
-    /// `wish` for the process `pid`, which writes only under `trace_dir`.
+    /// `wish` for the process `pid`, whose Kineto has `trace_dir`.
     pub fn new(id: &Id, wish: &Wish, pid: u32, trace_dir: &str) -> Result<Self, String> {
         let (order, request) = (&wish.order, &wish.order.request);
         let trace_dir = format!("{}/", trace_dir.trim_end_matches('/'));
@@ -39,7 +41,8 @@ impl Config {
             (None, Some(dir)) => dir.join(format!("{id}/trace.json")).display().to_string(),
             (None, None) => format!("{trace_dir}dyn_prof-{id}.json"),
         };
-        check_path(&file, &trace_dir)?;
+        check_path(&file)?;
+        let outside = Some(trace_dir).filter(|dir| !file.starts_with(dir));
 
         let mut counts = Vec::new();
         match (request.duration_ms, request.start_step) {
@@ -93,7 +96,7 @@ impl Config {
         if start_ms.is_some_and(|ms| ms > MAX_START_MS) {
             return Err("the start time is too far ahead for Kineto; give Unix milliseconds".into());
         }
-        Ok(Self { lines, start_ms, written, promised, warnings: ignored(wish) })
+        Ok(Self { lines, start_ms, written, promised, outside, warnings: ignored(wish) })
     }
 
     /// Whether its start time is too near to be kept, if it is sent at `now_ms`.
@@ -111,7 +114,7 @@ impl Config {
 }
 
 /// Refuses what Kineto would cut short, or silently swap for its default path.
-fn check_path(file: &str, trace_dir: &str) -> Result<(), String> {
+fn check_path(file: &str) -> Result<(), String> {
     let is_odd = file.contains(|c: char| c.is_control() || "#=".contains(c))
         || file.contains("..")
         || file.matches(".json").count() != 1
@@ -120,11 +123,6 @@ fn check_path(file: &str, trace_dir: &str) -> Result<(), String> {
         return Err(
             "Kineto cannot take this path; leave out `#`, `=`, `..` and a second `.json`".into()
         );
-    }
-    if !file.starts_with(trace_dir) {
-        return Err(format!(
-            "its Kineto writes only under {trace_dir}; choose a path there, or start it with KINETO_ONDEMAND_TRACE_DIR"
-        ));
     }
     Ok(())
 }
@@ -153,9 +151,8 @@ pub fn check(wish: &Wish) {
         "{text}"
     );
     assert!(!text.contains("\nPROFILE_MEMORY="), "{text}");
-    assert!(
-        config.written.starts_with("/tmp") && config.promised.parent() == config.written.parent()
-    );
+    assert!(config.written.starts_with("/tmp") || config.outside.is_some());
+    assert_eq!(config.promised.parent(), config.written.parent());
 }
 
 #[cfg(test)]
@@ -193,8 +190,10 @@ mod tests {
 
     #[test]
     fn paths_that_kineto_would_change_are_refused() {
-        for path in ["/tmpx/a.json", "/tmp/a#b.json", "/tmp/lr=1/a.json", "/tmp/a..b.json"] {
+        for path in ["/tmp/a#b.json", "/tmp/lr=1/a.json", "/tmp/a..b.json"] {
             assert!(config(&format!("ACTIVITIES_LOG_FILE={path}")).is_err(), "{path}");
         }
+        let outside = |path| config(&format!("ACTIVITIES_LOG_FILE={path}")).unwrap().outside;
+        assert_eq!((outside("/tmp/a.json"), outside("/tmpx/a.json")), (None, Some("/tmp/".into())));
     }
 }

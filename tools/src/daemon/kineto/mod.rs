@@ -7,6 +7,7 @@ mod config;
 mod datagram;
 mod errand;
 mod socket;
+mod trace_dir;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -160,8 +161,7 @@ impl Process {
     /// Has `wish` wait for its next poll, and follows it to its outcome.
     pub fn ask(&self, daemon: &Daemon, id: &Id, wish: &Wish) -> Result<(), String> {
         let (pid, user) = (self.poll.lineage[0], self.sender.user);
-        let trace_dir = procfs::variable(self.sender.pid, "KINETO_ONDEMAND_TRACE_DIR");
-        let config = Config::new(id, wish, pid, trace_dir.as_deref().unwrap_or("/tmp"))?;
+        let config = Config::new(id, wish, pid, &trace_dir::of(self.sender.pid))?;
         let mut receipt = Receipt::new(id.clone(), &wish.order, self.rank());
         (receipt.pid, receipt.backend) = (pid, Some("kineto".into()));
         receipt.warnings.extend(config.warnings.clone());
@@ -170,6 +170,7 @@ impl Process {
         let (process, wish) = (self.clone(), wish.clone());
         let work = user::start(user, move |report| {
             let allowed = wish.output_dir().map_or(Ok(()), |dir| outputs.check(dir, None));
+            let allowed = allowed.and_then(|()| process.check_takes_path(&config));
             let errand = Errand::new(config, wish.order.request.duration_ms, now_ms());
             match allowed.and_then(|()| process.hand_over(errand.clone())) {
                 Err(error) => report(Err(error)),
@@ -182,6 +183,15 @@ impl Process {
             }
         });
         work?.wait(user::PATIENCE)
+    }
+
+    fn check_takes_path(&self, config: &Config) -> Result<(), String> {
+        match &config.outside {
+            Some(dir) if !trace_dir::is_free_of_it(self.sender.pid) => Err(format!(
+                "its Kineto writes only under {dir}; choose a path there, or start it with KINETO_ONDEMAND_TRACE_DIR"
+            )),
+            _ => Ok(()),
+        }
     }
 
     fn hand_over(&self, errand: Errand) -> Result<Vec<String>, String> {
