@@ -3,37 +3,40 @@
 Each simulated host is a process with a control directory, a segment and a connection of its own.
 """
 
+import contextlib
 import multiprocessing
+import os
+import socket
+import struct
 import tempfile
 import time
-from collections.abc import Callable
 from multiprocessing.synchronize import Event
 from pathlib import Path
 from typing import Any
 
 import dyn_prof
 import torch.distributed as dist
-from dyn_prof._torch.store import Store
 from measure import report, wait_for
 from torch.testing._internal.distributed import fake_pg  # noqa: F401
 
 FORK = multiprocessing.get_context("fork")
 STEP_S = 0.1
 WINDOW_S = 6.0
+# `struct tcp_info`, as far as `tcpi_bytes_acked`.
+BYTES_ACKED = struct.Struct("120xQ")
 
 
-def count_keys(counts: Any, rank: int) -> None:
-    """Has each call to the store add the number of keys that it touches to `counts[rank]`."""
-
-    def counted(call: Callable[..., Any]) -> Callable[..., Any]:
-        def wrapper(self: Store, keys: str | list[str], *rest: object) -> Any:
-            counts[rank] += len(keys) if isinstance(keys, list) else 1
-            return call(self, keys, *rest)
-
-        return wrapper
-
-    for name in ("add", "set", "get", "compare_set", "delete"):
-        setattr(Store, name, counted(getattr(Store, name)))
+def bytes_sent_to(port: int) -> int:
+    """By the kernel's count, over all of this process's connections to `port`."""
+    total = 0
+    for name in os.listdir("/proc/self/fd"):
+        with contextlib.suppress(OSError):
+            if os.readlink(f"/proc/self/fd/{name}").startswith("socket:"):
+                with socket.socket(fileno=os.dup(int(name))) as peer:
+                    if peer.getpeername()[1:2] == (port,):
+                        info = peer.getsockopt(socket.SOL_TCP, socket.TCP_INFO, BYTES_ACKED.size)
+                        total += BYTES_ACKED.unpack(info)[0]
+    return total
 
 
 def serve(port: Any, done: Event) -> None:
@@ -43,7 +46,6 @@ def serve(port: Any, done: Event) -> None:
 
 
 def host(rank: int, size: int, port: int, root: Path, counts: Any, heard: Any, done: Event) -> None:
-    count_keys(counts, rank)
     store = dist.TCPStore("127.0.0.1", port)  # type: ignore[attr-defined]
     dist.init_process_group("fake", store=store, rank=rank, world_size=size)
     # The clock stands in for the collectives that keep real hosts in step.
@@ -54,13 +56,14 @@ def host(rank: int, size: int, port: int, root: Path, counts: Any, heard: Any, d
         time.sleep(max((step + 1) * STEP_S - time.monotonic(), 0))
         step += 1
         dyn_prof.step()
+        counts[rank] = bytes_sent_to(port)
         if not heard[rank] and dyn_prof.status()["status"] != "IDLE":
             heard[rank] = time.monotonic()
     dyn_prof.shutdown()
 
 
 def trial(size: int, root: Path) -> tuple[float, float]:
-    """Seconds until the last host has a request, and keys touched per host and second."""
+    """Seconds until the last host has a request, and bytes sent per host and second."""
     port, hosts_done, store_done = FORK.RawValue("i"), FORK.Event(), FORK.Event()
     counts, heard = FORK.RawArray("q", size), FORK.RawArray("d", size)
     server = FORK.Process(target=serve, args=(port, store_done))
@@ -71,7 +74,7 @@ def trial(size: int, root: Path) -> tuple[float, float]:
     for process in hosts:
         process.start()
     try:
-        wait_for(lambda: min(counts) > 40, 0.1)
+        wait_for(lambda: min(counts) > 1500, 0.1)
         before, saved = sum(counts), time.monotonic()
         (root / "0" / "profiler_config.json").write_text('{"start_step": -1, "active": 3}')
         time.sleep(WINDOW_S)
@@ -89,7 +92,7 @@ def main(root: Path) -> None:
     _, few = trial(16, root / "few")
     seconds, many = trial(128, root / "many")
     report("save to the last of 128 hosts", seconds, " s", "<= 1")
-    detail = f"{many:.1f} / {few:.1f} keys a second, over a capture"
+    detail = f"{many:.1f} / {few:.1f} bytes a second, over a capture"
     report("store traffic per host, 128 hosts / 16", many / few, "x", "<= 1", detail)
 
 

@@ -4,7 +4,7 @@ use std::path::Path;
 
 pub use dyn_prof_monitor::host::without_signals;
 pub use dyn_prof_monitor::receipt::Outcome;
-pub use dyn_prof_monitor::relay::Store;
+pub use dyn_prof_monitor::relay::{Store, TcpStore};
 pub use dyn_prof_monitor::request::{CrosscheckOptions, SummaryMode};
 pub use dyn_prof_monitor::stacks::{Frame, Stack, Thread};
 pub use dyn_prof_monitor::text::shortened;

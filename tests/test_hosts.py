@@ -316,6 +316,7 @@ def test_hosts_work_alone_while_the_store_is_stuck_or_gone(cluster):
     [receipt] = first.receipts(1)
     assert (receipt["outcome"], receipt["lockstep"]) == ("done", False)
     assert "works alone" in first.status()["warnings"][0]
+    wait_for(lambda: "it was silent for 5s" in first.logs())
     cluster.processes[0].finish()
 
     cluster.store.kill()
@@ -329,7 +330,9 @@ def test_hosts_find_each_other_again_in_a_store_that_was_made_anew(cluster, new_
     first = cluster.hosts[0]
     cluster.store.destroy()
     wait_for(lambda: all(len(job.ranks()) == 1 for job in cluster.hosts))
-    new_job().script(STORE, env={"PORT": cluster.port})
+    # With torch's older server, for once.
+    older = STORE.replace("is_master=True", "is_master=True, use_libuv=False")
+    new_job().script(older, env={"PORT": cluster.port})
     for job in cluster.hosts:
         job.wait_until_stepping(2)
     assert_same_steps(first.profile(), 2)

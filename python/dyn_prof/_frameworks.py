@@ -12,7 +12,7 @@ from dyn_prof.backend import Backend, Probe
 
 _PROBES = {
     "torch": ("dyn_prof._torch.probe", "TorchProbe"),
-    "torch_npu": ("dyn_prof._npu", "NpuProbe"),
+    "torch_npu": ("dyn_prof._npu.probe", "NpuProbe"),
     "jax": ("dyn_prof._jax", "JaxProbe"),
 }
 _TENSOR_PROBES = {
@@ -68,13 +68,13 @@ class Frameworks:
         jax = getattr(sys.modules.get("jax._src.distributed"), "global_state", None)
         return (jax.process_id, jax.num_processes) if jax and jax.client else None
 
-    def store(self) -> object:
-        """A connection to the process group's store, or None if there is none to be had."""
+    def store_address(self) -> tuple[str, int] | None:
+        """Where the process group's store is, if other hosts could reach it."""
         if "torch.distributed" not in sys.modules:
             return None
-        from dyn_prof._torch.store import connect
+        from dyn_prof._torch.store import address
 
-        return connect()
+        return address()
 
     def collective_timeout(self) -> float | None:
         """The seconds for which the job's collectives wait for a rank, if it has any."""

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use dyn_prof::embed::{Cue, Look, Native, Store, Thread, Watch};
+use dyn_prof::embed::{Cue, Look, Native, Store, TcpStore, Thread, Watch};
 use dyn_prof::{Backend, Error, Manner, Placement, Probe};
 use dyn_prof_analysis::inspect::Finding;
 use dyn_prof_analysis::tensor::Tensor;
@@ -12,7 +12,6 @@ use crate::capture::Capture;
 use crate::holding;
 use crate::interrupt::attached;
 use crate::stacks::Interpreter;
-use crate::store::PyStore;
 use crate::watch::Sightings;
 
 pub struct PyBackend(pub Py<PyAny>, pub Interpreter);
@@ -52,9 +51,10 @@ impl Backend for PyBackend {
     }
 
     fn store(&self) -> Result<Option<Box<dyn Store>>, Error> {
-        let store =
-            attached(|py| Ok(self.0.call_method0(py, "store")?.extract::<Option<_>>(py)?))?;
-        Ok(store.map(|store| Box::new(PyStore(store)) as _))
+        let address: Option<(String, u16)> =
+            attached(|py| self.0.call_method0(py, "store_address")?.extract(py))?;
+        let Some((host, port)) = address else { return Ok(None) };
+        Ok(Some(Box::new(TcpStore::connect(&host, port)?)))
     }
 
     fn watch(&self, watch: &Watch, cue: Cue) -> Result<(), Error> {

@@ -13,8 +13,8 @@ mod interrupt;
 mod markers;
 mod nested;
 mod parking;
+mod spawn;
 mod stacks;
-mod store;
 mod tensor;
 mod watch;
 
@@ -126,6 +126,8 @@ mod _native {
     use super::interrupt::{is_from_signal_handler, raise_later};
     #[pymodule_export]
     use super::markers::{begin_range, end_range, mark};
+    #[pymodule_export]
+    use super::spawn::run_program;
     #[pymodule_export]
     use super::tensor::public::measure_tensors;
     #[pymodule_export]

@@ -28,6 +28,7 @@ mod feed;
 mod receipts;
 mod roster;
 mod seal;
+mod tcp_store;
 mod trust;
 
 use std::io;
@@ -40,6 +41,7 @@ use self::exchange::Exchange;
 pub use self::roster::{OtherHosts, other_hosts_file};
 pub use self::seal::SECRET_REMEDY;
 use self::seal::{Sealed, Secret};
+pub use self::tcp_store::TcpStore;
 use crate::host;
 use crate::message::Message;
 use crate::segment::{LinkState, Member};
@@ -117,7 +119,7 @@ impl Relay {
         self.member.segment().link().state() == LinkState::Up
     }
 
-    /// Ends it, and waits: a thread that is inside the store's code when Python exits aborts it.
+    /// Ends it, and waits for it to send the last receipts.
     pub fn stop(self) {
         drop(self.outgoing);
         let _ = self.thread.join();
