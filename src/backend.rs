@@ -10,6 +10,7 @@ use dyn_prof_monitor::stacks::Thread;
 use serde_json::Value;
 
 use crate::Capture;
+use crate::capture::CollectiveCounts;
 use crate::job::Look;
 use crate::watch::{Cue, Watch};
 
@@ -78,6 +79,12 @@ pub trait Backend: Send + Sync {
     /// How long the job's collectives wait for a rank. A pause that may keep one waiting is shorter.
     fn collective_timeout(&self) -> Option<Duration> {
         None
+    }
+
+    /// Tells when this rank has run a collective, after which the others are no longer ahead of it.
+    #[doc(hidden)]
+    fn collective_counts(&self) -> CollectiveCounts {
+        CollectiveCounts::default()
     }
 
     /// Calls `turn`, which sleeps, until it returns false, and lets the job's other threads run.

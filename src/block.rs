@@ -1,7 +1,7 @@
 //! A capture that lasts as long as a block of the job's own code.
 
 use std::sync::mpsc::Receiver;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use dyn_prof_monitor::id::Id;
 use dyn_prof_monitor::message::{Order, Origin};
@@ -45,6 +45,9 @@ impl Block {
         });
         // A forked child that leaves the block is in no job, and has nothing to wait for.
         let patience = was_ended.flatten().map(|()| exit_patience(self.began.elapsed()));
-        self.receipt.recv_timeout(patience.unwrap_or_default()).ok()
+        // The other ranks may be waiting in a collective. The capture has shed its values by then.
+        let timeout = Process::current().job().and_then(|job| job.backend.collective_timeout());
+        let patience = patience.unwrap_or_default().min(timeout.unwrap_or(Duration::MAX) / 2);
+        self.receipt.recv_timeout(patience).ok()
     }
 }

@@ -16,6 +16,7 @@ use dyn_prof_monitor::watchpoint::{WatchQuery, Watchpoint};
 use crate::Options;
 pub use crate::backend::{Interrupted, Native};
 pub use crate::block::Block;
+pub use crate::capture::{CollectiveCounts, Hold, Throttle};
 pub use crate::crosscheck::{Comparison, Crosscheck, Reference, Site, Verdicts, Workers};
 pub use crate::dump::{Choice, Dump, Entry};
 pub use crate::job::Look;

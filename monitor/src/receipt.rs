@@ -90,9 +90,32 @@ pub struct Receipt {
     /// The request's `metadata`.
     #[serde(default)]
     pub metadata: Map<String, Value>,
+    /// What a dump or an operator check left out, so as not to hold the job.
+    pub shed: Option<Shed>,
     /// What an operator check found.
     #[serde(flatten)]
     pub checks: Option<Checks>,
+}
+
+/// Counts of what was asked for and left out.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Shed {
+    /// Tensors that have no file or checksum, and checked calls that were not saved.
+    pub values: u64,
+    /// Tensors whose entries have no statistics for them.
+    pub statistics: u64,
+    /// A dump's entries, and checked calls that have no rows in the details.
+    pub entries: u64,
+}
+
+impl fmt::Display for Shed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let counts =
+            [("values", self.values), ("statistics", self.statistics), ("entries", self.entries)];
+        let parts =
+            counts.iter().filter(|it| it.1 > 0).map(|(kind, count)| format!("{kind} ({count})"));
+        f.write_str(&parts.collect::<Vec<_>>().join(" and "))
+    }
 }
 
 /// What came of the calls in an operator check.
@@ -162,6 +185,7 @@ impl Receipt {
             step_ms_during: None,
             trigger: order.trigger.clone(),
             metadata: order.request.metadata.clone(),
+            shed: None,
             checks: None,
         }
     }

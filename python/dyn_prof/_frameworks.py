@@ -84,6 +84,14 @@ class Frameworks:
 
         return shortest_timeout()
 
+    def collective_counts(self) -> tuple[int, int]:
+        """How many collectives this rank has run: in all, and with every other rank."""
+        if not _process_group():
+            return 0, 0
+        from dyn_prof._torch.timeouts import collective_counts
+
+        return collective_counts()
+
     def follow_modules(self, is_wanted: bool) -> None:
         """Starts or stops looking for a module to pause at."""
         if "torch" not in sys.modules:

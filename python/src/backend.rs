@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use dyn_prof::embed::{Cue, Look, Native, Store, TcpStore, Thread, Watch};
+use dyn_prof::embed::{CollectiveCounts, Cue, Look, Native, Store, TcpStore, Thread, Watch};
 use dyn_prof::{Backend, Error, Manner, Placement, Probe};
 use dyn_prof_analysis::inspect::Finding;
 use dyn_prof_analysis::tensor::Tensor;
@@ -81,6 +81,11 @@ impl Backend for PyBackend {
         let seconds =
             attached(|py| self.0.call_method0(py, "collective_timeout")?.extract::<Option<_>>(py));
         Duration::try_from_secs_f64(seconds.ok()??).ok()
+    }
+
+    fn collective_counts(&self) -> CollectiveCounts {
+        let counts = attached(|py| self.0.call_method0(py, "collective_counts")?.extract(py));
+        counts.map(|(any, full)| CollectiveCounts { any, full }).unwrap_or_default()
     }
 
     fn wait(&self, turn: &mut (dyn FnMut() -> bool + Send)) -> Result<(), Error> {

@@ -8,6 +8,8 @@ use pyo3::prelude::*;
 use pyo3::{ffi, intern};
 
 const MAX_DEPTH: usize = 128;
+/// Recursion or generated code can make any number of stacks. All after these are one, with no frames.
+const MAX_STACKS: usize = 8192;
 /// Frames that say only how the call was seen.
 const PLUMBING: [&str; 3] = ["/dyn_prof/_torch/", "/torch/nn/modules/module.py", "/torch/_ops.py"];
 
@@ -17,6 +19,7 @@ pub struct Callers {
     numbers: HashMap<Vec<(usize, i32)>, usize>,
     /// Kept alive, so that no other code comes to have their addresses.
     codes: HashMap<usize, Py<PyAny>>,
+    is_full: bool,
 }
 
 impl Callers {
@@ -29,6 +32,10 @@ impl Callers {
         }
         if let Some(&number) = self.numbers.get(&key) {
             return Ok((number, None));
+        }
+        if self.numbers.len() == MAX_STACKS {
+            let is_new = !std::mem::replace(&mut self.is_full, true);
+            return Ok((MAX_STACKS, is_new.then(Vec::new)));
         }
         for frame in frames(py) {
             let code = frame.getattr(intern!(py, "f_code"))?;

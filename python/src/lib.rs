@@ -16,6 +16,7 @@ mod parking;
 mod spawn;
 mod stacks;
 mod tensor;
+mod throttle;
 mod watch;
 
 use std::ffi::OsString;

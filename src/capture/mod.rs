@@ -4,9 +4,11 @@ mod active;
 mod analyse;
 mod attachments;
 mod backlog;
+mod budget;
 mod delivery;
 mod results;
 mod scratch;
+mod throttle;
 
 use std::io;
 use std::path::PathBuf;
@@ -20,9 +22,13 @@ use parking_lot::Mutex;
 use serde_json::Value;
 
 pub(crate) use self::active::Active;
-pub(crate) use self::backlog::{Backlog, Refusal};
+pub(crate) use self::backlog::{Backlog, Claim, Quota};
+pub use self::budget::CollectiveCounts;
+pub(crate) use self::budget::Work;
 use self::scratch::Scratch;
 pub(crate) use self::scratch::sweep as sweep_scratch;
+pub(crate) use self::throttle::OUT_OF_TIME;
+pub use self::throttle::{Hold, Throttle};
 use crate::controller::{Ask, Shortfall};
 use crate::job::Job;
 

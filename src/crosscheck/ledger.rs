@@ -14,8 +14,8 @@ use dyn_prof_monitor::receipt::{Mismatch, Outcome, Receipt};
 use super::Site;
 use super::summary::Summary;
 use crate::Capture;
-use crate::capture::Backlog;
-use crate::dump::file_name;
+use crate::capture::{Backlog, Claim, Throttle};
+use crate::dump::{SLOW_DISK, file_name};
 use crate::memory::MIB;
 
 /// How many mismatches a receipt lists, in all and for one operator.
@@ -59,7 +59,11 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    pub fn run(capture: &Capture, backlog: &Backlog<Settled>) -> Self {
+    pub fn run(
+        capture: &Capture,
+        throttle: &Throttle,
+        backlog: &Backlog<(Settled, Claim)>,
+    ) -> Self {
         let mut ledger = Self {
             capture: capture.clone(),
             mismatches: Vec::new(),
@@ -67,22 +71,29 @@ impl Ledger {
             calls: None,
             bytes: 0,
         };
-        if let Err(error) = ledger.write_details(backlog) {
+        if let Err(error) = ledger.write_details(throttle, backlog) {
             capture.fall_short(Outcome::Failed, unwritable(&error));
         }
         // The receipt can still name what is wrong.
-        while let Some(settled) = backlog.pop() {
+        while let Some((settled, _)) = backlog.pop() {
             ledger.list(&settled, None);
         }
         ledger
     }
 
-    fn write_details(&mut self, backlog: &Backlog<Settled>) -> io::Result<()> {
+    fn write_details(
+        &mut self,
+        throttle: &Throttle,
+        backlog: &Backlog<(Settled, Claim)>,
+    ) -> io::Result<()> {
         let dir = self.capture.results_dir()?;
         let draft = dir.draft()?;
         let mut output = BufWriter::new(&draft.file);
         write_row(&mut output, COLUMNS)?;
-        while let Some(settled) = backlog.pop() {
+        while let Some((mut settled, _claim)) = backlog.pop() {
+            if settled.call.take_if(|_| throttle.is_overdue()).is_some() {
+                throttle.shed(SLOW_DISK, |shed| shed.values += 1);
+            }
             let file = self.save(&dir, &settled);
             self.list(&settled, file.as_ref().ok().cloned().flatten());
             let (file, mut rows) = (file?, Vec::new());

@@ -19,19 +19,24 @@ use self::ledger::{Ledger, Settled};
 use self::selection::Selection;
 use self::summary::Summary;
 pub use self::workers::{Comparison, Workers};
-use crate::capture::Backlog;
+use crate::capture::{Backlog, Claim, Quota, Throttle, Work};
+use crate::dump::{DISK_SILENCE, SLOW_DISK};
 use crate::memory::MIB;
 use crate::{Capture, Error};
 
-/// How long a verdict waits for a disk that takes nothing.
-const PATIENCE: Duration = Duration::from_secs(5);
+/// About what a verdict takes in memory.
+const VERDICT_BYTES: usize = 1024;
+/// How long the end of a check waits for the verdicts that are left, unless the job cannot.
+const CLOSING: Duration = Duration::from_secs(60);
+const TOO_SLOW: &str =
+    "the job could not be held any longer; set sample or allow, or check fewer ranks";
 
 /// What reruns calls and judges them.
 pub trait Reference: Send + Sync {
-    /// Takes the call `number`. It may hold the job, for a bounded time.
+    /// Takes the call `number`. It may wait for room, for as long as [`Verdicts::patience`] says.
     fn submit(&self, number: u64, step: u64, call: Arc<Call>);
-    /// Returns, in a bounded time, once [`Verdicts::deliver`] has had every call.
-    fn close(&self);
+    /// Returns once [`Verdicts::deliver`] has had every call. It drops those left after `patience`.
+    fn close(&self, patience: Duration);
 }
 
 /// Where in the job a call was made.
@@ -52,7 +57,11 @@ pub struct Verdicts(Arc<Shared>);
 struct Shared {
     capture: Capture,
     state: Mutex<State>,
-    settled: Backlog<Settled>,
+    throttle: Throttle,
+    settled: Backlog<(Settled, Claim)>,
+    /// For the calls that are to be saved, and for the verdicts without one.
+    calls: Quota,
+    verdicts: Quota,
 }
 
 #[derive(Default)]
@@ -80,17 +89,23 @@ impl Crosscheck {
         let request = &capture.order().request;
         // A call may be held here and on the wire, and its rerun is up to four times as large.
         let bytes = (request.limits.max_memory_mb * MIB / 16.0) as usize;
-        let (state, settled) = (Mutex::default(), Backlog::new(bytes));
-        let shared = Arc::new(Shared { capture: capture.clone(), state, settled });
+        let shared = Arc::new(Shared {
+            capture: capture.clone(),
+            state: Mutex::default(),
+            throttle: Throttle::new(capture.clone()),
+            settled: Backlog::default(),
+            calls: Quota::new(bytes, DISK_SILENCE),
+            verdicts: Quota::new(bytes, DISK_SILENCE),
+        });
         let reference = connect(&request.crosscheck, bytes, Verdicts(shared.clone()))?;
 
         let (theirs, to_close) = (shared.clone(), reference.clone());
+        let run = move || Ledger::run(&theirs.capture, &theirs.throttle, &theirs.settled);
         let ledger =
-            host::spawn("dyn-prof-ledger", move || Ledger::run(&theirs.capture, &theirs.settled))
-                .inspect_err(|_| reference.close())?;
+            host::spawn("dyn-prof-ledger", run).inspect_err(|_| reference.close(Duration::ZERO))?;
         let theirs = shared.clone();
         capture.conclude_with(move |receipt| {
-            to_close.close();
+            to_close.close(theirs.throttle.close().map_or(CLOSING, |it| it.min(CLOSING)));
             theirs.settled.close();
             let state = std::mem::take(&mut *theirs.state.lock());
             receipt.warnings.extend(state.selection.doubts(theirs.options()));
@@ -99,31 +114,53 @@ impl Crosscheck {
                 Ok(ledger) => ledger.certify(&state.summary, receipt),
                 Err(_) => receipt.fall_short(Outcome::Failed, "the ledger's thread panicked"),
             }
+            theirs.throttle.certify(receipt);
         });
         Ok(Self { shared, reference })
     }
 
+    /// What bounds the time for which it holds the job.
+    pub fn throttle(&self) -> &Throttle {
+        &self.shared.throttle
+    }
+
     /// Begins the job's step `step`.
     pub fn begin_step(&self, step: u64) {
+        self.shared.throttle.begin_step();
         let steps = &mut self.shared.state.lock().steps;
         *steps = Some((steps.map_or(step, |(first, _)| first), step));
     }
 
-    /// Takes a call of `op`, and says whether to copy it. If not, it counts as skipped.
-    pub fn wants(&self, op: &str, obstacle: Option<&str>) -> bool {
+    /// Takes a call of `op`, and says how many bytes of it to copy at the most, if it is wanted.
+    pub fn admit(&self, op: &str, obstacle: Option<&str>) -> Option<usize> {
         let mut state = self.shared.state.lock();
         let refusal = state.selection.refusal(self.shared.options(), op);
-        let why = obstacle.or(refusal);
-        why.inspect(|why| state.summary.skip(op, why)).is_none()
+        if let Some(why) = obstacle.or(refusal) {
+            state.summary.skip(op, why);
+            return None;
+        }
+        let bytes = self.shared.throttle.readable_bytes(Work::Entries).min(self.max_call_bytes());
+        if bytes == 0 {
+            state.summary.count(op, &Err(TOO_SLOW.to_owned()));
+        }
+        (bytes > 0).then_some(bytes)
     }
 
-    /// Counts a call that was wanted as skipped after all.
+    /// Counts a call that was admitted as skipped after all.
     pub fn skip(&self, op: &str, why: &str) {
         self.shared.state.lock().summary.skip(op, why);
     }
 
-    /// The most that one call's tensors may take.
-    pub fn max_call_bytes(&self) -> usize {
+    /// Counts a call whose tensors take more than the `bytes` that it was admitted with.
+    pub fn refuse_as_larger(&self, op: &str, bytes: usize) {
+        if bytes < self.max_call_bytes() {
+            self.shared.state.lock().summary.count(op, &Err(TOO_SLOW.to_owned()));
+        } else {
+            self.skip(op, "its tensors are too large; raise limits.max_memory_mb");
+        }
+    }
+
+    fn max_call_bytes(&self) -> usize {
         (self.shared.capture.order().request.limits.max_memory_mb * MIB / 16.0) as usize
     }
 
@@ -150,12 +187,43 @@ impl Shared {
     fn options(&self) -> &CrosscheckOptions {
         &self.capture.order().request.crosscheck
     }
+
+    /// Hands a verdict to the ledger. To wait for the disk is to hold up the reference, and so the job.
+    fn record(&self, mut settled: Settled) {
+        let is_wrong = settled.report.mismatch().is_some();
+        let patience = |work| match self.throttle.is_overdue() {
+            true => Duration::ZERO,
+            false => self.throttle.left(work),
+        };
+        if let Some(bytes) = settled.call.as_ref().map(|call| call.bytes()) {
+            let work = if is_wrong { Work::Entries } else { Work::Values };
+            if self.settled.wait_for_room(&self.calls, bytes, || patience(work)) {
+                self.settled.push((settled, self.calls.claim(bytes)));
+                return;
+            }
+            self.throttle.shed(SLOW_DISK, |shed| shed.values += 1);
+            settled.call = None;
+        }
+        // The receipt names what is wrong, whatever comes of the files.
+        if is_wrong
+            || self.settled.wait_for_room(&self.verdicts, VERDICT_BYTES, || patience(Work::Entries))
+        {
+            self.settled.push((settled, self.verdicts.claim(VERDICT_BYTES)));
+        } else {
+            self.throttle.shed(SLOW_DISK, |shed| shed.entries += 1);
+        }
+    }
 }
 
 impl Verdicts {
     /// The rank whose calls they are.
     pub fn rank(&self) -> u32 {
         self.0.capture.rank()
+    }
+
+    /// For how long the job's thread may wait for the reference to have room.
+    pub fn patience(&self) -> Duration {
+        self.0.throttle.patience(Work::Entries)
     }
 
     /// Takes the report on the call `number`, or why that call was dropped.
@@ -168,12 +236,6 @@ impl Verdicts {
         if self.0.options().dump_mode == DumpMode::Auto && report.mismatch().is_none() {
             settled.call = None;
         }
-        let bytes = settled.call.as_ref().map_or(1024, |call| call.bytes());
-        if self.0.settled.push(Settled { report, ..settled }, bytes, PATIENCE).is_err() {
-            self.0.settled.close();
-            let reason =
-                "the disk took nothing for 5 s, so the details are not whole; set prof_dir";
-            self.0.capture.fall_short(Outcome::Truncated, reason);
-        }
+        self.0.record(Settled { report, ..settled });
     }
 }

@@ -4,32 +4,36 @@ use std::collections::HashSet;
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use dyn_prof_analysis::crosscheck::{Call, Report};
 use dyn_prof_monitor::host;
 use parking_lot::{Condvar, Mutex};
 
 use super::{Reference, Verdicts};
-use crate::capture::Backlog;
+use crate::capture::{Backlog, Claim, Quota};
 
 const THREADS: usize = 2;
-/// For how long reruns may hold one step, and the end of a check may wait for what is left.
-const PATIENCE: Duration = Duration::from_secs(60);
+/// From this size on, a rerun may take long, and it cannot be interrupted.
+const LARGE_CALL: usize = 1 << 20;
+/// How long the job waits for threads that finish no call.
+const SILENCE: Duration = Duration::from_secs(30);
 const TOO_SLOW: &str = "the CPU could not keep up; set sample or allow";
 
 /// What is left of a check once the call has been rerun.
 pub type Comparison = Box<dyn FnOnce() -> Report + Send>;
 
+type Rerun = Arc<dyn Fn(Arc<Call>) -> Comparison + Send + Sync>;
+
 /// Checks calls on this process's own CPU.
 ///
-/// The job's thread reruns each, since another would only take turns with it at the GIL.
+/// The job's thread reruns the small ones, since another would only take turns with it at the GIL.
+/// It reruns custom operators too, whose kernels need not bear running on two threads at once.
 pub struct Workers {
-    rerun: Box<dyn Fn(Arc<Call>) -> Comparison + Send + Sync>,
-    queue: Backlog<(u64, Comparison)>,
+    rerun: Rerun,
+    queue: Backlog<(u64, Comparison, Claim)>,
+    quota: Quota,
     verdicts: Verdicts,
-    /// The present step, and how long it has been held.
-    held: Mutex<(u64, Duration)>,
     /// The calls that have no verdict yet.
     open: Mutex<HashSet<u64>>,
     has_settled: Condvar,
@@ -42,13 +46,13 @@ impl Workers {
         verdicts: Verdicts,
         rerun: impl Fn(Arc<Call>) -> Comparison + Send + Sync + 'static,
     ) -> io::Result<Arc<Self>> {
-        let (rerun, queue) = (Box::new(rerun), Backlog::new(max_bytes));
-        let (held, open, has_settled) = Default::default();
-        let workers = Arc::new(Self { rerun, queue, verdicts, held, open, has_settled });
+        let (rerun, quota) = (Arc::new(rerun), Quota::new(max_bytes, SILENCE));
+        let (queue, open, has_settled) = Default::default();
+        let workers = Arc::new(Self { rerun, queue, quota, verdicts, open, has_settled });
         for _ in 0..THREADS {
             let theirs = workers.clone();
             let work = move || {
-                while let Some((number, compare)) = theirs.queue.pop() {
+                while let Some((number, compare, _claim)) = theirs.queue.pop() {
                     let report = catch_unwind(AssertUnwindSafe(compare));
                     theirs.settle(number, report.map_err(|_| "dyn_prof panicked".to_owned()));
                 }
@@ -66,22 +70,28 @@ impl Workers {
 }
 
 impl Reference for Workers {
-    fn submit(&self, number: u64, step: u64, call: Arc<Call>) {
+    fn submit(&self, number: u64, _step: u64, call: Arc<Call>) {
         // The reference's outputs wait with it, and are wider.
-        let (began, bytes) = (Instant::now(), call.bytes() * 3);
-        let held = Some(*self.held.lock()).filter(|it| it.0 == step).unwrap_or_default().1;
-        let left = PATIENCE.saturating_sub(held);
+        let bytes = call.bytes() * 3;
         self.open.lock().insert(number);
-        if left.is_zero() || self.queue.push((number, (self.rerun)(call)), bytes, left).is_err() {
+        if !self.queue.wait_for_room(&self.quota, bytes, || self.verdicts.patience()) {
+            return self.settle(number, Err(TOO_SLOW.to_owned()));
+        }
+        let comparison = if call.bytes() >= LARGE_CALL && call.signature.op.starts_with("aten.") {
+            let rerun = self.rerun.clone();
+            Box::new(move || rerun(call)())
+        } else {
+            (self.rerun)(call)
+        };
+        if !self.queue.push((number, comparison, self.quota.claim(bytes))) {
             self.settle(number, Err(TOO_SLOW.to_owned()));
         }
-        *self.held.lock() = (step, held + began.elapsed());
     }
 
-    fn close(&self) {
+    fn close(&self, patience: Duration) {
         self.queue.close();
         let mut open = self.open.lock();
-        self.has_settled.wait_while_for(&mut open, |open| !open.is_empty(), PATIENCE);
+        self.has_settled.wait_while_for(&mut open, |open| !open.is_empty(), patience);
         while self.queue.try_pop().is_some() {}
         for number in open.drain() {
             self.verdicts.deliver(number, Err(TOO_SLOW.to_owned()));

@@ -10,11 +10,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use dyn_prof_analysis::dump::Value;
-use dyn_prof_analysis::tensor::Tensor;
 use dyn_prof_analysis::tensor::file::Format;
+use dyn_prof_analysis::tensor::{Stats, Tensor};
 use dyn_prof_monitor::host;
 use dyn_prof_monitor::message::Origin;
-use dyn_prof_monitor::receipt::Outcome;
+use dyn_prof_monitor::receipt::{Outcome, Shed};
 use dyn_prof_monitor::request::{DumpOptions, TensorFormat};
 use dyn_prof_monitor::stacks::Frame;
 use parking_lot::Mutex;
@@ -22,14 +22,21 @@ use parking_lot::Mutex;
 pub use self::selection::Choice;
 use self::selection::Selection;
 use self::writer::{Item, Writer};
-use crate::capture::{Backlog, Refusal};
+use crate::capture::{Backlog, OUT_OF_TIME, Quota, Throttle, Work};
 use crate::memory::MIB;
 use crate::{Capture, Error};
 
-/// How long the job waits for a writer that takes nothing off a full backlog.
-const PATIENCE: Duration = Duration::from_secs(5);
-/// About what an entry takes in memory.
-const ENTRY_BYTES: usize = 2048;
+/// How long the job waits for a disk that finishes nothing.
+pub(crate) const DISK_SILENCE: Duration = Duration::from_secs(5);
+pub(crate) const SLOW_DISK: &str =
+    "the disk could not keep up; set prof_dir to a faster one, or ask for less";
+const TOO_LARGE: &str = "a tensor was too large to copy; raise limits.max_disk_mb above its size, and limits.max_memory_mb above twice that, or four times on a device";
+const ON_DEVICE: &str =
+    "the device could not be waited for, as in a CUDA graph's capture; dump other steps";
+/// About what each value of an entry takes in memory.
+const VALUE_BYTES: usize = 320;
+/// How many times faster than the host a device reduces a tensor, at the least.
+const DEVICE_SPEEDUP: usize = 16;
 
 /// A call that has ended.
 #[derive(Debug)]
@@ -47,37 +54,69 @@ pub struct Entry {
 /// One rank's dump, while it is being recorded.
 pub struct Dump {
     capture: Capture,
-    selection: Mutex<Selection>,
-    /// The step that is being recorded.
-    step: Mutex<Option<u64>>,
-    /// Its tensor files so far. Keys such as `1` and `"1"` would give two the same name.
-    files: Mutex<HashSet<String>>,
+    throttle: Arc<Throttle>,
+    state: Mutex<State>,
     backlog: Arc<Backlog<Item>>,
+    /// Each has its own, so that entries are not shed for want of the room that values took.
+    values: Quota,
+    entries: Quota,
+}
+
+struct State {
+    selection: Selection,
+    /// The step that is being recorded.
+    step: Option<u64>,
+    /// Whether nothing of it has been shed.
+    is_whole: bool,
+    /// Its tensor files so far. Keys such as `1` and `"1"` would give two the same name.
+    files: HashSet<String>,
+    /// Entries that wait for statistics from a device, and all that must be written after them.
+    held: Vec<Held>,
+    /// Whether the writer has yet to hear of the present step.
+    is_step_held: bool,
+}
+
+enum Held {
+    Entry(Entry),
+    Boundary(Item),
 }
 
 impl Dump {
     /// Starts the writer of `capture`, whose receipt will say what it wrote.
     pub fn begin(capture: &Capture) -> Result<Self, Error> {
-        let request = &capture.order().request;
-        // A quarter, so that the backlog alone never brings the process to its limit.
-        let backlog = Arc::new(Backlog::new((request.limits.max_memory_mb * MIB / 4.0) as usize));
-        let writer = Writer::new(capture.clone(), backlog.clone());
+        let (backlog, throttle) = (Arc::default(), Arc::new(Throttle::new(capture.clone())));
+        let writer = Writer::new(capture.clone(), throttle.clone(), Arc::clone(&backlog));
         let thread = host::spawn("dyn-prof-dump", move || writer.run())?;
-        let to_close = backlog.clone();
+        let (to_close, theirs) = (Arc::clone(&backlog), throttle.clone());
         capture.conclude_with(move |receipt| {
+            theirs.close();
             to_close.close();
             match thread.join() {
                 Ok(written) => written.certify(receipt),
                 Err(_) => receipt.fall_short(Outcome::Failed, "the dump's writer panicked"),
             }
+            theirs.certify(receipt);
         });
-        let selection = Selection::new(&request.dump).into();
+        let request = &capture.order().request;
+        let state = State {
+            selection: Selection::new(&request.dump),
+            step: None,
+            is_whole: true,
+            files: HashSet::new(),
+            held: Vec::new(),
+            is_step_held: false,
+        };
+        // Shares, so that the backlog alone never brings the process to its limit.
+        let quota =
+            |share| Quota::new((request.limits.max_memory_mb * MIB / share) as usize, DISK_SILENCE);
+        let (values, entries) = (quota(4.0), quota(16.0));
         Ok(Self {
             capture: capture.clone(),
-            selection,
-            step: Mutex::default(),
-            files: Mutex::default(),
+            throttle,
+            state: state.into(),
             backlog,
+            values,
+            entries,
         })
     }
 
@@ -86,71 +125,137 @@ impl Dump {
         &self.capture.order().request.dump
     }
 
+    /// What bounds the time for which it holds the job.
+    pub fn throttle(&self) -> &Throttle {
+        &self.throttle
+    }
+
     /// Ends a step and begins `step`. Returns whether that one is recorded.
     pub fn begin_step(&self, step: u64) -> bool {
-        self.end_step();
+        self.throttle.begin_step();
+        let mut state = self.state.lock();
+        self.end_step(&mut state);
         let is_picked = self.options().picks(step);
         if is_picked {
-            *self.step.lock() = Some(step);
-            self.selection.lock().begin_step();
-            self.files.lock().clear();
-            self.send(Item::Begin(step), 0);
+            (state.step, state.is_whole) = (Some(step), true);
+            state.selection.begin_step();
+            state.files.clear();
+            self.send_in_turn(&mut state, Item::Begin(step));
         }
         is_picked
     }
 
-    /// Ends the recording, at a boundary or within a step.
+    /// Ends the recording, at a boundary or within a step. Nothing may be held.
     pub fn stop(&self) {
-        let step = *self.step.lock();
-        if step.is_some_and(|step| self.capture.step() != Some(step)) {
-            self.end_step();
-        } else if step.is_some()
+        let mut state = self.state.lock();
+        if state.step.is_some_and(|step| self.capture.step() != Some(step)) {
+            self.end_step(&mut state);
+        } else if state.step.is_some()
             && self.capture.order().origin == Origin::Block
-            && !self.capture.has_fallen_short()
+            && self.is_whole(&state)
         {
-            self.send(Item::EndOfBlock, 0);
+            self.backlog.push(Item::EndOfBlock);
         }
         self.backlog.close();
-        self.selection.lock().doubts().for_each(|doubt| self.capture.warn(doubt));
+        state.selection.doubts().for_each(|doubt| self.capture.warn(doubt));
+    }
+
+    /// Whether [`open`](Self::open) may wait for the writer.
+    pub fn is_behind(&self) -> bool {
+        !self.entries.has_room(0)
     }
 
     /// Decides on an entry whose call begins. [`close`](Self::close) must follow.
     pub fn open(&self, name: &str, is_backward: bool) -> Choice {
-        self.selection.lock().open(name, is_backward)
+        let mut choice = self.state.lock().selection.open(name, is_backward);
+        if (choice.inputs || choice.outputs)
+            && let Err(why) = self.make_room(Work::Entries, &self.entries, 0)
+        {
+            self.shed(why, |shed| shed.entries += 1);
+            (choice.inputs, choice.outputs) = (false, false);
+        }
+        choice
     }
 
     /// Notes that the call which got `choice` has ended.
     pub fn close(&self, choice: Choice) {
-        self.selection.lock().close(choice);
+        self.state.lock().selection.close(choice);
     }
 
     /// Gives the frames of the stack with the next number, from 0.
     pub fn add_stack(&self, frames: Vec<Frame>) {
-        self.send(Item::Stack(frames), 0);
+        self.backlog.push(Item::Stack(frames));
     }
 
-    /// Records `entry`. This waits if the writer is far behind.
-    pub fn add(&self, entry: Entry) {
-        self.send(Item::Entry(entry), ENTRY_BYTES);
+    /// Keeps `entry` for [`release`](Self::release), and returns how many are kept.
+    pub fn add(&self, entry: Entry) -> usize {
+        let mut state = self.state.lock();
+        state.held.push(Held::Entry(entry));
+        state.held.len()
     }
 
-    /// Whether a tensor of `bytes` is worth copying. If not, the dump ends.
-    pub fn admits(&self, bytes: usize) -> bool {
-        let limits = self.capture.order().request.limits;
-        let fits = bytes as f64 <= (limits.max_memory_mb / 2.0).min(limits.max_disk_mb) * MIB;
+    /// Has all that is kept written, with the statistics that have been `fetched` from devices.
+    pub fn release(&self, fetched: &[Option<Stats>]) {
+        let (mut state, mut lost) = (self.state.lock(), 0);
+        let mut is_step_whole = true;
+        for held in state.held.drain(..) {
+            self.backlog.push(match held {
+                Held::Entry(mut entry) => {
+                    let absent = entry.value.redeem(fetched);
+                    (lost, is_step_whole) = (lost + absent, is_step_whole && absent == 0);
+                    let claim = self.entries.claim(entry.value.count() * VALUE_BYTES);
+                    Item::Entry(entry, claim)
+                }
+                Held::Boundary(Item::End { is_whole }) => {
+                    Item::End { is_whole: std::mem::replace(&mut is_step_whole, true) && is_whole }
+                }
+                Held::Boundary(item) => item,
+            });
+        }
+        state.is_whole &= is_step_whole;
+        state.is_step_held = false;
+        if lost > 0 {
+            self.throttle.shed(ON_DEVICE, |shed| shed.statistics += lost);
+        }
+    }
+
+    /// Whether the writer has yet to hear of a boundary, for the entries that are kept before it.
+    pub fn is_step_held(&self) -> bool {
+        self.state.lock().is_step_held
+    }
+
+    /// Whether there is time to measure a tensor of `bytes`. If not, its statistics are shed.
+    pub fn admits_statistics(&self, bytes: usize, is_on_device: bool) -> bool {
+        let cost = if is_on_device { bytes / DEVICE_SPEEDUP } else { bytes };
+        let fits = cost < self.throttle.readable_bytes(Work::Entries);
         if !fits {
-            self.capture.fall_short(
-                Outcome::Truncated,
-                format!(
-                    "a tensor of {:.1} MiB was not saved; raise limits.max_disk_mb above that, and limits.max_memory_mb above twice that",
-                    bytes as f64 / MIB
-                ),
-            );
+            self.shed(OUT_OF_TIME, |shed| shed.statistics += 1);
         }
         fits
     }
 
-    /// Has `tensor` saved, and returns the name of its file. This waits if the writer is far behind.
+    /// Whether to read the values of a tensor of `bytes`, for a checksum or to [`save`](Self::save)
+    /// them. If not, they are shed. This waits if the writer is far behind.
+    pub fn admits_values(&self, bytes: usize, is_on_device: bool, saves: bool) -> bool {
+        let limits = self.capture.order().request.limits;
+        let copies = usize::from(is_on_device) + usize::from(saves);
+        let room = if bytes.saturating_mul(copies) as f64 > limits.max_memory_mb * MIB / 2.0
+            || saves && bytes as f64 > limits.max_disk_mb * MIB
+        {
+            Err(TOO_LARGE)
+        } else if bytes >= self.throttle.readable_bytes(Work::Values) {
+            Err(OUT_OF_TIME)
+        } else if !saves {
+            Ok(())
+        } else if self.is_step_held() {
+            Err(ON_DEVICE)
+        } else {
+            self.make_room(Work::Values, &self.values, bytes)
+        };
+        room.inspect_err(|why| self.shed(why, |shed| shed.values += 1)).is_ok()
+    }
+
+    /// Has `tensor` saved, and returns the name of its file.
     pub fn save(&self, stem: &str, tensor: Tensor) -> Option<String> {
         let format = match self.options().tensor_format {
             TensorFormat::Safetensors => Format::Safetensors.or_for(tensor.dtype),
@@ -159,26 +264,41 @@ impl Dump {
         let numbered = (2..).map(|number| format!("{stem}-{number}"));
         let mut names =
             [stem.to_owned()].into_iter().chain(numbered).map(|it| file_name(&it, format));
-        let (name, bytes) =
-            (names.find(|it| self.files.lock().insert(it.clone()))?, tensor.bytes.len());
-        self.send(Item::Tensor(name.clone(), format, tensor), bytes).then_some(name)
+        let name = names.find(|it| self.state.lock().files.insert(it.clone()))?;
+        let claim = self.values.claim(tensor.bytes.len() + VALUE_BYTES);
+        self.backlog.push(Item::Tensor(name.clone(), format, tensor, claim)).then_some(name)
     }
 
-    fn end_step(&self) {
-        if self.step.lock().take().is_some() {
-            self.send(Item::End, 0);
+    fn make_room(&self, work: Work, quota: &Quota, bytes: usize) -> Result<(), &'static str> {
+        if self.throttle.left(work).is_zero() {
+            return Err(OUT_OF_TIME);
+        }
+        let has_room = self.backlog.wait_for_room(quota, bytes, || self.throttle.patience(work));
+        has_room.then_some(()).ok_or(SLOW_DISK)
+    }
+
+    fn shed(&self, why: &'static str, count: impl FnOnce(&mut Shed)) {
+        self.state.lock().is_whole = false;
+        self.throttle.shed(why, count);
+    }
+
+    fn is_whole(&self, state: &State) -> bool {
+        state.is_whole && !self.capture.has_fallen_short()
+    }
+
+    fn end_step(&self, state: &mut State) {
+        if state.step.take().is_some() {
+            self.send_in_turn(state, Item::End { is_whole: self.is_whole(state) });
         }
     }
 
-    fn send(&self, item: Item, bytes: usize) -> bool {
-        let sent = self.backlog.push(item, bytes, PATIENCE);
-        if sent == Err(Refusal::Stuck) {
-            self.backlog.close();
-            let reason =
-                "the disk took nothing for 5 s, so the rest was not recorded; set prof_dir";
-            self.capture.fall_short(Outcome::Truncated, reason);
+    fn send_in_turn(&self, state: &mut State, boundary: Item) {
+        if state.held.is_empty() {
+            self.backlog.push(boundary);
+        } else {
+            state.held.push(Held::Boundary(boundary));
+            state.is_step_held = true;
         }
-        sent.is_ok()
     }
 }
 

@@ -1,5 +1,6 @@
 //! The thread that turns a dump's backlog into files, within its limit on the disk.
 
+use std::collections::HashSet;
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -11,26 +12,29 @@ use dyn_prof_monitor::dir::Dir;
 use dyn_prof_monitor::receipt::{Outcome, Receipt};
 use dyn_prof_monitor::stacks::Frame;
 
-use super::Entry;
 use super::step_files::StepFiles;
+use super::{Entry, SLOW_DISK};
 use crate::Capture;
-use crate::capture::Backlog;
+use crate::capture::{Backlog, Claim, Throttle};
 use crate::memory::MIB;
 use crate::sources::Sources;
 
 pub enum Item {
     Begin(u64),
-    /// The step had all its entries. If the backlog ends without this, it was cut short.
-    End,
-    /// The same, but there may have been nothing left of the step to record.
+    /// If the backlog ends without this, the step was cut short.
+    End {
+        is_whole: bool,
+    },
+    /// The step had all its entries, but there may have been nothing left of it to record.
     EndOfBlock,
     Stack(Vec<Frame>),
-    Entry(Entry),
-    Tensor(String, Format, Tensor),
+    Entry(Entry, Claim),
+    Tensor(String, Format, Tensor, Claim),
 }
 
 pub struct Writer {
     capture: Capture,
+    throttle: Arc<Throttle>,
     backlog: Arc<Backlog<Item>>,
     sources: Sources,
     /// Each stack's frames, as text.
@@ -49,13 +53,16 @@ pub struct Written {
 }
 
 impl Writer {
-    pub fn new(capture: Capture, backlog: Arc<Backlog<Item>>) -> Self {
+    pub fn new(capture: Capture, throttle: Arc<Throttle>, backlog: Arc<Backlog<Item>>) -> Self {
         let (sources, stacks, written) = Default::default();
-        Self { capture, backlog, sources, stacks, written }
+        Self { capture, throttle, backlog, sources, stacks, written }
     }
 
     pub fn run(mut self) -> Written {
         while let Some(item) = self.backlog.pop() {
+            if let Item::Stack(frames) = &item {
+                self.stacks.push(self.sources.describe(frames));
+            }
             let Item::Begin(step) = item else { continue };
             if let Err(error) = self.write_step(step) {
                 let reason = format!(
@@ -73,21 +80,41 @@ impl Writer {
             return Ok(());
         }
         let dir = self.rank_dir(step)?;
-        let mut files = StepFiles::begin(&dir, &self.capture.order().request.dump)?;
-        let room = (self.capture.order().request.limits.max_disk_mb * MIB) as u64;
+        let request = &self.capture.order().request;
+        let room = ((request.limits.max_disk_mb * MIB) as u64).saturating_sub(self.written.bytes);
+        let mut files = StepFiles::begin(&dir, &request.dump, room)?;
+        let mut unsaved = HashSet::new();
         let is_complete = loop {
-            let Some(item) = next else { break false };
-            let needs = if let Item::Tensor(.., tensor) = &item { tensor.bytes.len() } else { 0 };
-            if self.written.bytes + files.bytes() + needs as u64 > room {
+            let had_room = match next {
+                None | Some(Item::Begin(_)) => break false,
+                Some(Item::End { is_whole }) => break is_whole && unsaved.is_empty(),
+                Some(Item::EndOfBlock) => break unsaved.is_empty(),
+                Some(Item::Stack(frames)) => {
+                    self.stacks.push(self.sources.describe(&frames));
+                    true
+                }
+                Some(Item::Entry(mut entry, _claim)) => {
+                    entry.value.for_each_tensor(&mut |tensor| {
+                        tensor.file.take_if(|name| unsaved.contains(name));
+                    });
+                    files.add(entry, &self.stacks)?
+                }
+                Some(Item::Tensor(name, ..)) if self.throttle.is_overdue() => {
+                    self.throttle.shed(SLOW_DISK, |shed| shed.values += 1);
+                    unsaved.insert(name);
+                    true
+                }
+                Some(Item::Tensor(name, format, tensor, _claim)) => {
+                    let had_room = files.save(&name, format, &tensor)?;
+                    // Before its claim, which lets the job copy another.
+                    drop(tensor);
+                    had_room
+                }
+            };
+            if !had_room {
                 let reason = "the dump was cut at limits.max_disk_mb; raise that, or ask for less";
                 self.give_up(Outcome::Truncated, reason.to_owned());
                 break false;
-            }
-            match item {
-                Item::Begin(_) | Item::End | Item::EndOfBlock => break true,
-                Item::Stack(frames) => self.stacks.push(self.sources.describe(&frames)),
-                Item::Entry(entry) => files.add(entry, &self.stacks)?,
-                Item::Tensor(name, format, tensor) => files.save(&name, format, &tensor)?,
             }
             next = self.backlog.try_pop();
             if next.is_none() {
@@ -96,7 +123,7 @@ impl Writer {
             }
         };
         let done = files.finish(is_complete, &self.stacks)?;
-        if done.entries == 0 {
+        if done.entries == 0 && is_complete {
             self.capture.warn(
                 "a step has no entries: nothing that the level and the filters choose ran in it",
             );

@@ -51,17 +51,36 @@ pub struct Described {
 }
 
 impl Value {
-    /// Puts in place the statistics that have been `fetched` from devices.
-    pub fn redeem(&mut self, fetched: &[Option<Stats>]) {
-        match self {
-            Self::Tensor(tensor) => {
-                if let Some(ticket) = tensor.ticket.take() {
-                    tensor.stats = fetched.get(ticket).copied().flatten();
-                }
+    /// Puts in place the statistics that have been `fetched` from devices. Returns how many are absent.
+    pub fn redeem(&mut self, fetched: &[Option<Stats>]) -> u64 {
+        let mut absent = 0;
+        self.for_each_tensor(&mut |tensor| {
+            let Some(ticket) = tensor.ticket.take() else { return };
+            tensor.stats = fetched.get(ticket).copied().flatten();
+            if tensor.stats.is_none() {
+                tensor.facts.note = Some("its statistics could not be fetched".to_owned());
+                absent += 1;
             }
-            Self::List(items) => items.iter_mut().for_each(|item| item.redeem(fetched)),
-            Self::Map(items) => items.iter_mut().for_each(|(_, item)| item.redeem(fetched)),
+        });
+        absent
+    }
+
+    /// Calls `visit` with each tensor within it.
+    pub fn for_each_tensor(&mut self, visit: &mut impl FnMut(&mut Described)) {
+        match self {
+            Self::Tensor(tensor) => visit(tensor),
+            Self::List(items) => items.iter_mut().for_each(|item| item.for_each_tensor(visit)),
+            Self::Map(items) => items.iter_mut().for_each(|(_, item)| item.for_each_tensor(visit)),
             Self::None | Self::Float(_) | Self::Plain(..) => {}
+        }
+    }
+
+    /// How many values it is made of, with itself.
+    pub fn count(&self) -> usize {
+        1 + match self {
+            Self::List(items) => items.iter().map(Self::count).sum(),
+            Self::Map(items) => items.iter().map(|(_, item)| item.count()).sum(),
+            Self::None | Self::Tensor(_) | Self::Float(_) | Self::Plain(..) => 0,
         }
     }
 }

@@ -8,6 +8,7 @@ from dyn_prof._torch.reference import Reference
 from dyn_prof._torch.tapping import CaptureListener, TappingProbe, Whereabouts
 from dyn_prof._torch.taps import compiled
 from dyn_prof._torch.taps.base import in_backward
+from dyn_prof._torch.taps.modules import Call
 from dyn_prof._torch.taps.operators import RAISED, OperatorTap
 from dyn_prof._torch.taps.schemas import Operator
 
@@ -18,8 +19,7 @@ _Begun = tuple[OpenCall, Checkable, tuple[Any, ...], dict[str, Any]]
 class CrosscheckProbe(TappingProbe):
     def __init__(self, capture: Capture) -> None:
         self._recorder = CheckRecorder(capture, Reference())
-        self._modules = Whereabouts(capture, "crosscheck")
-        self._modules.tap.follows_parameters = False
+        self._modules = _Modules(capture, self._recorder)
         operators = OperatorTap(_Operators(capture, self._recorder, self._modules))
         super().__init__(capture, [self._modules.tap, operators])
 
@@ -27,6 +27,16 @@ class CrosscheckProbe(TappingProbe):
         self._modules.begin_step()
         self._recorder.begin_step(step)
         return True
+
+
+class _Modules(Whereabouts):
+    def __init__(self, capture: Capture, recorder: CheckRecorder) -> None:
+        super().__init__(capture, "crosscheck")
+        self.tap.follows_parameters = False
+        self._recorder = recorder
+
+    def forward_begins(self, call: Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self._recorder.note_module()
 
 
 class _Operators(CaptureListener):

@@ -60,6 +60,7 @@ class Found:
     values: Tensor | None = None
     values_shape: list[int] = field(default_factory=list)
     is_on_host: bool = True
+    is_in_graph: bool = False
 
 
 class _Unseen(Exception):
@@ -152,6 +153,7 @@ def _strided(tensor: Tensor, found: Found) -> Tensor:
     if tensor.is_meta:
         raise _Unseen("meta")
     if is_in_captured_graph(tensor):
+        found.is_in_graph = True
         raise _Unseen("a CUDA graph is being captured")
     if tensor._is_zerotensor():
         return torch.zeros((), dtype=tensor.dtype, device="cpu").expand(tensor.shape)

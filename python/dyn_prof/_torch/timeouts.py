@@ -1,4 +1,4 @@
-"""How long this process's collectives wait for a rank."""
+"""How long this process's collectives wait for a rank, and how many it has run."""
 
 from datetime import timedelta
 from typing import Any
@@ -11,8 +11,26 @@ _ASSUMED = timedelta(minutes=10)
 
 def shortest_timeout() -> float | None:
     """In seconds, among the process groups that have other ranks."""
-    groups = [it for it in list(distributed_c10d._world.pg_map) if it.size() > 1]
-    return min((_timeout_of(it).total_seconds() for it in groups), default=None)
+    return min((_timeout_of(it).total_seconds() for it in _groups()), default=None)
+
+
+def collective_counts() -> tuple[int, int]:
+    """In all of those groups, and in the ones that have every rank."""
+    counts = [(_count_of(it), it.size()) for it in _groups()]
+    world_size = distributed_c10d.get_world_size()
+    return sum(it for it, _ in counts), sum(it for it, size in counts if size == world_size)
+
+
+def _groups() -> list[Any]:
+    return [it for it in list(distributed_c10d._world.pg_map) if it.size() > 1]
+
+
+def _count_of(group: Any) -> int:
+    try:
+        backends = map(group._get_backend, group._device_types)
+        return sum(it._get_sequence_number_for_group() for it in backends)
+    except (AttributeError, RuntimeError):
+        return 0  # A backend need not count.
 
 
 def _timeout_of(group: Any) -> timedelta:

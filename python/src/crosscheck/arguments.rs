@@ -12,6 +12,8 @@ use crate::tensor::Seen;
 /// Why a call cannot be checked.
 type Obstacle = &'static str;
 
+/// The tensors take more than the [`Copier`] was given.
+pub const TOO_LARGE: Obstacle = "its tensors are too large";
 const NOT_DATA: Obstacle = "an argument or a result is not plain data";
 
 pub struct Copier {
@@ -110,8 +112,11 @@ pub fn result_of(value: &Bound<'_, PyAny>, max_bytes: usize) -> Result<Tensor, O
 }
 
 fn copy(seen: &Seen<'_>, max_bytes: usize) -> Result<Tensor, Obstacle> {
+    if seen.is_in_graph() {
+        return Err("a CUDA graph is being captured");
+    }
     if seen.facts().dense_bytes() > max_bytes {
-        return Err("its tensors are too large; raise limits.max_memory_mb");
+        return Err(TOO_LARGE);
     }
     let dense = seen.facts().note.is_none().then(|| seen.to_tensor()).flatten();
     dense.ok_or("a tensor is not an ordinary dense one")

@@ -14,11 +14,11 @@ use pyo3::prelude::*;
 use pyo3::sync::MutexExt;
 use pyo3::types::{PyDict, PyTuple};
 
-use self::arguments::Copier;
+use self::arguments::{Copier, TOO_LARGE};
 pub use self::engine::TorchEngine;
 use crate::callers::SpeltStacks;
 use crate::capture::Capture;
-use crate::interrupt;
+use crate::{interrupt, throttle};
 
 #[pyclass(frozen)]
 pub struct CheckRecorder {
@@ -28,7 +28,10 @@ pub struct CheckRecorder {
 
 /// A call whose inputs have been copied, and which has yet to return.
 #[pyclass]
-pub struct OpenCall(Option<(Signature, Copier)>);
+pub struct OpenCall {
+    copied: Option<(Signature, Copier)>,
+    max_bytes: usize,
+}
 
 #[pymethods]
 impl CheckRecorder {
@@ -53,7 +56,14 @@ impl CheckRecorder {
         self.check.begin_step(step);
     }
 
+    /// Takes a call of a module. It raises as [`open`](Self::open) does.
+    fn note_module(&self) -> PyResult<()> {
+        throttle::begin_call(self.check.throttle()).map(drop)
+    }
+
     /// Copies the inputs of a call, unless it has an `obstacle` or is not chosen.
+    ///
+    /// Raises once the capture has fallen short, so that the tap gives up.
     fn open(
         &self,
         op: &str,
@@ -61,13 +71,13 @@ impl CheckRecorder {
         args: &Bound<'_, PyTuple>,
         kwargs: &Bound<'_, PyDict>,
     ) -> PyResult<Option<OpenCall>> {
-        if !self.check.wants(op, obstacle) {
-            return Ok(None);
-        }
-        let mut copier = Copier::new(self.check.max_call_bytes());
+        let _hold = throttle::begin_call(self.check.throttle())?;
+        let Some(max_bytes) = self.check.admit(op, obstacle) else { return Ok(None) };
+        let mut copier = Copier::new(max_bytes);
         let signature =
-            copier.signature(op, args, kwargs).inspect_err(|why| self.check.skip(op, why));
-        interrupt::after(signature.ok().map(|signature| OpenCall(Some((signature, copier)))))
+            copier.signature(op, args, kwargs).inspect_err(|why| self.skip(op, why, max_bytes));
+        let open = |signature| OpenCall { copied: Some((signature, copier)), max_bytes };
+        interrupt::after(signature.ok().map(open))
     }
 
     /// Has `call` checked. `manner` is its working precision, and whether it sums narrowly.
@@ -79,15 +89,15 @@ impl CheckRecorder {
         module: Option<String>,
         is_backward: bool,
     ) -> PyResult<()> {
-        let py = call.py();
-        let Some((mut signature, mut copier)) = call.0.take() else { return Ok(()) };
+        let (py, _hold) = (call.py(), self.check.throttle().hold());
+        let Some((mut signature, mut copier)) = call.copied.take() else { return Ok(()) };
         let copied = outputs
             .ok_or("it raised")
             .and_then(|it| it.iter().map(|it| copier.output(it)).collect());
         match copied {
             Ok(outputs) => signature.outputs = outputs,
             Err(why) => {
-                self.check.skip(&signature.op, why);
+                self.skip(&signature.op, why, call.max_bytes);
                 return interrupt::after(());
             }
         }
@@ -98,5 +108,14 @@ impl CheckRecorder {
         let call = Call { signature, tensors: copier.into_tensors() };
         py.detach(|| self.check.submit(Site { module, is_backward, stack }, call));
         interrupt::after(())
+    }
+}
+
+impl CheckRecorder {
+    fn skip(&self, op: &str, why: &str, max_bytes: usize) {
+        match why {
+            TOO_LARGE => self.check.refuse_as_larger(op, max_bytes),
+            _ => self.check.skip(op, why),
+        }
     }
 }

@@ -1,6 +1,7 @@
 //! The reference that is a `dyn-prof reference` somewhere else.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use dyn_prof::Error;
 use dyn_prof::embed::{CrosscheckOptions, Reference, Verdicts};
@@ -35,12 +36,14 @@ pub fn connect(
 impl Reference for Remote {
     fn submit(&self, number: u64, step: u64, call: Arc<Call>) {
         match call.encode() {
-            Ok(payload) => self.client.send(number, step, payload),
+            Ok(payload) => {
+                self.client.send_within(number, step, payload, || self.verdicts.patience())
+            }
             Err(why) => self.verdicts.deliver(number, Err(why)),
         }
     }
 
-    fn close(&self) {
-        self.client.close();
+    fn close(&self, patience: Duration) {
+        self.client.close_within(patience);
     }
 }

@@ -1,9 +1,11 @@
 //! Python values as a dump holds them. None of the job's own code is run to find out.
 
+use std::cell::Cell;
+
 use dyn_prof::embed::{SummaryMode, shortened};
 use dyn_prof_analysis::dump::{Described, Value};
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyFloat, PyInt, PyString};
+use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple};
 
 use super::DumpRecorder;
 use crate::interrupt;
@@ -13,13 +15,23 @@ use crate::tensor::{Measure, Seen};
 /// Torch's types whose text is their value. A device's is left out, to compare across devices.
 const SPELT: [&str; 3] = ["torch.dtype", "torch.layout", "torch.memory_format"];
 const MAX_TEXT: usize = 200;
+/// In all the containers of one value. A container that would pass this is given by its type alone.
+const MAX_ITEMS: usize = 1 << 16;
+const IN_GRAPH: &str =
+    "a CUDA graph was captured, and the values of the tensors in it were not seen";
 
 pub struct Describer<'a> {
-    pub recorder: &'a DumpRecorder,
-    pub withheld: Option<&'a str>,
+    recorder: &'a DumpRecorder,
+    /// Why tensors' values must not be read.
+    withheld: Option<&'a str>,
+    items_left: Cell<usize>,
 }
 
-impl Describer<'_> {
+impl<'a> Describer<'a> {
+    pub fn new(recorder: &'a DumpRecorder, withheld: Option<&'a str>) -> Self {
+        Self { recorder, withheld, items_left: Cell::new(MAX_ITEMS) }
+    }
+
     /// With a `stem`, tensors are saved in files whose names begin with it.
     pub fn value(&self, value: &Bound<'_, PyAny>, stem: Option<String>) -> Value {
         self.within(value, stem, nested::MAX_DEPTH)
@@ -32,7 +44,14 @@ impl Describer<'_> {
         if let Some(tensor) = Seen::of(value) {
             return Value::Tensor(Box::new(self.tensor(value.py(), &tensor, stem)));
         }
+        let Some(left) = self.items_left.get().checked_sub(length(value)) else {
+            self.recorder
+                .capture
+                .warn(format!("containers of over {MAX_ITEMS} items were not seen"));
+            return other(value);
+        };
         let Some(items) = nested::items(value).filter(|_| depth > 0) else { return other(value) };
+        self.items_left.set(left);
         let described = items.list.into_iter().map(|(key, item): (Key, _)| {
             let stem = stem.as_ref().map(|stem| format!("{stem}.{key}"));
             (key, self.within(&item, stem, depth - 1))
@@ -52,7 +71,16 @@ impl Describer<'_> {
             described.facts.note = Some(why.to_owned());
             return described;
         }
-        let (dump, mut state) = (&self.recorder.dump, self.recorder.state(py));
+        let (dump, bytes, is_on_device) =
+            (&self.recorder.dump, tensor.bytes(), tensor.is_on_device());
+        if tensor.is_in_graph() {
+            self.recorder.capture.warn(IN_GRAPH);
+        }
+        if tensor.has_values() && !dump.admits_statistics(bytes, is_on_device) {
+            described.facts.note = Some("there was no time to measure it".to_owned());
+            return described;
+        }
+        let mut state = self.recorder.state(py);
         match tensor.measure(&mut state.batch) {
             Measure::Now(stats) => described.stats = Some(stats),
             Measure::Later(ticket) => {
@@ -61,15 +89,21 @@ impl Describer<'_> {
             Measure::Unseen => return described,
         }
         drop(state);
-        if dump.options().summary_mode == SummaryMode::Md5 {
-            described.checksum = tensor.checksum();
-        }
-        if let Some(stem) = stem.filter(|_| dump.admits(described.facts.dense_bytes())) {
-            described.file =
-                tensor.to_tensor().and_then(|copy| py.detach(|| dump.save(&stem, copy)));
+        let (sums, saves) = (dump.options().summary_mode == SummaryMode::Md5, stem.is_some());
+        if (sums || saves) && py.detach(|| dump.admits_values(bytes, is_on_device, saves)) {
+            described.checksum = sums.then(|| tensor.checksum()).flatten();
+            described.file = stem.and_then(|stem| dump.save(&stem, tensor.to_tensor()?));
         }
         described
     }
+}
+
+/// The number of items in a list, a tuple or a dict, and otherwise 0.
+fn length(value: &Bound<'_, PyAny>) -> usize {
+    (value.cast::<PyTuple>().map(|it| it.len()))
+        .or_else(|_| value.cast::<PyList>().map(|it| it.len()))
+        .or_else(|_| value.cast::<PyDict>().map(|it| it.len()))
+        .unwrap_or(0)
 }
 
 fn scalar(value: &Bound<'_, PyAny>) -> Option<Value> {

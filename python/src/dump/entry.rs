@@ -46,8 +46,8 @@ impl DumpEntry {
     /// Describes `value`, whose tensors' files are named after `part`.
     fn describe(&self, part: &str, value: &Bound<'_, PyAny>) -> Value {
         let stem = self.choice.values.then(|| format!("{}.{part}", self.name));
-        Describer { recorder: self.recorder.get(), withheld: self.withheld.as_deref() }
-            .value(value, stem)
+        let _hold = self.recorder.get().dump.throttle().hold();
+        Describer::new(self.recorder.get(), self.withheld.as_deref()).value(value, stem)
     }
 
     fn add(&mut self, key: &str, part: &str, value: &Bound<'_, PyAny>) {
@@ -100,6 +100,7 @@ impl DumpEntry {
     /// Records it, and returns the number of its stack.
     fn close(&mut self, py: Python<'_>) -> PyResult<Option<usize>> {
         let recorder = self.recorder.get();
+        let _hold = recorder.dump.throttle().hold();
         recorder.dump.close(self.choice);
         // A module's backward entry has its forward's stack, even if that one was not recorded.
         let is_needed = !self.parts.is_empty() || self.name.starts_with("Module.");

@@ -15,12 +15,16 @@ pub use self::entry::DumpEntry;
 use crate::callers::Callers;
 use crate::capture::Capture;
 use crate::tensor::Batch;
+use crate::{interrupt, throttle};
 
 /// How many entries may wait for statistics that are on a device, before those are fetched.
 const MAX_HELD: usize = 8192;
+/// The same while they cannot be fetched, before they are given up.
+const MAX_HELD_IN_GRAPH: usize = 8 * MAX_HELD;
 
 #[pyclass(frozen)]
 pub struct DumpRecorder {
+    capture: dyn_prof::Capture,
     dump: Dump,
     /// Autograd has a thread for each device.
     state: Mutex<State>,
@@ -36,7 +40,6 @@ struct State {
     fetched: Vec<Option<Stats>>,
     /// Whether the batch has any to fetch.
     is_waiting: bool,
-    held: Vec<Entry>,
 }
 
 #[pymethods]
@@ -45,19 +48,25 @@ impl DumpRecorder {
     fn new(capture: &Capture) -> PyResult<Self> {
         let dump =
             Dump::begin(&capture.0).map_err(|error| PyRuntimeError::new_err(error.to_string()))?;
-        Ok(Self { dump, state: Mutex::default() })
+        Ok(Self { capture: capture.0.clone(), dump, state: Mutex::default() })
     }
 
     fn begin_step(&self, py: Python<'_>, step: u64) -> bool {
-        self.end_step(py);
+        let (hold, mut state) = (self.dump.throttle().hold(), self.state(py));
+        if !state.is_waiting || Batch::can_fetch(py) {
+            self.release(py, &mut state);
+            state.fetched.clear();
+        }
+        drop((hold, state));
         self.dump.begin_step(step)
     }
 
     fn stop(&self, py: Python<'_>) {
-        self.end_step(py);
+        self.release(py, &mut self.state(py));
         self.dump.stop();
     }
 
+    /// Raises once the capture has fallen short, so that the tap gives up.
     #[pyo3(signature = (name, parent, is_backward, stack = None))]
     fn open(
         this: Bound<'_, Self>,
@@ -65,9 +74,14 @@ impl DumpRecorder {
         parent: Option<String>,
         is_backward: bool,
         stack: Option<usize>,
-    ) -> DumpEntry {
-        let choice = this.get().dump.open(&name, is_backward);
-        DumpEntry::new(this.unbind(), name, parent, is_backward, stack, choice)
+    ) -> PyResult<DumpEntry> {
+        let choice = {
+            let dump = &this.get().dump;
+            let _hold = throttle::begin_call(dump.throttle())?;
+            let open = || dump.open(&name, is_backward);
+            if dump.is_behind() { this.py().detach(open) } else { open() }
+        };
+        interrupt::after(DumpEntry::new(this.unbind(), name, parent, is_backward, stack, choice))
     }
 }
 
@@ -91,25 +105,17 @@ impl DumpRecorder {
         if entry.stack.is_some_and(|stack| state.optimizing.get(stack) == Some(&true)) {
             entry.parent.get_or_insert_with(|| "optimizer".to_owned());
         }
-        state.held.push(entry);
-        if !state.is_waiting || state.held.len() >= MAX_HELD {
+        let held = self.dump.add(entry);
+        let is_due = || held >= MAX_HELD || self.dump.is_step_held();
+        if !state.is_waiting || held >= MAX_HELD_IN_GRAPH || is_due() && Batch::can_fetch(py) {
             self.release(py, &mut state);
         }
-    }
-
-    fn end_step(&self, py: Python<'_>) {
-        let mut state = self.state(py);
-        self.release(py, &mut state);
-        state.fetched.clear();
     }
 
     fn release(&self, py: Python<'_>, state: &mut State) {
         if std::mem::take(&mut state.is_waiting) {
             state.fetched.extend(state.batch.fetch(py));
         }
-        for mut entry in state.held.drain(..) {
-            entry.value.redeem(&state.fetched);
-            self.dump.add(entry);
-        }
+        self.dump.release(&state.fetched);
     }
 }

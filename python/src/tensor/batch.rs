@@ -19,13 +19,23 @@ impl Batch {
         Some(self.0.len() - 1)
     }
 
+    /// Whether this thread may wait for a device now: not while it captures a CUDA graph.
+    pub fn can_fetch(py: Python<'_>) -> bool {
+        let answer =
+            Torch::imported(py).and_then(|it| it.call(intern!(py, "can_fetch"), py.None()));
+        answer.is_some_and(|it| it.is_truthy().unwrap_or(false))
+    }
+
     /// Waits for them all, with one copy from each device, and empties the batch.
+    ///
+    /// Unless it [`can_fetch`](Self::can_fetch), they are all lost.
     pub fn fetch(&mut self, py: Python<'_>) -> Vec<Option<Stats>> {
         let pending = std::mem::take(&mut self.0);
         if pending.is_empty() {
             return Vec::new();
         }
         let fetched = Torch::imported(py)
+            .filter(|_| Self::can_fetch(py))
             .and_then(|torch| torch.call(intern!(py, "fetch"), &pending))
             .and_then(|tensors| tensors.extract::<Vec<Vec<Row>>>().ok());
         match fetched {

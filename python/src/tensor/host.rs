@@ -50,6 +50,11 @@ impl<'py> Host<'py> {
         &self.shape
     }
 
+    /// The size of a contiguous copy.
+    pub fn dense_bytes(&self) -> usize {
+        self.shape.iter().fold(self.dtype.size(), |bytes, length| bytes.saturating_mul(*length))
+    }
+
     /// Shows the elements to `read`, which must run no Python code.
     pub fn with_view<T>(&self, read: impl FnOnce(View<'_>) -> T) -> Option<T> {
         View::new(self.memory()?, self.dtype, &self.shape, &self.strides).ok().map(read)

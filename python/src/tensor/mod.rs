@@ -36,6 +36,8 @@ enum Source<'py> {
     Host(Host<'py>),
     /// A plain strided tensor.
     Device(Bound<'py, PyAny>),
+    /// On a device, while a CUDA graph is being captured.
+    InGraph,
     Unseen,
 }
 
@@ -61,6 +63,7 @@ struct Found<'py> {
     values: Option<Bound<'py, PyAny>>,
     values_shape: Vec<usize>,
     is_on_host: bool,
+    is_in_graph: bool,
 }
 
 impl<'py> Seen<'py> {
@@ -87,6 +90,25 @@ impl<'py> Seen<'py> {
         matches!(self.source, Source::Device(_))
     }
 
+    /// Whether its values are unseen because a CUDA graph is being captured.
+    pub fn is_in_graph(&self) -> bool {
+        matches!(self.source, Source::InGraph)
+    }
+
+    /// Whether its values can be read.
+    pub fn has_values(&self) -> bool {
+        matches!(self.source, Source::Host(_) | Source::Device(_))
+    }
+
+    /// The size of a contiguous copy of its values, or more. It is 0 if they are unseen.
+    pub fn bytes(&self) -> usize {
+        match &self.source {
+            Source::Host(host) => host.dense_bytes(),
+            Source::Device(_) => self.facts.dense_bytes(),
+            Source::InGraph | Source::Unseen => 0,
+        }
+    }
+
     pub fn into_facts(self) -> Facts {
         self.facts
     }
@@ -96,7 +118,7 @@ impl<'py> Seen<'py> {
         let measure = match &self.source {
             Source::Host(host) => host.with_view(|view| Measure::Now(self.stats_of(&view))),
             Source::Device(values) => batch.reduce(self.torch, values).map(Measure::Later),
-            Source::Unseen => None,
+            Source::InGraph | Source::Unseen => None,
         };
         measure.unwrap_or(Measure::Unseen)
     }
@@ -122,7 +144,7 @@ impl<'py> Seen<'py> {
                     .undisturbed(self.py, || Host::of(self.torch, &copy, shape))?
                     .with_view(read)
             }
-            Source::Unseen => None,
+            Source::InGraph | Source::Unseen => None,
         }
     }
 
@@ -169,6 +191,7 @@ fn unusual<'py>(torch: &Torch, tensor: &Bound<'py, PyAny>) -> Option<(Facts, Sou
     let py = tensor.py();
     let mut found: Found<'py> = torch.call(intern!(py, "find"), tensor)?.extract().ok()?;
     let source = match found.values {
+        None if found.is_in_graph => Source::InGraph,
         None => Source::Unseen,
         Some(values) if !found.is_on_host => Source::Device(values),
         Some(values) => {

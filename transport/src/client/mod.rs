@@ -103,8 +103,23 @@ impl Client {
 
     /// Queues a call. Where there is no room it waits, within its [`Patience`], or drops the call.
     pub fn send(&self, tag: u64, step: u64, payload: Vec<u8>) {
+        self.send_within(tag, step, payload, || Duration::MAX);
+    }
+
+    /// [`send`](Self::send), but it waits for no longer than `limit`, which it asks for only then.
+    pub fn send_within(
+        &self,
+        tag: u64,
+        step: u64,
+        payload: Vec<u8>,
+        limit: impl FnOnce() -> Duration,
+    ) {
         let mut state = self.shared.state.lock();
-        match self.await_room(&mut state, payload.len()) {
+        let limit = match state.outbox.has_room_for(payload.len()) {
+            true => Duration::ZERO,
+            false => MutexGuard::unlocked(&mut state, limit),
+        };
+        match self.await_room(&mut state, payload.len(), limit) {
             Ok(()) => {
                 if state.outbox.is_empty() {
                     state.pace.progressed(Instant::now());
@@ -119,7 +134,12 @@ impl Client {
         }
     }
 
-    fn await_room(&self, state: &mut MutexGuard<State>, bytes: usize) -> Result<(), Dropped> {
+    fn await_room(
+        &self,
+        state: &mut MutexGuard<State>,
+        bytes: usize,
+        limit: Duration,
+    ) -> Result<(), Dropped> {
         let since = Instant::now();
         let mut now = since;
         loop {
@@ -130,7 +150,7 @@ impl Client {
             } else if state.outbox.has_room_for(bytes) {
                 return Ok(());
             }
-            let until = state.pace.wait_for_room(since, now)?;
+            let until = state.pace.wait_for_room(since, limit, now)?;
             self.shared.relief.wait_until(state, until);
             let before = std::mem::replace(&mut now, Instant::now());
             state.pace.held(now - before);
@@ -140,10 +160,15 @@ impl Client {
     /// Waits for verdicts while they come, within its [`Patience`], and drops the other calls.
     /// When it returns, every call that was sent has had its outcome.
     pub fn close(&self) {
+        self.close_within(Duration::MAX);
+    }
+
+    /// [`close`](Self::close), but it waits for verdicts for no longer than `limit`.
+    pub fn close_within(&self, limit: Duration) {
         let (since, relief) = (Instant::now(), &self.shared.relief);
         let mut state = self.shared.state.lock();
         while !state.outbox.is_empty() {
-            match state.pace.wait_for_rest(since, Instant::now()) {
+            match state.pace.wait_for_rest(since, limit, Instant::now()) {
                 Ok(until) => _ = relief.wait_until(&mut state, until),
                 Err(reason) => state.outbox.abandon(reason),
             }

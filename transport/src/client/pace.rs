@@ -65,15 +65,15 @@ impl Pace {
         self.unlinked.filter(|(since, _)| now >= *since + self.patience.absence).map(|it| it.1)
     }
 
-    /// For a call that has found no room `since` then.
-    pub fn wait_for_room(&self, since: Instant, now: Instant) -> Wait {
+    /// For a call that has found no room `since` then, and whose sender has a `limit` of its own.
+    pub fn wait_for_room(&self, since: Instant, limit: Duration, now: Instant) -> Wait {
         let left = self.patience.holding.saturating_sub(self.held);
-        self.wait((since + self.patience.verdict).min(now + left), now)
+        self.wait((since + self.patience.verdict.min(limit)).min(now + left), now)
     }
 
     /// For the last verdicts of a client that has been closing `since` then.
-    pub fn wait_for_rest(&self, since: Instant, now: Instant) -> Wait {
-        self.wait(since + self.patience.closing, now)
+    pub fn wait_for_rest(&self, since: Instant, limit: Duration, now: Instant) -> Wait {
+        self.wait(since + self.patience.closing.min(limit), now)
     }
 
     fn wait(&self, at_most: Instant, now: Instant) -> Wait {
@@ -94,6 +94,8 @@ impl Pace {
 mod tests {
     use super::*;
 
+    const ANY: Duration = Duration::MAX;
+
     fn pace() -> (Pace, impl Fn(u64) -> Instant) {
         let start = Instant::now();
         (Pace::new(Patience::default(), start), move |seconds| start + Duration::from_secs(seconds))
@@ -102,26 +104,26 @@ mod tests {
     #[test]
     fn an_absent_reference_is_waited_for_once_and_again_only_when_it_was_back() {
         let (mut pace, at) = pace();
-        assert_eq!(pace.wait_for_room(at(1), at(1)), Ok(at(3)));
+        assert_eq!(pace.wait_for_room(at(1), ANY, at(1)), Ok(at(3)));
         pace.unlinked(Dropped::Handshake, at(2));
         assert_eq!((pace.lost(at(2)), pace.lost(at(3))), (None, Some(Dropped::Handshake)));
-        assert_eq!(pace.wait_for_rest(at(4), at(4)), Err(Dropped::Handshake));
+        assert_eq!(pace.wait_for_rest(at(4), ANY, at(4)), Err(Dropped::Handshake));
 
         pace.linked();
         pace.unlinked(Dropped::Unreachable, at(5));
-        assert_eq!(pace.wait_for_room(at(5), at(5)), Ok(at(8)));
+        assert_eq!(pace.wait_for_room(at(5), ANY, at(5)), Ok(at(8)));
     }
 
     #[test]
     fn a_stuck_reference_is_waited_for_once_however_often_it_connects() {
         let (mut pace, at) = pace();
         pace.linked();
-        assert_eq!(pace.wait_for_room(at(1), at(1)), Ok(at(10)));
+        assert_eq!(pace.wait_for_room(at(1), ANY, at(1)), Ok(at(10)));
         pace.unlinked(Dropped::Unreachable, at(11));
         pace.linked();
-        assert_eq!(pace.wait_for_room(at(12), at(12)), Err(Dropped::Stuck));
+        assert_eq!(pace.wait_for_room(at(12), ANY, at(12)), Err(Dropped::Stuck));
         pace.progressed(at(13));
-        assert_eq!(pace.wait_for_room(at(13), at(13)), Ok(at(23)));
+        assert_eq!(pace.wait_for_room(at(13), ANY, at(13)), Ok(at(23)));
     }
 
     #[test]
@@ -129,11 +131,21 @@ mod tests {
         let (mut pace, at) = pace();
         pace.linked();
         pace.progressed(at(100));
-        assert_eq!(pace.wait_for_room(at(90), at(100)), Err(Dropped::Slow));
+        assert_eq!(pace.wait_for_room(at(90), ANY, at(100)), Err(Dropped::Slow));
         pace.held(Duration::from_secs(118));
-        assert_eq!(pace.wait_for_room(at(100), at(100)), Ok(at(102)));
+        assert_eq!(pace.wait_for_room(at(100), ANY, at(100)), Ok(at(102)));
         pace.held(Duration::from_secs(2));
-        assert_eq!(pace.wait_for_room(at(102), at(102)), Err(Dropped::Slow));
-        assert_eq!(pace.wait_for_rest(at(45), at(102)), Ok(at(105)));
+        assert_eq!(pace.wait_for_room(at(102), ANY, at(102)), Err(Dropped::Slow));
+        assert_eq!(pace.wait_for_rest(at(45), ANY, at(102)), Ok(at(105)));
+    }
+
+    #[test]
+    fn the_senders_own_limit_shortens_each_wait() {
+        let (mut pace, at) = pace();
+        pace.linked();
+        let limit = Duration::from_secs(2);
+        assert_eq!(pace.wait_for_room(at(1), limit, at(1)), Ok(at(3)));
+        assert_eq!(pace.wait_for_room(at(1), limit, at(3)), Err(Dropped::Slow));
+        assert_eq!(pace.wait_for_rest(at(1), limit, at(3)), Err(Dropped::Slow));
     }
 }

@@ -1,0 +1,16 @@
+//! What the recorders of dumps and of checks do first, for each call that a tap has seen.
+
+use dyn_prof::embed::{Hold, Throttle};
+use pyo3::exceptions::PyRuntimeError;
+use pyo3::prelude::*;
+
+use crate::interrupt;
+
+/// Raises once the capture has fallen short. The tap then gives up, and the first reason stands.
+pub fn begin_call(throttle: &Throttle) -> PyResult<Hold<'_>> {
+    let hold = throttle.hold();
+    if !interrupt::after(throttle.goes_on())? {
+        return Err(PyRuntimeError::new_err("the capture has ended"));
+    }
+    Ok(hold)
+}

@@ -1,0 +1,132 @@
+//! A capture's [`Budget`] on the real clock, and the count of what it has shed.
+
+use std::time::{Duration, Instant};
+
+use dyn_prof_monitor::message::Origin;
+use dyn_prof_monitor::receipt::{Outcome, Receipt, Shed};
+use parking_lot::Mutex;
+
+use super::Capture;
+use super::budget::{Budget, Work};
+
+/// What torch and our Python take over each call, outside any hold.
+const CALL_OVERHEAD: Duration = Duration::from_micros(25);
+/// How often the timeout is asked for, since the job may make a group at any time.
+const POLL: Duration = Duration::from_millis(50);
+
+/// Why work is shed when the budget has run out.
+pub const OUT_OF_TIME: &str = "the job could not be held any longer; ask for fewer calls, values or ranks, or set prof_dir to a faster disk";
+
+/// Keeps a dump or a check within its budget. All their threads share it.
+pub struct Throttle {
+    capture: Capture,
+    began: Instant,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    budget: Budget,
+    next_poll: Duration,
+    /// When the job can wait no longer for the files.
+    deadline: Option<Instant>,
+    shed: Shed,
+    reasons: Vec<&'static str>,
+}
+
+/// While this lives, the time counts as holding the job.
+pub struct Hold<'a>(&'a Throttle);
+
+impl Throttle {
+    pub(crate) fn new(capture: Capture) -> Self {
+        Self { capture, began: Instant::now(), state: Mutex::default() }
+    }
+
+    /// For each call that the job's threads make to us.
+    pub fn hold(&self) -> Hold<'_> {
+        self.state.lock().budget.begin_hold(self.began.elapsed());
+        Hold(self)
+    }
+
+    /// Takes a call that the hooks have seen. If it says no, they must fall silent.
+    pub fn goes_on(&self) -> bool {
+        let now = self.began.elapsed();
+        if now >= self.state.lock().next_poll {
+            self.poll();
+        }
+        self.state.lock().budget.charge(CALL_OVERHEAD);
+        if self.left(Work::Hooks).is_zero() {
+            let reason = format!("it ended within a step, with the rest uncounted: {OUT_OF_TIME}");
+            self.capture.fall_short(Outcome::Truncated, reason);
+        }
+        !self.capture.has_fallen_short()
+    }
+
+    /// For how long the job's thread, which is about to wait, may do so for `work`.
+    pub(crate) fn patience(&self, work: Work) -> Duration {
+        self.poll();
+        self.left(work)
+    }
+
+    pub(crate) fn begin_step(&self) {
+        self.poll();
+        let counts = self.capture.0.job.upgrade().map(|job| job.backend.collective_counts());
+        self.state.lock().budget.begin_step(counts.unwrap_or_default(), self.began.elapsed());
+    }
+
+    pub(crate) fn left(&self, work: Work) -> Duration {
+        self.state.lock().budget.left(work, self.began.elapsed())
+    }
+
+    pub(crate) fn readable_bytes(&self, work: Work) -> usize {
+        self.state.lock().budget.readable_bytes(work, self.began.elapsed())
+    }
+
+    /// Counts what `count` adds as shed. `why` ends with the remedy.
+    pub(crate) fn shed(&self, why: &'static str, count: impl FnOnce(&mut Shed)) {
+        let mut state = self.state.lock();
+        count(&mut state.shed);
+        if !state.reasons.contains(&why) {
+            state.reasons.push(why);
+        }
+    }
+
+    /// The recording is over. Returns the time that finishing has, if the job waits for that.
+    pub(crate) fn close(&self) -> Option<Duration> {
+        let mut state = self.state.lock();
+        let time = state.budget.closing().filter(|_| self.capture.order().origin == Origin::Block);
+        state.deadline = time.and_then(|time| Instant::now().checked_add(time));
+        time
+    }
+
+    /// Whether the time for finishing is up, so that values that are still queued must be shed.
+    pub(crate) fn is_overdue(&self) -> bool {
+        self.state.lock().deadline.is_some_and(|deadline| Instant::now() >= deadline)
+    }
+
+    pub(crate) fn certify(&self, receipt: &mut Receipt) {
+        let state = self.state.lock();
+        receipt.shed = Some(state.shed);
+        if let Some((first, others)) = state.reasons.split_first() {
+            receipt.fall_short(Outcome::Truncated, format!("it shed {}: {first}", state.shed));
+            receipt.warnings.extend(others.iter().map(|why| format!("some were shed as {why}")));
+        }
+    }
+
+    /// The backend may need the GIL, so no lock is held meanwhile.
+    fn poll(&self) {
+        let Some(job) = self.capture.0.job.upgrade() else { return };
+        let timeout = job.backend.collective_timeout();
+        let world_size = job.placement().world_size.unwrap_or(u32::MAX);
+        let listed = self.capture.order().request.ranks().map_or(u32::MAX, |it| it.len() as u32);
+        let mut state = self.state.lock();
+        state.budget.set_peers(timeout, world_size.min(listed));
+        state.next_poll = self.began.elapsed() + POLL;
+    }
+}
+
+impl Drop for Hold<'_> {
+    fn drop(&mut self) {
+        self.0.state.lock().budget.end_hold(self.0.began.elapsed());
+    }
+}
