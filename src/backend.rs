@@ -17,6 +17,9 @@ use crate::watch::{Cue, Watch};
 /// Why a probe could not go on. Its text becomes the receipt's `reason`.
 pub type Error = Box<dyn std::error::Error + Send + Sync>;
 
+/// Gives the stacks of the job's threads if they can be read now, and waits for none of them.
+pub type StackReader = Box<dyn FnMut() -> Option<Vec<Thread>> + Send>;
+
 /// A profiler that dyn_prof can drive.
 ///
 /// ```
@@ -75,6 +78,23 @@ pub trait Backend: Send + Sync {
     fn threads(&self) -> Result<Vec<Thread>, Error> {
         Err("it runs no Python; use a debugger for a native program's stacks".into())
     }
+
+    /// What samples the same for `with_stack`, unless that is left to the probe.
+    #[doc(hidden)]
+    fn stack_reader(&self) -> Result<Option<StackReader>, Error> {
+        Ok(None)
+    }
+
+    /// Where this thread is, such as "a backward pass", if no probe may be driven there. The backend
+    /// then has [`tend`](crate::embed::tend) called once the job has left that place.
+    #[doc(hidden)]
+    fn defer(&self) -> Option<String> {
+        None
+    }
+
+    /// Has the thread with this id call [`tend`](crate::embed::tend) soon, if it can be made to.
+    #[doc(hidden)]
+    fn interrupt(&self, _thread: i32) {}
 
     /// How long the job's collectives wait for a rank. A pause that may keep one waiting is shorter.
     fn collective_timeout(&self) -> Option<Duration> {
@@ -169,6 +189,10 @@ pub struct Manner {
     pub expects_kernels: bool,
     /// Its memory at the peak of finishing, as a multiple of what recording took.
     pub memory_factor: f64,
+    /// Whether it uses the process's one profiler until it is closed, and can go on recording for
+    /// the next capture instead.
+    #[doc(hidden)]
+    pub is_shared: bool,
 }
 
 impl Default for Manner {
@@ -179,6 +203,7 @@ impl Default for Manner {
             labels_steps: false,
             expects_kernels: false,
             memory_factor: 1.0,
+            is_shared: false,
         }
     }
 }
@@ -234,8 +259,7 @@ impl Backend for Native {
         let request = capture.request();
         let devices =
             request["activities"].as_array().into_iter().flatten().filter_map(Value::as_str);
-        let options =
-            ["record_shapes", "profile_memory", "with_stack", "with_flops", "with_modules"];
+        let options = ["record_shapes", "profile_memory", "with_flops", "with_modules"];
         let ignored: Vec<_> = devices
             .filter(|device| *device != "CPU")
             .chain(options.into_iter().filter(|option| request[option] == true))
@@ -246,7 +270,12 @@ impl Backend for Native {
                 ignored.join(", ")
             ));
         }
+        capture.bound_recording(|| 0);
         Ok(Box::new(Self))
+    }
+
+    fn stack_reader(&self) -> Result<Option<StackReader>, Error> {
+        Err("the job runs no Python".into())
     }
 }
 

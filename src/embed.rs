@@ -14,17 +14,17 @@ pub use dyn_prof_monitor::watchpoint::{Action, Hit, Need};
 use dyn_prof_monitor::watchpoint::{WatchQuery, Watchpoint};
 
 use crate::Options;
-pub use crate::backend::{Interrupted, Native};
+pub use crate::backend::{Interrupted, Native, StackReader};
 pub use crate::block::Block;
 pub use crate::capture::{CollectiveCounts, Hold, Throttle};
 pub use crate::crosscheck::{Comparison, Crosscheck, Reference, Site, Verdicts, Workers};
 pub use crate::dump::{Choice, Dump, Entry};
 pub use crate::job::Look;
 pub use crate::log::Level;
-pub use crate::memory::fork_is_harmless;
 pub use crate::mstx::{begin_range, end_range, is_recording, mark_in, next_range_id};
 use crate::process::Process;
 pub use crate::process::Stepped;
+pub use crate::stderr::is_usable as stderr_is_usable;
 pub use crate::updates::Updates;
 pub use crate::watch::{Cue, Watch};
 
@@ -43,6 +43,12 @@ pub fn try_step() -> Stepped {
 #[inline]
 pub fn step() -> Stepped {
     Process::existing().map_or(Stepped::Idle, Process::step)
+}
+
+/// Drives the captures from here, as [`Backend::defer`](crate::Backend::defer) and
+/// [`Backend::interrupt`](crate::Backend::interrupt) have asked for.
+pub fn tend() {
+    Process::current().tend();
 }
 
 /// Pauses this rank here, at `module`, within a step.

@@ -31,6 +31,7 @@ pub mod mstx;
 mod options;
 mod process;
 mod sources;
+mod stderr;
 mod updates;
 mod watch;
 

@@ -14,6 +14,8 @@ use dyn_prof_monitor::watch::Complaints;
 use parking_lot::Mutex;
 use tracing_appender::non_blocking::{NonBlocking, NonBlockingBuilder, WorkerGuard};
 
+use crate::stderr;
+
 /// A full file becomes `<name>.1`, in place of the last one.
 const FILE_BYTES: u64 = 512 << 10;
 const LINE_BYTES: usize = 4096;
@@ -47,8 +49,7 @@ pub fn to_stderr(level: Level, text: &str) {
 
 fn echo(line: &str) {
     if !line.starts_with("info") {
-        // Not through `io::stderr`, whose lock a forked child could inherit held.
-        let _ = rustix::io::write(rustix::stdio::stderr(), format!("dyn_prof {line}").as_bytes());
+        stderr::write(&format!("dyn_prof {line}"));
     }
 }
 

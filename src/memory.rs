@@ -5,10 +5,6 @@ use std::path::Path;
 
 pub const MIB: f64 = (1 << 20) as f64;
 
-/// A forked child makes the job copy each page that it rewrites. Past this size, that holds the
-/// job for longer than the export that the child was to spare it.
-const LARGEST_FORK: u64 = 1536 << 20;
-
 /// The bytes of this process's own memory that are in RAM: not files, and not shared.
 pub fn resident() -> Option<u64> {
     let statm = read_to_string("/proc/self/statm").ok()?;
@@ -32,16 +28,6 @@ pub fn release_freed() {
     unsafe {
         libc::malloc_trim(0);
     }
-}
-
-/// Whether `processes` like this one could all fork now, and rewrite all their memory, unharmed.
-pub fn fork_is_harmless(processes: usize) -> bool {
-    resident().zip(available()).is_some_and(|(own, room)| can_copy(own, room, processes))
-}
-
-fn can_copy(resident: u64, available: u64, processes: usize) -> bool {
-    // Half is left for the export itself, and for whatever else the job is about to need.
-    resident <= LARGEST_FORK && resident * processes.max(1) as u64 <= available / 2
 }
 
 fn cgroup_room(groups: &str, mount: &Path) -> Option<u64> {
@@ -76,15 +62,6 @@ fn field(text: &str, name: &str) -> Option<u64> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    const GIB: u64 = 1 << 30;
-
-    #[test]
-    fn a_fork_needs_a_small_job_and_room_for_all_its_ranks() {
-        assert!(can_copy(GIB, 16 * GIB, 8));
-        assert!(!can_copy(GIB, 15 * GIB, 8));
-        assert!(!can_copy(4 * GIB, 1000 * GIB, 1));
-    }
 
     #[test]
     fn the_tightest_cgroup_counts_and_its_idle_cache_is_room() {

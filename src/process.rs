@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 use crate::job::{Job, Stepper};
 use crate::log::{self, Level};
 use crate::mstx::Recorder;
-use crate::{Options, Placement, Status};
+use crate::{Options, Placement, Status, stderr};
 
 static CURRENT: AtomicPtr<Process> = AtomicPtr::new(null_mut());
 /// The descriptor that says that this process is in a job, or -1.
@@ -86,6 +86,7 @@ impl Process {
                 self.log(Level::Warning, &format!("init was already called, for {dir}; call shutdown first to change it"));
                 return false;
             }
+            stderr::remember();
             let first_step = self.first_step.load(Relaxed);
             match Job::join(self, path, options, first_step) {
                 Ok(job) => {
@@ -152,7 +153,7 @@ impl Process {
         });
     }
 
-    /// Lets another thread tend a capture while the job is not stepping.
+    /// Does, between two boundaries, what a capture cannot wait for. Any thread may call this.
     pub fn tend(&self) {
         if let Some(mut stepper) = self.stepper.try_lock()
             && let Some(stepper) = stepper.as_mut()

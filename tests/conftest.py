@@ -8,7 +8,7 @@ from pathlib import Path
 import dyn_prof
 import pytest
 from daemons import Daemon
-from harness import JOBS, STOPS_IN_BACKGROUND, Job
+from harness import JOBS, PROFILES_ALL_THREADS, Job
 
 
 def pytest_configure():
@@ -17,8 +17,8 @@ def pytest_configure():
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("background") and not STOPS_IN_BACKGROUND:
-        pytest.skip("this torch has only the plain path")
+    if item.get_closest_marker("all_threads") and not PROFILES_ALL_THREADS:
+        pytest.skip("this torch's profiler belongs to one thread")
 
 
 @pytest.fixture

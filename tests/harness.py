@@ -22,7 +22,7 @@ PATIENCE_S = 90
 
 # Read from its source, since importing torch here would slow every run.
 _PROFILER = Path(importlib.util.find_spec("torch").origin).parent / "autograd" / "profiler.py"
-STOPS_IN_BACKGROUND = "def _stop_collection" in _PROFILER.read_text()
+PROFILES_ALL_THREADS = "def _stop_collection" in _PROFILER.read_text()
 
 
 def wait_for(condition, what=None, pause_s=0.01):
@@ -66,11 +66,6 @@ def numbered(trace, prefix):
     events = [it for it in trace["traceEvents"] if it.get("cat") != "gpu_user_annotation"]
     named = sorted((it["ts"], it["name"]) for it in events if it["name"].startswith(prefix))
     return [int(name.removeprefix(prefix)) for _, name in named]
-
-
-def news_in(receipt):
-    """Its warnings, but for the one that every capture gets on an older torch."""
-    return [it for it in receipt["warnings"] if STOPS_IN_BACKGROUND or "newer torch" not in it]
 
 
 def steps_of(receipt):

@@ -2,7 +2,6 @@
 
 import os
 import signal
-from pathlib import Path
 
 import pytest
 from harness import read_trace, wait_for
@@ -90,32 +89,10 @@ TORCH = """
     from inside import *
     from dyn_prof._torch.session import Session
 
-    def hold_the_export(until):
-        real = Session.export
-
-        def export(*arguments):
-            Path("child.new").write_text(str(os.getpid()))
-            os.rename("child.new", "child")
-            while not until():
-                time.sleep(0.01)
-            real(*arguments)
-
-        Session.export = export
-        begin()
-        step_until(Path("child").exists)
-        step_until(lambda: False)
-
     dyn_prof.init(DIR)
 """
 
 
-def export_child(job):
-    path = job.workdir / "child"
-    wait_for(path.exists)
-    return int(path.read_text())
-
-
-@pytest.mark.background
 def test_a_signal_to_the_whole_group_runs_the_handler_once_and_spares_the_export(job):
     code = """
     def preempted(*_):
@@ -123,30 +100,22 @@ def test_a_signal_to_the_whole_group_runs_the_handler_once_and_spares_the_export
         Path("handled").touch()
         sys.exit(9)
 
+    def save(session, real=Session.save):
+        Path("saving").touch()
+        while not Path("handled").exists():
+            time.sleep(0.01)
+        real(session)
+
     signal.signal(signal.SIGTERM, preempted)
-    hold_the_export(until=Path("handled").exists)
+    Session.save = save
+    begin()
+    step_until(lambda: False)
     """
     process = job.script(TORCH + code)
-    assert export_child(job) != process.pid
+    wait_for((job.workdir / "saving").exists)
     os.killpg(process.pid, signal.SIGTERM)
     assert process.finish(expect=9).count("checkpoint") == 1
     assert job.receipts()[0]["outcome"] == "done"
-
-
-@pytest.mark.background
-def test_the_export_child_dies_with_a_killed_job(job):
-    process = job.script(TORCH + "    hold_the_export(until=lambda: False)")
-    status = Path(f"/proc/{export_child(job)}/status")
-    process.terminate()
-    process.finish(expect=-signal.SIGTERM)
-
-    def is_dead():
-        try:
-            return "zombie" in status.read_text()
-        except OSError:
-            return True
-
-    wait_for(is_dead)
 
 
 def test_exit_may_give_up_while_torch_is_finalizing(job):

@@ -135,10 +135,8 @@ def test_a_hanging_disk_holds_neither_steps_nor_exit(job):
     assert (job.workdir / "stdout.txt").read_text() == ""
 
 
-@pytest.mark.parametrize(
-    ("imports", "outcome"), [("", "done"), ("import torch", "failed")], ids=["native", "torch"]
-)
-def test_output_pipes_that_nobody_reads_hold_neither_steps_nor_exit(job, imports, outcome):
+@pytest.mark.parametrize("imports", ["", "import torch"], ids=["native", "torch"])
+def test_output_pipes_that_nobody_reads_hold_neither_steps_nor_exit(job, imports):
     job.run(f"""
         import fcntl
         from inside import *
@@ -153,8 +151,7 @@ def test_output_pipes_that_nobody_reads_hold_neither_steps_nor_exit(job, imports
         capture()
     """)
     [receipt] = job.receipts()
-    assert receipt["outcome"] == outcome
-    assert outcome == "done" or "standard error" in receipt["reason"]
+    assert receipt["outcome"] == "done"
 
 
 def test_a_control_directory_may_be_deleted_and_made_again(job):

@@ -37,19 +37,20 @@ def test_each_of_three_captures_in_a_row_holds_kernels(job, export):
     job.run(SETUP + code)
 
 
-def test_steps_are_as_fast_after_a_capture_as_before(job):
+def test_steps_are_as_fast_after_cupti_is_detached_as_before(job):
     code = """
     def step_time():
         '''The best of several medians, which other work on the host barely moves.'''
         return min(statistics.median(timeit.repeat(train, number=1, repeat=100)) for _ in range(10))
 
     before = step_time()
-    receipt = capture(train, warmup=1, active=3)
+    receipt = capture(train, warmup=1, active=3, detach_cupti=True)
     check_kernels(receipt)
     # CUPTI, left attached, costs such a launch-bound step 10% or more.
     if not any("CUPTI stays attached" in it for it in receipt["warnings"]):
         after = step_time()
         assert after < before * 1.07, (before, after)
+    check_kernels(capture(train, warmup=1, active=3))
     """
     job.run(SETUP + code)
 

@@ -36,6 +36,55 @@ def test_an_endless_capture_is_truncated_to_a_usable_trace_by_each_limit(job, im
     assert receipts["max_disk_mb"]["bytes"] <= 1 << 20
 
 
+@pytest.mark.parametrize("request_keys", [{}, {"profile_memory": True, "record_shapes": True}])
+def test_the_memory_limit_holds_within_one_endless_step_and_through_finishing(job, request_keys):
+    job.run(f"""
+        import threading, torch
+        from inside import *
+
+        def memory(key):
+            lines = Path("/proc/self/status").read_text().splitlines()
+            return next(int(it.split()[1]) for it in lines if it.startswith(key)) / 1024
+
+        def work(x):
+            for _ in range(100):
+                x + 1
+
+        def endless_step():
+            Path("/proc/self/clear_refs").write_text("5")
+            before = memory("VmRSS")
+            begin(limits={{"max_memory_mb": 400}}, **{request_keys})
+            while dyn_prof.status()["owes"]:
+                work(torch.ones(2))
+            results.append((memory("VmHWM") - before, settle()))
+
+        dyn_prof.init(DIR)
+        capture(lambda: torch.ones(1))
+        results = []
+        endless_step()
+        thread = threading.Thread(target=endless_step)
+        thread.start(), thread.join()
+        assert len(results) == 2
+        for grown, receipt in results:
+            assert (receipt["outcome"], grown < 400) == ("truncated", True), (grown, receipt)
+            assert "max_memory_mb" in receipt["reason"]
+            assert "middle of step" in receipt["warnings"][0]
+            assert receipt["events"] > 1000
+    """)
+
+
+def test_the_jobs_own_tensors_do_not_count_as_a_recording(job):
+    job.run("""
+        import torch
+        from inside import *
+
+        dyn_prof.init(DIR)
+        begin(duration_ms=500, limits={"max_memory_mb": 400})
+        activations = torch.ones(200 << 20, dtype=torch.uint8)
+        assert "aten::ones" in names_in(settle())
+    """)
+
+
 def test_a_full_directory_refuses_captures_and_deletes_only_when_told_to(job):
     def capture(**limits):
         before = {it["id"] for it in job.receipts()}

@@ -1,7 +1,7 @@
 """The torch backend's options."""
 
 import pytest
-from harness import news_in, numbered, read_trace, steps_of
+from harness import numbered, read_trace, steps_of
 
 
 def has(test):
@@ -26,7 +26,7 @@ def test_each_option_shows_in_the_trace_only_when_asked_for(job, export):
     for flag, shows in EVIDENCE.items():
         [receipt] = job.profile(flag, "--active", 2, "--export", export)
         trace = read_trace(receipt)
-        assert (shows(bare), shows(trace), news_in(receipt)) == (False, True, []), flag
+        assert (shows(bare), shows(trace), receipt["warnings"]) == (False, True, []), flag
         assert numbered(trace, "ProfilerStep#") == steps_of(receipt)
     assert "Warning" not in process.finish()
 
@@ -46,7 +46,7 @@ def test_an_absent_device_is_only_a_warning(job):
     job.save(start_step=-1, activities=["cpu", "NPU"])
     [receipt] = job.receipts(1)
     assert receipt["outcome"] == "done"
-    assert ["NPU" in warning for warning in news_in(receipt)] == [True]
+    assert ["NPU" in warning for warning in receipt["warnings"]] == [True]
 
 
 def test_nothing_stays_installed_after_a_capture(job):

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from harness import (
     COMMAND,
-    STOPS_IN_BACKGROUND,
+    PROFILES_ALL_THREADS,
     ask,
     command,
     numbered,
@@ -284,7 +284,7 @@ def test_a_timed_capture_works_on_a_server_that_has_stopped_stepping(job):
     process = run(job, "--step-on", "serve:handle", sys.executable, "serve.py")
     job.wait_until_stepping(1)
     [receipt] = job.profile("--duration-ms", 300, expect=None)
-    if STOPS_IN_BACKGROUND:
+    if PROFILES_ALL_THREADS:
         assert (receipt["outcome"], steps_of(receipt)) == ("done", [1])
         assert "aten::neg" in {event["name"] for event in read_trace(receipt)["traceEvents"]}
     answer = ask("profile", job.dir, "--duration-ms", 300, "--export", "plain", expect=1)

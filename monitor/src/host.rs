@@ -72,6 +72,11 @@ pub fn without_signals<T>(work: impl FnOnce() -> T) -> T {
     work()
 }
 
+/// Whether this thread is one that [`spawn`] started, and not one of the job's.
+pub fn is_own_thread() -> bool {
+    std::thread::current().name().is_some_and(|name| name.starts_with("dyn-prof-"))
+}
+
 /// Starts a thread that takes no signals.
 pub fn spawn<T: Send + 'static>(
     name: &str,

@@ -8,7 +8,7 @@ use crate::message::Token;
 use crate::shelf::{Shelf, Shelved};
 
 /// A call that has not returned.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Frame {
     /// The function, with its class from Python 3.11 on.
     pub function: String,

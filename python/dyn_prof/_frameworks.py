@@ -55,6 +55,21 @@ class Frameworks:
         if watcher is not None:
             getattr(watcher, cue)()
 
+    def defer(self) -> str | None:
+        """Where this thread is, if no probe may be driven there. The core hears once it left."""
+        if "torch" not in sys.modules:
+            return None
+        from dyn_prof._torch.deferring import defer
+
+        return defer()
+
+    def interrupt(self, thread: int) -> None:
+        """Has the thread with this native id tend its capture soon."""
+        if "torch" in sys.modules:
+            from dyn_prof._torch.deferring import interrupt
+
+            interrupt(thread)
+
     def contents(self) -> object:
         """The modules and tensors that can be inspected, in a job that has imported torch."""
         from dyn_prof._torch.contents import contents

@@ -2,15 +2,16 @@
 
 use std::time::Duration;
 
-use dyn_prof::embed::{CollectiveCounts, Cue, Look, Native, Store, TcpStore, Thread, Watch};
+use dyn_prof::embed::{CollectiveCounts, Cue, Look, Native, StackReader, Store, TcpStore, Thread, Watch};
 use dyn_prof::{Backend, Error, Manner, Placement, Probe};
 use dyn_prof_analysis::inspect::Finding;
 use dyn_prof_analysis::tensor::Tensor;
+use pyo3::intern;
 use pyo3::prelude::*;
 
 use crate::capture::Capture;
 use crate::holding;
-use crate::interrupt::attached;
+use crate::interrupt;
 use crate::stacks::Interpreter;
 use crate::watch::Sightings;
 
@@ -74,7 +75,21 @@ impl Backend for PyBackend {
     }
 
     fn threads(&self) -> Result<Vec<Thread>, Error> {
-        self.1.threads()
+        self.1.reader()?.threads()
+    }
+
+    fn stack_reader(&self) -> Result<Option<StackReader>, Error> {
+        let reader = self.1.reader()?;
+        // One sample that could not be read is no reason to end them all.
+        Ok(Some(Box::new(move || reader.threads().ok())))
+    }
+
+    fn defer(&self) -> Option<String> {
+        attached(|py| self.0.call_method0(py, "defer")?.extract::<Option<_>>(py)).ok()?
+    }
+
+    fn interrupt(&self, thread: i32) {
+        let _ = attached(|py| self.0.call_method1(py, "interrupt", (thread,)).map(drop));
     }
 
     fn collective_timeout(&self) -> Option<Duration> {
@@ -101,12 +116,28 @@ impl Backend for PyBackend {
     }
 }
 
+/// Runs Python code with Dynamo off. A step may end inside a compiled function, where it is on.
+fn attached<T>(call: impl FnOnce(Python<'_>) -> PyResult<T>) -> Result<T, Error> {
+    interrupt::attached(|py| {
+        let modules = py.import(intern!(py, "sys"))?.getattr(intern!(py, "modules"))?;
+        let Ok(frames) = modules.get_item(intern!(py, "torch._C._dynamo.eval_frame")) else {
+            return call(py);
+        };
+        let set_eval_frame = frames.getattr(intern!(py, "set_eval_frame"))?;
+        let compiler = set_eval_frame.call1((py.None(),))?;
+        let result = call(py);
+        set_eval_frame.call1((compiler,))?;
+        result
+    })
+}
+
 fn manner_of(probe: &Bound<'_, PyAny>) -> PyResult<Manner> {
     let flag = |name| probe.getattr_opt(name)?.map_or(Ok(false), |value| value.is_truthy());
     let mut manner = Manner::default();
     manner.thread_bound = flag("thread_bound")?;
     manner.labels_steps = flag("labels_steps")?;
     manner.expects_kernels = flag("expects_kernels")?;
+    manner.is_shared = flag("_is_shared")?;
     if let Some(name) = probe.getattr_opt("name")? {
         manner.name = name.extract()?;
     }

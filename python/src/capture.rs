@@ -56,8 +56,16 @@ impl Capture {
         self.0.add_stall(Duration::try_from_secs_f64(seconds).unwrap_or_default());
     }
 
-    fn _fork_is_harmless(&self) -> bool {
-        embed::fork_is_harmless(self.0.local_ranks())
+    fn _truncate(&self, reason: &Bound<'_, PyAny>) {
+        self.0.fall_short(embed::Outcome::Truncated, text_of(reason));
+    }
+
+    fn _profiler_options<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        py.import("json")?.call_method1("loads", (self.0.profiler_options().to_string(),))
+    }
+
+    fn _ends_within_step(&self) -> bool {
+        self.0.ends_within_step()
     }
 
     fn _between_steps(&self, py: Python<'_>, errand: Py<PyAny>) {

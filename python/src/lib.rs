@@ -10,11 +10,13 @@ mod dump;
 mod holding;
 mod inspect;
 mod interrupt;
+mod libtorch;
 mod markers;
 mod nested;
 mod parking;
 mod spawn;
 mod stacks;
+mod tending;
 mod tensor;
 mod throttle;
 mod watch;
@@ -97,6 +99,11 @@ fn log_warning(text: &Bound<'_, PyAny>) {
 }
 
 #[pyfunction]
+fn stderr_is_usable() -> bool {
+    embed::stderr_is_usable()
+}
+
+#[pyfunction]
 fn run_command(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
     py.detach(|| dyn_prof_tools::run_with(arguments, Some(&crosscheck::TorchEngine)))
 }
@@ -126,9 +133,13 @@ mod _native {
     #[pymodule_export]
     use super::interrupt::{is_from_signal_handler, raise_later};
     #[pymodule_export]
+    use super::libtorch::{Libtorch, OperatorCounter, TorchRecording};
+    #[pymodule_export]
     use super::markers::{begin_range, end_range, mark};
     #[pymodule_export]
     use super::spawn::run_program;
+    #[pymodule_export]
+    use super::tending::{tend, tend_on_main_thread};
     #[pymodule_export]
     use super::tensor::public::measure_tensors;
     #[pymodule_export]
@@ -136,7 +147,7 @@ mod _native {
     #[pymodule_export]
     use super::{
         counted_step, init, log_error, log_warning, run_command, set_step, shutdown, start,
-        status_json, step,
+        status_json, stderr_is_usable, step,
     };
 
     #[pymodule_export]

@@ -1,8 +1,10 @@
 //! A capture while it holds the job: the probe's calls, with their faults contained.
 
+use std::ops::RangeInclusive;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::time::Instant;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
 use dyn_prof_monitor::receipt::{Outcome, Receipt};
 use dyn_prof_monitor::request::Task;
@@ -10,95 +12,181 @@ use dyn_prof_monitor::status::{median, millis};
 use rustix::thread::{Pid, gettid};
 
 use super::Capture;
-use super::delivery::Delivery;
+use super::delivery::{Delivery, Part};
+use super::sampler::Sampler;
 use crate::backend::Interrupted;
-use crate::controller::{Ask, LAG, Shortfall};
+use crate::controller::{Ask, LAG, ProfilerOptions, Shortfall};
 use crate::job::Job;
-use crate::mstx::Recorder;
 use crate::{Error, Manner, Probe};
 
+/// How long a start waits for the last profile to be finished. That is enough for a short one.
+const PROFILER_WAIT: Duration = Duration::from_millis(100);
+
 pub struct Active {
-    capture: Capture,
-    receipt: Receipt,
+    job: Arc<Job>,
+    part: Part,
+    /// The captures that have handed the probe over. The first one made it.
+    earlier: Vec<Part>,
     probe: Option<Box<dyn Probe>>,
     manner: Manner,
-    recorder: &'static Recorder,
+    phase: Phase,
+    /// The steps that passed while the profiler was not free.
+    missed: Option<RangeInclusive<u64>>,
     /// The thread that prepared the probe, and when it last came by.
     owner: (Pid, Instant),
     began: Instant,
 }
 
+/// How far the probe has come.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    Made,
+    Prepared,
+    Recording(u64),
+}
+
 impl Active {
-    pub fn new(ask: Arc<Ask>, job: &Arc<Job>) -> Self {
-        let rank = job.placement().rank;
-        let mut receipt = Receipt::new(ask.id.clone(), &ask.order, rank);
-        receipt.step_ms_before = job.member.step_time().map(millis);
+    pub fn new(ask: Arc<Ask>, options: ProfilerOptions, job: &Arc<Job>) -> Self {
         Self {
-            capture: Capture::new(ask, rank, job),
-            receipt,
+            part: new_part(ask, options, job),
+            job: job.clone(),
+            earlier: Vec::new(),
             probe: None,
             manner: Manner::default(),
-            recorder: &job.process.recorder,
+            phase: Phase::Made,
+            missed: None,
             owner: (gettid(), Instant::now()),
             began: Instant::now(),
         }
     }
 
     pub fn ask(&self) -> &Ask {
-        &self.capture.0.ask
+        &self.part.capture.0.ask
     }
 
     pub fn capture(&self) -> &Capture {
-        &self.capture
+        &self.part.capture
     }
 
     pub fn manner(&self) -> &Manner {
         &self.manner
     }
 
+    pub fn is_profile(&self) -> bool {
+        self.part.receipt.task == Task::Profile
+    }
+
+    /// Whether the next profile could take the probe over as it runs.
+    pub fn can_hand_over(&self) -> bool {
+        self.manner.is_shared
+            && self.manner.labels_steps
+            && matches!(self.phase, Phase::Recording(_))
+    }
+
     /// Makes and prepares the probe. `in_step` says that this is not the job's own thread.
-    pub fn prepare(&mut self, job: &Job, in_step: bool) -> Result<(), Shortfall> {
-        let capture = self.capture.clone();
-        let (probe, manner) = guarded(&capture, "start", || {
+    pub fn prepare(&mut self, in_step: bool) -> Result<(), Shortfall> {
+        let (capture, backend) = (self.capture(), &self.job.backend);
+        let (probe, manner) = guarded(capture, "start", || {
             let probe = match capture.order().request.task {
-                Task::Profile => job.backend.probe(&capture)?,
-                _ => job.backend.tensor_probe(&capture)?,
+                Task::Profile => backend.probe(capture)?,
+                _ => backend.tensor_probe(capture)?,
             };
             let manner = probe.manner();
             Ok((probe, manner))
         })?;
-        self.receipt.backend = Some(manner.name.clone());
         self.manner = manner;
-        let npu_only = capture.0.ask.order.request.npu_only_options();
-        if !npu_only.is_empty() && self.manner.name != "torch_npu" {
-            capture.warn(format!(
-                "experimental_config is for torch_npu, so these are ignored: {}",
-                npu_only.join(", ")
-            ));
-        }
+        self.name_backend();
         if in_step && self.manner.thread_bound {
             let reason =
                 "the job is not stepping, and this profiler can only start on the job's own thread";
             return Err(Shortfall(Outcome::Failed, reason.to_owned()));
         }
         self.probe = Some(probe);
+        self.prepare_if_free(PROFILER_WAIT)
+    }
+
+    fn name_backend(&mut self) {
+        self.part.receipt.backend = Some(self.manner.name.clone());
+        let npu_only = self.ask().order.request.npu_only_options();
+        if !npu_only.is_empty() && self.manner.name != "torch_npu" {
+            self.capture().warn(format!(
+                "experimental_config is for torch_npu, so these are ignored: {}",
+                npu_only.join(", ")
+            ));
+        }
+    }
+
+    fn prepare_if_free(&mut self, wait: Duration) -> Result<(), Shortfall> {
+        if self.phase != Phase::Made {
+            return Ok(());
+        }
+        let began = Instant::now();
+        let is_free = !self.is_profile() || self.job.profiler.wait_until_free(wait);
+        self.capture().add_stall(began.elapsed());
+        if !is_free {
+            return Ok(());
+        }
+        (self.phase, self.owner.0) = (Phase::Prepared, gettid());
         self.call("prepare", |probe| probe.prepare())
     }
 
-    pub fn start(&mut self, step: u64) -> Result<(), Shortfall> {
-        self.call("start", |probe| probe.start(step))?;
-        self.recorder.switch_on(self.capture.0.ask.clone());
-        self.recorder.begin_step(step);
+    /// Records `step`, which begins.
+    pub fn record(&mut self, step: u64) -> Result<(), Shortfall> {
+        self.prepare_if_free(Duration::ZERO)?;
+        if self.phase == Phase::Made {
+            self.missed = Some(self.missed.as_ref().map_or(step, |it| *it.start())..=step);
+            return Ok(());
+        }
+        let recorder = &self.job.process.recorder;
+        recorder.end_step();
+        self.advance_probe(step)?;
+        if !recorder.is_on() {
+            recorder.switch_on(self.part.capture.0.ask.clone());
+            self.start_sampling();
+        }
+        recorder.begin_step(step);
         Ok(())
     }
 
-    pub fn step(&mut self, step: u64) -> Result<(), Shortfall> {
-        self.recorder.end_step();
-        if let Some(probe) = &mut self.probe {
-            contained("step", || probe.step(step))?;
+    fn advance_probe(&mut self, step: u64) -> Result<(), Shortfall> {
+        self.inherited_shortfall().map_or(Ok(()), Err)?;
+        let is_between_captures = !self.job.process.recorder.is_on();
+        match (std::mem::replace(&mut self.phase, Phase::Recording(step)), &mut self.probe) {
+            (Phase::Recording(last), _) if last == step && is_between_captures => Ok(()),
+            (Phase::Recording(_), Some(probe)) => contained("step", || probe.step(step)),
+            _ => self.call("start", |probe| probe.start(step)),
         }
-        self.recorder.begin_step(step);
-        Ok(())
+    }
+
+    /// What the probe has reported since it was handed over, to the only capture that it knows.
+    fn inherited_shortfall(&self) -> Option<Shortfall> {
+        self.earlier.first()?.capture.0.shortfall.lock().take()
+    }
+
+    fn start_sampling(&mut self) {
+        let request = &self.part.capture.order().request;
+        if self.is_profile() && request.with_stack {
+            match Sampler::start(self.job.backend.as_ref(), request.limits) {
+                Ok(sampler) => self.part.sampler = sampler,
+                Err(error) => self.capture().warn(format!("with_stack records nothing: {error}")),
+            }
+        }
+    }
+
+    /// Ends the capture before `step`, and lets the probe run on for `next`.
+    pub fn hand_over(
+        &mut self,
+        lockstep: bool,
+        next: Arc<Ask>,
+        step: u64,
+    ) -> Result<(), Shortfall> {
+        self.end_part(lockstep, true);
+        let next = new_part(next, self.capture().0.options, &self.job);
+        let last = self.capture().clone();
+        next.capture.bound_recording(move || last.recording_bound().unwrap_or(u64::MAX));
+        self.earlier.push(std::mem::replace(&mut self.part, next));
+        self.name_backend();
+        self.advance_probe(step)
     }
 
     /// Whether this thread may call the probe.
@@ -107,12 +195,17 @@ impl Active {
         if is_owner {
             self.owner.1 = Instant::now();
         }
-        is_owner || !self.manner.thread_bound
+        is_owner || !self.manner.thread_bound || self.phase == Phase::Made
+    }
+
+    /// The thread that prepared the probe.
+    pub fn owner(&self) -> Pid {
+        self.owner.0
     }
 
     /// Notes that a step was ended by a thread that may not call the probe.
     pub fn note_foreign_step(&self) {
-        self.capture.warn(
+        self.capture().warn(
             "step was called from several threads, and this profiler follows only the one that started it, so some labels cover more than one step",
         );
     }
@@ -122,32 +215,54 @@ impl Active {
         self.owner.1.elapsed() > LAG.1
     }
 
+    /// Lets the probe know that its stop comes in the middle of a step.
+    pub fn end_within_step(&self) {
+        let first = self.earlier.first().unwrap_or(&self.part);
+        first.capture.0.ends_within_step.store(true, Relaxed);
+    }
+
     /// Stops the probe, and returns the rest of the work for another thread.
     pub fn stop(mut self, lockstep: bool, shortfall: Option<Shortfall>) -> Delivery {
         let failed = matches!(shortfall, Some(Shortfall(Outcome::Failed, _)));
-        if !failed {
-            self.recorder.end_step();
-        }
-        let recording = self.recorder.switch_off();
+        self.end_part(lockstep, !failed);
         let stopped = if self.is_drivable() {
             self.call("stop", |probe| probe.stop())
         } else {
             let reason = "the thread that started the profiler did not come back to stop it; call start, step and shutdown from one thread";
             Err(Shortfall(Outcome::Failed, reason.to_owned()))
         };
-        for Shortfall(outcome, reason) in shortfall.into_iter().chain(stopped.err()) {
-            self.receipt.fall_short(outcome, reason);
+        let shortfalls = [shortfall, self.inherited_shortfall(), stopped.err()];
+        for Shortfall(outcome, reason) in shortfalls.into_iter().flatten() {
+            self.part.receipt.fall_short(outcome, reason);
         }
-        self.receipt.lockstep = lockstep;
-        self.receipt.step_ms_during =
-            recording.as_ref().and_then(|it| median(it.step_times())).map(millis);
+        let is_in_use = self.manner.is_shared && self.phase != Phase::Made;
+        self.earlier.push(self.part);
         Delivery {
             took: self.began.elapsed(),
-            capture: self.capture,
-            receipt: self.receipt,
+            parts: self.earlier,
             probe: self.probe,
             manner: self.manner,
-            recording,
+            profiler: is_in_use.then(|| self.job.profiler.reserve()),
+        }
+    }
+
+    fn end_part(&mut self, lockstep: bool, ends_step: bool) {
+        let (recorder, part) = (&self.job.process.recorder, &mut self.part);
+        if ends_step {
+            recorder.end_step();
+        }
+        part.recording = recorder.switch_off();
+        part.sampler.iter_mut().for_each(Sampler::stop);
+        part.receipt.lockstep = lockstep;
+        part.receipt.step_ms_during =
+            part.recording.as_ref().and_then(|it| median(it.step_times())).map(millis);
+        if let Some(missed) = self.missed.take() {
+            let outcome =
+                if part.recording.is_some() { Outcome::Truncated } else { Outcome::Missed };
+            let (first, last) = missed.into_inner();
+            part.receipt.fall_short(outcome, format!(
+                "it missed the steps from {first} to {last}, as the last profile was still being finished; ask for both before the first starts, or use start_step -1"
+            ));
         }
     }
 
@@ -157,8 +272,15 @@ impl Active {
         call: impl FnOnce(&mut dyn Probe) -> Result<(), Error>,
     ) -> Result<(), Shortfall> {
         let probe = self.probe.as_deref_mut();
-        probe.map_or(Ok(()), |probe| guarded(&self.capture, phase, || call(probe)))
+        probe.map_or(Ok(()), |probe| guarded(&self.part.capture, phase, || call(probe)))
     }
+}
+
+fn new_part(ask: Arc<Ask>, options: ProfilerOptions, job: &Arc<Job>) -> Part {
+    let rank = job.placement().rank;
+    let mut receipt = Receipt::new(ask.id.clone(), &ask.order, rank);
+    receipt.step_ms_before = job.member.step_time().map(millis);
+    Part { capture: Capture::new(ask, options, rank, job), receipt, recording: None, sampler: None }
 }
 
 /// [`contained`], for a call whose time counts as a stall.

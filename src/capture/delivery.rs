@@ -1,9 +1,11 @@
 //! A capture once it no longer holds the job: export, check, results and receipt.
 
+use std::fs::File;
 use std::io;
+use std::path::PathBuf;
 use std::time::Duration;
 
-use dyn_prof_analysis::trace::{self, Additions, Codec, Sealed};
+use dyn_prof_analysis::trace::{self, Additions, Codec, Sealed, Span};
 use dyn_prof_monitor::control::result_names;
 use dyn_prof_monitor::dir::Dir;
 use dyn_prof_monitor::receipt::{Outcome, Receipt};
@@ -11,6 +13,8 @@ use dyn_prof_monitor::request::{Compression, Task};
 use dyn_prof_monitor::status::millis;
 
 use super::active::contained;
+use super::profiler::Reservation;
+use super::sampler::Sampler;
 use super::scratch::Scratch;
 use super::{Capture, analyse, attachments, results};
 use crate::controller::Shortfall;
@@ -19,49 +23,113 @@ use crate::memory::{self, MIB};
 use crate::mstx::Recording;
 use crate::{Error, Manner, Probe};
 
+/// A probe that has stopped, and the captures that it recorded: one, unless it was handed over.
 pub struct Delivery {
-    pub receipt: Receipt,
-    /// How long the capture ran, which the time to finish it follows.
+    /// How long the probe ran, which the time to finish follows.
     pub took: Duration,
-    pub(super) capture: Capture,
+    pub(super) parts: Vec<Part>,
     pub(super) probe: Option<Box<dyn Probe>>,
     pub(super) manner: Manner,
-    pub(super) recording: Option<Recording>,
+    pub(super) profiler: Option<Reservation>,
+}
+
+/// What one capture has of its own.
+pub(super) struct Part {
+    pub capture: Capture,
+    pub receipt: Receipt,
+    pub recording: Option<Recording>,
+    pub sampler: Option<Sampler>,
+}
+
+/// What a probe has left for the captures that it recorded.
+struct Output {
+    /// The capture that the probe was made for, whose scratch space holds its files.
+    capture: Capture,
+    manner: Manner,
+    is_shared: bool,
 }
 
 impl Delivery {
+    pub fn receipts(&self) -> impl Iterator<Item = &Receipt> {
+        self.parts.iter().map(|part| &part.receipt)
+    }
+
     /// Does all the rest, for as long as that takes.
     pub fn run(mut self, job: &Job) {
-        let recording = self.recording.take().filter(|_| self.receipt.outcome != Outcome::Failed);
-        if let Some(mut probe) = self.probe.take() {
-            let finished =
-                contained("finish", || if recording.is_some() { probe.finish() } else { Ok(()) });
-            let closed = contained("close", || probe.close());
-            let dropped = contained("close", || {
-                drop(probe);
-                Ok(())
-            });
-            if let Err(Shortfall(_, reason)) = finished.and(closed).and(dropped) {
-                self.receipt.fall_short(Outcome::Failed, reason);
-            }
+        let Some(capture) = self.parts.first().map(|part| part.capture.clone()) else { return };
+        if let Err(Shortfall(_, reason)) = self.finish_probe() {
+            self.parts.iter_mut().for_each(|it| it.receipt.fall_short(Outcome::Failed, &reason));
         }
-        if self.capture.0.scratch.lock().is_some() {
+        drop(self.profiler.take());
+        if capture.0.scratch.lock().is_some() {
             memory::release_freed();
         }
-        job.exported(&self.receipt.id);
+        self.receipts().for_each(|receipt| job.exported(&receipt.id));
 
+        let warnings = capture.0.warnings.lock().clone();
+        let output = Output { capture, manner: self.manner, is_shared: self.parts.len() > 1 };
+        for part in &mut self.parts {
+            warnings.iter().for_each(|warning| part.capture.warn(warning));
+            part.write_results(job, &output);
+        }
+        for Part { capture: Capture(shared), mut receipt, .. } in self.parts {
+            drop(shared.scratch.lock().take());
+            receipt.warnings.append(&mut shared.warnings.lock());
+            receipt.stall_ms = millis(*shared.stall.lock());
+            job.answer(receipt);
+        }
+    }
+
+    fn finish_probe(&mut self) -> Result<(), Shortfall> {
+        let Some(mut probe) = self.probe.take() else { return Ok(()) };
+        let is_wanted = self.parts.iter().any(Part::has_results);
+        let finished = contained("finish", || if is_wanted { probe.finish() } else { Ok(()) });
+        let closed = contained("close", || probe.close());
+        let dropped = contained("close", || {
+            drop(probe);
+            Ok(())
+        });
+        finished.and(closed).and(dropped)
+    }
+}
+
+impl Part {
+    fn has_results(&self) -> bool {
+        self.recording.is_some() && self.receipt.outcome != Outcome::Failed
+    }
+
+    fn write_results(&mut self, job: &Job, output: &Output) {
         self.conclude();
-        if let Some(recording) = recording.filter(|_| self.receipt.outcome != Outcome::Failed)
+        if self.has_results()
             && self.receipt.task == Task::Profile
-            && let Err(error) = self.write_trace(job, recording)
+            && let Some(recording) = self.recording.take()
+            && let Err(error) = self.write_trace(job, output, recording)
         {
             self.receipt.fall_short(Outcome::Failed, error.to_string());
         }
-        let shared = &self.capture.0;
-        drop(shared.scratch.lock().take());
-        self.receipt.warnings.append(&mut shared.warnings.lock());
-        self.receipt.stall_ms = millis(*shared.stall.lock());
-        job.answer(self.receipt);
+    }
+
+    /// The probe's trace, or those `steps` of it if other captures share it.
+    fn raw_trace(&self, output: &Output, steps: &[u64]) -> Result<Option<PathBuf>, Error> {
+        let whole = output.capture.written(Scratch::trace_path);
+        let ends = steps.iter().min().zip(steps.iter().max()).filter(|_| output.is_shared);
+        let (Some(whole), Some((&first, &last))) = (&whole, ends) else { return Ok(whole) };
+        let own = self.capture.in_scratch(Scratch::slice_path)?;
+        trace::slice(File::open(whole)?, first..=last, Codec::Plain, File::create(&own)?)?;
+        Ok(Some(own))
+    }
+
+    /// The events of its samples, and the names of their tracks.
+    fn sampled_spans(&mut self) -> (Vec<Span>, Vec<(u64, String)>) {
+        match self.sampler.take().map(Sampler::into_samples) {
+            Some(Ok(samples)) => {
+                self.receipt.warnings.extend(samples.warning());
+                return samples.into_spans();
+            }
+            Some(Err(error)) => self.capture.warn(format!("with_stack recorded nothing: {error}")),
+            None => {}
+        }
+        Default::default()
     }
 
     /// Takes in what a task's own threads have to say.
@@ -78,7 +146,12 @@ impl Delivery {
         }
     }
 
-    fn write_trace(&mut self, job: &Job, recording: Recording) -> Result<(), Error> {
+    fn write_trace(
+        &mut self,
+        job: &Job,
+        output: &Output,
+        recording: Recording,
+    ) -> Result<(), Error> {
         let ask = self.capture.0.ask.clone();
         let request = &ask.order.request;
         let exact = ask.order.trace_paths.get(&job.member.token());
@@ -100,7 +173,10 @@ impl Delivery {
         let dir = dir.map_err(unwritable)?;
 
         let promised = recording.steps();
-        let (spans, thread_names) = recording.into_spans(!self.manner.labels_steps);
+        let (mut spans, mut thread_names) = recording.into_spans(!output.manner.labels_steps);
+        let (sampled, tracks) = self.sampled_spans();
+        spans.extend(sampled);
+        thread_names.extend(tracks);
         let additions = Additions {
             pid: self.receipt.pid,
             rank: self.receipt.rank,
@@ -114,7 +190,7 @@ impl Delivery {
             Compression::Zstd => Codec::Zstd,
             _ => Codec::Plain,
         };
-        let raw = self.capture.written(Scratch::trace_path);
+        let raw = self.raw_trace(output, &promised)?;
         let max_bytes = (request.limits.max_disk_mb * MIB) as u64;
 
         let mut draft = dir.draft().map_err(unwritable)?;
@@ -144,7 +220,7 @@ impl Delivery {
         let path = draft.publish(names).map_err(unwritable)?;
         self.receipt.files.push(path.clone());
         let room = max_bytes.saturating_sub(sealed.bytes);
-        certify(&mut self.receipt, &promised, sealed, &self.manner);
+        certify(&mut self.receipt, &promised, sealed, &output.manner);
 
         if let Some(trace) = to_analyse {
             match analyse::write_summary(trace, &path, &dir, self.receipt.rank) {

@@ -6,13 +6,18 @@ mod attachments;
 mod backlog;
 mod budget;
 mod delivery;
+mod profiler;
 mod results;
+mod sampler;
+mod samples;
 mod scratch;
 mod throttle;
 
 use std::io;
 use std::path::PathBuf;
-use std::sync::{Arc, Weak};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use dyn_prof_monitor::dir::Dir;
@@ -25,11 +30,12 @@ pub(crate) use self::active::Active;
 pub(crate) use self::backlog::{Backlog, Claim, Quota};
 pub use self::budget::CollectiveCounts;
 pub(crate) use self::budget::Work;
+pub(crate) use self::profiler::Profiler;
 use self::scratch::Scratch;
 pub(crate) use self::scratch::sweep as sweep_scratch;
 pub(crate) use self::throttle::OUT_OF_TIME;
 pub use self::throttle::{Hold, Throttle};
-use crate::controller::{Ask, Shortfall};
+use crate::controller::{Ask, ProfilerOptions, Shortfall};
 use crate::job::Job;
 
 /// A capture, as its [`Probe`](crate::Probe) sees it. Clones are the same capture.
@@ -39,6 +45,11 @@ pub struct Capture(Arc<Shared>);
 struct Shared {
     ask: Arc<Ask>,
     request: Value,
+    options: ProfilerOptions,
+    /// The most bytes that its probe can have recorded, if that is known.
+    recording_bound: OnceLock<Box<dyn Fn() -> u64 + Send + Sync>>,
+    /// Set if it is being stopped in the middle of a step.
+    ends_within_step: AtomicBool,
     rank: u32,
     job: Weak<Job>,
     scratch: Mutex<Option<Scratch>>,
@@ -53,10 +64,13 @@ struct Shared {
 type Conclusion = Box<dyn FnOnce(&mut Receipt) + Send>;
 
 impl Capture {
-    fn new(ask: Arc<Ask>, rank: u32, job: &Arc<Job>) -> Self {
+    fn new(ask: Arc<Ask>, options: ProfilerOptions, rank: u32, job: &Arc<Job>) -> Self {
         Self(Arc::new(Shared {
             request: serde_json::to_value(&ask.order.request).unwrap_or_default(),
             ask,
+            options,
+            recording_bound: OnceLock::new(),
+            ends_within_step: false.into(),
             rank,
             job: Arc::downgrade(job),
             scratch: Mutex::default(),
@@ -166,9 +180,30 @@ impl Capture {
         self.0.job.upgrade()?.between_steps(errand)
     }
 
-    /// How many ranks share this host's memory.
+    /// What its profiler must record, for itself and for the captures that will take that over.
     #[doc(hidden)]
-    pub fn local_ranks(&self) -> usize {
-        self.0.job.upgrade().map_or(1, |job| job.member.segment().ranks().len())
+    pub fn profiler_options(&self) -> Value {
+        serde_json::to_value(self.0.options).unwrap_or_default()
+    }
+
+    /// Whether it is being stopped in the middle of a step, where the job may be doing anything.
+    #[doc(hidden)]
+    pub fn ends_within_step(&self) -> bool {
+        self.0.ends_within_step.load(Relaxed)
+    }
+
+    /// Says how many bytes its probe can have recorded. The rest of the process's growth is then the
+    /// job's own, which finishing does not multiply.
+    #[doc(hidden)]
+    pub fn bound_recording(&self, bytes: impl Fn() -> u64 + Send + Sync + 'static) {
+        let _ = self.0.recording_bound.set(Box::new(bytes));
+    }
+
+    pub(crate) fn recording_bound(&self) -> Option<u64> {
+        self.0.recording_bound.get().map(|bytes| bytes())
+    }
+
+    pub(crate) fn options(&self) -> ProfilerOptions {
+        self.0.options
     }
 }

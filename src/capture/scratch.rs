@@ -37,6 +37,11 @@ impl Scratch {
         self.dir.path().join("trace.json")
     }
 
+    /// For one capture's steps of a trace that several share.
+    pub fn slice_path(&self) -> PathBuf {
+        self.dir.path().join("slice.json")
+    }
+
     pub fn attachments_dir(&self) -> PathBuf {
         self.dir.path().join("attachments")
     }

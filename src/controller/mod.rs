@@ -4,6 +4,7 @@
 //! tells it.
 
 mod discard;
+mod handover;
 mod pause;
 mod running;
 #[cfg(test)]
@@ -22,6 +23,8 @@ use dyn_prof_monitor::segment::{Question, Tally};
 use dyn_prof_monitor::status::State;
 
 pub use self::discard::Discard;
+pub use self::handover::ProfilerOptions;
+use self::handover::Queue;
 pub use self::pause::{Collectives, Pauser, Verdict, Voters};
 use self::running::Running;
 use self::waiting::Waiting;
@@ -65,6 +68,8 @@ pub enum Action {
     Step(u64),
     /// End the capture.
     Stop { lockstep: bool, shortfall: Option<Shortfall> },
+    /// End the capture, and keep its profiler running for the warm-up of `next`.
+    HandOver { lockstep: bool, next: Arc<Ask> },
     /// Answer a request that never ran.
     Dismiss(Arc<Ask>, Shortfall),
 }
@@ -196,16 +201,53 @@ impl Controller {
     /// Takes the boundary before `now.step`.
     pub fn boundary(&mut self, mut now: Now, peers: &impl Peers) -> Vec<Action> {
         let mut actions = self.make_way(now);
-        if let Some(action) = self.running.as_mut().and_then(|running| running.advance(now, peers))
-        {
-            if matches!(action, Action::Stop { .. }) {
-                self.running = None;
+        match self.running.as_mut().and_then(|running| running.advance(now, peers)) {
+            Some(stop @ Action::Stop { .. }) => {
                 now.exporting = true;
+                actions.extend(self.end(stop, now));
             }
-            actions.push(action);
+            action => actions.extend(action),
         }
         actions.extend(self.arrive(now, peers));
         actions
+    }
+
+    /// Ends the running capture with `stop`, unless it can hand its profiler over instead.
+    fn end(&mut self, stop: Action, now: Now) -> Vec<Action> {
+        let handover = self.running.take().and_then(|ended| {
+            let Action::Stop { lockstep, shortfall: None } = stop else { return None };
+            let took = now.time.saturating_sub(ended.began);
+            let (index, start) =
+                self.queue(now).follower(&ended.ask.order.request, now.step, took)?;
+            let options =
+                ended.shared.filter(|it| it.serve(&self.waiting[index].ask.order.request))?;
+            let next = self.waiting.remove(index).ask;
+            let running = self.running.insert(Running::early(next.clone(), now, start, options));
+            Some(
+                [Action::HandOver { lockstep, next }].into_iter().chain(running.start_if_warm(now)),
+            )
+        });
+        handover.map_or_else(|| vec![stop], Iterator::collect)
+    }
+
+    fn queue(&self, now: Now) -> Queue<'_> {
+        Queue {
+            waiting: &self.waiting,
+            rank: self.rank,
+            step_time: now.step_time.unwrap_or_default(),
+        }
+    }
+
+    /// The options for a profiler that starts at `now.step`, with those of all that it may serve.
+    pub fn profiler_options(&self, ask: &Ask, now: Now) -> ProfilerOptions {
+        self.queue(now).options_from(&ask.order.request, now.step)
+    }
+
+    /// Notes that the running capture has a profiler with `options`, which it can hand over.
+    pub fn share_profiler(&mut self, options: ProfilerOptions) {
+        if let Some(running) = self.running.as_mut().filter(|it| it.shortfall.is_none()) {
+            running.shared = Some(options);
+        }
     }
 
     /// Ends what triggers asked for, if a person's request could start at `now.step`.
@@ -295,10 +337,17 @@ impl Controller {
         self.running.as_ref().is_some_and(|running| running.ask.id == *id)
     }
 
+    /// Why the running capture must end, if it must.
+    pub fn shortfall(&mut self, now: Now) -> Option<Shortfall> {
+        let running = self.running.as_mut()?;
+        running.must_end(now).then(|| running.shortfall.clone())?
+    }
+
     /// Has the running capture end at its next chance.
     pub fn cut_short(&mut self, shortfall: Shortfall) {
         if let Some(running) = &mut self.running {
             running.shortfall.get_or_insert(shortfall);
+            running.shared = None;
         }
     }
 

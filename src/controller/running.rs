@@ -7,7 +7,7 @@ use dyn_prof_monitor::receipt::Outcome;
 use dyn_prof_monitor::segment::{Question, Tally};
 use dyn_prof_monitor::status::State;
 
-use super::{Action, Ask, Now, Outlook, Peers, Shortfall};
+use super::{Action, Ask, Now, Outlook, Peers, ProfilerOptions, Shortfall};
 
 #[derive(Debug)]
 pub struct Running {
@@ -16,10 +16,14 @@ pub struct Running {
     pub step: u64,
     /// Why it must end early.
     pub shortfall: Option<Shortfall>,
+    /// The options of its profiler, if another capture could take that over.
+    pub shared: Option<ProfilerOptions>,
+    pub began: Duration,
     start_step: u64,
-    /// Counted, not derived from `step`, which the job may set.
+    /// The steps before recording begins.
+    warmup: u64,
+    /// Counted, since the job may set `step`.
     steps_done: u64,
-    began: Duration,
     recording_since: Option<Duration>,
     agreed_stop: Option<u64>,
     lockstep: bool,
@@ -28,7 +32,9 @@ pub struct Running {
 impl Running {
     pub fn new(ask: Arc<Ask>, now: Now, lockstep: bool) -> Self {
         Self {
+            warmup: ask.order.request.warmup,
             ask,
+            shared: None,
             step: now.step,
             shortfall: None,
             start_step: now.step,
@@ -40,8 +46,15 @@ impl Running {
         }
     }
 
+    /// One that takes over a running profiler, and so warms up from before its `start_step`.
+    pub fn early(ask: Arc<Ask>, now: Now, start_step: u64, options: ProfilerOptions) -> Self {
+        let running = Self::new(ask, now, true);
+        let warmup = running.warmup.saturating_add(start_step - now.step);
+        Self { start_step, warmup, shared: Some(options), ..running }
+    }
+
     pub fn start_if_warm(&mut self, now: Now) -> Option<Action> {
-        (self.steps_done >= self.ask.order.request.warmup).then(|| self.start(now))
+        (self.steps_done >= self.warmup).then(|| self.start(now))
     }
 
     fn start(&mut self, now: Now) -> Action {
@@ -51,8 +64,9 @@ impl Running {
 
     /// Takes the boundary before `now.step`.
     pub fn advance(&mut self, now: Now, peers: &impl Peers) -> Option<Action> {
+        // More than one, if it could not be driven at the boundaries between.
+        self.steps_done += now.step.saturating_sub(self.step).max(1);
         self.step = now.step;
-        self.steps_done += 1;
         let is_recording = self.recording_since.is_some();
         if is_recording && self.is_complete(now, peers) {
             self.shortfall = None;
@@ -108,7 +122,7 @@ impl Running {
     /// Including the one that the rank is in, unless it goes by time.
     fn steps_left(&self) -> Option<u64> {
         let request = &self.ask.order.request;
-        let length = request.warmup.saturating_add(request.active);
+        let length = self.warmup.saturating_add(request.active);
         request.duration_ms.is_none().then(|| length.saturating_sub(self.steps_done))
     }
 
@@ -117,7 +131,7 @@ impl Running {
         timed.is_some_and(|(since, ms)| now.time.saturating_sub(since) >= Duration::from_millis(ms))
     }
 
-    fn must_end(&mut self, now: Now) -> bool {
+    pub fn must_end(&mut self, now: Now) -> bool {
         let limit = self.ask.order.request.limits.max_seconds;
         if now.time.saturating_sub(self.began).as_secs_f64() >= limit {
             let reason = format!(

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU64;
 
-use dyn_prof_monitor::request::{Reading, Request};
+use dyn_prof_monitor::request::{Reading, Request, Task};
 use dyn_prof_monitor::segment::Ballot;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
@@ -26,6 +26,7 @@ struct Rank {
     unheard: VecDeque<Message>,
     running: Option<(Id, Vec<u64>)>,
     answers: BTreeMap<Id, Answer>,
+    handovers: usize,
 }
 
 impl Rank {
@@ -45,6 +46,11 @@ impl Rank {
                 (Action::Stop { lockstep, shortfall }, running @ Some(_)) => {
                     let (id, steps) = running.take().unwrap();
                     (id, Answer { steps, lockstep, outcome: shortfall.map(|it| it.0) })
+                }
+                (Action::HandOver { lockstep, next }, running @ Some(_)) => {
+                    let (id, steps) = running.replace((next.id.clone(), Vec::new())).unwrap();
+                    self.handovers += 1;
+                    (id, Answer { steps, lockstep, outcome: None })
                 }
                 (Action::Dismiss(ask, shortfall), _) => {
                     (ask.id.clone(), Answer { outcome: Some(shortfall.0), ..Answer::default() })
@@ -68,6 +74,8 @@ struct World {
     ballots: Vec<AtomicU64>,
     time: Duration,
     sent: i64,
+    /// Whether profilers can be handed over.
+    shares: bool,
 }
 
 /// The other ranks, as they are at one rank's boundary.
@@ -114,6 +122,7 @@ impl World {
             ballots: (0..256).map(|_| AtomicU64::new(0)).collect(),
             time: Duration::ZERO,
             sent: 0,
+            shares: false,
         }
     }
 
@@ -155,6 +164,11 @@ impl World {
         // As in the job, the controller sees only the boundaries that it asked for.
         if now.step >= rank.controller.wake_step() {
             let actions = rank.controller.boundary(now, &others);
+            let prepared = actions.iter().find_map(|it| match it {
+                Action::Prepare(ask) => Some(rank.controller.profiler_options(ask, now)),
+                _ => None,
+            });
+            prepared.filter(|_| self.shares).inspect(|it| rank.controller.share_profiler(*it));
             rank.perform(actions);
         }
     }
@@ -194,6 +208,29 @@ fn a_start_time_or_a_rounded_start_waits_without_blocking_others() {
         let answers = ids.each_ref().map(|id| world.answer(rank, id).clone());
         assert_eq!(answers, [done(51..53), done(200..202), done(1..3)]);
     }
+}
+
+#[test]
+fn a_profiler_is_handed_over_to_a_profile_that_is_near_and_that_it_serves() {
+    let handovers = |start, change: fn(&mut Request), is_asked_early: bool| {
+        let mut world = World { shares: true, ..World::new(1) };
+        let mut next = request(Start::At(start), 1, 2);
+        change(&mut next);
+        let first = world.ask(Origin::Command, request(Start::At(3), 0, 2));
+        let early = is_asked_early.then(|| world.ask(Origin::Command, next.clone()));
+        world.run(3);
+        let second = early.unwrap_or_else(|| world.ask(Origin::Command, next));
+        world.run(200);
+        assert_eq!(world.answer(0, &first), &done(3..5));
+        assert_eq!(world.answer(0, &second), &done(start + 1..start + 3));
+        world.ranks[0].handovers
+    };
+    assert_eq!([5, 9, 100].map(|start| handovers(start, |_| (), false)), [1, 1, 0]);
+    assert_eq!(handovers(5, |it| it.task = Task::Dump, true), 0);
+    assert_eq!(
+        [true, false].map(|early| handovers(5, |it| it.record_shapes = true, early)),
+        [1, 0]
+    );
 }
 
 #[derive(Debug, Clone)]

@@ -4,16 +4,21 @@
 use std::sync::atomic::Ordering::Acquire;
 use std::time::Duration;
 
+use dyn_prof_monitor::receipt::Outcome;
+use dyn_prof_monitor::request::Task;
 use dyn_prof_monitor::status::State;
 use dyn_prof_monitor::watch::{Monitor, Settings};
 
 use super::Job;
+use super::clerk::Chore;
+use super::limits::Usage;
+use crate::controller::Shortfall;
 use crate::log::Level;
 use crate::memory;
 
 const IDLE_TICK: Duration = Duration::from_millis(250);
 /// While a request is open, which is how often limits are checked.
-const BUSY_TICK: Duration = Duration::from_millis(50);
+const BUSY_TICK: Duration = Duration::from_millis(20);
 
 pub struct Agent {
     settings: Settings,
@@ -85,13 +90,27 @@ fn check_limits(job: &Job) {
         return;
     }
     let Some(resident) = memory::resident() else { return };
-    let share =
+    let available =
         memory::available().map(|bytes| bytes / job.member.segment().ranks().len().max(1) as u64);
-    job.at_desk(|desk| {
-        if let Some(shortfall) =
-            desk.allowance.and_then(|allowance| allowance.check(resident, share))
+    let exceeded = job.at_desk(|desk| {
+        let now = job.now(desk, job.member.step());
+        let (capture, allowance) = desk.allowance.as_mut()?;
+        let recorded =
+            capture.recording_bound().map(|it| it.saturating_add(job.process.recorder.bytes()));
+        if let Some(shortfall) = allowance.check(Usage { resident, recorded, available }, now.time)
         {
             desk.controller.cut_short(shortfall);
         }
+        let is_urgent = allowance.is_overdrawn(now.time);
+        Some((capture.clone(), desk.controller.shortfall(now)?, is_urgent))
     });
+    let Some((capture, Shortfall(outcome, reason), is_urgent)) = exceeded else { return };
+    if capture.order().request.task != Task::Profile {
+        // Its hooks fall silent by themselves. One that is cancelled may end its step.
+        if outcome == Outcome::Truncated {
+            capture.fall_short(outcome, reason);
+        }
+    } else if is_urgent {
+        let _ = job.chores.send(Chore::Tend);
+    }
 }

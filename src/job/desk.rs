@@ -11,8 +11,8 @@ use dyn_prof_monitor::status::{RankRecord, State};
 
 use super::errands::Errand;
 use super::limits::Allowance;
-use crate::Placement;
 use crate::controller::{Controller, Discard, Pauser};
+use crate::{Capture, Placement};
 
 /// As many as fit in a slot.
 const SHOWN_DEBTS: usize = 32;
@@ -52,8 +52,8 @@ pub struct Desk {
     pub is_placed: bool,
     /// Work for the job's own thread.
     pub errands: Vec<Errand>,
-    /// What the running capture may use.
-    pub allowance: Option<Allowance>,
+    /// The running capture, and what it may use.
+    pub allowance: Option<(Capture, Allowance)>,
     /// Whether there are watchpoints, or hooks of theirs.
     pub is_watching: bool,
     world_size: Option<u32>,

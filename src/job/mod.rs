@@ -6,6 +6,7 @@
 //! | [`agent`] | messages, the monitor's election, limits | nothing |
 //! | [`clerk`] | receipts of requests that never ran, and a job that has stopped stepping | disk, backend |
 //! | one per finished capture | export, check, results and receipt | disk, backend |
+//! | one per profile with stacks | sampling them | nothing |
 //! | one per command to [`announce`] | sending it to the other ranks | disk |
 //! | one per order to skip updates ([`ending`]) | installing the hook | backend |
 //! | one per request for [`stacks`] | reading and saving them | disk |
@@ -52,6 +53,7 @@ use self::desk::Desk;
 pub use self::inspect::Look;
 pub use self::stay::exit_patience;
 pub use self::stepper::Stepper;
+use crate::capture::Profiler;
 use crate::controller::{Action, Now, Shortfall};
 use crate::log::{Level, Log};
 use crate::process::Process;
@@ -66,6 +68,7 @@ pub struct Job {
     pub backend: Arc<dyn Backend>,
     pub log: Arc<Log>,
     pub watch: Watch,
+    pub profiler: Profiler,
     config: PathBuf,
     /// For the threads that it starts.
     this: Weak<Self>,

@@ -20,6 +20,7 @@ use super::agent::Agent;
 use super::clerk::{self, Chore};
 use super::connector::BackendsStore;
 use super::desk::Desk;
+use crate::capture::Profiler;
 use crate::launch::dir_from_environment;
 use crate::log::{Level, Log};
 use crate::process::Process;
@@ -53,6 +54,7 @@ impl Job {
         let job = Arc::new_cyclic(|this| Self {
             this: this.clone(),
             watch: Watch::new(this.clone()),
+            profiler: Profiler::default(),
             process,
             workdir: std::env::current_dir().unwrap_or_else(|_| control.path().to_owned()),
             control,

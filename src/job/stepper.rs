@@ -26,13 +26,22 @@ pub struct Stepper {
     job: Arc<Job>,
     step: u64,
     active: Option<Active>,
-    /// Whether a thread other than the job's own is standing in for it.
+    /// Whether the captures are being driven in the middle of a step.
     standing_in: bool,
+    deferred: Option<Deferred>,
+}
+
+/// Boundaries that fell where no probe may be driven, and that the captures have yet to take.
+struct Deferred {
+    /// The step that began at the first of them.
+    step: u64,
+    /// Such as "a backward pass".
+    place: String,
 }
 
 impl Stepper {
     pub fn new(job: Arc<Job>, step: u64) -> Self {
-        Self { job, step, active: None, standing_in: false }
+        Self { job, step, active: None, standing_in: false, deferred: None }
     }
 
     /// Ends a step, and says whether [`attend`](Self::attend) must follow. This is all of an idle step.
@@ -56,6 +65,7 @@ impl Stepper {
         match job.pass_boundary(self.step) {
             Passage::Straight => {}
             // What was asked for during the pause may start here.
+            Passage::AfterHold if self.deferred.is_some() => {}
             Passage::AfterHold => {
                 self.decide(|desk, now| desk.controller.jump(now, &Neighbours(&job.member)));
             }
@@ -66,26 +76,45 @@ impl Stepper {
     }
 
     fn drive_captures(&mut self) {
-        let job = self.job.clone();
+        let (job, step) = (self.job.clone(), self.step);
+        if self.active.is_none() {
+            job.find_placement();
+        }
+        let is_due = job.at_desk(|desk| {
+            desk.put_off_placing(step);
+            job.catch_up(desk, step);
+            desk.controller.wake_step() <= step
+        });
+        if is_due && let Some(place) = job.backend.defer() {
+            self.deferred.get_or_insert(Deferred { step, place });
+            return;
+        }
+        let merged = self.deferred.take().filter(|it| it.step < step).map(|it| {
+            let (first, last, place) = (it.step.saturating_sub(1), step - 1, it.place);
+            format!("no capture can start, step or stop within {place}, so the steps from {first} to {last} were seen as one")
+        });
         if let Some(active) = &mut self.active {
+            merged.iter().for_each(|text| active.capture().warn(text));
             if !active.is_drivable() {
                 if active.is_orphaned() {
-                    self.abort(Shortfall(
-                        Outcome::Failed,
-                        "another thread took over the steps".to_owned(),
-                    ));
+                    let reason = "another thread took over the steps".to_owned();
+                    self.abort(Shortfall(Outcome::Failed, reason));
                 } else {
                     active.note_foreign_step();
                 }
                 return;
             }
-        } else {
-            job.find_placement();
         }
         self.decide(|desk, now| {
-            desk.put_off_placing(now.step);
-            job.catch_up(desk, now.step);
-            desk.controller.boundary(now, &Neighbours(&job.member))
+            let mut actions = desk.controller.boundary(now, &Neighbours(&job.member));
+            for action in &mut actions {
+                if let (Action::Dismiss(_, Shortfall(Outcome::Missed, why)), Some(text)) =
+                    (action, &merged)
+                {
+                    why.clone_from(text);
+                }
+            }
+            actions
         });
     }
 
@@ -158,10 +187,31 @@ impl Stepper {
         self.decide(|desk, _| desk.controller.conclude(id).into_iter().collect());
     }
 
-    /// Does, from another thread, what cannot wait for a job that has stopped stepping.
+    /// Does what cannot wait for the next boundary: one that was deferred, the end of a profile
+    /// that takes too much memory, and all that goes by the clock in a job that has stopped stepping.
     pub fn tend(&mut self) {
-        let has_stalled = self.job.in_step() > self.job.stall_time();
-        if has_stalled && self.active.as_mut().is_none_or(Active::is_drivable) {
+        let job = self.job.clone();
+        let is_jobs_thread = !host::is_own_thread();
+        if self.deferred.is_some() && is_jobs_thread {
+            return self.drive_captures();
+        }
+        let (is_overdrawn, must_end) = job.at_desk(|desk| {
+            let now = job.now(desk, self.step);
+            let is_overdrawn =
+                desk.allowance.as_ref().is_some_and(|it| it.1.is_overdrawn(now.time));
+            (is_overdrawn, desk.controller.shortfall(now).is_some())
+        });
+        let is_profile = self.active.as_ref().is_some_and(Active::is_profile);
+        if !(is_overdrawn && is_profile || job.in_step() > job.stall_time()) {
+            return;
+        }
+        if let Some(active) = &mut self.active
+            && !active.is_drivable()
+        {
+            if is_profile && must_end {
+                job.backend.interrupt(active.owner().as_raw_nonzero().get());
+            }
+        } else if !is_jobs_thread || is_profile && job.backend.defer().is_none() {
             self.standing_in = true;
             self.decide(|desk, now| desk.controller.stalled(now));
             self.standing_in = false;
@@ -172,6 +222,9 @@ impl Stepper {
     pub fn close(mut self) -> Arc<Job> {
         let job = self.job.clone();
         job.find_placement();
+        if self.deferred.is_some() {
+            self.drive_captures();
+        }
         job.stop_watching();
         self.decide(|desk, now| {
             job.catch_up(desk, now.step + 1);
@@ -191,7 +244,7 @@ impl Stepper {
             let now = job.now(desk, self.step);
             let actions = decide(desk, now);
             for action in &actions {
-                if let Action::Prepare(ask) = action {
+                if let Action::Prepare(ask) | Action::HandOver { next: ask, .. } = action {
                     desk.begin(&ask.id);
                 }
             }
@@ -214,40 +267,74 @@ impl Stepper {
     fn perform(&mut self, action: Action) -> Result<(), Shortfall> {
         match (action, &mut self.active) {
             (Action::Prepare(ask), _) => self.prepare(ask),
-            (Action::Start(step), Some(active)) => active.start(step),
-            (Action::Step(step), Some(active)) => active.step(step),
+            (Action::Start(step) | Action::Step(step), Some(active)) => {
+                let could_hand_over = active.can_hand_over();
+                active.record(step)?;
+                if active.can_hand_over() && !could_hand_over {
+                    self.job.desk.lock().controller.share_profiler(active.capture().options());
+                }
+                Ok(())
+            }
+            (Action::HandOver { lockstep, next }, Some(active)) => {
+                let lockstep = lockstep && !was_cut_off(&self.job.member, active.ask());
+                active.hand_over(lockstep, next, self.step)?;
+                self.begin_checking_limits();
+                Ok(())
+            }
             (Action::Stop { lockstep, shortfall }, _) => {
                 self.stop(lockstep, shortfall);
                 Ok(())
             }
-            (Action::Start(_) | Action::Step(_) | Action::Dismiss(..), _) => Ok(()),
+            (
+                Action::Start(_) | Action::Step(_) | Action::HandOver { .. } | Action::Dismiss(..),
+                _,
+            ) => Ok(()),
         }
     }
 
     fn prepare(&mut self, ask: Arc<Ask>) -> Result<(), Shortfall> {
         let job = &self.job;
-        job.log.write(Level::Info, &format!("capture {} starts in step {}", ask.id, self.step));
-        let active = self.active.insert(Active::new(ask.clone(), job));
-        active.prepare(job, self.standing_in)?;
-        let factor = active.manner().memory_factor;
-        let allowance =
-            memory::resident().map(|now| Allowance::new(&ask.order.request, factor, now));
-        job.desk.lock().allowance = allowance;
+        let options =
+            job.at_desk(|desk| desk.controller.profiler_options(&ask, job.now(desk, self.step)));
+        self.active.insert(Active::new(ask, options, job)).prepare(self.standing_in)?;
+        self.begin_checking_limits();
         Ok(())
+    }
+
+    fn begin_checking_limits(&self) {
+        let (job, Some(active)) = (&self.job, &self.active) else { return };
+        let (capture, manner) = (active.capture().clone(), active.manner());
+        job.log
+            .write(Level::Info, &format!("capture {} starts in step {}", capture.id(), self.step));
+        let holds_job = active.is_profile() && manner.thread_bound && !manner.is_shared;
+        let timeout = holds_job.then(|| job.backend.collective_timeout()).flatten();
+        // A profiler that was handed over still holds all that it has recorded.
+        let earlier = job.desk.lock().allowance.take().map(|it| it.1.resident_at_start());
+        let allowance = earlier.or_else(memory::resident).map(|resident| {
+            Allowance::new(&capture.order().request, manner.memory_factor, timeout, resident)
+        });
+        job.desk.lock().allowance = allowance.map(|it| (capture, it));
+        // The agent may be in an idle rank's long sleep.
+        job.member.segment().wake_all();
     }
 
     fn stop(&mut self, lockstep: bool, shortfall: Option<Shortfall>) {
         let Some(active) = self.active.take() else { return };
+        if self.standing_in {
+            active.capture().warn(format!("it ended in the middle of step {}", self.step));
+            active.end_within_step();
+        }
         let lockstep = lockstep && !was_cut_off(&self.job.member, active.ask());
         let delivery = active.stop(lockstep, shortfall);
-        self.job.at_desk(|desk| desk.finish(&delivery.receipt, delivery.took));
-        let (job, mut receipt) = (self.job.clone(), delivery.receipt.clone());
+        let receipts: Vec<_> = delivery.receipts().cloned().collect();
+        self.job.at_desk(|desk| receipts.iter().for_each(|it| desk.finish(it, delivery.took)));
+        let job = self.job.clone();
         if let Err(error) = host::spawn("dyn-prof-finish", move || delivery.run(&job)) {
-            receipt.fall_short(
-                Outcome::Failed,
-                format!("cannot start a thread to finish it: {error}"),
-            );
-            let _ = self.job.chores.send(Chore::Answer(Box::new(receipt)));
+            for mut receipt in receipts {
+                let reason = format!("cannot start a thread to finish it: {error}");
+                receipt.fall_short(Outcome::Failed, reason);
+                let _ = self.job.chores.send(Chore::Answer(Box::new(receipt)));
+            }
         }
     }
 }

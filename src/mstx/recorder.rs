@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, SystemTime};
 
 use dyn_prof_monitor::host;
@@ -13,10 +13,14 @@ use parking_lot::Mutex;
 use crate::controller::Ask;
 
 const MESSAGE_BYTES: usize = 4096;
+/// What a marker takes besides its text, with the room that its lists keep.
+const MARKER_BYTES: usize = 256;
 
 #[derive(Default)]
 pub struct Recorder {
     on: AtomicBool,
+    /// The most that the markers of its latest recording take.
+    bytes: AtomicU64,
     recording: Mutex<Option<Recording>>,
 }
 
@@ -80,7 +84,12 @@ impl Recorder {
         self.on.load(Relaxed)
     }
 
+    pub fn bytes(&self) -> u64 {
+        self.bytes.load(Relaxed)
+    }
+
     pub fn switch_on(&self, ask: Arc<Ask>) {
+        self.bytes.store(0, Relaxed);
         let unix = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
         let epoch_ns = unix.wrapping_sub(host::now_ns());
         let recording = Recording {
@@ -107,6 +116,7 @@ impl Recorder {
     pub fn begin_step(&self, step: u64) {
         if let Some(recording) = &mut *self.recording.lock() {
             recording.steps.push((step, Interval::here_and_now()));
+            self.bytes.fetch_add(MARKER_BYTES as u64, Relaxed);
         }
     }
 
@@ -126,6 +136,7 @@ impl Recorder {
         else {
             return;
         };
+        self.bytes.fetch_add((MARKER_BYTES + message.len() + domain.len()) as u64, Relaxed);
         recording.open.extend(range_id.map(|id| (id, recording.markers.len())));
         recording.markers.push(Marker {
             message: shortened(message, MESSAGE_BYTES),

@@ -9,7 +9,7 @@ from pathlib import Path
 import dyn_prof
 
 sys.path.append(str(Path(__file__).parent.parent))
-from harness import PATIENCE_S, read_trace
+from harness import PATIENCE_S, ask, read_trace
 
 _seen = set()
 
@@ -19,6 +19,23 @@ def begin(**request):
     Path("request.json").write_text(json.dumps(request))
     dyn_prof.start("request.json")
     return dyn_prof.status()["capture"]
+
+
+def ask_for_step(start_step, *flags):
+    """Asks for a profile with the command, and returns its id once this rank has heard."""
+    id = ask("profile", os.environ["DIR"], "--no-wait", "--start-step", start_step, *flags)["id"]
+    while id not in dyn_prof.status()["owes"]:
+        time.sleep(0.01)
+    return id
+
+
+def receipt_of(id):
+    return json.loads(Path(os.environ["DIR"], "captures", id, "rank0.receipt.json").read_text())
+
+
+def events_in(receipt, **fields):
+    """The events of its trace that have these fields."""
+    return [it for it in read_trace(receipt)["traceEvents"] if fields.items() <= it.items()]
 
 
 def step_until(condition, train=lambda: None):

@@ -116,6 +116,7 @@ fn request(file: &mut Section) -> Result<Request, RequestError> {
     file.fill("async_mode", &mut request.async_mode, flag)?;
     file.fill("compression", &mut request.compression, compression)?;
     file.fill("export", &mut request.export, choice(EXPORTS))?;
+    file.fill("detach_cupti", &mut request.detach_cupti, flag)?;
     request.experimental_config = file.nested("experimental_config", experimental::read)?;
     request.limits = file.nested("limits", limits)?;
     Ok(request)

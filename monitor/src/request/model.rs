@@ -35,7 +35,7 @@ pub struct Request {
     pub record_shapes: bool,
     /// Record allocations and frees of tensors.
     pub profile_memory: bool,
-    /// Record Python stacks.
+    /// Sample Python stacks.
     pub with_stack: bool,
     /// Estimate the floating-point operations of each operator.
     pub with_flops: bool,
@@ -55,6 +55,8 @@ pub struct Request {
     pub compression: Compression,
     /// Where the profiler is stopped and its trace exported.
     pub export: Export,
+    /// Detach CUPTI afterwards, which may slow the job's steps while it is attached.
+    pub detach_cupti: bool,
     /// What the task `dump` records.
     pub dump: DumpOptions,
     /// What the task `crosscheck` checks.
@@ -85,6 +87,7 @@ impl Default for Request {
             limits: Limits::default(),
             compression: Compression::None,
             export: Export::Background,
+            detach_cupti: false,
             dump: DumpOptions::default(),
             crosscheck: CrosscheckOptions::default(),
         }

@@ -2,56 +2,54 @@
 
 import contextlib
 import json
-import time
 from typing import Any
 
 import torch
 
 from dyn_prof._mirror import Mirror
-from dyn_prof._native import Capture
-from dyn_prof._torch import devices
-from dyn_prof._torch.export import export_in_background
+from dyn_prof._native import Capture, Libtorch
+from dyn_prof._torch import cupti, devices, libtorch, rivals, scopes
 from dyn_prof._torch.session import Session, stops_from_any_thread
+from dyn_prof._torch.taps.base import in_backward
 from dyn_prof.backend import Probe
-
-_OPTIONS = ("record_shapes", "profile_memory", "with_stack", "with_flops", "with_modules")
 
 
 class TorchProbe(Probe):
     name = "torch"
-    labels_steps = True
-    # Measured: finalizing 35 MiB of recorded operators takes another 245 MiB.
-    memory_factor = 8.0
 
     def __init__(self, capture: Capture) -> None:
         request = capture.request
         self._capture = capture
-        self._options = {option: True for option in _OPTIONS if request[option]}
-        self._plain = request["export"] == "plain" or not stops_from_any_thread()
-        if self._plain and request["export"] != "plain":
-            capture.warn(
-                f"torch {torch.__version__} cannot finish a trace in the background, so the plain "
-                "path held the job for all of it; a newer torch shortens the stall"
-            )
-        # A profiler of all threads records no allocations.
-        self.thread_bound = self._plain or request["profile_memory"]
+        self._options = capture._profiler_options()
+        self.memory_factor = _memory_factor(self._options)
         self._device = devices.choose(request["activities"], capture.warn)
         self.expects_kernels = self._device is not None
-        self._use_cpu = self._device is None or "CPU" in (request["activities"] or ["CPU"])
         # Steps are events of the host.
-        self.labels_steps = self._use_cpu
-        self._session: Session | None = None
+        self.labels_steps = self._device is None or "CPU" in (request["activities"] or ["CPU"])
+        functions = None if request["export"] == "plain" else self._background_functions()
+        self._is_plain = functions is None
+        self._is_shared = not self._is_plain
+        self._session = Session(capture, self._device, self.labels_steps, self._options, functions)
+        self.thread_bound = not self._session.of_all_threads
         on_cuda = self._device is not None and self._device.kind == "cuda"
         self._mirror = Mirror(devices.Nvtx()) if on_cuda else None
 
+    def _background_functions(self) -> Libtorch | None:
+        try:
+            if self._device and not stops_from_any_thread() and not cupti.is_present():
+                raise RuntimeError("it would go on recording this kind of device")
+            return libtorch.functions()
+        except RuntimeError as error:
+            self._capture.warn(
+                f"with torch {torch.__version__} a trace cannot be finished in the background, so "
+                f"the plain path held the job for all of it: {error}"
+            )
+            return None
+
     def prepare(self) -> None:
-        # `trace_only` skips building Python's view of the events, which stacks are made from.
-        trace_only = "with_stack" not in self._options
-        config = {
-            "profile_all_threads": not self.thread_bound,
-            "trace_only": trace_only and not self._plain,
-        }
-        self._session = Session(self._device, self._use_cpu, config, self._options)
+        # A boundary there is deferred, but `start()` and `set_state()` act at once.
+        if scopes.is_capturing_graph() or (self.thread_bound and in_backward()):
+            raise RuntimeError("it cannot start within a backward pass or a CUDA graph's capture")
         self._session.prepare()
 
     def start(self, step: int) -> None:
@@ -68,44 +66,61 @@ class TorchProbe(Probe):
     def stop(self) -> None:
         if self._mirror:
             self._mirror.close()
-        if self._session is None:
-            return
-        session = self._live_session()
-        if not self.thread_bound:
-            session.stop_collecting()
-            return
-        session.finalize()
-        if self._plain and session.has_recorded:
-            session.export(self._capture.trace_path())
-            session.free()
+        self._session.stop()
+        if self._is_plain and self._live_session().has_started:
+            with contextlib.closing(self._session):
+                self._session.save()
+        self._live_session()
 
     def finish(self) -> None:
-        session = self._live_session()
-        session.finalize()
-        path = self._capture.trace_path()
-        if not self._plain:
-            export_in_background(self._capture, session.export, path)
-        if not path.exists():
-            raise OSError(f"torch wrote no trace to {path.parent}; set TMPDIR to a disk with room")
+        self._session.save()
 
     def close(self) -> None:
-        if self._session is not None:
-            self._session.finalize()
-            started = time.perf_counter()
-            self._session.free()  # This holds the GIL.
-            self._capture._add_stall(time.perf_counter() - started)
+        self._session.close()
+        request = self._capture.request
+        if request["detach_cupti"] and self._device and self._device.kind == "cuda":
+            obstacle = cupti.obstacle_to_detaching() or self._detach_cupti(self._device)
+            if obstacle:
+                self._capture.warn(f"CUPTI stays attached: {obstacle}")
+
+    def _detach_cupti(self, device: devices.Device) -> str | None:
+        """Does that between two steps, or says why not."""
+        obstacle: str | None = "the job ended no step in time"
+
+        def detach() -> None:
+            nonlocal obstacle
+            if Session.current or rivals.is_profiling():
+                obstacle = "another profile had begun"
+            elif scopes.is_capturing_graph() or in_backward():
+                obstacle = "the step ended within a backward pass or a CUDA graph's capture"
+            else:
+                obstacle = "it could not be detached"
+                device.synchronize()
+                cupti.detach()
+                obstacle = None
+
+        self._capture._between_steps(detach)
+        return obstacle
 
     def _live_session(self) -> Session:
-        if self._session is None or self._session.yielded:
+        if self._session.yielded:
             raise RuntimeError("the script started its own torch.profiler, which comes first")
         return self._session
 
     def _header(self) -> dict[str, Any]:
         """What `torch.profiler.profile` puts at the top of a trace, for the tools that read it."""
-        header: dict[str, Any] = dict.fromkeys(self._options, 1)
+        options = self._options | {"with_stack": self._capture.request["with_stack"]}
+        header: dict[str, Any] = {option: 1 for option, is_on in options.items() if is_on}
         with contextlib.suppress(Exception):
             # It makes no use of its `self`.
             groups = torch.profiler.profile._get_distributed_info(None)  # type: ignore[arg-type]
             if groups:
                 header["distributedInfo"] = json.loads(json.dumps(groups, default=int))
         return header
+
+
+def _memory_factor(options: dict[str, bool]) -> float:
+    """Measured: the peak is up to 8 times the recording, 10 with shapes and 15 with allocations."""
+    if options["profile_memory"]:
+        return 16.0
+    return 11.0 if options["record_shapes"] or options["with_flops"] else 9.0

@@ -4,11 +4,16 @@ Starting a profiler silently cancels any other, and exporting the cancelled one 
 ours neither starts over the script's, nor is still there when the script's starts.
 """
 
+import contextlib
 import gc
 import sys
+import weakref
+from collections.abc import Callable, Iterator
 
 import torch
 from torch.autograd import profiler, profiler_legacy
+
+from dyn_prof._torch.patching import wrapping
 
 # Every profiler of torch's starts through one of these.
 ENTRANCES = (
@@ -42,19 +47,21 @@ def _is_warming_up() -> bool:
     return any(getattr(it, "entered", False) and it.kineto_results is None for it in found)
 
 
-def end_open_ranges() -> None:
-    """Ends the script's open `record_function` ranges. Their own ends then do nothing.
+@contextlib.contextmanager
+def ending_open_ranges() -> Iterator[None]:
+    """Ends the `record_function` ranges that begin within it and outlast it.
 
     A range points into the recording in which it began. If that was of one thread, and the range
-    ends during a later recording, torch writes to freed memory.
+    ends during a later recording, torch writes to freed memory. A second end does nothing.
     """
-    kinds = (profiler.record_function, *profiler.record_function.__subclasses__())
-    for found in gc.get_referrers(*kinds):
-        if type(found) in kinds and getattr(found, "record", None) is not None:
-            torch.ops.profiler._record_function_exit._RecordFunction(found.record)
+    begun: weakref.WeakSet[profiler.record_function] = weakref.WeakSet()
 
+    def enter(original: Callable[[object], object], it: profiler.record_function) -> object:
+        begun.add(it)
+        return original(it)
 
-def forget_tracer() -> None:
-    """Removes the tracer that `with_stack` put on this thread."""
-    if type(sys.getprofile()).__name__ == "TraceContext":
-        sys.setprofile(None)
+    with wrapping(profiler.record_function, "__enter__", enter):
+        yield
+    for it in list(begun):
+        if getattr(it, "record", None) is not None:
+            torch.ops.profiler._record_function_exit._RecordFunction(it.record)

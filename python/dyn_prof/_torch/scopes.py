@@ -15,6 +15,7 @@ import torch
 from dyn_prof import _native
 from dyn_prof._torch.taps.base import never_compiled
 
+_ENGINE = "run_backward"
 _set_eval_frame = torch._C._dynamo.eval_frame.set_eval_frame  # type: ignore[attr-defined]
 
 
@@ -30,20 +31,22 @@ def frames_from(frame: FrameType | None) -> Iterator[FrameType]:
         frame = frame.f_back
 
 
-def backward_callers() -> list[FrameType]:
-    """The outermost call of the autograd engine, on each thread that may have begun this pass.
+def backward_callers() -> list[tuple[int, FrameType]]:
+    """Each thread that may have begun this backward pass, and its outermost call of the engine.
 
     A device's nodes run on a thread of autograd's, while the caller waits on its own.
     """
-    engine = torch.autograd.graph._engine_run_backward.__code__
-    others = sys._current_frames()
+    own, others = threading.get_ident(), sys._current_frames()
     # A frame that holds itself would keep all its callers until the next garbage collection.
-    del others[threading.get_ident()]
+    del others[own]
 
-    def outermost(frame: FrameType) -> list[FrameType]:
-        return [it for it in frames_from(frame) if it.f_code is engine][-1:]
+    def outermost(thread: int, top: FrameType) -> list[tuple[int, FrameType]]:
+        # Some trainers call the engine directly.
+        return [(thread, it) for it in frames_from(top) if _ENGINE in it.f_code.co_names][-1:]
 
-    return outermost(sys._getframe(1)) or [it for top in others.values() for it in outermost(top)]
+    return outermost(own, sys._getframe(1)) or [
+        it for top in others.items() for it in outermost(*top)
+    ]
 
 
 def after_return(frame: FrameType, callback: Callable[[], object]) -> None:

@@ -5,182 +5,259 @@ core already has, and an import of `torch._inductor`, which would hold the job f
 """
 
 import contextlib
-import functools
 import os
-import select
 import threading
+import time
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch.autograd import profiler
 
-from dyn_prof._torch import rivals
+from dyn_prof._native import Capture, Libtorch, stderr_is_usable
+from dyn_prof._torch import cupti, deferring, libtorch, rivals
 from dyn_prof._torch.devices import Device
+from dyn_prof._torch.patching import wrapping
+from dyn_prof._torch.taps.base import in_backward
 from dyn_prof._watch import Watch
 
-# How long the job waits for another thread to finish with the profiler.
-_PATIENCE_S = 60.0
-# Long enough for a reader that is only slow.
-_STDERR_PATIENCE_MS = 500
-
-
-@functools.cache
-def _offers(option: str) -> bool:
-    try:
-        torch.profiler._ExperimentalConfig(**{option: True})  # type: ignore[arg-type,attr-defined]
-    except (TypeError, AttributeError):
-        return False
-    return True
+# Three times what an operator takes on average, with its shapes and its allocations.
+_OPERATOR_BYTES = 2048
+# Kineto's limit for a device's records. A graph's kernels come with no operators.
+_DEVICE_BUFFER_BYTES = 128 << 20
 
 
 def stops_from_any_thread() -> bool:
-    """Whether this torch can stop collecting at once, and leave the rest to another thread."""
-    return hasattr(profiler.profile, "_stop_collection") and _offers("profile_all_threads")
+    """Whether this torch can stop collecting by itself, and leave the rest for later."""
+    return hasattr(profiler.profile, "_stop_collection")
 
 
-def _experimental_config(**wanted: bool) -> object:
-    """Torch's config with those of `wanted` that it offers, or None if that is none."""
-    options: dict[str, Any] = {name: True for name, on in wanted.items() if on and _offers(name)}
-    return torch.profiler._ExperimentalConfig(**options) if options else None  # type: ignore[attr-defined]
+class _Recording(Protocol):
+    """What a profiler has collected, once it has stopped."""
 
-
-def _stderr_is_stuck() -> bool:
-    """Kineto prints a line as it starts, on the job's thread, and would wait there for good."""
-    poller = select.poll()
-    poller.register(2, select.POLLOUT)
-    return not poller.poll(_STDERR_PATIENCE_MS)
+    def finalize(self) -> None: ...
+    def save(self, path: Path) -> None: ...
+    def free(self) -> None: ...
 
 
 class _Profile(profiler.profile):
+    """It is its own recording on the plain path, where each of these calls keeps the GIL."""
+
     def _parse_kineto_results(self, *args: object, **kwargs: object) -> list[Any]:
         """Older torch builds a Python object for each event as it stops. A trace needs none."""
         return []
 
+    def finalize(self) -> None:
+        # The device has been waited for, where that was safe.
+        self.use_device = None
+        self.__exit__(None, None, None)
+
+    def save(self, path: Path) -> None:
+        self.export_chrome_trace(str(path))
+
+    def free(self) -> None:
+        self.kineto_results = None
+
 
 class Session:
-    """Prepared, then started, then no longer collecting, then finalized: each at most once."""
+    """Prepared, started, stopped, finalized, saved and closed: each at most once."""
 
     current: "Session | None" = None
+    """The one that has torch's profiler."""
 
     def __init__(
         self,
+        capture: Capture,
         device: Device | None,
         use_cpu: bool,
-        config: dict[str, bool],
         options: dict[str, Any],
+        functions: Libtorch | None,
     ) -> None:
-        self._device = device
-        self._of_all_threads = config["profile_all_threads"]
+        """Without `functions` it takes the plain path."""
+        self._capture, self._device, self._functions = capture, device, functions
+        is_recent = functions is not None and stops_from_any_thread()
+        # A profiler of all threads records no allocations.
+        self.of_all_threads = is_recent and not options["profile_memory"]
+        # `trace_only` skips building Python's view of the events.
+        config: dict[str, Any] = {"profile_all_threads": self.of_all_threads, "trace_only": True}
         self._profile: Any = _Profile(
             use_kineto=True,
             use_cpu=use_cpu,
             use_device=device.kind if device else None,
-            experimental_config=_experimental_config(**config),
+            experimental_config=torch.profiler._ExperimentalConfig(**config) if is_recent else None,  # type: ignore[attr-defined]
             **{name: on for name, on in options.items() if name != "with_modules"},
         )
         # As an argument it warns, which a job may have made an error.
-        self._profile.with_modules = options.get("with_modules", False)
+        self._profile.with_modules = options["with_modules"]
         self._lock = threading.RLock()
         self._label: profiler.record_function | None = None
+        self._recording: _Recording | None = None
         self._watch = Watch(rivals.ENTRANCES, self._yield)
-        self._undo = contextlib.ExitStack()
-        self._holds_profiler = self._stopped = False
-        self.has_recorded = False
+        self._until_stopped, self._until_finalized = contextlib.ExitStack(), contextlib.ExitStack()
+        self._until_closed = contextlib.ExitStack()
+        self._thread = 0
+        self._is_collecting = self._is_saved = self._is_quiet = self._is_stop_deferred = False
+        self.has_started = False
         self.yielded = False
         """Whether the script took the profiler before recording was over."""
 
     def prepare(self) -> None:
-        if Session.current is not None:
-            Session.current.finalize()
         if rivals.is_profiling():
             raise RuntimeError("the script is running its own torch.profiler, which comes first")
-        if _stderr_is_stuck():
-            raise RuntimeError("nobody reads the job's standard error, where torch would print")
-        if self._device:
-            self._undo.enter_context(self._device.detaching_afterwards())
-        Session.current, self._holds_profiler = self, True
+        self._until_closed.enter_context(libtorch.silent_kineto())
+        Session.current, self._thread, self._is_collecting = self, threading.get_ident(), True
+        self._until_finalized.callback(setattr, Session, "current", None)
         self._profile._prepare_trace()
+        # The first use of Kineto sets its level anew.
+        self._until_closed.enter_context(libtorch.silent_kineto())
+        self._until_finalized.callback(self._watch.remove)
         self._watch.install()
 
     def start(self) -> None:
+        if not self.of_all_threads:
+            self._until_stopped.enter_context(rivals.ending_open_ranges())
+        if self._functions:
+            fixed = _DEVICE_BUFFER_BYTES if self._device else 0
+            counter = self._functions.count_operators(self._capture, fixed, _OPERATOR_BYTES)
+            self._until_stopped.callback(counter.close)
+        if self._profile.record_shapes:
+            self._until_closed.enter_context(wrapping(torch._C, "_swap_tensor_impl", self._swap))
+        self._start_trace()
+        self.has_started = True
+
+    def _start_trace(self) -> None:
         with self._watch.exempting_this_thread():
             self._profile._start_trace()
-            self.has_recorded = True
 
     def label_step(self, step: int | None) -> None:
         """Ends the last step's label, and begins that of `step`."""
         label, self._label = self._label, None
         if label is not None:
             label.__exit__(None, None, None)
-        if step is not None:
+        if step is not None and self._is_collecting:
+            if self._profile.profile_memory and not self._is_quiet and not stderr_is_usable():
+                self._is_quiet = True
+                self._until_stopped.enter_context(libtorch.no_warnings())
             self._label = profiler.record_function(f"ProfilerStep#{step}").__enter__()
 
-    def stop_collecting(self) -> None:
-        """The quick part of stopping."""
-        self._end_work()
-        if self.has_recorded:
+    def stop(self) -> None:
+        """Stops collecting. That is quick, except on the plain path, where it also finalizes."""
+        if not self._is_collecting:
+            return
+        if not self.of_all_threads and threading.get_ident() != self._thread:
+            raise RuntimeError("only the thread that started torch's profiler can stop it")
+        if not self.of_all_threads and in_backward():
+            self._is_stop_deferred = True
+            deferring.defer(self._discard)
+            raise RuntimeError("it cannot stop within a backward pass; end it between two")
+        with self._lock:
+            self._is_collecting = False
+            try:
+                with self._until_stopped:
+                    self.label_step(None)
+                    # Within a step, another thread may be capturing a graph.
+                    if self._device and not self._capture._ends_within_step():
+                        self._device.synchronize()
+            finally:
+                self._stop_profiler()
+
+    def _stop_profiler(self) -> None:
+        if not self.has_started:
+            # A profiler that is only prepared cannot be stopped.
+            self._start_trace()
+        if self._functions is None:
+            self._recording = self._profile
+            self.finalize()
+        elif stops_from_any_thread():
             self._profile._stop_collection()
+            self._recording = self._functions.stopped_recording()
+        else:
+            self._recording = self._functions.take_recording()
+            profiler._run_on_profiler_stop()
+            if self._device:
+                cupti.stop_recording()
 
     def finalize(self) -> None:
-        """The slow part, which releases the GIL. After it, torch's profiler is free again."""
-        if not self._lock.acquire(timeout=_PATIENCE_S):
-            raise TimeoutError("the last capture is still being finalized")
-        try:
-            if self._holds_profiler:
-                self._holds_profiler = False
-                with self._undo:
-                    self._undo.callback(self._let_go)
-                    self._disable()
-        finally:
-            self._lock.release()
+        """After this, torch's profiler is free again."""
+        with self._lock, self._until_finalized:
+            if Session.current is self and self._recording is not None:
+                with self._device.selected() if self._device else contextlib.nullcontext():
+                    self._recording.finalize()
 
-    def _disable(self) -> None:
-        self._end_work()
-        # The device has been waited for. Doing so again from this thread, as torch would, could
-        # break a CUDA graph that the job is capturing by now.
-        self._profile.use_device = None
-        with self._device.selected() if self._device else contextlib.nullcontext():
-            if not self.has_recorded:
-                # A profiler that is only prepared cannot be stopped.
-                with self._watch.exempting_this_thread():
-                    self._profile._start_trace()
-            elif not self._of_all_threads:
-                rivals.end_open_ranges()
-            self._profile.__exit__(None, None, None)
+    def save(self) -> None:
+        with self._lock:
+            self.finalize()
+            if self._recording is None or self._is_saved:
+                return
+            path = self._capture.trace_path()
+            remedy = "set TMPDIR to a disk with room, if that is why"
+            try:
+                self._recording.save(path)
+            except RuntimeError as error:
+                raise OSError(f"{error}; {remedy}") from error
+            if not path.exists():
+                raise OSError(f"torch wrote no trace to {path.parent}; {remedy}")
+            self._is_saved = True
 
-    def _end_work(self) -> None:
-        if not self._stopped:
-            self._stopped = True
-            self.label_step(None)
-            if self._device:
-                self._device.synchronize()
+    def close(self) -> None:
+        if self._is_stop_deferred:
+            return
+        with self._lock, self._until_closed, self._until_stopped:
+            try:
+                if self.of_all_threads:
+                    self.stop()
+                elif self._is_collecting and not self.yielded:
+                    # Its thread never came back to stop it.
+                    profiler._run_on_profiler_stop()
+                self.finalize()
+            finally:
+                recording, self._recording = self._recording, None
+                if recording is not None:
+                    recording.free()
 
-    def _let_go(self) -> None:
-        self._watch.remove()
-        Session.current = None
+    def _discard(self) -> None:
+        self._is_stop_deferred = False
+        self.stop()
+        self.close()
 
     def _yield(self) -> None:
-        self.yielded = not self._stopped
-        self.finalize()
-
-    def export(self, path: Path) -> None:
+        self.yielded = self._is_collecting
         try:
-            self._profile.export_chrome_trace(str(path))
-        except RuntimeError as error:
-            raise OSError(f"set TMPDIR to a disk with room, if that is why: {error}") from error
+            self.stop()
+        finally:
+            self.finalize()
 
-    def free(self) -> None:
-        self._profile = None
+    def _swap(self, original: Callable[..., None], *tensors: torch.Tensor) -> None:
+        """Torch refuses to swap a tensor while a recording that holds its shape exists."""
+        try:
+            return original(*tensors)
+        except RuntimeError as error:
+            if "weakrefs" not in str(error):
+                raise
+        began = time.perf_counter()
+        if self._is_collecting:
+            self._capture._truncate(
+                "the job swapped tensors, as model.to() can, which torch refuses while their "
+                "shapes are recorded; leave out record_shapes and with_flops"
+            )
+        try:
+            self.stop()
+            with contextlib.closing(self):
+                self.save()
+        except (OSError, RuntimeError) as error:
+            self._capture._fail(error)
+        self._capture._add_stall(time.perf_counter() - began)
+        return original(*tensors)
 
 
 def _stand_down_in_child() -> None:
     """A DataLoader worker would go on recording, into memory that nobody reads."""
     session = Session.current
     if session is not None:
-        session._let_go()
+        session._until_finalized.close()
+        session._until_closed.close()
         torch.autograd._enable_record_function(False)  # type: ignore[attr-defined]
-        rivals.forget_tracer()
 
 
 os.register_at_fork(after_in_child=_stand_down_in_child)

@@ -21,7 +21,9 @@ impl Memory {
     }
 
     pub fn array<const N: usize>(&self, base: Address, offset: u64) -> Option<[u8; N]> {
-        self.bytes(base, offset, N)?.try_into().ok()
+        let mut bytes = [0; N];
+        self.0.read_exact_at(&mut bytes, base.checked_add(offset)?).ok()?;
+        Some(bytes)
     }
 
     pub fn word(&self, base: Address, offset: u64) -> Option<u64> {
@@ -30,5 +32,22 @@ impl Memory {
 
     pub fn int(&self, base: Address, offset: u64) -> Option<i32> {
         self.array(base, offset).map(i32::from_ne_bytes)
+    }
+}
+
+/// The start of an object, which was read in one call.
+pub struct Fields<const N: usize>(pub [u8; N]);
+
+impl<const N: usize> Fields<N> {
+    pub fn array<const M: usize>(&self, offset: u64) -> Option<[u8; M]> {
+        self.0.get(offset as usize..)?.first_chunk().copied()
+    }
+
+    pub fn word(&self, offset: u64) -> Option<u64> {
+        self.array(offset).map(u64::from_ne_bytes)
+    }
+
+    pub fn int(&self, offset: u64) -> Option<i32> {
+        self.array(offset).map(i32::from_ne_bytes)
     }
 }

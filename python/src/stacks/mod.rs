@@ -10,7 +10,6 @@ mod reader;
 use std::ffi::CStr;
 
 use dyn_prof::Error;
-use dyn_prof::embed::Thread;
 use pyo3::prelude::*;
 
 use self::layout::Layout;
@@ -18,6 +17,7 @@ use self::memory::{Address, Memory};
 use self::reader::Reader;
 
 /// The landmarks that a reading starts from.
+#[derive(Clone, Copy)]
 pub struct Interpreter {
     version: (u8, u8),
     state: Address,
@@ -37,8 +37,7 @@ impl Interpreter {
         }
     }
 
-    /// The threads that are running Python code now.
-    pub fn threads(&self) -> Result<Vec<Thread>, Error> {
+    pub fn reader(self) -> Result<Reader, Error> {
         let memory = Memory::open().map_err(|error| {
             format!("cannot open /proc/self/mem: {error}; mount /proc, and keep the job dumpable")
         })?;
@@ -52,8 +51,7 @@ impl Interpreter {
                  use a usual build of CPython 3.10 to 3.15, or a newer dyn_prof"
             )
         })?;
-        let threads = Reader { interpreter: self, layout, memory }.threads();
-        Ok(threads.ok_or("its list of threads changed too fast to be read; ask again")?)
+        Ok(Reader::new(self, layout, memory))
     }
 }
 

@@ -3,16 +3,24 @@
 //! The interpreter runs on meanwhile, so any pointer may be stale. Each step checks what it finds
 //! and gives `None` if that makes no sense, every loop is bounded, and a failed walk is repeated.
 
+use std::cell::RefCell;
+use std::collections::HashMap;
+
+use dyn_prof::Error;
 use dyn_prof::embed::{Frame, Stack, Thread};
 
 use super::layout::{self, Layout};
-use super::memory::{Address, Memory};
+use super::memory::{Address, Fields, Memory};
 use super::{Interpreter, lines};
 
 const ATTEMPTS: usize = 100;
 const MAX_THREADS: usize = 10_000;
 /// Deeper than Python's default limit on recursion.
 const MAX_FRAMES: usize = 1024;
+const MAX_KNOWN_FRAMES: usize = 4096;
+/// These hold every field that is read, in each version's frames and code objects.
+const FRAME_BYTES: usize = 104;
+const CODE_BYTES: usize = 160;
 const MAX_CHARACTERS: u64 = 1024;
 const MAX_TABLE_BYTES: u64 = 4 << 20;
 /// From this owner up, a frame is the interpreter's own, and stands for no call.
@@ -22,10 +30,22 @@ const RESUMABLE: i32 = 0x20 | 0x80 | 0x200;
 /// The "file" of the frame that Python 3.13 and later put under a specialised constructor call.
 const CONSTRUCTOR_SHIM: &str = "__init__";
 
-pub struct Reader<'a> {
-    pub interpreter: &'a Interpreter,
-    pub layout: Layout,
-    pub memory: Memory,
+pub struct Reader {
+    interpreter: Interpreter,
+    layout: Layout,
+    memory: Memory,
+    known: RefCell<HashMap<Place, Frame>>,
+}
+
+/// A position in a code object. Code that has taken the address of other code has other parts.
+#[derive(PartialEq, Eq, Hash)]
+struct Place {
+    name: Address,
+    file: Address,
+    lines: Address,
+    first_line: i32,
+    /// In code units.
+    index: i64,
 }
 
 /// A frame before its code is looked up, which is slow and can wait: code rarely changes.
@@ -34,11 +54,15 @@ struct Call {
     position: u64,
 }
 
-impl Reader<'_> {
+impl Reader {
+    pub fn new(interpreter: Interpreter, layout: Layout, memory: Memory) -> Self {
+        Self { interpreter, layout, memory, known: RefCell::default() }
+    }
+
     /// The threads that are running Python code, oldest first.
-    pub fn threads(&self) -> Option<Vec<Thread>> {
-        let states =
-            whole_walks(|| self.thread_states(), |states| states.last().copied()).next()?;
+    pub fn threads(&self) -> Result<Vec<Thread>, Error> {
+        let states = whole_walks(|| self.thread_states(), |states| states.last().copied()).next();
+        let states = states.ok_or("its list of threads changed too fast to be read; ask again")?;
         let threads = states.iter().rev().enumerate().filter_map(|(age, &state)| {
             let ident = self.memory.word(state, self.layout.thread_ident)?;
             let stack = Stack { main: age == 0, ..self.stack(state) };
@@ -46,7 +70,7 @@ impl Reader<'_> {
             let is_shown = if stack.partial { !has_ended() } else { !stack.frames.is_empty() };
             is_shown.then_some(Thread { ident, stack })
         });
-        Some(threads.collect())
+        Ok(threads.collect())
     }
 
     /// Newest first.
@@ -104,39 +128,57 @@ impl Reader<'_> {
             if frame == 0 || calls.len() == MAX_FRAMES {
                 return Some(calls);
             }
-            let [owner] = layout.frame_owner.map_or(Some([0]), |at| memory.array(frame, at))?;
+            let fields = Fields::<FRAME_BYTES>(memory.array(frame, 0)?);
+            let [owner] = layout.frame_owner.map_or(Some([0]), |at| fields.array(at))?;
             if owner < OWNED_BY_INTERPRETER {
                 // Python 3.14 keeps a tag in a reference's lowest bits.
-                let code = memory.word(frame, layout.frame_code)? & !3;
+                let code = fields.word(layout.frame_code)? & !3;
                 let position = match layout.code_instructions {
-                    Some(_) => memory.word(frame, layout.frame_position)?,
-                    None => memory.int(frame, layout.frame_position)? as u64,
+                    Some(_) => fields.word(layout.frame_position)?,
+                    None => fields.int(layout.frame_position)? as u64,
                 };
                 calls.push(Call { code, position });
             }
-            frame = memory.word(frame, layout.frame_caller)?;
+            frame = fields.word(layout.frame_caller)?;
         }
         None
     }
 
     fn frame(&self, &Call { code, position }: &Call) -> Option<Frame> {
-        let Self { layout, memory, .. } = self;
-        if memory.word(code, layout::OBJECT_TYPE)? != self.interpreter.code_type {
+        let (layout, fields) = (&self.layout, Fields::<CODE_BYTES>(self.memory.array(code, 0)?));
+        if fields.word(layout::OBJECT_TYPE)? != self.interpreter.code_type {
             return None;
         }
-        let table = self.bytes(memory.word(code, layout.code_lines)?)?;
-        let line = match layout.code_instructions {
-            Some(start) => {
-                let offset = position.wrapping_sub(code).wrapping_sub(start) as i64;
-                lines::in_locations(&table, offset / 2)
-            }
-            None => lines::in_pairs(&table, position as i64),
+        let offset = |start| position.wrapping_sub(code).wrapping_sub(start) as i64 / 2;
+        let place = Place {
+            name: fields.word(layout.code_name)?,
+            file: fields.word(layout.code_file)?,
+            lines: fields.word(layout.code_lines)?,
+            first_line: fields.int(layout.code_first_line)?,
+            index: layout.code_instructions.map_or(position as i64, offset),
         };
-        let first_line = i64::from(memory.int(code, layout.code_first_line)?);
+        let mut known = self.known.borrow_mut();
+        if let Some(frame) = known.get(&place) {
+            return Some(frame.clone());
+        }
+        if known.len() >= MAX_KNOWN_FRAMES {
+            known.clear();
+        }
+        let frame = self.frame_at(&place)?;
+        known.insert(place, frame.clone());
+        Some(frame)
+    }
+
+    fn frame_at(&self, place: &Place) -> Option<Frame> {
+        let table = self.bytes(place.lines)?;
+        let line = match self.layout.code_instructions {
+            Some(_) => lines::in_locations(&table, place.index),
+            None => lines::in_pairs(&table, place.index),
+        };
         Some(Frame {
-            function: self.text(memory.word(code, layout.code_name)?)?,
-            file: self.text(memory.word(code, layout.code_file)?)?,
-            line: line.and_then(|line| (first_line + line).try_into().ok()),
+            function: self.text(place.name)?,
+            file: self.text(place.file)?,
+            line: line.and_then(|line| (i64::from(place.first_line) + line).try_into().ok()),
         })
     }
 

@@ -101,7 +101,7 @@ struct TraceFlags {
     /// Record allocations and frees of tensors
     #[arg(long, switch = true)]
     profile_memory: Option<bool>,
-    /// Record Python stacks
+    /// Sample Python stacks
     #[arg(long, switch = true)]
     with_stack: Option<bool>,
     /// Estimate the floating-point operations of each operator
@@ -136,6 +136,9 @@ struct TraceFlags {
     /// Export off the training thread, or plainly on it [default: background]
     #[arg(long, value_name = "WAY", value_parser = ["background", "plain"], ignore_case = true)]
     export: Option<String>,
+    /// Detach CUPTI afterwards, if steps stay slower after a GPU capture
+    #[arg(long, switch = true)]
+    detach_cupti: Option<bool>,
 }
 
 impl TraceFlags {
@@ -158,6 +161,7 @@ impl TraceFlags {
             "async_mode": self.async_mode,
             "compression": self.compression,
             "export": self.export,
+            "detach_cupti": self.detach_cupti,
         }))
     }
 }
@@ -179,7 +183,8 @@ mod tests {
             --activities cpu --prof-dir /out --record-shapes --profile-memory --with-stack
             --with-flops --with-modules --metadata run=a --analyse --async-mode --compression gzip
             --export plain --experimental-config {"l2_cache":true} --mstx-domain-include io,net
-            --max-seconds 1.5 --max-memory-mb 2 --max-disk-mb 3 --max-total-mb 4 --delete-oldest"#;
+            --max-seconds 1.5 --max-memory-mb 2 --max-disk-mb 3 --max-total-mb 4 --delete-oldest
+            --detach-cupti"#;
         let matches = command().get_matches_from(line.split_whitespace());
         let profile = Profile::from_arg_matches(&matches).unwrap();
 
@@ -190,7 +195,7 @@ mod tests {
             "is_rank": true, "rank_list": [1], "activities": ["CPU"], "prof_dir": "/out",
             "record_shapes": true, "profile_memory": true, "with_stack": true, "with_flops": true,
             "with_modules": true, "metadata": {"run": "a"}, "analyse": true, "async_mode": true,
-            "compression": "gzip", "export": "plain",
+            "compression": "gzip", "export": "plain", "detach_cupti": true,
             "experimental_config": {"l2_cache": true, "mstx_domain_include": ["io", "net"]},
             "limits": {
                 "max_seconds": 1.5, "max_memory_mb": 2.0, "max_disk_mb": 3.0, "max_total_mb": 4.0,
