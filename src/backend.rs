@@ -121,8 +121,7 @@ pub trait Backend: Send + Sync {
         Err("the job runs no Python".into())
     }
 
-    /// Starts or stops asking, before each of an optimizer's updates, whether to skip it. Any
-    /// thread may call this.
+    /// Starts or stops skipping the optimizers' updates. Any thread may call this.
     #[doc(hidden)]
     fn guard_updates(&self, _is_wanted: bool) -> Result<(), Error> {
         Ok(())

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-pub use dyn_prof_monitor::host::without_signals;
+pub use dyn_prof_monitor::host::{is_main_thread, without_signals};
 pub use dyn_prof_monitor::receipt::Outcome;
 pub use dyn_prof_monitor::relay::{Store, TcpStore};
 pub use dyn_prof_monitor::request::{CrosscheckOptions, SummaryMode};
@@ -61,9 +61,9 @@ pub fn seeks(names: &[&str]) -> bool {
     Process::current().job().is_some_and(|job| job.seeks(names))
 }
 
-/// Whether the update that an optimizer is about to make must be skipped.
-pub fn discards_update() -> bool {
-    Process::current().job().is_some_and(|job| job.discards_update())
+/// Makes sure that the next step is not [`Stepped::Idle`].
+pub fn wake_at_next_step() {
+    Process::current().job().inspect(|job| job.wake_at_next_step());
 }
 
 /// Sets the watchpoints that the JSON `written` describes in this process, and returns their ids.

@@ -69,6 +69,11 @@ impl Watch {
         self.with_judge(|judge| judge.concerns(moment))
     }
 
+    /// See [`Judge::may_stop_job`].
+    pub fn may_stop_job(&self) -> bool {
+        self.with_judge(Judge::may_stop_job)
+    }
+
     /// See [`Judge::need`].
     pub fn need(&self, moment: Moment, entry: &str, name: &str) -> Option<Need> {
         self.with_judge(|judge| judge.need(moment, entry, name))

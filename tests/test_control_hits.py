@@ -1,6 +1,7 @@
 """What hits and signal handlers do to a watched job. These run in the test's own process."""
 
 import contextlib
+import ctypes
 import functools
 import math
 import os
@@ -12,6 +13,7 @@ import pytest
 import torch
 from dyn_prof._torch.watch import Watcher
 from harness import ask, wait_for
+from nested_backward import on_autograds_thread
 from nets import Training
 from torch.optim.optimizer import _global_optimizer_pre_hooks
 
@@ -26,6 +28,12 @@ def preempt(*_):
 
 def preempt_once(number, _):
     signal.signal(number, signal.SIG_IGN)
+    raise PreemptedError
+
+
+def preempt_tidily(signal_number, frame):
+    del signal_number, frame
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
     raise PreemptedError
 
 
@@ -75,13 +83,22 @@ def test_a_hit_that_terminates_leaves_the_weights_and_no_hook():
     assert not _global_optimizer_pre_hooks
 
 
-@pytest.mark.parametrize("handler", [preempt, functools.partial(preempt)])
+@pytest.mark.parametrize(
+    ("handler", "has_stepped"),
+    [
+        (preempt, False),
+        (functools.partial(preempt), False),
+        (preempt_once, False),
+        (lambda *arguments: preempt_once(arguments[0], None), False),
+        (preempt_tidily, True),
+    ],
+)
 @pytest.mark.parametrize(
     ("method", "is_raised_at_once"),
     [("forward_ends", True), ("backward_ends", False), ("end_step", False)],
 )
 def test_what_a_handler_raises_in_our_code_reaches_the_job(
-    monkeypatch, handler, method, is_raised_at_once
+    monkeypatch, handler, has_stepped, method, is_raised_at_once
 ):
     def interrupted(*_):
         monkeypatch.undo()
@@ -90,12 +107,71 @@ def test_what_a_handler_raises_in_our_code_reaches_the_job(
     training = Training()
     signal.signal(signal.SIGTERM, handler)
     dyn_prof.watch("tensor_overflow")
+    if has_stepped:
+        dyn_prof.step()
     monkeypatch.setattr(Watcher, method, interrupted)
     if not is_raised_at_once:
         training.step()
     with pytest.raises(PreemptedError):
         training.step() if is_raised_at_once else dyn_prof.step()
     dyn_prof.step()
+
+
+class Signals:
+    """An argument that has a signal come while we look at it."""
+
+    def __index__(self, *_):
+        signal.raise_signal(signal.SIGTERM)
+
+    __fspath__ = __float__ = __iter__ = __str__ = __index__
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: dyn_prof.init(Signals()),
+        lambda: dyn_prof.start(Signals()),
+        lambda: dyn_prof.set_state({"cur_step": Signals()}),
+        lambda: dyn_prof.watch("tensor_too_large", max_gt=Signals()),
+        lambda: dyn_prof.dump(rank_list=Signals()).__enter__(),
+    ],
+)
+def test_no_call_takes_a_handlers_exception_for_a_bad_argument(call):
+    signal.signal(signal.SIGTERM, preempt_once)
+    with pytest.raises(PreemptedError):
+        call()
+
+
+def test_what_a_handler_raises_in_a_call_that_cannot_raise_comes_out_of_an_idle_step():
+    for _ in range(10):
+        dyn_prof.step()
+    dyn_prof._native.log_warning(Signals())
+    with pytest.raises(PreemptedError):
+        dyn_prof.step()
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_ends_a_pause_on_autograds_thread_and_its_handler_stays(number):
+    def native_handler():
+        action = ctypes.create_string_buffer(256)
+        ctypes.CDLL(None).sigaction(number, None, action)
+        return action.raw[:8]
+
+    earlier, native = signal.signal(number, preempt), native_handler()
+    reader, writer = os.pipe2(os.O_NONBLOCK)
+    signal.set_wakeup_fd(writer)
+    dyn_prof.watch("tensor_overflow", on_hit="pause")
+    loss = (torch.nn.Linear(2, 2)(torch.ones(2)) * math.nan).sum()
+    try:
+        with once_paused(lambda: os.kill(os.getpid(), number)), pytest.raises(PreemptedError):
+            on_autograds_thread(loss.backward)
+        assert (signal.getsignal(number), native_handler()) == (preempt, native)
+        assert os.read(reader, 9) == bytes([number])
+    finally:
+        signal.signal(number, earlier)
+        assert signal.set_wakeup_fd(-1) == writer
+        os.close(reader)
+        os.close(writer)
 
 
 @pytest.mark.parametrize("handler", [preempt, preempt_once])

@@ -1,11 +1,13 @@
 """Watchpoints that the job sets on itself. These run in the test's own process."""
 
 import math
+import types
 
 import dyn_prof
 import pytest
 import torch
 from dumps import root_of
+from dyn_prof._torch import tensors
 from harness import ask, wait_for
 from nets import Training, residue
 from safetensors.torch import load_file
@@ -144,6 +146,56 @@ def test_what_is_not_seen_is_reported_and_a_recompile_does_not_raise(control):
     warnings = warnings_of(control)
     assert '["nonesuch"] matched nothing' in warnings
     assert "any compiled code that ran was not seen" in warnings
+
+
+class OnDevice(torch.Tensor):
+    """A subclass takes the path of a device's tensors."""
+
+
+@pytest.fixture
+def device(monkeypatch):
+    """Stands in for CUDA, and notes the size of each fetch, and any work within a capture."""
+    state = types.SimpleNamespace(is_capturing=False, fetches=[], captured=[])
+
+    def note(owner, name):
+        def noted(*arguments):
+            state.captured += [name] * state.is_capturing
+            state.fetches += [len(arguments[0])] if name == "fetch" else []
+            return real(*arguments)
+
+        real = getattr(owner, name)
+        monkeypatch.setattr(owner, name, noted)
+
+    for name in ("fetch", "reduce", "to_host"):
+        note(tensors, name)
+    note(torch.Tensor, "clone")
+    monkeypatch.setattr(tensors, "_is_on_host", lambda _: False)
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: state.is_capturing)
+    return state
+
+
+def test_a_graphs_capture_is_left_alone_and_what_waits_is_judged_after_it(control, device):
+    def begin_capture(x):
+        device.is_capturing = True
+        return torch.ones(2, 2)
+
+    model = nn.Sequential(nn.Tanh(), Apply(begin_capture), nn.ReLU(inplace=True), nn.BatchNorm1d(2))
+    dyn_prof.watch("tensor_too_large", max_gt=0.5, match="Tanh")
+    dyn_prof.watch("tensor_overflow", on_hit="pause", match=["ReLU", "BatchNorm1d"])
+    dyn_prof.watch("weight_not_changed")
+    assert run(lambda: model(torch.ones(2).as_subclass(OnDevice)).sum().backward()) == []
+    device.is_capturing = False
+    assert [name for _, name in run(lambda: None)] == ["0.output.0"]
+    assert device.captured == []
+    assert "what a CUDA graph captured was not seen" in warnings_of(control)
+
+
+def test_an_endless_pass_does_not_gather_statistics_without_bound(device):
+    layer, x = nn.Identity(), torch.ones(1).as_subclass(OnDevice)
+    dyn_prof.watch("tensor_too_large", max_gt=1)
+    Apply(lambda x: [layer(x) for _ in range(4200)].pop())(x)
+    assert (sum(device.fetches), max(device.fetches)) == (4201, 4096)
 
 
 def test_a_bad_watchpoint_is_logged(capfd):

@@ -40,6 +40,11 @@ pub fn user() -> u32 {
     rustix::process::geteuid().as_raw()
 }
 
+/// Whether this is the thread that the process began with.
+pub fn is_main_thread() -> bool {
+    rustix::thread::gettid() == rustix::process::getpid()
+}
+
 /// A number that no other process will draw, small enough for any JSON reader, and never 0.
 pub fn unique() -> u64 {
     // Not a seeded generator, which a forked child would replay.

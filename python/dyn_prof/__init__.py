@@ -13,7 +13,7 @@ raises into the job: what goes wrong is logged, and the job goes on.
 
 import sys as _sys
 
-from dyn_prof import mstx
+from dyn_prof import _exiting, mstx  # noqa: F401 (it must be imported on the main thread)
 from dyn_prof._blocks import Recording, crosscheck, dump
 from dyn_prof._calls import Status, init, set_state, shutdown, start, status
 from dyn_prof._models import register

@@ -6,6 +6,7 @@ from typing import Any
 
 from dyn_prof import _calls, _native
 from dyn_prof._calls import StrPath
+from dyn_prof._faults import Contained
 
 _REQUEST_KEYS = ("rank_list", "limits", "metadata")
 
@@ -23,10 +24,10 @@ class Recording:
         self._has_joined = False
 
     def __enter__(self) -> "Recording":
-        try:
+        keys = None
+        with Contained(f"{self._task} records nothing, for a bad option"):
             keys = json.dumps(self._keys(), default=_plain, allow_nan=False)
-        except Exception as error:
-            _native.log_error(f"{self._task} records nothing, for a bad option: {error}")
+        if keys is None:
             return self
         if _calls.status()["status"] == "UNINITIALIZED":
             self._has_joined = _calls.init(self._prof_dir)

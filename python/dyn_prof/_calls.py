@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from typing import Any, Literal, TypedDict
 
 from dyn_prof import _native
+from dyn_prof._faults import Contained
 from dyn_prof._frameworks import Frameworks
 from dyn_prof.backend import Backend
 
@@ -54,13 +55,11 @@ def init(
     file elsewhere. `backend` is "auto", "torch", "torch_npu", "jax", "native" or your own.
     Returns whether it worked. If not, one error is logged and every other call does nothing.
     """
-    try:
+    joined = False
+    with Contained("init failed, so nothing will be profiled"):
         joined = _native.init(
             _optional_path(path) or "", _optional_path(config), Frameworks(backend)
         )
-    except Exception as error:
-        _native.log_error(f"init failed, so nothing will be profiled: {error}")
-        return False
     if joined:
         _shut_down_at_exit()
     return joined
@@ -71,18 +70,14 @@ def start(config_path: StrPath | None = None) -> None:
 
     The file's ``start_step`` is ignored, and the rest of the current step is the capture's first.
     """
-    try:
+    with Contained("start takes the path of a request file"):
         _native.start(_optional_path(config_path))
-    except Exception as error:
-        _native.log_error(f"start takes the path of a request file: {error}")
 
 
 def set_state(state: Mapping[str, Any]) -> None:
     """Sets the step counter, as after a checkpoint: ``set_state({"cur_step": 1200})``."""
-    try:
+    with Contained('set_state takes {"cur_step": n}, with a whole n from 0'):
         _native.set_step(operator.index(state["cur_step"]))
-    except Exception as error:
-        _native.log_error(f'set_state takes {{"cur_step": n}}, with a whole n from 0: {error!r}')
 
 
 def status() -> Status:

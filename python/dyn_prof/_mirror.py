@@ -1,7 +1,8 @@
 """Passing markers on to a vendor's own tools, during a capture."""
 
-import contextlib
 from typing import Any, Protocol
+
+from dyn_prof._faults import Contained
 
 
 class Markers(Protocol):
@@ -32,14 +33,14 @@ class Mirror:
             self.end(key)
 
     def mark(self, message: object, stream: object, domain: object) -> None:
-        with contextlib.suppress(Exception):
+        with Contained():
             self._vendor.mark(str(message), stream, str(domain))
 
     def begin(self, key: object, message: object, stream: object, domain: object) -> None:
-        with contextlib.suppress(Exception):
+        with Contained():
             theirs = self._vendor.range_start(str(message), stream, str(domain))
             self._open[key] = theirs, str(domain)
 
     def end(self, key: object) -> None:
-        with contextlib.suppress(Exception):
+        with Contained():
             self._vendor.range_end(*self._open.pop(key))

@@ -6,6 +6,8 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from dyn_prof._faults import Contained
+
 
 class Watch:
     """While installed, calls `make_way` before any of `entrances`, each a module and a name."""
@@ -40,6 +42,6 @@ class Watch:
 
     def _enter(self, original: Callable[..., Any], *args: object, **kwargs: object) -> Any:
         if threading.get_ident() != self._exempt_thread:
-            with contextlib.suppress(Exception):
+            with Contained():
                 self._make_way()
         return original(*args, **kwargs)

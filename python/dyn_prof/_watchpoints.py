@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from dyn_prof import _native
+from dyn_prof._faults import Contained
 
 
 def watch(
@@ -20,19 +21,15 @@ def watch(
     `condition` may also be "recommended". Returns the ids of what was set, or logs why nothing was.
     """
     keys = {"condition": condition, "match": match, "every": every, "on_hit": on_hit}
-    try:
+    with Contained("nothing is watched"):
         return _native.add_watchpoints(json.dumps(keys | {"params": params}, default=float))
-    except Exception as error:
-        _native.log_error(f"nothing is watched: {error}")
-        return []
+    return []
 
 
 def unwatch(ids: str | Sequence[str] | None = None) -> None:
     """Removes these watchpoints from this process, or all. With the last goes every hook."""
-    try:
+    with Contained("unwatch takes the ids that watch returned"):
         _native.remove_watchpoints([ids] if isinstance(ids, str) else ids)
-    except Exception as error:
-        _native.log_error(f"unwatch takes the ids that watch returned: {error}")
 
 
 def hits() -> list[dict[str, Any]]:

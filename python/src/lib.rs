@@ -7,6 +7,8 @@ mod capture;
 mod counting;
 mod crosscheck;
 mod dump;
+mod exiting;
+mod handlers;
 mod holding;
 mod inspect;
 mod interrupt;
@@ -14,6 +16,7 @@ mod libtorch;
 mod markers;
 mod nested;
 mod parking;
+mod signals;
 mod spawn;
 mod stacks;
 mod tending;
@@ -26,7 +29,6 @@ use std::path::PathBuf;
 
 use dyn_prof::Options;
 use dyn_prof::embed::{self, Level, Stepped};
-use pyo3::exceptions::PySystemExit;
 use pyo3::prelude::*;
 
 use crate::backend::PyBackend;
@@ -55,15 +57,16 @@ fn step(py: Python<'_>) -> PyResult<()> {
 fn counted_step(py: Python<'_>) -> PyResult<()> {
     match embed::try_step() {
         Stepped::Idle => Ok(()),
-        Stepped::Busy => after_step(py.detach(embed::step)),
-        stepped => after_step(stepped),
+        Stepped::Busy => after_step(py, py.detach(embed::step)),
+        stepped => after_step(py, stepped),
     }
 }
 
 #[cold]
-fn after_step(stepped: Stepped) -> PyResult<()> {
+fn after_step(py: Python<'_>, stepped: Stepped) -> PyResult<()> {
+    handlers::remember(py);
     match interrupt::after(stepped)? {
-        Stepped::Terminated(code) => Err(PySystemExit::new_err(code)),
+        Stepped::Terminated(code) => Err(exiting::begin(py, code)),
         _ => Ok(()),
     }
 }
@@ -127,7 +130,9 @@ mod _native {
     #[pymodule_export]
     use super::dump::{DumpEntry, DumpRecorder};
     #[pymodule_export]
-    use super::holding::{discards_update, hold, is_sought};
+    use super::exiting::{exit_finally_with, interrupt_main, reserve_signal};
+    #[pymodule_export]
+    use super::holding::{hold, is_sought};
     #[pymodule_export]
     use super::inspect::instances_of;
     #[pymodule_export]

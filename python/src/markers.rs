@@ -2,10 +2,16 @@
 
 use dyn_prof::embed;
 use pyo3::prelude::*;
+use pyo3::types::PyString;
+
+use crate::interrupt;
 
 /// What `str` makes of `value`, with anything that is not Unicode replaced.
 pub fn text_of(value: &Bound<'_, PyAny>) -> String {
-    value.str().map_or_else(|_| "?".to_owned(), |text| text.to_string_lossy().into_owned())
+    // `str()` runs the job's signal handlers, so it is called only if it must be.
+    let text = value.cast_exact::<PyString>().ok().cloned();
+    let text = text.or_else(|| interrupt::ok(value.py(), value.str()));
+    text.map_or_else(|| "?".to_owned(), |text| text.to_string_lossy().into_owned())
 }
 
 #[pyfunction]

@@ -23,13 +23,18 @@ impl Discard {
 
     /// Takes the boundary before `step`.
     pub fn reach(&mut self, step: u64) {
-        if step >= self.wake_step() {
+        if step >= self.end() {
             self.steps = None;
         }
     }
 
-    /// The step from which updates count again.
+    /// The first step whose boundary it needs to see.
     pub fn wake_step(&self) -> u64 {
+        self.steps.map_or(u64::MAX, |(first, _)| first)
+    }
+
+    /// The step from which updates count again.
+    fn end(&self) -> u64 {
         let last = self.steps.filter(|_| !self.is_ending).map_or(u64::MAX, |(_, last)| last);
         last.saturating_add(1)
     }
@@ -39,7 +44,7 @@ impl Discard {
     }
 
     pub fn covers(&self, step: u64) -> bool {
-        self.steps.is_some_and(|(first, _)| (first..self.wake_step()).contains(&step))
+        self.steps.is_some_and(|(first, _)| (first..self.end()).contains(&step))
     }
 
     /// Whether no update will count from `step` until the job exits.

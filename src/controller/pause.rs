@@ -111,6 +111,8 @@ pub struct Pauser {
     /// For how long it may have kept others waiting in its latest steps, perhaps in one collective.
     kept_waiting: Vec<(u64, Duration)>,
     held_in_all: Duration,
+    /// The status of an exit that has begun, and that every further boundary repeats.
+    pub final_exit: Option<u8>,
 }
 
 impl Pauser {
@@ -348,6 +350,9 @@ impl Pauser {
 
     /// The first step whose boundary it needs to see.
     pub fn wake_step(&self) -> u64 {
+        if self.final_exit.is_some() {
+            return 0;
+        }
         let step_of = |goal: &Goal| match goal.at {
             Boundary::Before(step) if !self.is_seeking() => step,
             _ => 0,

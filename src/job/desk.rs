@@ -42,7 +42,7 @@ pub struct Desk {
     /// Whether the backend reports modules to the pauser.
     pub follows_modules: bool,
     pub discard: Discard,
-    /// Whether the backend asks before each of the optimizer's updates.
+    /// Whether the rank is ready to skip the updates that `discard` names.
     pub guards_updates: bool,
     /// Whether the watchpoints are judging a step that has ended.
     pub is_ending_step: bool,

@@ -76,26 +76,25 @@ impl Job {
         tell(Control::Terminate { code: 0, at: None, why })
     }
 
-    /// Whether an update that the optimizer is about to make must be skipped.
-    pub fn discards_update(&self) -> bool {
-        self.desk.lock().discard.covers(self.member.step())
-    }
-
-    /// Has the backend ask before each update while some are to be skipped, and no longer.
+    /// Has the backend skip updates in the steps that were named, and in no other. A rank that has
+    /// yet to reach the first is ready too, since it comes here at that boundary.
     pub(super) fn guard_updates(&self) {
-        let (is_wanted, is_guarding) = {
+        let (is_ordered, is_due, was_ready) = {
             let desk = self.desk.lock();
-            (desk.discard.is_ordered(), desk.guards_updates)
+            let is_due = desk.discard.covers(self.member.step());
+            (desk.discard.is_ordered(), is_due, desk.guards_updates)
         };
-        if is_wanted == is_guarding {
-            return;
-        }
-        match self.backend.guard_updates(is_wanted) {
-            Err(error) if is_wanted => {
-                self.log
-                    .write(Level::Error, &format!("cannot skip the optimizer's update: {error}"));
+        let is_over = was_ready && !is_ordered;
+        if (is_due || is_over)
+            && let Err(error) = self.backend.guard_updates(is_due)
+        {
+            self.log.write(Level::Error, &format!("cannot skip the optimizer's update: {error}"));
+            if is_due {
+                return;
             }
-            _ => self.at_desk(|desk| desk.guards_updates = is_wanted),
+        }
+        if is_ordered != was_ready {
+            self.at_desk(|desk| desk.guards_updates = is_ordered);
         }
     }
 

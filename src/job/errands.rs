@@ -63,6 +63,13 @@ impl Job {
         }
     }
 
+    /// Has the next boundary be taken in full, even if nothing else is to be done there.
+    pub fn wake_at_next_step(&self) {
+        self.at_desk(|desk| {
+            desk.errands.push(Errand { key: host::unique(), work: Box::new(|| ()) })
+        });
+    }
+
     /// Runs what waits for the job's own thread, which this must be.
     pub(super) fn run_errands(&self) {
         let errands = std::mem::take(&mut self.desk.lock().errands);

@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering::Acquire;
 use std::time::{Duration, Instant};
 
+use dyn_prof_monitor::host;
 use dyn_prof_monitor::message::Command;
 use dyn_prof_monitor::pause::Control;
 use dyn_prof_monitor::segment::LinkState;
@@ -68,6 +69,9 @@ impl Job {
 
     /// Takes the boundary before `step`, and stays there while the rank is paused.
     pub(super) fn pass_boundary(&self, step: u64) -> Passage {
+        if let Some(code) = self.desk.lock().pauser.final_exit {
+            return Passage::Exit(code);
+        }
         let mut passage = Passage::Straight;
         loop {
             self.follow_modules();
@@ -171,7 +175,12 @@ impl Job {
         let text = format!("rank {rank} exits with status {code} before step {step}: {why}");
         self.log.write(Level::Warning, &text);
         self.follow_modules();
-        self.stop_discarding();
+        if host::is_main_thread() {
+            self.stop_discarding();
+        } else {
+            // A pool's worker goes on to its next task, which must not train while the process ends.
+            self.at_desk(|desk| desk.pauser.final_exit = Some(code));
+        }
         if self.member.segment().link().state() == LinkState::Up {
             let started = Instant::now();
             let _ = self.backend.wait(&mut || {

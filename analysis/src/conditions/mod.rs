@@ -22,6 +22,8 @@ use crate::tensor::{Stats, Tensor};
 pub enum Moment {
     /// A module has returned it.
     Output,
+    /// A module's backward pass is about to take it.
+    ReceivedGradient,
     /// A module's backward pass has passed it on.
     PassedGradient,
     /// It is a parameter, in its first use of the step.

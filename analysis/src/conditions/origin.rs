@@ -1,10 +1,11 @@
 //! Where a NaN or an infinity began, from the modules of a step in order of completion.
 
-use super::{Sighted, Sighting};
+use super::{Moment, Sighted, Sighting};
 
 /// How far from finite some tensors are.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 enum Taint {
+    #[default]
     Finite,
     /// Only 0 and -Inf, which is an attention mask.
     Mask,
@@ -35,8 +36,14 @@ pub struct Trail {
 }
 
 impl Trail {
-    /// Takes the next module to complete, forward or backward.
+    /// Takes the next module to complete, forward or backward, or a gradient seen between two.
     pub fn follow(&mut self, sighting: &Sighting) -> Option<Blame> {
+        let taint = |tensor: &Sighted| match taint(tensor) {
+            // No gradient is a mask.
+            found if found > Taint::Finite && sighting.moment != Moment::Output => Taint::Broken,
+            found => found,
+        };
+        let worst_of = |tensors: &[Sighted]| tensors.iter().map(taint).max().unwrap_or_default();
         let (made, worst) =
             sighting.tensors.iter().rev().map(|it| (taint(it), it)).max_by_key(|it| it.0)?;
         if self.has_blamed || made <= Taint::Mask {
@@ -59,6 +66,13 @@ impl Trail {
             }
         };
         let found = match (worst_of(&sighting.inputs), made) {
+            _ if sighting.moment == Moment::ReceivedGradient => blame(
+                "it was given this, so it began outside the watched modules or between them: in \
+                 the loss, or in other code that uses this module's output",
+            ),
+            _ if sighting.moment == Moment::Gradient => {
+                blame("the gradients that were seen before it are finite")
+            }
             (Taint::Broken, _) => {
                 let why =
                     "what it was given was not finite, so this began outside the watched modules";
@@ -95,10 +109,6 @@ impl Trail {
         self.has_blamed |= victim.is_some();
         victim
     }
-}
-
-fn worst_of(tensors: &[Sighted]) -> Taint {
-    tensors.iter().map(taint).max().unwrap_or(Taint::Finite)
 }
 
 fn taint(tensor: &Sighted) -> Taint {

@@ -101,6 +101,11 @@ impl Judge {
         self.due().any(|post| post.watchpoint().concerns(moment))
     }
 
+    /// Whether a hit in this step would pause or end the job.
+    pub fn may_stop_job(&mut self) -> bool {
+        self.due().any(|post| post.watchpoint().on_hit.stops_job())
+    }
+
     /// What is needed of the tensor `name` of the call `entry`, if anything looks at it.
     pub fn need(&mut self, moment: Moment, entry: &str, name: &str) -> Option<Need> {
         let watchpoints = self.due().map(|post| &post.standing.watchpoint);

@@ -48,6 +48,13 @@ pub enum Action {
     Terminate,
 }
 
+impl Action {
+    /// Whether the job may be ended after it, without the step's update.
+    fn stops_job(self) -> bool {
+        matches!(self, Self::Pause | Self::Terminate)
+    }
+}
+
 /// What is asked of a rank's watchpoints. All but the last two are answered with its [`Standing`]s.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -101,10 +108,19 @@ impl Watchpoint {
         step % self.every == 0 && (step == 0 || !self.condition.is_initial())
     }
 
+    /// Whether it must stop a NaN in a backward pass before other ranks get it, which they do
+    /// while that pass is still running.
+    fn guards_gradients(&self) -> bool {
+        self.on_hit.stops_job()
+            && self.condition.is_overflow()
+            && self.condition.moment() == Moment::Output
+    }
+
     /// Whether it may look at anything that is seen at `moment`.
     fn concerns(&self, moment: Moment) -> bool {
         match (self.condition.moment(), moment) {
             (own, _) if own == moment => true,
+            (_, Moment::ReceivedGradient | Moment::Gradient) if self.guards_gradients() => true,
             (Moment::Output, Moment::PassedGradient) => self.condition.is_overflow(),
             (Moment::Output, Moment::Weight | Moment::Gradient) => !self.patterns.is_empty(),
             _ => false,
@@ -120,7 +136,7 @@ impl Watchpoint {
             (Moment::Output, Moment::Weight) => {
                 patterns.any(|it| it.matches(name) && !it.matches(entry))
             }
-            (Moment::Output, Moment::Gradient) => {
+            (Moment::Output, Moment::Gradient) if !self.guards_gradients() => {
                 patterns.any(|it| it.matches(name) && !it.matches(name.trim_end_matches(".grad")))
             }
             _ => {

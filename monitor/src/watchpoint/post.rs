@@ -14,6 +14,8 @@ const MAX_HITS: u64 = 1000;
 const MAX_LOGGED: u64 = 10;
 const MAX_DUMPS: u64 = 3;
 const MAX_WARNINGS: usize = 8;
+/// More tensors than any model has. A job that makes up new names for ever has them forgotten.
+const MAX_STREAKS: usize = 1 << 17;
 
 pub struct Post {
     pub standing: Standing,
@@ -73,11 +75,15 @@ impl Post {
         let is_chosen =
             |it: &&Sighted| watchpoint.chooses(sighting.moment, &sighting.entry, &it.name);
         let chosen: Vec<_> = sighting.tensors.iter().filter(is_chosen).collect();
-        let is_traced = watchpoint.condition.is_overflow()
-            && matches!(sighting.moment, Moment::Output | Moment::PassedGradient);
+        let is_urgent = watchpoint.guards_gradients()
+            && !matches!(sighting.moment, Moment::Output | Moment::Weight);
+        let is_traced = is_urgent
+            || watchpoint.condition.is_overflow()
+                && matches!(sighting.moment, Moment::Output | Moment::PassedGradient);
         self.has_matched |= !chosen.is_empty();
         if is_traced && !chosen.is_empty() && chosen.iter().all(|it| it.stats.is_some()) {
-            let blame = self.step.trail.follow(sighting);
+            let trail = &mut self.step.trail;
+            let blame = trail.follow(sighting).or_else(|| is_urgent.then(|| trail.end_pass())?);
             return self.blame(blame);
         }
         chosen.into_iter().filter_map(|tensor| self.judge(sighting, tensor, None)).collect()
@@ -178,6 +184,9 @@ impl Post {
 
     /// Counts a hit on the tensor `name`. If it is news, says how many there were and what to do.
     fn count(&mut self, name: &str) -> Option<(u64, Action)> {
+        if self.streaks.len() >= MAX_STREAKS {
+            self.streaks.clear();
+        }
         let (now, streak) = (self.standing.steps, self.streaks.entry(name.to_owned()).or_default());
         let last = streak.latest.replace(now);
         if last == Some(now) {

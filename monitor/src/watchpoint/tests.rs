@@ -50,6 +50,30 @@ fn a_lasting_condition_acts_once_and_is_recorded_ever_more_rarely() {
 }
 
 #[test]
+fn a_broken_gradient_stops_the_job_before_its_backward_pass_ends() {
+    let acts_at_once = |on_hit, pattern, moment, name: &str| {
+        let mut judge =
+            judge_of(json!({"condition": "tensor_overflow", "on_hit": on_hit, "match": pattern}));
+        let stats = Some(Stats { count: 2, neg_inf_count: 1, zero_count: 1, ..Stats::default() });
+        let broken = vec![Sighted { name: name.to_owned(), stats, ..Sighted::default() }];
+        let sighting =
+            Sighting { moment, tensors: broken.clone(), inputs: broken, ..output("m", false) };
+        judge.begin_step(0);
+        !judge.look(&sighting).is_empty()
+    };
+    for (moment, name) in [
+        (Moment::ReceivedGradient, "m.grad_output.0"),
+        (Moment::PassedGradient, "m.grad_input.0"),
+        (Moment::Gradient, "m.weight.grad"),
+    ] {
+        assert!(acts_at_once("pause", "m", moment, name), "{name}");
+        assert!(acts_at_once("terminate", "Linear", moment, name), "{name}");
+        assert!(!acts_at_once("pause", "other", moment, name), "{name}");
+        assert!(!acts_at_once("log", "m", moment, name), "a parent may yet be the origin");
+    }
+}
+
+#[test]
 fn a_condition_that_comes_and_goes_on_many_tensors_is_bounded() {
     let mut judge = judge_of(json!({"condition": "tensor_all_zero", "on_hit": "dump"}));
     let hits = run(&mut judge, 100, 300, |step| step % 2 == 0);

@@ -1,25 +1,168 @@
-"""Skips the optimizer's updates in a job that is ended after a hit."""
+"""Skips the optimizers' updates in a job that is ended after a hit.
 
-from torch.optim.optimizer import Optimizer, register_optimizer_step_pre_hook
+Torch's optimizers leave a parameter that has no gradient alone, and its state too. So the gradients
+are hidden for the length of each step. What that does not cover is rolled back.
+"""
+
+import functools
+import sys
+import threading
+import time
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+import torch
+from torch.optim import LBFGS
+from torch.optim.optimizer import (
+    Optimizer,
+    register_optimizer_step_post_hook,
+    register_optimizer_step_pre_hook,
+)
 
 from dyn_prof import _native
+from dyn_prof._torch import rollback
+from dyn_prof._torch.scopes import after_return, frames_from
 from dyn_prof._torch.taps.base import Tap
+
+_Arguments = tuple[tuple[Any, ...], dict[str, Any]]
+_Hidden = list[tuple[torch.Tensor, torch.Tensor]]
+
+_CLOSURE_PATIENCE_S = 1.0
+
+# Each step that is running, the outermost first, with the parameters and gradients that it hides.
+_steps: list[tuple[Optimizer, _Hidden]] = []
 
 
 class _Guard(Tap):
+    """Its hooks change the guards of a compiled step, so Dynamo traces them into a new one."""
+
     def _attach(self) -> None:
-        self._handle = register_optimizer_step_pre_hook(self.shielded(_drop_gradients))
+        self._handles = [
+            register_optimizer_step_post_hook(_after_step),
+            register_optimizer_step_pre_hook(_before_step),
+        ]
+        _catch_steps_under_way()
 
     def _detach(self) -> None:
-        self._handle.remove()
+        for handle in self._handles:
+            handle.remove()
+        while _steps:
+            _show_gradients(_steps.pop()[1])
+        rollback.restore()
+        rollback.forget()
 
 
-def _drop_gradients(optimizer: Optimizer, _args: object, _kwargs: object) -> None:
-    """Torch's optimizers leave a parameter that has no gradient alone, and its state too."""
-    if _native.discards_update():
-        for group in optimizer.param_groups:
-            for parameter in group["params"]:
+def save_state(module: torch.nn.Module, is_outermost: bool) -> None:
+    """Saves what the step is about to change and a skipped update would not keep as it is."""
+    if module.training and "running_mean" in module._buffers:
+        rollback.save_statistics(module)
+    if is_outermost:
+        for frame in frames_from(sys._getframe(1)):
+            is_its = frame.f_globals.get("__name__") == LBFGS.__module__
+            if is_its and isinstance(optimizer := _stepping_with_closure(frame), LBFGS):
+                rollback.save_lbfgs(optimizer)
+
+
+def forget_state() -> None:
+    """Ends a step, whose changes stand unless it is being skipped."""
+    if not guard.is_live:
+        rollback.forget()
+
+
+def _before_step(optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Arguments:
+    hidden: _Hidden = []
+    _steps.append((optimizer, hidden))
+    if isinstance(optimizer, LBFGS):
+        _save_lbfgs(optimizer)
+    elif callable(kwargs.get("closure")):
+        kwargs = {**kwargs, "closure": _then_hiding(kwargs["closure"], optimizer, hidden)}
+    elif len(args) > 1 and callable(args[1]):
+        args = (args[0], _then_hiding(args[1], optimizer, hidden), *args[2:])
+    else:
+        _hide_gradients(optimizer, hidden)
+    return args, kwargs
+
+
+def _then_hiding(closure: Any, optimizer: Optimizer, hidden: _Hidden) -> Callable[..., Any]:
+    def evaluate(*args: Any, **kwargs: Any) -> Any:
+        _show_gradients(hidden)
+        loss = closure(*args, **kwargs)
+        _hide_gradients(optimizer, hidden)
+        return loss
+
+    return evaluate
+
+
+def _after_step(optimizer: Optimizer, *_: object) -> None:
+    for index in range(len(_steps) - 1, -1, -1):
+        if _steps[index][0] is optimizer:
+            # The job may go on to log them.
+            _show_gradients(_steps.pop(index)[1])
+            break
+    _roll_back()
+
+
+def _hide_gradients(optimizer: Optimizer, hidden: _Hidden) -> None:
+    for group in optimizer.param_groups:
+        for parameter in group["params"]:
+            if parameter.grad is not None:
+                hidden.append((parameter, parameter.grad))
                 parameter.grad = None
 
 
+def _show_gradients(hidden: _Hidden) -> None:
+    while hidden:
+        parameter, grad = hidden.pop()
+        # Torch refuses any other, which a sharded model may have put there behind its back.
+        if grad.shape == parameter.shape and grad.dtype == parameter.dtype:
+            parameter.grad = grad
+
+
+def _catch_steps_under_way() -> None:
+    """A step with a closure may be past its hooks: that is where it waits for other ranks."""
+    end = time.monotonic() + _CLOSURE_PATIENCE_S
+    for thread in set(sys._current_frames()) - {threading.get_ident()}:
+        while not _catch_step(sys._current_frames().get(thread)) and time.monotonic() < end:
+            time.sleep(0.001)
+
+
+def _catch_step(top: FrameType | None) -> bool:
+    """Returns False if the thread is in an optimizer's step but not in its closure, as yet."""
+    frames = list(frames_from(top))
+    depth = next((at for at, frame in enumerate(frames) if _runs_hooks(frame)), None)
+    if depth is None:
+        return True
+    for callee, frame in zip([None, *frames], frames[:depth], strict=False):
+        if (optimizer := _stepping_with_closure(frame)) is None:
+            continue
+        if isinstance(optimizer, LBFGS):
+            rollback.save_lbfgs(optimizer)
+        elif callee is None or callee.f_globals.get("__name__") == "torch.autograd.grad_mode":
+            return False
+        else:
+            hidden: _Hidden = []
+            _steps.append((optimizer, hidden))
+            after_return(callee, functools.partial(_hide_gradients, optimizer, hidden))
+        return True
+    return False
+
+
+def _runs_hooks(frame: FrameType) -> bool:
+    """Whether it is torch's wrapper of a step, or a part of that which Dynamo has rewritten."""
+    is_torchs = frame.f_globals.get("__name__") == Optimizer.__module__
+    return is_torchs and "wrapper" in frame.f_code.co_name
+
+
+def _stepping_with_closure(frame: FrameType) -> Optimizer | None:
+    """The optimizer whose step `frame` is, if that was given a closure."""
+    # To read the locals of any other frame would keep them alive.
+    if "step" not in frame.f_code.co_name or "closure" not in frame.f_code.co_varnames:
+        return None
+    optimizer, closure = map(frame.f_locals.get, ("self", "closure"))
+    return optimizer if isinstance(optimizer, Optimizer) and closure is not None else None
+
+
 guard = _Guard(lambda reason: _native.log_error(f"cannot skip the optimizer's update: {reason}"))
+_save_lbfgs = guard.shielded(rollback.save_lbfgs)
+_roll_back = guard.shielded(rollback.restore)

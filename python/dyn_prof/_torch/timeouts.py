@@ -5,6 +5,8 @@ from typing import Any
 
 from torch.distributed import distributed_c10d
 
+from dyn_prof._faults import Contained
+
 # NCCL's, which is the shortest of torch's defaults.
 _ASSUMED = timedelta(minutes=10)
 
@@ -34,10 +36,9 @@ def _count_of(group: Any) -> int:
 
 
 def _timeout_of(group: Any) -> timedelta:
-    try:
+    with Contained():
         timeouts: list[timedelta] = [
             group._get_backend(device).options._timeout for device in group._device_types
         ]
         return min(timeouts)
-    except Exception:
-        return _ASSUMED  # A backend need not have options.
+    return _ASSUMED  # A backend need not have options.

@@ -7,7 +7,8 @@ import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
 from dyn_prof._native import Sightings
-from dyn_prof._torch import holding
+from dyn_prof._torch import discarding, holding
+from dyn_prof._torch.scopes import is_capturing_graph
 from dyn_prof._torch.taps import compiled
 from dyn_prof._torch.taps.base import tensors_in
 from dyn_prof._torch.taps.gradients import Grads
@@ -22,10 +23,11 @@ class _Moment:
     """Not an enum, whose members are slow to reach."""
 
     OUTPUT = 0
-    PASSED_GRADIENT = 1
-    WEIGHT = 2
-    GRADIENT = 3
-    UPDATE = 4
+    RECEIVED_GRADIENT = 1
+    PASSED_GRADIENT = 2
+    WEIGHT = 3
+    GRADIENT = 4
+    UPDATE = 5
 
 
 class Watcher(Listener):
@@ -35,7 +37,7 @@ class Watcher(Listener):
         self._sightings = sightings
         self._tap = ModuleTap("watch", self)
         self._moments: set[int] = set()
-        self._wants_weights = False
+        self._wants_weights = self._may_stop_job = False
         # The modules that have run, with the ids of the weights whose update is watched.
         self._used: WeakKeyDictionary[torch.nn.Module, tuple[_Place, set[int]]]
         self._used = WeakKeyDictionary()
@@ -45,16 +47,18 @@ class Watcher(Listener):
         self._tap.follows_modules_back = _Moment.PASSED_GRADIENT in self._moments
         self._tap.follows_parameters = _Moment.GRADIENT in self._moments
         self._wants_weights = bool(self._moments & {_Moment.WEIGHT, _Moment.UPDATE})
+        self._may_stop_job = self._sightings.may_stop_job()
         self._tap.install()
 
     def end_step(self) -> None:
+        discarding.forget_state()
         self._tap.begin_step()
         used, self._used = list(self._used.items()), WeakKeyDictionary()
         for module, (place, ids) in used:
             if ids:
                 weights = {key: it for key, it in parameters_in(module).items() if id(it) in ids}
                 self._see(_Moment.UPDATE, place, weights)
-        self._sightings.forget_weights()
+        self._sightings.end_step()
         self._end_pass({})
         if compiled.is_in_use():
             self.warn(compiled.UNSEEN)
@@ -62,7 +66,10 @@ class Watcher(Listener):
     def rest(self) -> None:
         self._tap.remove()
         self._used.clear()
-        self._sightings.forget_weights()
+        discarding.forget_state()
+        if self._sightings.is_waiting():
+            self.warn("some tensors were not judged: a CUDA graph was being captured")
+        self._sightings.end_step()
 
     def recheck(self) -> None:
         from dyn_prof._torch import census
@@ -87,7 +94,10 @@ class Watcher(Listener):
         self._see(_Moment.PASSED_GRADIENT, place, side("grad_input"), side("grad_output"))
 
     def forward_begins(self, call: Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        if vars(call.module).get("inplace") is True and _Moment.OUTPUT in self._moments:
+        if self._may_stop_job and self._can_use_device():
+            discarding.save_state(call.module, is_outermost=call.parent is None)
+        is_in_place = vars(call.module).get("inplace") is True
+        if is_in_place and _Moment.OUTPUT in self._moments and self._can_use_device():
             with _disable_current_modes():
                 args = tuple(it.detach().clone() if type(it) is torch.Tensor else it for it in args)
         call.note = args, kwargs, [_version(it) for it in args]
@@ -113,12 +123,14 @@ class Watcher(Listener):
         self._used[call.module] = place, set()
         if _Moment.WEIGHT in self._moments:
             self._see(_Moment.WEIGHT, place, parameters)
-        if _Moment.UPDATE in self._moments:
+        if _Moment.UPDATE in self._moments and self._can_use_device():
             trained = {key: it for key, it in parameters.items() if it.requires_grad}
             self._sightings.remember(place, trained)
             self._used[call.module] = place, set(map(id, trained.values()))
 
     def backward_begins(self, call: Call, grads: Grads) -> Grads:
+        if _Moment.RECEIVED_GRADIENT in self._moments:
+            self._see(_Moment.RECEIVED_GRADIENT, _place(call, "backward"), {"grad_output": grads})
         return grads
 
     def backward_ends(self, call: Call, begun: Grads, grads: Grads) -> None:
@@ -145,13 +157,22 @@ class Watcher(Listener):
         inputs: dict[str, Any] | None = None,
         weights: dict[str, Any] | None = None,
     ) -> None:
+        if not self._can_use_device():
+            return
         inputs = inputs or {}
         if pause := self._sightings.see(moment, place, tensors, inputs, weights or {}):
             holding.hold(*pause, _at_hand(place[0], inputs | tensors))
 
     def _end_pass(self, values: dict[str, Any], path: str = "") -> None:
-        if pause := self._sightings.end_pass():
+        # What waits for a device is left for the end of a later pass.
+        if not is_capturing_graph() and (pause := self._sightings.end_pass()):
             holding.hold(*pause, _at_hand(path, values))
+
+    def _can_use_device(self) -> bool:
+        """Not while a CUDA graph is captured: work would join it, and a wait would void it."""
+        if is_capturing := is_capturing_graph():
+            self.warn("what a CUDA graph captured was not seen, and neither are its replays")
+        return not is_capturing
 
 
 def _version(value: object) -> int | None:

@@ -1,6 +1,7 @@
 //! Measures what the watchpoints want of the job's tensors, and no more.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use dyn_prof::embed::{Action, Hit, Need, Watch};
@@ -17,9 +18,18 @@ use crate::tensor::{Batch, Measure, Seen};
 
 /// For the copies of a step's weights, for one tensor's values, and for a hit's tensors.
 const MAX_COPIED_BYTES: usize = 1 << 30;
+/// A step need not end, so what it gathers has bounds: distinct stacks, and unjudged sightings.
+const MAX_STACKS: usize = 1 << 14;
+const MAX_HELD: usize = 1 << 12;
 /// Python names a moment by its place here.
-const MOMENTS: [Moment; 5] =
-    [Moment::Output, Moment::PassedGradient, Moment::Weight, Moment::Gradient, Moment::Update];
+const MOMENTS: [Moment; 6] = [
+    Moment::Output,
+    Moment::ReceivedGradient,
+    Moment::PassedGradient,
+    Moment::Weight,
+    Moment::Gradient,
+    Moment::Update,
+];
 
 /// Why a rank must pause, and at which module.
 type Pause = Option<(String, String)>;
@@ -35,6 +45,8 @@ pub struct Sightings {
 #[derive(Default)]
 struct State {
     stacks: SpeltStacks,
+    /// The numbers that Python knows those by. Lower ones have been forgotten.
+    stack_numbers: Range<usize>,
     batch: Batch,
     /// What waits for a device, in order, with the ticket of each tensor, input and weight.
     held: Vec<(Sighting, Vec<Option<usize>>)>,
@@ -77,13 +89,23 @@ impl Sightings {
         MOMENTS.get(moment).is_some_and(|moment| self.watch.concerns(*moment))
     }
 
+    fn may_stop_job(&self) -> bool {
+        self.watch.may_stop_job()
+    }
+
     fn warn(&self, text: &str) {
         self.watch.warn(text);
     }
 
-    /// The number of the present stack.
-    fn stack(&self, py: Python<'_>) -> PyResult<usize> {
-        self.state(py).stacks.identify(py)
+    /// The number of the present stack, if there is room for more.
+    fn stack(&self, py: Python<'_>) -> PyResult<Option<usize>> {
+        let mut state = self.state(py);
+        if state.stack_numbers.len() >= MAX_STACKS {
+            return Ok(None);
+        }
+        let number = state.stack_numbers.start + state.stacks.identify(py)?;
+        state.stack_numbers.end = state.stack_numbers.end.max(number + 1);
+        Ok(Some(number))
     }
 
     /// Shows the watchpoints `tensors`, which were made from `inputs` and `weights`.
@@ -124,6 +146,7 @@ impl Sightings {
         };
         let (made_from, own_weights) = (source(inputs), source(weights));
 
+        let stack = stack.and_then(|it| it.checked_sub(state.stack_numbers.start));
         let stack = stack.map(|it| state.stacks.get(it)).unwrap_or_default();
         let sighting = Sighting {
             moment,
@@ -135,7 +158,10 @@ impl Sightings {
             weights: own_weights,
         };
         state.held.push((sighting, tickets));
-        if state.is_waiting && !needs.iter().any(|it| it.at_once) {
+        // A copy of values is large, and to make it was to wait for the device.
+        let may_wait =
+            state.held.len() < MAX_HELD && !needs.iter().any(|it| it.at_once || it.values);
+        if state.is_waiting && may_wait {
             return interrupt::after(None);
         }
         let hits = self.release(py, &mut state);
@@ -174,9 +200,19 @@ impl Sightings {
         interrupt::after(pause_for(&hits))
     }
 
-    fn forget_weights(&self, py: Python<'_>) {
+    /// Whether anything is unjudged because its statistics are still on a device.
+    fn is_waiting(&self, py: Python<'_>) -> bool {
+        self.state(py).is_waiting
+    }
+
+    /// Forgets the copies of weights, and the stacks if there is no room for more.
+    fn end_step(&self, py: Python<'_>) {
         let mut state = self.state(py);
         (state.previous, state.previous_bytes) = Default::default();
+        if state.stack_numbers.len() >= MAX_STACKS {
+            state.stacks = SpeltStacks::default();
+            state.stack_numbers.start = state.stack_numbers.end;
+        }
     }
 }
 

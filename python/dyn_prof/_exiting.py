@@ -1,0 +1,135 @@
+"""Ends the process when `step()` raises `SystemExit` on a thread other than the main one.
+
+It ends as if the main thread had made that call: the stepping thread's ``finally`` blocks run, then
+the main thread's, and then the exit handlers.
+"""
+
+import atexit
+import os
+import sys
+import time
+from _thread import get_ident, start_new_thread
+from types import FrameType
+
+from dyn_prof import _native
+
+_TICK_S = 0.05
+# How long the two threads wait for each other. One may need a lock that the other holds, and the
+# main one may be in a call that no signal ends.
+_PATIENCE_S = 30.0
+# How long a thread that has caught its `SystemExit` may keep the process after the main one's end.
+_GRACE_S = 2.0
+
+
+class _Exit:
+    def __init__(self, error: SystemExit, status: int) -> None:
+        self.threads = {get_ident()}
+        """Those on which `step()` has raised."""
+        self._error, self._status = error, status
+        self._has_main_heard = self._is_in_exit_handlers = False
+
+    def end_main_thread(self) -> None:
+        """Runs on the main thread, wherever that was interrupted."""
+        if self._has_main_heard or self._is_in_exit_handlers:
+            return
+        self._has_main_heard = True
+        # Autograd hands its thread's exception to the caller of `backward()`.
+        if get_ident() not in self._unwinding_threads() and not _is_ending(sys._getframe()):
+            self._wait_for_unwinding(_PATIENCE_S)
+            raise SystemExit(self._status)
+
+    def before_exit_handlers(self) -> None:
+        self._is_in_exit_handlers = True
+        self._wait_for_unwinding(float("inf"))
+        # The script may have come to its own end. If it failed, its status must show that.
+        if not hasattr(sys, "last_value"):
+            _native.exit_finally_with(self._status)
+
+    def see_through(self) -> None:
+        """Ends the process itself if nothing else is going to."""
+        since = time.monotonic()
+        while not self._is_in_exit_handlers:
+            time.sleep(_TICK_S)
+            if not self._has_main_heard:
+                # A signal that comes just before a system call does not end it.
+                _native.interrupt_main(_on_signal)
+            if self._unwinding_threads() or (self._has_main_heard and not self._is_kept_by_ours()):
+                since = time.monotonic()
+            elif time.monotonic() - since > (_GRACE_S if self._has_main_heard else _PATIENCE_S):
+                self._force()
+
+    def _force(self) -> None:
+        who = "the thread that steps" if self._has_main_heard else "the main thread"
+        _native.log_warning(f"{who} does not end, so the process exits without it")
+        try:
+            atexit._run_exitfuncs()
+            sys.stdout.flush()
+            sys.stderr.flush()
+        finally:
+            os._exit(self._status)
+
+    def _is_kept_by_ours(self) -> bool:
+        """Whether Python is waiting to exit, and only for threads that were told to end."""
+        import threading
+
+        main = threading.main_thread()
+        others = {it.ident for it in threading.enumerate() if not it.daemon and it is not main}
+        return others <= self.threads and _is_ending(sys._current_frames().get(main.ident or 0))
+
+    def _unwinding_threads(self) -> set[int]:
+        """Those that are in a ``finally`` or ``except`` block for the first `SystemExit`."""
+        found = set()
+        for thread, handled in sys._current_exceptions().items():
+            # It is a triple before Python 3.12.
+            error = handled[1] if isinstance(handled, tuple) else handled
+            while error is not None and error is not self._error:
+                error = error.__context__
+            if error is not None:
+                found.add(thread)
+        return found
+
+    def _wait_for_unwinding(self, patience_s: float) -> None:
+        end, quiet_ticks = time.monotonic() + patience_s, 0
+        # Between two such blocks, the exception is briefly nowhere to be seen.
+        while quiet_ticks < 3 and time.monotonic() < end:
+            time.sleep(_TICK_S)
+            quiet_ticks = 0 if self._unwinding_threads() - {get_ident()} else quiet_ticks + 1
+
+
+_exit: _Exit | None = None
+
+
+def begin(error: SystemExit) -> None:
+    """Called as `step()` is about to raise `error` on this thread."""
+    global _exit
+    if _exit is not None:
+        _exit.threads.add(get_ident())
+        return
+    _exit = _Exit(error, error.args[0])
+    atexit.register(_exit.before_exit_handlers)
+    _native.interrupt_main(_on_signal)
+    start_new_thread(_exit.see_through, ())
+
+
+def _on_signal(*_: object) -> None:
+    if _exit is not None:
+        _exit.end_main_thread()
+
+
+def _is_ending(frame: FrameType | None) -> bool:
+    """Whether the main thread, which is at `frame`, is past the script and waits for threads."""
+    shutdown = getattr(sys.modules.get("threading"), "_shutdown", None)
+    while frame is not None and frame.f_code is not getattr(shutdown, "__code__", None):
+        frame = frame.f_back
+    return frame is not None
+
+
+def _forget_in_child() -> None:
+    global _exit
+    if _exit is not None:
+        atexit.unregister(_exit.before_exit_handlers)
+        _exit = None
+
+
+os.register_at_fork(after_in_child=_forget_in_child)
+_native.reserve_signal(_on_signal)

@@ -1,0 +1,91 @@
+//! What `dyn_prof/_exiting.py` needs to end the process from a thread other than the main one.
+
+use std::ffi::{c_int, c_void};
+use std::sync::atomic::AtomicI32;
+use std::sync::atomic::Ordering::Relaxed;
+
+use dyn_prof::embed;
+use pyo3::exceptions::PySystemExit;
+use pyo3::ffi;
+use pyo3::prelude::*;
+
+use crate::interrupt;
+use crate::signals::Disposition;
+
+/// The signal that was reserved, or 0.
+static SIGNAL: AtomicI32 = AtomicI32::new(0);
+static STATUS: AtomicI32 = AtomicI32::new(0);
+
+/// The exception with which `step()` ends the job.
+pub fn begin(py: Python<'_>, status: u8) -> PyErr {
+    let exit = PySystemExit::new_err(status);
+    if !embed::is_main_thread() {
+        let module = py.import("dyn_prof._exiting");
+        if let Err(error) = module.and_then(|it| it.call_method1("begin", (exit.value(py),))) {
+            embed::log(embed::Level::Error, &format!("cannot end the main thread: {error}"));
+        }
+    }
+    exit
+}
+
+/// Enters `handler` in Python's table, for a real-time signal that nobody uses.
+///
+/// Only a handler can end a `sleep` or a `select`, and only the main thread can set one, so it must
+/// be there beforehand. The kernel goes on treating the signal as it did.
+#[pyfunction]
+pub fn reserve_signal(handler: &Bound<'_, PyAny>) -> PyResult<()> {
+    let py = handler.py();
+    let mut unused = (libc::SIGRTMIN()..libc::SIGRTMAX()).rev().map(|it| (it, Disposition::of(it)));
+    if let Some((number, disposition)) = unused.find(|it| it.1.is_default()) {
+        let set = py.import("_signal").and_then(|it| it.call_method1("signal", (number, handler)));
+        disposition.set(number);
+        SIGNAL.store(interrupt::ok(py, set).map_or(0, |_| number), Relaxed);
+    }
+    interrupt::after(())
+}
+
+/// Has the main thread call `handler` before it runs any other Python code.
+#[pyfunction]
+pub fn interrupt_main(handler: Bound<'_, PyAny>) -> PyResult<()> {
+    let (py, number) = (handler.py(), SIGNAL.load(Relaxed));
+    let is_reserved =
+        number != 0 && py.import("_signal")?.call_method1("getsignal", (number,))?.is(&handler);
+    if !is_reserved {
+        call_when_running(handler);
+        return Ok(());
+    }
+    Disposition::interrupting().set(number);
+    // SAFETY: both take only numbers. A process's id is also that of its main thread.
+    unsafe {
+        ffi::PyErr_SetInterruptEx(number);
+        libc::syscall(libc::SYS_tgkill, libc::getpid(), libc::getpid(), number);
+    }
+    Ok(())
+}
+
+/// The same with no signal, which leaves a main thread that is blocked as it is.
+fn call_when_running(handler: Bound<'_, PyAny>) {
+    extern "C" fn call(handler: *mut c_void) -> c_int {
+        // SAFETY: Python calls this once, with the GIL. It owns the reference, and a null result
+        // leaves the exception set, as a failed pending call must.
+        unsafe {
+            let result = ffi::PyObject_CallNoArgs(handler.cast());
+            ffi::Py_DecRef(handler.cast());
+            ffi::Py_DecRef(result);
+            if result.is_null() { -1 } else { 0 }
+        }
+    }
+    // SAFETY: `call` takes over the reference, which is leaked if the queue is full.
+    unsafe { ffi::Py_AddPendingCall(Some(call), handler.into_ptr().cast()) };
+}
+
+/// Has the process exit with `status` once the interpreter has ended.
+#[pyfunction]
+pub fn exit_finally_with(status: u8) {
+    extern "C" fn exit() {
+        std::process::exit(STATUS.load(Relaxed));
+    }
+    STATUS.store(status.into(), Relaxed);
+    // SAFETY: the function uses nothing of Python's.
+    unsafe { ffi::Py_AtExit(Some(exit)) };
+}
