@@ -260,7 +260,7 @@ def test_weights_that_are_used_without_a_call_belong_to_the_caller(dump):
     assert list(entries["Module.0.Positions.parameters_grad.0"]) == ["table.weight"]
 
 
-def test_a_block_that_raises_is_truncated_and_a_sensitive_operator_is_reported(tmp_path):
+def test_a_block_that_raises_is_truncated(tmp_path):
     recording = dyn_prof.dump(tmp_path / "prof", level="L1")
     with pytest.raises(ZeroDivisionError), recording:
         _ = int(torch.ones(2).prod()) / 0
@@ -269,4 +269,3 @@ def test_a_block_that_raises_is_truncated_and_a_sensitive_operator_is_reported(t
         "the block raised ZeroDivisionError",
         False,
     )
-    assert "aten.prod" in receipt["warnings"][0]

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from dyn_prof._torch.taps.keys import has_kernel
 from dyn_prof._torch.taps.schemas import Kind, describe
 
 RANDOM = "it is random"
@@ -30,6 +31,15 @@ _LEADING_OUTPUTS = {
 # These read such notes, which mean nothing to another kernel.
 _NEEDS_NOTES = {"log_sigmoid_backward", "mkldnn_rnn_layer_backward", "_embedding_bag_backward"}
 _PRODUCTS = {"mm", "addmm", "bmm", "baddbmm", "addbmm", "linear", "matmul"}
+_MADE_OF_PRODUCTS = {
+    "_euclidean_dist",
+    "_native_multi_head_attention",
+    "_transformer_encoder_layer_fwd",
+    "_trilinear",
+    "affine_grid_generator",
+    "linalg_matrix_exp",
+    "linalg_pinv",
+}
 # Parts of the names of kernels that may add into their outputs, one rounded term at a time.
 _NARROW_SUMS = re.compile(
     "col2im|cumsum|index_add|index_put|nll_loss.*forward|scatter_(add|reduce)"
@@ -51,6 +61,8 @@ class Checkable:
     """For each value that it returns, whether that is a result and not one of those arguments."""
     base: str = ""
     sums_narrowly: bool = False
+    may_autocast: bool = False
+    """Whether its kernel may call operators that autocast gives a narrower type."""
 
     def obstacle_to(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | None:
         if self.dropout is not None and argument_at(self.dropout, args, kwargs):
@@ -110,7 +122,9 @@ def checkable(function: Any) -> Checkable:
     if not written and not any(fresh):
         return Checkable("it has no result")
     is_narrow = bool(_NARROW_SUMS.search(base))
-    return Checkable(None, dropout, written, fresh, base, is_narrow)
+    is_composite = has_kernel(function, "CompositeImplicitAutograd")
+    may_autocast = not base or is_composite or base in _MADE_OF_PRODUCTS
+    return Checkable(None, dropout, written, fresh, base, is_narrow, may_autocast)
 
 
 @functools.cache

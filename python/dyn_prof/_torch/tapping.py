@@ -26,7 +26,8 @@ class TappingProbe(Probe):
         self._installed = contextlib.ExitStack()
         self._is_recording = False
         # A dispatch mode belongs to one thread.
-        self.thread_bound = any(isinstance(tap, OperatorTap) for tap in taps)
+        self._operator_taps = [tap for tap in taps if isinstance(tap, OperatorTap)]
+        self.thread_bound = bool(self._operator_taps)
 
     def begin_step(self, step: int) -> bool:
         """Returns whether `step` is recorded."""
@@ -36,6 +37,7 @@ class TappingProbe(Probe):
         self.step(step)
 
     def step(self, step: int) -> None:
+        self._check()
         was_recording, self._is_recording = self._is_recording, self.begin_step(step)
         if not self._is_recording:
             self._installed.close()
@@ -47,6 +49,7 @@ class TappingProbe(Probe):
                 tap.install()
 
     def stop(self) -> None:
+        self._check()
         self._installed.close()
         if compiled.is_in_use() and not self._is_eager:
             remedy = "set force_eager to see inside, which can change its numbers"
@@ -55,6 +58,10 @@ class TappingProbe(Probe):
     def close(self) -> None:
         # If `stop` never came, the taps must at least fall silent.
         self._installed.close()
+
+    def _check(self) -> None:
+        for tap in self._operator_taps:
+            tap.check()
 
 
 class CaptureListener:

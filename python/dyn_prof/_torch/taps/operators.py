@@ -6,14 +6,15 @@ from typing import Any, Protocol
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from dyn_prof._torch.taps import compiled
+from dyn_prof._torch.taps import compiled, keys, mode_stack
 from dyn_prof._torch.taps.base import Tap, never_compiled
+from dyn_prof._torch.taps.placement import Placement
 from dyn_prof._torch.taps.schemas import Operator, describe
 
 RAISED = object()
 
-_stack: Any = torch._C
-_set_eval_frame = _stack._dynamo.eval_frame.set_eval_frame
+_C: Any = torch._C
+_set_eval_frame = _C._dynamo.eval_frame.set_eval_frame
 
 
 class Listener(Protocol):
@@ -31,13 +32,17 @@ class Listener(Protocol):
 
 
 class OperatorTap(Tap):
-    """Only the thread that installed it can take its mode away; any other only silences it."""
+    """What a mode would change runs without it, and the listener is warned of that."""
 
     def __init__(self, listener: Listener) -> None:
         super().__init__(listener.fail)
         self.listener = listener
-        self._mode = _Mode(self)
-        self._thread = 0
+        self._placed: tuple[_Mode, Placement] | None = None
+
+    def check(self) -> None:
+        """To be called between steps."""
+        if self._placed is not None:
+            self._placed[1].check()
 
     def _attach(self) -> None:
         if compiled.is_in_use() and not hasattr(TorchDispatchMode, "ignore_compile_internals"):
@@ -45,25 +50,26 @@ class OperatorTap(Tap):
                 f"in torch {torch.__version__}, looking at operators would change how compiled "
                 "code runs; look at modules, or use a newer torch"
             )
-        # At the bottom, or the job's own `with mode:` around `step()` would pop ours.
-        self._thread = threading.get_ident()
-        _push_all([self._mode, *_pop_all()])
+        # A new one each time, since torch may still have the last.
+        mode = _Mode(self)
+        self._placed = mode, Placement(mode)
+        self._placed[1].begin()
 
     def _detach(self) -> None:
-        if self._thread == threading.get_ident():
-            _push_all([mode for mode in _pop_all() if mode is not self._mode])
+        if self._placed is not None:
+            (mode, placement), self._placed = self._placed, None
+            mode.tap = None
+            placement.end()
 
 
-class _Mode(TorchDispatchMode):
-    supports_higher_order_operators = True
-
+class _Mode(mode_stack.Mode):
     def __init__(self, tap: OperatorTap) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self.tap = tap
+        self.tap: OperatorTap | None = tap
 
-    @classmethod
-    def ignore_compile_internals(cls) -> bool:
-        return True
+    def missed(self, what: str, why: str) -> None:
+        if self.tap is not None:
+            self.tap.listener.warn(f"the operators of {what} were not seen: {why}")
 
 
 @never_compiled
@@ -75,30 +81,34 @@ def _dispatch(
     kwargs: dict[str, Any] | None = None,
 ) -> object:
     kwargs, tap = kwargs or {}, mode.tap
-    # A DTensor runs local operators, which come back here. Before that, it runs them on fakes.
-    if types and any(kind.__name__ == "DTensor" for kind in types):
-        return NotImplemented
     compiler, begun, output = _set_eval_frame(None), None, RAISED
     try:
-        try:
-            if tap.is_live and not compiled.is_faking():
-                operator = describe(function)
-                if operator.is_mode_sensitive:
-                    tap.listener.warn(
-                        f"the job ran {operator.name}, which torch may round differently while "
-                        "operators are looked at, so its last bits may have changed"
-                    )
+        # A DTensor runs local operators, which come back here. Before that, it runs them on fakes.
+        if types and any(kind.__name__ == "DTensor" for kind in types):
+            return _pass_on(mode, function, args, kwargs)
+        operator = describe(function)
+        if tap is not None and tap.is_live and not compiled.is_faking():
+            try:
                 begun = tap.listener.operator_begins(operator, args, kwargs)
-        except Exception as error:
-            tap.give_up(error)
-        output = function(*args, **kwargs)
+            except Exception as error:
+                tap.give_up(error)
+        if not operator.is_dispatched:
+            output = function(*args, **kwargs)
+        elif types or function.namespace != "aten":
+            with keys.as_without_mode(function):
+                output = function(*args, **kwargs)
+        else:
+            # A call from C++, as in a backward pass, would not have asked `__torch_function__`.
+            with keys.as_without_mode(function), _C.DisableTorchFunction():
+                output = function(*args, **kwargs)
         return output
     finally:
         try:
-            if begun is not None and tap.is_live:
-                tap.listener.operator_ends(begun, output)
-        except Exception as error:
-            tap.give_up(error)
+            if begun is not None and tap is not None and tap.is_live:
+                try:
+                    tap.listener.operator_ends(begun, output)
+                except Exception as error:
+                    tap.give_up(error)
         finally:
             _set_eval_frame(compiler)
 
@@ -107,12 +117,22 @@ def _dispatch(
 _Mode.__torch_dispatch__ = _dispatch  # type: ignore[assignment,method-assign]
 
 
-def _pop_all() -> list[object]:
-    """This thread's modes, from the bottom."""
-    count = _stack._len_torch_dispatch_stack()
-    return [_stack._pop_torch_dispatch_stack(None) for _ in range(count)][::-1]
+class _Thread(threading.local):
+    is_passing_on = False
 
 
-def _push_all(modes: list[object]) -> None:
-    for mode in modes:
-        _stack._push_on_torch_dispatch_stack(mode)
+_thread = _Thread()
+
+
+def _pass_on(mode: _Mode, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
+    """Hands a call to its tensors' class, from a frame by which `keys` knows the calls it makes."""
+    if _thread.is_passing_on:
+        _thread.is_passing_on = False
+        return NotImplemented
+    _thread.is_passing_on = True
+    mode_stack.put([mode])
+    try:
+        return function(*args, **kwargs)
+    finally:
+        _thread.is_passing_on = False
+        mode_stack.take([mode])

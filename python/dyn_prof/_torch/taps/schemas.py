@@ -5,6 +5,8 @@ import functools
 from dataclasses import dataclass
 from typing import Any
 
+import torch
+
 
 class Kind(enum.Enum):
     COMPUTES = enum.auto()
@@ -57,9 +59,6 @@ _OVERWRITING = {
 # These take only the shape and type of their first argument.
 _LIKE = {"new_full", "new_ones", "new_zeros"}
 
-# Under any dispatch mode, torch takes another formula for these or for their gradients.
-_MODE_SENSITIVE = {"prod", "cumprod", "_linalg_svd", "_linalg_eigh", "linalg_eig", "_linalg_det"}
-
 
 @dataclass(frozen=True)
 class Operator:
@@ -73,8 +72,8 @@ class Operator:
     """Whether the values of its first argument play no part, and so may be garbage."""
     out_arguments: tuple[str, ...] = ()
     """The keyword arguments that only receive results."""
-    is_mode_sensitive: bool = False
-    """Whether looking at it can change how it rounds."""
+    is_dispatched: bool = False
+    """Whether the dispatcher has it. Torch answers a few, such as `prim.device`, without."""
 
 
 @functools.cache
@@ -94,8 +93,7 @@ def describe(function: Any) -> Operator:
         ignores_first=kind is Kind.OVERWRITES
         or (namespace == "aten" and (base.endswith("_like") or base in _LIKE)),
         out_arguments=tuple(it.name for it in schema.arguments if it.is_out),
-        # A mode sees these two whole only in inference mode, where they then fold differently.
-        is_mode_sensitive=namespace == "aten" and base in {*_MODE_SENSITIVE, "linear", "matmul"},
+        is_dispatched=torch._C._dispatch_has_kernel(function.name()),
     )
 
 

@@ -1,0 +1,104 @@
+"""Puts a mode on a thread and takes it away again, wherever that thread is."""
+
+import threading
+from collections.abc import Callable
+
+import torch
+from torch.utils import _python_dispatch
+
+from dyn_prof._torch import scopes
+from dyn_prof._torch.taps import composites, formulas, mode_stack
+from dyn_prof._torch.taps.base import in_backward
+from dyn_prof._torch.taps.mode_stack import Mode
+from dyn_prof._torch.taps.patches import Steps, patch
+
+# What keeps a mode from changing results must stay for as long as torch may have the mode.
+_placements: set["Placement"] = set()
+_undo: list[Callable[[], None]] = []
+
+
+class Placement:
+    """Only the thread that made it can take its mode away. Any thread may end it."""
+
+    def __init__(self, mode: Mode) -> None:
+        self._mode = mode
+        self._thread: threading.Thread | None = threading.current_thread()
+        self._is_wanted = True
+        self._undo: Callable[[], None] | None = None
+
+    def begin(self) -> None:
+        _placements.add(self)
+        if len(_placements) == 1:
+            _undo.extend(mode_stack.follow_inference_mode())
+            _undo.extend(formulas.follow_backward())
+            _undo.extend(formulas.follow_forward_ad())
+            _undo.extend(composites.follow())
+            # Before torch 2.7, this raises under any mode.
+            _undo.append(patch(torch.Tensor, "as_subclass", mode_stack.aside))
+        self._put()
+        if in_backward():
+            self._after_backward(self._put_again)
+
+    def check(self) -> None:
+        """Mends what was undone in a way that we do not follow."""
+        if self._thread is not threading.current_thread():
+            return
+        if not formulas.is_in_forward_ad():
+            formulas.resume()
+        if self._mode in mode_stack.ours() and mode_stack.mend_keys():
+            self._mode.missed("part of a step", "the job turned dispatch modes off")
+
+    def end(self) -> None:
+        self._is_wanted = False
+        self._take()
+
+    def _put(self) -> None:
+        if formulas.is_in_forward_ad():
+            formulas.suspend([self._mode])
+        else:
+            mode_stack.put([self._mode])
+        mode_stack.follow_compiled_calls()
+
+    def _put_again(self) -> None:
+        """The engine took the mode off as the node that it was put on in ended."""
+        self._mode.missed("the rest of a backward pass", "the capture began within it")
+        if self._thread is not threading.current_thread():
+            self._thread = None
+        elif self._is_wanted and self._mode not in mode_stack.ours():
+            formulas.forget(self._mode)
+            self._put()
+        if not self._is_wanted:
+            self._release()
+
+    def _take(self) -> None:
+        if self._thread is None or not self._thread.is_alive():
+            self._release()
+            return
+        is_here = self._mode in mode_stack.ours()
+        if is_here:
+            mode_stack.take([self._mode])
+        mode_stack.follow_compiled_calls()
+        if in_backward():
+            # The engine puts it back for each node, and for its caller.
+            self._after_backward(self._take)
+        elif is_here or formulas.forget(self._mode):
+            self._release()
+        elif self._undo is None and self in _placements:
+            # The job has set it aside, with `_disable_current_modes`, or it is another thread's.
+            self._undo = patch(_python_dispatch, "_push_mode", self._around_push)
+
+    def _around_push(self, mode: object) -> Steps:
+        yield
+        if mode is self._mode:
+            self._take()
+
+    def _after_backward(self, callback: Callable[[], None]) -> None:
+        for frame in scopes.backward_callers():
+            scopes.after_return(frame, callback)
+
+    def _release(self) -> None:
+        if self._undo is not None:
+            self._undo()
+        _placements.discard(self)
+        while _undo and not _placements:
+            _undo.pop()()
