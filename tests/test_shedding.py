@@ -12,6 +12,7 @@ from dyn_prof._frameworks import Frameworks
 from dyn_prof._torch import tensors
 from dyn_prof._torch.taps import gradients
 from harness import JOBS, wait_for
+from nets import residue
 from torch import nn
 
 
@@ -210,6 +211,22 @@ def test_statistics_wait_for_the_end_of_a_graphs_capture(dump, device):
     assert (before["Max"], within["Max"], "CUDA graph" in within["note"]) == (4, None, True)
     assert [it["output"][0]["Max"] for it in second.values()] == [16]
     assert ["CUDA graph" in it for it in receipt["warnings"]] == [True]
+
+
+def test_a_dump_may_be_stopped_from_within_its_own_hook(tmp_path, device, monkeypatch):
+    """As by a signal's handler, or when it reaches a limit."""
+    recording, layer, reduce = dyn_prof.dump(tmp_path / "prof"), nn.Linear(2, 2), tensors.reduce
+
+    def stop_at_the_bias(tensor):
+        if tensor.data_ptr() == layer.bias.data_ptr():
+            recording.__exit__()
+        return reduce(tensor)
+
+    layer.bias = nn.Parameter(on_device(1.0))
+    monkeypatch.setattr(tensors, "reduce", stop_at_the_bias)
+    recording.__enter__()
+    layer(torch.ones(2))
+    assert (recording.receipt["events"], residue(layer)) == (0, [])
 
 
 def test_a_capture_that_ends_within_a_graphs_capture_says_what_it_lost(dump, check, device):

@@ -1,5 +1,6 @@
 //! A capture's [`Budget`] on the real clock, and the count of what it has shed.
 
+use std::sync::atomic::Ordering::Acquire;
 use std::time::{Duration, Instant};
 
 use dyn_prof_monitor::message::Origin;
@@ -8,6 +9,7 @@ use parking_lot::Mutex;
 
 use super::Capture;
 use super::budget::{Budget, Work};
+use crate::job::exit_patience;
 
 /// What torch and our Python take over each call, outside any hold.
 const CALL_OVERHEAD: Duration = Duration::from_micros(25);
@@ -93,15 +95,29 @@ impl Throttle {
 
     /// The recording is over. Returns the time that finishing has, if the job waits for that.
     pub(crate) fn close(&self) -> Option<Duration> {
-        let mut state = self.state.lock();
-        let time = state.budget.closing().filter(|_| self.capture.order().origin == Origin::Block);
-        state.deadline = time.and_then(|time| Instant::now().checked_add(time));
-        time
+        let time = self.state.lock().budget.closing();
+        let in_block = time.filter(|_| self.capture.order().origin == Origin::Block);
+        in_block.into_iter().chain(self.time_to_leave()).min().inspect(|time| self.end_in(*time))
     }
 
     /// Whether the time for finishing is up, so that values that are still queued must be shed.
     pub(crate) fn is_overdue(&self) -> bool {
+        if let Some(time) = self.time_to_leave() {
+            self.end_in(time);
+        }
         self.state.lock().deadline.is_some_and(|deadline| Instant::now() >= deadline)
+    }
+
+    /// If the job is leaving, the part of its wait for the files that values may take.
+    fn time_to_leave(&self) -> Option<Duration> {
+        self.capture.0.job.upgrade().filter(|job| job.closing.load(Acquire))?;
+        let peers = self.state.lock().budget.closing().unwrap_or(Duration::MAX);
+        Some(peers.min(exit_patience(self.began.elapsed()) / 2))
+    }
+
+    fn end_in(&self, time: Duration) {
+        let deadline = &mut self.state.lock().deadline;
+        *deadline = deadline.iter().copied().chain(Instant::now().checked_add(time)).min();
     }
 
     pub(crate) fn certify(&self, receipt: &mut Receipt) {

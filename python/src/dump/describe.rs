@@ -80,15 +80,11 @@ impl<'a> Describer<'a> {
             described.facts.note = Some("there was no time to measure it".to_owned());
             return described;
         }
-        let mut state = self.recorder.state(py);
-        match tensor.measure(&mut state.batch) {
+        match self.recorder.awaited.measure(py, tensor) {
             Measure::Now(stats) => described.stats = Some(stats),
-            Measure::Later(ticket) => {
-                (described.ticket, state.is_waiting) = (Some(state.fetched.len() + ticket), true);
-            }
+            Measure::Later(ticket) => described.ticket = Some(ticket),
             Measure::Unseen => return described,
         }
-        drop(state);
         let (sums, saves) = (dump.options().summary_mode == SummaryMode::Md5, stem.is_some());
         if (sums || saves) && py.detach(|| dump.admits_values(bytes, is_on_device, saves)) {
             described.checksum = sums.then(|| tensor.checksum()).flatten();

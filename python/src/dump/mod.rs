@@ -1,16 +1,17 @@
 //! What `_torch/dump.py` records a dump with.
 
+mod awaited;
 mod describe;
 mod entry;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use dyn_prof::embed::{Dump, Entry};
-use dyn_prof_analysis::tensor::Stats;
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 use pyo3::sync::MutexExt;
 
+use self::awaited::Awaited;
 pub use self::entry::DumpEntry;
 use crate::callers::Callers;
 use crate::capture::Capture;
@@ -26,20 +27,16 @@ const MAX_HELD_IN_GRAPH: usize = 8 * MAX_HELD;
 pub struct DumpRecorder {
     capture: dyn_prof::Capture,
     dump: Dump,
+    awaited: Awaited,
     /// Autograd has a thread for each device.
-    state: Mutex<State>,
+    stacks: Mutex<Stacks>,
 }
 
 #[derive(Default)]
-struct State {
+struct Stacks {
     callers: Callers,
-    /// For each stack, whether it is within an optimizer.
+    /// For each, whether it is within an optimizer.
     optimizing: Vec<bool>,
-    batch: Batch,
-    /// The statistics that have been fetched in this step. Open entries may still have tickets.
-    fetched: Vec<Option<Stats>>,
-    /// Whether the batch has any to fetch.
-    is_waiting: bool,
 }
 
 #[pymethods]
@@ -48,21 +45,23 @@ impl DumpRecorder {
     fn new(capture: &Capture) -> PyResult<Self> {
         let dump =
             Dump::begin(&capture.0).map_err(|error| PyRuntimeError::new_err(error.to_string()))?;
-        Ok(Self { capture: capture.0.clone(), dump, state: Mutex::default() })
+        let (awaited, stacks) = Default::default();
+        Ok(Self { capture: capture.0.clone(), dump, awaited, stacks })
     }
 
     fn begin_step(&self, py: Python<'_>, step: u64) -> bool {
-        let (hold, mut state) = (self.dump.throttle().hold(), self.state(py));
-        if !state.is_waiting || Batch::can_fetch(py) {
-            self.release(py, &mut state);
-            state.fetched.clear();
+        let hold = self.dump.throttle().hold();
+        if self.awaited.is_waiting(py) && Batch::can_fetch(py) {
+            self.awaited.fetch(py);
         }
-        drop((hold, state));
+        self.awaited.hand_over(py, false, |fetched| self.dump.release(&std::mem::take(fetched)));
+        drop(hold);
         self.dump.begin_step(step)
     }
 
     fn stop(&self, py: Python<'_>) {
-        self.release(py, &mut self.state(py));
+        self.awaited.fetch(py);
+        self.awaited.hand_over(py, true, |fetched| self.dump.release(fetched));
         self.dump.stop();
     }
 
@@ -86,36 +85,30 @@ impl DumpRecorder {
 }
 
 impl DumpRecorder {
-    fn state(&self, py: Python<'_>) -> MutexGuard<'_, State> {
-        self.state.lock_py_attached(py).unwrap_or_else(PoisonError::into_inner)
+    fn stacks(&self, py: Python<'_>) -> MutexGuard<'_, Stacks> {
+        self.stacks.lock_py_attached(py).unwrap_or_else(PoisonError::into_inner)
     }
 
     fn present_stack(&self, py: Python<'_>) -> PyResult<usize> {
-        let mut state = self.state(py);
-        let (number, frames) = state.callers.identify(py)?;
+        let mut stacks = self.stacks(py);
+        let (number, frames) = stacks.callers.identify(py)?;
         if let Some(frames) = frames {
-            state.optimizing.push(frames.iter().any(|frame| frame.file.contains("/torch/optim/")));
+            stacks.optimizing.push(frames.iter().any(|frame| frame.file.contains("/torch/optim/")));
             self.dump.add_stack(frames);
         }
         Ok(number)
     }
 
     fn add(&self, py: Python<'_>, mut entry: Entry) {
-        let mut state = self.state(py);
-        if entry.stack.is_some_and(|stack| state.optimizing.get(stack) == Some(&true)) {
+        if entry.stack.is_some_and(|stack| self.stacks(py).optimizing.get(stack) == Some(&true)) {
             entry.parent.get_or_insert_with(|| "optimizer".to_owned());
         }
         let held = self.dump.add(entry);
-        let is_due = || held >= MAX_HELD || self.dump.is_step_held();
-        if !state.is_waiting || held >= MAX_HELD_IN_GRAPH || is_due() && Batch::can_fetch(py) {
-            self.release(py, &mut state);
+        let is_forced = held >= MAX_HELD_IN_GRAPH;
+        let is_due = held >= MAX_HELD || self.dump.is_step_held();
+        if is_forced || is_due && Batch::can_fetch(py) {
+            self.awaited.fetch(py);
         }
-    }
-
-    fn release(&self, py: Python<'_>, state: &mut State) {
-        if std::mem::take(&mut state.is_waiting) {
-            state.fetched.extend(state.batch.fetch(py));
-        }
-        self.dump.release(&state.fetched);
+        self.awaited.hand_over(py, is_forced, |fetched| self.dump.release(fetched));
     }
 }

@@ -19,6 +19,14 @@ impl Batch {
         Some(self.0.len() - 1)
     }
 
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn append(&mut self, later: Self) {
+        self.0.extend(later.0);
+    }
+
     /// Whether this thread may wait for a device now: not while it captures a CUDA graph.
     pub fn can_fetch(py: Python<'_>) -> bool {
         let answer =

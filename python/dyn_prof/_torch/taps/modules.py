@@ -216,6 +216,9 @@ class ModuleTap(Tap):
             self._end(call, edges, output)
         finally:
             del call.module
+            # The tap may have been removed from within this very hook, before it added others.
+            if not self.is_live and not call.is_repeat:
+                self._gradients.release()
 
     def _end(self, call: Call, edges: Edges | None, output: object) -> None:
         module, parameters = call.module, call.parameters()
