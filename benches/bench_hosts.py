@@ -29,10 +29,10 @@ BYTES_ACKED = struct.Struct("120xQ")
 def bytes_sent_to(port: int) -> int:
     """By the kernel's count, over all of this process's connections to `port`."""
     total = 0
-    for name in os.listdir("/proc/self/fd"):
+    for link in Path("/proc/self/fd").iterdir():
         with contextlib.suppress(OSError):
-            if os.readlink(f"/proc/self/fd/{name}").startswith("socket:"):
-                with socket.socket(fileno=os.dup(int(name))) as peer:
+            if link.readlink().name.startswith("socket:"):
+                with socket.socket(fileno=os.dup(int(link.name))) as peer:
                     if peer.getpeername()[1:2] == (port,):
                         info = peer.getsockopt(socket.SOL_TCP, socket.TCP_INFO, BYTES_ACKED.size)
                         total += BYTES_ACKED.unpack(info)[0]

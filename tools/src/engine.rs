@@ -1,4 +1,6 @@
-//! What reruns operators. Only the Python package has one, since it takes torch.
+//! Torch, for the commands that need it. Only the Python package has it.
+
+use std::path::PathBuf;
 
 use crate::failure::Failure;
 
@@ -17,6 +19,8 @@ pub struct Setup {
 pub trait Engine: Sync {
     /// Loads it, or says what is wrong and what to do.
     fn start(&self, setup: &Setup) -> Result<Box<dyn Checker>, String>;
+    /// An interpreter that has it and dyn_prof, or what is wrong and what to do.
+    fn python(&self) -> Result<PathBuf, String>;
 }
 
 /// Reruns calls, on several threads at once.

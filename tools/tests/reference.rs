@@ -11,6 +11,10 @@ use dyn_prof_transport::{Address, Client, ClientOptions, Patience};
 struct Echo(String);
 
 impl Engine for Echo {
+    fn python(&self) -> Result<std::path::PathBuf, String> {
+        Err("it has none".into())
+    }
+
     fn start(&self, setup: &Setup) -> Result<Box<dyn Checker>, String> {
         let Setup { device, imports, max_output_bytes } = setup;
         if device == "none" {

@@ -1,4 +1,6 @@
-//! Torch, for the commands that rerun operators.
+//! Torch, for the commands that need it.
+
+use std::path::PathBuf;
 
 use dyn_prof_analysis::crosscheck::{Call, Report};
 use dyn_prof_tools::{Checker, Engine, Setup};
@@ -18,6 +20,20 @@ impl Engine for TorchEngine {
         });
         let remedy = "it needs torch, a device that is there, and modules that can be imported";
         Ok(Box::new(Torch(reference.map_err(|error| format!("{error}; {remedy}"))?)))
+    }
+
+    fn python(&self) -> Result<PathBuf, String> {
+        let found = attached(|py| {
+            let torch = py.import("importlib.util")?.call_method1("find_spec", ("torch",))?;
+            Ok((py.import("sys")?.getattr("executable")?.extract::<PathBuf>()?, !torch.is_none()))
+        });
+        match found.map_err(|error| error.to_string())? {
+            (python, true) => Ok(python),
+            (python, false) => Err(format!(
+                "{} has no torch; install that, or run the dyn-prof of your job's environment",
+                python.display()
+            )),
+        }
     }
 }
 

@@ -1,19 +1,25 @@
 //! `dyn-prof doctor`.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::{Args, ValueHint};
 use dyn_prof_monitor::text::counted;
 
 use crate::answer::Answer;
-use crate::diagnosis::{self, Level};
+use crate::diagnosis::{self, Finding, Level, selftest};
+use crate::engine::{Engine, required};
 use crate::failure::{Failure, Result};
+use crate::flags::values;
 use crate::view::Page;
+
+const SELFTEST_LIMIT: Duration = Duration::from_secs(55);
 
 const EXAMPLES: &str = "\
 Examples:
   dyn-prof doctor             This host, and all your jobs on it
   dyn-prof doctor run/prof    Why this job is not seen, or does not answer
+  dyn-prof doctor --selftest  Try every task on a small job, before you trust it with yours
 
 Run it where the job runs, and as the job's user. It changes nothing.";
 
@@ -24,21 +30,57 @@ pub struct Doctor {
     /// The job's control directory [default: every job on this host]
     #[arg(value_hint = ValueHint::DirPath)]
     dir: Option<PathBuf>,
+    /// Run a small job, on the GPU if there is one, and check that no request harms it
+    #[arg(long, conflicts_with = "dir")]
+    selftest: bool,
+    /// Give up on the self-test after this long [default: 55s]
+    #[arg(long, value_name = "TIME", value_parser = values::timeout, requires = "selftest")]
+    timeout: Option<Duration>,
 }
 
 impl Doctor {
-    pub fn run(self) -> Result<Answer> {
-        let findings = diagnosis::examine(self.dir.as_deref());
-        let mut page = Page::default();
-        for finding in &findings {
-            page.line(format!("{:<8} {}", finding.level.word(), finding.text));
-            if let Some(remedy) = &finding.remedy {
-                page.line(format!("{:<8} {remedy}", ""));
-            }
+    pub fn run(self, engine: Option<&dyn Engine>) -> Result<Answer> {
+        if self.selftest {
+            return test(required(engine)?, self.timeout.unwrap_or(SELFTEST_LIMIT));
         }
-        let problems = findings.iter().filter(|it| it.level == Level::Problem).count();
-        let failure = (problems > 0)
-            .then(|| Failure::bad_answer(format!("found {}", counted(problems, "problem"))));
+        let (findings, mut page) = (diagnosis::examine(self.dir.as_deref()), Page::default());
+        let failure = list(&mut page, &findings);
         Ok(Answer::new(page).with("findings", findings)?.failing(failure))
     }
+}
+
+fn test(engine: &dyn Engine, limit: Duration) -> Result<Answer> {
+    let python = engine.python().map_err(Failure::bad_input)?;
+    let report = selftest::run(&python, limit).map_err(|error| {
+        Failure::bad_answer(format!("cannot start a job: {error}; see what `dyn-prof doctor` says"))
+    })?;
+    let mut page = Page::default();
+    for (name, value) in &report.system {
+        page.line(format!("{name:<8} {}", value.as_str().unwrap_or_default()));
+    }
+    page.paragraph();
+    let failure = list(&mut page, report.checks.iter().map(|it| &it.finding));
+    if !report.output.is_empty() {
+        page.paragraph();
+        page.line("The job's output ended with:");
+        report.output.iter().for_each(|line| page.line(format!("  {line}")));
+    }
+    let answer = Answer::new(page)
+        .with("findings", report.checks)?
+        .with("system", report.system)?
+        .with("output", report.output)?;
+    Ok(answer.failing(failure))
+}
+
+/// Writes `findings` on `page`, and returns the failure that they make.
+fn list<'a>(page: &mut Page, findings: impl IntoIterator<Item = &'a Finding>) -> Option<Failure> {
+    let mut problems = 0;
+    for finding in findings {
+        page.line(format!("{:<8} {}", finding.level.word(), finding.text));
+        if let Some(remedy) = &finding.remedy {
+            page.line(format!("{:<8} {remedy}", ""));
+        }
+        problems += usize::from(finding.level == Level::Problem);
+    }
+    (problems > 0).then(|| Failure::bad_answer(format!("found {}", counted(problems, "problem"))))
 }

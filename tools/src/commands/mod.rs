@@ -83,7 +83,7 @@ impl Command {
             Self::Slice(command) => command.run(),
             Self::Compare(command) => command.run(),
             Self::Run(command) => command.run(),
-            Self::Doctor(command) => command.run(),
+            Self::Doctor(command) => command.run(engine),
             Self::Validate(command) => command.run(),
             Self::Daemon(command) => command.run(),
             Self::Reference(command) => command.run(engine),

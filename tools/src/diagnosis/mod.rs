@@ -2,6 +2,7 @@
 
 mod facts;
 mod rules;
+pub mod selftest;
 
 use std::path::Path;
 
@@ -34,6 +35,18 @@ pub struct Finding {
     pub level: Level,
     pub text: String,
     pub remedy: Option<String>,
+}
+
+fn ok(text: String) -> Finding {
+    Finding { level: Level::Ok, text, remedy: None }
+}
+
+fn note(text: String, remedy: &str) -> Finding {
+    Finding { level: Level::Note, text, remedy: Some(remedy.to_owned()) }
+}
+
+fn problem(text: String, remedy: &str) -> Finding {
+    Finding { level: Level::Problem, ..note(text, remedy) }
 }
 
 /// Examines this host, and the job in `dir` or else all of the user's.

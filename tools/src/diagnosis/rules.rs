@@ -8,7 +8,7 @@ use dyn_prof_monitor::segment::Name;
 use dyn_prof_monitor::text::counted;
 
 use super::facts::{HostFacts, Inside, JobFacts, Space};
-use super::{Finding, Level};
+use super::{Finding, Level, note, ok, problem};
 use crate::view::words;
 
 /// Room for a segment.
@@ -16,18 +16,6 @@ const SHARED_MIB: u64 = 4;
 /// Room for a modest trace.
 const DISK_MIB: u64 = 100;
 const SAME_VERSION: &str = "use the dyn-prof of the job's own environment: python -m dyn_prof";
-
-fn ok(text: String) -> Finding {
-    Finding { level: Level::Ok, text, remedy: None }
-}
-
-fn note(text: String, remedy: &str) -> Finding {
-    Finding { level: Level::Note, text, remedy: Some(remedy.to_owned()) }
-}
-
-fn problem(text: String, remedy: &str) -> Finding {
-    Finding { level: Level::Problem, ..note(text, remedy) }
-}
 
 fn of_space(space: &Space, needed_mib: u64, purpose: &str, remedy: &str) -> Finding {
     let path = space.path.display();
