@@ -112,7 +112,7 @@ def save_to_running_ms(control: Path) -> float:
 
 def main(root: Path) -> None:
     step, call = idle_step(root / "idle")
-    report("idle step() / empty function", step / call, "x", "<= 2", f"{step:.0f} / {call:.0f} ns")
+    report("idle step() / empty function", step / call, "x", "<= 1.8", f"{step:.0f} / {call:.0f} ns")
     crowd, alone = idle_step_in_a_crowd(root)
     report(
         "idle step(), 64 ranks / 1", crowd / alone, "x", "<= 1.2", f"{crowd:.0f} / {alone:.0f} ns"
@@ -120,7 +120,7 @@ def main(root: Path) -> None:
     (root / "rules").mkdir()
     (root / "rules" / "rules.json").write_text(RULES)
     step, call = idle_step(root / "rules")
-    report("idle step(), triggers on", step / call, "x", "<= 2", f"{step:.0f} / {call:.0f} ns")
+    report("idle step(), triggers on", step / call, "x", "<= 1.8", f"{step:.0f} / {call:.0f} ns")
     report("save to RUNNING, median", save_to_running_ms(root / "saves"), " ms", "<= 10")
     footprint = subprocess.check_output([sys.executable, "-c", FOOTPRINT, root / "footprint"])
     megabytes, children = map(float, footprint.split())

@@ -19,6 +19,7 @@ mod parking;
 mod signals;
 mod spawn;
 mod stacks;
+mod step;
 mod tending;
 mod tensor;
 mod throttle;
@@ -28,7 +29,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use dyn_prof::Options;
-use dyn_prof::embed::{self, Level, Stepped};
+use dyn_prof::embed::{self, Level};
 use pyo3::prelude::*;
 
 use crate::backend::PyBackend;
@@ -44,31 +45,6 @@ fn init(
     let options = Options::new().backend(PyBackend(backend, Interpreter::current(py)));
     let options = config.into_iter().fold(options, Options::config);
     interrupt::after(py.detach(|| embed::init(&path, options)))
-}
-
-/// Ends a step. While nothing is asked of the job, this costs about as much as an empty function.
-#[pyfunction]
-fn step(py: Python<'_>) -> PyResult<()> {
-    if counting::is_intercepted() { counting::run_interceptor() } else { counted_step(py) }
-}
-
-#[pyfunction]
-#[inline]
-fn counted_step(py: Python<'_>) -> PyResult<()> {
-    match embed::try_step() {
-        Stepped::Idle => Ok(()),
-        Stepped::Busy => after_step(py, py.detach(embed::step)),
-        stepped => after_step(py, stepped),
-    }
-}
-
-#[cold]
-fn after_step(py: Python<'_>, stepped: Stepped) -> PyResult<()> {
-    handlers::remember(py);
-    match interrupt::after(stepped)? {
-        Stepped::Terminated(code) => Err(exiting::begin(py, code)),
-        _ => Ok(()),
-    }
 }
 
 #[pyfunction]
@@ -119,6 +95,8 @@ fn released(py: Python<'_>, call: impl FnOnce() + Send) -> PyResult<()> {
 
 #[pymodule]
 mod _native {
+    use pyo3::prelude::*;
+
     #[pymodule_export]
     use super::block::{Block, begin_block};
     #[pymodule_export]
@@ -144,6 +122,8 @@ mod _native {
     #[pymodule_export]
     use super::spawn::run_program;
     #[pymodule_export]
+    use super::step::counted_step;
+    #[pymodule_export]
     use super::tending::{tend, tend_on_main_thread};
     #[pymodule_export]
     use super::tensor::public::measure_tensors;
@@ -151,10 +131,15 @@ mod _native {
     use super::watch::{Sightings, add_watchpoints, hits_json, remove_watchpoints};
     #[pymodule_export]
     use super::{
-        counted_step, init, log_error, log_warning, run_command, set_step, shutdown, start,
-        status_json, stderr_is_usable, step,
+        init, log_error, log_warning, run_command, set_step, shutdown, start,
+        status_json, stderr_is_usable,
     };
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    #[pymodule_init]
+    fn add_step(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        module.add("step", super::step::function(module)?)
+    }
 }

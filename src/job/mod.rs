@@ -84,7 +84,7 @@ pub struct Job {
     /// Where to send the receipts that the job's own code waits for.
     awaited: Mutex<HashMap<Id, mpsc::Sender<Receipt>>>,
     /// Set once no new request is taken.
-    closing: AtomicBool,
+    pub closing: AtomicBool,
     /// Set once the threads must end.
     closed: AtomicBool,
     threads: Mutex<Vec<JoinHandle<()>>>,

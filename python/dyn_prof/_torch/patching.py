@@ -1,28 +1,87 @@
-"""Wrapping one of torch's functions for as long as a capture needs to know of its calls."""
+"""Puts a function of ours around one of torch's, for a while."""
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
+import torch
+
+from dyn_prof import _native
 from dyn_prof._torch.taps.base import never_compiled
+
+Steps = Generator[None, None, None]
+Around = Callable[..., Steps]
+"""Takes a call's arguments, and yields once for the call. It goes on even if that raised."""
+
+_frames: Any = torch._C._dynamo.eval_frame
+
+
+def patch(owner: Any, name: str, around: Around) -> Callable[[], None]:
+    """Returns what undoes it."""
+    return replace(owner, name, wrapped(getattr(owner, name), around))
 
 
 @contextlib.contextmanager
-def wrapping(owner: object, name: str, wrapper: Callable[..., Any]) -> Iterator[None]:
+def wrapping(owner: Any, name: str, wrapper: Callable[..., Any]) -> Iterator[None]:
     """Has calls of `owner.name` go to `wrapper`, with the original as its first argument."""
     original, is_wanted = getattr(owner, name), True
 
     @functools.wraps(original)
     @never_compiled
-    def wrapped(*args: Any, **kwargs: Any) -> Any:
+    def call(*args: Any, **kwargs: Any) -> Any:
         return wrapper(original, *args, **kwargs) if is_wanted else original(*args, **kwargs)
 
-    setattr(owner, name, wrapped)
+    undo = replace(owner, name, call)
     try:
         yield
     finally:
         is_wanted = False
-        # If the job has wrapped ours meanwhile, its own wrapper must stay.
-        if getattr(owner, name) is wrapped:
+        undo()
+
+
+def replace(owner: Any, name: str, value: object) -> Callable[[], None]:
+    """Returns what undoes it. If others have replaced `value` by then, theirs is left."""
+    original = vars(owner).get(name)
+    setattr(owner, name, value)
+
+    def undo() -> None:
+        if vars(owner).get(name) is not value:
+            return
+        if original is None:
+            delattr(owner, name)
+        else:
             setattr(owner, name, original)
+
+    return undo
+
+
+def wrapped(function: Callable[..., Any], around: Around) -> Callable[..., Any]:
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        steps = around(*args, **kwargs)
+        _advance(steps)
+        try:
+            return function(*args, **kwargs)
+        finally:
+            _advance(steps)
+
+    # Dynamo must skip this frame alone. What it calls is compiled or not as it would have been.
+    if hasattr(_frames, "set_code_exec_strategy"):
+        actions = _frames._FrameAction.SKIP, _frames._FrameAction.DEFAULT
+        _frames.set_code_exec_strategy(wrapper.__code__, _frames._FrameExecStrategy(*actions))
+    else:
+        _frames.skip_code(wrapper.__code__)
+    return functools.wraps(function)(wrapper)
+
+
+@never_compiled
+def _advance(steps: Steps) -> None:
+    compiler = _frames.set_eval_frame(None)
+    try:
+        next(steps, None)
+    except Exception as error:
+        if _native.is_from_signal_handler(error):
+            raise
+        _native.log_error(f"dyn_prof has a bug; please report it: {error!r}")
+    finally:
+        _frames.set_eval_frame(compiler)

@@ -13,7 +13,7 @@ from torch.autograd import forward_ad
 from dyn_prof._torch.taps import mode_stack, sensitive
 from dyn_prof._torch.taps.base import never_compiled
 from dyn_prof._torch.taps.mode_stack import Mode
-from dyn_prof._torch.taps.patches import Steps, patch, replace, wrapped
+from dyn_prof._torch.patching import Steps, patch, replace, wrapped
 
 _C: Any = torch._C
 

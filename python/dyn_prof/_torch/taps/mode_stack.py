@@ -13,7 +13,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from dyn_prof._torch import scopes
-from dyn_prof._torch.taps.patches import Steps, patch
+from dyn_prof._torch.patching import Steps, patch
 
 _C: Any = torch._C
 _KEYS = _C.DispatchKey.Python, _C.DispatchKey.PythonTLSSnapshot

@@ -10,7 +10,7 @@ from dyn_prof._torch import scopes
 from dyn_prof._torch.taps import composites, formulas, mode_stack
 from dyn_prof._torch.taps.base import in_backward
 from dyn_prof._torch.taps.mode_stack import Mode
-from dyn_prof._torch.taps.patches import Steps, patch
+from dyn_prof._torch.patching import Steps, patch
 
 # What keeps a mode from changing results must stay for as long as torch may have the mode.
 _placements: set["Placement"] = set()
@@ -93,7 +93,7 @@ class Placement:
             self._take()
 
     def _after_backward(self, callback: Callable[[], None]) -> None:
-        for frame in scopes.backward_callers():
+        for _, frame in scopes.backward_callers():
             scopes.after_return(frame, callback)
 
     def _release(self) -> None:
