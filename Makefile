@@ -1,4 +1,4 @@
-# Every target sets up what it needs, given Rust, a C compiler and Python 3.10 or newer.
+# Every target sets up what it needs, given Rust, C and C++ compilers and Python 3.10 or newer.
 
 PYTHON ?= python3
 VENV   ?= .venv
@@ -51,15 +51,18 @@ test-msprobe: venv
 demo: $(VENV)/demo.installed extension
 	$(BIN)/python examples/demo.py
 
-bench: venv
+# The stall is also measured on a torch whose profiler cannot stop by itself in the background.
+OLDER_TORCH := $(if $(filter stall,$(or $(ONLY),stall)),$(VENV)/torch-2.11)
+bench: venv $(OLDER_TORCH)
 	cargo bench --bench idle_step --locked
 	cargo bench --package dyn_prof_transport --bench loopback --locked
 	$(BIN)/python benches/run.py $(ONLY)
+	$(if $(OLDER_TORCH),PYTHONPATH=$(abspath $(OLDER_TORCH)) $(BIN)/python benches/run.py stall)
 
 soak: venv
-	SOAK=full $(BIN)/pytest --capture=no tests/test_soak.py
+	SOAK=full $(BIN)/pytest --capture=no tests/test_soak.py tests/test_harm_matrix.py tests/test_operators_unchanged.py
 
-# Also needs a C++ compiler, for libFuzzer. FUZZ_TARGETS chooses among fuzz/fuzz_targets.
+# FUZZ_TARGETS chooses among fuzz/fuzz_targets.
 fuzz:
 	fuzz/run $(FUZZ_SECONDS) $(FUZZ_TARGETS)
 
@@ -95,6 +98,10 @@ extension: $(VENV)/demo.installed
 $(VENV)/%.installed: pyproject.toml | $(BIN)/uv
 	$(UV) --compile-bytecode --group $*
 	@touch $@
+
+$(VENV)/torch-%: | $(BIN)/uv
+	$(UV) --target $@.partial "torch==$*.*"
+	mv $@.partial $@
 
 $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)

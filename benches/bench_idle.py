@@ -112,7 +112,9 @@ def save_to_running_ms(control: Path) -> float:
 
 def main(root: Path) -> None:
     step, call = idle_step(root / "idle")
-    report("idle step() / empty function", step / call, "x", "<= 1.8", f"{step:.0f} / {call:.0f} ns")
+    report(
+        "idle step() / empty function", step / call, "x", "<= 1.8", f"{step:.0f} / {call:.0f} ns"
+    )
     crowd, alone = idle_step_in_a_crowd(root)
     report(
         "idle step(), 64 ranks / 1", crowd / alone, "x", "<= 1.2", f"{crowd:.0f} / {alone:.0f} ns"

@@ -178,6 +178,7 @@ impl Process {
         let ended = self.with_stepper(|stepper| {
             let job = stepper.take()?.close();
             job.leave();
+            stderr::forget();
             LOCK_DESCRIPTOR.store(-1, Release);
             self.job.lock().take()
         });

@@ -9,7 +9,7 @@ use rustix::fs::{Mode, OFlags};
 use rustix::io::{FdFlags, fcntl_getfd};
 use rustix::stdio::{stderr, stdin, stdout};
 
-/// The inode that descriptor 2 had when the process joined its job, or 0 before that.
+/// The inode that descriptor 2 had when the process joined its job, or 0 outside a job.
 static INODE: AtomicU64 = AtomicU64::new(0);
 
 /// Notes which file standard error is.
@@ -26,6 +26,10 @@ pub fn remember() {
         }
     }
     INODE.store(rustix::fs::fstat(stderr()).map_or(0, |it| it.st_ino), Relaxed);
+}
+
+pub fn forget() {
+    INODE.store(0, Relaxed);
 }
 
 /// Whether a line that is written to descriptor 2 now goes to standard error, and without waiting.

@@ -34,7 +34,9 @@ def errors_of(request, tmp_path_factory):
 
         @functools.cache
         def run(way):
-            print(way, *(it["task"] for it in cells if it["way"] == way), file=job.stdin, flush=True)
+            print(
+                way, *(it["task"] for it in cells if it["way"] == way), file=job.stdin, flush=True
+            )
             return json.loads(job.stdout.readline())[way]
 
         yield run

@@ -12,6 +12,8 @@ ON_GPU = """
     import fake_gpu, torch
     torch.Tensor.to = torch.nn.Module.to = lambda self, *_: self
     torch.cuda.get_device_name = lambda: "Stand-in GPU"
+    torch.cuda.manual_seed_all = lambda seed: None
+    torch.optim.Adam._accelerator_graph_capture_health_check = lambda self: None
 """
 IN_EACH_STEP = """
     import dyn_prof, time, torch
@@ -96,7 +98,7 @@ def test_each_kind_of_harm_is_found(selftest, gpu_env):
     """
     report, found = selftest.run(ON_GPU + IN_EACH_STEP + harm, env=gpu_env)
     assert report["system"]["GPU"] == "Stand-in GPU"
-    assert list(found) == ["crosscheck", "kernels", "weights", "stall", "speed"]
+    assert list(found) == ["crosscheck", "kernels", "weights", "stall", "speed"], report
     assert {it["level"] for it in found.values()} == {"problem"}
     assert "ZeroDivisionError" in found["crosscheck"]["text"]
     assert "[3, 0, 3]" in found["kernels"]["text"]

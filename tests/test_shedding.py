@@ -137,7 +137,7 @@ def test_the_limit_on_the_disk_counts_every_file_of_an_endless_step(dump, tmp_pa
 
 @pytest.mark.parametrize("task", ["dump", "crosscheck"])
 def test_hooks_fall_silent_within_a_step_once_the_budget_is_spent(tmp_path, monkeypatch, task):
-    timeout, layer, x = [0.04], nn.Linear(1, 1), torch.ones(1, requires_grad=True)
+    timeout, layer, x = [0.04], nn.Tanh(), torch.ones(1, requires_grad=True)
     monkeypatch.setattr(Frameworks, "collective_timeout", lambda _: timeout[0])
     options = {"level": "mix"} if task == "dump" else {}
     with getattr(dyn_prof, task)(tmp_path / "prof", **options) as recording:
@@ -164,10 +164,14 @@ class Device:
         self.is_capturing, self.misuses = False, []
         monkeypatch.setattr(torch.cuda, "is_initialized", lambda: self.is_capturing)
         monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: self.is_capturing)
+        monkeypatch.setattr(torch.cuda.CUDAGraph, "capture_end", self._end_capture)
         monkeypatch.setattr(tensors, "_is_on_host", lambda _: False)
         for name in ("fetch", "reduce", "to_host"):
             monkeypatch.setattr(tensors, name, self._noting(getattr(tensors, name)))
         monkeypatch.setattr(gradients, "_unseen", self._noting(gradients._unseen))
+
+    def _end_capture(self, graph):
+        self.is_capturing = False
 
     def _noting(self, function):
         def call(*arguments):
@@ -202,7 +206,7 @@ def test_statistics_wait_for_the_end_of_a_graphs_capture(dump, device):
         for _ in range(8200):
             module(None)
         dyn_prof.step()
-        device.is_capturing = False
+        torch.cuda.CUDAGraph.capture_end(None)
         Square()(on_device(4.0))
 
     receipt = dump(work)

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use dyn_prof::embed::{CollectiveCounts, Cue, Look, Native, StackReader, Store, TcpStore, Thread, Watch};
+use dyn_prof::embed::{
+    CollectiveCounts, Cue, Look, Native, StackReader, Store, TcpStore, Thread, Watch,
+};
 use dyn_prof::{Backend, Error, Manner, Placement, Probe};
 use dyn_prof_analysis::inspect::Finding;
 use dyn_prof_analysis::tensor::Tensor;

@@ -131,8 +131,8 @@ mod _native {
     use super::watch::{Sightings, add_watchpoints, hits_json, remove_watchpoints};
     #[pymodule_export]
     use super::{
-        init, log_error, log_warning, run_command, set_step, shutdown, start,
-        status_json, stderr_is_usable,
+        init, log_error, log_warning, run_command, set_step, shutdown, start, status_json,
+        stderr_is_usable,
     };
 
     #[pymodule_export]

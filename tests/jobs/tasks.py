@@ -66,7 +66,9 @@ def in_trace(run, step, receipt):
 
 
 def in_dump(run, step, receipt):
-    [path] = [Path(it) for it in receipt["files"] if it.endswith(f"step{step}/rank{run.rank}/dump.json")]
+    [path] = [
+        Path(it) for it in receipt["files"] if it.endswith(f"step{step}/rank{run.rank}/dump.json")
+    ]
     dump = strict_json(path.read_bytes())
     entries = dump["data"]
     stamps = [it["output"][0]["Max"] for name, it in entries.items() if "Identity.forward" in name]
@@ -123,7 +125,10 @@ class Watchpoints:
         steps = [it["step"] for it in hits if it["watchpoint"] == self._on_stamp]
         assert steps == [self._step], f"the stamp of step {self._step} was seen in {steps}"
         weights = {it["name"] for it in hits if it["watchpoint"] == self._on_weights}
-        assert any(it.endswith("2.0.weight") for it in weights), f"only {weights} were seen"
+        log = "".join(it.read_text() for it in (run.dir / "log").iterdir()).splitlines()
+        found = {it[-len("2.0.weight") :] for it in weights}
+        warnings = [it for it in log if self._on_weights in it]
+        check_holds(run, self._step, found, {"2.0.weight"}, warnings)
         assert [it for it in hits if it["condition"] == "tensor_overflow"] == []
 
 

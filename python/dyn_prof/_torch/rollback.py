@@ -6,7 +6,7 @@ calls of its closure, and since ranks must call that equally often, it cannot be
 
 import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeGuard
 
 import torch
 from torch import nn
@@ -65,11 +65,12 @@ def _save(owner: object, put_back: Callable[[Any], None]) -> None:
 
 def _copy_state(state: dict[str, Any]) -> dict[str, Any]:
     """The tensors in its lists are never written to."""
-    copies: dict[type, Callable[[Any], object]] = {torch.Tensor: _copy, list: list}
-    return {key: copies.get(type(it), lambda same: same)(it) for key, it in state.items()}
+    lists = {key: list(it) for key, it in state.items() if isinstance(it, list)}
+    tensors = {key: _copy(it) for key, it in state.items() if isinstance(it, torch.Tensor)}
+    return state | lists | tensors
 
 
-def _is_plain(tensor: object) -> bool:
+def _is_plain(tensor: object) -> TypeGuard[torch.Tensor]:
     return type(tensor) is torch.Tensor and not torch._C._are_functorch_transforms_active()
 
 

@@ -16,7 +16,7 @@ from dyn_prof import _native
 from dyn_prof._torch.taps.base import never_compiled
 
 _ENGINE = "run_backward"
-_set_eval_frame = torch._C._dynamo.eval_frame.set_eval_frame  # type: ignore[attr-defined]
+_set_eval_frame = torch._C._dynamo.eval_frame.set_eval_frame
 
 
 def is_capturing_graph() -> bool:

@@ -51,10 +51,10 @@ class _Profile(profiler.profile):
     def finalize(self) -> None:
         # The device has been waited for, where that was safe.
         self.use_device = None
-        self.__exit__(None, None, None)
+        self.__exit__(None, None, None)  # type: ignore[no-untyped-call]
 
     def save(self, path: Path) -> None:
-        self.export_chrome_trace(str(path))
+        self.export_chrome_trace(str(path))  # type: ignore[no-untyped-call]
 
     def free(self) -> None:
         self.kineto_results = None

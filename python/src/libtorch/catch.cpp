@@ -2,6 +2,7 @@
 //
 // The extension links no C++ runtime: most jobs never need one, and a wheel would bring a different
 // one than torch's. So the three functions that `catch` compiles to are passed on to torch's own.
+// Rust exports no symbol of this file, so no other library gets them.
 
 namespace {
 
@@ -17,7 +18,6 @@ thread_local const Runtime *runtime;
 
 }  // namespace
 
-#pragma GCC visibility push(hidden)
 extern "C" {
 
 int __gxx_personality_v0(int version, int actions, unsigned long long kind, void *exception,
@@ -42,4 +42,3 @@ const char *dyn_prof_catch(const Runtime *torchs, void (*function)(void *, void 
     }
 }
 }
-#pragma GCC visibility pop

@@ -10,10 +10,10 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
+from dyn_prof._torch.patching import Steps, patch, replace, wrapped
 from dyn_prof._torch.taps import mode_stack, sensitive
 from dyn_prof._torch.taps.base import never_compiled
 from dyn_prof._torch.taps.mode_stack import Mode
-from dyn_prof._torch.patching import Steps, patch, replace, wrapped
 
 _C: Any = torch._C
 
@@ -58,7 +58,7 @@ def _around_backward(tensors: Sequence[Any] = (), *_: object, **__: object) -> S
 def _nodes_behind(roots: Sequence[Any]) -> Iterator[Any]:
     """`roots` are tensors or gradient edges."""
     with _C.DisableTorchFunction():
-        found = {
+        found: set[Any] = {
             it.grad_fn if isinstance(it, torch.Tensor) else getattr(it, "node", None)
             for it in roots
         }

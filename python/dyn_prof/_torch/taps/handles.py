@@ -63,7 +63,7 @@ class Handles:
         for name, tensor in parameters.items():
             if tensor._backward_hooks is None:
                 hooked.made.add(id(tensor))
-            handle = tensor.register_hook(unserializable_hook(partial(hook, name)))  # type: ignore[no-untyped-call]
+            handle = tensor.register_hook(unserializable_hook(partial(hook, name)))
             hooked.handles.append(handle)
             self.add(handle)
 

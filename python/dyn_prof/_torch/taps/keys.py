@@ -46,8 +46,8 @@ def as_without_mode(function: Any) -> contextlib.AbstractContextManager[object]:
         return contextlib.nullcontext()
     passed = _passed_by(function, torch.is_inference_mode_enabled())
     excluded = _C._dispatch_tls_local_exclude_set() - (passed - _excluded_at_call())
-    guard: contextlib.AbstractContextManager[object]
-    guard = _C._ForceDispatchKeyGuard(_C._dispatch_tls_local_include_set(), excluded)
+    included = _C._dispatch_tls_local_include_set()
+    guard: contextlib.AbstractContextManager[object] = _C._ForceDispatchKeyGuard(included, excluded)
     return guard
 
 

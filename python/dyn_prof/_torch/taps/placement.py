@@ -7,10 +7,10 @@ import torch
 from torch.utils import _python_dispatch
 
 from dyn_prof._torch import scopes
+from dyn_prof._torch.patching import Steps, patch
 from dyn_prof._torch.taps import composites, formulas, mode_stack
 from dyn_prof._torch.taps.base import in_backward
 from dyn_prof._torch.taps.mode_stack import Mode
-from dyn_prof._torch.patching import Steps, patch
 
 # What keeps a mode from changing results must stay for as long as torch may have the mode.
 _placements: set["Placement"] = set()
