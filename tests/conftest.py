@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 
 import dyn_prof
+import fork_server
 import pytest
 from daemons import Daemon
 from harness import JOBS, PROFILES_ALL_THREADS, Job
@@ -14,6 +15,10 @@ from harness import JOBS, PROFILES_ALL_THREADS, Job
 def pytest_configure():
     # A shell's background job ignores Ctrl-C, and the tests' processes would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_unconfigure():
+    fork_server.stop()
 
 
 def pytest_runtest_setup(item):

@@ -3,6 +3,7 @@
 import contextlib
 import gzip
 import importlib.util
+import inspect
 import json
 import os
 import signal
@@ -12,6 +13,8 @@ import sys
 import textwrap
 import time
 from pathlib import Path
+
+import fork_server
 
 ROOT = Path(__file__).parent.parent
 JOBS = ROOT / "tests" / "jobs"
@@ -117,6 +120,18 @@ class Process(subprocess.Popen):
         self.wait()
 
 
+class ForkedProcess(Process):
+    """The same, from the fork server."""
+
+    def _execute_child(self, *values):
+        names = inspect.signature(super()._execute_child).parameters
+        it = dict(zip(names, values, strict=True))
+        streams = [it["p2cread"], it["c2pwrite"], it["errwrite"]]
+        self.pid = fork_server.start(it["args"], it["cwd"], it["env"], streams)
+        self._child_created = True
+        os.close(it["p2cread"])
+
+
 class Job:
     """A control directory, and the processes that were started on it."""
 
@@ -131,7 +146,8 @@ class Job:
         """Starts any command in the job's working directory, with `DIR` in its environment."""
         environment = os.environ | {"DIR": str(self.dir), "PYTHONPATH": str(JOBS)} | (env or {})
         log = self.workdir / f"process{len(self.processes)}"
-        self.processes.append(Process(arguments, log, cwd=self.workdir, env=environment))
+        kind = ForkedProcess if fork_server.can_start(arguments, env or {}) else Process
+        self.processes.append(kind(arguments, log, cwd=self.workdir, env=environment))
         return self.processes[-1]
 
     def script(self, code, env=None, launcher=(), wrapper=()):

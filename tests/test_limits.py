@@ -12,7 +12,7 @@ LIMITS = {"max_seconds": 0.2, "max_memory_mb": 40, "max_disk_mb": 1}
 
 @pytest.mark.parametrize(
     ("imports", "work"),
-    [("", "dyn_prof.mstx.mark('x' * 200)"), ("import torch", "torch.ones(1)")],
+    [("", "dyn_prof.mstx.mark('x' * 1000)"), ("import torch", "torch.ones(1)")],
     ids=["native", "torch"],
 )
 def test_an_endless_capture_is_truncated_to_a_usable_trace_by_each_limit(job, imports, work):

@@ -13,7 +13,7 @@ import torch
 from dyn_prof import _native
 
 # The releases with which the tests have passed. To call C++ functions of another would be a guess.
-TESTED = {(2, 4), (2, 11), (2, 16)}
+TESTED = {(2, minor) for minor in range(4, 17)}
 
 _LIBRARY = Path(torch.__file__).parent / "lib" / "libtorch_cpu.so"
 _KINETO_LOG_LEVEL = "_ZN9libkineto6Logger14severityLevel_E"
