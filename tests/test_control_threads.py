@@ -34,6 +34,24 @@ def pool():
         workers.submit(lambda: [dyn_prof.step() for _ in iter(int, 1)])
         queue.Queue().get()
 
+def needing_main():
+    results = queue.Queue(1)
+    def report():
+        try:
+            train()
+        finally:
+            for result in range(3):
+                results.put(result)
+    thread(report)
+    while True:
+        results.get()
+
+def saving_afterwards():
+    with contextlib.suppress(SystemExit):
+        train()
+    time.sleep(3)
+    print("saved")
+
 def in_backward():
     from nested_backward import on_autograds_thread
     on_autograds_thread(train)
@@ -59,6 +77,7 @@ MAINS = {
     "for it in range(signal.SIGRTMIN, signal.SIGRTMAX): signal.signal(it, signal.SIG_DFL)\n"
     "thread().join()",
     "autograd": "in_backward()",
+    "main is needed": "needing_main()",
 }
 
 
@@ -78,3 +97,17 @@ def test_a_failure_on_the_way_out_shows_in_the_status(job):
     job.wait_until_stepping(1)
     ask("terminate", job.dir, "--yes")
     assert "ZeroDivisionError" in process.finish(1)
+
+
+def test_the_jobs_own_status_stands(job):
+    process = job.script(SETUP + "    sys.exit(3)", {"MAIN": MAINS["join"]})
+    job.wait_until_stepping(1)
+    ask("terminate", job.dir, "--yes")
+    process.finish(3)
+
+
+def test_a_thread_that_catches_the_exit_may_still_save(job):
+    process = job.script(SETUP, {"MAIN": "thread(saving_afterwards, daemon=False).join()"})
+    job.wait_until_stepping(1)
+    ask("terminate", job.dir, "--yes", "--exit-code", 7)
+    assert "saved" in process.finish(7)

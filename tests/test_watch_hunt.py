@@ -83,6 +83,11 @@ def test_a_closure_that_is_called_after_the_hit_is_covered_too():
     assert not optimizer.state
 
 
+@pytest.mark.usefixtures("_joined")
+def test_the_statistics_within_a_compiled_model_are_put_back():
+    hunt("plain", "data", lambda net: torch.compile(net, backend="eager"))
+
+
 def test_no_other_rank_gets_the_nan(job):
     ranks = [job.script(TWO_RANKS, {"RANK": str(rank), "WORLD_SIZE": "2"}) for rank in range(2)]
 

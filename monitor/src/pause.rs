@@ -88,7 +88,8 @@ pub struct Pause {
 impl Pause {
     /// Where a rank whose counter reads `step` is held, to follow "paused".
     pub fn place(&self, step: u64) -> String {
-        match &self.module {
+        match self.module.as_deref() {
+            Some("") => format!("in step {step}, at the model"),
             Some(module) => format!("in step {step}, at {module}"),
             None => format!("before step {step}"),
         }

@@ -4,11 +4,14 @@ It ends as if the main thread had made that call: the stepping thread's ``finall
 the main thread's, and then the exit handlers.
 """
 
+import _signal  # type: ignore[import-not-found]
 import atexit
 import os
 import sys
+import threading
 import time
 from _thread import get_ident, start_new_thread
+from collections.abc import Callable
 from types import FrameType
 
 from dyn_prof import _native
@@ -17,16 +20,21 @@ _TICK_S = 0.05
 # How long the two threads wait for each other. One may need a lock that the other holds, and the
 # main one may be in a call that no signal ends.
 _PATIENCE_S = 30.0
-# How long a thread that has caught its `SystemExit` may keep the process after the main one's end.
+# How long a thread that steps on after its `SystemExit` may keep the process after the main one.
 _GRACE_S = 2.0
 
 
 class _Exit:
     def __init__(self, error: SystemExit, status: int) -> None:
-        self.threads = {get_ident()}
-        """Those on which `step()` has raised."""
         self._error, self._status = error, status
-        self._has_main_heard = self._is_in_exit_handlers = False
+        self._stepper = threading.current_thread()
+        self._told = {get_ident()}
+        # Those that caught the exception, and stepped again.
+        self._stubborn: set[int] = set()
+        self._has_main_heard = self._has_main_raised = self._is_in_exit_handlers = False
+
+    def note_repeat(self) -> None:
+        (self._stubborn if get_ident() in self._told else self._told).add(get_ident())
 
     def end_main_thread(self) -> None:
         """Runs on the main thread, wherever that was interrupted."""
@@ -34,15 +42,28 @@ class _Exit:
             return
         self._has_main_heard = True
         # Autograd hands its thread's exception to the caller of `backward()`.
-        if get_ident() not in self._unwinding_threads() and not _is_ending(sys._getframe()):
-            self._wait_for_unwinding(_PATIENCE_S)
-            raise SystemExit(self._status)
+        if get_ident() in self._unwinding_threads() or _is_ending(sys._getframe()):
+            return
+        end = time.monotonic() + _PATIENCE_S
+        has_unwound = self._wait_for_unwinding(
+            lambda: time.monotonic() > end or self._is_main_needed()
+        )
+        if not has_unwound and time.monotonic() <= end:
+            # It goes on until the next interruption.
+            self._has_main_heard = False
+            return
+        self._has_main_raised = True
+        raise SystemExit(self._status)
 
     def before_exit_handlers(self) -> None:
         self._is_in_exit_handlers = True
-        self._wait_for_unwinding(float("inf"))
+        self._wait_for_unwinding(lambda: False)
+        # Before 3.13, Python does not wait for a thread whose `join` was interrupted.
+        ident = self._stepper.ident
+        while not self._stepper.daemon and ident in sys._current_frames().keys() - self._stubborn:
+            time.sleep(_TICK_S)
         # The script may have come to its own end. If it failed, its status must show that.
-        if not hasattr(sys, "last_value"):
+        if not self._has_main_raised and not hasattr(sys, "last_value"):
             _native.exit_finally_with(self._status)
 
     def see_through(self) -> None:
@@ -69,12 +90,10 @@ class _Exit:
             os._exit(self._status)
 
     def _is_kept_by_ours(self) -> bool:
-        """Whether Python is waiting to exit, and only for threads that were told to end."""
-        import threading
-
+        """Whether Python is waiting to exit, and only for threads that will not end."""
         main = threading.main_thread()
         others = {it.ident for it in threading.enumerate() if not it.daemon and it is not main}
-        return others <= self.threads and _is_ending(sys._current_frames().get(main.ident or 0))
+        return others <= self._stubborn and _is_ending(sys._current_frames().get(main.ident or 0))
 
     def _unwinding_threads(self) -> set[int]:
         """Those that are in a ``finally`` or ``except`` block for the first `SystemExit`."""
@@ -88,12 +107,19 @@ class _Exit:
                 found.add(thread)
         return found
 
-    def _wait_for_unwinding(self, patience_s: float) -> None:
-        end, quiet_ticks = time.monotonic() + patience_s, 0
+    def _is_main_needed(self) -> bool:
+        """Whether such a block waits for a queue, a future or an event, as the main may serve."""
+        frames = sys._current_frames()
+        tops = [frames[it].f_code for it in self._unwinding_threads() & frames.keys()]
+        return threading.Condition.wait.__code__ in tops
+
+    def _wait_for_unwinding(self, gives_up: Callable[[], bool]) -> bool:
+        quiet_ticks = 0
         # Between two such blocks, the exception is briefly nowhere to be seen.
-        while quiet_ticks < 3 and time.monotonic() < end:
+        while quiet_ticks < 3 and not gives_up():
             time.sleep(_TICK_S)
             quiet_ticks = 0 if self._unwinding_threads() - {get_ident()} else quiet_ticks + 1
+        return quiet_ticks == 3
 
 
 _exit: _Exit | None = None
@@ -103,7 +129,7 @@ def begin(error: SystemExit) -> None:
     """Called as `step()` is about to raise `error` on this thread."""
     global _exit
     if _exit is not None:
-        _exit.threads.add(get_ident())
+        _exit.note_repeat()
         return
     _exit = _Exit(error, error.args[0])
     atexit.register(_exit.before_exit_handlers)
@@ -111,9 +137,13 @@ def begin(error: SystemExit) -> None:
     start_new_thread(_exit.see_through, ())
 
 
-def _on_signal(*_: object) -> None:
+def _on_signal(number: int = 0, _frame: object = None) -> None:
     if _exit is not None:
         _exit.end_main_thread()
+    elif number:
+        # A job that saves and restores all its handlers has given this one to the kernel.
+        _signal.signal(number, _signal.SIG_DFL)
+        _signal.raise_signal(number)
 
 
 def _is_ending(frame: FrameType | None) -> bool:

@@ -54,6 +54,8 @@ struct Original {
     signal: c_int,
     address: AtomicUsize,
     takes_details: AtomicBool,
+    /// Whether ours was put in its place and not taken back. What displaced ours may then call it.
+    may_be_called: AtomicBool,
 }
 
 static ORIGINALS: [Original; 2] = [Original::new(libc::SIGINT), Original::new(libc::SIGTERM)];
@@ -88,13 +90,17 @@ impl Drop for StopSignals<'_> {
 
 impl Original {
     const fn new(signal: c_int) -> Self {
-        Self { signal, address: AtomicUsize::new(0), takes_details: AtomicBool::new(false) }
+        let (takes_details, may_be_called) = (AtomicBool::new(false), AtomicBool::new(false));
+        Self { signal, address: AtomicUsize::new(0), takes_details, may_be_called }
     }
 
     fn wrap(&self) {
         let Disposition(mut action) = Disposition::of(self.signal);
         let ours = count as *const () as usize;
-        if ![libc::SIG_DFL, libc::SIG_IGN, ours].contains(&action.sa_sigaction) {
+        let could_loop =
+            self.may_be_called.load(SeqCst) && action.sa_sigaction != self.address.load(SeqCst);
+        if !could_loop && ![libc::SIG_DFL, libc::SIG_IGN, ours].contains(&action.sa_sigaction) {
+            self.may_be_called.store(true, SeqCst);
             self.address.store(action.sa_sigaction, SeqCst);
             self.takes_details.store(action.sa_flags & libc::SA_SIGINFO != 0, SeqCst);
             (action.sa_sigaction, action.sa_flags) = (ours, action.sa_flags | libc::SA_SIGINFO);
@@ -106,6 +112,7 @@ impl Original {
         let Disposition(mut action) = Disposition::of(self.signal);
         if action.sa_sigaction == count as *const () as usize {
             action.sa_sigaction = self.address.load(SeqCst);
+            self.may_be_called.store(false, SeqCst);
             if !self.takes_details.load(SeqCst) {
                 action.sa_flags &= !libc::SA_SIGINFO;
             }

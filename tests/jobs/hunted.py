@@ -2,6 +2,7 @@
 
 import copy
 import math
+import sys
 
 import dyn_prof
 import torch
@@ -41,6 +42,18 @@ class Descent(torch.optim.Optimizer):
                 parameter.mul_(0.99).sub_(parameter.grad, alpha=0.01)
 
 
+class Careless(Descent):
+    """It uses its gradients before it calls its closure, and takes for granted that it has them."""
+
+    @torch.no_grad()
+    def step(self, closure=lambda: None):
+        for parameter in self.param_groups[0]["params"]:
+            parameter.mul_(0.99).sub_(parameter.grad, alpha=0.01)
+            self.state[parameter]["last"] = parameter.grad.clone()
+        with torch.enable_grad():
+            closure()
+
+
 # Each takes the parameters and what computes the loss. It returns its optimizers, and a step.
 
 
@@ -69,6 +82,27 @@ def with_closure(parameters, loss, make=torch.optim.AdamW, wrap=lambda step: ste
     # Once each way, since it may have to be replaced.
     calls = [lambda: update(closure), lambda: update(closure=closure)]
     return [optimizer], lambda: calls.reverse() or calls[0]()
+
+
+def with_lasting_closure(parameters, loss):
+    optimizer, frames = torch.optim.AdamW(parameters), []
+
+    def closure():
+        frames.append(sys._getframe())
+        optimizer.zero_grad()
+        loss().backward()
+
+    return [optimizer], lambda: optimizer.step(closure)
+
+
+def in_two_passes(parameters, loss):
+    optimizer = Careless(parameters)
+
+    def closure():
+        optimizer.zero_grad()
+        loss().backward()
+
+    return [optimizer], lambda: closure() or optimizer.step(closure)
 
 
 def scaled(parameters, loss, **options):
@@ -104,6 +138,9 @@ WAYS = {
     "fused": lambda *it: plain(*it, fused=True),
     "closure": with_closure,
     "lbfgs": lambda *it: with_closure(*it, torch.optim.LBFGS, lr=0.01, max_iter=3),
+    "lasting closure": with_lasting_closure,
+    "careless": lambda *it: plain(*it, Careless),
+    "two passes": in_two_passes,
     "scaler": scaled,
     "fused scaler": lambda *it: scaled(*it, fused=True),
     "hooks": in_hooks,

@@ -4,7 +4,6 @@ Torch's optimizers leave a parameter that has no gradient alone, and its state t
 are hidden for the length of each step. What that does not cover is rolled back.
 """
 
-import functools
 import sys
 import threading
 import time
@@ -23,6 +22,7 @@ from torch.optim.optimizer import (
 from dyn_prof import _native
 from dyn_prof._torch import rollback
 from dyn_prof._torch.scopes import after_return, frames_from
+from dyn_prof._torch.taps import compiled
 from dyn_prof._torch.taps.base import Tap
 
 _Arguments = tuple[tuple[Any, ...], dict[str, Any]]
@@ -32,6 +32,8 @@ _CLOSURE_PATIENCE_S = 1.0
 
 # Each step that is running, the outermost first, with the parameters and gradients that it hides.
 _steps: list[tuple[Optimizer, _Hidden]] = []
+# The ids of optimizers that were found in their closures, until those return.
+_unhidden: set[int] = set()
 
 
 class _Guard(Tap):
@@ -51,37 +53,57 @@ class _Guard(Tap):
             _show_gradients(_steps.pop()[1])
         rollback.restore()
         rollback.forget()
+        _unhidden.clear()
 
 
 def save_state(module: torch.nn.Module, is_outermost: bool) -> None:
     """Saves what the step is about to change and a skipped update would not keep as it is."""
-    if module.training and "running_mean" in module._buffers:
-        rollback.save_statistics(module)
+    for part in module.modules() if compiled.holds(module) else (module,):
+        if part.training and "running_mean" in part._buffers:
+            rollback.save_statistics(part)
     if is_outermost:
         for frame in frames_from(sys._getframe(1)):
             is_its = frame.f_globals.get("__name__") == LBFGS.__module__
             if is_its and isinstance(optimizer := _stepping_with_closure(frame), LBFGS):
-                rollback.save_lbfgs(optimizer)
+                rollback.save_optimizer(optimizer)
 
 
 def forget_state() -> None:
     """Ends a step, whose changes stand unless it is being skipped."""
-    if not guard.is_live:
+    if guard.is_live:
+        _roll_back()
+    else:
         rollback.forget()
 
 
 def _before_step(optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Arguments:
     hidden: _Hidden = []
     _steps.append((optimizer, hidden))
-    if isinstance(optimizer, LBFGS):
-        _save_lbfgs(optimizer)
-    elif callable(kwargs.get("closure")):
+    _prepare_to_roll_back(optimizer, hidden)
+    is_saved = not torch.compiler.is_compiling() and rollback.has(optimizer)
+    if is_saved or isinstance(optimizer, LBFGS):
+        return args, kwargs
+    if callable(kwargs.get("closure")):
         kwargs = {**kwargs, "closure": _then_hiding(kwargs["closure"], optimizer, hidden)}
     elif len(args) > 1 and callable(args[1]):
         args = (args[0], _then_hiding(args[1], optimizer, hidden), *args[2:])
     else:
         _hide_gradients(optimizer, hidden)
     return args, kwargs
+
+
+def _save_unless_plain(optimizer: Optimizer, hidden: _Hidden) -> None:
+    """An optimizer that is not torch's may need its gradients, so it gets zeros."""
+    if isinstance(optimizer, LBFGS):
+        rollback.save_optimizer(optimizer)
+    elif not _is_torchs(optimizer) and rollback.is_small(optimizer):
+        rollback.save_optimizer(optimizer)
+        _hide_gradients(optimizer, hidden)
+        _show_gradients([(parameter, torch.zeros_like(grad)) for parameter, grad in hidden])
+
+
+def _is_torchs(optimizer: Optimizer) -> bool:
+    return type(optimizer).step.__module__.startswith("torch.")
 
 
 def _then_hiding(closure: Any, optimizer: Optimizer, hidden: _Hidden) -> Callable[..., Any]:
@@ -100,7 +122,7 @@ def _after_step(optimizer: Optimizer, *_: object) -> None:
             # The job may go on to log them.
             _show_gradients(_steps.pop(index)[1])
             break
-    _roll_back()
+    _end_update(optimizer)
 
 
 def _hide_gradients(optimizer: Optimizer, hidden: _Hidden) -> None:
@@ -137,15 +159,38 @@ def _catch_step(top: FrameType | None) -> bool:
         if (optimizer := _stepping_with_closure(frame)) is None:
             continue
         if isinstance(optimizer, LBFGS):
-            rollback.save_lbfgs(optimizer)
+            rollback.save_optimizer(optimizer)
         elif callee is None or callee.f_globals.get("__name__") == "torch.autograd.grad_mode":
             return False
         else:
-            hidden: _Hidden = []
-            _steps.append((optimizer, hidden))
-            after_return(callee, functools.partial(_hide_gradients, optimizer, hidden))
+            _hide_after(callee, optimizer)
         return True
     return False
+
+
+def _hide_after(closure: FrameType, optimizer: Optimizer) -> None:
+    """A traceback can keep that frame past the update, so a copy is kept if there is room."""
+    hidden: _Hidden = []
+    _steps.append((optimizer, hidden))
+    _unhidden.add(id(optimizer))
+    if rollback.is_small(optimizer):
+        rollback.save_optimizer(optimizer)
+
+    def hide() -> None:
+        if id(optimizer) in _unhidden:
+            _unhidden.discard(id(optimizer))
+            _hide_gradients(optimizer, hidden)
+            if _is_torchs(optimizer):
+                rollback.drop(optimizer)
+
+    after_return(closure, hide)
+
+
+def _finish_step(optimizer: Optimizer) -> None:
+    if id(optimizer) in _unhidden and not rollback.has(optimizer):
+        _native.log_error("the update was applied: a traceback kept the frame of its closure")
+    _unhidden.discard(id(optimizer))
+    rollback.restore()
 
 
 def _runs_hooks(frame: FrameType) -> bool:
@@ -164,5 +209,6 @@ def _stepping_with_closure(frame: FrameType) -> Optimizer | None:
 
 
 guard = _Guard(lambda reason: _native.log_error(f"cannot skip the optimizer's update: {reason}"))
-_save_lbfgs = guard.shielded(rollback.save_lbfgs)
+_prepare_to_roll_back = guard.shielded(_save_unless_plain)
+_end_update = guard.shielded(_finish_step)
 _roll_back = guard.shielded(rollback.restore)

@@ -1,7 +1,8 @@
 """Copies of what a step changes even without its gradients, for a job that is ended after a hit.
 
 A forward pass moves a normalization's running statistics. LBFGS moves the weights between the
-calls of its closure, and since ranks must call that equally often, it cannot be cut short.
+calls of its closure, and since ranks must call that equally often, it cannot be cut short. An
+optimizer from elsewhere may do anything.
 """
 
 import weakref
@@ -10,8 +11,12 @@ from typing import Any, TypeGuard
 
 import torch
 from torch import nn
-from torch.optim import LBFGS
+from torch.optim import Optimizer
 from torch.utils._python_dispatch import _disable_current_modes
+
+from dyn_prof._torch.taps.base import tensors_in
+
+_SMALL_BYTES = 1 << 30
 
 # By the id of each owner: a reference to it, and what puts it back. An entry ends with its owner.
 _saved: dict[int, tuple["weakref.ref[Any]", Callable[[Any], None]]] = {}
@@ -30,21 +35,36 @@ def save_statistics(module: nn.Module) -> None:
     _save(module, put_back)
 
 
-def save_lbfgs(optimizer: LBFGS) -> None:
-    """Saves its weights and state, unless they are saved. Its own history is far larger."""
+def save_optimizer(optimizer: Optimizer) -> None:
+    """Saves its weights and state, unless they are saved."""
     if id(optimizer) in _saved:
         return
-    parameters = list(optimizer.param_groups[0]["params"])
+    parameters = _parameters_of(optimizer)
     weights = [_copy(it) for it in parameters]
     states = {key: _copy_state(it) for key, it in optimizer.state.items()}
 
-    def put_back(optimizer: LBFGS) -> None:
+    def put_back(optimizer: Optimizer) -> None:
         for parameter, weight in zip(parameters, weights, strict=True):
             _overwrite(parameter, weight)
         optimizer.state.clear()
         optimizer.state.update((key, _copy_state(it)) for key, it in states.items())
 
     _save(optimizer, put_back)
+
+
+def is_small(optimizer: Optimizer) -> bool:
+    """Whether there is surely room for a copy."""
+    states = [it for state in optimizer.state.values() for it in tensors_in(state)]
+    tensors = _parameters_of(optimizer) + states
+    return sum(it.numel() * it.element_size() for it in tensors) <= _SMALL_BYTES
+
+
+def has(owner: object) -> bool:
+    return id(owner) in _saved
+
+
+def drop(owner: object) -> None:
+    _saved.pop(id(owner), None)
 
 
 def restore() -> None:
@@ -63,8 +83,14 @@ def _save(owner: object, put_back: Callable[[Any], None]) -> None:
     _saved[key] = weakref.ref(owner, lambda _: _saved.pop(key, None)), put_back
 
 
-def _copy_state(state: dict[str, Any]) -> dict[str, Any]:
-    """The tensors in its lists are never written to."""
+def _parameters_of(optimizer: Optimizer) -> list[torch.Tensor]:
+    return [it for group in optimizer.param_groups for it in group["params"]]
+
+
+def _copy_state(state: Any) -> Any:
+    """LBFGS never writes to the tensors in its lists, which are far larger than its weights."""
+    if not isinstance(state, dict):
+        return state
     lists = {key: list(it) for key, it in state.items() if isinstance(it, list)}
     tensors = {key: _copy(it) for key, it in state.items() if isinstance(it, torch.Tensor)}
     return state | lists | tensors

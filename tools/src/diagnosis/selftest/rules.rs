@@ -119,7 +119,7 @@ fn of_stall(facts: &Facts) -> Option<Finding> {
     let worst = all_trials(facts)?.iter().max_by(|a, b| stall(a).total_cmp(&stall(b)))?;
     let of_profile = trials_named("profile", facts)?.iter().map(stall).reduce(f64::min)?;
     let text = format!(
-        "a profile made the longest step {}; the longest of all took {}, in a {}",
+        "the longest step took {} in the best of the profiles, and {} at worst, in a {}",
         millis(of_profile),
         millis(stall(&worst)),
         worst.name
@@ -141,7 +141,11 @@ fn of_speed(facts: &Facts) -> Option<Finding> {
     let (before, after) = before_and_after(|it| quiet(&it.steps_ms))?;
     let relative = before_and_after(|it| Some(quiet(&it.steps_ms)? / quiet(&it.yardsticks_ms)?))?;
     let slowdown = (after / before).min(relative.1 / relative.0);
-    let text = format!("a step took {} before, and {} afterwards", millis(before), millis(after));
+    let text = format!(
+        "a step took {} before and {} afterwards, or {slowdown:.2} times as long with the machine's load taken out",
+        millis(before),
+        millis(after)
+    );
     let is_cuda = facts.setup.as_ref()?.device == "cuda";
     let detach = "CUPTI stays attached after a profile, which slows short kernels; if that matters to your job, put \"detach_cupti\": true in the request";
     Some(match slowdown {
