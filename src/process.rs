@@ -9,6 +9,7 @@ use std::ptr::null_mut;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr, AtomicU64};
+use std::time::Duration;
 
 use dyn_prof_monitor::request::MAX_STEP;
 use dyn_prof_monitor::status::{RankRecord, RankStatus};
@@ -155,7 +156,10 @@ impl Process {
 
     /// Does, between two boundaries, what a capture cannot wait for. Any thread may call this.
     pub fn tend(&self) {
-        if let Some(mut stepper) = self.stepper.try_lock()
+        // The thread of ours that has asked the job's for this may still have the stepper.
+        let waits = !INSIDE.get() && !host::is_own_thread();
+        let patience = Duration::from_millis(if waits { 50 } else { 0 });
+        if let Some(mut stepper) = self.stepper.try_lock_for(patience)
             && let Some(stepper) = stepper.as_mut()
         {
             self.contain(|| stepper.tend());

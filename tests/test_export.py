@@ -236,3 +236,29 @@ def test_weights_are_bit_identical_with_and_without_captures(job):
     assert weights(requests) == weights([None] * len(requests))
     """
     job.run(SETUP + code)
+
+
+def test_a_handler_that_raises_waits_for_the_profiler_to_start_and_stop(job):
+    code = """
+    import signal
+    from dyn_prof._torch.session import Session
+
+    def handler(*_):
+        raise TimeoutError
+
+    def signalled(method):
+        return lambda self: (signal.raise_signal(signal.SIGALRM), method(self))
+
+    signal.signal(signal.SIGALRM, handler)
+    Session.start, Session.stop = signalled(Session.start), signalled(Session.stop)
+    for call in (lambda: begin(profile_memory=True), lambda: (train(), dyn_prof.step())):
+        try:
+            call()
+            sys.exit("the handler's exception was lost")
+        except TimeoutError:
+            pass
+    assert not torch.autograd._profiler_enabled()
+    assert signal.getsignal(signal.SIGALRM) is handler
+    assert "aten::mm" in names_in(settle())
+    """
+    job.run(SETUP + code)

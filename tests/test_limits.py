@@ -122,3 +122,22 @@ def test_a_compressed_trace_is_read_by_the_usual_program(job, codec, suffix):
     text = subprocess.check_output([codec, "-dc", path])
     assert numbered(json.loads(text), "ProfilerStep#") == steps_of(receipt)
     assert receipt["bytes"] < len(text)
+
+
+def test_a_recording_that_could_not_be_stopped_in_time_is_dropped(job):
+    job.run("""
+        import torch
+        from inside import *
+
+        def work(grad):
+            for _ in range(60_000):
+                grad + 1
+
+        dyn_prof.init(DIR)
+        x = torch.ones(2, requires_grad=True)
+        x.register_hook(work)
+        begin(profile_memory=True, limits={"max_memory_mb": 50})
+        x.sum().backward()
+        check_failed(settle(), "could not be stopped")
+        assert "aten::neg" in names_in(capture(x.neg))
+    """)

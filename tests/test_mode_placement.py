@@ -70,6 +70,12 @@ def in_backward(work):
     y.sum().backward()
 
 
+@torch.library.custom_op("placement::run_pending", mutates_args=())
+def operator_that_runs(x: torch.Tensor) -> torch.Tensor:
+    pending.pop()()
+    return x.clone()
+
+
 def within(context):
     def run(work):
         with context():
@@ -203,3 +209,12 @@ def test_a_thread_that_has_ended_keeps_nothing_installed():
     thread.start()
     thread.join()
     recording.__exit__()
+
+
+def test_a_mode_that_ends_within_an_operator_is_gone_after_the_next():
+    recording, x = dyn_prof.dump(level="L1"), torch.ones(2)
+    recording.__enter__()
+    pending.append(recording.__exit__)
+    operator_that_runs(x)
+    x.neg()
+    assert torch._C._len_torch_dispatch_stack() == 0

@@ -19,7 +19,7 @@ from torch.utils.checkpoint import checkpoint
 IS_FULL = os.environ.get("SOAK") == "full"
 # One or two for each way in which a mode changes a result.
 COVERING = ["prod", "cumprod", "max", "linalg.svdvals", "linalg.pinv", "masked_select"]
-COVERING += ["nn.functional.layer_norm", "nn.functional.bilinear", "einsum", "cdist"]
+COVERING += ["nn.functional.layer_norm", "nn.functional.bilinear", "einsum", "quantile"]
 INF = float("inf")
 
 
@@ -164,7 +164,30 @@ def under_the_jobs_own_mode():
         return custom_operator_under_autocast(), linear_in_inference(), gradient_of_max()
 
 
+def gradient_of_a_write_into_a_view():
+    x = leaf(8, 40)
+    y = x * 1
+    y[:, :20].cumprod_(1)
+    value = leaf(1)
+    z = y * 1
+    z[:, 10:].masked_fill_(torch.rand(8, 30) > 0.3, value[0])
+    return torch.autograd.grad(z, (x, value), torch.randn(8, 40))
+
+
+def recomputed_within_an_unseen_node():
+    x = leaf(8, 8)
+    y = checkpoint(lambda it: it.quantile(0.3, 1).maximum(it[0]), x, use_reentrant=False)
+    return torch.autograd.grad(y.sum(), x)
+
+
+def determinant_of_a_transpose():
+    return torch.linalg.slogdet(torch.randn(6, 12)[:, ::2].t())
+
+
 WORKS = [
+    gradient_of_a_write_into_a_view,
+    recomputed_within_an_unseen_node,
+    determinant_of_a_transpose,
     gradient_of_max,
     gradient_straight_from_the_engine,
     gradient_within_a_checkpoint,

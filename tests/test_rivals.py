@@ -144,3 +144,26 @@ def test_other_threads_may_be_inside_operators_as_captures_end(job):
         thread.join()
     """
     job.run(SETUP + code, env=POISON)
+
+
+def test_no_profile_starts_within_an_operator_that_the_last_one_recorded(job):
+    job.run("""
+        import torch
+        from inside import *
+
+        class Stepping(torch.autograd.Function):
+            @staticmethod
+            def forward(_, x):
+                dyn_prof.step()
+                return x
+
+        dyn_prof.init(DIR)
+        flags = ["--export", "plain"], ["--profile-memory"], ["--export", "plain"]
+        ids = [ask_for_step(step, *it) for step, it in zip((1, 2, 4), flags)]
+        step_until(lambda: not dyn_prof.status()["owes"], lambda: [
+            Stepping.apply(torch.ones(1)) for _ in range(5)
+        ])
+        first, second, third = map(receipt_of, ids)
+        check_failed(second, "leave a step between them")
+        assert "Stepping" in names_in(first) & names_in(third)
+    """)

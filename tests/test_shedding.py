@@ -11,6 +11,7 @@ from dumps import entries_of, file_of
 from dyn_prof._frameworks import Frameworks
 from dyn_prof._torch import tensors
 from dyn_prof._torch.taps import gradients
+from dyn_prof._torch.taps.base import tensors_in
 from harness import JOBS, wait_for
 from nets import residue
 from torch import nn
@@ -147,8 +148,9 @@ def test_hooks_fall_silent_within_a_step_once_the_budget_is_spent(tmp_path, monk
         seen = []
         monkeypatch.setattr("dyn_prof._torch.taps.compiled.is_faking", lambda: seen.append(1))
         layer(x).sum().backward()
+        modes = torch._C._len_torch_dispatch_stack()
         timeout[0] = None
-    assert seen == []
+    assert (seen, modes) == ([], 0)
     assert recording.receipt["outcome"] == "truncated"
     assert "could not be held any longer" in recording.receipt["reason"]
 
@@ -245,3 +247,13 @@ def test_a_capture_that_ends_within_a_graphs_capture_says_what_it_lost(dump, che
     assert (receipt["shed"]["statistics"], file_of(receipt)["complete"]) == (2, False)
     assert "not be fetched" in entries_of(receipt)["Module.Square.forward.0"]["output"][0]["note"]
     assert check(work)["skipped_reasons"]["a CUDA graph is being captured"] == 1
+
+
+def test_an_argument_that_refers_to_itself_is_searched_once(dump):
+    nodes, x = [{} for _ in range(50)], torch.ones(2, requires_grad=True)
+    for node in nodes:
+        node.update(enumerate(nodes))
+    nodes[-1]["x"] = x
+    assert tensors_in(nodes) == [x]
+    receipt = dump(lambda: nn.Identity()(nodes))
+    assert list(entries_of(receipt)) == ["Module.Identity.forward.0"]

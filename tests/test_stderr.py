@@ -3,7 +3,7 @@
 
 def test_captures_and_warnings_leave_any_kind_of_standard_error_alone(job):
     job.run("""
-        import contextlib, ctypes, signal, torch
+        import contextlib, signal, torch
         from inside import *
 
         saved = os.dup(2)
@@ -24,10 +24,9 @@ def test_captures_and_warnings_leave_any_kind_of_standard_error_alone(job):
 
         def closed_and_reused():
             dyn_prof.init(DIR)
-            os.close(2)
-            # As C opens files, without close-on-exec.
-            while (descriptor := ctypes.CDLL(None).creat(b"checkpoint", 0o600)) != 2:
-                os.close(descriptor)
+            # As if it had closed that, and C had then opened a file, without close-on-exec.
+            with open("checkpoint", "wb") as file:
+                os.dup2(file.fileno(), 2)
             work()
             assert Path("checkpoint").read_bytes() == b""
 

@@ -12,10 +12,9 @@ use pyo3::intern;
 use pyo3::prelude::*;
 
 use crate::capture::Capture;
-use crate::holding;
-use crate::interrupt;
 use crate::stacks::Interpreter;
 use crate::watch::Sightings;
+use crate::{handlers, holding, interrupt};
 
 pub struct PyBackend(pub Py<PyAny>, pub Interpreter);
 
@@ -32,7 +31,10 @@ impl PyBackend {
                 return Ok(None);
             }
             let manner = manner_of(&probe)?;
-            Ok(Some(Box::new(PyProbe { manner, probe: probe.unbind(), closed: false }) as _))
+            let is_atomic = flag_of(&probe, "_is_atomic")?;
+            Ok(Some(
+                Box::new(PyProbe { manner, is_atomic, probe: probe.unbind(), closed: false }) as _
+            ))
         })
     }
 }
@@ -133,8 +135,12 @@ fn attached<T>(call: impl FnOnce(Python<'_>) -> PyResult<T>) -> Result<T, Error>
     })
 }
 
+fn flag_of(probe: &Bound<'_, PyAny>, name: &str) -> PyResult<bool> {
+    probe.getattr_opt(name)?.map_or(Ok(false), |value| value.is_truthy())
+}
+
 fn manner_of(probe: &Bound<'_, PyAny>) -> PyResult<Manner> {
-    let flag = |name| probe.getattr_opt(name)?.map_or(Ok(false), |value| value.is_truthy());
+    let flag = |name| flag_of(probe, name);
     let mut manner = Manner::default();
     manner.thread_bound = flag("thread_bound")?;
     manner.labels_steps = flag("labels_steps")?;
@@ -152,16 +158,21 @@ fn manner_of(probe: &Bound<'_, PyAny>) -> PyResult<Manner> {
 struct PyProbe {
     probe: Py<PyAny>,
     manner: Manner,
+    /// Whether the job's signal handlers must wait for its calls.
+    is_atomic: bool,
     closed: bool,
 }
 
 impl PyProbe {
     /// Calls the method `name`, if the probe has one.
     fn call(&self, name: &str, step: Option<u64>) -> Result<(), Error> {
-        attached(|py| match (self.probe.bind(py).getattr_opt(name)?, step) {
-            (Some(method), Some(step)) => method.call1((step,)).map(drop),
-            (Some(method), None) => method.call0().map(drop),
-            (None, _) => Ok(()),
+        attached(|py| {
+            let call = || match (self.probe.bind(py).getattr_opt(name)?, step) {
+                (Some(method), Some(step)) => method.call1((step,)).map(drop),
+                (Some(method), None) => method.call0().map(drop),
+                (None, _) => Ok(()),
+            };
+            if self.is_atomic { handlers::postponing(py, call) } else { call() }
         })
     }
 }

@@ -68,6 +68,10 @@ impl Capture {
         self.0.ends_within_step()
     }
 
+    fn _is_too_large(&self) -> bool {
+        self.0.is_too_large()
+    }
+
     fn _between_steps(&self, py: Python<'_>, errand: Py<PyAny>) {
         py.detach(|| self.0.between_steps(move || drop(attached(|py| errand.call0(py).map(drop)))));
     }

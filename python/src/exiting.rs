@@ -1,6 +1,5 @@
 //! What `dyn_prof/_exiting.py` needs to end the process from a thread other than the main one.
 
-use std::ffi::{c_int, c_void};
 use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -11,6 +10,7 @@ use pyo3::prelude::*;
 
 use crate::interrupt;
 use crate::signals::Disposition;
+use crate::tending::call_on_main_thread;
 
 /// The signal that was reserved, or 0.
 static SIGNAL: AtomicI32 = AtomicI32::new(0);
@@ -51,7 +51,8 @@ pub fn interrupt_main(handler: Bound<'_, PyAny>) -> PyResult<()> {
     let is_reserved =
         number != 0 && py.import("_signal")?.call_method1("getsignal", (number,))?.is(&handler);
     if !is_reserved {
-        call_when_running(handler);
+        // That leaves a main thread which is blocked as it is.
+        call_on_main_thread(handler.unbind());
         return Ok(());
     }
     Disposition::interrupting().set(number);
@@ -61,22 +62,6 @@ pub fn interrupt_main(handler: Bound<'_, PyAny>) -> PyResult<()> {
         libc::syscall(libc::SYS_tgkill, libc::getpid(), libc::getpid(), number);
     }
     Ok(())
-}
-
-/// The same with no signal, which leaves a main thread that is blocked as it is.
-fn call_when_running(handler: Bound<'_, PyAny>) {
-    extern "C" fn call(handler: *mut c_void) -> c_int {
-        // SAFETY: Python calls this once, with the GIL. It owns the reference, and a null result
-        // leaves the exception set, as a failed pending call must.
-        unsafe {
-            let result = ffi::PyObject_CallNoArgs(handler.cast());
-            ffi::Py_DecRef(handler.cast());
-            ffi::Py_DecRef(result);
-            if result.is_null() { -1 } else { 0 }
-        }
-    }
-    // SAFETY: `call` takes over the reference, which is leaked if the queue is full.
-    unsafe { ffi::Py_AddPendingCall(Some(call), handler.into_ptr().cast()) };
 }
 
 /// Has the process exit with `status` once the interpreter has ended.

@@ -55,7 +55,7 @@ pub fn raise_later(error: Bound<'_, PyAny>) {
 }
 
 /// Keeps what is the job's for [`after`], which the next `step()` calls if nothing does sooner.
-fn pass_on(error: PyErr) {
+pub fn pass_on(error: PyErr) {
     PENDING.set(Some(error));
     embed::wake_at_next_step();
 }

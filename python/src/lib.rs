@@ -59,7 +59,10 @@ fn set_step(py: Python<'_>, step: u64) -> PyResult<()> {
 
 #[pyfunction]
 fn shutdown(py: Python<'_>) -> PyResult<()> {
-    released(py, dyn_prof::shutdown)
+    released(py, || {
+        dyn_prof::shutdown();
+        libtorch::protect_from_exit();
+    })
 }
 
 #[pyfunction]
@@ -124,7 +127,7 @@ mod _native {
     #[pymodule_export]
     use super::step::counted_step;
     #[pymodule_export]
-    use super::tending::{tend, tend_on_main_thread};
+    use super::tending::{CallAfterFree, call_on_main_thread, tend, tend_or_raise};
     #[pymodule_export]
     use super::tensor::public::measure_tensors;
     #[pymodule_export]

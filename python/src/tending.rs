@@ -3,6 +3,7 @@
 use std::ffi::{c_int, c_void};
 
 use dyn_prof::embed;
+use pyo3::ffi;
 use pyo3::prelude::*;
 
 use crate::interrupt;
@@ -13,16 +14,46 @@ pub fn tend(py: Python<'_>) {
     py.detach(embed::tend);
 }
 
-/// Has the main thread call [`tend`] between two of its next instructions.
+/// The same, from where an interrupt can be raised.
 #[pyfunction]
-pub fn tend_on_main_thread() {
-    extern "C" fn pending(_: *mut c_void) -> c_int {
-        Python::attach(|py| {
-            tend(py);
-            interrupt::after(()).map_err(|error| error.restore(py)).map_or(-1, |()| 0)
-        })
+pub fn tend_or_raise(py: Python<'_>) -> PyResult<()> {
+    tend(py);
+    interrupt::after(())
+}
+
+/// Has the main thread call `callback` between two of its next instructions.
+#[pyfunction]
+pub fn call_on_main_thread(callback: Py<PyAny>) {
+    extern "C" fn call(callback: *mut c_void) -> c_int {
+        // SAFETY: Python calls this once, with the GIL. It owns the reference, and a null result
+        // leaves the exception set, as a failed pending call must.
+        unsafe {
+            let result = ffi::PyObject_CallNoArgs(callback.cast());
+            ffi::Py_DecRef(callback.cast());
+            ffi::Py_DecRef(result);
+            if result.is_null() { -1 } else { 0 }
+        }
     }
-    // SAFETY: the function takes no data, and `embed::tend` lets no panic out. If Python's queue is
-    // full, the caller comes again.
-    unsafe { pyo3::ffi::Py_AddPendingCall(Some(pending), std::ptr::null_mut()) };
+    // SAFETY: `call` takes over the reference, which is leaked if the queue is full.
+    unsafe { ffi::Py_AddPendingCall(Some(call), callback.into_ptr().cast()) };
+}
+
+/// Calls [`call_on_main_thread`] as it is freed. A `__del__` would itself be the next instructions.
+#[pyclass]
+pub struct CallAfterFree(Option<Py<PyAny>>);
+
+#[pymethods]
+impl CallAfterFree {
+    #[new]
+    fn new(callback: Py<PyAny>) -> Self {
+        Self(Some(callback))
+    }
+}
+
+impl Drop for CallAfterFree {
+    fn drop(&mut self) {
+        if let Some(callback) = self.0.take() {
+            call_on_main_thread(callback);
+        }
+    }
 }

@@ -121,7 +121,15 @@ impl Active {
             return Ok(());
         }
         let began = Instant::now();
-        let is_free = !self.is_profile() || self.job.profiler.wait_until_free(wait);
+        let profiler = &self.job.profiler;
+        let mut is_free = !self.is_profile() || profiler.wait_until_free(Duration::ZERO);
+        if !is_free && !wait.is_zero() {
+            // Through the backend, since finishing may need a lock of the runtime's.
+            let _ = self.job.backend.wait(&mut || {
+                is_free = profiler.wait_until_free(wait);
+                false
+            });
+        }
         self.capture().add_stall(began.elapsed());
         if !is_free {
             return Ok(());
@@ -221,6 +229,12 @@ impl Active {
         first.capture.0.ends_within_step.store(true, Relaxed);
     }
 
+    /// Lets the probe know that its recording must be dropped as it is.
+    pub fn mark_too_large(&self) {
+        let first = self.earlier.first().unwrap_or(&self.part);
+        first.capture.0.is_too_large.store(true, Relaxed);
+    }
+
     /// Stops the probe, and returns the rest of the work for another thread.
     pub fn stop(mut self, lockstep: bool, shortfall: Option<Shortfall>) -> Delivery {
         let failed = matches!(shortfall, Some(Shortfall(Outcome::Failed, _)));
@@ -261,7 +275,7 @@ impl Active {
                 if part.recording.is_some() { Outcome::Truncated } else { Outcome::Missed };
             let (first, last) = missed.into_inner();
             part.receipt.fall_short(outcome, format!(
-                "it missed the steps from {first} to {last}, as the last profile was still being finished; ask for both before the first starts, or use start_step -1"
+                "it missed the steps from {first} to {last}, as the last profile was still being finished; leave more steps between them, or ask for both at once with the same activities and export"
             ));
         }
     }

@@ -50,6 +50,8 @@ struct Shared {
     recording_bound: OnceLock<Box<dyn Fn() -> u64 + Send + Sync>>,
     /// Set if it is being stopped in the middle of a step.
     ends_within_step: AtomicBool,
+    /// Set if its recording must be dropped, and not finished.
+    is_too_large: AtomicBool,
     rank: u32,
     job: Weak<Job>,
     scratch: Mutex<Option<Scratch>>,
@@ -71,6 +73,7 @@ impl Capture {
             options,
             recording_bound: OnceLock::new(),
             ends_within_step: false.into(),
+            is_too_large: false.into(),
             rank,
             job: Arc::downgrade(job),
             scratch: Mutex::default(),
@@ -190,6 +193,12 @@ impl Capture {
     #[doc(hidden)]
     pub fn ends_within_step(&self) -> bool {
         self.0.ends_within_step.load(Relaxed)
+    }
+
+    /// Whether finishing its recording would take far more memory than it may.
+    #[doc(hidden)]
+    pub fn is_too_large(&self) -> bool {
+        self.0.is_too_large.load(Relaxed)
     }
 
     /// Says how many bytes its probe can have recorded. The rest of the process's growth is then the

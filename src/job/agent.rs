@@ -10,7 +10,6 @@ use dyn_prof_monitor::status::State;
 use dyn_prof_monitor::watch::{Monitor, Settings};
 
 use super::Job;
-use super::clerk::Chore;
 use super::limits::Usage;
 use crate::controller::Shortfall;
 use crate::log::Level;
@@ -111,6 +110,6 @@ fn check_limits(job: &Job) {
             capture.fall_short(outcome, reason);
         }
     } else if is_urgent {
-        let _ = job.chores.send(Chore::Tend);
+        job.aside("dyn-prof-limit", |job| job.process.tend());
     }
 }

@@ -20,8 +20,6 @@ pub enum Chore {
     Answer(Box<Receipt>),
     /// Add a hit to the process's file.
     Store(Box<Hit>),
-    /// End a profile that cannot wait for the next boundary.
-    Tend,
     Quit,
 }
 
@@ -43,7 +41,6 @@ pub fn run(job: &Job, chores: &Receiver<Chore>) {
                     );
                 }
             }
-            Ok(Chore::Tend) => job.process.tend(),
             Ok(Chore::Quit) | Err(RecvTimeoutError::Disconnected) => return,
             Err(RecvTimeoutError::Timeout) => {
                 // Once the job steps, it finds its rank by itself.

@@ -14,6 +14,8 @@ const GRACE: Duration = Duration::from_millis(15);
 const LATENCY: Duration = Duration::from_millis(150);
 /// Growth below this is as likely the allocator's as the capture's.
 const NOISE_MIB: f64 = 16.0;
+/// The memory factors are upper bounds, so a recording is dropped only this far past its share.
+const OVERSHOOT: f64 = 2.0;
 /// How much of a recording is finished in a second, on a slow machine.
 const FINISHED_MIB_PER_SECOND: f64 = 10.0;
 
@@ -81,10 +83,25 @@ impl Allowance {
         Some(Shortfall(Outcome::Truncated, reason))
     }
 
+    /// Why a recording that could not be stopped in time must not be finished, if so.
+    pub fn refusal(&self, usage: Usage) -> Option<Shortfall> {
+        let (limit, recorded) = (self.limits.max_memory_mb, self.growth(usage).1);
+        (recorded > NOISE_MIB && recorded * self.memory_factor > limit * OVERSHOOT).then(|| {
+            Shortfall(Outcome::Failed, format!(
+                "it recorded {recorded:.0} MiB where it could not be stopped, and was dropped, since finishing that would pass limits.max_memory_mb ({limit}); raise that"
+            ))
+        })
+    }
+
+    /// In MiB: the process's, and the most of that which is the recording.
+    fn growth(&self, usage: Usage) -> (f64, f64) {
+        let grown = usage.resident.saturating_sub(self.resident_at_start) as f64 / MIB;
+        (grown, usage.recorded.map_or(grown, |bytes| grown.min(bytes as f64 / MIB)))
+    }
+
     fn excess(&mut self, usage: Usage, time: Duration) -> Option<String> {
         let Limits { max_memory_mb, max_disk_mb, .. } = self.limits;
-        let grown = usage.resident.saturating_sub(self.resident_at_start) as f64 / MIB;
-        let recorded = usage.recorded.map_or(grown, |bytes| grown.min(bytes as f64 / MIB));
+        let (grown, recorded) = self.growth(usage);
         let soon = recorded + self.steady_rate(recorded, time) * LATENCY.as_secs_f64();
         let peak = grown - recorded + soon * self.memory_factor;
         let is_slow_to_finish =

@@ -15,7 +15,7 @@ use super::Job;
 use super::clerk::Chore;
 use super::desk::Desk;
 use super::holding::Passage;
-use super::limits::Allowance;
+use super::limits::{Allowance, Usage};
 use super::peers::{Neighbours, was_cut_off};
 use crate::capture::Active;
 use crate::controller::{Action, Ask, Now, Shortfall};
@@ -318,8 +318,18 @@ impl Stepper {
         job.member.segment().wake_all();
     }
 
+    /// Only a profiler that belongs to one thread can be out of reach when its limit is met.
+    fn refusal_of(&self, active: &Active) -> Option<Shortfall> {
+        let recorded =
+            active.capture().recording_bound().filter(|_| active.manner().thread_bound)?;
+        let usage =
+            Usage { resident: memory::resident()?, recorded: Some(recorded), available: None };
+        self.job.desk.lock().allowance.as_ref()?.1.refusal(usage)
+    }
+
     fn stop(&mut self, lockstep: bool, shortfall: Option<Shortfall>) {
         let Some(active) = self.active.take() else { return };
+        let shortfall = self.refusal_of(&active).inspect(|_| active.mark_too_large()).or(shortfall);
         if self.standing_in {
             active.capture().warn(format!("it ended in the middle of step {}", self.step));
             active.end_within_step();

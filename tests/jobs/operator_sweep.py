@@ -91,6 +91,15 @@ def backward_twice(op, sample):
     return first, gradients(first, inputs)
 
 
+def saved_tensors(op, sample):
+    """A checkpoint raises if these differ between a forward pass and its recomputation."""
+    saved = []
+    _, run = call(op, sample, torch.Tensor.requires_grad_)
+    with torch.autograd.graph.saved_tensors_hooks(lambda it: saved.append(it), lambda it: it):
+        run()
+    return [str((it.shape, it.dtype)) for it in saved]
+
+
 def tangents(op, sample):
     with forward_ad.dual_level():
         _, run = call(op, sample, lambda it: forward_ad.make_dual(it, torch.randn_like(it)))
@@ -114,7 +123,8 @@ def autocast_inference(op, sample):
 
 
 WAYS = [without_gradients, backward, backward_at_zeros, backward_at_infinities]
-WAYS += [backward_of_infinities, backward_twice, tangents, inference, autocast, autocast_inference]
+WAYS += [backward_of_infinities, backward_twice, saved_tensors, tangents]
+WAYS += [inference, autocast, autocast_inference]
 COMPLEX_WAYS = [backward, inference]
 
 

@@ -23,8 +23,9 @@ def work_of(way):
 
 
 def check_holds(run, step, found, expected, warnings):
-    is_excused = run.way.hides_work and any("not seen" in it for it in warnings)
-    assert expected <= found or is_excused, f"step {step} lacks {expected - found}: {warnings}"
+    is_said = any("not seen" in it for it in warnings)
+    lacking = expected - found - (run.way.hides if is_said else set())
+    assert not lacking, f"step {step} lacks {lacking}: {warnings}"
 
 
 class Capture:

@@ -10,6 +10,8 @@ from torch.autograd import forward_ad
 from torch.nn.functional import mse_loss
 from torch.utils.checkpoint import checkpoint
 
+MODEL = frozenset({"gelu", "gelu_backward", "GELU.forward", "GELU.backward"})
+
 
 def new_net():
     block = nn.Sequential(nn.Linear(8, 16), nn.GELU(), nn.Dropout(0.2), nn.Linear(16, 8))
@@ -21,8 +23,8 @@ class Plain:
 
     ranks = 1
     trains = True
-    hides_work = False
-    """Whether a task may leave some work unseen, if it says so."""
+    hides = frozenset()
+    """What a task may leave unseen, if it says so."""
     around_loop = contextlib.nullcontext
 
     def __init__(self):
@@ -103,14 +105,14 @@ class ReentrantCheckpointing(Checkpointing):
 
 
 class CompiledModel(Plain):
-    hides_work = True
+    hides = MODEL
 
     def wrap(self, net):
         return torch.compile(net, backend="aot_eager")
 
 
 class CompiledOptimizer(Plain):
-    hides_work = True
+    hides = frozenset({"sqrt"})
 
     def __init__(self):
         super().__init__()
@@ -118,7 +120,7 @@ class CompiledOptimizer(Plain):
 
 
 class CompiledStep(Plain):
-    hides_work = True
+    hides = MODEL | {"sqrt", "2.0.weight"}
 
     def __init__(self):
         super().__init__()
@@ -180,7 +182,7 @@ class PerSampleGradients(Plain):
 
 
 class ForwardAD(Plain):
-    hides_work = True
+    hides = frozenset({"gelu"})
 
     def loss(self, batch):
         with forward_ad.dual_level():

@@ -24,6 +24,8 @@ _LEADING_OUTPUTS = {
     "_ctc_loss": 1,
     "_embedding_bag": 1,
     "_embedding_bag_forward_only": 1,
+    "_linalg_det": 1,
+    "_linalg_slogdet": 2,
     "log_sigmoid_forward": 1,
     "mkldnn_rnn_layer": 3,
     "native_batch_norm": 1,

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 import sys
 import threading
 from collections.abc import Callable
@@ -21,7 +22,7 @@ def defer(callback: Callable[[], object] = _native.tend) -> str | None:
     """If this thread is at an unsafe place, names it, and has `callback` called after that."""
     if in_backward():
         for thread, frame in scopes.backward_callers():
-            scopes.after_return(frame, functools.partial(_if_safe_on, thread, callback))
+            scopes.after_return(frame, _if_safe_on, thread, callback)
         return "a backward pass"
     if scopes.is_capturing_graph():
         _waiting_for_graph.close()
@@ -32,13 +33,13 @@ def defer(callback: Callable[[], object] = _native.tend) -> str | None:
     return None
 
 
-def interrupt(native_id: int) -> None:
-    """Has that thread tend its capture: at once if it is the main one, else as a call returns."""
+def interrupt(native_id: int, callback: Callable[[], object] = _native.tend_or_raise) -> None:
+    """Has that thread call `callback`: at once if it is the main one, else as a call returns."""
+    if native_id == os.getpid():
+        return _native.call_on_main_thread(callback)
     thread = next((it for it in threading.enumerate() if it.native_id == native_id), None)
-    if thread is threading.main_thread():
-        _native.tend_on_main_thread()
-    elif thread and thread.ident and (frame := sys._current_frames().get(thread.ident)):
-        scopes.after_return(frame, functools.partial(_if_safe_on, thread.ident, _native.tend))
+    if thread and thread.ident and (frame := sys._current_frames().get(thread.ident)):
+        scopes.after_return(frame, _if_safe_on, thread.ident, callback)
 
 
 def _if_safe_on(thread: int, callback: Callable[[], object]) -> None:

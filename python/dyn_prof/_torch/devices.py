@@ -1,12 +1,13 @@
 """Which accelerator a capture records, and the care that it needs."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 
 from dyn_prof._torch import scopes
+from dyn_prof._torch.patching import wrapping
 
 _KINDS = ("cuda", "xpu")
 
@@ -31,12 +32,31 @@ class Device:
         self.kind = kind
         self._module: Any = getattr(torch, kind)
         self._index = self._module.current_device()
+        self._graphs: set[int] = set()
 
     def synchronize(self) -> None:
         """Waits for the recorded steps' kernels, which would otherwise miss the trace."""
         # That would void a graph. Its capture began with a wait, and has run no kernel since.
-        if not scopes.is_capturing_graph():
+        if not self._graphs and not scopes.is_capturing_graph():
             self._module.synchronize(self._index)
+
+    @contextlib.contextmanager
+    def following_graphs(self) -> Iterator[None]:
+        """Learns of the graphs that other threads capture, which a wait would void as well."""
+
+        def begin(original: Any, graph: object, *args: object, **kwargs: object) -> None:
+            self._graphs.add(id(graph))
+            original(graph, *args, **kwargs)
+
+        def end(original: Any, graph: object) -> None:
+            try:
+                original(graph)
+            finally:
+                self._graphs.discard(id(graph))
+
+        graphs = torch.cuda.CUDAGraph
+        with wrapping(graphs, "capture_begin", begin), wrapping(graphs, "capture_end", end):
+            yield
 
     def selected(self) -> contextlib.AbstractContextManager[None]:
         """Another thread's current device is device 0, where it would make a context."""

@@ -16,6 +16,7 @@ from dyn_prof.backend import Probe
 
 class TorchProbe(Probe):
     name = "torch"
+    _is_atomic = True
 
     def __init__(self, capture: Capture) -> None:
         request = capture.request

@@ -15,7 +15,6 @@ import torch
 from dyn_prof import _native
 from dyn_prof._torch.taps.base import never_compiled
 
-_ENGINE = "run_backward"
 _set_eval_frame = torch._C._dynamo.eval_frame.set_eval_frame
 
 
@@ -41,28 +40,58 @@ def backward_callers() -> list[tuple[int, FrameType]]:
     del others[own]
 
     def outermost(thread: int, top: FrameType) -> list[tuple[int, FrameType]]:
-        # Some trainers call the engine directly.
-        return [(thread, it) for it in frames_from(top) if _ENGINE in it.f_code.co_names][-1:]
+        frames = [it for it in frames_from(top) if "run_backward" in it.f_code.co_names]
+        certain = [it for it in frames if "_execution_engine" in it.f_code.co_names]
+        # A trainer may call the engine by another name, or have a `run_backward` of its own.
+        return [(thread, it) for it in certain[-1:] or frames[:1]]
 
     return outermost(own, sys._getframe(1)) or [
         it for top in others.items() for it in outermost(*top)
     ]
 
 
-def after_return(frame: FrameType, callback: Callable[[], object]) -> None:
-    """Calls `callback` as `frame` is freed, which is as it returns, on its own thread.
+def after_return(frame: FrameType, callback: Callable[..., object], *arguments: object) -> None:
+    """Calls `callback` once as `frame` is freed, which is as it returns, on its own thread.
 
     A traceback or a debugger can keep a frame for longer, so `callback` must bear being called
     late, and on any thread.
     """
-    frame.f_trace = _Finalizer(frame.f_trace, callback)
+    if not isinstance(finalizer := frame.f_trace, _Finalizer):
+        finalizer = frame.f_trace = _Finalizer(finalizer)
+    if (callback, arguments) not in finalizer.calls:
+        finalizer.calls.append((callback, arguments))
+
+
+def after_operator(callback: Callable[[], object]) -> None:
+    """Calls `callback` once the operator whose handler this is has returned, if there is a way.
+
+    Only the main thread can be interrupted there. Any other waits for the operator's caller to end.
+    """
+    inner: list[FrameType] = []
+    for frame in frames_from(sys._getframe(1)):
+        if not frame.f_globals.get("__name__", "").startswith(("dyn_prof.", "torch._ops")):
+            break
+        inner.append(frame)
+    else:
+        return
+    if threading.current_thread() is not threading.main_thread() or sys.gettrace():
+        return after_return(frame, callback)
+    caller = id(frame)
+
+    @never_compiled
+    def call_if_back() -> None:
+        if id(sys._getframe(1)) == caller:
+            _call_contained(callback)
+
+    inner[-1].f_trace = _native.CallAfterFree(call_if_back)  # type: ignore[assignment]
 
 
 class _Finalizer:
     """Kept as a frame's trace function, which costs nothing unless the job is being traced."""
 
-    def __init__(self, trace: Any, callback: Callable[[], object]) -> None:
-        self._trace, self._callback = trace, callback
+    def __init__(self, trace: Any) -> None:
+        self._trace = trace
+        self.calls: list[tuple[Callable[..., object], tuple[object, ...]]] = []
 
     def __call__(self, frame: FrameType, event: str, argument: object) -> "_Finalizer":
         if self._trace is not None:
@@ -71,14 +100,20 @@ class _Finalizer:
 
     @never_compiled
     def __del__(self) -> None:
-        compiler = _set_eval_frame(None)
-        try:
-            self._callback()
-        except BaseException as error:
-            # Nothing can be raised from here, and an interrupt must still reach the job.
-            if isinstance(error, Exception) and not _native.is_from_signal_handler(error):
-                _native.log_error(f"dyn_prof has a bug; please report it: {error!r}")
-            else:
-                _native.raise_later(error)
-        finally:
-            _set_eval_frame(compiler)
+        for callback, arguments in self.calls:
+            _call_contained(callback, *arguments)
+
+
+@never_compiled
+def _call_contained(callback: Callable[..., object], *arguments: object) -> None:
+    compiler = _set_eval_frame(None)
+    try:
+        callback(*arguments)
+    except BaseException as error:
+        # Nothing can be raised from here, and an interrupt must still reach the job.
+        if isinstance(error, Exception) and not _native.is_from_signal_handler(error):
+            _native.log_error(f"dyn_prof has a bug; please report it: {error!r}")
+        else:
+            _native.raise_later(error)
+    finally:
+        _set_eval_frame(compiler)

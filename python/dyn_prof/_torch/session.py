@@ -22,8 +22,10 @@ from dyn_prof._torch.patching import wrapping
 from dyn_prof._torch.taps.base import in_backward
 from dyn_prof._watch import Watch
 
-# Three times what an operator takes on average, with its shapes and its allocations.
+# Three times what an operator takes on average, with its allocations.
 _OPERATOR_BYTES = 2048
+# One with a list of tensors has a shape for each.
+_SHAPED_OPERATOR_BYTES = 32 << 10
 # Kineto's limit for a device's records. A graph's kernels come with no operators.
 _DEVICE_BUFFER_BYTES = 128 << 20
 
@@ -65,6 +67,7 @@ class Session:
 
     current: "Session | None" = None
     """The one that has torch's profiler."""
+    _has_kineto_started = False
 
     def __init__(
         self,
@@ -97,7 +100,7 @@ class Session:
         self._until_stopped, self._until_finalized = contextlib.ExitStack(), contextlib.ExitStack()
         self._until_closed = contextlib.ExitStack()
         self._thread = 0
-        self._is_collecting = self._is_saved = self._is_quiet = self._is_stop_deferred = False
+        self._is_collecting = self._is_saved = self._is_stop_deferred = False
         self.has_started = False
         self.yielded = False
         """Whether the script took the profiler before recording was over."""
@@ -105,8 +108,20 @@ class Session:
     def prepare(self) -> None:
         if rivals.is_profiling():
             raise RuntimeError("the script is running its own torch.profiler, which comes first")
+        if rivals.has_stale_range():
+            raise RuntimeError(
+                "the last profile ended in this same call of a compiled function or an operator, "
+                "where torch cannot start another; leave a step between them"
+            )
+        is_quiet = Session._has_kineto_started or threading.get_native_id() == os.getpid()
+        if not is_quiet and not stderr_is_usable():
+            raise RuntimeError(
+                "torch prints a line as its first profile starts on this thread, and standard "
+                "error is full or closed"
+            )
+        Session._has_kineto_started = True
         self._until_closed.enter_context(libtorch.silent_kineto())
-        Session.current, self._thread, self._is_collecting = self, threading.get_ident(), True
+        Session.current, self._thread, self._is_collecting = self, threading.get_native_id(), True
         self._until_finalized.callback(setattr, Session, "current", None)
         self._profile._prepare_trace()
         # The first use of Kineto sets its level anew.
@@ -119,8 +134,13 @@ class Session:
             self._until_stopped.enter_context(rivals.ending_open_ranges())
         if self._functions:
             fixed = _DEVICE_BUFFER_BYTES if self._device else 0
-            counter = self._functions.count_operators(self._capture, fixed, _OPERATOR_BYTES)
+            each = _SHAPED_OPERATOR_BYTES if self._profile.record_shapes else _OPERATOR_BYTES
+            counter = self._functions.count_operators(self._capture, fixed, each)
             self._until_stopped.callback(counter.close)
+        if self._profile.profile_memory:
+            self._until_stopped.enter_context(libtorch.no_warnings())
+        if self._device:
+            self._until_closed.enter_context(self._device.following_graphs())
         if self._profile.record_shapes:
             self._until_closed.enter_context(wrapping(torch._C, "_swap_tensor_impl", self._swap))
         self._start_trace()
@@ -136,16 +156,13 @@ class Session:
         if label is not None:
             label.__exit__(None, None, None)
         if step is not None and self._is_collecting:
-            if self._profile.profile_memory and not self._is_quiet and not stderr_is_usable():
-                self._is_quiet = True
-                self._until_stopped.enter_context(libtorch.no_warnings())
             self._label = profiler.record_function(f"ProfilerStep#{step}").__enter__()
 
     def stop(self) -> None:
         """Stops collecting. That is quick, except on the plain path, where it also finalizes."""
         if not self._is_collecting:
             return
-        if not self.of_all_threads and threading.get_ident() != self._thread:
+        if not self.of_all_threads and threading.get_native_id() != self._thread:
             raise RuntimeError("only the thread that started torch's profiler can stop it")
         if not self.of_all_threads and in_backward():
             self._is_stop_deferred = True
@@ -169,11 +186,12 @@ class Session:
         if self._functions is None:
             self._recording = self._profile
             self.finalize()
-        elif stops_from_any_thread():
+        elif stops_from_any_thread() and not self._capture._is_too_large():
             self._profile._stop_collection()
             self._recording = self._functions.stopped_recording()
         else:
-            self._recording = self._functions.take_recording()
+            recording = self._functions.take_recording()
+            self._recording = None if self._capture._is_too_large() else recording
             profiler._run_on_profiler_stop()
             if self._device:
                 cupti.stop_recording()
@@ -210,6 +228,7 @@ class Session:
                 elif self._is_collecting and not self.yielded:
                     # Its thread never came back to stop it.
                     profiler._run_on_profiler_stop()
+                    deferring.interrupt(self._thread, self._abandon)
                 self.finalize()
             finally:
                 recording, self._recording = self._recording, None
@@ -220,6 +239,13 @@ class Session:
         self._is_stop_deferred = False
         self.stop()
         self.close()
+
+    def _abandon(self) -> None:
+        """Stops this thread's recording. It cannot be finalized, since Kineto has gone on."""
+        if self._functions is None or in_backward():
+            torch.autograd._enable_record_function(False)  # type: ignore[attr-defined]
+        elif torch.autograd._profiler_enabled():  # type: ignore[attr-defined]
+            self._functions.take_recording()
 
     def _yield(self) -> None:
         self.yielded = self._is_collecting

@@ -17,6 +17,7 @@ class TappingProbe(Probe):
     """Has its taps in place in the steps that it records, and in no other."""
 
     name = "torch"
+    _is_atomic = True
 
     def __init__(self, capture: Capture, taps: Sequence[Tap]) -> None:
         request = capture.request

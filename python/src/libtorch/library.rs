@@ -1,9 +1,11 @@
 //! The C++ functions that torch exports, found by name and called so that none can end the process.
 
-use std::ffi::{CStr, CString, c_char, c_void};
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::ptr::null_mut;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
 
 use dyn_prof::Error;
 
@@ -17,6 +19,28 @@ unsafe extern "C" {
         second: Pointer,
         third: Pointer,
     ) -> *const c_char;
+    #[cfg(target_env = "gnu")]
+    fn on_exit(handler: extern "C" fn(c_int, Pointer), argument: Pointer) -> c_int;
+}
+
+static CALLS_UNDER_WAY: AtomicUsize = AtomicUsize::new(0);
+
+/// If a call is under way, keeps `exit` from destroying what that uses, which would be a crash.
+pub fn protect_from_exit() {
+    extern "C" fn leave(status: c_int, _: Pointer) {
+        if CALLS_UNDER_WAY.load(SeqCst) > 0 {
+            // SAFETY: null stands for all streams.
+            unsafe {
+                libc::fflush(null_mut());
+                libc::_exit(status);
+            }
+        }
+    }
+    #[cfg(target_env = "gnu")]
+    if CALLS_UNDER_WAY.load(SeqCst) > 0 {
+        // SAFETY: the handler takes no data. As the latest, it runs before any destructor.
+        unsafe { on_exit(leave, null_mut()) };
+    }
 }
 
 /// A library that is loaded, with all that it depends on. It is never unloaded.
@@ -69,9 +93,11 @@ impl Function {
     /// `arguments` must be what the function takes, and there may be three at most.
     pub unsafe fn call(&self, arguments: &[Pointer]) -> Result<(), Error> {
         let [first, second, third] = [0, 1, 2].map(|at| *arguments.get(at).unwrap_or(&null_mut()));
+        CALLS_UNDER_WAY.fetch_add(1, SeqCst);
         // SAFETY: the caller vouches for the arguments, and registers that a function does not
         // expect are ignored. No exception gets past `dyn_prof_catch`.
         let thrown = unsafe { dyn_prof_catch(&self.runtime, self.address, first, second, third) };
+        CALLS_UNDER_WAY.fetch_sub(1, SeqCst);
         if thrown.is_null() {
             return Ok(());
         }

@@ -17,6 +17,7 @@ use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 
 use self::counter::Counter;
+pub use self::library::protect_from_exit;
 use self::library::{Function, Library, Pointer};
 use crate::capture::Capture;
 

@@ -37,12 +37,12 @@ class OperatorTap(Tap):
     def __init__(self, listener: Listener) -> None:
         super().__init__(listener.fail)
         self.listener = listener
-        self._placed: tuple[_Mode, Placement] | None = None
+        self._mode: _Mode | None = None
 
     def check(self) -> None:
         """To be called between steps."""
-        if self._placed is not None:
-            self._placed[1].check()
+        if self._mode is not None:
+            self._mode.placement.check()
 
     def _attach(self) -> None:
         if compiled.is_in_use() and not hasattr(TorchDispatchMode, "ignore_compile_internals"):
@@ -51,21 +51,21 @@ class OperatorTap(Tap):
                 "code runs; look at modules, or use a newer torch"
             )
         # A new one each time, since torch may still have the last.
-        mode = _Mode(self)
-        self._placed = mode, Placement(mode)
-        self._placed[1].begin()
+        self._mode = _Mode(self)
+        self._mode.placement.begin()
 
     def _detach(self) -> None:
-        if self._placed is not None:
-            (mode, placement), self._placed = self._placed, None
+        mode, self._mode = self._mode, None
+        if mode is not None:
             mode.tap = None
-            placement.end()
+            mode.placement.end()
 
 
 class _Mode(mode_stack.Mode):
     def __init__(self, tap: OperatorTap) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.tap: OperatorTap | None = tap
+        self.placement = Placement(self)
 
     def missed(self, what: str, why: str) -> None:
         if self.tap is not None:
@@ -87,7 +87,10 @@ def _dispatch(
         if types and any(kind.__name__ == "DTensor" for kind in types):
             return _pass_on(mode, function, args, kwargs)
         operator = describe(function)
-        if tap is not None and tap.is_live and not compiled.is_faking():
+        if tap is None or not tap.is_live:
+            # Even a mode that does nothing makes an operator take many times as long.
+            mode.placement.end_after_operator()
+        elif not compiled.is_faking():
             try:
                 begun = tap.listener.operator_begins(operator, args, kwargs)
             except Exception as error:

@@ -52,6 +52,13 @@ class Placement:
         self._is_wanted = False
         self._take()
 
+    def end_after_operator(self) -> None:
+        """For the mode's handler, for the length of which torch has the mode."""
+        if not in_backward():
+            scopes.after_operator(self.end)
+        elif self._is_wanted:
+            self.end()
+
     def _put(self) -> None:
         if formulas.is_in_forward_ad():
             formulas.suspend([self._mode])

@@ -17,8 +17,13 @@ def _needs_no_gradient(input: Tensor, *_: object, **__: object) -> bool:
     return not (input.requires_grad and torch.is_grad_enabled())
 
 
-def _is_on_device(input: Tensor, *_: object) -> bool:
-    return not input.is_cpu
+def _saves_for_backward(input: Tensor, *_: object, **__: object) -> bool:
+    """It would save other tensors, and a checkpoint must save the same ones both times."""
+    return not _needs_no_gradient(input)
+
+
+def _is_on_device_or_saves(input: Tensor, *_: object) -> bool:
+    return not input.is_cpu or _saves_for_backward(input)
 
 
 def _broadcasts_batch(left: Tensor, right: Tensor, **_: object) -> bool:
@@ -47,7 +52,7 @@ def _smooths_with_weights(input: Tensor, target: Tensor, *options: Any) -> bool:
 OPERATORS: dict[str, Callable[..., bool]] = {
     "_scaled_dot_product_attention_math": _mask_promotes,
     "cross_entropy_loss": _smooths_with_weights,
-    "ctc_loss.Tensor": _is_on_device,
+    "ctc_loss.Tensor": _is_on_device_or_saves,
     "linalg_eigvals": _needs_no_gradient,
     "linalg_eigvalsh": _needs_no_gradient,
     "linalg_svdvals": _needs_no_gradient,
@@ -55,6 +60,10 @@ OPERATORS: dict[str, Callable[..., bool]] = {
     "matmul": _broadcasts_batch,
     "matmul.out": _broadcasts_batch,
     "max_pool1d": _needs_no_gradient,
+    "nanquantile": _saves_for_backward,
+    "nanquantile.scalar": _saves_for_backward,
+    "quantile": _saves_for_backward,
+    "quantile.scalar": _saves_for_backward,
 }
 """Composite operators of `aten`, each with a test of whether a call is affected."""
 
@@ -68,6 +77,8 @@ NODES = frozenset(
         "ClampBackward0",
         "ClampMaxBackward1",
         "ClampMinBackward1",
+        # It stands for any operator that wrote into a view.
+        "CopySlices",
         "CumprodBackward0",
         "FmaxBackward0",
         "FminBackward0",
