@@ -198,10 +198,11 @@ def test_an_endless_pass_does_not_gather_statistics_without_bound(device):
     assert (sum(device.fetches), max(device.fetches)) == (4201, 4096)
 
 
-def test_a_bad_watchpoint_is_logged(capfd):
+def test_a_bad_watchpoint_is_logged(control):
     assert dyn_prof.watch("tensor_too_large", max_lt=1) == []
     dyn_prof.shutdown()
-    assert "it takes abs_mean_gt" in capfd.readouterr().err
+    [log] = control.glob("log/*")
+    assert "it takes abs_mean_gt" in log.read_text()
 
 
 def test_a_hit_can_save_its_tensors_and_ask_for_a_dump(control):

@@ -124,10 +124,12 @@ impl Backend for PyBackend {
 fn attached<T>(call: impl FnOnce(Python<'_>) -> PyResult<T>) -> Result<T, Error> {
     interrupt::attached(|py| {
         let modules = py.import(intern!(py, "sys"))?.getattr(intern!(py, "modules"))?;
-        let Ok(frames) = modules.get_item(intern!(py, "torch._C._dynamo.eval_frame")) else {
+        let Ok(set_eval_frame) = modules
+            .get_item(intern!(py, "torch._C"))
+            .and_then(|it| it.getattr("_dynamo")?.getattr("eval_frame")?.getattr("set_eval_frame"))
+        else {
             return call(py);
         };
-        let set_eval_frame = frames.getattr(intern!(py, "set_eval_frame"))?;
         let compiler = set_eval_frame.call1((py.None(),))?;
         let result = call(py);
         set_eval_frame.call1((compiler,))?;

@@ -21,11 +21,14 @@ _KINETO_SILENT = 6
 _C10_ERRORS_ONLY = 2
 
 
+def release() -> tuple[int, ...]:
+    return tuple(map(int, torch.__version__.split(".")[:2]))
+
+
 @functools.cache
 def functions() -> _native.Libtorch:
     """Raises a RuntimeError that says why, unless they can be called."""
-    major, minor = map(int, torch.__version__.split(".")[:2])
-    if (major, minor) not in TESTED or "dev" in torch.__version__ or "a0" in torch.__version__:
+    if release() not in TESTED or "dev" in torch.__version__ or "a0" in torch.__version__:
         raise RuntimeError("dyn_prof has not been tested with it")
     return _native.Libtorch(_LIBRARY, torch._C._GLIBCXX_USE_CXX11_ABI)
 

@@ -119,8 +119,10 @@ class Session:
                 "torch prints a line as its first profile starts on this thread, and standard "
                 "error is full or closed"
             )
-        Session._has_kineto_started = True
         self._until_closed.enter_context(libtorch.silent_kineto())
+        if not Session._has_kineto_started and not self._device:
+            _set_up_kineto_for_cuda()
+        Session._has_kineto_started = True
         Session.current, self._thread, self._is_collecting = self, threading.get_native_id(), True
         self._until_finalized.callback(setattr, Session, "current", None)
         self._profile._prepare_trace()
@@ -275,6 +277,16 @@ class Session:
             self._capture._fail(error)
         self._capture._add_stall(time.perf_counter() - began)
         return original(*tensors)
+
+
+def _set_up_kineto_for_cuda() -> None:
+    """In these releases, no profile gets kernels if the process's first one asked for none."""
+    if (2, 13) <= libtorch.release() <= (2, 15) and torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+        empty: Any = _Profile(use_kineto=True, use_device="cuda")
+        empty._prepare_trace()
+        with libtorch.silent_kineto():
+            empty._start_trace()
+            empty.finalize()
 
 
 def _stand_down_in_child() -> None:
