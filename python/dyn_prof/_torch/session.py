@@ -281,7 +281,7 @@ class Session:
 
 def _set_up_kineto_for_cuda() -> None:
     """In these releases, no profile gets kernels if the process's first one asked for none."""
-    if (2, 13) <= libtorch.release() <= (2, 15) and torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+    if (2, 13) <= libtorch.release() <= (2, 15) and torch.cuda.is_initialized():
         empty: Any = _Profile(use_kineto=True, use_device="cuda")
         empty._prepare_trace()
         with libtorch.silent_kineto():
