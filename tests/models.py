@@ -1,19 +1,19 @@
-"""Tiny healthy models of the families that people train, built by transformers with random weights."""
+"""Tiny healthy models of the families that people train, with random weights."""
 
 import torch
 import transformers
 
 VOCABULARY, BATCH, LENGTH = 64, 4, 8
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16}
-_DECODER = dict(
-    vocab_size=VOCABULARY,
-    hidden_size=32,
-    intermediate_size=64,
-    num_hidden_layers=2,
-    num_attention_heads=4,
-    num_key_value_heads=2,
-    max_position_embeddings=LENGTH,
-)
+_DECODER = {
+    "vocab_size": VOCABULARY,
+    "hidden_size": 32,
+    "intermediate_size": 64,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": LENGTH,
+}
 
 
 def _text(generator):
@@ -21,43 +21,43 @@ def _text(generator):
     ids = torch.randint(1, VOCABULARY, (BATCH, LENGTH), generator=generator)
     mask = torch.ones_like(ids)
     mask[0, -2:] = 0
-    return dict(input_ids=ids, attention_mask=mask, labels=ids.masked_fill(mask == 0, -100))
+    return {"input_ids": ids, "attention_mask": mask, "labels": ids.masked_fill(mask == 0, -100)}
 
 
 def _images(generator):
-    return dict(
-        pixel_values=torch.randn(BATCH, 3, 32, 32, generator=generator),
-        labels=torch.randint(10, (BATCH,), generator=generator),
-    )
+    return {
+        "pixel_values": torch.randn(BATCH, 3, 32, 32, generator=generator),
+        "labels": torch.randint(10, (BATCH,), generator=generator),
+    }
 
 
-# A model's class by name, since transformers imports each on first use; its configuration; its data.
+# The class, by name since transformers imports each on first use; its configuration; its data.
 _FAMILIES = {
     "gpt2": (
         "GPT2LMHeadModel",
-        dict(
-            vocab_size=VOCABULARY,
-            n_positions=LENGTH,
-            n_embd=32,
-            n_layer=2,
-            n_head=4,
-            bos_token_id=0,
-            eos_token_id=0,
-        ),
+        {
+            "vocab_size": VOCABULARY,
+            "n_positions": LENGTH,
+            "n_embd": 32,
+            "n_layer": 2,
+            "n_head": 4,
+            "bos_token_id": 0,
+            "eos_token_id": 0,
+        },
         _text,
     ),
     "llama": ("LlamaForCausalLM", _DECODER, _text),
     "t5": (
         "T5ForConditionalGeneration",
-        dict(
-            vocab_size=VOCABULARY,
-            d_model=32,
-            d_kv=8,
-            d_ff=64,
-            num_layers=2,
-            num_heads=4,
-            decoder_start_token_id=0,
-        ),
+        {
+            "vocab_size": VOCABULARY,
+            "d_model": 32,
+            "d_kv": 8,
+            "d_ff": 64,
+            "num_layers": 2,
+            "num_heads": 4,
+            "decoder_start_token_id": 0,
+        },
         _text,
     ),
     "moe": (
@@ -67,7 +67,7 @@ _FAMILIES = {
     ),
     "resnet": (
         "ResNetForImageClassification",
-        dict(embedding_size=8, hidden_sizes=[16, 32], depths=[1, 1], num_labels=10),
+        {"embedding_size": 8, "hidden_sizes": [16, 32], "depths": [1, 1], "num_labels": 10},
         _images,
     ),
 }
