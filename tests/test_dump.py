@@ -34,7 +34,7 @@ def test_modules_have_msprobes_names_order_parents_and_stacks(dump):
     ]
     kinds = [name.split(".")[-2] for name in names]
     assert [kinds.count(it) for it in ("forward", "backward", "parameters_grad")] == [15, 15, 9]
-    assert (receipt["events"], receipt["warnings"]) == (39, [])
+    assert (receipt["events"], receipt["warnings"]) == (40, [])
     assert Path(receipt["files"][0]).parts[-3:] == ("step0", "rank0", "dump.json")
 
     parents = file_of(receipt, "construct.json")

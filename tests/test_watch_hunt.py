@@ -63,7 +63,7 @@ def test_the_update_is_skipped_however_it_is_made(way):
 @pytest.mark.usefixtures("_joined")
 @pytest.mark.parametrize(
     ("fault", "name"),
-    [("loss", "grad_output.0"), ("backward", "act.grad_output.0"), ("parameter", "gain.grad")],
+    [("loss", "loss"), ("backward", "act.grad_output.0"), ("parameter", "gain.grad")],
 )
 def test_a_gradient_is_stopped_where_it_is_first_seen(fault, name):
     hunt("plain", fault)

@@ -69,6 +69,12 @@ fn absent(name: &str, kind: &str) -> String {
     if kind == "frozen" {
         return format!("{name} is None, since that parameter does not require a gradient");
     }
+    if kind == "partitioned" {
+        return format!(
+            "{name} is None, since DeepSpeed moves gradients into buffers of its own; \
+             record them with `dyn-prof dump`"
+        );
+    }
     format!(
         "{name} is None now: zero_grad has cleared it, or no backward pass has reached it; \
          call dyn_prof.step() before zero_grad, or record gradients with `dyn-prof dump`"

@@ -123,6 +123,8 @@ mod _native {
     #[pymodule_export]
     use super::markers::{begin_range, end_range, mark};
     #[pymodule_export]
+    use super::nested::find_tensors;
+    #[pymodule_export]
     use super::spawn::run_program;
     #[pymodule_export]
     use super::step::counted_step;

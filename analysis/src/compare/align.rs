@@ -81,7 +81,12 @@ impl<'a> Walk<'a, '_, '_> {
     ) -> Result<Option<Finding<'a>>, Error> {
         let other = self.dumps[1 - side];
         let blind_level = if entry.is_module() { "L1" } else { "L0" };
-        if other.level.as_deref() == Some(blind_level) || !self.both_would_record(entry) {
+        let lacks_losses = || !other.entries.iter().any(Entry::is_loss);
+        let is_blind = other.level.as_deref() == Some(blind_level) && !entry.is_loss()
+            || entry.is_loss() && lacks_losses()
+            // A model has an entry only if it computes something itself.
+            || entry.is_root() && other.entries.iter().all(|it| !it.is_root());
+        if is_blind || !self.both_would_record(entry) {
             self.ledger.left_out.entries += 1;
             return Ok(None);
         }
@@ -108,6 +113,11 @@ impl<'a> Walk<'a, '_, '_> {
         for (item, items) in of_a.chain(extras.map(|item| (item, [None, Some(item)]))) {
             let verdict = match items {
                 [Some(x), Some(y)] => self.judge.items(a, x, y),
+                [own, _]
+                    if item.is_buffer() || [a, b][usize::from(own.is_some())].may_hide(item) =>
+                {
+                    Verdict::default()
+                }
                 _ if self.roles.contains(&item.role) && self.both_would_record(a) => {
                     let lacking = SIDES[usize::from(items[1].is_none())];
                     Gap::total(format!("it is missing from {lacking}")).into()
@@ -134,6 +144,13 @@ impl<'a> Walk<'a, '_, '_> {
         let input_error = inputs.map(|(_, gap)| gap.error).fold(0.0, f64::max);
         let is_vague = verdicts.iter().any(|(item, verdict)| is_vague_input(item, verdict));
         let shows_inputs = self.roles.contains(&Role::Input) && entry.phase != Phase::Gradients;
+
+        let has_unseen = verdicts.iter().any(|(it, verdict)| {
+            it.role == Role::Input
+                && it.tensor().is_some_and(|it| it.len() > 0.0)
+                && verdict.gap.is_none()
+        });
+        let shows_inputs = shows_inputs && !has_unseen && !entry.is_loss();
 
         let (kind, preface) = match item.role {
             Role::Input => (Kind::Input, ""),

@@ -66,6 +66,7 @@ impl Entry {
                 "input" | "input_args" => (Role::Input, "input"),
                 "input_kwargs" => (Role::Input, "kwargs"),
                 "parameters" => (Role::Parameter, "parameters"),
+                "buffers" => (Role::Parameter, "buffers"),
                 "output" => (Role::Output, "output"),
                 _ => continue,
             };
@@ -83,6 +84,20 @@ impl Entry {
     /// Whether it has no path between `Module` and its class, as the whole model has none.
     pub fn is_root(&self) -> bool {
         self.is_module() && self.name.split('.').count() == 4
+    }
+
+    /// Whether it is what a backward pass started from.
+    pub fn is_loss(&self) -> bool {
+        self.name.starts_with("Loss.")
+    }
+
+    /// Whether `item` may be within a value of its own that was not searched, or the other way round.
+    pub fn may_hide(&self, item: &Item) -> bool {
+        let holds = |outer: &Item, inner: &Item| {
+            (matches!(outer.value, Value::Opaque) || outer.is_unseen())
+                && inner.path.strip_prefix(&outer.path).is_some_and(|it| it.starts_with('.'))
+        };
+        self.items.iter().any(|own| holds(own, item) || holds(item, own))
     }
 
     /// Whether its outputs can come from other ranks.
@@ -136,6 +151,16 @@ impl Entry {
 }
 
 impl Item {
+    pub fn is_buffer(&self) -> bool {
+        self.role == Role::Parameter && self.path.starts_with("buffers.")
+    }
+
+    /// Whether it has values that the dump does not show.
+    pub fn is_unseen(&self) -> bool {
+        self.tensor()
+            .is_some_and(|it| it.len() > 0.0 && it.figures.max.is_none() && it.counts.is_none())
+    }
+
     pub fn tensor(&self) -> Option<&Described> {
         match &self.value {
             Value::Tensor(tensor) => Some(tensor),

@@ -132,7 +132,7 @@ impl<'a> Ledger<'a> {
         let is_used = |mode: &Mode| by_mode[*mode as usize] > 0;
         let mut used = self.options.modes().iter().copied().filter(is_used);
         report.mode = used.next();
-        report.entries = self.entries;
+        (report.entries, report.unseen) = (self.entries, left_out.tensors);
         if let (Some(asked), Some(best)) = (self.options.mode, report.mode)
             && asked != best
         {

@@ -75,6 +75,8 @@ pub struct Report {
     pub dumps: usize,
     /// How many entries were looked at.
     pub entries: usize,
+    /// How many tensors had values that could not be looked at.
+    pub unseen: usize,
     /// What was not seen, or was assumed.
     pub warnings: Vec<String>,
 }

@@ -44,7 +44,12 @@ pub fn findings<'a>(dump: &'a Dump, ledger: &mut Ledger<'_>) -> Result<Vec<Findi
 
 fn finding(entry: &Entry, position: usize, shows_inputs: bool) -> Option<Finding<'_>> {
     let (item, trouble) = entry.tensors().find_map(|(item, it)| Some((item, trouble(it)?)))?;
-    let is_traced = shows_inputs && entry.phase != Phase::Gradients && !entry.communicates();
+    let has_unseen = entry.items.iter().any(|it| it.role != Role::Output && it.is_unseen());
+    let is_traced = shows_inputs
+        && entry.phase != Phase::Gradients
+        && !entry.communicates()
+        && !has_unseen
+        && !entry.is_loss();
     let kind = match item.role {
         Role::Input => Kind::Input,
         Role::Parameter => Kind::Parameter,

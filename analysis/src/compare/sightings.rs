@@ -50,7 +50,8 @@ pub fn replay(
         visit(step.saturating_sub(1), rank, &mut updates);
 
         let mut used = HashSet::new();
-        visit(step, rank, &mut modules().flat_map(|entry| sightings(&dump, entry, &mut used)));
+        let watched = dump.entries.iter().filter(|entry| entry.is_module() || entry.is_loss());
+        visit(step, rank, &mut watched.flat_map(|entry| sightings(&dump, entry, &mut used)));
     }
     warnings.dedup();
     Ok(warnings)
@@ -58,14 +59,17 @@ pub fn replay(
 
 fn sightings(dump: &Dump, entry: &Entry, used: &mut HashSet<String>) -> Vec<Sighting> {
     let of = |role| {
-        let items = entry.tensors().filter(|(item, _)| item.role == role);
+        let items = entry.tensors().filter(|(item, _)| item.role == role && !item.is_buffer());
         items.map(|(item, tensor)| sighted(dump, entry, item, tensor)).collect::<Vec<_>>()
     };
     let moment = match entry.phase {
+        _ if entry.is_loss() => Moment::Loss,
         Phase::Forward => Moment::Output,
         Phase::Backward => Moment::PassedGradient,
         Phase::Gradients => Moment::Gradient,
     };
+    let buffers = entry.tensors().filter(|(item, _)| item.is_buffer());
+    let buffers = buffers.map(|(item, tensor)| sighted(dump, entry, item, tensor)).collect();
     let weights = of(Role::Parameter);
     let fresh = weights.iter().filter(|it| used.insert(it.name.clone())).cloned().collect();
     vec![
@@ -76,6 +80,7 @@ fn sightings(dump: &Dump, entry: &Entry, used: &mut HashSet<String>) -> Vec<Sigh
             weights,
             ..bare(dump, entry, moment)
         },
+        Sighting { tensors: buffers, ..bare(dump, entry, Moment::Buffer) },
     ]
 }
 
@@ -101,6 +106,8 @@ fn module_of(entry: &Entry) -> String {
 
 fn name_of(entry: &Entry, item: &Item) -> String {
     let own = match entry.phase {
+        _ if entry.is_loss() => "loss".to_owned(),
+        _ if item.is_buffer() => item.path.replacen("buffers.", "", 1),
         Phase::Forward => item.path.trim_start_matches("parameters.").to_owned(),
         Phase::Backward => item.path.replacen("output", "grad_input", 1),
         Phase::Gradients => format!("{}.grad", item.path.trim_end_matches(".0")),

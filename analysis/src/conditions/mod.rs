@@ -32,6 +32,10 @@ pub enum Moment {
     Gradient,
     /// It is a parameter, at the end of the step.
     Update,
+    /// It is a buffer, after its module's first call of the step.
+    Buffer,
+    /// A backward pass is about to start from it.
+    Loss,
 }
 
 /// What was seen of one module at one moment.

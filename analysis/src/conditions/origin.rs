@@ -65,10 +65,15 @@ impl Trail {
                 has_broken_weights,
             }
         };
+        let mut sources = sighting.inputs.iter().chain(&sighting.weights);
         let found = match (worst_of(&sighting.inputs), made) {
             _ if sighting.moment == Moment::ReceivedGradient => blame(
                 "it was given this, so it began outside the watched modules or between them: in \
                  the loss, or in other code that uses this module's output",
+            ),
+            _ if sighting.moment == Moment::Loss => self.suspect.take().map_or_else(
+                || blame("it began outside the modules: in the loss's own code, or its targets"),
+                |it| it.0,
             ),
             _ if sighting.moment == Moment::Gradient => {
                 blame("the gradients that were seen before it are finite")
@@ -84,6 +89,9 @@ impl Trail {
             }
             (_, Taint::Broken) if has_broken_weights => {
                 blame("its inputs are finite, and its weights are not")
+            }
+            (_, Taint::Broken) if sources.any(|it| it.stats.is_none()) => {
+                blame("some of what it was given could not be seen, so it may have begun earlier")
             }
             (_, Taint::Broken) => blame("its inputs are finite"),
             (Taint::NegativeInfinity, _) => return None,
@@ -101,6 +109,11 @@ impl Trail {
         };
         self.has_blamed = true;
         Some(found)
+    }
+
+    /// Whether the step has had a NaN or an infinity so far.
+    pub fn is_broken(&self) -> bool {
+        self.has_blamed || self.victim.is_some()
     }
 
     /// Takes the end of a pass, after which no enclosing module can turn out to be the origin.

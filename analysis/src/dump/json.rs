@@ -1,6 +1,7 @@
 //! Values as msprobe writes them, but with no bare `NaN`, and with counts.
 
 use serde::ser::{Serialize, SerializeMap, Serializer};
+use serde_json::json;
 
 use super::{Described, Value};
 use crate::tensor::Stats;
@@ -14,6 +15,10 @@ impl Serialize for Value {
             Self::Tensor(tensor) => tensor.serialize(serializer),
             Self::Float(value) => typed(serializer, "float", Some(Strict(*value))),
             Self::Plain(kind, value) => typed(serializer, kind, value.as_ref()),
+            // With a shape, readers take it for a tensor whose values they lack.
+            Self::Unseen(kind, why) => {
+                json!({"type": kind, "shape": null, "note": why}).serialize(serializer)
+            }
             Self::List(items) => serializer.collect_seq(items),
             Self::Map(items) => serializer.collect_map(items.iter().map(|(key, item)| (key, item))),
         }

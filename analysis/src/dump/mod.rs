@@ -29,6 +29,8 @@ pub enum Value {
     Float(f64),
     /// Anything else: the name of its type, and its value if JSON can hold that.
     Plain(String, Option<serde_json::Value>),
+    /// What may hold tensors but was not searched: the name of its type, and why.
+    Unseen(String, &'static str),
     /// A list or a tuple.
     List(Vec<Value>),
     /// Named values, in order.
@@ -71,7 +73,7 @@ impl Value {
             Self::Tensor(tensor) => visit(tensor),
             Self::List(items) => items.iter_mut().for_each(|item| item.for_each_tensor(visit)),
             Self::Map(items) => items.iter_mut().for_each(|(_, item)| item.for_each_tensor(visit)),
-            Self::None | Self::Float(_) | Self::Plain(..) => {}
+            Self::None | Self::Float(_) | Self::Plain(..) | Self::Unseen(..) => {}
         }
     }
 
@@ -80,7 +82,7 @@ impl Value {
         1 + match self {
             Self::List(items) => items.iter().map(Self::count).sum(),
             Self::Map(items) => items.iter().map(|(_, item)| item.count()).sum(),
-            Self::None | Self::Tensor(_) | Self::Float(_) | Self::Plain(..) => 0,
+            Self::None | Self::Tensor(_) | Self::Float(_) | Self::Plain(..) | Self::Unseen(..) => 0,
         }
     }
 }

@@ -121,7 +121,10 @@ impl Watchpoint {
         match (self.condition.moment(), moment) {
             (own, _) if own == moment => true,
             (_, Moment::ReceivedGradient | Moment::Gradient) if self.guards_gradients() => true,
-            (Moment::Output, Moment::PassedGradient) => self.condition.is_overflow(),
+            (Moment::Output, Moment::PassedGradient | Moment::Loss) => self.condition.is_overflow(),
+            (Moment::Output | Moment::Weight, Moment::Buffer) => {
+                self.condition.is_overflow() || !self.patterns.is_empty()
+            }
             (Moment::Output, Moment::Weight | Moment::Gradient) => !self.patterns.is_empty(),
             _ => false,
         }
@@ -134,6 +137,9 @@ impl Watchpoint {
             _ if !self.concerns(moment) => false,
             // A condition on any tensor takes in the parameters that are asked for by name.
             (Moment::Output, Moment::Weight) => {
+                patterns.any(|it| it.matches(name) && !it.matches(entry))
+            }
+            (_, Moment::Buffer) if !self.condition.is_overflow() => {
                 patterns.any(|it| it.matches(name) && !it.matches(entry))
             }
             (Moment::Output, Moment::Gradient) if !self.guards_gradients() => {

@@ -44,6 +44,7 @@ struct ThisStep {
     trail: Trail,
     hits: u64,
     has_acted: bool,
+    has_broken_buffer: bool,
 }
 
 impl Post {
@@ -79,14 +80,39 @@ impl Post {
             && !matches!(sighting.moment, Moment::Output | Moment::Weight);
         let is_traced = is_urgent
             || watchpoint.condition.is_overflow()
-                && matches!(sighting.moment, Moment::Output | Moment::PassedGradient);
+                && matches!(
+                    sighting.moment,
+                    Moment::Output | Moment::PassedGradient | Moment::Loss
+                );
+        let is_overflow = watchpoint.condition.is_overflow();
         self.has_matched |= !chosen.is_empty();
-        if is_traced && !chosen.is_empty() && chosen.iter().all(|it| it.stats.is_some()) {
+        let (chosen, unseen): (Vec<_>, Vec<_>) =
+            chosen.into_iter().partition(|it| it.stats.is_some());
+        for tensor in unseen {
+            self.judge(sighting, tensor, None);
+        }
+        if is_overflow && sighting.moment == Moment::Buffer {
+            return self.look_at_buffers(sighting, &chosen).into_iter().collect();
+        }
+        if is_traced && !chosen.is_empty() {
             let trail = &mut self.step.trail;
             let blame = trail.follow(sighting).or_else(|| is_urgent.then(|| trail.end_pass())?);
             return self.blame(blame);
         }
         chosen.into_iter().filter_map(|tensor| self.judge(sighting, tensor, None)).collect()
+    }
+
+    /// A broken buffer may harm nothing until evaluation, so it is a hit apart from the step's origin.
+    fn look_at_buffers(&mut self, sighting: &Sighting, buffers: &[&Sighted]) -> Option<Finding> {
+        // -Inf in a buffer is a mask, or the start of a running maximum.
+        let is_broken =
+            |it: &&&Sighted| it.stats.is_some_and(|it| it.nan_count + it.pos_inf_count > 0);
+        let buffer = buffers.iter().find(is_broken)?;
+        let follows = self.step.trail.is_broken() || self.overflowed == Some(self.standing.steps);
+        if follows || std::mem::replace(&mut self.step.has_broken_buffer, true) {
+            return None;
+        }
+        self.judge(sighting, buffer, None)
     }
 
     pub fn end_pass(&mut self) -> Vec<Finding> {
@@ -152,7 +178,7 @@ impl Post {
             }
         };
         let inherited = blame.is_some_and(|it| it.has_broken_weights);
-        if is_overflow && !self.is_first_overflow(inherited) {
+        if is_overflow && sighting.moment != Moment::Buffer && !self.is_first_overflow(inherited) {
             return None;
         }
         let (times, action) = self.count(&tensor.name)?;

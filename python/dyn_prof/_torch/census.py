@@ -69,14 +69,20 @@ def _tensors(model: nn.Module) -> dict[int, torch.Tensor]:
     return {id(it): it for table in tables for _, it in table.items() if it is not None}
 
 
+def _size(tensor: torch.Tensor) -> int:
+    """ZeRO-3 leaves a parameter empty."""
+    size: int = _state(tensor).get("ds_numel", tensor.numel())
+    return size
+
+
 def _claim(model: nn.Module, trained: set[int]) -> tuple[int, ...]:
     """The greatest has no prefix. Gradients stand in for an optimizer that updates copies."""
     tensors = _tensors(model).values()
     return (
-        sum(it.numel() for it in tensors if id(it) in trained),
+        sum(_size(it) for it in tensors if id(it) in trained),
         not _is_averager(model),
         any(it.is_leaf and it.grad is not None for it in tensors),
         any(it.requires_grad for it in tensors),
-        sum(it.numel() for it in tensors),
+        sum(map(_size, tensors)),
         _state(model).get("training", False),
     )

@@ -17,7 +17,7 @@ class Contents(NamedTuple):
     modules: list[tuple[str, str]]
     """The path and class of each."""
     tensors: list[_Named]
-    """The name and kind of each. A gradient is listed even while it is None."""
+    """The name and kind of each. A gradient that is None has the reason as its kind."""
 
 
 def contents() -> Contents:
@@ -38,8 +38,14 @@ def _own_tensors(path: str, module: nn.Module) -> Iterator[_Named]:
             yield join(path, key), "parameter", parameter
             # To ask any other tensor for its gradient is to warn.
             grad = parameter.grad if parameter.is_leaf or parameter.retains_grad else None
-            is_frozen = grad is None and not parameter.requires_grad
-            yield join(path, key, "grad"), "frozen" if is_frozen else "gradient", grad
+            kind = "gradient" if grad is not None else _why_no_gradient(parameter)
+            yield join(path, key, "grad"), kind, grad
     for key, buffer in module._buffers.items():
         if buffer is not None:
             yield join(path, key), "buffer", buffer
+
+
+def _why_no_gradient(parameter: torch.Tensor) -> str:
+    if not parameter.requires_grad:
+        return "frozen"
+    return "partitioned" if vars(parameter).keys() & {"ds_tensor", "_hp_mapping"} else "cleared"

@@ -1,5 +1,6 @@
 """The task `dump`: names the calls that the taps see, and hands their tensors to the recorder."""
 
+import weakref
 from collections import Counter
 from typing import Any
 
@@ -7,7 +8,7 @@ import torch
 
 from dyn_prof._native import Capture, DumpEntry, DumpRecorder
 from dyn_prof._torch.tapping import CaptureListener, TappingProbe, Whereabouts
-from dyn_prof._torch.taps.base import Tap, in_backward
+from dyn_prof._torch.taps.base import Tap, in_backward, tensors_in
 from dyn_prof._torch.taps.gradients import Grads
 from dyn_prof._torch.taps.modules import Call
 from dyn_prof._torch.taps.operators import RAISED, OperatorTap
@@ -38,6 +39,29 @@ class DumpProbe(TappingProbe):
         self._recorder.stop()
 
 
+class _Container:
+    """A call of a model that only holds other modules. It gets an entry if it computes too."""
+
+    def __init__(self, entry: DumpEntry, args: object, kwargs: object) -> None:
+        self.entry = entry
+        self._inputs = args, kwargs
+        self._received: list[weakref.ref[torch.Tensor]] = []
+
+    def has_received(self, output: object) -> None:
+        """Takes what the latest of its modules returned."""
+        made = (it for it in tensors_in(output) if not isinstance(it, torch.nn.Parameter))
+        self._received = list(map(weakref.ref, made))
+
+    def has_made(self, output: object) -> bool:
+        """Whether `output` has more than that, such as a loss."""
+        received = {id(it()) for it in self._received}
+        return any(id(it) not in received for it in tensors_in(output))
+
+    def with_inputs(self) -> DumpEntry:
+        self.entry.add_inputs(*self._inputs)
+        return self.entry
+
+
 class _Modules(Whereabouts):
     """A call's note is its entry while it runs, and then its stack."""
 
@@ -59,18 +83,28 @@ class _Modules(Whereabouts):
     def forward_begins(self, call: Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         parent = _entry_of(call.parent, "forward")
         call.note = entry = self._recorder.open(call.entry("forward"), parent, False)
-        if _has_entry(call):
+        if call.is_mere_container:
+            call.note = _Container(entry, args, kwargs)
+        else:
             entry.add_inputs(args, kwargs)
 
     def forward_ends(self, call: Call, output: object, parameters: dict[str, torch.Tensor]) -> None:
-        entry = call.note
-        if _has_entry(call) or not call.callees or parameters:
-            entry.add_output(output)
-            entry.add_parameters(parameters)
-            call.note = entry.close()
-        else:
-            entry.discard()
-            call.note = None
+        entry, call.note, buffers = call.note, None, call.buffers()
+        if call.is_mere_container:
+            if call.callees and not (parameters or buffers or entry.has_made(output)):
+                entry.entry.discard()
+                return
+            entry = entry.with_inputs()
+        elif (parent := call.parent) is not None and type(parent.note) is _Container:
+            parent.note.has_received(output)
+        entry.add_output(output)
+        entry.add_state(parameters, buffers)
+        call.note = entry.close()
+
+    def loss(self, number: int, losses: list[torch.Tensor]) -> None:
+        entry = self._recorder.open(f"Loss.{number}.forward", None, False)
+        entry.add_output(losses)
+        entry.close()
 
     def backward_begins(self, call: Call, grads: Grads) -> DumpEntry | None:
         if not _has_entry(call):

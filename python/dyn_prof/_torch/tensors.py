@@ -115,6 +115,14 @@ def _unwrap(tensor: Any, found: Found) -> Tensor:
         return _unwrap(_C._functorch.get_unwrapped(tensor), found)
     if _is_a(tensor, "torch.nn.parameter", "UninitializedTensorMixin"):
         raise _Unseen("uninitialized")
+    if "ds_tensor" in vars(tensor) and not tensor.numel():
+        found.shape = list(tensor.ds_shape)
+        if (shard := zero3_shard(tensor)) is None:
+            raise _Unseen("ZeRO-3 has its shard on a disk, or quantized")
+        found.notes.append(f"local ZeRO-3 shard of {found.shape}, flattened")
+        tensor, found.shape = shard, _shape(shard)
+    elif _is_fsdp_shard(tensor):
+        found.notes.append("local FSDP shard, flattened")
     if not _C._dispatch_keys(tensor).has(_C.DispatchKey.Python):
         return Tensor.detach(tensor)
 
@@ -141,6 +149,27 @@ def _unwrap(tensor: Any, found: Found) -> Tensor:
     else:
         raise _Unseen(f"{kind.__name__}: only this subclass knows its values")
     return _unwrap(inner, found)
+
+
+@_unobserved()
+def zero3_shard(parameter: Any) -> Tensor | None:
+    """This rank's part of a DeepSpeed parameter, without its padding, if that is in memory."""
+    shard: Tensor | None = parameter.ds_tensor
+    if shard is None or (state := vars(shard)).get("ds_quant_scale") is not None:
+        return None
+    if getattr(state.get("status"), "name", "AVAILABLE") != "AVAILABLE":
+        return None
+    group = vars(parameter).get("ds_process_group")
+    rank = torch.distributed.get_rank(group) if torch.distributed.is_initialized() else 0
+    return shard.detach()[: max(parameter.ds_numel - rank * shard.numel(), 0)]
+
+
+def _is_fsdp_shard(tensor: Tensor) -> bool:
+    """Between its uses, the first FSDP leaves a parameter flat. In use it is a view of another."""
+    state = vars(tensor)
+    if (shard := state.get("_local_shard")) is not None:
+        return bool(tensor.data_ptr() == shard.data_ptr())
+    return "_fsdp_flattened" in state and tensor.dim() == 1
 
 
 def _placement(placement: object) -> dict[str, dict[str, object]]:

@@ -9,6 +9,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 from dyn_prof._native import Sightings
 from dyn_prof._torch import discarding, holding
 from dyn_prof._torch.scopes import is_capturing_graph
+from dyn_prof._torch.shards import Shards
 from dyn_prof._torch.taps import compiled
 from dyn_prof._torch.taps.base import tensors_in
 from dyn_prof._torch.taps.gradients import Grads
@@ -28,6 +29,8 @@ class _Moment:
     WEIGHT = 3
     GRADIENT = 4
     UPDATE = 5
+    BUFFER = 6
+    LOSS = 7
 
 
 class Watcher(Listener):
@@ -38,26 +41,29 @@ class Watcher(Listener):
         self._tap = ModuleTap("watch", self)
         self._moments: set[int] = set()
         self._wants_weights = self._may_stop_job = False
-        # The modules that have run, with the ids of the weights whose update is watched.
-        self._used: WeakKeyDictionary[torch.nn.Module, tuple[_Place, set[int]]]
+        # The modules that have run, with the names of the weights whose update is watched.
+        self._used: WeakKeyDictionary[torch.nn.Module, tuple[_Place, set[str]]]
         self._used = WeakKeyDictionary()
+        self._shards = Shards()
 
     def look(self) -> None:
-        self._moments = {it for it in range(_Moment.UPDATE + 1) if self._sightings.concerns(it)}
+        self._moments = {it for it in range(_Moment.LOSS + 1) if self._sightings.concerns(it)}
         self._tap.follows_modules_back = _Moment.PASSED_GRADIENT in self._moments
         self._tap.follows_parameters = _Moment.GRADIENT in self._moments
         self._wants_weights = bool(self._moments & {_Moment.WEIGHT, _Moment.UPDATE})
         self._may_stop_job = self._sightings.may_stop_job()
+        if _Moment.UPDATE in self._moments:
+            self._shards = Shards()
         self._tap.install()
 
     def end_step(self) -> None:
         discarding.forget_state()
         self._tap.begin_step()
         used, self._used = list(self._used.items()), WeakKeyDictionary()
-        for module, (place, ids) in used:
-            if ids:
-                weights = {key: it for key, it in parameters_in(module).items() if id(it) in ids}
-                self._see(_Moment.UPDATE, place, weights)
+        for module, (place, names) in used:
+            if names:
+                weights = {key: it for key, it in parameters_in(module).items() if key in names}
+                self._see(_Moment.UPDATE, place, self._shards.of(module, weights))
         self._sightings.end_step()
         self._end_pass({})
         if compiled.is_in_use():
@@ -82,6 +88,7 @@ class Watcher(Listener):
                 self._see(_Moment.WEIGHT, place, weights)
                 self._see(_Moment.GRADIENT, place, grads)
                 self._recheck_activations(place, weights)
+                self._see(_Moment.BUFFER, place, dict(module._buffers.items()))
         self._end_pass({})
 
     def _recheck_activations(self, place: _Place, weights: dict[str, Any]) -> None:
@@ -116,8 +123,15 @@ class Watcher(Listener):
             self._use(call, place, parameters)
         if _Moment.OUTPUT in self._moments:
             self._see(_Moment.OUTPUT, place, outputs, inputs, parameters)
+        if _Moment.BUFFER in self._moments and not call.number and (buffers := call.buffers()):
+            self._see(_Moment.BUFFER, place, buffers)
         if call.parent is None:
             self._end_pass(inputs | outputs, place[0])
+
+    def loss(self, number: int, losses: list[torch.Tensor]) -> None:
+        if _Moment.LOSS in self._moments:
+            place = "", f"Loss.{number}.forward", self._sightings.stack()
+            self._see(_Moment.LOSS, place, {"loss": losses if len(losses) > 1 else losses[0]})
 
     def _use(self, call: Call, place: _Place, parameters: dict[str, torch.Tensor]) -> None:
         self._used[call.module] = place, set()
@@ -125,8 +139,8 @@ class Watcher(Listener):
             self._see(_Moment.WEIGHT, place, parameters)
         if _Moment.UPDATE in self._moments and self._can_use_device():
             trained = {key: it for key, it in parameters.items() if it.requires_grad}
-            self._sightings.remember(place, trained)
-            self._used[call.module] = place, set(map(id, trained.values()))
+            self._sightings.remember(place, self._shards.of(call.module, trained))
+            self._used[call.module] = place, set(trained)
 
     def backward_begins(self, call: Call, grads: Grads) -> Grads:
         if _Moment.RECEIVED_GRADIENT in self._moments:

@@ -77,8 +77,8 @@ impl Copier {
                 strides: self.note_place(value).map_err(|_| NOT_DATA)?,
             });
         }
-        if let Some(items) = nested::items(value).filter(|items| !items.are_named) {
-            let items = items.list.iter().map(|(_, item)| self.argument(item));
+        if let Some(items) = nested::items(value) {
+            let items = items.iter().map(|item| self.argument(item));
             return items.collect::<Result<_, _>>().map(Argument::List);
         }
         match value.get_type().fully_qualified_name().map_err(|_| NOT_DATA)?.to_string().as_str() {

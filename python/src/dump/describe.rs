@@ -1,22 +1,18 @@
 //! Python values as a dump holds them. None of the job's own code is run to find out.
 
-use std::cell::Cell;
-
 use dyn_prof::embed::{SummaryMode, shortened};
 use dyn_prof_analysis::dump::{Described, Value};
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple};
+use pyo3::types::{PyBool, PyFloat, PyInt, PyString};
 
 use super::DumpRecorder;
 use crate::interrupt;
-use crate::nested::{self, Key};
+use crate::nested::{Group, Node};
 use crate::tensor::{Measure, Seen};
 
 /// Torch's types whose text is their value. A device's is left out, to compare across devices.
 const SPELT: [&str; 3] = ["torch.dtype", "torch.layout", "torch.memory_format"];
 const MAX_TEXT: usize = 200;
-/// In all the containers of one value. A container that would pass this is given by its type alone.
-const MAX_ITEMS: usize = 1 << 16;
 const IN_GRAPH: &str =
     "a CUDA graph was captured, and the values of the tensors in it were not seen";
 
@@ -24,43 +20,46 @@ pub struct Describer<'a> {
     recorder: &'a DumpRecorder,
     /// Why tensors' values must not be read.
     withheld: Option<&'a str>,
-    items_left: Cell<usize>,
 }
 
 impl<'a> Describer<'a> {
     pub fn new(recorder: &'a DumpRecorder, withheld: Option<&'a str>) -> Self {
-        Self { recorder, withheld, items_left: Cell::new(MAX_ITEMS) }
+        Self { recorder, withheld }
     }
 
     /// With a `stem`, tensors are saved in files whose names begin with it.
     pub fn value(&self, value: &Bound<'_, PyAny>, stem: Option<String>) -> Value {
-        self.within(value, stem, nested::MAX_DEPTH)
+        self.node(Node::of(value), stem)
     }
 
-    fn within(&self, value: &Bound<'_, PyAny>, stem: Option<String>, depth: usize) -> Value {
-        if let Some(scalar) = scalar(value) {
-            return scalar;
+    fn node(&self, node: Node<'_>, stem: Option<String>) -> Value {
+        match node {
+            Node::Tensor(tensor) => Seen::of(&tensor).map_or(Value::None, |seen| {
+                Value::Tensor(Box::new(self.tensor(tensor.py(), &seen, stem)))
+            }),
+            Node::Other(value) => scalar(&value).unwrap_or_else(|| other(&value)),
+            Node::Unseen(value, why) => {
+                let kind = kind_of(&value);
+                self.recorder.capture.warn(format!("the values in a {kind} were not seen: {why}"));
+                Value::Unseen(kind, why)
+            }
+            Node::Group(group) => self.group(group, stem),
         }
-        if let Some(tensor) = Seen::of(value) {
-            return Value::Tensor(Box::new(self.tensor(value.py(), &tensor, stem)));
-        }
-        let Some(left) = self.items_left.get().checked_sub(length(value)) else {
-            self.recorder
-                .capture
-                .warn(format!("containers of over {MAX_ITEMS} items were not seen"));
-            return other(value);
-        };
-        let Some(items) = nested::items(value).filter(|_| depth > 0) else { return other(value) };
-        self.items_left.set(left);
-        let described = items.list.into_iter().map(|(key, item): (Key, _)| {
+    }
+
+    fn group(&self, group: Group<'_>, stem: Option<String>) -> Value {
+        let described = group.members.into_iter().map(|(key, member)| {
             let stem = stem.as_ref().map(|stem| format!("{stem}.{key}"));
-            (key, self.within(&item, stem, depth - 1))
+            (key, self.node(member, stem))
         });
-        if items.are_named {
-            Value::Map(described.map(|(key, item)| (key.to_string(), item)).collect())
-        } else {
-            Value::List(described.map(|(_, item)| item).collect())
+        if group.is_keyed {
+            return Value::Map(described.map(|(key, item)| (key.to_string(), item)).collect());
         }
+        let mut items: Vec<_> = described.map(|(_, item)| item).collect();
+        if group.is_unordered {
+            items.sort_by_cached_key(|it| serde_json::to_string(it).ok());
+        }
+        Value::List(items)
     }
 
     fn tensor(&self, py: Python<'_>, tensor: &Seen<'_>, stem: Option<String>) -> Described {
@@ -94,14 +93,6 @@ impl<'a> Describer<'a> {
     }
 }
 
-/// The number of items in a list, a tuple or a dict, and otherwise 0.
-fn length(value: &Bound<'_, PyAny>) -> usize {
-    (value.cast::<PyTuple>().map(|it| it.len()))
-        .or_else(|_| value.cast::<PyList>().map(|it| it.len()))
-        .or_else(|_| value.cast::<PyDict>().map(|it| it.len()))
-        .unwrap_or(0)
-}
-
 fn scalar(value: &Bound<'_, PyAny>) -> Option<Value> {
     let plain = |kind: &str, value| Some(Value::Plain(kind.to_owned(), value));
     if value.is_none() {
@@ -118,10 +109,13 @@ fn scalar(value: &Bound<'_, PyAny>) -> Option<Value> {
     }
 }
 
-fn other(value: &Bound<'_, PyAny>) -> Value {
+fn kind_of(value: &Bound<'_, PyAny>) -> String {
     let kind = value.get_type().fully_qualified_name();
-    let kind =
-        kind.map_or_else(|_| "object".to_owned(), |name| name.to_string_lossy().into_owned());
+    kind.map_or_else(|_| "object".to_owned(), |name| name.to_string_lossy().into_owned())
+}
+
+fn other(value: &Bound<'_, PyAny>) -> Value {
+    let kind = kind_of(value);
     let text = SPELT.contains(&kind.as_str()).then(|| interrupt::ok(value.py(), value.str()));
     Value::Plain(kind, text.flatten().map(|text| text.to_string_lossy().into_owned().into()))
 }

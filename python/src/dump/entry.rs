@@ -3,7 +3,7 @@
 use dyn_prof::embed::{Choice, Entry};
 use dyn_prof_analysis::dump::Value;
 use pyo3::prelude::*;
-use pyo3::types::{PyList, PyTuple};
+use pyo3::types::{PyDict, PyList, PyTuple};
 
 use super::DumpRecorder;
 use super::describe::Describer;
@@ -83,11 +83,12 @@ impl DumpEntry {
         Ok(())
     }
 
-    fn add_parameters(&mut self, parameters: &Bound<'_, PyAny>) -> PyResult<()> {
-        if self.choice.inputs && parameters.is_truthy()? {
-            self.add("parameters", "parameters", parameters);
+    fn add_state(&mut self, parameters: &Bound<'_, PyDict>, buffers: &Bound<'_, PyDict>) {
+        for (part, tensors) in [("parameters", parameters), ("buffers", buffers)] {
+            if self.choice.inputs && !tensors.is_empty() {
+                self.add(part, part, tensors);
+            }
         }
-        Ok(())
     }
 
     fn add_gradient(&mut self, name: String, grad: &Bound<'_, PyAny>) {

@@ -17,6 +17,7 @@ pub use self::batch::Batch;
 
 use self::host::Host;
 use self::torch::Torch;
+use crate::nested;
 
 /// With fewer elements than this, the work is over before another thread could use the GIL.
 const LARGE: usize = 1 << 16;
@@ -74,12 +75,15 @@ impl<'py> Seen<'py> {
         if !torch.is_tensor(value) {
             return None;
         }
-        let (facts, source) =
-            plain(torch, value).or_else(|| unusual(torch, value)).unwrap_or_else(|| {
-                let note = Some("it could not be described".to_owned());
-                (Facts { dtype: "unknown".into(), note, ..Facts::default() }, Source::Unseen)
-            });
+        let (facts, source) = (plain(torch, value).or_else(|| unusual(torch, value)))
+            .unwrap_or_else(|| undescribed("it could not be described"));
         Some(Self { py, torch, facts, source })
+    }
+
+    /// Stands for the tensors that may be in something which could not be searched.
+    pub fn unseen(py: Python<'py>, why: &str) -> Option<Self> {
+        let (facts, source) = undescribed(why);
+        Some(Self { py, torch: Torch::imported(py)?, facts, source })
     }
 
     pub fn facts(&self) -> &Facts {
@@ -163,6 +167,10 @@ impl<'py> Seen<'py> {
     }
 }
 
+pub fn is_tensor(value: &Bound<'_, PyAny>) -> bool {
+    Torch::imported(value.py()).is_some_and(|torch| torch.is_tensor(value))
+}
+
 /// Runs Python code of ours with Dynamo off. `None` if the job has not imported torch.
 pub fn uncompiled<T>(py: Python<'_>, call: impl FnOnce() -> PyResult<T>) -> Option<PyResult<T>> {
     Some(Torch::imported(py)?.uncompiled(py, call))
@@ -176,6 +184,9 @@ fn plain<'py>(torch: &Torch, tensor: &Bound<'py, PyAny>) -> Option<(Facts, Sourc
     let py = tensor.py();
     torch.undisturbed(py, || {
         let shape = host::sizes(&tensor.getattr(intern!(py, "shape")).ok()?)?;
+        if shape.len() == 1 && torch.is_parameter(tensor) && is_sharded(tensor) {
+            return None;
+        }
         let host = Host::of(torch, tensor, shape)?;
         let facts = Facts {
             dtype: host.dtype().name().into(),
@@ -185,6 +196,18 @@ fn plain<'py>(torch: &Torch, tensor: &Bound<'py, PyAny>) -> Option<(Facts, Sourc
         };
         Some((facts, Source::Host(host)))
     })
+}
+
+/// ZeRO-3 and the first FSDP leave a parameter flat, or empty, between its uses.
+fn is_sharded(parameter: &Bound<'_, PyAny>) -> bool {
+    let py = parameter.py();
+    let marks = [intern!(py, "ds_tensor"), intern!(py, "_fsdp_flattened")];
+    nested::instance_dict(parameter)
+        .is_some_and(|state| marks.iter().any(|mark| state.contains(mark).unwrap_or(false)))
+}
+
+fn undescribed<'py>(why: &str) -> (Facts, Source<'py>) {
+    (Facts { dtype: "unknown".into(), note: Some(why.into()), ..Facts::default() }, Source::Unseen)
 }
 
 fn unusual<'py>(torch: &Torch, tensor: &Bound<'py, PyAny>) -> Option<(Facts, Source<'py>)> {

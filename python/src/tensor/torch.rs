@@ -62,6 +62,10 @@ impl Torch {
         class.is(&self.tensor) || class.is(&self.parameter)
     }
 
+    pub fn is_parameter(&self, value: &Bound<'_, PyAny>) -> bool {
+        value.get_type().is(&self.parameter)
+    }
+
     pub fn dtype(&self, dtype: &Bound<'_, PyAny>) -> Option<Dtype> {
         self.dtypes.iter().find(|(known, _)| dtype.is(known)).map(|&(_, dtype)| dtype)
     }

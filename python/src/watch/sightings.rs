@@ -13,7 +13,7 @@ use pyo3::types::PyDict;
 
 use crate::callers::SpeltStacks;
 use crate::interrupt;
-use crate::nested;
+use crate::nested::Node;
 use crate::tensor::{Batch, Measure, Seen};
 
 /// For the copies of a step's weights, for one tensor's values, and for a hit's tensors.
@@ -22,13 +22,15 @@ const MAX_COPIED_BYTES: usize = 1 << 30;
 const MAX_STACKS: usize = 1 << 14;
 const MAX_HELD: usize = 1 << 12;
 /// Python names a moment by its place here.
-const MOMENTS: [Moment; 6] = [
+const MOMENTS: [Moment; 8] = [
     Moment::Output,
     Moment::ReceivedGradient,
     Moment::PassedGradient,
     Moment::Weight,
     Moment::Gradient,
     Moment::Update,
+    Moment::Buffer,
+    Moment::Loss,
 ];
 
 /// Why a rank must pause, and at which module.
@@ -185,6 +187,8 @@ impl Sightings {
                     state.previous_bytes += copy.bytes.len();
                     state.previous.insert(name, copy);
                 }
+                // Its update will be reported as not judged.
+                None if !seen.has_values() => {}
                 None => self
                     .watch
                     .warn("not all weights could be copied within 1 GiB; narrow its match"),
@@ -234,18 +238,23 @@ impl State {
 
 /// The tensors anywhere in `values`, with their names under `module`.
 fn named<'py>(module: &str, values: &Bound<'py, PyDict>) -> Named<'py> {
-    fn collect<'py>(name: String, value: &Bound<'py, PyAny>, depth: usize, found: &mut Named<'py>) {
-        if let Some(seen) = Seen::of(value) {
-            found.push((name, seen));
-        } else if let Some(items) = nested::items(value).filter(|_| depth > 0) {
-            let dot = if name.is_empty() { "" } else { "." };
-            for (key, item) in items.list {
-                collect(format!("{name}{dot}{key}"), &item, depth - 1, found);
+    fn collect<'py>(name: String, node: Node<'py>, found: &mut Named<'py>) {
+        match node {
+            Node::Tensor(tensor) => found.extend(Seen::of(&tensor).map(|it| (name, it))),
+            Node::Unseen(value, why) => {
+                found.extend(Seen::unseen(value.py(), why).map(|it| (name, it)));
             }
+            Node::Group(group) => {
+                let dot = if name.is_empty() { "" } else { "." };
+                for (key, member) in group.members {
+                    collect(format!("{name}{dot}{key}"), member, found);
+                }
+            }
+            Node::Other(_) => {}
         }
     }
     let mut found = Vec::new();
-    collect(module.to_owned(), values, nested::MAX_DEPTH + 1, &mut found);
+    collect(module.to_owned(), Node::of(values), &mut found);
     found
 }
 

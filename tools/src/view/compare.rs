@@ -26,6 +26,9 @@ pub fn text(report: &Report, question: Question) -> Page {
         earliest(&mut page, report);
         page.paragraph();
         page.line(format!("Looked at {}.", extent(report)));
+    } else if report.unseen > 0 {
+        let (extent, unseen) = (extent(report), counted(report.unseen, "tensor"));
+        page.line(format!("No {subject} in what was seen of {extent}. Not seen: {unseen}."));
     } else {
         page.line(format!("No {subject} in {}.", extent(report)));
     }

@@ -1,8 +1,7 @@
 """What all taps share: they stay out of the job's way, of Dynamo's, and of forked children."""
 
-import itertools
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import torch
@@ -11,11 +10,8 @@ from dyn_prof import _native
 
 _Hook = TypeVar("_Hook", bound=Callable[..., Any])
 _frames: Any = torch._C._dynamo.eval_frame
-_Tensor = torch.Tensor
 _set_eval_frame = _frames.set_eval_frame
 _is_compiling = torch.compiler.is_dynamo_compiling
-
-_MAX_ITEMS = 1 << 16
 
 _installed: set["Tap"] = set()
 # Marks an exception with which a signal handler has ended a pause.
@@ -93,29 +89,9 @@ def never_compiled(function: _Hook) -> _Hook:
 
 
 def tensors_in(value: object) -> list[torch.Tensor]:
-    """The tensors in lists, tuples, dicts and dataclasses, as far as a bounded search finds."""
-    if isinstance(value, _Tensor):
-        return [value]
-    found, entered, waiting, room = [], set(), [value], _MAX_ITEMS
-    while waiting:
-        item = waiting.pop()
-        if isinstance(item, _Tensor):
-            found.append(item)
-        elif item is not None and id(item) not in entered and (parts := _parts_of(item)):
-            entered.add(id(item))
-            taken = list(itertools.islice(parts, room))
-            room -= len(taken)
-            waiting += reversed(taken)
-    return found
-
-
-def _parts_of(value: object) -> Collection[object]:
-    if isinstance(value, (tuple, list)):
-        return value
-    if isinstance(value, dict):
-        return value.values()
-    is_dataclass = hasattr(type(value), "__dataclass_fields__")
-    return getattr(value, "__dict__", {}).values() if is_dataclass else ()
+    """The tensors that a bounded search finds. Those in plain containers come first."""
+    plain, in_objects = _native.find_tensors(value)
+    return plain + in_objects
 
 
 def in_backward() -> bool:

@@ -10,9 +10,11 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import torch
+from torch.nn import Parameter
 from torch.utils._python_dispatch import _disable_current_modes
 
-from dyn_prof._torch.taps.base import Tap, tensors_in
+from dyn_prof._native import find_tensors
+from dyn_prof._torch.taps.base import Tap
 from dyn_prof._torch.taps.handles import Handles
 from dyn_prof._torch.tensors import is_in_captured_graph
 
@@ -35,7 +37,9 @@ class Edges:
     def __init__(self, args: object, kwargs: object) -> None:
         self.inputs: dict[tuple[object, int], tuple[int, _Shape]] = {}
         """For a node's result or a leaf: which input that is, and its shape if it is a view."""
-        tensors = tensors_in((args, kwargs) if kwargs else args)
+        tensors, in_objects = find_tensors((args, kwargs) if kwargs else args)
+        if in_objects:
+            tensors += [it for it in in_objects if it.requires_grad and type(it) is not Parameter]
         self.count = len(tensors)
         for index, tensor in enumerate(tensors):
             if tensor.requires_grad:
@@ -87,7 +91,9 @@ class Gradients:
 
     def follow(self, call: "Call", edges: Edges, output: object) -> None:
         """Has the listener hear of the backward passes of `call`, which has just returned."""
-        outputs = tensors_in(output)
+        outputs, in_objects = find_tensors(output)
+        if in_objects:
+            outputs += _results_among(in_objects, outputs, edges.first_node)
         route = _Route(call, len(outputs), edges.count)
         tips = set()
         for index, tensor in enumerate(outputs):
@@ -233,6 +239,24 @@ class Gradients:
         self._tasks.pop(task, None)
         if not self._tasks:
             self._listener.backward_is_over()
+
+
+def _results_among(
+    in_objects: list[torch.Tensor], outputs: list[torch.Tensor], first_node: int
+) -> list[torch.Tensor]:
+    """Those that the call made, and did not itself go on to use, as it does a cache's keys.
+
+    The gradients of the others come from within the call or before it, and are not its input.
+    """
+    used = {it.grad_fn for it in outputs} - {None}
+    ahead: list[Any] = list(used)
+    while ahead:
+        for before, _ in ahead.pop().next_functions:
+            if before is not None and before not in used and before._sequence_nr() >= first_node:
+                used.add(before)
+                ahead.append(before)
+    unused = (it for it in in_objects if it.grad_fn not in used)
+    return [it for it in unused if (node := it.grad_fn) and node._sequence_nr() >= first_node]
 
 
 def _edge(tensor: torch.Tensor) -> tuple[object, int]:

@@ -9,10 +9,10 @@ import torch
 from torch import nn
 from torch.nn.modules import module as registry
 
-from dyn_prof._torch.taps import compiled, hiding
+from dyn_prof._torch.taps import compiled, hiding, losses
 from dyn_prof._torch.taps.base import Tap, in_backward
 from dyn_prof._torch.taps.gradients import Edges, Gradients, Grads, next_node_number
-from dyn_prof._torch.taps.names import Name, Names, parameters_in, unwrapped
+from dyn_prof._torch.taps.names import Name, Names, buffers_in, parameters_in, unwrapped
 
 _MAX_CALLS_IN_A_CHECKPOINT = 64
 _MAX_GRAPHLESS_CALLS = 1 << 15
@@ -57,6 +57,9 @@ class Call:
         """Its own, and those of the modules below it that got no call, as in attention."""
         return parameters_in(self.module, self.callees)
 
+    def buffers(self) -> dict[str, torch.Tensor]:
+        return buffers_in(self.module, self.callees)
+
 
 class Listener:
     """Overrides what it needs. It must keep no tensor, since the job may overwrite it."""
@@ -66,6 +69,9 @@ class Listener:
 
     def forward_ends(self, call: Call, output: object, parameters: dict[str, torch.Tensor]) -> None:
         """`output` is None if the module raised."""
+
+    def loss(self, number: int, losses: list[torch.Tensor]) -> None:
+        """A backward pass, the step's `number`th from 0, is about to start from these."""
 
     def backward_begins(self, call: Call, grads: Grads) -> object:
         """Takes the gradients of the outputs. What it returns comes to `backward_ends`."""
@@ -132,8 +138,10 @@ class ModuleTap(Tap):
         self._running = _Running()
         self._counts: dict[str, int] = {}
         self._graphless = _Graphless()
+        self._losses = 0
 
     def begin_step(self) -> None:
+        self._losses = 0
         self._gradients.begin_step()
         self._counts.clear()
         self._graphless = _Graphless()
@@ -155,12 +163,15 @@ class ModuleTap(Tap):
         registry._global_forward_pre_hooks[self._key] = self.shielded(self._enter)
         registry._global_forward_hooks[self._key] = self.shielded(self._leave)
         registry._global_forward_hooks_always_called[self._key] = True
+        if type(self._listener).loss is not Listener.loss:
+            losses.follow(self._key, self.shielded(self._start_backward))
         hiding.update()
 
     def _detach(self) -> None:
         registry._global_forward_pre_hooks.pop(self._key, None)
         registry._global_forward_hooks.pop(self._key, None)
         registry._global_forward_hooks_always_called.pop(self._key, None)
+        losses.unfollow(self._key)
         hiding.update()
         self.begin_step()
         self._gradients.release()
@@ -169,6 +180,10 @@ class ModuleTap(Tap):
     def _forget(self) -> None:
         self._gradients.forget()
         self._running = _Running()
+
+    def _start_backward(self, roots: list[torch.Tensor]) -> None:
+        self._losses += 1
+        self._listener.loss(self._losses - 1, roots)
 
     def _enter(self, module: nn.Module, args: tuple[Any, ...]) -> None:
         if compiled.is_compilers_call(module):

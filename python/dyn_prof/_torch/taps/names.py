@@ -4,7 +4,7 @@ import inspect
 import itertools
 import sys
 import weakref
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator, Set
 from dataclasses import dataclass
 from types import FrameType
 
@@ -100,15 +100,26 @@ def walk(
                     ahead.append((path if key == inner else join(path, key), child))
 
 
-def parameters_in(module: nn.Module, skipped: Iterable[int] = ()) -> dict[str, Tensor]:
+def parameters_in(module: nn.Module, skipped: Set[int] = frozenset()) -> dict[str, Tensor]:
     """Its own, and those of the modules below it whose ids are not in `skipped`."""
-    if not module._modules:
-        return {key: it for key, it in module._parameters.items() if it is not None}
+    if not module._modules or skipped >= set(map(id, module._modules.values())):
+        own = module._parameters
+        return {key: it for key, it in own.items() if it is not None} if own else {}
+    return _gathered(module, skipped, "_parameters")
+
+
+def buffers_in(module: nn.Module, skipped: Set[int]) -> dict[str, Tensor]:
+    if not module._buffers and skipped >= set(map(id, module._modules.values())):
+        return {}
+    return _gathered(module, skipped, "_buffers")
+
+
+def _gathered(module: nn.Module, skipped: Set[int], table: str) -> dict[str, Tensor]:
     return {
-        join(path, key): parameter
+        join(path, key): tensor
         for path, holder in walk(unwrapped(module), skipped=skipped)
-        for key, parameter in holder._parameters.items()
-        if parameter is not None
+        for key, tensor in getattr(holder, table).items()
+        if tensor is not None
     }
 
 

@@ -1,0 +1,39 @@
+"""The loss, as a backward pass starts from it. No module need have made it."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from dyn_prof._torch import patching
+from dyn_prof._torch.taps import compiled
+from dyn_prof._torch.taps.base import in_backward
+
+_Hook = Callable[[list[torch.Tensor]], None]
+
+# One patch serves all taps, so that they can go in any order.
+_hooks: dict[object, _Hook] = {}
+_undo: list[Callable[[], None]] = []
+
+
+def follow(key: object, hook: _Hook) -> None:
+    _hooks[key] = hook
+    if not _undo:
+        # Not `backward` itself, which Dynamo, TorchScript and subclasses know by its identity.
+        _undo.append(patching.patch(torch.autograd, "_engine_run_backward", _around))
+
+
+def unfollow(key: object) -> None:
+    _hooks.pop(key, None)
+    while _undo and not _hooks:
+        _undo.pop()()
+
+
+def _around(roots: Any, *_: object, accumulate_grad: bool = False, **__: object) -> patching.Steps:
+    # `autograd.grad`, a checkpoint and a pipeline's stage start from other things than a loss.
+    if accumulate_grad and not in_backward() and not compiled.is_tracing():
+        with torch._C.DisableTorchFunction():
+            losses = [it for it in roots if isinstance(it, torch.Tensor) and it.numel() == 1]
+        for hook in list(_hooks.values()) if losses else ():
+            hook(losses)
+    yield
