@@ -30,6 +30,7 @@ mod memory;
 pub mod mstx;
 mod options;
 mod process;
+mod sigterm;
 mod sources;
 mod stderr;
 mod updates;

@@ -19,7 +19,7 @@ use parking_lot::Mutex;
 use crate::job::{Job, Stepper};
 use crate::log::{self, Level};
 use crate::mstx::Recorder;
-use crate::{Options, Placement, Status, stderr};
+use crate::{Options, Placement, Status, sigterm, stderr};
 
 static CURRENT: AtomicPtr<Process> = AtomicPtr::new(null_mut());
 /// The descriptor that says that this process is in a job, or -1.
@@ -166,6 +166,13 @@ impl Process {
         }
     }
 
+    /// See [`Stepper::abandon_probe`]. It does nothing if a call to the probe is under way.
+    pub fn abandon_probe(&self) {
+        if let Some(mut stepper) = self.stepper.try_lock_for(Duration::from_secs(1)) {
+            self.contain(|| stepper.as_mut().map(Stepper::abandon_probe));
+        }
+    }
+
     pub fn status(&self) -> Status {
         self.job().and_then(|job| self.contain(|| job.status())).unwrap_or_else(|| {
             let Placement { rank, world_size } = Placement::from_environment();
@@ -227,6 +234,7 @@ impl Process {
 extern "C" fn forget_in_child() {
     CURRENT.store(null_mut(), Release);
     INSIDE.set(false);
+    sigterm::forget_in_child();
     let descriptor = LOCK_DESCRIPTOR.swap(-1, AcqRel);
     if descriptor >= 0 {
         // SAFETY: its owner is in the state that was just abandoned, and is never used or dropped.

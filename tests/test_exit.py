@@ -4,7 +4,7 @@ import os
 import signal
 
 import pytest
-from harness import read_trace, wait_for
+from harness import ask, read_trace, wait_for
 
 # How a job is ended, and the status that it then has without dyn_prof.
 ENDINGS = {
@@ -53,11 +53,18 @@ def test_the_status_is_kept_and_the_trace_saved(job, ending, phase):
     assert read_trace(receipt)["traceEvents"]
 
 
-@pytest.mark.parametrize("phase", PHASES)
-def test_sigterm_without_a_handler_still_kills_at_once(job, phase):
-    code = f"{SETUP}    {PHASES[phase][0]}; signal.raise_signal(signal.SIGTERM)"
-    job.run(code, expect=-signal.SIGTERM)
-    assert not list(job.dir.glob("captures/*/rank*"))
+def test_what_is_asked_during_exit_is_answered(job):
+    code = """
+    Slow.finish = lambda self: sys.stdin.read()
+    begin(active=100)
+    """
+    process = job.script(SETUP + code)
+    wait_for(lambda: [it for it in job.ranks() if it["owes"] and it["status"] == "IDLE"])
+    [late] = job.profile(expect=1)
+    assert (late["outcome"], late["reason"]) == ("missed", "the job exited in step 0")
+    assert ask("stacks", job.dir)["ranks"]
+    process.finish()
+    assert [it["outcome"] for it in job.receipts()] == ["truncated", "missed"]
 
 
 @pytest.mark.parametrize("stuck", ["threading.Event().wait()", "while True: time.sleep(0.001)"])

@@ -4,9 +4,11 @@ Nothing here imports a framework that the job has not imported itself.
 """
 
 import importlib
+import os
 import sys
 from typing import Any
 
+from dyn_prof import _exiting
 from dyn_prof._native import Capture, Sightings
 from dyn_prof.backend import Backend, Probe
 
@@ -63,9 +65,11 @@ class Frameworks:
 
         return defer()
 
-    def interrupt(self, thread: int) -> None:
+    def interrupt(self, thread: int, is_dying: bool) -> None:
         """Has the thread with this native id tend its capture soon."""
-        if "torch" in sys.modules:
+        if is_dying and thread == os.getpid():
+            _exiting.tend_on_main_thread()
+        elif "torch" in sys.modules:
             from dyn_prof._torch.deferring import interrupt
 
             interrupt(thread)

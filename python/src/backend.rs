@@ -93,7 +93,8 @@ impl Backend for PyBackend {
     }
 
     fn interrupt(&self, thread: i32) {
-        let _ = attached(|py| self.0.call_method1(py, "interrupt", (thread,)).map(drop));
+        let arguments = (thread, dyn_prof::embed::is_dying());
+        let _ = attached(|py| self.0.call_method1(py, "interrupt", arguments).map(drop));
     }
 
     fn collective_timeout(&self) -> Option<Duration> {

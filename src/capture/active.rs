@@ -206,6 +206,24 @@ impl Active {
         is_owner || !self.manner.thread_bound || self.phase == Phase::Made
     }
 
+    /// Lets any thread call the probe.
+    pub fn unbind(&mut self) {
+        self.manner.thread_bound = false;
+    }
+
+    /// Goes on without the probe, which cannot be reached in a process that is about to die.
+    pub fn abandon_probe(&mut self) {
+        // Even to drop it may take the GIL.
+        std::mem::forget(self.probe.take());
+        self.manner = Manner { name: std::mem::take(&mut self.manner.name), ..Manner::default() };
+        if self.is_profile() {
+            let first = self.earlier.first().unwrap_or(&self.part);
+            first.capture.warn(
+                "the trace holds only steps, markers and samples: the job's thread stayed in a call where the profiler could not be stopped",
+            );
+        }
+    }
+
     /// The thread that prepared the probe.
     pub fn owner(&self) -> Pid {
         self.owner.0

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::Capture;
 use super::budget::{Budget, Work};
-use crate::job::exit_patience;
+use crate::job::{exit_patience, preemption};
 
 /// What torch and our Python take over each call, outside any hold.
 const CALL_OVERHEAD: Duration = Duration::from_micros(25);
@@ -110,7 +110,10 @@ impl Throttle {
 
     /// If the job is leaving, the part of its wait for the files that values may take.
     fn time_to_leave(&self) -> Option<Duration> {
-        self.capture.0.job.upgrade().filter(|job| job.closing.load(Acquire))?;
+        let job = self.capture.0.job.upgrade().filter(|job| job.closing.load(Acquire))?;
+        if job.is_preempted() {
+            return Some(preemption::patience() / 4);
+        }
         let peers = self.state.lock().budget.closing().unwrap_or(Duration::MAX);
         Some(peers.min(exit_patience(self.began.elapsed()) / 2))
     }

@@ -368,7 +368,12 @@ impl Controller {
         stop.into_iter().chain(self.dismiss(|_| true, exited(Outcome::Missed))).collect()
     }
 
-    fn dismiss(&mut self, is_meant: impl Fn(&Ask) -> bool, shortfall: Shortfall) -> Vec<Action> {
+    /// Ends the waiting requests that are meant.
+    pub fn dismiss(
+        &mut self,
+        is_meant: impl Fn(&Ask) -> bool,
+        shortfall: Shortfall,
+    ) -> Vec<Action> {
         let rank = self.rank;
         let meant = self.waiting.extract_if(.., |waiting| is_meant(&waiting.ask));
         meant

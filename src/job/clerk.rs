@@ -57,7 +57,7 @@ fn look_after_captures(job: &Job) {
     let (state, overdue) =
         job.at_desk(|desk| (desk.controller.outlook().state, desk.overdue(patience)));
     overdue.into_iter().for_each(|receipt| job.answer(receipt));
-    if state != State::Idle && job.in_step() > job.stall_time() {
+    if state != State::Idle && !job.is_preempted() && job.in_step() > job.stall_time() {
         job.process.tend();
     }
 }

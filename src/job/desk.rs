@@ -1,6 +1,7 @@
 //! A rank's open business: its controller, and the receipts that it has yet to write.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use dyn_prof_monitor::id::Id;
@@ -11,7 +12,7 @@ use dyn_prof_monitor::status::{RankRecord, State};
 
 use super::errands::Errand;
 use super::limits::Allowance;
-use crate::controller::{Controller, Discard, Pauser};
+use crate::controller::{Ask, Controller, Discard, Pauser};
 use crate::{Capture, Placement};
 
 /// As many as fit in a slot.
@@ -23,6 +24,8 @@ struct Debt {
     /// Whether a thread is writing the receipt.
     claimed: bool,
     exporting: bool,
+    /// What was asked, from the start of its capture until that has stopped.
+    ask: Option<Arc<Ask>>,
     finishing: Option<Finishing>,
 }
 
@@ -84,13 +87,14 @@ impl Desk {
     }
 
     pub fn owe(&mut self, id: &Id) {
-        self.debts.push(Debt { id: id.clone(), claimed: false, exporting: false, finishing: None });
+        let id = id.clone();
+        self.debts.push(Debt { id, claimed: false, exporting: false, ask: None, finishing: None });
     }
 
     /// Takes on a capture as it starts, so that it is owed at every moment until its receipt.
-    pub fn begin(&mut self, id: &Id) {
-        self.owe(id);
-        self.update(id, |debt| debt.exporting = true);
+    pub fn begin(&mut self, ask: &Arc<Ask>) {
+        self.owe(&ask.id);
+        self.update(&ask.id, |debt| (debt.exporting, debt.ask) = (true, Some(ask.clone())));
     }
 
     /// Starts the clock on a capture that has stopped.
@@ -98,7 +102,7 @@ impl Desk {
         self.allowance = None;
         let finishing =
             Finishing { receipt: Box::new(receipt.clone()), since: Instant::now(), took };
-        self.update(&receipt.id, |debt| debt.finishing = Some(finishing));
+        self.update(&receipt.id, |debt| (debt.ask, debt.finishing) = (None, Some(finishing)));
     }
 
     pub fn exported(&mut self, id: &Id) {
@@ -128,6 +132,27 @@ impl Desk {
 
     pub fn is_clear(&self) -> bool {
         self.debts.is_empty()
+    }
+
+    /// Whether any receipt that it owes may come with results.
+    pub fn has_captures(&self) -> bool {
+        self.debts.iter().any(|debt| debt.ask.is_some() || debt.finishing.is_some())
+    }
+
+    /// Whether a capture has yet to be stopped.
+    pub fn is_recording(&self) -> bool {
+        self.debts.iter().any(|debt| debt.ask.is_some())
+    }
+
+    /// Receipts for all the captures, since the process cannot wait for them any longer.
+    pub fn give_up(&mut self) -> Vec<Receipt> {
+        let stuck = self.debts.iter().filter_map(|debt| debt.ask.as_ref()).map(|ask| {
+            let mut receipt = Receipt::new(ask.id.clone(), &ask.order, self.controller.rank);
+            receipt.fall_short(Outcome::Failed, "gave up on stopping the backend");
+            receipt
+        });
+        let stuck: Vec<_> = stuck.collect();
+        [stuck, self.overdue(|_| Duration::ZERO)].concat()
     }
 
     /// The longest that any capture now being finished ran.

@@ -10,6 +10,7 @@
 //! | one per command to [`announce`] | sending it to the other ranks | disk |
 //! | one per order to skip updates ([`ending`]) | installing the hook | backend |
 //! | one per request for [`stacks`] | reading and saving them | disk |
+//! | a few after SIGTERM ([`preemption`]) | ending the captures | disk, backend |
 //! | one per [query](queries) | answering it | disk, backend, the job's own |
 
 mod agent;
@@ -23,6 +24,7 @@ mod holding;
 mod inspect;
 mod limits;
 mod peers;
+pub mod preemption;
 mod queries;
 mod stacks;
 mod stay;
@@ -39,7 +41,7 @@ use std::time::Duration;
 
 use dyn_prof_monitor::control::ControlDir;
 use dyn_prof_monitor::id::Id;
-use dyn_prof_monitor::message::Command;
+use dyn_prof_monitor::message::{Command, Message};
 use dyn_prof_monitor::pause::Control;
 use dyn_prof_monitor::receipt::{Outcome, Receipt};
 use dyn_prof_monitor::segment::Member;
@@ -83,7 +85,7 @@ pub struct Job {
     chores: mpsc::Sender<Chore>,
     /// Where to send the receipts that the job's own code waits for.
     awaited: Mutex<HashMap<Id, mpsc::Sender<Receipt>>>,
-    /// Set once no new request is taken.
+    /// Set once no new request is taken on.
     pub closing: AtomicBool,
     /// Set once the threads must end.
     closed: AtomicBool,
@@ -107,7 +109,8 @@ impl Job {
             self.member.excuse(desk.pauser.held_in_all().saturating_sub(held_before));
             self.stirred.notify_all();
         }
-        self.wake_step.store(desk.wake_step(), Relaxed);
+        self.guard_receipts(&desk);
+        self.wake_step.store(if self.is_preempted() { 0 } else { desk.wake_step() }, Relaxed);
         self.seen.store(desk.cursor, Release); // pairs with `needs_attention`
         desk.publish(&self.member);
         result
@@ -117,39 +120,51 @@ impl Job {
     fn catch_up(&self, desk: &mut Desk, earliest: u64) {
         let (from, head) = (desk.cursor, self.member.segment().generation());
         desk.cursor = head;
-        if self.closing.load(Acquire) {
-            return;
-        }
         let mut unread = head.wrapping_sub(from);
         for (_, message) in self.member.segment().messages(from, head) {
             unread -= 1;
-            if message.binds(self.member.token()) {
-                match &message.command {
-                    _ if desk.controller.has_heard(&message.id) => {}
-                    Command::Stacks { why } => self.save_stacks(&message.id, why.clone()),
-                    Command::Rules(rules) => {
-                        self.edit_watchpoints(desk, |judge| judge.set_rules(rules.clone()));
-                    }
-                    Command::Query(query) => self.take_query(&message.id, query.clone()),
-                    Command::Control(control) => {
-                        let (id, step) = (message.id.clone(), self.member.step());
-                        desk.pauser.hear(id, control.clone(), step, steady_time());
-                        desk.discard.hear(control);
-                        if matches!(control, Control::Discard { .. }) {
-                            // The job's own thread may not stop again before its optimizer.
-                            self.aside("dyn-prof-discard", Self::guard_updates);
-                        }
-                    }
-                    _ => {}
-                }
-                let actions = desk.controller.hear(message, earliest);
-                self.send_dismissals(desk, actions);
-            }
+            self.hear(desk, message, earliest);
         }
         if unread > 0 {
             let text = "requests may have been lost: the shared memory was damaged, or this rank was stopped for long; ask again";
             self.log.write(Level::Warning, text);
         }
+    }
+
+    fn hear(&self, desk: &mut Desk, message: Message, earliest: u64) {
+        if !message.binds(self.member.token()) || desk.controller.has_heard(&message.id) {
+            return;
+        }
+        let is_closing = self.closing.load(Acquire);
+        match &message.command {
+            Command::Stacks { why } => self.save_stacks(&message.id, why.clone()),
+            Command::Query(query) => self.take_query(&message.id, query.clone()),
+            _ if is_closing => {}
+            Command::Rules(rules) => {
+                self.edit_watchpoints(desk, |judge| judge.set_rules(rules.clone()));
+            }
+            Command::Control(control) => {
+                let (id, step) = (message.id.clone(), self.member.step());
+                desk.pauser.hear(id, control.clone(), step, steady_time());
+                desk.discard.hear(control);
+                if matches!(control, Control::Discard { .. }) {
+                    // The job's own thread may not stop again before its optimizer.
+                    self.aside("dyn-prof-discard", Self::guard_updates);
+                }
+            }
+            _ => {}
+        }
+        let actions = desk.controller.hear(message, earliest);
+        self.send_dismissals(desk, actions);
+        if is_closing {
+            self.turn_away(desk);
+        }
+    }
+
+    /// Answers the requests that wait, in a rank that will take no more steps.
+    fn turn_away(&self, desk: &mut Desk) {
+        let actions = desk.controller.dismiss(|_| true, self.departure(Outcome::Missed));
+        self.send_dismissals(desk, actions);
     }
 
     /// Passes the dismissals among `actions` to the clerk, and returns the rest.

@@ -1,6 +1,7 @@
 //! Answering what the command asks of this rank.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::Ordering::Acquire;
 
 use dyn_prof_monitor::FORMAT;
 use dyn_prof_monitor::id::Id;
@@ -15,6 +16,7 @@ use crate::log::Level;
 /// It runs on a thread of its own, and may wait for the GIL, a disk or [`Job::at_boundary`].
 fn answer(job: &Job, query: Query) -> Result<Value, String> {
     match query {
+        _ if job.closing.load(Acquire) => Err("it is exiting".to_owned()),
         Query::Watch(query) => job.answer_of_watchpoints(query),
         Query::Inspect(inspection) => {
             serde_json::to_value(inspect(job, inspection)?).map_err(|error| error.to_string())

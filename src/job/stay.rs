@@ -6,13 +6,13 @@ use std::sync::atomic::Ordering::Release;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use dyn_prof_monitor::control::{CONFIG, ControlDir, STATUS};
+use dyn_prof_monitor::control::{CONFIG, ControlDir, INBOX, STATUS};
 use dyn_prof_monitor::host;
 use dyn_prof_monitor::message::Message;
 use dyn_prof_monitor::relay::other_hosts_file;
 use dyn_prof_monitor::request::Start;
 use dyn_prof_monitor::segment::Member;
-use dyn_prof_monitor::watch::{ConfigFile, Settings};
+use dyn_prof_monitor::watch::{ConfigFile, Inbox, Settings};
 use parking_lot::{Condvar, Mutex};
 
 use super::Job;
@@ -25,10 +25,11 @@ use crate::launch::dir_from_environment;
 use crate::log::{Level, Log};
 use crate::process::Process;
 use crate::watch::Watch;
-use crate::{Options, Placement};
+use crate::{Options, Placement, sigterm};
 
 /// How long leaving waits for anything that is only tidiness.
 const GRACE: Duration = Duration::from_secs(2);
+const CLERK: &str = "dyn-prof-clerk";
 
 impl Job {
     pub fn join(
@@ -120,7 +121,7 @@ impl Job {
         let (job, mut threads) = (self.clone(), self.threads.lock());
         threads.push(host::spawn("dyn-prof-agent", move || agent.run(&job))?);
         let job = self.clone();
-        threads.push(host::spawn("dyn-prof-clerk", move || clerk::run(&job, &chores))?);
+        threads.push(host::spawn(CLERK, move || clerk::run(&job, &chores))?);
         Ok(())
     }
 
@@ -129,25 +130,31 @@ impl Job {
         let is_clear = || self.desk.lock().is_clear();
         let patience = exit_patience(self.desk.lock().longest_capture());
         if !wait_until(patience, is_clear) {
-            self.log.write(
-                Level::Error,
-                "leaving with results unwritten; DYN_PROF_EXIT_TIMEOUT sets the seconds to wait",
-            );
-            for receipt in self.desk.lock().overdue(|_| Duration::ZERO) {
-                let _ = self.chores.send(Chore::Answer(Box::new(receipt)));
-            }
+            self.give_up_on_results();
             wait_until(GRACE, is_clear);
         }
 
-        self.closed.store(true, Release);
-        let _ = self.chores.send(Chore::Quit);
-        let threads = std::mem::take(&mut *self.threads.lock());
+        self.at_desk(|_| {
+            self.closed.store(true, Release);
+            sigterm::stop_deferring();
+        });
+        if sigterm::is_dying() {
+            self.wait_for_death();
+        }
+        let mut threads = std::mem::take(&mut *self.threads.lock());
+        // The clerk ends last, since requests are answered for as long as they can come.
+        let clerk = threads.pop_if(|it| it.thread().name() == Some(CLERK));
         // A relay that is inside a call to the store has its timeouts to sit out first.
         let has_relay = self.placement().world_size.is_some_and(|size| size > 1);
         wait_until(if has_relay { GRACE * 5 } else { GRACE }, || {
             self.member.segment().wake_all();
             threads.iter().all(|thread| thread.is_finished())
         });
+        self.aside("dyn-prof-leave", |job| {
+            job.answer_last_requests();
+            let _ = job.chores.send(Chore::Quit);
+        });
+        wait_until(GRACE, || clerk.as_ref().is_none_or(|it| it.is_finished()));
 
         let record = self.member.segment().job();
         if let (true, Some(record)) = (self.member.leave(), record) {
@@ -162,16 +169,43 @@ impl Job {
         self.log.write(Level::Info, "left the job");
         self.log.close();
     }
+
+    /// Answers the captures that are not finished as failed.
+    pub(super) fn give_up_on_results(&self) {
+        let receipts = self.desk.lock().give_up();
+        if receipts.is_empty() {
+            return;
+        }
+        let text = "leaving with results unwritten; DYN_PROF_EXIT_TIMEOUT sets the seconds to wait";
+        self.log.write(Level::Error, text);
+        // Not the clerk, which may be waiting for the same backend.
+        self.aside("dyn-prof-leave", |job| receipts.into_iter().for_each(|it| job.answer(it)));
+    }
+
+    /// Answers what was asked since the agent and the monitor last looked.
+    fn answer_last_requests(&self) {
+        let inbox = self.control.part(INBOX);
+        let unread = inbox.iter().flat_map(|dir| Inbox::default().collect(dir, Instant::now()));
+        let unread: Vec<_> = unread.flatten().collect();
+        let earliest = self.member.step().saturating_add(1);
+        self.at_desk(|desk| {
+            self.catch_up(desk, earliest);
+            unread.into_iter().for_each(|message| self.hear(desk, message, earliest));
+        });
+    }
 }
 
 /// How long exit waits for a capture that ran for `took`. Finishing takes a few times as long.
 pub fn exit_patience(took: Duration) -> Duration {
-    let chosen = std::env::var("DYN_PROF_EXIT_TIMEOUT").ok().and_then(|it| it.trim().parse().ok());
-    let chosen = chosen.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    chosen.unwrap_or((Duration::from_secs(20) + took * 10).min(Duration::from_secs(300)))
+    chosen_patience().unwrap_or((Duration::from_secs(20) + took * 10).min(Duration::from_secs(300)))
 }
 
-fn wait_until(patience: Duration, is_done: impl Fn() -> bool) -> bool {
+pub(super) fn chosen_patience() -> Option<Duration> {
+    let seconds = std::env::var("DYN_PROF_EXIT_TIMEOUT").ok()?.trim().parse().ok()?;
+    Duration::try_from_secs_f64(seconds).ok()
+}
+
+pub(super) fn wait_until(patience: Duration, is_done: impl Fn() -> bool) -> bool {
     let started = Instant::now();
     while !is_done() {
         if started.elapsed() >= patience {

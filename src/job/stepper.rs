@@ -62,7 +62,11 @@ impl Stepper {
         job.run_errands();
         // Before any pause, so that a capture whose last step has ended does not wait for that.
         self.drive_captures();
-        match job.pass_boundary(self.step) {
+        let passage = job.pass_boundary(self.step);
+        if job.is_preempted() {
+            self.stop_for_good();
+        }
+        match passage {
             Passage::Straight => {}
             // What was asked for during the pause may start here.
             Passage::AfterHold if self.deferred.is_some() => {}
@@ -73,6 +77,23 @@ impl Stepper {
         }
         job.begin_watched_step(self.step);
         None
+    }
+
+    /// Ends the capture and the job's steps here, unless the probe must be stopped elsewhere.
+    fn stop_for_good(&mut self) {
+        if self.deferred.is_none() && self.active.as_mut().is_some_and(Active::is_drivable) {
+            self.abort(self.job.departure(Outcome::Truncated));
+        }
+        if self.active.is_none() {
+            self.job.wait_for_death();
+        }
+    }
+
+    /// Ends the capture with what needs no call to its probe.
+    pub fn abandon_probe(&mut self) {
+        self.active.iter_mut().for_each(Active::abandon_probe);
+        self.standing_in = true;
+        self.abort(self.job.departure(Outcome::Truncated));
     }
 
     fn drive_captures(&mut self) {
@@ -202,7 +223,10 @@ impl Stepper {
             (is_overdrawn, desk.controller.shortfall(now).is_some())
         });
         let is_profile = self.active.as_ref().is_some_and(Active::is_profile);
-        if !(is_overdrawn && is_profile || job.in_step() > job.stall_time()) {
+        if job.is_preempted() {
+            // Hooks can be silenced from any thread, and what they leave behind no longer matters.
+            self.active.iter_mut().filter(|_| !is_profile).for_each(Active::unbind);
+        } else if !(is_overdrawn && is_profile || job.in_step() > job.stall_time()) {
             return;
         }
         if let Some(active) = &mut self.active
@@ -245,7 +269,7 @@ impl Stepper {
             let actions = decide(desk, now);
             for action in &actions {
                 if let Action::Prepare(ask) | Action::HandOver { next: ask, .. } = action {
-                    desk.begin(&ask.id);
+                    desk.begin(ask);
                 }
             }
             job.send_dismissals(desk, actions)

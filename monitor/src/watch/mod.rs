@@ -18,8 +18,7 @@ use notify::RecommendedWatcher;
 
 pub use self::config_file::ConfigFile;
 use self::events::{Hint, Targets};
-use self::inbox::Inbox;
-pub use self::inbox::LIFETIME as INBOX_LIFETIME;
+pub use self::inbox::{Inbox, LIFETIME as INBOX_LIFETIME};
 use self::rules_file::RulesFile;
 use self::saves::{Detector, Verdict};
 pub use self::saves::{Saves, Stamp};

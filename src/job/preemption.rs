@@ -1,0 +1,113 @@
+//! Saving a rank's captures between a SIGTERM and the death that it brings.
+
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::time::{Duration, Instant};
+
+use dyn_prof_monitor::receipt::Outcome;
+
+use super::Job;
+use super::desk::Desk;
+use super::holding::SIGNAL_TICK;
+use super::stay::{chosen_patience, wait_until};
+use super::steady_time;
+use crate::controller::Shortfall;
+use crate::sigterm;
+
+/// How long an ordinary step may take to end, before the capture is stopped within it.
+const STEP_GRACE: Duration = Duration::from_millis(500);
+/// For receipts that have no results to wait for.
+const RECEIPT_GRACE: Duration = Duration::from_secs(1);
+const RETRY: Duration = Duration::from_millis(50);
+
+/// How long results may take. Slurm, Kubernetes and `torchrun` wait 30 s, and Docker 10 s.
+pub fn patience() -> Duration {
+    chosen_patience().unwrap_or(Duration::from_secs(9))
+}
+
+impl Job {
+    /// Defers SIGTERM for as long as `desk` owes a receipt, and no longer.
+    pub(super) fn guard_receipts(&self, desk: &Desk) {
+        if self.closed.load(Acquire) {
+            return;
+        }
+        if desk.is_clear() && desk.controller.open_requests().next().is_none() {
+            return sigterm::stop_deferring();
+        }
+        let job = self.this.clone();
+        sigterm::defer(
+            || patience().saturating_add(RECEIPT_GRACE),
+            move || drop(job.upgrade().inspect(|job| job.save_captures())),
+        );
+    }
+
+    /// Whether its captures have been told to end, since the process is about to die.
+    pub fn is_preempted(&self) -> bool {
+        self.closing.load(Acquire) && sigterm::is_dying()
+    }
+
+    /// Why a request ends as `outcome`, in a rank that takes no more.
+    pub(super) fn departure(&self, outcome: Outcome) -> Shortfall {
+        let what = if sigterm::is_dying() { "got SIGTERM" } else { "exited" };
+        Shortfall(outcome, format!("the job {what} in step {}", self.member.step()))
+    }
+
+    /// Holds the job's thread, so that it neither trains on nor exits with another status.
+    pub fn wait_for_death(&self) {
+        let _ = self.backend.wait(&mut || {
+            std::thread::sleep(SIGNAL_TICK);
+            true
+        });
+    }
+
+    fn save_captures(&self) {
+        let started = Instant::now();
+        if !sigterm::is_dying() {
+            // It outlives the signal, but SIGKILL will follow.
+            let shortfall = Shortfall(Outcome::Truncated, "the job got SIGTERM".to_owned());
+            return self.at_desk(|desk| desk.controller.cut_short(shortfall));
+        }
+        let has_results = self.at_desk(|desk| {
+            self.closing.store(true, Release);
+            desk.errands.clear();
+            desk.controller.cut_short(self.departure(Outcome::Truncated));
+            self.catch_up(desk, self.member.step().saturating_add(1));
+            self.turn_away(desk);
+            desk.has_captures()
+        });
+        let is_clear = || self.desk.lock().is_clear();
+        if has_results {
+            self.stop_capture();
+            wait_until(patience().saturating_sub(started.elapsed()), is_clear);
+            self.give_up_on_results();
+        }
+        wait_until(RECEIPT_GRACE, is_clear);
+        self.log.close();
+    }
+
+    /// Ends the running capture: at a boundary, or else within the step, or else without its probe.
+    fn stop_capture(&self) {
+        let has_stopped = || {
+            self.at_desk(|desk| {
+                // A thread that is held at a boundary has the capture to itself.
+                if desk.pauser.restraint().pause.is_some_and(|it| it.module.is_none()) {
+                    desk.pauser.free(steady_time());
+                }
+                !desk.is_recording()
+            })
+        };
+        if wait_until(STEP_GRACE.min(patience() / 4), has_stopped) {
+            return;
+        }
+        self.aside("dyn-prof-stop", |job| {
+            while job.desk.lock().is_recording() {
+                // If the GIL is never given up, this thread must wait for it with no lock held.
+                job.backend.placement();
+                job.process.tend();
+                std::thread::sleep(RETRY);
+            }
+        });
+        if !wait_until(patience() / 2, has_stopped) {
+            self.process.abandon_probe();
+        }
+    }
+}

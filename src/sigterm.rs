@@ -1,0 +1,142 @@
+//! Puts off the death that SIGTERM brings, while a rank has something to save.
+//!
+//! The handler stands in for the default disposition and for no other. It is set below Python, whose
+//! table of handlers goes on saying `SIG_DFL`, and it needs nothing of the thread that it runs on.
+
+use std::ffi::c_int;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::mpsc;
+use std::time::Duration;
+
+use dyn_prof_monitor::host;
+use libc::{SIG_DFL, SIGTERM, sighandler_t};
+use rustix::thread::futex;
+
+const OFF: u32 = 0;
+const DEFERRING: u32 = 1;
+const SIGNALLED: u32 = 2;
+const SAVING: u32 = 3;
+
+static STATE: AtomicU32 = AtomicU32::new(OFF);
+/// The process that has the waiting thread. A child of `vfork` shares its memory.
+static OWNER: AtomicU32 = AtomicU32::new(0);
+
+/// Until [`stop_deferring`], has SIGTERM run `save` for at most `limit()` before it takes effect.
+///
+/// It does nothing while the job handles or ignores the signal, so call it again now and then.
+pub fn defer(limit: fn() -> Duration, save: impl FnOnce() + Send + 'static) {
+    if !is_default(handler()) {
+        return;
+    }
+    if STATE.compare_exchange(OFF, DEFERRING, SeqCst, SeqCst).is_ok() {
+        OWNER.store(std::process::id(), SeqCst);
+        if host::spawn("dyn-prof-sigterm", move || wait_for_signal(limit, save)).is_err() {
+            return stop_deferring();
+        }
+    }
+    replace(SIG_DFL, ours());
+}
+
+/// Lets SIGTERM kill at once again, unless it has come.
+pub fn stop_deferring() {
+    if STATE.compare_exchange(DEFERRING, OFF, SeqCst, SeqCst).is_ok() {
+        replace(ours(), SIG_DFL);
+        wake();
+    }
+}
+
+/// Whether the process is about to die of it. The kernel drops it for a container's first process.
+pub fn is_dying() -> bool {
+    STATE.load(SeqCst) >= SIGNALLED && std::process::id() != 1
+}
+
+/// Whether `handler` is the default disposition of a signal, or stands in for that.
+pub fn is_default(handler: sighandler_t) -> bool {
+    handler == SIG_DFL || handler == ours()
+}
+
+/// A forked child has nothing to save. This is safe between `fork` and `exec`.
+pub fn forget_in_child() {
+    STATE.store(OFF, SeqCst);
+    replace(ours(), SIG_DFL);
+}
+
+fn wait_for_signal(limit: fn() -> Duration, save: impl FnOnce() + Send + 'static) {
+    while STATE.load(SeqCst) == DEFERRING {
+        let _ = futex::wait(&STATE, futex::Flags::PRIVATE, DEFERRING, None);
+    }
+    if STATE.compare_exchange(SIGNALLED, SAVING, SeqCst, SeqCst).is_err() {
+        return;
+    }
+    // On another thread, so that nothing it may wait for keeps the process alive.
+    let (saving, saved) = mpsc::channel::<()>();
+    let _ = host::spawn("dyn-prof-save", move || {
+        let _saving = saving;
+        save();
+    });
+    let _ = saved.recv_timeout(limit());
+    take_effect();
+    STATE.store(OFF, SeqCst);
+}
+
+extern "C" fn on_signal(_: c_int) {
+    // A handler of the job's may call the one that it displaced, where it would skip the default.
+    if !is_default(handler()) {
+        return;
+    }
+    let is_owner = OWNER.load(SeqCst) == std::process::id();
+    // A repeat changes nothing: Slurm signals a rank, and `torchrun` then does so again.
+    if !is_owner || STATE.compare_exchange(DEFERRING, SIGNALLED, SeqCst, SeqCst) == Err(OFF) {
+        take_effect();
+    }
+    wake();
+}
+
+fn wake() {
+    let _ = futex::wake(&STATE, futex::Flags::PRIVATE, i32::MAX as u32);
+}
+
+/// Does what the signal would have done.
+fn take_effect() {
+    // SAFETY: all zeros is a valid set, and each of these calls is safe in a signal handler.
+    unsafe {
+        let mut only = std::mem::zeroed();
+        libc::sigaddset(&raw mut only, SIGTERM);
+        libc::signal(SIGTERM, SIG_DFL);
+        libc::pthread_sigmask(libc::SIG_UNBLOCK, &raw const only, std::ptr::null_mut());
+        libc::raise(SIGTERM);
+    }
+}
+
+fn ours() -> sighandler_t {
+    on_signal as *const () as sighandler_t
+}
+
+fn handler() -> sighandler_t {
+    exchange(None).sa_sigaction
+}
+
+/// Sets the handler `new` if `old` is set.
+fn replace(old: sighandler_t, new: sighandler_t) {
+    let mut action = exchange(None);
+    if action.sa_sigaction != old {
+        return;
+    }
+    (action.sa_sigaction, action.sa_flags) = (new, libc::SA_RESTART | libc::SA_ONSTACK);
+    let displaced = exchange(Some(&action));
+    if displaced.sa_sigaction != old {
+        // The job set its own just now.
+        exchange(Some(&displaced));
+    }
+}
+
+fn exchange(new: Option<&libc::sigaction>) -> libc::sigaction {
+    // SAFETY: all zeros is a valid action. A new one has our handler, the default, or what the
+    // kernel gave us.
+    unsafe {
+        let mut old = std::mem::zeroed();
+        libc::sigaction(SIGTERM, new.map_or(std::ptr::null(), std::ptr::from_ref), &raw mut old);
+        old
+    }
+}
