@@ -50,6 +50,12 @@ pub trait Backend: Send + Sync {
         Err("this task looks at PyTorch's tensors, and the job runs no Python".into())
     }
 
+    /// Whether its probes write to [`Capture::trace_path`].
+    #[doc(hidden)]
+    fn needs_scratch(&self) -> bool {
+        true
+    }
+
     /// This process's place in its job, once the framework knows it. It outranks the environment.
     fn placement(&self) -> Option<Placement> {
         None
@@ -271,6 +277,10 @@ impl Backend for Native {
         }
         capture.bound_recording(|| 0);
         Ok(Box::new(Self))
+    }
+
+    fn needs_scratch(&self) -> bool {
+        false
     }
 
     fn stack_reader(&self) -> Result<Option<StackReader>, Error> {

@@ -30,7 +30,8 @@ fn job_name(variable: impl Fn(&str) -> Option<String>, pid: u32) -> String {
     name.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).take(200).collect()
 }
 
-fn private_root() -> io::Result<PathBuf> {
+/// This user's own directory under `TMPDIR`.
+pub fn private_root() -> io::Result<PathBuf> {
     let root = std::env::temp_dir().join(format!("dyn_prof-{}", host::user()));
     let made = DirBuilder::new().mode(0o700).create(&root);
     // Anyone could have made it first.

@@ -42,6 +42,10 @@ fn line(level: Level, text: &str) -> String {
     format!("{level}: {}\n", printable(&shortened(text, LINE_BYTES)))
 }
 
+fn stamped(level: Level, text: &str) -> String {
+    format!("{:.3} {}", jiff::Timestamp::now(), line(level, text))
+}
+
 /// Reports on a process that has no log.
 pub fn to_stderr(level: Level, text: &str) {
     echo(&line(level, text));
@@ -53,10 +57,16 @@ fn echo(line: &str) {
     }
 }
 
+#[derive(Default)]
+struct Lines {
+    queued: AtomicUsize,
+    /// Those that the file lacks, and has yet to tell of.
+    dropped: AtomicUsize,
+}
+
 pub struct Log {
     queue: NonBlocking,
-    /// The lines that are queued.
-    backlog: Arc<AtomicUsize>,
+    lines: Arc<Lines>,
     worker: Mutex<Option<WorkerGuard>>,
 }
 
@@ -67,17 +77,18 @@ impl Log {
         // standard output, and wait for that.
         let builder = NonBlockingBuilder::default().buffered_lines_limit(QUEUED_LINES + 1);
         let builder = builder.thread_name("dyn-prof-log");
-        let backlog = Arc::<AtomicUsize>::default();
-        let file = LogFile { control, name, open: None, backlog: backlog.clone() };
+        let file = LogFile::new(control, name);
+        let lines = file.lines.clone();
         let (queue, worker) = host::without_signals(|| builder.finish(file));
-        Self { queue, backlog, worker: Mutex::new(Some(worker)) }
+        Self { queue, lines, worker: Mutex::new(Some(worker)) }
     }
 
     pub fn write(&self, level: Level, text: &str) {
-        let stamped = format!("{:.3} {}", jiff::Timestamp::now(), line(level, text));
         let one_more = |lines| (lines < QUEUED_LINES).then_some(lines + 1);
-        if self.backlog.fetch_update(Relaxed, Relaxed, one_more).is_ok() {
-            let _ = self.queue.clone().write(stamped.as_bytes());
+        if self.lines.queued.fetch_update(Relaxed, Relaxed, one_more).is_ok() {
+            let _ = self.queue.clone().write(stamped(level, text).as_bytes());
+        } else {
+            self.lines.dropped.fetch_add(1, Relaxed);
         }
     }
 
@@ -105,10 +116,36 @@ struct LogFile {
     control: ControlDir,
     name: String,
     open: Option<(String, File)>,
-    backlog: Arc<AtomicUsize>,
+    lines: Arc<Lines>,
+    /// How many lines are in the open file, in the one before it, and in neither any longer.
+    counts: [usize; 3],
 }
 
 impl LogFile {
+    fn new(control: ControlDir, name: String) -> Self {
+        Self { control, name, open: None, lines: Arc::default(), counts: [0; 3] }
+    }
+
+    /// Adds `line`, and before it how many are missing, if that is news.
+    fn append(&mut self, line: &[u8]) -> io::Result<()> {
+        self.file()?;
+        let (dropped, mut notes) = (self.lines.dropped.load(Relaxed), String::new());
+        if let [0, _, removed] = self.counts
+            && removed > 0
+        {
+            let text = format!("{removed} earlier lines of this log are no longer kept");
+            notes += &stamped(Level::Info, &text);
+        }
+        if dropped > 0 {
+            let text = format!("{dropped} lines were dropped, as the disk was slow or failed");
+            notes += &stamped(Level::Warning, &text);
+        }
+        self.file()?.write_all(&[notes.as_bytes(), line].concat())?;
+        self.lines.dropped.fetch_sub(dropped, Relaxed);
+        self.counts[0] += 1;
+        Ok(())
+    }
+
     /// The file, made anew if it is full or was removed.
     fn file(&mut self) -> io::Result<&File> {
         let has_room =
@@ -121,6 +158,8 @@ impl LogFile {
                 let dir = if is_first { root.make_child(LOG) } else { root.child(LOG) }?;
                 if let Some((name, _)) = old {
                     let _ = dir.rename(&name, &format!("{name}.1"));
+                    let [latest, earlier, removed] = self.counts;
+                    self.counts = [0, latest, removed + earlier];
                 }
                 let create = |name: String| dir.create(&name).map(|file| (name, file));
                 // In a container, a restarted job may well get the same pid.
@@ -143,8 +182,10 @@ impl Write for LogFile {
         if let Some((_time, line)) = String::from_utf8_lossy(stamped).split_once(' ') {
             echo(line);
         }
-        let _ = self.file().and_then(|mut file| file.write_all(stamped));
-        self.backlog.fetch_sub(1, Relaxed);
+        if self.append(stamped).is_err() {
+            self.lines.dropped.fetch_add(1, Relaxed);
+        }
+        self.lines.queued.fetch_sub(1, Relaxed);
         Ok(stamped.len())
     }
 
@@ -158,18 +199,21 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_log_keeps_its_latest_lines_in_two_files() {
+    fn a_log_keeps_its_latest_lines_in_two_files_and_counts_the_rest() {
         let root = tempfile::tempdir().unwrap();
         let control = ControlDir::make(root.path()).unwrap();
-        let (name, backlog) = ("rank0".to_owned(), Arc::new(1000.into()));
-        let mut log = LogFile { control: control.clone(), name, open: None, backlog };
+        let mut log = LogFile::new(control.clone(), "rank0".to_owned());
         for number in 0..1000 {
+            log.lines.dropped.store(if number == 999 { 7 } else { 0 }, Relaxed);
             log.write_all(format!("now info: {number:>4000}\n").as_bytes()).unwrap();
         }
         let dir = control.part(LOG).unwrap();
         assert_eq!(dir.names().unwrap(), ["rank0.log", "rank0.log.1"]);
         let most = FILE_BYTES as usize + LINE_BYTES;
-        assert!(dir.read("rank0.log", most).unwrap().ends_with(b" 999\n"));
-        assert!(dir.read("rank0.log.1", most).is_ok());
+        let read = |name| String::from_utf8(dir.read(name, most).unwrap()).unwrap();
+        let (earlier, latest) = (read("rank0.log.1"), read("rank0.log"));
+        let removed = 1000 - (earlier + &latest).matches("now info").count();
+        assert!(latest.contains(&format!(" {removed} earlier lines")));
+        assert!(latest.contains(" 7 lines were dropped") && latest.ends_with(" 999\n"));
     }
 }

@@ -39,12 +39,20 @@ DISK_FAULTS = pytest.mark.parametrize(
 
 
 @DISK_FAULTS
-def test_a_bad_disk_for_results_fails_the_capture(run_apart, fault, cure, message):
+def test_a_bad_disk_for_results_refuses_a_request_and_moves_a_recording(
+    run_apart, fault, cure, message
+):
     run_apart(f"""
         shell("mkdir disk && mount -t tmpfs -o size=1m none disk")
         dyn_prof.init(DIR)
+        begin(prof_dir="disk")
         shell({fault!r})
-        check_failed(capture(prof_dir="disk"), {message!r})
+        receipt = settle()
+        assert "step 0" in names_in(receipt) and receipt["files"][0].startswith(DIR)
+        assert {message!r} in receipt["warnings"][0], receipt
+
+        assert begin(prof_dir="disk") is None
+        check_failed(settle(), {message!r})
         assert not list(Path("disk").glob("*/*"))
         shell({cure!r})
         assert capture(prof_dir="disk")["outcome"] == "done"
@@ -66,16 +74,30 @@ def test_a_bad_disk_for_receipts_is_reported_on_stderr(run_apart, fault, cure, m
     assert any("cannot write the receipt" in it and message in it for it in output.splitlines())
 
 
-def test_a_full_scratch_disk_fails_the_capture(run_apart):
+def test_a_scratch_disk_without_room_is_passed_over(run_apart):
     run_apart("""
         import torch
         shell("mkdir disk && mount -t tmpfs -o size=64k none disk")
         os.environ["TMPDIR"] = os.path.abspath("disk")
         dyn_prof.init(DIR)
         receipt = capture(lambda: [torch.ones(1) for _ in range(1000)], active=2)
-        assert receipt["outcome"] == "failed" and "TMPDIR" in receipt["reason"], receipt
-        assert not os.listdir("disk")
-        assert "aten::ones" in names_in(capture(lambda: torch.ones(1)))
+        assert "aten::ones" in names_in(receipt) and "TMPDIR" in receipt["warnings"][0], receipt
+        assert not os.listdir("disk") and not list(Path(DIR).glob(".*"))
+    """)
+
+
+def test_a_dump_that_fills_its_disk_goes_on_beside_its_receipt(run_apart):
+    run_apart("""
+        import torch
+        shell("mkdir disk && mount -t tmpfs -o size=1m none disk")
+        dyn_prof.init(DIR)
+        model = torch.nn.Sequential(*(torch.nn.Tanh() for _ in range(8)))
+        with dyn_prof.dump(prof_dir="disk", tensors=True) as recording:
+            model(torch.ones(50_000))
+        assert recording.receipt["outcome"] == "done", recording.receipt
+        dump = json.loads(Path(recording.receipt["files"][0]).read_text())
+        assert dump["complete"] and dump["dump_data_dir"].startswith(DIR)
+        assert len(os.listdir(dump["dump_data_dir"])) == 2 * len(dump["data"]) == 16
     """)
 
 
@@ -162,6 +184,13 @@ def test_a_control_directory_may_be_deleted_and_made_again(job):
         assert [it["outcome"] for it in job.receipts(2)] == ["done"] * 2
         assert [it["outcome"] for it in job.profile()] == ["done"] * 2
     wait_for(job.logs, "the log to be made again")
+
+
+def test_a_job_whose_directory_was_removed_is_still_reached(job):
+    job.loop(ranks=2)
+    wait_for(lambda: shutil.rmtree(job.dir, ignore_errors=True) or not job.dir.exists())
+    assert len(job.ranks()) == 2
+    assert [it["outcome"] for it in job.profile()] == ["done"] * 2
 
 
 def make_sparse(path):

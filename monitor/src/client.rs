@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use crate::control::{ControlDir, INBOX, STATUS, read_json, to_json};
@@ -29,6 +29,20 @@ pub fn local_jobs() -> Vec<ControlDir> {
     dirs.sort_by(|a, b| a.path().cmp(b.path()));
     dirs.dedup();
     dirs
+}
+
+/// The control directory at `path`. It may have been removed, if its job is alive on this host.
+pub fn find(path: &Path) -> io::Result<ControlDir> {
+    ControlDir::find(path).or_else(|error| {
+        let is_meant = |dir: &ControlDir| resolved(path).as_deref() == Some(dir.path());
+        local_jobs().into_iter().find(|dir| dir.is_missing() && is_meant(dir)).ok_or(error)
+    })
+}
+
+/// The canonical form that `path` would have if it existed.
+fn resolved(path: &Path) -> Option<PathBuf> {
+    let path = std::path::absolute(path).ok()?;
+    path.ancestors().find_map(|it| Some(it.canonicalize().ok()?.join(path.strip_prefix(it).ok()?)))
 }
 
 /// What every host of a job said at one moment.
@@ -251,6 +265,11 @@ impl Snapshot {
     /// Puts `message` in the inbox, for the processes that are alive in this snapshot.
     pub fn send(&self, mut message: Message) -> io::Result<Sent> {
         message.audience.get_or_insert_with(|| self.ranks().map(|rank| rank.token).collect());
+        // The job makes its directory again, so that it is the owner.
+        let started = Instant::now();
+        while self.control.is_missing() && self.is_live() && started.elapsed() < STALE_AFTER {
+            std::thread::sleep(Duration::from_millis(20));
+        }
         let inbox = self.control.open()?.make_child(INBOX)?;
         // Each host's daemon may send the same message to one shared directory.
         let id = &message.id;

@@ -88,6 +88,11 @@ impl ControlDir {
         Ok(dir)
     }
 
+    /// Whether it has been removed.
+    pub fn is_missing(&self) -> bool {
+        self.0.symlink_metadata().is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
+    }
+
     /// Opens one of its parts.
     pub fn part(&self, name: &str) -> io::Result<Dir> {
         self.open()?.child(name)
@@ -114,7 +119,7 @@ impl ControlDir {
     /// Writes `receipt`, and returns its path.
     pub fn write_receipt(&self, receipt: &Receipt) -> io::Result<PathBuf> {
         let dir = self.reopen()?.make_child(CAPTURES)?.make_child(receipt.id.as_str())?;
-        dir.draft_of(&to_json(receipt)?)?.publish(result_names(receipt.rank, receipt::SUFFIX))
+        write_receipt_in(&dir, receipt)
     }
 
     /// The receipts for `id` so far, by rank, with those that other hosts sent here.
@@ -157,6 +162,11 @@ impl ControlDir {
 struct RemoteReceipts {
     format: u32,
     receipts: Vec<Receipt>,
+}
+
+/// Writes `receipt` in `dir`, and returns its path.
+pub fn write_receipt_in(dir: &Dir, receipt: &Receipt) -> io::Result<PathBuf> {
+    dir.draft_of(&to_json(receipt)?)?.publish(result_names(receipt.rank, receipt::SUFFIX))
 }
 
 fn receipts_in<'a>(dir: &'a Dir, prefix: &str) -> impl Iterator<Item = Receipt> + use<'a> {

@@ -5,6 +5,7 @@
 //!
 //! Internal to `dyn_prof`: nothing here is a stable interface.
 
+pub mod admission;
 pub mod client;
 pub mod control;
 pub mod dir;
@@ -18,6 +19,7 @@ pub mod quota;
 pub mod receipt;
 pub mod relay;
 pub mod request;
+pub mod retention;
 pub mod segment;
 pub mod shelf;
 pub mod shown;

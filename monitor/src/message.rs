@@ -2,18 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU64;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::control::ControlDir;
+use crate::FORMAT;
 use crate::id::Id;
 use crate::pause::Control;
 use crate::query::Query;
 use crate::request::{Reading, Request, Start, Task};
 use crate::triggers::Cause;
 use crate::watchpoint::Watchpoint;
-use crate::{FORMAT, quota};
 
 /// Names one process's stay in a job. Unlike a pid, it is never used again.
 pub type Token = u64;
@@ -143,14 +142,6 @@ impl Message {
             _ => Command::Capture(Box::new(Order::new(Origin::Save, reading))),
         };
         Self { format: FORMAT, id, audience: None, local: false, command }
-    }
-
-    /// Refuses its capture, if it asks for one and there is no room for the results.
-    pub fn check_quota(&mut self, control: &ControlDir, workdir: &Path) {
-        if let Command::Capture(order) = &mut self.command {
-            let root = quota::results_root(&order.request, control, workdir);
-            quota::admit(&self.id, order, root);
-        }
     }
 
     /// Whether the process `token` must act on it.

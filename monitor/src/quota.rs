@@ -1,16 +1,24 @@
 //! The limit on the total size of a directory of results.
 
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::fs::DirEntry;
 use std::path::{Component, Path, PathBuf};
-use std::sync::mpsc;
-use std::time::Duration;
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
+use crate::admission::Verdict;
+use crate::client::Snapshot;
 use crate::control::{CAPTURES, ControlDir};
+use crate::dir::{DRAFT_SUFFIX, Dir};
 use crate::id::Id;
-use crate::message::Order;
-use crate::request::{Limits, Request};
+use crate::receipt;
+use crate::request::Request;
+use crate::segment::Segment;
 
-/// How long a request waits for a slow disk to be measured.
-const PATIENCE: Duration = Duration::from_secs(1);
+/// A directory that takes longer than this to measure is judged by the sizes from the last time.
+const SLOW: Duration = Duration::from_millis(500);
+/// A draft that has not been written for this long was left by a process that was killed.
+const ABANDONED: Duration = Duration::from_secs(600);
 const MIB: f64 = (1 << 20) as f64;
 
 /// Where the results of `request` go, for a job that started in `workdir`.
@@ -31,64 +39,275 @@ pub fn is_within(path: &Path, root: &Path) -> bool {
     resolved.zip(root.canonicalize().ok()).is_some_and(|(path, root)| path.starts_with(root))
 }
 
-/// Marks `order` as refused if earlier captures in `root` fill its `max_total_mb`.
-pub fn admit(id: &Id, order: &mut Order, root: PathBuf) {
-    let (id, limits, shown) = (id.clone(), order.request.limits, root.display().to_string());
-    let is_users_choice = order.request.prof_dir.is_some();
-    let (sender, receiver) = mpsc::channel();
-    let _ = crate::host::spawn("dyn-prof-quota", move || {
+/// What is known of each directory of results.
+#[derive(Default)]
+pub struct Quota(Mutex<HashMap<PathBuf, Known>>);
+
+#[derive(Default, Clone)]
+struct Known {
+    /// The captures that had ended when they were measured.
+    sizes: BTreeMap<Id, Size>,
+    is_slow: bool,
+    /// Whether the last deletion left it over its limit.
+    is_stuck: bool,
+}
+
+#[derive(Debug, Default, Clone, Copy)]
+struct Size {
+    bytes: u64,
+    is_being_written: bool,
+}
+
+impl Quota {
+    /// Judges whether the captures in `root` leave room for `own`, and deletes some if `request`
+    /// allows. `tell` hears as soon as that is known, and only its first verdict counts.
+    pub fn make_room(
+        &self,
+        control: &ControlDir,
+        root: &Path,
+        own: &Id,
+        request: &Request,
+        tell: &dyn Fn(Verdict),
+    ) {
         // Nothing is written through a link in place of `captures/`, so nothing is deleted either.
-        let is_planted = !is_users_choice && root.is_symlink();
-        let _ = sender.send(if is_planted { 0 } else { make_room(&root, &id, limits) });
-    });
-    match receiver.recv_timeout(PATIENCE) {
-        Ok(used) if used as f64 > limits.max_total_mb * MIB => {
-            order.refusal = Some(format!(
-                "the captures in {shown} take {:.1} MiB, over limits.max_total_mb; delete some, raise it, or set limits.delete_oldest",
-                used as f64 / MIB
-            ));
+        if request.prof_dir.is_none() && root.is_symlink() {
+            return tell(Ok(()));
         }
-        Ok(_) => {}
-        Err(_) => order.warnings.push(format!("{shown} is too slow to check limits.max_total_mb")),
+        let (limit_mb, deletes) = (request.limits.max_total_mb, request.limits.delete_oldest);
+        let limit = (limit_mb * MIB) as u64;
+        let refusal = |remedy: &str| {
+            let root = root.display();
+            format!("the captures in {root} are over limits.max_total_mb ({limit_mb}); {remedy}")
+        };
+        let full = || Err(refusal("delete some, raise it, or set limits.delete_oldest"));
+
+        let (started, known) = (Instant::now(), self.update(root, |known| known.clone()));
+        let kept = |id: &Id| known.sizes.get(id).filter(|_| known.is_slow).map(|it| it.bytes);
+        let (old, new): (Vec<_>, Vec<_>) =
+            captures_in(root).filter(|id| id != own).partition(|id| kept(id).is_some());
+        let mut sizes = BTreeMap::new();
+        let mut measure = |id: &Id| {
+            let size = measure_capture(&root.join(id.as_str()));
+            sizes.insert(id.clone(), size);
+            self.update(root, |known| {
+                known.is_slow |= started.elapsed() > SLOW;
+                known.sizes.extend((!size.is_being_written).then(|| (id.clone(), size)));
+            });
+            size
+        };
+
+        let (mut used, mut unfinished) = (old.iter().filter_map(kept).sum::<u64>(), 0);
+        for size in new.iter().map(&mut measure) {
+            let was_within = used <= limit;
+            used += size.bytes;
+            unfinished += if size.is_being_written { size.bytes } else { 0 };
+            if was_within && used > limit && !deletes {
+                tell(full());
+            }
+        }
+        if used > limit && !deletes {
+            tell(full());
+        } else if used <= limit || known.is_slow && !known.is_stuck && unfinished <= limit {
+            tell(Ok(()));
+        }
+
+        // What is deleted goes by fresh sizes, and so does the next request.
+        old.iter().for_each(|id| _ = measure(id));
+        self.update(root, |known| {
+            known.is_slow = started.elapsed() > SLOW;
+            known.sizes.retain(|id, _| sizes.contains_key(id));
+        });
+        if deletes {
+            let deleted = delete_oldest(control, root, sizes, limit);
+            self.update(root, |known| known.is_stuck = deleted.is_err());
+            tell(deleted.map_err(|remedy| refusal(&remedy)));
+        }
+    }
+
+    fn update<T>(&self, root: &Path, change: impl FnOnce(&mut Known) -> T) -> T {
+        let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        change(all.entry(root.to_owned()).or_default())
     }
 }
 
-/// Returns the size of the captures other than `own`, after deleting some if `limits` allows.
-fn make_room(root: &Path, own: &Id, limits: Limits) -> u64 {
-    let is_other_capture = |entry: &std::fs::DirEntry| {
-        let id = entry.file_name().to_str().and_then(|name| name.parse::<Id>().ok());
-        id.is_some_and(|id| id != *own) && entry.file_type().is_ok_and(|kind| kind.is_dir())
-    };
-    let mut captures: Vec<_> =
-        entries(root).filter(is_other_capture).map(|entry| (entry.path(), size(&entry))).collect();
-    captures.sort();
-    let mut used: u64 = captures.iter().map(|(_, bytes)| bytes).sum();
-    for (path, bytes) in captures {
-        if !limits.delete_oldest || used as f64 <= limits.max_total_mb * MIB {
+/// Brings the captures down to `limit`. If it cannot, it says why.
+fn delete_oldest(
+    control: &ControlDir,
+    root: &Path,
+    sizes: BTreeMap<Id, Size>,
+    limit: u64,
+) -> Result<(), String> {
+    let mut used: u64 = sizes.values().map(|it| it.bytes).sum();
+    if used <= limit {
+        return Ok(());
+    }
+    let owed = owed_requests(control);
+    let (running, mut ended): (Vec<_>, Vec<_>) =
+        sizes.into_iter().partition(|(id, size)| size.is_being_written || owed.contains(id));
+    if running.iter().map(|(_, size)| size.bytes).sum::<u64>() > limit {
+        return Err("those that fill it are still running, so wait for them, or raise it".into());
+    }
+    ended.sort_by_cached_key(|(id, _)| ending(control, id).unwrap_or_else(|| id.clone()));
+    for (id, size) in ended {
+        if used <= limit {
             break;
         }
+        let path = root.join(id.as_str());
         // Another host's monitor may be deleting it too.
-        if std::fs::remove_dir_all(&path).is_ok() || !path.exists() {
-            used -= bytes;
+        match std::fs::remove_dir_all(&path).or_else(|_| std::fs::remove_dir_all(&path)) {
+            Err(error) if path.exists() => {
+                return Err(format!("the oldest, {id}, cannot be deleted: {error}; mend that"));
+            }
+            _ => used -= size.bytes,
         }
     }
-    used
+    Ok(())
 }
 
-fn entries(dir: &Path) -> impl Iterator<Item = std::fs::DirEntry> + use<> {
+/// What some rank has yet to answer: one of this job, or of any that may share its `prof_dir`.
+fn owed_requests(control: &ControlDir) -> HashSet<Id> {
+    let here = Segment::all_live().flat_map(|segment| segment.ranks());
+    let job = Snapshot::take(control);
+    here.chain(job.ranks().cloned()).flat_map(|rank| rank.record.owes).collect()
+}
+
+/// When the last receipt of `id` was written, as an id. A request may wait long for its step.
+fn ending(control: &ControlDir, id: &Id) -> Option<Id> {
+    let dir = control.part(CAPTURES).ok()?.child(id.as_str()).ok()?;
+    let receipts = dir.names().ok()?.into_iter().filter(|name| name.ends_with(receipt::SUFFIX));
+    let last = receipts.filter_map(|name| dir.modified(&name).ok()).max()?;
+    let nanos = last.duration_since(UNIX_EPOCH).ok()?.as_millis().checked_mul(1_000_000)?;
+    Some(Id::of_save(nanos.try_into().ok()?, 0))
+}
+
+fn captures_in(root: &Path) -> impl Iterator<Item = Id> + use<> {
+    let dirs = entries(root).filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+    dirs.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+}
+
+fn entries(dir: &Path) -> impl Iterator<Item = DirEntry> + use<> {
     std::fs::read_dir(dir).into_iter().flatten().flatten()
+}
+
+fn measure_capture(path: &Path) -> Size {
+    let is_being_written = Dir::open(path, None).is_ok_and(|dir| dir.is_in_use());
+    let mut size = Size { bytes: 0, is_being_written };
+    size.add(path);
+    size
 }
 
 /// The bytes under `dir`.
 pub fn size_of(dir: &Path) -> u64 {
-    entries(dir).map(|entry| size(&entry)).sum()
+    let mut size = Size::default();
+    size.add(dir);
+    size.bytes
 }
 
-/// The bytes in and under `entry`, not following links.
-fn size(entry: &std::fs::DirEntry) -> u64 {
-    match entry.metadata() {
-        Ok(metadata) if metadata.is_dir() => size_of(&entry.path()),
-        Ok(metadata) => metadata.len(),
-        Err(_) => 0,
+impl Size {
+    /// Adds what is under `dir`, not following links.
+    fn add(&mut self, dir: &Path) {
+        for entry in entries(dir) {
+            let Ok(metadata) = entry.metadata() else { continue };
+            if metadata.is_dir() {
+                self.add(&entry.path());
+                continue;
+            }
+            self.bytes += metadata.len();
+            // On NFS a directory's lock does not reach other hosts, but drafts have names.
+            let age = || metadata.modified().ok().and_then(|at| at.elapsed().ok());
+            self.is_being_written |= entry.file_name().to_string_lossy().ends_with(DRAFT_SUFFIX)
+                && age().unwrap_or_default() < ABANDONED;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::OnceCell;
+
+    use super::*;
+
+    /// A `captures/` with four captures of 1 MiB, which ended in the order of their ids.
+    struct Results {
+        _root: tempfile::TempDir,
+        control: ControlDir,
+        quota: Quota,
+    }
+
+    fn id(number: u64) -> Id {
+        Id::of_save(number as i64 * 1_000_000_000, 0)
+    }
+
+    impl Results {
+        fn new() -> Self {
+            let root = tempfile::tempdir().unwrap();
+            let control = ControlDir::make(&root.path().join("prof")).unwrap();
+            let results = Self { _root: root, control, quota: Quota::default() };
+            (0..4).for_each(|it| results.write(it, "trace", 1 << 20, it));
+            results
+        }
+
+        fn dir(&self, number: u64) -> Dir {
+            self.control.part(CAPTURES).unwrap().make_child(id(number).as_str()).unwrap()
+        }
+
+        fn write(&self, number: u64, name: &str, bytes: u64, second: u64) {
+            let file = self.dir(number).open_or_create(name).unwrap();
+            file.set_len(bytes).unwrap();
+            file.set_modified(UNIX_EPOCH + Duration::from_secs(second)).unwrap();
+        }
+
+        fn root(&self) -> PathBuf {
+            self.control.path().join(CAPTURES)
+        }
+
+        fn ask(&self, limit_mb: f64, deletes: bool) -> Verdict {
+            let (mut request, first) = (Request::default(), OnceCell::new());
+            (request.limits.max_total_mb, request.limits.delete_oldest) = (limit_mb, deletes);
+            let tell = |verdict| drop(first.set(verdict));
+            self.quota.make_room(&self.control, &self.root(), &Id::fresh(), &request, &tell);
+            first.into_inner().unwrap()
+        }
+
+        fn left(&self) -> Vec<u64> {
+            (0..4).filter(|&it| self.root().join(id(it).as_str()).exists()).collect()
+        }
+    }
+
+    #[test]
+    fn the_oldest_is_the_one_that_ended_first() {
+        let results = Results::new();
+        results.write(0, "rank0.receipt.json", 0, 100);
+        assert!(results.ask(2.0, false).unwrap_err().contains("delete_oldest"));
+        assert_eq!((results.ask(2.0, true), results.left()), (Ok(()), vec![0, 3]));
+    }
+
+    #[test]
+    fn a_running_capture_stays_and_nothing_is_deleted_in_vain() {
+        let results = Results::new();
+        let in_use = results.dir(0).mark_in_use();
+        results.dir(1).create(".1f.partial").unwrap();
+        results.write(2, ".2f.partial", 0, 0);
+        assert!(results.ask(1.5, true).unwrap_err().contains("still running"));
+        assert_eq!(results.left(), [0, 1, 2, 3]);
+        assert_eq!((results.ask(3.0, true), results.left()), (Ok(()), vec![0, 1, 3]));
+        drop(in_use);
+        assert_eq!((results.ask(2.0, true), results.left()), (Ok(()), vec![1, 3]));
+    }
+
+    #[test]
+    fn a_slow_directory_is_judged_by_kept_sizes_and_pruned_by_fresh_ones() {
+        let results = Results::new();
+        let ask_slowly = |limit_mb, deletes| {
+            results.quota.update(&results.root(), |known| known.is_slow = true);
+            results.ask(limit_mb, deletes)
+        };
+        assert_eq!(ask_slowly(4.0, false), Ok(()));
+        results.write(4, "trace", 1 << 20, 4);
+        assert!(ask_slowly(4.0, false).is_err());
+        std::fs::remove_dir_all(results.dir(4).path()).unwrap();
+        assert_eq!(ask_slowly(4.0, false), Ok(()));
+        results.write(3, "trace", 0, 3);
+        assert_eq!((ask_slowly(3.0, true), results.left()), (Ok(()), vec![0, 1, 2, 3]));
     }
 }

@@ -21,7 +21,7 @@ const REPLY_LIFETIME: Duration = Duration::from_secs(300);
 /// A place for answers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Shelf {
-    /// `stacks/<id>/`, which is kept.
+    /// `stacks/<id>/`, of which the latest are kept.
     Stacks,
     /// `replies/`, whose files last until they are read.
     Replies,

@@ -9,6 +9,7 @@ use std::process::{Child, Stdio};
 use std::sync::{Arc, Barrier, Mutex};
 use std::time::{Duration, Instant, SystemTime};
 
+use dyn_prof_monitor::admission::Admission;
 use dyn_prof_monitor::client::Snapshot;
 use dyn_prof_monitor::control::{CONFIG, ControlDir, INBOX, STATUS, to_json};
 use dyn_prof_monitor::id::Id;
@@ -81,6 +82,7 @@ impl Job {
             connector: Arc::new(NoStore),
             control: self.control.clone(),
             workdir: self.control.path().to_owned(),
+            admission: Admission::new(self.control.clone(), self.control.path().into(), || Ok(())),
             config: self.control.path().join(CONFIG),
             config_at_init: None,
             use_events: false,

@@ -33,10 +33,17 @@ class Frameworks:
 
     def probe(self, capture: Capture) -> Probe | None:
         """The probe for `capture`, or None for the native one."""
-        backend = _framework_in_use() if self._backend == "auto" else self._backend
+        backend = self._chosen()
         if backend == "native":
             return None
         return (_load(*_PROBES[backend]) if isinstance(backend, str) else backend)(capture)
+
+    def needs_scratch(self) -> bool:
+        """Whether a profile would write a raw trace."""
+        return self._chosen() != "native"
+
+    def _chosen(self) -> str | Backend:
+        return _framework_in_use() if self._backend == "auto" else self._backend
 
     def tensor_probe(self, capture: Capture) -> Probe | None:
         """The probe for a task that looks at tensors, whichever backend profiles."""

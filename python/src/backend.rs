@@ -49,6 +49,10 @@ impl Backend for PyBackend {
         self.ask("tensor_probe", capture)?.ok_or_else(|| absent.into())
     }
 
+    fn needs_scratch(&self) -> bool {
+        attached(|py| self.0.call_method0(py, "needs_scratch")?.extract(py)).unwrap_or(false)
+    }
+
     fn placement(&self) -> Option<Placement> {
         let placement =
             attached(|py| self.0.call_method0(py, "placement")?.extract::<Option<(u32, u32)>>(py));

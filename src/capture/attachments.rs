@@ -6,13 +6,9 @@ use std::path::{Path, PathBuf};
 
 use dyn_prof_monitor::control::result_names;
 use dyn_prof_monitor::dir::Dir;
-use dyn_prof_monitor::quota;
 
 /// Copies `source` into a new directory in `results`, and returns that.
-pub fn deliver(source: &Path, results: &Dir, rank: u32, max_bytes: u64) -> io::Result<PathBuf> {
-    if quota::size_of(source) > max_bytes {
-        return Err(io::Error::other("they would pass limits.max_disk_mb"));
-    }
+pub fn deliver(source: &Path, results: &Dir, rank: u32) -> io::Result<PathBuf> {
     let mut names = result_names(rank, ".files");
     let free =
         names.find(|name| results.modified(name).is_err()).ok_or(io::ErrorKind::AlreadyExists)?;

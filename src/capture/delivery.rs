@@ -1,13 +1,13 @@
 //! A capture once it no longer holds the job: export, check, results and receipt.
 
 use std::fs::File;
-use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use dyn_prof_analysis::trace::{self, Additions, Codec, Sealed, Span};
 use dyn_prof_monitor::control::result_names;
 use dyn_prof_monitor::dir::Dir;
+use dyn_prof_monitor::quota;
 use dyn_prof_monitor::receipt::{Outcome, Receipt};
 use dyn_prof_monitor::request::{Compression, Task};
 use dyn_prof_monitor::status::millis;
@@ -16,7 +16,7 @@ use super::active::contained;
 use super::profiler::Reservation;
 use super::sampler::Sampler;
 use super::scratch::Scratch;
-use super::{Capture, analyse, attachments, results};
+use super::{Capture, analyse, attachments, keep_raw_trace};
 use crate::controller::Shortfall;
 use crate::job::Job;
 use crate::memory::{self, MIB};
@@ -64,7 +64,8 @@ impl Delivery {
         if capture.0.scratch.lock().is_some() {
             memory::release_freed();
         }
-        self.receipts().for_each(|receipt| job.exported(&receipt.id));
+        let raw_trace = capture.written(Scratch::trace_path);
+        self.receipts().for_each(|receipt| job.exported(&receipt.id, raw_trace.clone()));
 
         let warnings = capture.0.warnings.lock().clone();
         let output = Output { capture, manner: self.manner, is_shared: self.parts.len() > 1 };
@@ -74,6 +75,8 @@ impl Delivery {
         }
         for Part { capture: Capture(shared), mut receipt, .. } in self.parts {
             drop(shared.scratch.lock().take());
+            // Hooks that are never removed may keep the capture itself.
+            drop(std::mem::take(&mut *shared.destination.lock()));
             receipt.warnings.append(&mut shared.warnings.lock());
             receipt.stall_ms = millis(*shared.stall.lock());
             job.answer(receipt);
@@ -154,24 +157,6 @@ impl Part {
     ) -> Result<(), Error> {
         let ask = self.capture.0.ask.clone();
         let request = &ask.order.request;
-        let exact = ask.order.trace_paths.get(&job.member.token());
-        let exact = exact.and_then(|path| path.parent().zip(path.file_name()?.to_str()));
-        let root = match exact {
-            Some((parent, _)) => parent.to_owned(),
-            None => results::root(&ask, job),
-        };
-        let unwritable = |error: io::Error| {
-            format!(
-                "cannot write the trace in {}: {error}; mend that, or set prof_dir",
-                root.display()
-            )
-        };
-        let dir = match exact {
-            Some(_) => job.control.reopen().and_then(|control| Dir::make(&root, control.access())),
-            None => results::open(&ask, job),
-        };
-        let dir = dir.map_err(unwritable)?;
-
         let promised = recording.steps();
         let (mut spans, mut thread_names) = recording.into_spans(!output.manner.labels_steps);
         let (sampled, tracks) = self.sampled_spans();
@@ -193,36 +178,30 @@ impl Part {
         let raw = self.raw_trace(output, &promised)?;
         let max_bytes = (request.limits.max_disk_mb * MIB) as u64;
 
-        let mut draft = dir.draft().map_err(unwritable)?;
-        let sealed =
-            match trace::seal(raw.as_deref(), &additions, codec, max_bytes, &mut draft.file) {
-                Err(trace::TraceError::Write(error)) => return Err(unwritable(error).into()),
-                sealed => {
-                    sealed.map_err(|error| format!("the backend's output is unusable: {error}"))?
-                }
-            };
         let suffix = format!(".pt.trace.json{}", codec.extension());
-        let mut names = Vec::new();
-        if let Some((_, name)) = exact {
-            match dir.move_aside(name) {
-                Ok(None) => {}
-                Ok(Some(to)) => {
-                    self.capture.warn(format!("the earlier {name} is now {}", to.display()))
+        let write = |dir: &Dir| {
+            let mut draft = dir.draft()?;
+            match trace::seal(raw.as_deref(), &additions, codec, max_bytes, &mut draft.file) {
+                Err(trace::TraceError::Write(error)) => Err(error),
+                Err(error) => Ok(Err(format!("the backend's output is unusable: {error}"))),
+                Ok(sealed) => {
+                    let names = self.free_promised_name(job, dir).into_iter();
+                    let path = draft.publish(names.chain(result_names(self.receipt.rank, &suffix)));
+                    Ok(Ok((path?, sealed, draft.file.try_clone(), dir.clone())))
                 }
-                Err(error) => self.capture.warn(format!(
-                    "the trace has another name, as the earlier {name} cannot be moved: {error}"
-                )),
             }
-            names.push(name.to_owned());
-        }
-        let names = names.into_iter().chain(result_names(self.receipt.rank, &suffix));
-        let to_analyse = request.analyse.then(|| draft.file.try_clone());
-        let path = draft.publish(names).map_err(unwritable)?;
+        };
+        let unwritable = |error| {
+            let kept = raw.as_ref().and_then(|it| keep_raw_trace(it, &ask.id, self.receipt.rank));
+            format!("{error}; {}", kept.as_deref().unwrap_or("mend that, or set prof_dir"))
+        };
+        let (path, sealed, trace, dir) =
+            self.capture.write_results(write).map_err(unwritable)??;
         self.receipt.files.push(path.clone());
         let room = max_bytes.saturating_sub(sealed.bytes);
         certify(&mut self.receipt, &promised, sealed, &output.manner);
 
-        if let Some(trace) = to_analyse {
+        if request.analyse {
             match analyse::write_summary(trace, &path, &dir, self.receipt.rank) {
                 Ok(summary) => self.receipt.files.push(summary),
                 Err(error) => self.capture.warn(format!(
@@ -230,13 +209,34 @@ impl Part {
                 )),
             }
         }
-        self.attach(&dir, room);
+        self.attach(room);
         Ok(())
     }
 
-    fn attach(&mut self, results: &Dir, room: u64) {
+    /// The name that the trace was promised in `dir`, if any, with an earlier file moved aside.
+    fn free_promised_name(&self, job: &Job, dir: &Dir) -> Option<String> {
+        let path = self.capture.promised_path(job).filter(|it| it.parent() == Some(dir.path()))?;
+        let name = path.file_name()?.to_str()?;
+        match dir.move_aside(name) {
+            Ok(None) => {}
+            Ok(Some(to)) => {
+                self.capture.warn(format!("the earlier {name} is now {}", to.display()))
+            }
+            Err(error) => self.capture.warn(format!(
+                "the trace has another name, as the earlier {name} cannot be moved: {error}"
+            )),
+        }
+        Some(name.to_owned())
+    }
+
+    fn attach(&mut self, room: u64) {
         let Some(source) = self.capture.written(Scratch::attachments_dir) else { return };
-        match attachments::deliver(&source, results, self.receipt.rank, room) {
+        let delivered = if quota::size_of(&source) > room {
+            Err(std::io::Error::other("they would pass limits.max_disk_mb"))
+        } else {
+            self.capture.write_results(|dir| attachments::deliver(&source, dir, self.receipt.rank))
+        };
+        match delivered {
             Ok(path) => self.receipt.files.push(path),
             Err(error) => {
                 let reason = format!("the profiler's own files were not kept: {error}");

@@ -11,6 +11,7 @@ mod results;
 mod sampler;
 mod samples;
 mod scratch;
+mod spool;
 mod throttle;
 
 use std::io;
@@ -20,7 +21,6 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
-use dyn_prof_monitor::dir::Dir;
 use dyn_prof_monitor::message::Order;
 use dyn_prof_monitor::receipt::{Outcome, Receipt};
 use parking_lot::Mutex;
@@ -31,8 +31,11 @@ pub(crate) use self::backlog::{Backlog, Claim, Quota};
 pub use self::budget::CollectiveCounts;
 pub(crate) use self::budget::Work;
 pub(crate) use self::profiler::Profiler;
+use self::results::Destination;
+pub(crate) use self::results::{keep_raw_trace, spare_dir};
 use self::scratch::Scratch;
-pub(crate) use self::scratch::sweep as sweep_scratch;
+pub(crate) use self::scratch::{check as check_scratch, sweep as sweep_scratch};
+pub(crate) use self::spool::Spool;
 pub(crate) use self::throttle::OUT_OF_TIME;
 pub use self::throttle::{Hold, Throttle};
 use crate::controller::{Ask, ProfilerOptions, Shortfall};
@@ -55,6 +58,7 @@ struct Shared {
     rank: u32,
     job: Weak<Job>,
     scratch: Mutex<Option<Scratch>>,
+    destination: Mutex<Destination>,
     warnings: Mutex<Vec<String>>,
     stall: Mutex<Duration>,
     /// What went wrong outside the probe's calls.
@@ -77,6 +81,7 @@ impl Capture {
             rank,
             job: Arc::downgrade(job),
             scratch: Mutex::default(),
+            destination: Mutex::default(),
             warnings: Mutex::default(),
             stall: Mutex::default(),
             shortfall: Mutex::default(),
@@ -115,8 +120,16 @@ impl Capture {
     /// A path in the scratch directory, which is made when it is first needed.
     fn in_scratch(&self, path: fn(&Scratch) -> PathBuf) -> io::Result<PathBuf> {
         let mut slot = self.0.scratch.lock();
-        let scratch = slot.take().map_or_else(Scratch::new, Ok)?;
+        let scratch = slot.take().filter(Scratch::exists).map_or_else(|| self.new_scratch(), Ok)?;
         Ok(path(slot.insert(scratch)))
+    }
+
+    fn new_scratch(&self) -> io::Result<Scratch> {
+        /// The least and the most room that a raw trace is expected to need.
+        const ROOM: (u64, u64) = (64 << 20, 1 << 30);
+        let job = self.0.job.upgrade().ok_or_else(|| io::Error::other("the job has ended"))?;
+        let bytes = self.recording_bound().unwrap_or_default().clamp(ROOM.0, ROOM.1);
+        Scratch::new(&job.control, bytes, |text| self.warn(text))
     }
 
     /// That path, if the probe wrote anything there.
@@ -158,14 +171,6 @@ impl Capture {
     /// The step that the job is in.
     pub(crate) fn step(&self) -> Option<u64> {
         self.0.job.upgrade().map(|job| job.member.step())
-    }
-
-    /// Opens the directory of its results, which may mean waiting for a disk.
-    pub(crate) fn results_dir(&self) -> io::Result<Dir> {
-        let job = self.0.job.upgrade().ok_or_else(|| io::Error::other("the job has ended"))?;
-        results::open(&self.0.ask, &job).map_err(|error| {
-            io::Error::other(format!("{}: {error}", results::root(&self.0.ask, &job).display()))
-        })
     }
 
     /// Adds to the receipt's `stall_ms` a time for which another thread held the job.

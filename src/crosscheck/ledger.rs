@@ -1,6 +1,6 @@
 //! The thread that turns verdicts into a check's files, within its limit on the disk.
 
-use std::io::{self, BufWriter, Write};
+use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -14,7 +14,7 @@ use dyn_prof_monitor::receipt::{Mismatch, Outcome, Receipt};
 use super::Site;
 use super::summary::Summary;
 use crate::Capture;
-use crate::capture::{Backlog, Claim, Throttle};
+use crate::capture::{Backlog, Claim, Spool, Throttle};
 use crate::dump::{SLOW_DISK, file_name};
 use crate::memory::MIB;
 
@@ -54,7 +54,8 @@ pub struct Ledger {
     capture: Capture,
     mismatches: Vec<(u64, Mismatch)>,
     details: Option<PathBuf>,
-    calls: Option<Dir>,
+    /// One, unless its directory failed.
+    calls: Vec<Dir>,
     bytes: u64,
 }
 
@@ -68,7 +69,7 @@ impl Ledger {
             capture: capture.clone(),
             mismatches: Vec::new(),
             details: None,
-            calls: None,
+            calls: Vec::new(),
             bytes: 0,
         };
         if let Err(error) = ledger.write_details(throttle, backlog) {
@@ -86,15 +87,14 @@ impl Ledger {
         throttle: &Throttle,
         backlog: &Backlog<(Settled, Claim)>,
     ) -> io::Result<()> {
-        let dir = self.capture.results_dir()?;
-        let draft = dir.draft()?;
-        let mut output = BufWriter::new(&draft.file);
-        write_row(&mut output, COLUMNS)?;
+        let (mut details, mut header) = (self.capture.write_results(Spool::new)?, Vec::new());
+        write_row(&mut header, COLUMNS)?;
+        details.push(header);
         while let Some((mut settled, _claim)) = backlog.pop() {
             if settled.call.take_if(|_| throttle.is_overdue()).is_some() {
                 throttle.shed(SLOW_DISK, |shed| shed.values += 1);
             }
-            let file = self.save(&dir, &settled);
+            let file = self.save(&settled);
             self.list(&settled, file.as_ref().ok().cloned().flatten());
             let (file, mut rows) = (file?, Vec::new());
             if let Report::Checked(verdicts) = &settled.report {
@@ -103,15 +103,30 @@ impl Ledger {
                     .try_for_each(|it| write_row(&mut rows, cells(&settled, it, file.as_ref())))?;
             }
             if self.takes(rows.len()) {
-                output.write_all(&rows)?;
+                details.push(rows);
+                self.write_or_move(&mut details, Spool::flush_if_full)?;
             }
         }
-        output.into_inner()?;
-        self.details = Some(draft.publish(result_names(self.capture.rank(), ".details.csv"))?);
+        let names = || result_names(self.capture.rank(), ".details.csv");
+        self.details = Some(self.write_or_move(&mut details, |it| it.publish(names()))?);
         Ok(())
     }
 
-    fn save(&mut self, results: &Dir, settled: &Settled) -> io::Result<Option<PathBuf>> {
+    /// Runs `write`, and if that fails, again on a copy of `file` in a directory that works.
+    fn write_or_move<T>(
+        &self,
+        file: &mut Spool,
+        write: impl Fn(&mut Spool) -> io::Result<T>,
+    ) -> io::Result<T> {
+        write(file).or_else(|_| {
+            self.capture.write_results(|dir| {
+                *file = file.copy_to(dir, 0, "")?;
+                write(file)
+            })
+        })
+    }
+
+    fn save(&mut self, settled: &Settled) -> io::Result<Option<PathBuf>> {
         let Some(encoded) = settled.call.as_ref().map(|call| call.encode()) else {
             return Ok(None);
         };
@@ -120,13 +135,20 @@ impl Ledger {
         let Some(content) = encoded.ok().filter(|content| self.takes(content.len())) else {
             return Ok(None);
         };
-        let make = || results.make_new_child(result_names(self.capture.rank(), ".calls"));
-        let dir = self.calls.take().map_or_else(make, Ok)?;
         let name = file_name(
             &format!("step{}.{}.{}", settled.step, settled.number, settled.op),
             Format::Safetensors,
         );
-        self.calls.insert(dir).draft_of(&content)?.publish([name]).map(Some)
+        let save_in = |dir: &Dir| dir.draft_of(&content)?.publish([name.clone()]);
+        if let Some(Ok(path)) = self.calls.last().map(save_in) {
+            return Ok(Some(path));
+        }
+        self.capture.write_results(|results| {
+            let dir = results.make_new_child(result_names(self.capture.rank(), ".calls"))?;
+            let path = save_in(&dir)?;
+            self.calls.push(dir);
+            Ok(Some(path))
+        })
     }
 
     fn takes(&mut self, bytes: usize) -> bool {
@@ -166,9 +188,11 @@ impl Ledger {
             Ok(path) => receipt.files.push(path),
             Err(error) => self.capture.fall_short(Outcome::Failed, unwritable(&error)),
         }
-        receipt
-            .files
-            .extend(self.details.into_iter().chain(self.calls.map(|it| it.path().to_owned())));
+        if self.calls.extract_if(.., |it| !it.is_in_place()).count() > 0 {
+            receipt.fall_short(Outcome::Truncated, "some saved calls were removed meanwhile");
+        }
+        let calls = self.calls.iter().map(|it| it.path().to_owned());
+        receipt.files.extend(self.details.into_iter().chain(calls));
         receipt.bytes = Some(self.bytes);
 
         let mut checks = summary.totals();
@@ -195,8 +219,8 @@ impl Ledger {
     fn write_summary(&self, summary: &Summary) -> io::Result<PathBuf> {
         let mut content = Vec::new();
         summary.write_csv(&mut content)?;
-        let dir = self.capture.results_dir()?;
-        dir.draft_of(&content)?.publish(result_names(self.capture.rank(), ".summary.csv"))
+        let names = || result_names(self.capture.rank(), ".summary.csv");
+        self.capture.write_results(|dir| dir.draft_of(&content)?.publish(names()))
     }
 }
 

@@ -1,43 +1,54 @@
 //! The files of one step on one rank, in msprobe's layout.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter};
 use std::path::PathBuf;
 
 use dyn_prof_analysis::dump::{ENTRIES, FORMAT, JOURNAL, PARENTS, STACKS, TENSORS};
 use dyn_prof_analysis::tensor::Tensor;
 use dyn_prof_analysis::tensor::file::{self, Format};
-use dyn_prof_monitor::dir::{Dir, Draft};
-use dyn_prof_monitor::request::{DumpOptions, Level};
+use dyn_prof_monitor::control::result_names;
+use dyn_prof_monitor::dir::Dir;
+use dyn_prof_monitor::request::Level;
 use serde_json::{Value, json};
 
 use super::Entry;
+use crate::Capture;
+use crate::capture::Spool;
 
-/// How much of each file is kept in memory between writes.
-const BUFFER: usize = 1 << 16;
 /// More than the header of a tensor's file takes.
 const TENSOR_HEADER: usize = 1024;
 
-pub struct StepFiles<'a> {
-    dir: &'a Dir,
-    tensors: Option<Dir>,
-    entries: Members<'a>,
-    parents: Members<'a>,
+/// If their directory fails, they go on in the next that works.
+pub struct StepFiles {
+    capture: Capture,
+    step: u64,
+    home: Home,
+    entries: Members,
+    parents: Members,
     /// Whether there are modules to be parents.
     has_parents: bool,
-    journal: BufWriter<File>,
+    journal: Spool,
     /// The names of the entries that have each stack, as the inside of a JSON array.
     stacks: BTreeMap<usize, String>,
     /// What the files may still take, with the journal and with what is yet to be written.
     room: u64,
+    tensor_count: usize,
     tensor_bytes: u64,
+    has_lost_tensors: bool,
+}
+
+/// A rank's directory for a step, which no other process has.
+struct Home {
+    dir: Dir,
+    tensors: Option<Dir>,
+    /// How the journal and the entries begin: a JSON object that is still open.
+    header: String,
 }
 
 /// A JSON object, written a member at a time.
-struct Members<'a> {
-    draft: Draft<'a>,
-    unwritten: Vec<u8>,
+struct Members {
+    file: Spool,
     count: u64,
 }
 
@@ -45,13 +56,18 @@ pub struct Done {
     pub paths: Vec<PathBuf>,
     pub entries: u64,
     pub bytes: u64,
+    pub has_lost_tensors: bool,
 }
 
-impl<'a> StepFiles<'a> {
-    pub fn begin(dir: &'a Dir, options: &DumpOptions, room: u64) -> io::Result<Self> {
+impl Home {
+    fn make(results: &Dir, capture: &Capture, step: u64) -> io::Result<Self> {
+        let options = &capture.order().request.dump;
+        results.check_writable()?;
+        let parent = results.make_child(format!("step{step}"))?;
+        let dir = parent.make_new_child(result_names(capture.rank(), ""))?;
         let saves = options.tensors || !options.tensor_list.is_empty();
         let tensors = saves.then(|| dir.make_child(TENSORS)).transpose()?;
-        let header = json!({
+        let mut header = json!({
             "format": FORMAT,
             "task": if options.tensors { "tensor" } else { "statistics" },
             "level": options.level,
@@ -59,19 +75,77 @@ impl<'a> StepFiles<'a> {
             "dump_data_dir": tensors.as_ref().map(|dir| dir.path().to_string_lossy()),
         })
         .to_string();
-        let mut journal = BufWriter::with_capacity(BUFFER, dir.create(JOURNAL)?);
-        writeln!(journal, "{header}")?;
-        Ok(Self {
-            dir,
-            tensors,
-            entries: Members::begin(dir, &format!(r#"{},"data":{{"#, &header[..header.len() - 1]))?,
-            parents: Members::begin(dir, "{")?,
-            has_parents: options.level != Level::L1,
-            journal,
-            stacks: BTreeMap::new(),
-            room: room.saturating_sub(3 * header.len() as u64),
-            tensor_bytes: 0,
+        header.pop();
+        Ok(Self { dir, tensors, header })
+    }
+
+    /// Copies the tensors that are still in `other`, and counts them.
+    fn copy_tensors(&self, other: &Self) -> io::Result<usize> {
+        let Some((to, from)) = self.tensors.as_ref().zip(other.tensors.as_ref()) else {
+            return Ok(0);
+        };
+        let mut count = 0;
+        for name in from.names().unwrap_or_default() {
+            let Ok(mut source) = from.open_file(&name) else { continue };
+            let mut draft = to.draft()?;
+            io::copy(&mut source, &mut draft.file)?;
+            draft.publish([name])?;
+            count += 1;
+        }
+        Ok(count)
+    }
+}
+
+impl StepFiles {
+    pub fn begin(capture: &Capture, step: u64, room: u64) -> io::Result<Self> {
+        capture.write_results(|results| {
+            let home = Home::make(results, capture, step)?;
+            let Home { dir, header, .. } = &home;
+            let mut journal = Spool::new(dir)?;
+            journal.push(format!("{header}}}\n"));
+            journal.publish([JOURNAL.to_owned()])?;
+            Ok(Self {
+                capture: capture.clone(),
+                step,
+                entries: Members::begin(dir, &format!(r#"{header},"data":{{"#))?,
+                parents: Members::begin(dir, "{")?,
+                has_parents: capture.order().request.dump.level != Level::L1,
+                journal,
+                stacks: BTreeMap::new(),
+                room: room.saturating_sub(3 * header.len() as u64),
+                tensor_count: 0,
+                tensor_bytes: 0,
+                has_lost_tensors: false,
+                home,
+            })
         })
+    }
+
+    /// Runs `write`, and if that fails, again once all is in a directory that works.
+    fn write_or_move<T>(&mut self, write: impl Fn(&mut Self) -> io::Result<T>) -> io::Result<T> {
+        write(self).or_else(|error| {
+            let mut fault = Some(error).filter(|_| self.home.dir.is_in_place());
+            self.capture.clone().write_results(|results| {
+                // One that was removed can be made again, where one that is full cannot.
+                fault.take().map_or(Ok(()), Err)?;
+                self.move_to(results)?;
+                write(self)
+            })
+        })
+    }
+
+    fn move_to(&mut self, results: &Dir) -> io::Result<()> {
+        let (old, new) = (&self.home, Home::make(results, &self.capture, self.step)?);
+        let mut journal = self.journal.copy_to(&new.dir, old.header.len(), &new.header)?;
+        let entries = self.entries.file.copy_to(&new.dir, old.header.len(), &new.header)?;
+        let parents = self.parents.file.copy_to(&new.dir, 0, "")?;
+        self.has_lost_tensors |= new.copy_tensors(old)? < self.tensor_count;
+        journal.publish([JOURNAL.to_owned()])?;
+        // What is left there would pass for a step that was cut short.
+        let _ = (old.dir.remove(JOURNAL), old.dir.remove_child(TENSORS));
+        (self.home, self.journal) = (new, journal);
+        (self.entries.file, self.parents.file) = (entries, parents);
+        Ok(())
     }
 
     /// Returns whether there was room for it.
@@ -90,79 +164,100 @@ impl<'a> StepFiles<'a> {
         };
         self.room = room;
 
-        writeln!(self.journal, "{lines}")?;
-        self.entries.add(&key, &value)?;
+        self.journal.push(lines + "\n");
+        self.entries.add(&key, &value);
         if self.has_parents {
-            self.parents.add(&key, &parent)?;
+            self.parents.add(&key, &parent);
         }
         if let Some(stack) = stack {
             let names = self.stacks.entry(stack).or_default();
             names.extend([if names.is_empty() { "" } else { "," }, &key]);
         }
+        self.write_or_move(|files| {
+            [&mut files.journal, &mut files.entries.file, &mut files.parents.file]
+                .into_iter()
+                .try_for_each(Spool::flush_if_full)
+        })?;
         Ok(true)
     }
 
     /// Returns whether there was room for it.
     pub fn save(&mut self, name: &str, format: Format, tensor: &Tensor) -> io::Result<bool> {
         let fits = (tensor.bytes.len() + TENSOR_HEADER) as u64 <= self.room;
-        let Some(tensors) = self.tensors.as_ref().filter(|_| fits) else { return Ok(false) };
-        let draft = tensors.draft()?;
-        let mut output = BufWriter::new(&draft.file);
-        file::write(format, tensor, &mut output)?;
-        let bytes = output.into_inner()?.metadata()?.len();
-        self.tensor_bytes += bytes;
-        self.room = self.room.saturating_sub(bytes);
-        draft.publish([name.to_owned()]).map(|_| true)
+        self.write_or_move(|files| {
+            let Some(tensors) = files.home.tensors.as_ref().filter(|_| fits) else {
+                return Ok(false);
+            };
+            let draft = tensors.draft()?;
+            let mut output = BufWriter::new(&draft.file);
+            file::write(format, tensor, &mut output)?;
+            let bytes = output.into_inner()?.metadata()?.len();
+            draft.publish([name.to_owned()])?;
+            files.tensor_count += 1;
+            files.tensor_bytes += bytes;
+            files.room = files.room.saturating_sub(bytes);
+            Ok(true)
+        })
     }
 
     /// Puts what has been added where it outlives the process.
     pub fn flush(&mut self) -> io::Result<()> {
-        self.journal.flush()
+        self.write_or_move(|files| files.journal.flush())
     }
 
     pub fn finish(mut self, is_complete: bool, stacks: &[Vec<String>]) -> io::Result<Done> {
-        self.flush()?;
-        let mut by_stack = Members::begin(self.dir, "{")?;
-        for (number, names) in self.stacks {
-            let frames = json!(stacks.get(number));
-            by_stack.add(&format!("\"{number}\""), &format!("[[{names}],{frames}]"))?;
+        // First, since a move may find that the step is no longer complete.
+        self.write_or_move(|files| match files.home.dir.is_in_place() {
+            true => files.journal.flush(),
+            false => Err(io::ErrorKind::NotFound.into()),
+        })?;
+        let is_complete = is_complete && !self.has_lost_tensors;
+        self.parents.end("");
+        self.entries.end(&format!(",\"complete\":{is_complete}}}"));
+        self.write_or_move(|files| files.publish(stacks))
+    }
+
+    fn publish(&mut self, stacks: &[Vec<String>]) -> io::Result<Done> {
+        let mut by_stack = Members::begin(&self.home.dir, "{")?;
+        for (number, names) in &self.stacks {
+            let frames = json!(stacks.get(*number));
+            by_stack.add(&format!("\"{number}\""), &format!("[[{names}],{frames}]"));
+            by_stack.file.flush_if_full()?;
         }
+        by_stack.end("");
+        let (entries, has_lost_tensors) = (self.entries.count, self.has_lost_tensors);
         let mut done =
-            Done { paths: Vec::new(), entries: self.entries.count, bytes: self.tensor_bytes };
-        by_stack.publish(STACKS, "", &mut done)?;
-        self.parents.publish(PARENTS, "", &mut done)?;
-        // Last, so that whoever finds it finds the others.
-        self.entries.publish(ENTRIES, &format!(",\"complete\":{is_complete}}}"), &mut done)?;
+            Done { paths: Vec::new(), entries, bytes: self.tensor_bytes, has_lost_tensors };
+        // The entries are last, so that whoever finds them finds the others.
+        let all =
+            [(&mut by_stack, STACKS), (&mut self.parents, PARENTS), (&mut self.entries, ENTRIES)];
+        for (members, name) in all {
+            done.bytes += members.file.bytes();
+            done.paths.push(members.file.publish([name.to_owned()])?);
+        }
         done.paths.rotate_right(1);
-        done.paths.extend(self.tensors.map(|dir| dir.path().to_owned()));
-        self.dir.remove(JOURNAL).map(|()| done)
+        done.paths.extend(self.home.tensors.as_ref().map(|dir| dir.path().to_owned()));
+        self.home.dir.remove(JOURNAL).map(|()| done)
     }
 }
 
-impl<'a> Members<'a> {
+impl Members {
     /// `head` is the file's text up to the object's first member.
-    fn begin(dir: &'a Dir, head: &str) -> io::Result<Self> {
-        Ok(Self { draft: dir.draft()?, unwritten: head.into(), count: 0 })
+    fn begin(dir: &Dir, head: &str) -> io::Result<Self> {
+        let mut file = Spool::new(dir)?;
+        file.push(head);
+        Ok(Self { file, count: 0 })
     }
 
     /// Both are JSON.
-    fn add(&mut self, key: &str, value: &str) -> io::Result<()> {
-        let comma = if self.count > 0 { "," } else { "" };
-        write!(self.unwritten, "{comma}\n{key}:{value}")?;
+    fn add(&mut self, key: &str, value: &str) {
+        let separator = if self.count > 0 { ",\n" } else { "\n" };
+        [separator, key, ":", value].into_iter().for_each(|part| self.file.push(part));
         self.count += 1;
-        if self.unwritten.len() >= BUFFER {
-            self.draft.file.write_all(&self.unwritten)?;
-            self.unwritten.clear();
-        }
-        Ok(())
     }
 
     /// `tail` is the file's text after the object.
-    fn publish(mut self, name: &str, tail: &str, done: &mut Done) -> io::Result<()> {
-        writeln!(self.unwritten, "\n}}{tail}")?;
-        self.draft.file.write_all(&self.unwritten)?;
-        done.bytes += self.draft.file.metadata()?.len();
-        done.paths.push(self.draft.publish([name.to_owned()])?);
-        Ok(())
+    fn end(&mut self, tail: &str) {
+        self.file.push(format!("\n}}{tail}\n"));
     }
 }

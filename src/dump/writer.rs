@@ -7,8 +7,6 @@ use std::sync::Arc;
 
 use dyn_prof_analysis::tensor::Tensor;
 use dyn_prof_analysis::tensor::file::Format;
-use dyn_prof_monitor::control::result_names;
-use dyn_prof_monitor::dir::Dir;
 use dyn_prof_monitor::receipt::{Outcome, Receipt};
 use dyn_prof_monitor::stacks::Frame;
 
@@ -45,8 +43,9 @@ pub struct Writer {
 /// What is on the disk.
 #[derive(Default)]
 pub struct Written {
-    steps: Vec<u64>,
-    files: Vec<PathBuf>,
+    /// Each with its files.
+    steps: Vec<(u64, Vec<PathBuf>)>,
+    has_lost_tensors: bool,
     entries: u64,
     bytes: u64,
     was_given_up: bool,
@@ -79,10 +78,9 @@ impl Writer {
         if matches!(next, None | Some(Item::EndOfBlock)) && !self.written.steps.is_empty() {
             return Ok(());
         }
-        let dir = self.rank_dir(step)?;
         let request = &self.capture.order().request;
         let room = ((request.limits.max_disk_mb * MIB) as u64).saturating_sub(self.written.bytes);
-        let mut files = StepFiles::begin(&dir, &request.dump, room)?;
+        let mut files = StepFiles::begin(&self.capture, step, room)?;
         let mut unsaved = HashSet::new();
         let is_complete = loop {
             let had_room = match next {
@@ -128,17 +126,11 @@ impl Writer {
                 "a step has no entries: nothing that the level and the filters choose ran in it",
             );
         }
-        self.written.steps.push(step);
-        self.written.files.extend(done.paths);
+        self.written.has_lost_tensors |= done.has_lost_tensors;
+        self.written.steps.push((step, done.paths));
         self.written.entries += done.entries;
         self.written.bytes += done.bytes;
         Ok(())
-    }
-
-    /// Makes this rank's directory for `step`, which no other process has.
-    fn rank_dir(&self, step: u64) -> io::Result<Dir> {
-        let parent = self.capture.results_dir()?.make_child(format!("step{step}"))?;
-        parent.make_new_child(result_names(self.capture.rank(), ""))
     }
 
     fn give_up(&mut self, outcome: Outcome, reason: String) {
@@ -150,11 +142,20 @@ impl Writer {
 }
 
 impl Written {
-    pub fn certify(self, receipt: &mut Receipt) {
+    pub fn certify(mut self, receipt: &mut Receipt) {
+        let gone = self.steps.extract_if(.., |(_, files)| !files.iter().all(|it| it.exists()));
+        let gone: Vec<_> = gone.map(|(step, _)| step).collect();
+        if let Some((first, last)) = gone.first().zip(gone.last()) {
+            let reason = format!("the files of steps {first} to {last} were removed meanwhile");
+            receipt.fall_short(Outcome::Truncated, reason);
+        }
+        if self.has_lost_tensors {
+            receipt.fall_short(Outcome::Truncated, "some tensors' files were removed meanwhile");
+        }
         (receipt.first_step, receipt.last_step) =
-            (self.steps.first().copied(), self.steps.last().copied());
+            (self.steps.first().map(|it| it.0), self.steps.last().map(|it| it.0));
         (receipt.events, receipt.bytes) = (Some(self.entries), Some(self.bytes));
-        receipt.files = self.files;
+        receipt.files = self.steps.iter().flat_map(|(_, files)| files.clone()).collect();
         if self.steps.is_empty() && !self.was_given_up && receipt.outcome == Outcome::Done {
             let reason =
                 "none of dump.steps was in the window; they are the job's own step numbers";

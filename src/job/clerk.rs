@@ -4,6 +4,7 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::Duration;
 
 use dyn_prof_monitor::receipt::Receipt;
+use dyn_prof_monitor::retention::prune_logs;
 use dyn_prof_monitor::segment;
 use dyn_prof_monitor::status::State;
 
@@ -25,7 +26,12 @@ pub enum Chore {
 
 pub fn run(job: &Job, chores: &Receiver<Chore>) {
     segment::sweep();
-    sweep_scratch();
+    sweep_scratch(&job.control);
+    // One rank of each host is enough, while each of a sweep's runs is a job of its own.
+    let world_size = job.placement().world_size.unwrap_or(1);
+    if world_size <= 1 || job.member.keep_leading() {
+        let _ = prune_logs(&job.control, world_size);
+    }
     let first_step = job.member.step();
     let (mut hits, mut has_lost_hits) = (HitFile::default(), false);
     loop {

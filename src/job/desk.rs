@@ -1,6 +1,7 @@
 //! A rank's open business: its controller, and the receipts that it has yet to write.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -27,6 +28,8 @@ struct Debt {
     /// What was asked, from the start of its capture until that has stopped.
     ask: Option<Arc<Ask>>,
     finishing: Option<Finishing>,
+    /// What its backend has exported.
+    raw_trace: Option<PathBuf>,
 }
 
 /// A capture that is being finished.
@@ -87,8 +90,8 @@ impl Desk {
     }
 
     pub fn owe(&mut self, id: &Id) {
-        let id = id.clone();
-        self.debts.push(Debt { id, claimed: false, exporting: false, ask: None, finishing: None });
+        let (id, (ask, finishing, raw_trace)) = (id.clone(), Default::default());
+        self.debts.push(Debt { id, claimed: false, exporting: false, ask, finishing, raw_trace });
     }
 
     /// Takes on a capture as it starts, so that it is owed at every moment until its receipt.
@@ -105,8 +108,12 @@ impl Desk {
         self.update(&receipt.id, |debt| (debt.ask, debt.finishing) = (None, Some(finishing)));
     }
 
-    pub fn exported(&mut self, id: &Id) {
-        self.update(id, |debt| debt.exporting = false);
+    pub fn exported(&mut self, id: &Id, raw_trace: Option<PathBuf>) {
+        self.update(id, |debt| (debt.exporting, debt.raw_trace) = (false, raw_trace));
+    }
+
+    pub fn take_raw_trace(&mut self, id: &Id) -> Option<PathBuf> {
+        self.update(id, |debt| debt.raw_trace.take())?
     }
 
     /// Whether the caller is the one to write the receipt of `id`.

@@ -39,7 +39,8 @@ use std::sync::{Arc, Weak, mpsc};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use dyn_prof_monitor::control::ControlDir;
+use dyn_prof_monitor::admission::Admission;
+use dyn_prof_monitor::control::{ControlDir, write_receipt_in};
 use dyn_prof_monitor::id::Id;
 use dyn_prof_monitor::message::{Command, Message};
 use dyn_prof_monitor::pause::Control;
@@ -55,7 +56,7 @@ use self::desk::Desk;
 pub use self::inspect::Look;
 pub use self::stay::exit_patience;
 pub use self::stepper::Stepper;
-use crate::capture::Profiler;
+use crate::capture::{Profiler, spare_dir};
 use crate::controller::{Action, Now, Shortfall};
 use crate::log::{Level, Log};
 use crate::process::Process;
@@ -71,6 +72,7 @@ pub struct Job {
     pub log: Arc<Log>,
     pub watch: Watch,
     pub profiler: Profiler,
+    admission: Arc<Admission>,
     config: PathBuf,
     /// For the threads that it starts.
     this: Weak<Self>,
@@ -206,8 +208,8 @@ impl Job {
     }
 
     /// Notes that the backend is free for the next capture.
-    pub fn exported(&self, id: &Id) {
-        self.at_desk(|desk| desk.exported(id));
+    pub fn exported(&self, id: &Id, raw_trace: Option<PathBuf>) {
+        self.at_desk(|desk| desk.exported(id, raw_trace));
     }
 
     /// Has the capture `id` end at its next chance, if it still runs.
@@ -245,7 +247,14 @@ impl Job {
         );
 
         let error = self.control.write_receipt(&receipt).err().map(|error| {
-            let text = format!("cannot write the receipt of {id} ({}): {error}", receipt.outcome);
+            let mut text =
+                format!("cannot write the receipt of {id} ({}): {error}", receipt.outcome);
+            // It is all that says where the results are.
+            if !receipt.files.is_empty()
+                && let Ok(path) = spare_dir(id).and_then(|dir| write_receipt_in(&dir, &receipt))
+            {
+                text += &format!("; it is in {} instead", path.display());
+            }
             self.log.write(Level::Error, &text);
             shortened(&text, 300)
         });

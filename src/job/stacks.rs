@@ -1,6 +1,7 @@
 //! Saving what this rank's threads are doing.
 
 use dyn_prof_monitor::id::Id;
+use dyn_prof_monitor::retention::prune_stacks;
 use dyn_prof_monitor::shelf::Shelf;
 use dyn_prof_monitor::stacks::RankStacks;
 use dyn_prof_monitor::status::millis;
@@ -35,5 +36,6 @@ impl Job {
             Ok(path) => self.log.write(Level::Info, &format!("saved {}", path.display())),
             Err(error) => self.log.write(Level::Error, &format!("cannot save stacks: {error}")),
         }
+        let _ = prune_stacks(&self.control, &stacks.id);
     }
 }

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Release;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
+use dyn_prof_monitor::admission::Admission;
 use dyn_prof_monitor::control::{CONFIG, ControlDir, INBOX, STATUS};
 use dyn_prof_monitor::host;
 use dyn_prof_monitor::message::Message;
@@ -20,9 +21,9 @@ use super::agent::Agent;
 use super::clerk::{self, Chore};
 use super::connector::BackendsStore;
 use super::desk::Desk;
-use crate::capture::Profiler;
+use crate::capture::{self, Profiler};
 use crate::launch::dir_from_environment;
-use crate::log::{Level, Log};
+use crate::log::{self, Level, Log};
 use crate::process::Process;
 use crate::watch::Watch;
 use crate::{Options, Placement, sigterm};
@@ -51,13 +52,20 @@ impl Job {
         member.jump_to(step, host::now_ns());
         desk.cursor = member.joined_at();
 
+        let workdir = std::env::current_dir().unwrap_or_else(|_| control.path().to_owned());
+        let backend = options.backend.clone();
+        let check_scratch = move || match capture::check_scratch() {
+            Err(error) if backend.needs_scratch() => Err(error),
+            _ => Ok(()),
+        };
         let (chores, clerks_chores) = mpsc::channel();
         let job = Arc::new_cyclic(|this| Self {
             this: this.clone(),
             watch: Watch::new(this.clone()),
             profiler: Profiler::default(),
             process,
-            workdir: std::env::current_dir().unwrap_or_else(|_| control.path().to_owned()),
+            admission: Admission::new(control.clone(), workdir.clone(), check_scratch),
+            workdir,
             control,
             member,
             backend: options.backend,
@@ -93,13 +101,19 @@ impl Job {
         if let Some(reading) =
             file.parse(&self.config).ok().filter(|it| is_ahead(it.request.start_step))
         {
-            let mut message = Message::of_save(file.stamp.id(), reading);
-            message.check_quota(&self.control, &self.workdir);
+            let saves = self.member.segment().job().unwrap_or_default().saves;
+            let mut message = Message::of_save(saves.id_of(file.stamp), reading);
+            self.admit(&mut message);
             self.at_desk(|desk| {
                 let actions = desk.controller.hear(message, step);
                 self.send_dismissals(desk, actions);
             });
         }
+    }
+
+    /// Checks a request that does not pass the monitor. This holds the job, so it waits little.
+    pub(super) fn admit(&self, message: &mut Message) {
+        self.admission.check(message, Duration::from_secs(1), &|| ());
     }
 
     fn start_threads(
@@ -110,6 +124,7 @@ impl Job {
         let mut agent = Agent::new(Settings {
             control: self.control.clone(),
             workdir: self.workdir.clone(),
+            admission: self.admission.clone(),
             config: self.config.clone(),
             config_at_init: file.map(|file| file.stamp),
             use_events: std::env::var_os("DYN_PROF_WATCH").is_none_or(|how| how != "poll"),
@@ -179,7 +194,18 @@ impl Job {
         let text = "leaving with results unwritten; DYN_PROF_EXIT_TIMEOUT sets the seconds to wait";
         self.log.write(Level::Error, text);
         // Not the clerk, which may be waiting for the same backend.
-        self.aside("dyn-prof-leave", |job| receipts.into_iter().for_each(|it| job.answer(it)));
+        for mut receipt in receipts {
+            let raw = self.desk.lock().take_raw_trace(&receipt.id);
+            self.aside("dyn-prof-leave", move |job| {
+                let (id, rank) = (&receipt.id, receipt.rank);
+                if let Some(kept) = raw.and_then(|raw| capture::keep_raw_trace(&raw, id, rank)) {
+                    // The log and the receipt may be on the disk that is stuck.
+                    log::to_stderr(Level::Warning, &format!("capture {id}: {kept}"));
+                    receipt.warnings.push(kept);
+                }
+                job.answer(receipt);
+            });
+        }
     }
 
     /// Answers what was asked since the agent and the monitor last looked.

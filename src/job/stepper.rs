@@ -180,7 +180,7 @@ impl Stepper {
         order.request.start_step = Start::Soon;
         order.warnings.retain(|warning| !warning.starts_with("start_step:"));
         let mut message = Message::new(Command::Capture(Box::new(order)));
-        message.check_quota(&job.control, &job.workdir);
+        job.admit(&mut message);
         let Command::Capture(order) = message.command else { return None };
         let (id, (sender, receiver)) = (message.id, mpsc::channel());
         job.awaited.lock().insert(id.clone(), sender);

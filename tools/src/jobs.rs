@@ -78,7 +78,7 @@ pub fn require_live(job: &Snapshot) -> Result<()> {
 }
 
 fn open(dir: &Path) -> Result<ControlDir> {
-    ControlDir::find(dir).map_err(|error| {
+    client::find(dir).map_err(|error| {
         let dir = dir.display();
         match error.kind() {
             // Not bad input, since the job that makes it may still be starting.

@@ -16,21 +16,22 @@ fn path_in_proc(file: &File) -> PathBuf {
     format!("/proc/thread-self/fd/{}", file.as_raw_fd()).into()
 }
 
-const DRAFT_SUFFIX: &str = ".partial";
+/// How the name of a draft ends, where it needs one.
+pub const DRAFT_SUFFIX: &str = ".partial";
 
 /// A file that is being written. It vanishes unless it is given a name.
 #[derive(Debug)]
-pub struct Draft<'a> {
+pub struct Draft {
     /// The open file.
     pub file: File,
-    dir: &'a Dir,
+    dir: Dir,
     /// Its hidden name, where it cannot do without one.
     name: Option<String>,
 }
 
-impl Draft<'_> {
+impl Draft {
     /// Gives it the first of `names` that is free.
-    pub fn publish(self, names: impl IntoIterator<Item = String>) -> io::Result<PathBuf> {
+    pub fn publish(&self, names: impl IntoIterator<Item = String>) -> io::Result<PathBuf> {
         self.flush()?;
         for name in names {
             match self.take_name(&name) {
@@ -74,7 +75,7 @@ impl Draft<'_> {
     }
 }
 
-impl Drop for Draft<'_> {
+impl Drop for Draft {
     fn drop(&mut self) {
         if let Some(hidden) = &self.name {
             let _ = self.dir.remove(hidden);
@@ -84,16 +85,16 @@ impl Drop for Draft<'_> {
 
 impl Dir {
     /// Starts a file that has no final name yet.
-    pub fn draft(&self) -> io::Result<Draft<'_>> {
+    pub fn draft(&self) -> io::Result<Draft> {
         match self.create_nameless() {
-            Some(file) => Ok(Draft { file, dir: self, name: None }),
+            Some(file) => Ok(Draft { file, dir: self.clone(), name: None }),
             None => self.hidden_draft(),
         }
     }
 
-    pub(super) fn hidden_draft(&self) -> io::Result<Draft<'_>> {
+    pub(super) fn hidden_draft(&self) -> io::Result<Draft> {
         let name = format!(".{:x}{DRAFT_SUFFIX}", host::unique());
-        Ok(Draft { file: self.create(&name)?, dir: self, name: Some(name) })
+        Ok(Draft { file: self.create(&name)?, dir: self.clone(), name: Some(name) })
     }
 
     /// Makes a file that not even a killed process leaves behind. NFS, for one, has none.
@@ -104,8 +105,13 @@ impl Dir {
         path_in_proc(&file).exists().then_some(file)
     }
 
+    /// Fails unless a file can be written in it now. A full disk shows only once data is sent.
+    pub fn check_writable(&self) -> io::Result<()> {
+        self.draft_of(b"\n")?.flush()
+    }
+
     /// Starts a file with `content`.
-    pub fn draft_of(&self, content: &[u8]) -> io::Result<Draft<'_>> {
+    pub fn draft_of(&self, content: &[u8]) -> io::Result<Draft> {
         let mut draft = self.draft()?;
         draft.file.write_all(content)?;
         Ok(draft)

@@ -10,12 +10,13 @@ use std::io::{self, Read};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use rustix::fs::{self, AtFlags, FileType, Gid, Mode, OFlags, RenameFlags, Uid};
 use rustix::io::Errno;
 
-pub use self::draft::Draft;
+pub use self::draft::{DRAFT_SUFFIX, Draft};
 use crate::host;
 
 /// Who may use what we make: the owner of the control directory, and its group as far as it does.
@@ -32,6 +33,11 @@ impl Access {
         Self { owner: dir.uid(), group: dir.gid(), group_bits: dir.mode() & 0o2070 }
     }
 
+    /// For this user alone.
+    pub fn private() -> Self {
+        Self { owner: host::user(), group: rustix::process::getegid().as_raw(), group_bits: 0 }
+    }
+
     fn grant(self, file: &File, user_bits: u32, group_mask: u32) {
         // What root makes for a user's job must be that user's to read and remove.
         let owner = (host::user() == 0).then(|| Uid::from_raw(self.owner));
@@ -43,11 +49,22 @@ impl Access {
 }
 
 /// An open directory.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Dir {
-    handle: File,
+    handle: Arc<File>,
     path: PathBuf,
     access: Access,
+}
+
+/// While this lives, [`Dir::is_in_use`] says so, to any process that shares the locks of its disk.
+#[derive(Debug)]
+pub struct InUse(Arc<File>);
+
+impl Drop for InUse {
+    fn drop(&mut self) {
+        // To close it is not enough, since a forked child may have it too.
+        let _ = self.0.unlock();
+    }
 }
 
 const AS_DIRECTORY: OFlags = OFlags::DIRECTORY.union(OFlags::CLOEXEC);
@@ -57,7 +74,7 @@ impl Dir {
     pub fn open(path: &Path, access: Option<Access>) -> io::Result<Self> {
         let handle = File::from(fs::open(path, AS_DIRECTORY, Mode::empty())?);
         let access = access.unwrap_or(Access::like(&handle.metadata()?));
-        Ok(Self { handle, path: path.to_owned(), access })
+        Ok(Self { handle: handle.into(), path: path.to_owned(), access })
     }
 
     /// Opens `path`, making it and its parents with `access` if they are absent.
@@ -85,11 +102,28 @@ impl Dir {
         self.handle.metadata()
     }
 
+    /// Whether its path still leads to it.
+    pub fn is_in_place(&self) -> bool {
+        let identity = |it: io::Result<std::fs::Metadata>| it.ok().map(|it| (it.dev(), it.ino()));
+        identity(self.path.metadata()).is_some_and(|it| Some(it) == identity(self.metadata()))
+    }
+
+    /// Says that files are being written in it, if its file system has locks.
+    pub fn mark_in_use(&self) -> Option<InUse> {
+        self.handle.try_lock_shared().ok().map(|()| InUse(self.handle.clone()))
+    }
+
+    /// Whether it is marked as in use, by someone who opened it for themselves.
+    pub fn is_in_use(&self) -> bool {
+        let locked = self.handle.try_lock().map(|()| InUse(self.handle.clone()));
+        matches!(locked, Err(std::fs::TryLockError::WouldBlock))
+    }
+
     /// Opens the directory `name` in this one.
     pub fn child(&self, name: impl AsRef<Path>) -> io::Result<Self> {
         let path = self.path.join(&name);
         match self.open_at(name.as_ref(), AS_DIRECTORY, Mode::empty()) {
-            Ok(handle) => Ok(Self { handle: handle.into(), path, access: self.access }),
+            Ok(handle) => Ok(Self { handle: File::from(handle).into(), path, access: self.access }),
             Err(Errno::NOTDIR | Errno::LOOP) => Err(io::Error::other(format!(
                 "{} is a symbolic link or a file where a directory belongs; remove it",
                 path.display()
@@ -131,6 +165,17 @@ impl Dir {
         let file = File::from(self.open_at(name.as_ref(), flags, Mode::RUSR | Mode::WUSR)?);
         self.access.grant(&file, 0o600, 0o060);
         Ok(file)
+    }
+
+    /// Opens the regular file `name` to read and write, making it if it is absent.
+    pub fn open_or_create(&self, name: &str) -> io::Result<File> {
+        self.create(name).or_else(|_| {
+            let flags = OFlags::RDWR | OFlags::NONBLOCK;
+            let file = File::from(self.open_at(name.as_ref(), flags, Mode::empty())?);
+            // A hard link could lead anywhere.
+            let is_own = file.metadata().is_ok_and(|it| it.is_file() && it.nlink() == 1);
+            is_own.then_some(file).ok_or_else(|| io::Error::other("it is not a regular file"))
+        })
     }
 
     /// The content of the regular file `name`, if it has at most `limit` bytes.
@@ -197,6 +242,13 @@ impl Dir {
     /// Removes the file `name`.
     pub fn remove(&self, name: &str) -> io::Result<()> {
         Ok(fs::unlinkat(&self.handle, name, AtFlags::empty())?)
+    }
+
+    /// Removes the directory `name` with its files. Of several who try, one succeeds.
+    pub fn remove_child(&self, name: &str) -> io::Result<()> {
+        let child = self.child(name)?;
+        child.names()?.iter().for_each(|file| drop(child.remove(file)));
+        Ok(fs::unlinkat(&self.handle, name, AtFlags::REMOVEDIR)?)
     }
 
     /// Renames `from` to `to`, in place of whatever has that name.

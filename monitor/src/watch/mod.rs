@@ -24,7 +24,7 @@ use self::saves::{Detector, Verdict};
 pub use self::saves::{Saves, Stamp};
 pub use self::settings::{Complaints, Settings};
 use self::status_file::StatusFile;
-use crate::control::INBOX;
+use crate::control::{ControlDir, INBOX};
 use crate::id::Id;
 use crate::message::{Command, Message};
 use crate::relay::Relay;
@@ -37,6 +37,8 @@ use crate::{host, shelf, triggers};
 
 const FASTEST_POLL: Duration = Duration::from_millis(250);
 const SLOWEST_POLL: Duration = Duration::from_secs(5);
+/// Whoever removed the control directory may be about to make it, or to remove its parent.
+const REMAKE_AFTER: Duration = Duration::from_secs(1);
 
 /// How often to look at the files of a job whose steps take `step_time`.
 pub fn poll_interval(step_time: Option<Duration>) -> Duration {
@@ -82,6 +84,8 @@ struct Watch {
     is_first: bool,
     /// What is wrong with the last save, to be shown again if the file is unreadable for a while.
     invalid: Option<String>,
+    /// Since when there has been no control directory.
+    missing_since: Option<Instant>,
     inbox: Inbox,
     rules: RulesFile,
     status_file: StatusFile,
@@ -108,6 +112,7 @@ impl Watch {
             detector: Detector::new(record.saves.clone()),
             is_first,
             invalid: None,
+            missing_since: None,
             inbox: Inbox::default(),
             rules: RulesFile::new(record.triggers.clone(), member.segment().generation()),
             status_file: StatusFile::default(),
@@ -127,10 +132,11 @@ impl Watch {
         while self.member.keep_leading() {
             let now = Instant::now();
             if now >= next_look {
+                let remake_at = self.keep_directory(now);
                 self.keep_watching();
                 self.read_inbox(now);
                 shelf::sweep_replies(&self.settings.control);
-                let again = self.rules.read(&self.settings, now).into_iter();
+                let again = self.rules.read(&self.settings, now).into_iter().chain(remake_at);
                 next_look = again.chain(self.read_config(now)).min().unwrap_or(now + SLOWEST_POLL);
             }
             self.hand_out_watchpoints();
@@ -176,6 +182,24 @@ impl Watch {
         for warning in &reading.warnings {
             self.settings.complaints.warning(&format!("{path}: {warning}"));
         }
+    }
+
+    /// Makes the control directory again if it was removed. Returns when to, if that is still ahead.
+    fn keep_directory(&mut self, now: Instant) -> Option<Instant> {
+        let control = &self.settings.control;
+        if !control.is_missing() {
+            self.missing_since = None;
+            return None;
+        }
+        let due = *self.missing_since.get_or_insert(now) + REMAKE_AFTER;
+        if now < due {
+            return Some(due);
+        }
+        if ControlDir::make(control.path()).is_ok() {
+            let text = format!("{} was removed, and has been made again", control.path().display());
+            self.settings.complaints.warning(&text);
+        }
+        None
     }
 
     fn keep_watching(&mut self) {
@@ -284,7 +308,7 @@ impl Watch {
         {
             segment.set_apart(&message.id);
         }
-        self.settings.post(segment, message).map(drop)
+        self.settings.post(&self.member, message).map(drop)
     }
 
     /// Whether `request` may select ranks on other hosts, with which no step can be agreed.

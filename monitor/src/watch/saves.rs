@@ -35,9 +35,14 @@ pub struct Stamp {
 }
 
 impl Stamp {
-    /// The id of the save that left the file so.
+    /// The id that its time and content give it, on any host that has a copy.
     pub fn id(self) -> Id {
         Id::of_save(self.modified_ns, self.digest)
+    }
+
+    /// Whether it was put in place with another time, as by `cp -p`, `mv` or `rsync -a`.
+    fn has_other_time(self) -> bool {
+        self.changed_ns.abs_diff(self.modified_ns) > SETTLE_OPEN.as_nanos() as u64
     }
 }
 
@@ -46,12 +51,15 @@ impl Stamp {
 pub struct Saves {
     latest: Option<Stamp>,
     ids: Vec<Id>,
+    /// The latest save's [`Stamp::id`], and the id that its request got.
+    #[serde(default)]
+    latest_ids: Option<(Id, Id)>,
 }
 
 impl Saves {
     /// The state of a job that found the file so when it started.
     pub fn starting_from(stamp: Option<Stamp>) -> Self {
-        Self { latest: stamp, ids: stamp.map(Stamp::id).into_iter().collect() }
+        Self { latest: stamp, ids: stamp.map(Stamp::id).into_iter().collect(), latest_ids: None }
     }
 
     /// Whether the save that left the file so has been dealt with.
@@ -59,12 +67,22 @@ impl Saves {
         self.ids.contains(&stamp.id())
     }
 
+    /// The id that the other ranks have for the save that left the file so.
+    pub fn id_of(&self, stamp: Stamp) -> Id {
+        let known = self.latest_ids.clone().filter(|(own, _)| *own == stamp.id());
+        known.map_or_else(|| stamp.id(), |(_, given)| given)
+    }
+
     fn accept(&mut self, stamp: Stamp) -> Id {
         // `cp -p` can bring back both the time and the content of an earlier save.
         let repeats = self.has(stamp);
-        let id = if repeats { Id::of_save(stamp.changed_ns, stamp.digest) } else { stamp.id() };
+        let id = match repeats || stamp.has_other_time() {
+            true => Id::of_save(stamp.changed_ns, stamp.digest),
+            false => stamp.id(),
+        };
+        self.latest_ids = Some((stamp.id(), id.clone()));
         if !repeats {
-            self.ids.insert(0, id.clone());
+            self.ids.insert(0, stamp.id());
             self.ids.truncate(REMEMBERED_IDS);
         }
         self.latest = Some(stamp);
@@ -223,6 +241,14 @@ mod tests {
             assert!(!ids.contains(&id));
             ids.push(id);
         }
+    }
+
+    #[test]
+    fn an_old_file_that_is_put_in_place_gets_the_id_of_that_moment() {
+        let (mut detector, moved) = (detector(), Stamp { modified_ns: 0, digest: 2, ..NEW });
+        let (id, _) = settle(&mut detector, moved, true).unwrap();
+        assert_eq!(id, Id::of_save(NEW.changed_ns, 2));
+        assert!(detector.saves().has(moved) && detector.saves().id_of(moved) == id);
     }
 
     #[test]

@@ -3,12 +3,17 @@
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::Stamp;
+use crate::admission::Admission;
 use crate::control::ControlDir;
 use crate::message::{Command, Message};
 use crate::relay::Connector;
-use crate::segment::{Segment, Ticket};
+use crate::segment::{Member, Ticket};
+
+/// How long a request waits for earlier captures to be measured, the first time.
+const QUOTA_PATIENCE: Duration = Duration::from_secs(5);
 
 /// Where the monitor says what is wrong.
 pub trait Complaints: Send + Sync {
@@ -27,6 +32,8 @@ pub struct Settings {
     pub control: ControlDir,
     /// The working directory at `init`.
     pub workdir: PathBuf,
+    /// What a request must pass.
+    pub admission: Arc<Admission>,
     /// The request file.
     pub config: PathBuf,
     /// That file as it was at `init`, which is no new save.
@@ -40,9 +47,10 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// Hands `message` to the ranks in `segment`.
-    pub(crate) fn post(&self, segment: &Segment, mut message: Message) -> io::Result<Ticket> {
-        message.check_quota(&self.control, &self.workdir);
+    /// Hands `message` to the ranks of the host whose monitor is `member`.
+    pub(crate) fn post(&self, member: &Member, mut message: Message) -> io::Result<Ticket> {
+        self.admission.check(&mut message, QUOTA_PATIENCE, &|| _ = member.keep_leading());
+        let segment = member.segment();
         let posted = segment.post(&message);
         match (posted, &mut message.command) {
             // Without its bulk it still reaches the ranks, which owe it an answer.

@@ -5,6 +5,7 @@ use std::time::Duration;
 use clap::Args;
 use dyn_prof_monitor::control::ControlDir;
 use dyn_prof_monitor::id::Id;
+use dyn_prof_monitor::retention::removed_stacks;
 use dyn_prof_monitor::stacks::saved_ids;
 
 use crate::answer::Answer;
@@ -42,7 +43,7 @@ pub struct Stacks {
 
 impl Stacks {
     pub fn run(self) -> Result<Answer> {
-        let (control, survey) = if self.id.is_some() || self.last {
+        let (control, mut survey) = if self.id.is_some() || self.last {
             let control = self.job.control()?;
             let survey = Survey::read(&control, find_saved(&control, self.id)?);
             (control, survey)
@@ -53,6 +54,7 @@ impl Stacks {
             (job.control().clone(), survey)
         };
 
+        survey.warnings.extend(removed_stacks(&control));
         let (groups, odd) = groups::group(&survey.ranks);
         let mut page = Page::default();
         view::stacks::describe(&mut page, &survey, &groups, odd.as_ref());
@@ -78,7 +80,8 @@ fn find_saved(control: &ControlDir, wanted: Option<Id>) -> Result<Id> {
         (None, Some(last)) => Ok(last.clone()),
         (Some(id), _) if ids.contains(&id) => Ok(id),
         (Some(id), Some(last)) => Err(Failure::bad_answer(format!(
-            "no stacks are saved as {id} in {dir}; --last shows the latest, {last}"
+            "no stacks are saved as {id} in {dir}; --last shows the latest, {last}{}",
+            removed_stacks(control).map(|it| format!(". {it}")).unwrap_or_default()
         ))),
     }
 }

@@ -2,6 +2,7 @@
 
 use clap::Args;
 use dyn_prof_monitor::client::Snapshot;
+use dyn_prof_monitor::retention::{removed_logs, removed_stacks};
 use dyn_prof_monitor::shown;
 
 use crate::answer::Answer;
@@ -33,6 +34,9 @@ impl Status {
         }
         let snapshots = self.job.all()?;
         let mut jobs: Vec<_> = snapshots.iter().map(Snapshot::status).collect();
+        for (job, control) in jobs.iter_mut().zip(snapshots.iter().map(Snapshot::control)) {
+            job.warnings.extend(removed_logs(control).into_iter().chain(removed_stacks(control)));
+        }
         jobs.retain(|job| !job.ranks.is_empty() || !job.stale.is_empty());
 
         let mut page = Page::default();

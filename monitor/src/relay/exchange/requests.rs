@@ -48,7 +48,7 @@ impl Exchange<'_> {
                 let bound = ranks.iter().map(|rank| rank.token).filter(|&it| message.binds(it));
                 self.answers.owe(id.clone(), shelf, seat, bound.collect());
             }
-            self.settings.post(self.member.segment(), message).map_err(|error| error.to_string())
+            self.settings.post(self.member, message).map_err(|error| error.to_string())
         });
         match posted {
             Ok(ticket) => self.receipts.owe(id, seat, ticket, ranks.to_vec()),
