@@ -6,7 +6,7 @@ pub use dyn_prof_monitor::host::{is_main_thread, without_signals};
 pub use dyn_prof_monitor::receipt::Outcome;
 pub use dyn_prof_monitor::relay::{Store, TcpStore};
 pub use dyn_prof_monitor::request::{CrosscheckOptions, SummaryMode};
-pub use dyn_prof_monitor::stacks::{Frame, Stack, Thread};
+pub use dyn_prof_monitor::stacks::{Frame, Stack, Thread, is_jobs_own};
 pub use dyn_prof_monitor::text::shortened;
 
 use dyn_prof_monitor::request::parse_watchpoints;

@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 use dyn_prof_analysis::conditions::{Moment, Sighting};
 use dyn_prof_analysis::tensor::Tensor;
 use dyn_prof_monitor::host;
-use dyn_prof_monitor::watchpoint::{Finding, Hit, Judge, Need};
+use dyn_prof_monitor::watchpoint::{Finding, Hit, Judge, LeftOut, Need};
 use parking_lot::Mutex;
 
 use crate::job::Job;
@@ -64,6 +64,17 @@ impl Watch {
         self.0.hits.lock().clone()
     }
 
+    /// See [`Judge::left_out`].
+    pub(crate) fn left_out(&self) -> Vec<LeftOut> {
+        self.with_judge(|judge| judge.left_out()).into_iter().map(|it| self.as_own(it)).collect()
+    }
+
+    /// Says which process `left_out` is from.
+    pub(crate) fn as_own(&self, left_out: LeftOut) -> LeftOut {
+        let rank = self.0.job.upgrade().map_or(0, |job| job.placement().rank);
+        LeftOut { rank, host: host::name().to_owned(), pid: std::process::id(), ..left_out }
+    }
+
     /// See [`Judge::concerns`].
     pub fn concerns(&self, moment: Moment) -> bool {
         self.with_judge(|judge| judge.concerns(moment))
@@ -95,6 +106,11 @@ impl Watch {
         }
     }
 
+    /// See [`Judge::skip_update`].
+    pub fn skip_update(&self) {
+        self.with_judge(Judge::skip_update);
+    }
+
     /// Notes something that the watchpoints cannot see.
     pub fn warn(&self, text: &str) {
         self.with_judge(|judge| judge.warn(text));
@@ -112,7 +128,8 @@ impl Watch {
         drop(hits);
         if !self.0.is_trial {
             if is_logged {
-                job.log.write(Level::Warning, &hit.to_string());
+                let line = hit.line.as_ref().map(|it| format!(" ({it})")).unwrap_or_default();
+                job.log.write(Level::Warning, &format!("{hit}{line}"));
             }
             job.act_on(&hit);
         }

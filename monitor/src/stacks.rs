@@ -24,6 +24,30 @@ impl std::fmt::Display for Frame {
     }
 }
 
+/// Whether `frame`, as text, is in neither an installed package, Python's library nor a framework.
+pub fn is_jobs_own(frame: &str) -> bool {
+    const LIBRARIES: [&str; 4] = ["/site-packages/", "/dist-packages/", "/lib/python3", "<frozen "];
+    !LIBRARIES.iter().any(|it| frame.contains(it)) && !is_frameworks(frame)
+}
+
+/// Whether `frame`, as text, is a framework's, even one that runs from a checkout.
+pub fn is_frameworks(frame: &str) -> bool {
+    const FRAMEWORKS: [&str; 11] = [
+        "/torch/_",
+        "/torch/amp/",
+        "/torch/autograd/",
+        "/torch/distributed/",
+        "/torch/nn/",
+        "/torch/optim/",
+        "/torch/utils/",
+        "/src/transformers/",
+        "/lightning/pytorch/",
+        "/deepspeed/runtime/",
+        "/python/dyn_prof/",
+    ];
+    FRAMEWORKS.iter().any(|it| frame.contains(it))
+}
+
 /// Where a thread is.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Stack {

@@ -3,11 +3,11 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use dyn_prof::embed::Frame;
+use dyn_prof::embed::{Frame, is_jobs_own};
 use pyo3::prelude::*;
 use pyo3::{ffi, intern};
 
-const MAX_DEPTH: usize = 128;
+const MAX_DEPTH: usize = 256;
 /// Recursion or generated code can make any number of stacks. All after these are one, with no frames.
 const MAX_STACKS: usize = 8192;
 /// Frames that say only how the call was seen.
@@ -59,7 +59,13 @@ impl SpeltStacks {
     pub fn identify(&mut self, py: Python<'_>) -> PyResult<usize> {
         const KEPT: usize = 32;
         let (number, frames) = self.callers.identify(py)?;
-        self.stacks.extend(frames.map(|it| it.iter().take(KEPT).map(Frame::to_string).collect()));
+        if let Some(frames) = frames {
+            let mut frames = frames.iter().map(Frame::to_string);
+            let mut kept: Vec<_> = frames.by_ref().take(KEPT).collect();
+            // A library's calls may be deeper than that.
+            kept.extend(frames.filter(|it| is_jobs_own(it)).take(KEPT / 4));
+            self.stacks.push(kept.into());
+        }
         Ok(number)
     }
 

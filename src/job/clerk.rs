@@ -1,26 +1,30 @@
 //! The thread for a rank's small chores that may have to wait for a disk or a backend.
 
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use dyn_prof_monitor::receipt::Receipt;
 use dyn_prof_monitor::retention::prune_logs;
 use dyn_prof_monitor::segment;
 use dyn_prof_monitor::status::State;
 
-use dyn_prof_monitor::watchpoint::{Hit, HitFile};
+use dyn_prof_monitor::watchpoint::{Hit, HitWriter};
 
 use super::Job;
 use crate::capture::sweep_scratch;
 use crate::log::Level;
 
 const TICK: Duration = Duration::from_millis(250);
+/// The count of hits that were left out can change in every step, on every rank.
+const COUNTS_INTERVAL: Duration = Duration::from_secs(10);
 
 pub enum Chore {
     /// Write the receipt of a request that has no files.
     Answer(Box<Receipt>),
     /// Add a hit to the process's file.
     Store(Box<Hit>),
+    /// Bring `hits/` back within its bounds.
+    MakeRoom,
     Quit,
 }
 
@@ -33,7 +37,8 @@ pub fn run(job: &Job, chores: &Receiver<Chore>) {
         let _ = prune_logs(&job.control, world_size);
     }
     let first_step = job.member.step();
-    let (mut hits, mut has_lost_hits) = (HitFile::default(), false);
+    let (mut hits, mut has_lost_hits) = (HitWriter::default(), false);
+    let mut counts_due = Instant::now();
     loop {
         match chores.recv_timeout(TICK) {
             Ok(Chore::Answer(receipt)) => job.answer(*receipt),
@@ -47,7 +52,11 @@ pub fn run(job: &Job, chores: &Receiver<Chore>) {
                     );
                 }
             }
-            Ok(Chore::Quit) | Err(RecvTimeoutError::Disconnected) => return,
+            Ok(Chore::MakeRoom) => hits.make_room(&job.control),
+            Ok(Chore::Quit) | Err(RecvTimeoutError::Disconnected) => {
+                save_counts(job, &mut hits);
+                return;
+            }
             Err(RecvTimeoutError::Timeout) => {
                 // Once the job steps, it finds its rank by itself.
                 if job.member.step() == first_step {
@@ -56,7 +65,15 @@ pub fn run(job: &Job, chores: &Receiver<Chore>) {
                 look_after_captures(job);
             }
         }
+        if Instant::now() >= counts_due && save_counts(job, &mut hits) {
+            counts_due = Instant::now() + COUNTS_INTERVAL;
+        }
     }
+}
+
+/// Saves the counts of what `hits/` does not hold, and says whether that took the disk.
+fn save_counts(job: &Job, hits: &mut HitWriter) -> bool {
+    hits.save_missing(&job.control, job.placement().rank, job.watch.left_out()).unwrap_or(true)
 }
 
 fn look_after_captures(job: &Job) {

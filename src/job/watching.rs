@@ -11,7 +11,7 @@ use dyn_prof_monitor::message::{Command, Order, Origin};
 use dyn_prof_monitor::request::{self, Reading};
 use dyn_prof_monitor::status::State;
 use dyn_prof_monitor::watch::ConfigFile;
-use dyn_prof_monitor::watchpoint::{Action, HITS, Hit, Judge, Recheck, WatchQuery};
+use dyn_prof_monitor::watchpoint::{Action, HITS, Hit, Judge, Recheck, Standing, WatchQuery};
 use serde_json::{Value, json};
 
 use super::Job;
@@ -91,12 +91,17 @@ impl Job {
                 WatchQuery::Remove(ids) => judge.remove(&ids),
                 _ => {}
             }
-            Ok(json!(judge.standings()))
+            Ok::<_, String>(judge.standings())
         };
         match query {
             WatchQuery::Hits => Ok(json!(self.watch.hits())),
             WatchQuery::Recheck => self.recheck().map(|recheck| json!(recheck)),
-            _ => self.at_desk(|desk| self.edit_watchpoints(desk, edit)),
+            _ => {
+                let standings = self.at_desk(|desk| self.edit_watchpoints(desk, edit))?;
+                let as_own =
+                    |it: Standing| Standing { left_out: self.watch.as_own(it.left_out), ..it };
+                Ok(standings.into_iter().map(|it| json!(as_own(it))).collect())
+            }
         }
     }
 
@@ -160,7 +165,9 @@ impl Job {
                 }
                 Ok(dir.path().display().to_string())
             };
-            match save() {
+            let saved = save();
+            let _ = job.chores.send(Chore::MakeRoom);
+            match saved {
                 Ok(path) => {
                     job.log.write(Level::Warning, &format!("a hit's tensors are in {path}"))
                 }

@@ -8,7 +8,7 @@ use super::entry::{Entry, Item, Phase, Role};
 use super::find::Side;
 use super::read::Dump;
 use super::{Error, Options};
-use crate::conditions::{Moment, Sighted, Sighting};
+use crate::conditions::{Form, Moment, Sighted, Sighting};
 use crate::tensor::{Stats, file};
 
 /// Shows `visit` each step of each rank under `path`, in order. Returns warnings.
@@ -86,15 +86,12 @@ fn sightings(dump: &Dump, entry: &Entry, used: &mut HashSet<String>) -> Vec<Sigh
 
 fn bare(dump: &Dump, entry: &Entry, moment: Moment) -> Sighting {
     let frames = dump.stack(&entry.name).unwrap_or_default().iter();
-    let (tensors, inputs, weights) = Default::default();
     Sighting {
         moment,
         module: module_of(entry),
         entry: entry.name.clone(),
         stack: frames.map(|it| it.split(", \n").next().unwrap_or(it).to_owned()).collect(),
-        tensors,
-        inputs,
-        weights,
+        ..Sighting::default()
     }
 }
 
@@ -119,7 +116,9 @@ fn sighted(dump: &Dump, entry: &Entry, item: &Item, tensor: &Described) -> Sight
     let path = tensor.file.as_deref().and_then(|file| dump.tensor_path(file));
     let values = path.and_then(|path| file::read(path).ok());
     let stats = values.as_ref().map(|it| it.view().stats()).or_else(|| stats_of(tensor));
-    Sighted { name: name_of(entry, item), stats, values, previous: None }
+    let dimensions = tensor.shape.as_array().map_or(0, Vec::len);
+    let form = Form::new(&tensor.dtype, tensor.requires_grad.unwrap_or(true), dimensions);
+    Sighted { name: name_of(entry, item), form, stats, values, previous: None }
 }
 
 fn stats_of(tensor: &Described) -> Option<Stats> {

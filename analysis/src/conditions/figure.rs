@@ -49,28 +49,30 @@ impl Figure {
     pub fn of(
         self,
         tensor: &Sighted,
+        scale: f64,
         param: impl Fn(&str) -> f64,
     ) -> Result<Option<f64>, &'static str> {
         let stats = tensor.stats.ok_or("its values cannot be read")?;
         let share = |count: u64| 100.0 * count as f64 / stats.count as f64;
+        let unscaled = |value: f64| (value / scale).clamp(f64::MIN, f64::MAX);
         let figure = match self {
             _ if stats.count == 0 => return Ok(None),
             Self::NonFinite => Some((stats.nan_count + stats.inf_count()) as f64),
             Self::Changed => Some(changed(tensor, param)? as f64),
             _ if stats.nan_count > 0 => return Err("it holds NaN"),
             _ if stats.inf_count() > 0 => return Err("it holds Inf"),
-            Self::AbsMean => stats.abs_mean,
-            Self::Max => stats.max,
-            Self::Min => stats.min,
-            Self::Mean => stats.mean,
-            Self::Spread => stats.max.zip(stats.min).map(|(max, min)| (max - min).min(f64::MAX)),
+            Self::AbsMean => stats.abs_mean.map(unscaled),
+            Self::Max => stats.max.map(unscaled),
+            Self::Min => stats.min.map(unscaled),
+            Self::Mean => stats.mean.map(unscaled),
+            Self::Spread => stats.max.zip(stats.min).map(|(max, min)| unscaled(max - min)),
             Self::ZeroShare => Some(share(stats.zero_count)),
             Self::RangeShare => {
                 let range = param("range_start_inclusive")..=param("range_end_inclusive");
                 let mut within = 0;
                 let values = tensor.values.as_ref().ok_or(NO_VALUES)?;
                 walk_together([values.view()], |[value]| {
-                    within += u64::from(range.contains(&value))
+                    within += u64::from(range.contains(&unscaled(value)))
                 });
                 Some(share(within))
             }

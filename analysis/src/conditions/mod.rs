@@ -1,8 +1,11 @@
 //! What a watchpoint looks for in a tensor, under the names of MindInsight's debugger.
 
 mod catalogue;
+mod expected;
 mod figure;
+mod operators;
 mod origin;
+mod scaling;
 #[cfg(test)]
 mod tests;
 
@@ -14,13 +17,16 @@ use serde::{Deserialize, Serialize};
 use self::catalogue::Kind;
 pub use self::catalogue::{names, parameters};
 use self::figure::Figure;
+pub use self::operators::{Operator, Suspect};
 pub use self::origin::{Blame, Trail};
-use crate::tensor::{Stats, Tensor};
+pub use self::scaling::{Overflows, Scaling};
+use crate::tensor::{Dtype, Stats, Tensor};
 
 /// When in a step a tensor is seen, which is also what it is.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Moment {
     /// A module has returned it.
+    #[default]
     Output,
     /// A module's backward pass is about to take it.
     ReceivedGradient,
@@ -36,10 +42,26 @@ pub enum Moment {
     Buffer,
     /// A backward pass is about to start from it.
     Loss,
+    /// It is about to go to another rank.
+    Sent,
+    /// It has come from another rank.
+    Delivered,
+}
+
+impl Moment {
+    /// Whether its tensors are gradients.
+    pub fn is_backward(self) -> bool {
+        matches!(self, Self::ReceivedGradient | Self::PassedGradient | Self::Gradient)
+    }
+
+    /// Whether its tensors are on their way between ranks.
+    pub fn is_exchange(self) -> bool {
+        matches!(self, Self::Sent | Self::Delivered)
+    }
 }
 
 /// What was seen of one module at one moment.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct Sighting {
     /// When.
     pub moment: Moment,
@@ -55,6 +77,40 @@ pub struct Sighting {
     pub inputs: Vec<Sighted>,
     /// The module's parameters, likewise.
     pub weights: Vec<Sighted>,
+    /// The operators that may have made it so, if they are known.
+    pub suspects: Vec<Suspect>,
+    /// For gradients, if their loss was scaled.
+    pub scaling: Option<Scaling>,
+}
+
+impl Sighting {
+    /// Whether a module has made what is not finite from what is, so that its operators matter.
+    pub fn may_be_origin(&self) -> bool {
+        matches!(self.moment, Moment::Output | Moment::PassedGradient)
+            && self.tensors.iter().any(Sighted::is_non_finite)
+            && !self.inputs.iter().any(|it| origin::is_broken(it, self.moment))
+    }
+
+    /// The name of the module's class.
+    fn class(&self) -> &str {
+        self.entry.rsplit('.').nth(2).unwrap_or_default()
+    }
+}
+
+/// What kind of tensor it is.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Form {
+    is_float: bool,
+    requires_grad: bool,
+    dimensions: usize,
+}
+
+impl Form {
+    /// That of a tensor whose type has the name `dtype`.
+    pub fn new(dtype: &str, requires_grad: bool, dimensions: usize) -> Self {
+        let is_float = Dtype::from_name(dtype).is_none_or(Dtype::is_float);
+        Self { is_float, requires_grad, dimensions }
+    }
 }
 
 /// A tensor, with as much of it as was needed or could be had.
@@ -62,12 +118,21 @@ pub struct Sighting {
 pub struct Sighted {
     /// Such as `blocks.0.up.output.0`.
     pub name: String,
+    /// What kind it is.
+    pub form: Form,
     /// Unless its values cannot be read.
     pub stats: Option<Stats>,
     /// Its values.
     pub values: Option<Tensor>,
     /// Its values before the step.
     pub previous: Option<Tensor>,
+}
+
+impl Sighted {
+    /// Whether it is known to hold a NaN or an infinity.
+    pub fn is_non_finite(&self) -> bool {
+        self.stats.is_some_and(|it| it.nan_count + it.inf_count() > 0)
+    }
 }
 
 /// A condition with its parameters, which have been checked and filled in.
@@ -148,10 +213,10 @@ impl Condition {
         self.comparison.map_or(0.0, |key| self.param(key))
     }
 
-    /// Judges `tensor`.
-    pub fn judge(&self, tensor: &Sighted) -> Verdict {
+    /// Judges `tensor`, whose values have been multiplied by `scale`, as it would be without that.
+    pub fn judge(&self, tensor: &Sighted, scale: f64) -> Verdict {
         let (figure, threshold) = (self.figure(), self.threshold());
-        let actual = match figure.of(tensor, |key| self.param(key)) {
+        let actual = match figure.of(tensor, scale, |key| self.param(key)) {
             Ok(Some(actual)) => actual,
             Ok(None) => return Verdict::Clear,
             Err(why) => return Verdict::Unjudged(why),

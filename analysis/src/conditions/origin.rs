@@ -1,5 +1,6 @@
 //! Where a NaN or an infinity began, from the modules of a step in order of completion.
 
+use super::operators::{self, Operator};
 use super::{Moment, Sighted, Sighting};
 
 /// How far from finite some tensors are.
@@ -23,6 +24,10 @@ pub struct Blame {
     pub why: &'static str,
     /// Whether its weights were broken already, as all are after a step with broken gradients.
     pub has_broken_weights: bool,
+    /// Whether another rank had sent this one a NaN or an infinity before it made any.
+    pub is_received: bool,
+    /// The operator, if one stands out.
+    pub operator: Option<Operator>,
 }
 
 /// One step's search. It blames once, since all that follows a NaN is NaN.
@@ -33,15 +38,23 @@ pub struct Trail {
     suspect: Option<(Blame, u64)>,
     /// The first module to pass on what was broken when it got it.
     victim: Option<Blame>,
+    /// The first exchange with other ranks that was not finite: `Sent` or `Delivered`.
+    exchange: Option<Moment>,
 }
 
 impl Trail {
     /// Takes the next module to complete, forward or backward, or a gradient seen between two.
     pub fn follow(&mut self, sighting: &Sighting) -> Option<Blame> {
+        if sighting.moment.is_exchange() {
+            if !self.is_broken() && sighting.tensors.iter().any(|it| taint(it) > Taint::Mask) {
+                self.exchange.get_or_insert(sighting.moment);
+            }
+            return None;
+        }
         let taint = |tensor: &Sighted| match taint(tensor) {
-            // No gradient is a mask.
-            found if found > Taint::Finite && sighting.moment != Moment::Output => Taint::Broken,
-            found => found,
+            Taint::Finite => Taint::Finite,
+            found if may_hold_mask(sighting) => found,
+            _ => Taint::Broken,
         };
         let worst_of = |tensors: &[Sighted]| tensors.iter().map(taint).max().unwrap_or_default();
         let (made, worst) =
@@ -52,21 +65,31 @@ impl Trail {
             return None;
         }
         let has_broken_weights = worst_of(&sighting.weights) == Taint::Broken;
+        let (given, is_received) = (worst_of(&sighting.inputs), self.has_received());
         let blame = |why| {
-            let tensors = vec![Sighted {
-                name: worst.name.clone(),
-                stats: worst.stats,
-                ..Sighted::default()
-            }];
-            let (inputs, weights) = (Vec::new(), Vec::new());
+            let is_own = given <= Taint::Mask && !has_broken_weights && !is_received;
+            let (name, stats) = (worst.name.clone(), worst.stats);
+            let Sighting { moment, module, entry, stack, scaling, .. } = sighting;
             Blame {
-                sighting: Sighting { tensors, inputs, weights, ..sighting.clone() },
+                sighting: Sighting {
+                    tensors: vec![Sighted { name, stats, ..Sighted::default() }],
+                    moment: *moment,
+                    module: module.clone(),
+                    entry: entry.clone(),
+                    stack: stack.clone(),
+                    scaling: *scaling,
+                    ..Sighting::default()
+                },
                 why,
                 has_broken_weights,
+                is_received,
+                operator: operators::culprit(&sighting.suspects).filter(|_| is_own),
             }
         };
         let mut sources = sighting.inputs.iter().chain(&sighting.weights);
-        let found = match (worst_of(&sighting.inputs), made) {
+        let found = match (given, made) {
+            // What was taken for a mask has done harm before any module went on unharmed.
+            (Taint::Broken, _) if self.suspect.is_some() => self.suspect.take()?.0,
             _ if sighting.moment == Moment::ReceivedGradient => blame(
                 "it was given this, so it began outside the watched modules or between them: in \
                  the loss, or in other code that uses this module's output",
@@ -93,6 +116,7 @@ impl Trail {
             (_, Taint::Broken) if sources.any(|it| it.stats.is_none()) => {
                 blame("some of what it was given could not be seen, so it may have begun earlier")
             }
+            (Taint::Mask, Taint::Broken) => blame("its inputs are finite, but for a mask"),
             (_, Taint::Broken) => blame("its inputs are finite"),
             (Taint::NegativeInfinity, _) => return None,
             _ => {
@@ -116,12 +140,38 @@ impl Trail {
         self.has_blamed || self.victim.is_some()
     }
 
+    /// Whether another rank has sent this one a NaN or an infinity, before it had any of its own.
+    pub fn has_received(&self) -> bool {
+        self.exchange == Some(Moment::Delivered)
+    }
+
+    /// Forgets what was exchanged, since that has turned out to be harmless.
+    pub fn forget_exchanges(&mut self) {
+        self.exchange = None;
+    }
+
     /// Takes the end of a pass, after which no enclosing module can turn out to be the origin.
     pub fn end_pass(&mut self) -> Option<Blame> {
         let victim = self.victim.take().filter(|_| !self.has_blamed);
         self.has_blamed |= victim.is_some();
         victim
     }
+}
+
+/// No gradient or loss is a mask, and nor is what only arithmetic has made.
+fn may_hold_mask(sighting: &Sighting) -> bool {
+    let is_computed = || {
+        operators::only_compute(&sighting.suspects)
+            && !sighting.inputs.iter().any(Sighted::is_non_finite)
+    };
+    sighting.moment == Moment::Output
+        && !operators::is_arithmetic(sighting.class())
+        && !is_computed()
+}
+
+/// Whether `tensor`, seen at `moment`, cannot be healthy.
+pub(super) fn is_broken(tensor: &Sighted, moment: Moment) -> bool {
+    taint(tensor) > if moment == Moment::Output { Taint::Mask } else { Taint::Finite }
 }
 
 fn taint(tensor: &Sighted) -> Taint {

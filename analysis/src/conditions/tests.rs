@@ -14,10 +14,10 @@ fn sighted(values: &[f64]) -> Sighted {
     let values = tensor(values);
     let stats = Some(values.view().stats());
     Sighted {
-        name: String::new(),
         stats,
         values: Some(values),
         previous: Some(tensor(&[1.0, -1.0])),
+        ..Sighted::default()
     }
 }
 
@@ -64,20 +64,20 @@ fn each_condition_and_comparison_fires_and_holds_its_fire() {
     ];
     for (text, fires, expected, quiet) in &cases {
         let condition = condition(text).unwrap();
-        let verdict = condition.judge(&sighted(fires));
+        let verdict = condition.judge(&sighted(fires), 1.0);
         assert!(
             matches!(verdict, Verdict::Hit { actual, .. } if actual == *expected),
             "{text}: {verdict:?}"
         );
-        assert_eq!(condition.judge(&sighted(quiet)), Verdict::Clear, "{text}");
-        assert_eq!(condition.judge(&sighted(&[])), Verdict::Clear, "{text}");
+        assert_eq!(condition.judge(&sighted(quiet), 1.0), Verdict::Clear, "{text}");
+        assert_eq!(condition.judge(&sighted(&[]), 1.0), Verdict::Clear, "{text}");
     }
     assert!(names().all(|name| cases.iter().any(|case| case.0.starts_with(name))));
 }
 
 #[test]
 fn what_cannot_be_judged_is_not_called_clear() {
-    let judge = |text, tensor| condition(text).unwrap().judge(&tensor);
+    let judge = |text, tensor| condition(text).unwrap().judge(&tensor, 1.0);
     assert_eq!(
         judge("tensor_too_large max_gt=1", sighted(&[NAN, 5.0])),
         Verdict::Unjudged("it holds NaN")
@@ -111,11 +111,10 @@ fn blamed(calls: &[(&str, &[f64], &[f64])]) -> Vec<String> {
     let sighting = |&(module, input, output): &(&str, &[f64], &[f64])| Sighting {
         moment: Moment::Output,
         module: module.to_owned(),
-        entry: String::new(),
-        stack: Arc::default(),
+        entry: format!("Module.{module}.forward.0"),
         tensors: vec![sighted(&[1.0]), sighted(output)],
         inputs: vec![sighted(input)],
-        weights: Vec::new(),
+        ..Sighting::default()
     };
     let mut found: Vec<_> = calls.iter().filter_map(|it| trail.follow(&sighting(it))).collect();
     found.extend(trail.end_pass());
@@ -148,4 +147,32 @@ fn negative_infinity_is_blamed_only_for_what_comes_of_it() {
     );
     assert_eq!(blamed(&[("bias", fine, scores), ("a", scores, fine), ("b", scores, nan)]), ["b"]);
     assert_eq!(blamed(&[("loss", fine, &[-INF])]), ["loss"]);
+}
+
+#[test]
+fn arithmetic_makes_no_mask_and_takes_none() {
+    let (fine, mask, scores): (&[f64], &[f64], &[f64]) = (&[1.0], &[0.0, -INF], &[2.0, -INF]);
+    assert_eq!(blamed(&[("Conv2d", fine, scores), ("ReLU", scores, fine)]), ["Conv2d"]);
+    assert_eq!(blamed(&[("NLLLoss", fine, mask)]), ["NLLLoss"]);
+    assert_eq!(blamed(&[("Log", fine, scores), ("Linear", scores, scores)]), ["Log"]);
+    assert!(blamed(&[("MaskedLinear", fine, scores), ("Dropout", scores, scores)]).is_empty());
+}
+
+#[test]
+fn an_overflow_is_excused_while_a_smaller_scale_may_cure_it() {
+    let excused = |steps: u64, scaling: &dyn Fn(u64) -> Scaling| {
+        let mut overflows = Overflows::default();
+        let excuses = |step: &u64| {
+            let (tensors, scaling) = (vec![sighted(&[INF])], Some(scaling(*step)));
+            overflows.excuse(&Sighting { tensors, scaling, ..Sighting::default() }, *step)
+        };
+        (0..steps).take_while(excuses).count()
+    };
+    let usual = Scaling { scale: 65536.0, min_scale: 1.0, is_dynamic: true, is_loss_finite: true };
+    let halved = |step: u64| Scaling { scale: usual.scale / f64::from(1 << step), ..usual };
+    assert_eq!(excused(20, &halved), 16);
+    assert_eq!(excused(20, &|step| Scaling { min_scale: 1024.0, ..halved(step) }), 6);
+    assert_eq!(excused(200, &|_| usual), 100);
+    assert_eq!(excused(20, &|_| Scaling { is_dynamic: false, ..usual }), 3);
+    assert_eq!(excused(20, &|_| Scaling { is_loss_finite: false, ..usual }), 0);
 }

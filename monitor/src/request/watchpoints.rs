@@ -47,7 +47,8 @@ pub(super) fn read(
     let every = section.take("every", whole(1..=MAX_STEP))?.and_then(NonZeroU64::new);
     let on_hit = section.take("on_hit", choice(ACTIONS))?.unwrap_or_default();
 
-    let chosen = if fold(&name) != "recommended" {
+    let is_recommended = fold(&name) == "recommended";
+    let chosen = if !is_recommended {
         let known = conditions::names().find(|it| fold(it) == fold(&name));
         Condition::new(known.unwrap_or(&name), params).map(|condition| vec![(condition, patterns)])
     } else if params.is_empty() && patterns.is_empty() {
@@ -60,7 +61,10 @@ pub(super) fn read(
     let every = every.unwrap_or(NonZeroU64::MIN);
     Ok(chosen
         .into_iter()
-        .map(|(condition, patterns)| Watchpoint { condition, patterns, every, on_hit })
+        .map(|(condition, patterns)| {
+            let skips_expected = is_recommended && !condition.is_overflow();
+            Watchpoint { condition, patterns, every, on_hit, skips_expected }
+        })
         .collect())
 }
 

@@ -1,21 +1,11 @@
-//! A hit, and the files that keep them: one for each process, with a line for each hit.
+//! A hit, and the count of those that were not recorded.
 
-use std::collections::HashMap;
 use std::fmt;
-use std::fs::File;
-use std::io::{self, Write};
 
 use dyn_prof_analysis::conditions::Condition;
 use serde::{Deserialize, Serialize};
 
 use super::Action;
-use crate::control::{ControlDir, result_names};
-
-/// The part of the control directory that holds them.
-pub const HITS: &str = "hits";
-const SUFFIX: &str = ".hits.jsonl";
-/// More than a process writes.
-const MAX_FILE_BYTES: usize = 256 << 20;
 
 /// A watchpoint's condition held for a tensor.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -46,14 +36,27 @@ pub struct Hit {
     pub action: Action,
     /// In how many steps it has held for this tensor.
     pub times: u64,
-    /// Whether it is a NaN or an infinity that came from weights which already held one.
+    /// Whether it is a NaN or an infinity that came from weights which already held one, or from
+    /// another rank.
     pub inherited: bool,
+    /// Whether it came from another rank, within the step.
+    #[serde(default)]
+    pub received: bool,
+    /// The operator that made it, if one stands out.
+    #[serde(default)]
+    pub operator: Option<String>,
+    /// How far apart the steps are that its watchpoint looks at.
+    #[serde(default)]
+    pub every: u64,
     /// Where the rank runs.
     pub host: String,
     /// Its process.
     pub pid: u32,
     /// Where the module was called from, innermost first.
     pub stack: Vec<String>,
+    /// The innermost of those frames that is the job's own code, and no library's.
+    #[serde(default)]
+    pub line: Option<String>,
 }
 
 impl Hit {
@@ -71,65 +74,30 @@ impl fmt::Display for Hit {
     }
 }
 
-/// This process's file, which is made with its first hit.
-#[derive(Debug, Default)]
-pub struct HitFile(Option<File>);
-
-impl HitFile {
-    /// Adds a line.
-    pub fn append(&mut self, control: &ControlDir, hit: &Hit) -> io::Result<()> {
-        let file = self.0.take().map_or_else(|| Self::create(control, hit.rank), Ok)?;
-        self.0.insert(file).write_all((serde_json::to_string(hit)? + "\n").as_bytes())
-    }
-
-    fn create(control: &ControlDir, rank: u32) -> io::Result<File> {
-        let dir = control.reopen()?.make_child(HITS)?;
-        let is_taken = |made: &io::Result<File>| {
-            made.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::AlreadyExists)
-        };
-        let made =
-            result_names(rank, SUFFIX).map(|name| dir.create(&name)).find(|it| !is_taken(it));
-        made.unwrap_or_else(|| Err(io::ErrorKind::AlreadyExists.into()))
-    }
+/// The times that a watchpoint's condition held in one process and were not recorded.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LeftOut {
+    /// The watchpoint's id.
+    pub watchpoint: String,
+    /// The condition's name.
+    pub condition: String,
+    /// How many there were. A tensor counts once in a step.
+    pub count: u64,
+    /// The step of the latest.
+    pub last_step: u64,
+    /// Its tensor.
+    pub last_name: String,
+    /// On which rank.
+    pub rank: u32,
+    /// Where the rank runs.
+    pub host: String,
+    /// Its process.
+    pub pid: u32,
 }
 
-/// Reads the files of all processes, as they grow.
-#[derive(Debug, Default)]
-pub struct HitReader {
-    /// How many bytes of each have been read.
-    read: HashMap<String, u64>,
-    /// What is wrong with them.
-    pub faults: Vec<String>,
-}
-
-impl HitReader {
-    /// The hits that were not there at the last call, by step and rank.
-    pub fn fresh(&mut self, control: &ControlDir) -> Vec<Hit> {
-        let Ok(dir) = control.part(HITS) else { return Vec::new() };
-        let mut hits: Vec<Hit> = Vec::new();
-        for name in dir.names().unwrap_or_default().into_iter().filter(|it| it.ends_with(SUFFIX)) {
-            let (read, mut fault) = (self.read.entry(name.clone()).or_default(), None);
-            if dir.size(&name).is_ok_and(|size| size <= *read) {
-                continue;
-            }
-            let content = dir.read(&name, MAX_FILE_BYTES).unwrap_or_else(|error| {
-                fault = Some(error.to_string());
-                Vec::new()
-            });
-            let unread = content.get(*read as usize..).unwrap_or_default();
-            for line in
-                unread.split_inclusive(|&byte| byte == b'\n').filter(|it| it.ends_with(b"\n"))
-            {
-                *read += line.len() as u64;
-                match serde_json::from_slice(line) {
-                    Ok(hit) => hits.push(hit),
-                    Err(error) => fault = Some(error.to_string()),
-                }
-            }
-            let fault = fault.map(|why| format!("not all of {HITS}/{name} could be read: {why}"));
-            self.faults.extend(fault.filter(|it| !self.faults.contains(it)));
-        }
-        hits.sort_by_key(|hit| (hit.step, hit.rank));
-        hits
+impl LeftOut {
+    /// Whether `other` is this count at another time.
+    pub(super) fn is_same_count(&self, other: &Self) -> bool {
+        (&self.watchpoint, &self.host, self.pid) == (&other.watchpoint, &other.host, other.pid)
     }
 }

@@ -3,7 +3,7 @@
 use dyn_prof_analysis::conditions::{Moment, Sighting};
 
 use super::post::Post;
-use super::{Action, Hit, MAX_WATCHPOINTS, Standing, Watchpoint};
+use super::{Action, Hit, LeftOut, MAX_WATCHPOINTS, Standing, Watchpoint};
 
 /// A hit that is news. It has yet to say which process it is from.
 #[derive(Debug)]
@@ -29,6 +29,8 @@ pub struct Need {
 #[derive(Default)]
 pub struct Judge {
     posts: Vec<Post>,
+    /// What the latest watchpoints to be removed had left out.
+    removed: Vec<LeftOut>,
     /// What `rules.json` last held.
     rules: Vec<Watchpoint>,
     /// The step that is being watched, and how many of the posts were there at its start.
@@ -69,6 +71,12 @@ impl Judge {
     /// Each watchpoint, and how it has fared.
     pub fn standings(&self) -> Vec<Standing> {
         self.posts.iter().map(|post| post.standing.clone()).collect()
+    }
+
+    /// What its watchpoints have not recorded. It has yet to say which process it is from.
+    pub fn left_out(&self) -> Vec<LeftOut> {
+        let present = self.posts.iter().map(|post| &post.standing.left_out);
+        self.removed.iter().chain(present).filter(|it| it.count > 0).cloned().collect()
     }
 
     /// The same watchpoints with no past, which look at any step and only record.
@@ -114,7 +122,7 @@ impl Judge {
             Some(Need {
                 values: need.values || it.condition.needs_values(),
                 origin: need.origin || it.condition.is_overflow(),
-                at_once: need.at_once || it.on_hit != Action::Log,
+                at_once: need.at_once || it.on_hit != Action::Log && !moment.is_exchange(),
             })
         })
     }
@@ -127,6 +135,11 @@ impl Judge {
     /// Takes the end of a forward or a backward pass.
     pub fn end_pass(&mut self) -> Vec<Finding> {
         self.collect(Post::end_pass)
+    }
+
+    /// Notes that a scaler has skipped this step's update, so that there is none to be seen.
+    pub fn skip_update(&mut self) {
+        self.due().for_each(Post::skip_update);
     }
 
     /// Ends the step.
@@ -146,11 +159,9 @@ impl Judge {
         self.posts.iter_mut().flat_map(Post::fresh_warnings).collect()
     }
 
-    fn collect(&mut self, find: impl FnMut(&mut Post) -> Vec<Finding>) -> Vec<Finding> {
+    fn collect(&mut self, mut find: impl FnMut(&mut Post) -> Vec<Finding>) -> Vec<Finding> {
         let step = self.step.map_or(0, |(step, _)| step);
-        let mut findings: Vec<_> = self.due().flat_map(find).collect();
-        findings.iter_mut().for_each(|finding| finding.hit.step = step);
-        findings
+        self.due().flat_map(|post| find(post.at(step))).collect()
     }
 
     fn due(&mut self) -> impl Iterator<Item = &mut Post> {
@@ -166,7 +177,11 @@ impl Judge {
 
     fn post(&mut self, watchpoint: Watchpoint, is_rule: bool) {
         if !self.has(&watchpoint) {
-            self.posts.push(Post::new(watchpoint, is_rule));
+            let mut post = Post::new(watchpoint, is_rule);
+            if let Some(at) = self.removed.iter().position(|it| it.watchpoint == post.standing.id) {
+                post.standing.left_out = self.removed.remove(at);
+            }
+            self.posts.push(post);
         }
     }
 
@@ -174,6 +189,8 @@ impl Judge {
         if let Some((_, whole)) = &mut self.step {
             *whole = self.posts.iter().take(*whole).filter(|post| keeps(post)).count();
         }
-        self.posts.retain(keeps);
+        let removed = self.posts.extract_if(.., |post| !keeps(post));
+        self.removed.extend(removed.map(|post| post.standing.left_out).filter(|it| it.count > 0));
+        self.removed.drain(..self.removed.len().saturating_sub(4 * MAX_WATCHPOINTS));
     }
 }

@@ -1,8 +1,10 @@
 //! Watchpoints: standing conditions on a job's tensors, and the hits that they make.
 
+mod echoes;
 mod hit;
 mod judge;
 mod post;
+mod store;
 #[cfg(test)]
 mod tests;
 
@@ -11,8 +13,10 @@ use std::num::NonZeroU64;
 use dyn_prof_analysis::conditions::{Condition, Moment};
 use serde::{Deserialize, Serialize};
 
-pub use self::hit::{HITS, Hit, HitFile, HitReader};
+pub use self::echoes::Echoes;
+pub use self::hit::{Hit, LeftOut};
 pub use self::judge::{Finding, Judge, Need};
+pub use self::store::{HITS, HitReader, HitWriter, Missing};
 use crate::request::Pattern;
 
 /// How many watchpoints a rank keeps.
@@ -31,6 +35,9 @@ pub struct Watchpoint {
     pub every: NonZeroU64,
     /// What follows a hit.
     pub on_hit: Action,
+    /// Whether it leaves alone what healthy models do, as those of the recommended set do.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub skips_expected: bool,
 }
 
 /// What a hit does, besides being recorded.
@@ -83,6 +90,9 @@ pub struct Standing {
     pub steps: u64,
     /// The hits that it has recorded.
     pub hits: u64,
+    /// Those that it has not.
+    #[serde(default)]
+    pub left_out: LeftOut,
     /// What it could not see or judge.
     pub warnings: Vec<String>,
 }
@@ -120,6 +130,9 @@ impl Watchpoint {
     fn concerns(&self, moment: Moment) -> bool {
         match (self.condition.moment(), moment) {
             (own, _) if own == moment => true,
+            (Moment::Output | Moment::Gradient, _) if moment.is_exchange() => {
+                self.condition.is_overflow()
+            }
             (_, Moment::ReceivedGradient | Moment::Gradient) if self.guards_gradients() => true,
             (Moment::Output, Moment::PassedGradient | Moment::Loss) => self.condition.is_overflow(),
             (Moment::Output | Moment::Weight, Moment::Buffer) => {
@@ -135,6 +148,7 @@ impl Watchpoint {
         let mut patterns = self.patterns.iter();
         match (self.condition.moment(), moment) {
             _ if !self.concerns(moment) => false,
+            _ if moment.is_exchange() => true,
             // A condition on any tensor takes in the parameters that are asked for by name.
             (Moment::Output, Moment::Weight) => {
                 patterns.any(|it| it.matches(name) && !it.matches(entry))

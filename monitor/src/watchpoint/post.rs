@@ -2,13 +2,14 @@
 
 use std::collections::HashMap;
 
-use dyn_prof_analysis::conditions::{Blame, Moment, Sighted, Sighting, Trail, Verdict};
+use dyn_prof_analysis::conditions::{Blame, Moment, Overflows, Sighted, Sighting, Trail, Verdict};
 
-use super::{Action, Finding, Hit, Standing, Watchpoint};
+use super::{Action, Finding, Hit, LeftOut, Standing, Watchpoint};
 use crate::FORMAT;
+use crate::stacks::is_jobs_own;
 
 /// How often a tensor's condition may come back and still be recorded each time.
-const MAX_RETURNS: u64 = 10;
+const MAX_RETURNS: u64 = 100;
 const MAX_HITS_A_STEP: u64 = 100;
 const MAX_HITS: u64 = 1000;
 const MAX_LOGGED: u64 = 10;
@@ -28,6 +29,7 @@ pub struct Post {
     actions: u64,
     /// The last of its steps in which something overflowed.
     overflowed: Option<u64>,
+    scaled_overflows: Overflows,
     step: ThisStep,
 }
 
@@ -41,9 +43,11 @@ struct Streak {
 
 #[derive(Default)]
 struct ThisStep {
+    number: u64,
     trail: Trail,
     hits: u64,
     has_acted: bool,
+    has_nothing_to_see: bool,
     has_broken_buffer: bool,
 }
 
@@ -52,6 +56,11 @@ impl Post {
         Self {
             standing: Standing {
                 id: watchpoint.id(),
+                left_out: LeftOut {
+                    watchpoint: watchpoint.id(),
+                    condition: watchpoint.condition.name().to_owned(),
+                    ..LeftOut::default()
+                },
                 watchpoint,
                 steps: 0,
                 hits: 0,
@@ -63,6 +72,7 @@ impl Post {
             streaks: HashMap::new(),
             actions: 0,
             overflowed: None,
+            scaled_overflows: Overflows::default(),
             step: ThisStep::default(),
         }
     }
@@ -71,7 +81,20 @@ impl Post {
         &self.standing.watchpoint
     }
 
+    /// Tells it which step it is in.
+    pub fn at(&mut self, step: u64) -> &mut Self {
+        self.step.number = step;
+        self
+    }
+
     pub fn look(&mut self, sighting: &Sighting) -> Vec<Finding> {
+        if sighting.moment.is_exchange() {
+            self.step.trail.follow(sighting);
+            return Vec::new();
+        }
+        // Once the step is broken, its gradients are so for another reason.
+        let is_excused = !self.step.trail.is_broken()
+            && self.scaled_overflows.excuse(sighting, self.step.number);
         let watchpoint = self.watchpoint();
         let is_chosen =
             |it: &&Sighted| watchpoint.chooses(sighting.moment, &sighting.entry, &it.name);
@@ -86,6 +109,10 @@ impl Post {
                 );
         let is_overflow = watchpoint.condition.is_overflow();
         self.has_matched |= !chosen.is_empty();
+        if is_excused {
+            self.step.trail.forget_exchanges();
+            return Vec::new();
+        }
         let (chosen, unseen): (Vec<_>, Vec<_>) =
             chosen.into_iter().partition(|it| it.stats.is_some());
         for tensor in unseen {
@@ -120,11 +147,18 @@ impl Post {
         self.blame(blame)
     }
 
+    pub fn skip_update(&mut self) {
+        self.step.has_nothing_to_see = self.watchpoint().condition.moment() == Moment::Update;
+    }
+
     /// Ends a step that it looked at from the start.
     pub fn end_step(&mut self) {
         self.standing.steps += 1;
-        self.step = ThisStep::default();
-        if !self.has_matched {
+        let step = std::mem::take(&mut self.step);
+        // Few models have all the activations that the recommended set looks for.
+        let Watchpoint { skips_expected, patterns, .. } = self.watchpoint();
+        let may_match_nothing = step.has_nothing_to_see || *skips_expected && !patterns.is_empty();
+        if !self.has_matched && !may_match_nothing {
             let patterns: Vec<_> =
                 self.watchpoint().patterns.iter().map(|it| it.as_str()).collect();
             self.warn(match &patterns[..] {
@@ -164,11 +198,15 @@ impl Post {
         tensor: &Sighted,
         blame: Option<&Blame>,
     ) -> Option<Finding> {
-        let condition = &self.watchpoint().condition;
+        let &Watchpoint { ref condition, skips_expected, .. } = self.watchpoint();
         let (name, threshold, is_overflow) =
             (condition.name(), condition.threshold(), condition.is_overflow());
-        let (actual, detail) = match condition.judge(tensor) {
+        let scale = sighting.scaling.map_or(1.0, |it| it.scale).max(f64::MIN_POSITIVE);
+        let (actual, detail) = match condition.judge(tensor, scale) {
             Verdict::Clear => return None,
+            Verdict::Hit { .. } if skips_expected && condition.is_expected(sighting, tensor) => {
+                return None;
+            }
             Verdict::Hit { actual, detail } => (actual, detail),
             Verdict::Unjudged(why) => {
                 if !self.standing.warnings.iter().any(|it| it.ends_with(why)) {
@@ -177,25 +215,32 @@ impl Post {
                 return None;
             }
         };
-        let inherited = blame.is_some_and(|it| it.has_broken_weights);
+        let has_received = is_overflow && self.step.trail.has_received();
+        let received = blame.map_or(has_received, |it| it.is_received);
+        let inherited = received || blame.is_some_and(|it| it.has_broken_weights);
         if is_overflow && sighting.moment != Moment::Buffer && !self.is_first_overflow(inherited) {
             return None;
         }
         let (times, action) = self.count(&tensor.name)?;
         let hit = Hit {
             format: FORMAT,
+            step: self.step.number,
             name: tensor.name.clone(),
             condition: name.to_owned(),
             threshold,
             actual,
-            detail: blame.iter().fold(detail, |detail, blame| format!("{detail}; {}", blame.why)),
+            detail: explained(detail, sighting, blame, received),
             module: sighting.module.clone(),
             entry: sighting.entry.clone(),
             watchpoint: self.standing.id.clone(),
             action,
             times,
-            inherited,
+            inherited: inherited || is_overflow && sighting.moment == Moment::Weight,
+            received,
+            operator: blame.and_then(|it| Some(it.operator.as_ref()?.name.clone())),
+            every: self.watchpoint().every.get(),
             stack: sighting.stack.to_vec(),
+            line: sighting.stack.iter().find(|frame| is_jobs_own(frame)).cloned(),
             ..Hit::default()
         };
         Some(Finding { hit, is_logged: self.standing.hits <= MAX_LOGGED || action != Action::Log })
@@ -224,6 +269,7 @@ impl Post {
         let times = streak.times;
         let is_news =
             is_onset && streak.onsets <= MAX_RETURNS || times == 10u64.pow(times.ilog10());
+        let has_room = self.step.hits < MAX_HITS_A_STEP && self.standing.hits < MAX_HITS;
 
         let action = match self.watchpoint().on_hit {
             _ if !is_onset || self.step.has_acted => Action::Log,
@@ -232,16 +278,38 @@ impl Post {
         };
         if action != Action::Log {
             (self.step.has_acted, self.actions) = (true, self.actions + 1);
-        } else if !is_news {
-            return None;
-        } else if self.step.hits >= MAX_HITS_A_STEP || self.standing.hits >= MAX_HITS {
-            self.warn(format!(
-                "hits were left out, past {MAX_HITS_A_STEP} in a step or {MAX_HITS} in all"
-            ));
+        } else if !is_news || !has_room {
+            self.leave_out(name);
             return None;
         }
         self.step.hits += 1;
         self.standing.hits += 1;
         Some((times, action))
     }
+
+    fn leave_out(&mut self, name: &str) {
+        let left_out = &mut self.standing.left_out;
+        (left_out.count, left_out.last_step) = (left_out.count + 1, self.step.number);
+        name.clone_into(&mut left_out.last_name);
+    }
+}
+
+/// `detail`, with what is known of how the values came to be so.
+fn explained(detail: String, sighting: &Sighting, blame: Option<&Blame>, received: bool) -> String {
+    let why = if received {
+        Some("this rank had received NaN or Inf from an exchange with others, and had sent none")
+    } else {
+        blame.map(|it| it.why)
+    };
+    let operator = blame.and_then(|it| it.operator.as_ref()).map(|it| {
+        format!("the {}operator is {}", if it.is_certain { "" } else { "likely " }, it.name)
+    });
+    let scale = sighting.scaling.map(|it| match blame {
+        None if !sighting.tensors.iter().any(Sighted::is_non_finite) => {
+            format!("without the loss scale of {}", it.scale)
+        }
+        _ => format!("the loss scale of {} does not explain it", it.scale),
+    });
+    let parts = [Some(detail), why.map(str::to_owned), operator, scale];
+    parts.into_iter().flatten().collect::<Vec<_>>().join("; ")
 }

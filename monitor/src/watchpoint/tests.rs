@@ -1,5 +1,3 @@
-use std::sync::Arc;
-
 use dyn_prof_analysis::conditions::{Sighted, Sighting};
 use dyn_prof_analysis::tensor::Stats;
 use serde_json::{Value, json};
@@ -20,10 +18,8 @@ fn output(module: &str, is_zero: bool) -> Sighting {
         moment: Moment::Output,
         module: module.to_owned(),
         entry: format!("Module.{module}.Linear.forward.0"),
-        stack: Arc::default(),
         tensors: vec![Sighted { name: format!("{module}.output.0"), stats, ..Sighted::default() }],
-        inputs: Vec::new(),
-        weights: Vec::new(),
+        ..Sighting::default()
     }
 }
 
@@ -78,8 +74,10 @@ fn a_condition_that_comes_and_goes_on_many_tensors_is_bounded() {
     let mut judge = judge_of(json!({"condition": "tensor_all_zero", "on_hit": "dump"}));
     let hits = run(&mut judge, 100, 300, |step| step % 2 == 0);
     assert_eq!((hits.len(), hits.iter().filter(|it| it.action == Action::Dump).count()), (1000, 3));
-    assert!(judge.fresh_warnings()[0].contains("left out"));
-    assert!(judge.fresh_warnings().is_empty());
+    let [left_out] = &judge.left_out()[..] else { panic!() };
+    assert_eq!((left_out.count, left_out.last_step), (50 * 300 - 1000, 98));
+    judge.remove(std::slice::from_ref(&left_out.watchpoint));
+    assert_eq!(judge.left_out(), std::slice::from_ref(left_out));
 }
 
 #[test]

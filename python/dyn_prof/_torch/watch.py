@@ -1,5 +1,6 @@
 """Shows watchpoints the tensors that the module tap sees. Rust decides the rest."""
 
+from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -12,9 +13,11 @@ from dyn_prof._torch.scopes import is_capturing_graph
 from dyn_prof._torch.shards import Shards
 from dyn_prof._torch.taps import compiled
 from dyn_prof._torch.taps.base import tensors_in
+from dyn_prof._torch.taps.exchanges import ExchangeTap
 from dyn_prof._torch.taps.gradients import Grads
 from dyn_prof._torch.taps.modules import Call, Listener, ModuleTap
 from dyn_prof._torch.taps.names import join, parameters_in, unwrapped, walk
+from dyn_prof._torch.taps.scaling import ScalingTap
 
 # A module's path, the name of its entry in a dump, and the number of its stack.
 _Place = tuple[str, str, int | None]
@@ -31,6 +34,8 @@ class _Moment:
     UPDATE = 5
     BUFFER = 6
     LOSS = 7
+    SENT = 8
+    DELIVERED = 9
 
 
 class Watcher(Listener):
@@ -39,6 +44,10 @@ class Watcher(Listener):
     def __init__(self, sightings: Sightings) -> None:
         self._sightings = sightings
         self._tap = ModuleTap("watch", self)
+        self._scaling = ScalingTap(sightings.set_scaling, self.fail)
+        sent, delivered = (partial(self._exchange, it) for it in (_Moment.SENT, _Moment.DELIVERED))
+        self._exchanges = ExchangeTap(sent, delivered, self.fail)
+        self._has_begun = False
         self._moments: set[int] = set()
         self._wants_weights = self._may_stop_job = False
         # The modules that have run, with the names of the weights whose update is watched.
@@ -47,7 +56,7 @@ class Watcher(Listener):
         self._shards = Shards()
 
     def look(self) -> None:
-        self._moments = {it for it in range(_Moment.LOSS + 1) if self._sightings.concerns(it)}
+        self._moments = {it for it in range(_Moment.DELIVERED + 1) if self._sightings.concerns(it)}
         self._tap.follows_modules_back = _Moment.PASSED_GRADIENT in self._moments
         self._tap.follows_parameters = _Moment.GRADIENT in self._moments
         self._wants_weights = bool(self._moments & {_Moment.WEIGHT, _Moment.UPDATE})
@@ -55,13 +64,19 @@ class Watcher(Listener):
         if _Moment.UPDATE in self._moments:
             self._shards = Shards()
         self._tap.install()
+        self._has_begun = False
+        follows_back = self._tap.follows_modules_back or self._tap.follows_parameters
+        self._scaling.set_wanted(follows_back or _Moment.UPDATE in self._moments)
+        self._exchanges.set_wanted(_Moment.SENT in self._moments)
 
     def end_step(self) -> None:
         discarding.forget_state()
         self._tap.begin_step()
+        if is_skipped := self._scaling.end_step():
+            self._sightings.skip_update()
         used, self._used = list(self._used.items()), WeakKeyDictionary()
         for module, (place, names) in used:
-            if names:
+            if names and not is_skipped:
                 weights = {key: it for key, it in parameters_in(module).items() if key in names}
                 self._see(_Moment.UPDATE, place, self._shards.of(module, weights))
         self._sightings.end_step()
@@ -70,7 +85,8 @@ class Watcher(Listener):
             self.warn(compiled.UNSEEN)
 
     def rest(self) -> None:
-        self._tap.remove()
+        for tap in (self._tap, self._scaling, self._exchanges):
+            tap.remove()
         self._used.clear()
         discarding.forget_state()
         if self._sightings.is_waiting():
@@ -80,6 +96,7 @@ class Watcher(Listener):
     def recheck(self) -> None:
         from dyn_prof._torch import census
 
+        self._sightings.set_scaling(ScalingTap.current)
         for prefix, model in census.models().items():
             for path, module in walk(model, prefix):
                 place = path, join("Module", path, type(unwrapped(module)).__name__), None
@@ -101,6 +118,11 @@ class Watcher(Listener):
         self._see(_Moment.PASSED_GRADIENT, place, side("grad_input"), side("grad_output"))
 
     def forward_begins(self, call: Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        if not self._has_begun:
+            # The job may have imported a scaler or joined other ranks since the step began.
+            self._has_begun = True
+            self._scaling.update()
+            self._exchanges.update()
         if self._may_stop_job and self._can_use_device():
             discarding.save_state(call.module, is_outermost=call.parent is None)
         is_in_place = vars(call.module).get("inplace") is True
@@ -129,6 +151,7 @@ class Watcher(Listener):
             self._end_pass(inputs | outputs, place[0])
 
     def loss(self, number: int, losses: list[torch.Tensor]) -> None:
+        losses = self._scaling.take_losses() or losses
         if _Moment.LOSS in self._moments:
             place = "", f"Loss.{number}.forward", self._sightings.stack()
             self._see(_Moment.LOSS, place, {"loss": losses if len(losses) > 1 else losses[0]})
@@ -149,13 +172,17 @@ class Watcher(Listener):
 
     def backward_ends(self, call: Call, begun: Grads, grads: Grads) -> None:
         place = _place(call, "backward")
-        self._see(_Moment.PASSED_GRADIENT, place, {"grad_input": grads}, {"grad_output": begun})
+        passed, given = {"grad_input": grads}, {"grad_output": begun}
+        self._see(_Moment.PASSED_GRADIENT, place, passed, given, end=call.end)
 
     def parameter_grad(self, call: Call, name: str, grad: torch.Tensor, is_last: bool) -> None:
         self._see(_Moment.GRADIENT, _place(call, "parameters_grad"), {f"{name}.grad": grad})
 
     def backward_is_over(self) -> None:
         self._end_pass({})
+
+    def _exchange(self, moment: int, tensors: list[torch.Tensor]) -> None:
+        self._see(moment, ("", "", None), {"exchanged": tensors})
 
     def warn(self, text: str) -> None:
         self._sightings.warn(text)
@@ -170,11 +197,12 @@ class Watcher(Listener):
         tensors: dict[str, Any],
         inputs: dict[str, Any] | None = None,
         weights: dict[str, Any] | None = None,
+        end: int | None = None,
     ) -> None:
         if not self._can_use_device():
             return
         inputs = inputs or {}
-        if pause := self._sightings.see(moment, place, tensors, inputs, weights or {}):
+        if pause := self._sightings.see(moment, place, tensors, inputs, weights or {}, end):
             holding.hold(*pause, _at_hand(place[0], inputs | tensors))
 
     def _end_pass(self, values: dict[str, Any], path: str = "") -> None:

@@ -1,6 +1,7 @@
 //! Watchpoints: the calls that set them, and what `_torch/watch.py` shows them tensors with.
 
 mod sightings;
+mod suspects;
 
 use dyn_prof::embed;
 use pyo3::exceptions::PyValueError;

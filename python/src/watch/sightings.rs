@@ -2,15 +2,16 @@
 
 use std::collections::HashMap;
 use std::ops::Range;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError, TryLockError};
 
 use dyn_prof::embed::{Action, Hit, Need, Watch};
-use dyn_prof_analysis::conditions::{Moment, Sighted, Sighting};
+use dyn_prof_analysis::conditions::{Form, Moment, Scaling, Sighted, Sighting};
 use dyn_prof_analysis::tensor::Tensor;
 use pyo3::prelude::*;
 use pyo3::sync::MutexExt;
 use pyo3::types::PyDict;
 
+use super::suspects;
 use crate::callers::SpeltStacks;
 use crate::interrupt;
 use crate::nested::Node;
@@ -22,7 +23,7 @@ const MAX_COPIED_BYTES: usize = 1 << 30;
 const MAX_STACKS: usize = 1 << 14;
 const MAX_HELD: usize = 1 << 12;
 /// Python names a moment by its place here.
-const MOMENTS: [Moment; 8] = [
+const MOMENTS: [Moment; 10] = [
     Moment::Output,
     Moment::ReceivedGradient,
     Moment::PassedGradient,
@@ -31,6 +32,8 @@ const MOMENTS: [Moment; 8] = [
     Moment::Update,
     Moment::Buffer,
     Moment::Loss,
+    Moment::Sent,
+    Moment::Delivered,
 ];
 
 /// Why a rank must pause, and at which module.
@@ -55,6 +58,8 @@ struct State {
     is_waiting: bool,
     previous: HashMap<String, Tensor>,
     previous_bytes: usize,
+    /// That of the backward pass which is running.
+    scaling: Option<Scaling>,
 }
 
 /// One call of a module, as Python describes it.
@@ -70,18 +75,27 @@ impl Sightings {
         self.state.lock_py_attached(py).unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Judges all that is held.
-    fn release(&self, py: Python<'_>, state: &mut State) -> Vec<Hit> {
+    /// Judges all that is held. The last may still be at hand, for `examine` to add to.
+    fn release(
+        &self,
+        py: Python<'_>,
+        state: &mut State,
+        examine: impl Fn(&mut Sighting),
+    ) -> Vec<Hit> {
+        let count = state.held.len();
         let is_waiting = std::mem::take(&mut state.is_waiting);
         let fetched = if is_waiting { state.batch.fetch(py) } else { Vec::new() };
-        let judge = |(mut sighting, tickets): (Sighting, Vec<Option<usize>>)| {
+        let judge = |(index, (mut sighting, tickets)): (usize, (Sighting, Vec<Option<usize>>))| {
             let Sighting { tensors, inputs, weights, .. } = &mut sighting;
             for (tensor, ticket) in tensors.iter_mut().chain(inputs).chain(weights).zip(tickets) {
                 tensor.stats = tensor.stats.or_else(|| *fetched.get(ticket?)?);
             }
+            if index + 1 == count {
+                examine(&mut sighting);
+            }
             self.watch.look(Some(&sighting))
         };
-        state.held.drain(..).flat_map(judge).collect()
+        state.held.drain(..).enumerate().flat_map(judge).collect()
     }
 }
 
@@ -95,8 +109,19 @@ impl Sightings {
         self.watch.may_stop_job()
     }
 
+    fn skip_update(&self) {
+        self.watch.skip_update();
+    }
+
     fn warn(&self, text: &str) {
         self.watch.warn(text);
+    }
+
+    /// Takes a `Scaling` of `taps/scaling.py`, for the gradients that are seen from now on.
+    fn set_scaling(&self, py: Python<'_>, scaling: Option<(f64, f64, bool, bool)>) {
+        self.state(py).scaling = scaling.map(|(scale, min_scale, is_dynamic, is_loss_finite)| {
+            Scaling { scale, min_scale, is_dynamic, is_loss_finite }
+        });
     }
 
     /// The number of the present stack, if there is room for more.
@@ -111,6 +136,7 @@ impl Sightings {
     }
 
     /// Shows the watchpoints `tensors`, which were made from `inputs` and `weights`.
+    /// In a backward pass, `end` is the number of the first node after the call's own.
     fn see(
         &self,
         moment: usize,
@@ -118,9 +144,15 @@ impl Sightings {
         tensors: &Bound<'_, PyDict>,
         inputs: &Bound<'_, PyDict>,
         weights: &Bound<'_, PyDict>,
+        end: Option<u64>,
     ) -> PyResult<Pause> {
+        let values = tensors;
         let (py, Call(module, entry, stack)) = (tensors.py(), call);
         let Some(&moment) = MOMENTS.get(moment) else { return Ok(None) };
+        // To read a tensor that is still on its way waits for it, and so comes back here.
+        if moment.is_exchange() && matches!(self.state.try_lock(), Err(TryLockError::WouldBlock)) {
+            return Ok(None);
+        }
         let needed = |(name, seen): (String, _)| {
             Some((self.watch.need(moment, &entry, &name)?, (name, seen)))
         };
@@ -137,7 +169,7 @@ impl Sightings {
         {
             tensor.values = copy(seen, MAX_COPIED_BYTES);
             tensor.previous =
-                state.previous.remove(&tensor.name).filter(|_| moment == Moment::Update);
+                (moment == Moment::Update).then(|| state.previous.remove(&tensor.name)).flatten();
         }
         // On a device it is too early to know whether they will matter.
         let may_be_broken =
@@ -158,6 +190,8 @@ impl Sightings {
             tensors: sighted,
             inputs: made_from,
             weights: own_weights,
+            suspects: Vec::new(),
+            scaling: state.scaling.filter(|_| moment.is_backward()),
         };
         state.held.push((sighting, tickets));
         // A copy of values is large, and to make it was to wait for the device.
@@ -166,7 +200,11 @@ impl Sightings {
         if state.is_waiting && may_wait {
             return interrupt::after(None);
         }
-        let hits = self.release(py, &mut state);
+        let hits = self.release(py, &mut state, |sighting| {
+            if is_traced && sighting.may_be_origin() {
+                sighting.suspects = suspects::find(moment, values, inputs, end);
+            }
+        });
         drop(state);
         for hit in hits.iter().filter(|hit| hit.action == Action::Dump && hit.module == module) {
             let sources = [inputs, weights].map(|it| named(&module, it));
@@ -199,7 +237,7 @@ impl Sightings {
 
     /// A forward or a backward pass has ended.
     fn end_pass(&self, py: Python<'_>) -> PyResult<Pause> {
-        let mut hits = self.release(py, &mut self.state(py));
+        let mut hits = self.release(py, &mut self.state(py), |_| {});
         hits.extend(self.watch.look(None));
         interrupt::after(pause_for(&hits))
     }
@@ -230,7 +268,9 @@ impl State {
             };
             self.is_waiting |= ticket.is_some();
             tickets.push(ticket);
-            Sighted { name: name.clone(), stats, ..Sighted::default() }
+            let facts = seen.facts();
+            let form = Form::new(&facts.dtype, facts.requires_grad, facts.shape.len());
+            Sighted { name: name.clone(), form, stats, ..Sighted::default() }
         };
         tensors.iter().map(measure).collect()
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use dyn_prof_monitor::client::Snapshot;
 use dyn_prof_monitor::query::Query;
-use dyn_prof_monitor::watchpoint::{Standing, WatchQuery, Watchpoint};
+use dyn_prof_monitor::watchpoint::{LeftOut, Standing, WatchQuery, Watchpoint};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -43,6 +43,7 @@ pub fn ask<T: DeserializeOwned>(
 pub struct Roll {
     pub watchpoints: Vec<Listed>,
     pub warnings: Vec<String>,
+    pub left_out: Vec<LeftOut>,
     /// For the ranks that gave no answer.
     pub failure: Option<Failure>,
 }
@@ -57,6 +58,8 @@ pub struct Listed {
     /// The fewest that any of them has looked at.
     pub steps: u64,
     pub hits: u64,
+    /// The hits that were not recorded.
+    pub left_out: u64,
 }
 
 impl Roll {
@@ -64,23 +67,32 @@ impl Roll {
     pub fn call(job: &Snapshot, asked: WatchQuery) -> Result<Self> {
         let (answers, failure) = ask::<Vec<Standing>>(job, asked, None)?;
         let (mut watchpoints, mut said) = (Vec::<Listed>::new(), Vec::new());
+        let mut counts = Vec::new();
         for (rank, standings) in answers {
-            for Standing { id, watchpoint, steps, hits, warnings } in standings {
+            for Standing { id, watchpoint, steps, hits, left_out: count, warnings } in standings {
+                let left_out = count.count;
+                counts.extend((left_out > 0).then_some(count));
                 let name = watchpoint.condition.name();
                 said.extend(warnings.iter().map(|text| (rank, format!("{id} ({name}): {text}"))));
                 match watchpoints.iter_mut().find(|it| it.id == id) {
                     Some(known) => {
                         known.ranks.push(rank);
                         (known.steps, known.hits) = (known.steps.min(steps), known.hits + hits);
+                        known.left_out += left_out;
                     }
-                    None => {
-                        watchpoints.push(Listed { id, watchpoint, ranks: vec![rank], steps, hits })
-                    }
+                    None => watchpoints.push(Listed {
+                        id,
+                        watchpoint,
+                        ranks: vec![rank],
+                        steps,
+                        hits,
+                        left_out,
+                    }),
                 }
             }
         }
         let warnings = words::by_ranks(said.iter().map(|(rank, text)| (*rank, text.as_str())));
-        Ok(Self { watchpoints, warnings, failure })
+        Ok(Self { watchpoints, warnings, left_out: counts, failure })
     }
 
     /// Whether those with `ids` have each looked at a step on every rank.

@@ -9,7 +9,7 @@ use dyn_prof_monitor::control::CAPTURES;
 use dyn_prof_monitor::id::Id;
 use dyn_prof_monitor::request::{Reading, Request, Start};
 use dyn_prof_monitor::status::JobStatus;
-use dyn_prof_monitor::watchpoint::{Hit, HitReader};
+use dyn_prof_monitor::watchpoint::{Echoes, Hit, HitReader};
 
 use super::model::{Look, News, RecentCapture};
 use crate::exchange::Capture;
@@ -28,6 +28,7 @@ pub struct Watcher {
     /// A large job has too many receipts to read them all at each look.
     known: HashMap<Id, Known>,
     hit_files: HitReader,
+    echoes: Echoes,
     hits: Vec<Hit>,
 }
 
@@ -40,7 +41,13 @@ struct Known {
 
 impl Watcher {
     pub fn new(job: Snapshot) -> Self {
-        Self { job, known: HashMap::new(), hit_files: HitReader::default(), hits: Vec::new() }
+        Self {
+            job,
+            known: HashMap::new(),
+            hit_files: HitReader::default(),
+            echoes: Echoes::default(),
+            hits: Vec::new(),
+        }
     }
 
     /// Sends looks to `news`, and makes a capture for each of `profiles`, until the view ends.
@@ -61,7 +68,8 @@ impl Watcher {
 
     pub fn look(&mut self) -> Look {
         let job = self.job.status();
-        self.hits.splice(..0, self.hit_files.fresh(self.job.control()).into_iter().rev());
+        let fresh = self.echoes.sort(self.hit_files.fresh(self.job.control())).into_iter();
+        self.hits.splice(..0, fresh.filter(|it| !it.1).map(|(hit, _)| hit).rev());
         self.hits.truncate(RECENT_HITS);
         let (step_times, hits) = (self.job.step_times(), self.hits.clone());
         Look { step_times, captures: self.recent_captures(&job), hits, job }

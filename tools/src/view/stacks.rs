@@ -1,6 +1,6 @@
 //! The ranks' stacks, as text.
 
-use dyn_prof_monitor::stacks::{Frame, RankStacks};
+use dyn_prof_monitor::stacks::{Frame, RankStacks, is_frameworks, is_jobs_own};
 use dyn_prof_monitor::text::counted;
 
 use super::{Page, words};
@@ -54,9 +54,16 @@ fn frame(Frame { function, file, line }: &Frame) -> String {
     format!("{function} ({file}{})", line.map(|line| format!(":{line}")).unwrap_or_default())
 }
 
-/// Adds the innermost few of a call's frames that are not torch's. `--json` has them all.
+/// Adds the innermost few of a call's frames, the job's own first. `--json` has them all.
 pub fn jobs_own_frames(page: &mut Page, stack: &[String]) {
-    for frame in stack.iter().filter(|frame| !frame.contains("/torch/")).take(3) {
-        page.line(format!("    {frame}"));
+    const SHOWN: usize = 3;
+    let mut frames = stack.iter().filter(|frame| !is_frameworks(frame));
+    let own: Vec<_> = frames.clone().filter(|frame| is_jobs_own(frame)).take(SHOWN).collect();
+    if own.is_empty() {
+        return frames.take(SHOWN).for_each(|frame| page.line(format!("    {frame}")));
+    }
+    own.iter().for_each(|frame| page.line(format!("    {frame}")));
+    if let Some(frame) = frames.next().filter(|frame| !is_jobs_own(frame)) {
+        page.line(format!("    within a library: {frame}"));
     }
 }

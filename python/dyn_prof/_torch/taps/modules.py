@@ -23,6 +23,7 @@ class Call:
 
     __slots__ = (
         "callees",
+        "end",
         "is_mere_container",
         "is_repeat",
         "module",
@@ -49,6 +50,8 @@ class Call:
         """Whether checkpointing is running it again. Listeners hear only of its backward pass."""
         self.note: Any = None
         """The listener's own."""
+        self.end: int | None = None
+        """The number of the first node after its own, if it is followed back."""
 
     def entry(self, direction: str) -> str:
         return f"{self.name.label}.{direction}.{self.number}"
@@ -244,4 +247,5 @@ class ModuleTap(Tap):
         if parameters and self.follows_parameters and torch.is_grad_enabled():
             self._gradients.follow_parameters(call, parameters)
         if edges is not None:
+            call.end = next_node_number()
             self._gradients.follow(call, edges, output)

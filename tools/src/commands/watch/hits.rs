@@ -7,7 +7,7 @@ use std::time::Duration;
 use clap::Args;
 use dyn_prof_monitor::client::Snapshot;
 use dyn_prof_monitor::control::ControlDir;
-use dyn_prof_monitor::watchpoint::{Hit, HitReader, WatchQuery};
+use dyn_prof_monitor::watchpoint::{Echoes, Hit, HitReader, Missing, WatchQuery};
 
 use crate::answer::Answer;
 use crate::exchange::watchpoints::{Roll, ask};
@@ -23,7 +23,7 @@ pub struct Hits {
     /// Go on to show each new one, until the job ends
     #[arg(long)]
     follow: bool,
-    /// Also show the NaNs that came from weights which an earlier one had broken
+    /// Also show the NaNs that came from another rank, or from weights that an earlier one broke
     #[arg(long)]
     all: bool,
 }
@@ -32,7 +32,7 @@ impl Hits {
     pub fn run(self, as_text: bool) -> Result<Answer> {
         let mut feed = Feed { shows_all: self.all, ..Feed::default() };
         let control = self.job.control()?;
-        let mut hits = Vec::new();
+        let (mut hits, mut live_counts) = (Vec::new(), Vec::new());
         loop {
             // Before the files, so that those of a job that ends meanwhile are read to their end.
             let job = Snapshot::take_all(&control);
@@ -47,10 +47,13 @@ impl Hits {
                 hits.extend(fresh);
             }
             if !self.follow && job.is_live() {
-                feed.warnings.extend(
-                    Roll::call(&job, WatchQuery::List)
-                        .map_or_else(|it| vec![it.to_string()], Roll::troubles),
-                );
+                match Roll::call(&job, WatchQuery::List) {
+                    Ok(mut roll) => {
+                        live_counts.append(&mut roll.left_out);
+                        feed.warnings.extend(roll.troubles());
+                    }
+                    Err(failure) => feed.warnings.push(failure.to_string()),
+                }
             }
             if !self.follow || !job.is_live() {
                 break;
@@ -65,15 +68,25 @@ impl Hits {
         }
         if feed.hidden > 0 {
             page.line(format!(
-                "and {} from weights that had been broken by then; see --all",
+                "and {} from other ranks, or from weights that had been broken by then; see --all",
                 feed.hidden
             ));
         }
+        if feed.has_inherited && !feed.has_origin {
+            page.line(
+                "none of these shows where a NaN began: weights or another rank had it already. \
+                 Watch for tensor_overflow on all ranks, in every step",
+            );
+        }
+        let mut missing = Missing::read(&control);
+        missing.update(live_counts);
+        feed.warnings.extend(view::watchpoints::missing(&missing));
         feed.warnings.append(&mut feed.files.faults);
         page.warnings(&feed.warnings);
         Answer::new(page)
             .with("hits", hits)?
             .with("inherited", feed.hidden)?
+            .with("missing", missing)?
             .with("warnings", feed.warnings)
     }
 }
@@ -83,8 +96,10 @@ struct Feed {
     shows_all: bool,
     files: HitReader,
     seen: HashSet<String>,
-    /// The latest step in which a NaN or an infinity was made.
-    origin: Option<u64>,
+    echoes: Echoes,
+    /// Whether any NaN or infinity has been seen to begin, and whether any has not.
+    has_origin: bool,
+    has_inherited: bool,
     hidden: usize,
     warnings: Vec<String>,
 }
@@ -102,19 +117,13 @@ impl Feed {
         if !far.is_empty() {
             let answers = ask::<Vec<Hit>>(job, WatchQuery::Hits, Some(&far)).map(|it| it.0);
             hits.extend(answers.into_iter().flatten().flat_map(|(_, hits)| hits));
-            hits.sort_by_key(|hit| (hit.step, hit.rank));
         }
-        hits.retain(|hit| {
-            if !self.seen.insert(format!("{hit:?}")) {
-                return false;
-            }
-            let is_echo = hit.inherited && self.origin.is_some_and(|step| step + 1 == hit.step);
-            if hit.is_overflow() && !is_echo {
-                self.origin = Some(hit.step);
-            }
-            self.hidden += usize::from(is_echo && !self.shows_all);
-            self.shows_all || !is_echo
-        });
-        hits
+        hits.retain(|hit| self.seen.insert(format!("{hit:?}")));
+        self.has_origin |= hits.iter().any(|hit| hit.is_overflow() && !hit.inherited);
+        self.has_inherited |= hits.iter().any(|hit| hit.inherited);
+        let sorted = self.echoes.sort(hits).into_iter();
+        let (shown, hidden): (Vec<_>, Vec<_>) = sorted.partition(|it| self.shows_all || !it.1);
+        self.hidden += hidden.len();
+        shown.into_iter().map(|(hit, _)| hit).collect()
     }
 }

@@ -1,0 +1,65 @@
+//! Which overflows of gradients are loss scaling at work. Such a step is skipped, and harms nothing.
+
+use super::{Moment, Sighted, Sighting};
+
+/// The steps in a row that may overflow at one scale. A scaler that adapts may count far fewer
+/// steps than we do, if gradients are accumulated.
+const FIXED_PATIENCE: u64 = 3;
+const DYNAMIC_PATIENCE: u64 = 100;
+/// From gradients under this, no sum or product of a sane module overflows a type wider than float16.
+const FAR_FROM_OVERFLOW: f64 = 1e19;
+
+/// How the loss of a backward pass was scaled.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Scaling {
+    /// What it was multiplied by.
+    pub scale: f64,
+    /// The scaler goes no lower.
+    pub min_scale: f64,
+    /// Whether the scaler backs off after an overflow.
+    pub is_dynamic: bool,
+    /// Whether it was finite before.
+    pub is_loss_finite: bool,
+}
+
+/// The latest steps in a row that overflowed while the scale did not fall.
+#[derive(Debug, Default)]
+pub struct Overflows {
+    last: Option<(u64, f64)>,
+    steps: u64,
+}
+
+impl Overflows {
+    /// Whether `sighting`, in `step`, shows an overflow that a smaller scale may yet cure.
+    pub fn excuse(&mut self, sighting: &Sighting, step: u64) -> bool {
+        let Some(Scaling { scale, min_scale, is_dynamic, is_loss_finite }) = sighting.scaling
+        else {
+            return false;
+        };
+        let can_fall = scale > min_scale.max(1.0);
+        if !is_loss_finite || !can_fall || !sighting.tensors.iter().any(Sighted::is_non_finite) {
+            return false;
+        }
+        // After its first overflow, a step's gradients may be broken by ways that were not seen.
+        if self.last.is_none_or(|it| it.0 != step) {
+            if is_beyond_scaling(sighting) {
+                return false;
+            }
+            let is_stuck = self.last.is_some_and(|(then, old)| then + 1 == step && old <= scale);
+            self.steps = if is_stuck { self.steps + 1 } else { 1 };
+            self.last = Some((step, scale));
+        }
+        self.steps <= if is_dynamic { DYNAMIC_PATIENCE } else { FIXED_PATIENCE }
+    }
+}
+
+/// Whether a module made it from modest gradients, in types that have room for any scale.
+fn is_beyond_scaling(Sighting { moment, inputs, suspects, .. }: &Sighting) -> bool {
+    let is_modest = |it: &Sighted| {
+        !it.is_non_finite() && it.stats.is_some_and(|it| it.norm < Some(FAR_FROM_OVERFLOW))
+    };
+    *moment == Moment::PassedGradient
+        && !suspects.is_empty()
+        && !suspects.iter().any(|it| it.is_half)
+        && inputs.iter().all(is_modest)
+}
