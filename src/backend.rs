@@ -198,6 +198,9 @@ pub struct Manner {
     /// the next capture instead.
     #[doc(hidden)]
     pub is_shared: bool,
+    /// Whether, in a dying process, any thread may stop it for a main thread that is stuck.
+    #[doc(hidden)]
+    pub can_be_taken_over: bool,
 }
 
 impl Default for Manner {
@@ -209,6 +212,7 @@ impl Default for Manner {
             expects_kernels: false,
             memory_factor: 1.0,
             is_shared: false,
+            can_be_taken_over: false,
         }
     }
 }

@@ -24,7 +24,7 @@ pub use crate::log::Level;
 pub use crate::mstx::{begin_range, end_range, is_recording, mark_in, next_range_id};
 use crate::process::Process;
 pub use crate::process::Stepped;
-pub use crate::sigterm::{is_default as is_default_handler, is_dying};
+pub use crate::sigterm::{freeze_main_thread, is_default as is_default_handler, is_dying};
 pub use crate::stderr::is_usable as stderr_is_usable;
 pub use crate::updates::Updates;
 pub use crate::watch::{Cue, Watch};

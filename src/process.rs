@@ -166,10 +166,10 @@ impl Process {
         }
     }
 
-    /// See [`Stepper::abandon_probe`]. It does nothing if a call to the probe is under way.
-    pub fn abandon_probe(&self) {
+    /// Runs `work`, unless another thread is stuck with the stepper.
+    pub fn try_with_stepper(&self, work: fn(&mut Stepper)) {
         if let Some(mut stepper) = self.stepper.try_lock_for(Duration::from_secs(1)) {
-            self.contain(|| stepper.as_mut().map(Stepper::abandon_probe));
+            self.contain(|| stepper.as_mut().map(work));
         }
     }
 

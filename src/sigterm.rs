@@ -17,6 +17,8 @@ const OFF: u32 = 0;
 const DEFERRING: u32 = 1;
 const SIGNALLED: u32 = 2;
 const SAVING: u32 = 3;
+const FREEZING: u32 = 4;
+const FROZEN: u32 = 5;
 
 static STATE: AtomicU32 = AtomicU32::new(OFF);
 /// The process that has the waiting thread. A child of `vfork` shares its memory.
@@ -49,6 +51,18 @@ pub fn stop_deferring() {
 /// Whether the process is about to die of it. The kernel drops it for a container's first process.
 pub fn is_dying() -> bool {
     STATE.load(SeqCst) >= SIGNALLED && std::process::id() != 1
+}
+
+/// Stops the main thread of a dying process for good, wherever it is. Returns whether it has.
+pub fn freeze_main_thread() -> bool {
+    let can_be_told = is_dying() && handler() == ours() && !host::is_main_thread();
+    if can_be_told && STATE.compare_exchange(SAVING, FREEZING, SeqCst, SeqCst).is_ok() {
+        // SAFETY: it takes only numbers. A process's id is also that of its main thread.
+        unsafe { libc::syscall(libc::SYS_tgkill, libc::getpid(), libc::getpid(), SIGTERM) };
+        let patience = futex::Timespec { tv_sec: 1, tv_nsec: 0 };
+        let _ = futex::wait(&STATE, futex::Flags::PRIVATE, FREEZING, Some(&patience));
+    }
+    STATE.load(SeqCst) == FROZEN
 }
 
 /// Whether `handler` is the default disposition of a signal, or stands in for that.
@@ -90,7 +104,17 @@ extern "C" fn on_signal(_: c_int) {
     if !is_owner || STATE.compare_exchange(DEFERRING, SIGNALLED, SeqCst, SeqCst) == Err(OFF) {
         take_effect();
     }
+    let is_frozen =
+        host::is_main_thread() && STATE.compare_exchange(FREEZING, FROZEN, SeqCst, SeqCst).is_ok();
     wake();
+    if is_frozen {
+        host::without_signals(|| {
+            loop {
+                // SAFETY: it only waits.
+                unsafe { libc::pause() };
+            }
+        });
+    }
 }
 
 fn wake() {

@@ -68,7 +68,8 @@ def test_every_rank_saves_its_steps_and_answers_what_waits(job):
 @pytest.mark.parametrize(
     ("request_", "wait"),
     [
-        pytest.param({}, "block_in_c()", marks=pytest.mark.all_threads),
+        ({}, "block_in_c()"),
+        ({"profile_memory": True}, "block_in_c()"),
         ({"export": "plain"}, "time.sleep(1000)"),
         ({"profile_memory": True}, "raise OSError('a peer has gone')"),
         ({"task": "dump", "dump": {"level": "mix"}}, "block_in_c()"),
@@ -95,7 +96,7 @@ def test_a_job_that_keeps_the_gil_still_leaves_its_steps(job):
     record_two_steps()
     ctypes.PyDLL(None).system(f"kill {os.getpid()}; cat".encode())
     """
-    process = job.script(SETUP + TORCH + code, env={"DYN_PROF_EXIT_TIMEOUT": "4"})
+    process = job.script(SETUP + TORCH + code, env={"DYN_PROF_EXIT_TIMEOUT": "6"})
     assert process.wait() == KILLED
     receipt = the_saved(job)
     assert numbered(read_trace(receipt), "step ") == [0, 1, 2]

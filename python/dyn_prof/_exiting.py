@@ -123,7 +123,6 @@ class _Exit:
 
 
 _exit: _Exit | None = None
-_is_dying = False
 
 
 def begin(error: SystemExit) -> None:
@@ -140,13 +139,11 @@ def begin(error: SystemExit) -> None:
 
 def tend_on_main_thread() -> None:
     """After SIGTERM, has it stop its profiler, even from within a `sleep` or a wait for a lock."""
-    global _is_dying
-    _is_dying = True
     _native.interrupt_main(_on_signal)
 
 
 def _on_signal(number: int = 0, _frame: object = None) -> None:
-    if _is_dying:
+    if _native.is_dying():
         _native.tend()
     elif _exit is not None:
         _exit.end_main_thread()

@@ -9,7 +9,7 @@ import sys
 from typing import Any
 
 from dyn_prof import _exiting
-from dyn_prof._native import Capture, Sightings
+from dyn_prof._native import Capture, Sightings, is_dying
 from dyn_prof.backend import Backend, Probe
 
 _PROBES = {
@@ -72,9 +72,9 @@ class Frameworks:
 
         return defer()
 
-    def interrupt(self, thread: int, is_dying: bool) -> None:
+    def interrupt(self, thread: int) -> None:
         """Has the thread with this native id tend its capture soon."""
-        if is_dying and thread == os.getpid():
+        if is_dying() and thread == os.getpid():
             _exiting.tend_on_main_thread()
         elif "torch" in sys.modules:
             from dyn_prof._torch.deferring import interrupt

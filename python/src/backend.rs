@@ -97,8 +97,7 @@ impl Backend for PyBackend {
     }
 
     fn interrupt(&self, thread: i32) {
-        let arguments = (thread, dyn_prof::embed::is_dying());
-        let _ = attached(|py| self.0.call_method1(py, "interrupt", arguments).map(drop));
+        let _ = attached(|py| self.0.call_method1(py, "interrupt", (thread,)).map(drop));
     }
 
     fn collective_timeout(&self) -> Option<Duration> {
@@ -153,6 +152,7 @@ fn manner_of(probe: &Bound<'_, PyAny>) -> PyResult<Manner> {
     manner.labels_steps = flag("labels_steps")?;
     manner.expects_kernels = flag("expects_kernels")?;
     manner.is_shared = flag("_is_shared")?;
+    manner.can_be_taken_over = flag("_can_be_taken_over")?;
     if let Some(name) = probe.getattr_opt("name")? {
         manner.name = name.extract()?;
     }

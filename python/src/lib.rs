@@ -81,6 +81,11 @@ fn log_warning(text: &Bound<'_, PyAny>) {
 }
 
 #[pyfunction]
+fn is_dying() -> bool {
+    embed::is_dying()
+}
+
+#[pyfunction]
 fn stderr_is_usable() -> bool {
     embed::stderr_is_usable()
 }
@@ -136,8 +141,8 @@ mod _native {
     use super::watch::{Sightings, add_watchpoints, hits_json, remove_watchpoints};
     #[pymodule_export]
     use super::{
-        init, log_error, log_warning, run_command, set_step, shutdown, start, status_json,
-        stderr_is_usable,
+        init, is_dying, log_error, log_warning, run_command, set_step, shutdown, start,
+        status_json, stderr_is_usable,
     };
 
     #[pymodule_export]

@@ -62,6 +62,7 @@ pub struct Desk {
     pub allowance: Option<(Capture, Allowance)>,
     /// Whether there are watchpoints, or hooks of theirs.
     pub is_watching: bool,
+    resident_before_last: Option<u64>,
     world_size: Option<u32>,
     job_id: Option<u64>,
     /// The step at which to ask the backend for the rank again, and the steps to wait after that.
@@ -102,6 +103,7 @@ impl Desk {
 
     /// Starts the clock on a capture that has stopped.
     pub fn finish(&mut self, receipt: &Receipt, took: Duration) {
+        self.resident_before_last = self.resident_before_capture();
         self.allowance = None;
         let finishing =
             Finishing { receipt: Box::new(receipt.clone()), since: Instant::now(), took };
@@ -144,6 +146,11 @@ impl Desk {
     /// Whether any receipt that it owes may come with results.
     pub fn has_captures(&self) -> bool {
         self.debts.iter().any(|debt| debt.ask.is_some() || debt.finishing.is_some())
+    }
+
+    /// The process's memory as the running or else the last capture began.
+    pub fn resident_before_capture(&self) -> Option<u64> {
+        self.allowance.as_ref().map(|it| it.1.resident_at_start()).or(self.resident_before_last)
     }
 
     /// Whether a capture has yet to be stopped.

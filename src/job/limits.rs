@@ -17,7 +17,7 @@ const NOISE_MIB: f64 = 16.0;
 /// The memory factors are upper bounds, so a recording is dropped only this far past its share.
 const OVERSHOOT: f64 = 2.0;
 /// How much of a recording is finished in a second, on a slow machine.
-const FINISHED_MIB_PER_SECOND: f64 = 10.0;
+pub const FINISHED_MIB_PER_SECOND: f64 = 10.0;
 
 /// The process's memory, in bytes.
 #[derive(Debug, Clone, Copy, Default)]

@@ -5,23 +5,32 @@ use std::time::{Duration, Instant};
 
 use dyn_prof_monitor::receipt::Outcome;
 
-use super::Job;
 use super::desk::Desk;
 use super::holding::SIGNAL_TICK;
+use super::limits::FINISHED_MIB_PER_SECOND;
 use super::stay::{chosen_patience, wait_until};
-use super::steady_time;
+use super::{Job, Stepper, steady_time};
 use crate::controller::Shortfall;
+use crate::memory::{self, MIB};
 use crate::sigterm;
 
 /// How long an ordinary step may take to end, before the capture is stopped within it.
 const STEP_GRACE: Duration = Duration::from_millis(500);
+/// How long a profiler of one thread waits for that thread to stop it.
+const TURN_GRACE: Duration = Duration::from_secs(2);
 /// For receipts that have no results to wait for.
 const RECEIPT_GRACE: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_millis(50);
 
-/// How long results may take. Slurm, Kubernetes and `torchrun` wait 30 s, and Docker 10 s.
+/// How long results may take, unless the recording is large.
 pub fn patience() -> Duration {
-    chosen_patience().unwrap_or(Duration::from_secs(9))
+    patience_for(0)
+}
+
+/// The same for a recording of `bytes`. Docker waits 10 s; Slurm, Kubernetes and `torchrun` 30 s.
+fn patience_for(bytes: u64) -> Duration {
+    let seconds = (bytes as f64 / MIB / FINISHED_MIB_PER_SECOND).clamp(9.0, 24.0);
+    chosen_patience().unwrap_or(Duration::from_secs_f64(seconds))
 }
 
 impl Job {
@@ -35,7 +44,7 @@ impl Job {
         }
         let job = self.this.clone();
         sigterm::defer(
-            || patience().saturating_add(RECEIPT_GRACE),
+            || patience_for(u64::MAX).saturating_add(RECEIPT_GRACE),
             move || drop(job.upgrade().inspect(|job| job.save_captures())),
         );
     }
@@ -76,8 +85,13 @@ impl Job {
         });
         let is_clear = || self.desk.lock().is_clear();
         if has_results {
+            let before = self.desk.lock().resident_before_capture();
+            let grown = memory::resident().zip(before).map(|(now, then)| now.saturating_sub(then));
             self.stop_capture();
-            wait_until(patience().saturating_sub(started.elapsed()), is_clear);
+            wait_until(
+                patience_for(grown.unwrap_or(0)).saturating_sub(started.elapsed()),
+                is_clear,
+            );
             self.give_up_on_results();
         }
         wait_until(RECEIPT_GRACE, is_clear);
@@ -99,15 +113,19 @@ impl Job {
             return;
         }
         self.aside("dyn-prof-stop", |job| {
+            let started = Instant::now();
             while job.desk.lock().is_recording() {
                 // If the GIL is never given up, this thread must wait for it with no lock held.
                 job.backend.placement();
+                if started.elapsed() > (patience() / 4).min(TURN_GRACE) {
+                    job.process.try_with_stepper(Stepper::take_over_probe);
+                }
                 job.process.tend();
                 std::thread::sleep(RETRY);
             }
         });
         if !wait_until(patience() / 2, has_stopped) {
-            self.process.abandon_probe();
+            self.process.try_with_stepper(Stepper::abandon_probe);
         }
     }
 }

@@ -10,6 +10,7 @@ use dyn_prof_monitor::message::{Command, Message, Order, Origin};
 use dyn_prof_monitor::receipt::{Outcome, Receipt};
 use dyn_prof_monitor::request::Start;
 use dyn_prof_monitor::watch::ConfigFile;
+use rustix::process::getpid;
 
 use super::Job;
 use super::clerk::Chore;
@@ -87,6 +88,12 @@ impl Stepper {
         if self.active.is_none() {
             self.job.wait_for_death();
         }
+    }
+
+    /// Lets [`tend`](Self::tend) stop the probe for the main thread, if the probe can bear that.
+    pub fn take_over_probe(&mut self) {
+        let can_bear = |it: &&mut Active| it.manner().can_be_taken_over && it.owner() == getpid();
+        self.active.iter_mut().filter(can_bear).for_each(Active::unbind);
     }
 
     /// Ends the capture with what needs no call to its probe.

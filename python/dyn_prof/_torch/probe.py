@@ -29,7 +29,7 @@ class TorchProbe(Probe):
         self.labels_steps = self._device is None or "CPU" in (request["activities"] or ["CPU"])
         functions = None if request["export"] == "plain" else self._background_functions()
         self._is_plain = functions is None
-        self._is_shared = not self._is_plain
+        self._is_shared = self._can_be_taken_over = not self._is_plain
         self._session = Session(capture, self._device, self.labels_steps, self._options, functions)
         self.thread_bound = not self._session.of_all_threads
         on_cuda = self._device is not None and self._device.kind == "cuda"

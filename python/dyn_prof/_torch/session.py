@@ -15,7 +15,7 @@ from typing import Any, Protocol
 import torch
 from torch.autograd import profiler
 
-from dyn_prof._native import Capture, Libtorch, stderr_is_usable
+from dyn_prof._native import Capture, Libtorch, is_dying, stderr_is_usable
 from dyn_prof._torch import cupti, deferring, libtorch, rivals
 from dyn_prof._torch.devices import Device
 from dyn_prof._torch.patching import wrapping
@@ -99,7 +99,7 @@ class Session:
         self._watch = Watch(rivals.ENTRANCES, self._yield)
         self._until_stopped, self._until_finalized = contextlib.ExitStack(), contextlib.ExitStack()
         self._until_closed = contextlib.ExitStack()
-        self._thread = 0
+        self._thread = self._address = 0
         self._is_collecting = self._is_saved = self._is_stop_deferred = False
         self.has_started = False
         self.yielded = False
@@ -147,6 +147,8 @@ class Session:
             self._until_closed.enter_context(wrapping(torch._C, "_swap_tensor_impl", self._swap))
         self._start_trace()
         self.has_started = True
+        if self._functions and not self.of_all_threads:
+            self._address = self._functions.locate_profiler()
 
     def _start_trace(self) -> None:
         with self._watch.exempting_this_thread():
@@ -165,7 +167,7 @@ class Session:
         if not self._is_collecting:
             return
         if not self.of_all_threads and threading.get_native_id() != self._thread:
-            raise RuntimeError("only the thread that started torch's profiler can stop it")
+            self._take_over()
         if not self.of_all_threads and in_backward():
             self._is_stop_deferred = True
             deferring.defer(self._discard)
@@ -180,6 +182,13 @@ class Session:
                         self._device.synchronize()
             finally:
                 self._stop_profiler()
+
+    def _take_over(self) -> None:
+        """After SIGTERM, this thread may stand in for a main thread that does not come back."""
+        if not (self._functions and self._address and self._thread == os.getpid() and is_dying()):
+            raise RuntimeError("only the thread that started torch's profiler can stop it")
+        self._functions.take_over(self._address)
+        self._thread = threading.get_native_id()
 
     def _stop_profiler(self) -> None:
         if not self.has_started:

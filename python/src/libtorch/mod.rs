@@ -92,15 +92,30 @@ impl Libtorch {
 
     /// Stops this thread's profiler, and takes its state away from the thread.
     fn take_recording(&self) -> PyResult<TorchRecording> {
-        let (mut state, is_global) = ([0; 2], null_mut());
-        // SAFETY: `pop(bool)` returns a `shared_ptr`, which is two words.
-        unsafe { self.pop_state.call(&[place_of(&mut state), is_global]) }.map_err(raised)?;
-        if state[0] == 0 {
-            return Err(raised("this thread has no profiler".into()));
-        }
+        let state = self.pop()?;
         // SAFETY: it is a method of the state, which the `shared_ptr` keeps alive.
         unsafe { self.remove_callback.call(&[state[0] as Pointer]) }.map_err(raised)?;
         Ok(TorchRecording { torch: self.clone(), stage: Stage::Stopped(Some(state)) })
+    }
+
+    /// The address of this thread's profiler, for [`take_over`](Self::take_over).
+    fn locate_profiler(&self) -> PyResult<usize> {
+        let mut state = self.pop()?;
+        let address = state[0];
+        // SAFETY: `push` moves from the `shared_ptr`, which is ours and is not used again.
+        unsafe { self.push_state.call(&[place_of(&mut state)]) }.map_err(raised)?;
+        Ok(address)
+    }
+
+    /// Freezes the main thread of a dying process, and makes its running profiler this thread's.
+    fn take_over(&self, address: usize) -> PyResult<()> {
+        // This thread has the GIL, so the other is not frozen with it.
+        if !dyn_prof::embed::freeze_main_thread() {
+            return Err(raised("its thread could not be stopped".into()));
+        }
+        // SAFETY: a `shared_ptr` with no control block owns nothing. The state stays alive through
+        // the main thread's own, which that thread will never drop or use again.
+        unsafe { self.push_state.call(&[place_of(&mut [address, 0])]) }.map_err(raised)
     }
 
     /// The recording that `_stop_collection` has just stopped.
@@ -110,6 +125,17 @@ impl Libtorch {
 }
 
 impl Libtorch {
+    /// Takes the `shared_ptr` to this thread's profiler away from the thread.
+    fn pop(&self) -> PyResult<[usize; 2]> {
+        let (mut state, is_global) = ([0; 2], null_mut());
+        // SAFETY: `pop(bool)` returns a `shared_ptr`, which is two words.
+        unsafe { self.pop_state.call(&[place_of(&mut state), is_global]) }.map_err(raised)?;
+        if state[0] == 0 {
+            return Err(raised("this thread has no profiler".into()));
+        }
+        Ok(state)
+    }
+
     fn find(path: &Path, has_new_strings: bool) -> Result<Self, Error> {
         let library = Library::loaded(path)?;
         let [save, make_string, destroy_string] = match has_new_strings {
