@@ -10,12 +10,14 @@ use crate::dir::Dir;
 use crate::host;
 use crate::id::Id;
 use crate::message::{Command, Message, Token};
-use crate::relay::{OtherHosts, SECRET_REMEDY, other_hosts_file};
+use crate::relay::{FORGOTTEN, OtherHosts, SECRET_REMEDY, other_hosts_file};
 use crate::segment::{self, LinkState, Place, Segment};
-use crate::status::{HostStatus, JobStatus, RankStatus, StaleHost};
+use crate::status::{HostStatus, JobStatus, NO_STORE, RankStatus, StaleHost, millis};
 
 /// A host that has not written its status for this long is not taken to be alive.
 pub(crate) const STALE_AFTER: Duration = Duration::from_secs(10);
+/// A report of this age has missed a heartbeat.
+const LATE: Duration = Duration::from_secs(5);
 
 /// The control directories of the live jobs on this host that this user may see.
 pub fn local_jobs() -> Vec<ControlDir> {
@@ -65,18 +67,21 @@ pub struct Snapshot {
     is_cut_off: bool,
 }
 
-/// Has the relay of `segment` fetch the other hosts' status, and returns the name of that file.
-fn gathered_by(segment: &Segment) -> Option<String> {
+/// Has the relay of `segment` fetch the other hosts' status, and returns that file's name and age.
+fn gathered_by(segment: &Segment) -> Option<(String, Duration)> {
     const FRESH: Duration = Duration::from_secs(1);
+    /// By then a relay that was stopped has been replaced, and a silent store counts as lost.
+    const PATIENCE: Duration = Duration::from_secs(6);
     let (link, started) = (segment.link(), Instant::now());
-    while link.state() == LinkState::Up && started.elapsed() < FRESH * 3 {
+    while link.state() == LinkState::Up && started.elapsed() < PATIENCE {
         link.watch();
-        if link.has_gathered_within(FRESH) {
+        if link.since_gathered().is_some_and(|age| age < FRESH) {
             break;
         }
         std::thread::sleep(Duration::from_millis(5));
     }
-    link.has_gathered_within(STALE_AFTER).then_some(other_hosts_file(&segment.job()?.status_file))
+    let age = link.since_gathered().filter(|&age| age < FORGOTTEN)?;
+    Some((other_hosts_file(&segment.job()?.status_file), age))
 }
 
 fn other_secret(host: &str) -> String {
@@ -119,15 +124,18 @@ impl Snapshot {
         snapshot.known = snapshot.ranks().map(|rank| rank.token).collect();
         snapshot.near = snapshot.known.clone();
         if let Ok(dir) = control.part(STATUS) {
-            let others = relayed.iter().filter_map(|name| read_json::<OtherHosts>(&dir, name).ok());
-            let others = others.flat_map(|it| {
-                snapshot.is_sealed |= it.is_sealed;
-                snapshot.strangers.extend(it.strangers);
-                it.hosts
-            });
-            let others = others.map(|(status, ms)| (status, Duration::from_millis(ms)));
-            // A hung rank that holds the GIL silences its host in the store, but not in `status/`.
-            let (fresh, silent): (Vec<_>, Vec<_>) = others.partition(|it| it.1 < STALE_AFTER);
+            let mut others = Vec::new();
+            for (name, age) in relayed {
+                let Ok(read) = read_json::<OtherHosts>(&dir, &name) else { continue };
+                snapshot.is_sealed |= read.is_sealed;
+                snapshot.strangers.extend(read.strangers.into_iter().filter(|_| age < STALE_AFTER));
+                others.extend(
+                    read.hosts.into_iter().map(|(it, ms)| (it, Duration::from_millis(ms) + age)),
+                );
+            }
+            // A host that is silent in the store may still be writing to `status/`.
+            let (fresh, silent): (Vec<_>, Vec<_>) =
+                others.into_iter().partition(|it| it.1 < LATE && !snapshot.is_cut_off);
             fresh.into_iter().for_each(|(status, silence)| snapshot.add(status, silence));
             snapshot.add_reported(&dir);
             silent.into_iter().for_each(|(status, silence)| snapshot.add(status, silence));
@@ -136,13 +144,14 @@ impl Snapshot {
     }
 
     /// Adds another host, unless it was found by a quicker way.
-    fn add(&mut self, status: HostStatus, silence: Duration) {
+    fn add(&mut self, mut status: HostStatus, silence: Duration) {
         if status.ranks.iter().filter(|rank| self.known.insert(rank.token)).count() == 0 {
             return;
         }
         // An export may hold the GIL, which a report through the store needs.
         let is_exporting = status.ranks.iter().any(|rank| rank.record.exporting);
         if silence < STALE_AFTER * if is_exporting { 3 } else { 1 } {
+            status.ranks.iter_mut().for_each(|rank| rank.age_ms = millis(silence).round());
             self.hosts.push(status);
         } else {
             let mut ranks: Vec<_> = status.ranks.iter().map(|rank| rank.record.rank).collect();
@@ -186,13 +195,15 @@ impl Snapshot {
     /// The job as a whole.
     pub fn status(&self) -> JobStatus {
         let mut status = JobStatus::new(self.dir().to_owned(), &self.hosts, self.stale.clone());
-        if self.is_cut_off {
-            status
-                .warnings
-                .push("this host cannot reach the job's store, so it works alone".to_owned());
-        }
+        status.is_cut_off = self.is_cut_off;
+        status.warnings.extend(self.is_cut_off.then(|| format!("{NO_STORE}, so it works alone")));
         status.warnings.extend(self.strangers.iter().map(|it| other_secret(&it.host)));
         status
+    }
+
+    /// The hosts that have stopped reporting.
+    pub fn stale(&self) -> &[StaleHost] {
+        &self.stale
     }
 
     /// The live ranks, in no order.
@@ -233,12 +244,28 @@ impl Snapshot {
         self.near.contains(&token)
     }
 
+    /// Why no news comes through the job's store, if none does.
+    pub fn outage(&self) -> Option<&'static str> {
+        let is_deserted = self.local_hosts == 0;
+        let deserted =
+            is_deserted.then_some("no rank is left on this host to read the job's store");
+        self.is_cut_off.then_some(NO_STORE).or(deserted)
+    }
+
     /// The ranks that `command` cannot get to from here, each with the reason and its remedy.
     pub fn out_of_reach(&self, command: &Command) -> Vec<(&RankStatus, String)> {
-        let is_barred = command.needs_secret() && !self.is_sealed;
+        let is_barred = self.is_cut_off || command.needs_secret() && !self.is_sealed;
         let barred = self.ranks().filter(|_| is_barred).map(|rank| {
             let host = &rank.host;
-            (rank, format!("{host} does not share this directory; ask there, or {SECRET_REMEDY}"))
+            (
+                rank,
+                match self.is_cut_off {
+                    true => format!("{NO_STORE}; ask on {host}"),
+                    false => format!(
+                        "{host} does not share this directory; ask there, or {SECRET_REMEDY}"
+                    ),
+                },
+            )
         });
         let strangers = self.strangers.iter().flat_map(|host| &host.ranks);
         let all = barred.chain(strangers.map(|rank| (rank, other_secret(&rank.host))));

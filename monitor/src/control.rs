@@ -13,7 +13,6 @@ use crate::dir::Dir;
 use crate::id::Id;
 use crate::receipt::{self, Receipt};
 use crate::request::TEMPLATE;
-use crate::status::RankStatus;
 use crate::{FORMAT, host};
 
 /// Saving this file makes a request.
@@ -134,13 +133,11 @@ impl ControlDir {
         receipts
     }
 
-    /// The receipt of `rank` for `id`, without reading every other rank's.
-    pub fn receipt_of(&self, id: &Id, rank: &RankStatus) -> Option<Receipt> {
+    /// The receipt for `id` of a process on this host, without reading every other rank's.
+    pub fn receipt_of(&self, id: &Id, rank: u32, pid: u32) -> Option<Receipt> {
         let dir = self.capture(id).ok()?;
-        let mut candidates = receipts_in(&dir, &format!("rank{}", rank.record.rank));
-        candidates.find(|it| {
-            (it.rank, &it.host, it.pid) == (rank.record.rank, &rank.host, rank.record.pid)
-        })
+        let mut candidates = receipts_in(&dir, &format!("rank{rank}"));
+        candidates.find(|it| (it.rank, &*it.host, it.pid) == (rank, host::name(), pid))
     }
 
     /// Keeps receipts that came from other hosts, apart from those that ranks wrote here.

@@ -19,7 +19,7 @@ use crate::message::{Command, Token};
 const REPLY_LIFETIME: Duration = Duration::from_secs(300);
 
 /// A place for answers.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Shelf {
     /// `stacks/<id>/`, of which the latest are kept.
     Stacks,

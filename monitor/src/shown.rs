@@ -30,6 +30,8 @@ pub struct Status {
     pub in_step_ms: f64,
     /// Whether that is so long that it may be hung.
     pub overdue: bool,
+    /// How long ago all this was so. Only the figures of other hosts and containers are ever old.
+    pub age_ms: f64,
     /// Why and where it is held, while it is.
     pub pause: Option<Paused>,
     /// The id of the capture that runs, or whose start step the ranks have agreed on.
@@ -97,6 +99,7 @@ pub fn rank(rank: RankStatus, job: Option<&JobStatus>) -> Status {
         step_ms: rank.step_ms,
         in_step_ms: rank.in_step_ms,
         overdue: rank.overdue,
+        age_ms: rank.age_ms,
         pause: record.restraint.pause.map(|pause| Paused {
             why: pause.why,
             module: pause.module,

@@ -14,6 +14,9 @@ use crate::pause::{Pause, Restraint};
 use crate::receipt::Outcome;
 use crate::segment::{Place, Ticket};
 
+/// Why a host that [is cut off](JobStatus::is_cut_off) has no news of the others.
+pub const NO_STORE: &str = "this host cannot reach the job's store";
+
 /// What a rank is doing.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "UPPERCASE")]
@@ -111,6 +114,8 @@ pub struct RankStatus {
     pub token: Token,
     /// How much longer its pause may last.
     pub lease_left_ms: Option<f64>,
+    /// How long ago all this was so. It is 0 for a rank whose segment is in sight.
+    pub age_ms: f64,
 }
 
 impl RankStatus {
@@ -163,6 +168,12 @@ pub struct StaleHost {
     pub silent_s: u64,
 }
 
+impl fmt::Display for StaleHost {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} has been silent for {} s", self.host, self.silent_s)
+    }
+}
+
 /// A job, from all its hosts. Users get it through [`shown`](crate::shown).
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -179,6 +190,8 @@ pub struct JobStatus {
     pub ranks: Vec<RankStatus>,
     /// The hosts that have stopped reporting.
     pub stale: Vec<StaleHost>,
+    /// Whether this host has lost the job's store.
+    pub is_cut_off: bool,
     /// What looks wrong.
     pub warnings: Vec<String>,
 }
@@ -214,8 +227,15 @@ impl JobStatus {
             last_error: host_errors.chain(rank_errors).next(),
             ranks,
             stale,
+            is_cut_off: false,
             warnings,
         }
+    }
+
+    /// Why `rank`, which is not listed as live, may be running all the same.
+    pub fn why_unseen(&self, rank: u32) -> Option<String> {
+        let silent = self.stale.iter().find(|host| host.ranks.contains(&rank));
+        if self.is_cut_off { Some(NO_STORE.to_owned()) } else { silent.map(ToString::to_string) }
     }
 
     /// The ranks that the job is known to have, and that are not live.

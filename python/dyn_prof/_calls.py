@@ -37,6 +37,7 @@ class Status(TypedDict):
     step_ms: float | None
     in_step_ms: float
     overdue: bool
+    age_ms: float
     pause: Pause | None
     capture: str | None
     owes: list[str]

@@ -2,9 +2,10 @@
 //! or a backend.
 
 use std::sync::atomic::Ordering::Acquire;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use dyn_prof_monitor::receipt::Outcome;
+use dyn_prof_monitor::relay;
 use dyn_prof_monitor::request::Task;
 use dyn_prof_monitor::status::State;
 use dyn_prof_monitor::watch::{Monitor, Settings};
@@ -18,6 +19,8 @@ use crate::memory;
 const IDLE_TICK: Duration = Duration::from_millis(250);
 /// While a request is open, which is how often limits are checked.
 const BUSY_TICK: Duration = Duration::from_millis(20);
+/// How long a rank that leaves waits for its last receipts to be sent to another host.
+const RELAY_PATIENCE: Duration = Duration::from_secs(2);
 
 pub struct Agent {
     settings: Settings,
@@ -43,8 +46,18 @@ impl Agent {
                 .segment()
                 .wait(seen, if state == State::Idle { IDLE_TICK } else { BUSY_TICK });
         }
+        self.wait_for_relay(job);
         if let Some(monitor) = self.monitor {
             monitor.stop();
+        }
+    }
+
+    /// The rank that relays may have left first, and then this one must send its own receipts.
+    fn wait_for_relay(&mut self, job: &Job) {
+        let end = Instant::now() + RELAY_PATIENCE;
+        while self.monitor.is_none() && relay::awaits(&job.member) && Instant::now() < end {
+            self.stand_for_monitor(job);
+            std::thread::sleep(BUSY_TICK);
         }
     }
 

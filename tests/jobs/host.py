@@ -1,6 +1,6 @@
-"""One host of a job, with one rank: a real store, and a process group that does nothing.
+"""One rank of a job on several hosts: a real store, and a process group that does nothing.
 
-The hosts keep step through the wall clock, so one can be killed or stopped without the others.
+The ranks keep step through the wall clock, so one can be killed or stopped without the others.
 """
 
 import os
@@ -10,6 +10,7 @@ import dyn_prof
 import torch
 import torch.distributed as dist
 from loop import input_is_open
+from setns import enter_namespaces
 from torch.testing._internal.distributed import fake_pg  # noqa: F401
 
 STEP_S = 0.02
@@ -20,8 +21,10 @@ def current_step():
 
 
 if __name__ == "__main__":
-    store = dist.TCPStore("127.0.0.1", int(os.environ["PORT"]))
-    dist.init_process_group("fake", store=store, rank=int(os.environ["RANK"]), world_size=2)
+    enter_namespaces()
+    store = dist.TCPStore(os.environ.get("STORE", "127.0.0.1"), int(os.environ["PORT"]))
+    rank, size = int(os.environ["RANK"]), int(os.environ.get("SIZE", 2))
+    dist.init_process_group("fake", store=store, rank=rank, world_size=size)
     model = torch.nn.Linear(2, 2)
     torch.nn.init.constant_(model.bias, dist.get_rank())
     step = current_step()

@@ -1,13 +1,14 @@
 //! Stacks and replies on their way back to the host that passed the request on.
 
 use std::io;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Store;
 use super::feed::{self, ENTRY_BYTES, Feed};
+use super::moment::Moment;
 use crate::control::ControlDir;
 use crate::id::Id;
 use crate::message::Token;
@@ -18,21 +19,28 @@ use crate::watch::{INBOX_LIFETIME, Settings};
 
 /// How long an answer is looked for, since a query may wait for the end of a long step.
 const PATIENCE: Duration = Duration::from_secs(3600);
+/// How many of this host's own requests may still get answers.
+const REMEMBERED: usize = 256;
 
 /// A request from another host, and the ranks here that have yet to answer it.
+#[derive(Serialize, Deserialize)]
 struct Owed {
+    id: Id,
+    shelf: Shelf,
     seat: u32,
-    collector: Collector,
+    #[serde(skip)]
+    collector: Option<Collector>,
     awaited: Vec<Token>,
-    since: Instant,
+    since: Moment,
 }
 
+#[derive(Serialize, Deserialize)]
 pub struct Answers {
     owed: Vec<Owed>,
     /// Answers to any other id are not written, whatever the store says.
-    asked: Vec<(Id, Shelf, Instant)>,
+    asked: Vec<(Id, Shelf, Moment)>,
     /// Keys that hold the job's data. Their reader removes them, unless it has died.
-    sent: Vec<(String, Instant)>,
+    sent: Vec<(String, Moment)>,
     feed: Feed,
     seat: u32,
 }
@@ -45,8 +53,12 @@ impl Answers {
 
     /// Notes that the host in `seat` wants what the processes `awaited` put on `shelf` for `id`.
     pub fn owe(&mut self, id: Id, shelf: Shelf, seat: u32, awaited: Vec<Token>) {
-        let collector = Collector::new(shelf, id).among(awaited.clone());
-        self.owed.push(Owed { seat, collector, awaited, since: Instant::now() });
+        self.owed.push(Owed { id, shelf, seat, collector: None, awaited, since: Moment::now() });
+    }
+
+    /// Whether the answer of the process `token` has yet to be sent.
+    pub fn awaits(&self, token: Token) -> bool {
+        self.owed.iter().any(|owed| owed.awaited.contains(&token))
     }
 
     /// Notes that this host is about to pass on `id`.
@@ -54,7 +66,8 @@ impl Answers {
         if self.asked.is_empty() {
             self.feed.cursor = store.add(&feed_of(self.seat), 0)? as u32;
         }
-        self.asked.push((id, shelf, Instant::now()));
+        self.asked.insert(0, (id, shelf, Moment::now()));
+        self.asked.truncate(REMEMBERED);
         Ok(())
     }
 
@@ -65,10 +78,12 @@ impl Answers {
         control: &ControlDir,
         live: &[RankStatus],
     ) -> io::Result<()> {
-        for Owed { seat, collector, awaited, since } in &mut self.owed {
+        for Owed { id, shelf, seat, collector, awaited, since } in &mut self.owed {
+            let collector = collector
+                .get_or_insert_with(|| Collector::new(*shelf, id.clone()).among(awaited.clone()));
             for (label, answer) in collector.collect(control) {
                 let key = feed::append(store, feed_of(*seat), &entry(label, &answer)?)?;
-                self.sent.push((key, Instant::now()));
+                self.sent.push((key, Moment::now()));
             }
             // One look can miss a rank, so a missing one is given as long as a message is.
             let may_answer =

@@ -5,29 +5,33 @@
 //! connection is involved, so a recording means nothing to a later run.
 
 use std::collections::{HashSet, VecDeque};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
+use super::moment::Moment;
 use crate::id::Id;
 use crate::watch::INBOX_LIFETIME;
 
 /// How long one number is published for.
 const TURN: Duration = Duration::from_secs(20);
 
+#[derive(Serialize, Deserialize)]
 struct Challenge {
     number: u64,
-    made: Instant,
-    published: Instant,
+    made: Moment,
+    published: Moment,
     /// The commands that have quoted it.
     spent_by: HashSet<Id>,
 }
 
 /// This host's recent numbers, oldest first.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Challenges(VecDeque<Challenge>);
 
 impl Challenges {
     /// The number to publish `now`, which is `random` if a new one is due.
-    pub fn publish(&mut self, random: u64, now: Instant) -> u64 {
+    pub fn publish(&mut self, random: u64, now: Moment) -> u64 {
         self.0.retain(|it| now < it.published + INBOX_LIFETIME);
         if let Some(latest) = self.0.back_mut().filter(|it| now < it.made + TURN) {
             latest.published = now;
@@ -39,7 +43,7 @@ impl Challenges {
     }
 
     /// Accepts the command `id` once, if it quotes a number that was published lately.
-    pub fn accept(&mut self, id: &Id, quoted: &[u64], now: Instant) -> Result<(), &'static str> {
+    pub fn accept(&mut self, id: &Id, quoted: &[u64], now: Moment) -> Result<(), &'static str> {
         if self.0.iter().any(|it| it.spent_by.contains(id)) {
             return Err("it is a replay of one that was carried out");
         }
@@ -59,7 +63,7 @@ mod tests {
 
     #[test]
     fn a_command_counts_once_while_it_is_fresh_and_in_its_own_run() {
-        let (start, mut host) = (Instant::now(), Challenges::default());
+        let (start, mut host) = (Moment::now(), Challenges::default());
         let [first, delayed, withheld] = [1, 2, 3].map(|digest| Id::of_save(0, digest));
         assert_eq!([host.publish(7, start), host.publish(8, start)], [7, 7]);
         assert!(host.accept(&first, &[5, 6], start).is_err());

@@ -1,13 +1,17 @@
 //! Choosing the one host that passes on what several have seen: a save, or a trigger's firing.
 
 use std::io;
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
 
 use super::Store;
 use super::copies::{Copies, Save};
 use super::feed::decode;
+use super::moment::Moment;
 
 /// A key of the store that holds the latest of one kind.
+#[derive(Serialize, Deserialize)]
 pub struct Claims {
     key: [String; 1],
     copies: Copies,
@@ -22,7 +26,7 @@ impl Claims {
 
     /// Notes one that another host passed on.
     pub fn hear(&mut self, save: Save) {
-        self.copies.hear(save, Instant::now());
+        self.copies.hear(save, Moment::now());
     }
 
     /// Makes `own` the latest, unless it is a copy of that. Says whether it did.
@@ -31,7 +35,7 @@ impl Claims {
         for _ in 0..8 {
             let latest = store.get(&self.key)?.pop().flatten().unwrap_or_default();
             decode(&latest).into_iter().for_each(|save| self.hear(save));
-            if self.copies.is_copy(&own, skew, Instant::now()) {
+            if self.copies.is_copy(&own, skew, Moment::now()) {
                 return Ok(false);
             }
             if store.compare_set(&self.key[0], &latest, &claim)? == claim {

@@ -1,9 +1,10 @@
 //! Telling a new save from this host's own copy of one that another host has passed on. Pure.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::moment::Moment;
 use crate::id::Id;
 
 /// A mounted file reaches its hosts minutes apart.
@@ -19,11 +20,11 @@ pub struct Save {
 }
 
 /// What this host knows of the job's latest save.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Copies {
     latest: Option<Save>,
     /// Since when this host's own copy of it may be expected.
-    awaited_since: Option<Instant>,
+    awaited_since: Option<Moment>,
 }
 
 impl Copies {
@@ -33,14 +34,14 @@ impl Copies {
     }
 
     /// Notes that `save` is now the job's latest.
-    pub fn hear(&mut self, save: Save, now: Instant) {
+    pub fn hear(&mut self, save: Save, now: Moment) {
         if self.latest.as_ref() != Some(&save) {
             *self = Self { latest: Some(save), awaited_since: Some(now) };
         }
     }
 
     /// Whether this host's `own` save is the job's latest. Each save has one copy per host.
-    pub fn is_copy(&mut self, own: &Save, skew: Duration, now: Instant) -> bool {
+    pub fn is_copy(&mut self, own: &Save, skew: Duration, now: Moment) -> bool {
         let is_awaited = self.awaited_since.take().is_some_and(|since| now < since + skew);
         self.latest
             .as_ref()
@@ -56,7 +57,7 @@ mod tests {
     fn only_the_first_equal_save_soon_after_is_a_copy() {
         let save =
             |millis: i64, digest| Save { id: Id::of_save(millis * 1_000_000, digest), digest };
-        let start = Instant::now();
+        let start = Moment::now();
         let verdicts = |own: &[Save], after| {
             let mut copies = Copies::default();
             copies.hear(save(1, 7), start);

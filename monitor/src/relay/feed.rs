@@ -4,6 +4,7 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 use super::Store;
 
@@ -15,10 +16,12 @@ const ABANDONED: Duration = Duration::from_secs(5);
 pub const ENTRY_BYTES: usize = 4 << 20;
 
 /// A reader's place.
+#[derive(Serialize, Deserialize)]
 pub struct Feed {
     name: String,
     /// The number of the last entry that was read.
     pub cursor: u32,
+    #[serde(skip)]
     awaited_since: Option<Instant>,
 }
 

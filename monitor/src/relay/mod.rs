@@ -15,6 +15,8 @@
 //! In a job that has a secret, every value carries a [`seal`], and every request quotes the hosts'
 //! [`challenges`]. In any other, [`trust`] lets only profiles through.
 //!
+//! A host's relay keeps its [`state`] in the segment, for the rank that takes over.
+//!
 //! An idle host makes one call per poll, and only a host that someone is looking at reads the
 //! others' status, so the traffic grows no faster than the number of hosts.
 
@@ -25,22 +27,27 @@ mod claims;
 mod copies;
 mod exchange;
 mod feed;
+mod moment;
 mod receipts;
 mod roster;
 mod seal;
+mod state;
 mod tcp_store;
 mod trust;
 
 use std::io;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use self::exchange::Exchange;
+pub(crate) use self::roster::FORGOTTEN;
 pub use self::roster::{OtherHosts, other_hosts_file};
 pub use self::seal::SECRET_REMEDY;
 use self::seal::{Sealed, Secret};
+use self::state::State;
 pub use self::tcp_store::TcpStore;
 use crate::host;
 use crate::message::Message;
@@ -49,6 +56,10 @@ use crate::watch::Settings;
 
 /// A connection to the job's store. Each call must time out within seconds.
 pub trait Store: Send {
+    /// Where it is, if it is a [`TcpStore`].
+    fn address(&self) -> Option<SocketAddr> {
+        None
+    }
     /// Adds to the counter `key`, which starts at 0, and returns its new value.
     fn add(&mut self, key: &str, amount: i64) -> io::Result<i64>;
     /// Sets `key`.
@@ -71,6 +82,14 @@ pub trait Connector: Send + Sync {
 
 /// How long a save waits to learn whether another host has passed on the same.
 const CLAIM_PATIENCE: Duration = Duration::from_millis(1500);
+
+/// Whether another host waits for something of `member`'s that the relay can still send.
+pub fn awaits(member: &Member) -> bool {
+    let (segment, token) = (member.segment(), member.token());
+    segment.link().state() == LinkState::Up
+        && State::load(segment)
+            .is_some_and(|it| it.receipts.awaits(token) || it.answers.awaits(token))
+}
 
 /// A message from this host's files.
 struct Outgoing {
@@ -138,7 +157,10 @@ fn run(member: &Member, settings: &Settings, name: &str, outgoing: &Receiver<Out
             }
         }
     };
-    while !settings.connector.is_ready() {
+    let is_takeover = link.state() == LinkState::Up;
+    let mut address =
+        State::load(member.segment()).and_then(|it| it.address).filter(|_| is_takeover);
+    while address.is_none() && !settings.connector.is_ready() {
         if !rest(Duration::from_millis(20)) {
             return;
         }
@@ -149,7 +171,11 @@ fn run(member: &Member, settings: &Settings, name: &str, outgoing: &Receiver<Out
     });
     let mut backoff = Duration::from_secs(1);
     loop {
-        let result = settings.connector.connect().and_then(|store| match store {
+        let store = match address.take() {
+            Some(address) => TcpStore::at(address).map(|it| Some(Box::new(it) as Box<dyn Store>)),
+            None => settings.connector.connect(),
+        };
+        let result = store.and_then(|store| match store {
             Some(store) => {
                 Exchange::join(Sealed::new(store, secret.clone()), member, settings, name)?
                     .run(outgoing)
@@ -157,7 +183,7 @@ fn run(member: &Member, settings: &Settings, name: &str, outgoing: &Receiver<Out
             None => Ok(()),
         });
         let Err(error) = result else { return };
-        if link.lose() {
+        if member.leads() && link.lose() {
             let text = format!(
                 "cannot reach the job's store, so this host works alone until it can: {error}"
             );

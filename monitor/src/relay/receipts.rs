@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::io;
 
+use serde::{Deserialize, Serialize};
+
 use super::Store;
 use super::feed::{self, Feed};
 use crate::control::ControlDir;
@@ -16,13 +18,23 @@ use crate::status::RankStatus;
 const REMEMBERED: usize = 256;
 
 /// A request from another host, and the ranks here that have yet to answer it.
+#[derive(Serialize, Deserialize)]
 struct Owed {
     id: Id,
     seat: u32,
     ticket: Ticket,
-    ranks: Vec<RankStatus>,
+    ranks: Vec<Writer>,
 }
 
+/// A process, as its receipt names it.
+#[derive(Serialize, Deserialize)]
+struct Writer {
+    token: Token,
+    rank: u32,
+    pid: u32,
+}
+
+#[derive(Serialize, Deserialize)]
 pub struct Receipts {
     owed: Vec<Owed>,
     /// Receipts for any other id are not written, whatever the store says.
@@ -43,14 +55,29 @@ impl Receipts {
     }
 
     /// Notes that the host in `seat` wants the receipts of `ranks` for the message with `ticket`.
-    pub fn owe(&mut self, id: Id, seat: u32, ticket: Ticket, ranks: Vec<RankStatus>) {
-        self.owed.push(Owed { id, seat, ticket, ranks });
+    pub fn owe(&mut self, id: Id, seat: u32, ticket: Ticket, ranks: &[RankStatus]) {
+        let writer =
+            |it: &RankStatus| Writer { token: it.token, rank: it.record.rank, pid: it.record.pid };
+        self.owed.push(Owed { id, seat, ticket, ranks: ranks.iter().map(writer).collect() });
+    }
+
+    /// Whether a receipt of the process `token` has yet to be sent.
+    pub fn awaits(&self, token: Token) -> bool {
+        self.owed.iter().flat_map(|owed| &owed.ranks).any(|it| it.token == token)
     }
 
     /// Notes that this host passed on `id`.
     pub fn expect(&mut self, id: Id) {
         self.asked.insert(0, id);
         self.asked.truncate(REMEMBERED);
+    }
+
+    pub fn has_asked(&self) -> bool {
+        !self.asked.is_empty()
+    }
+
+    pub fn expects(&self, id: &Id) -> bool {
+        self.asked.contains(id)
     }
 
     /// Sends the receipts that have been written since last time. `live` are the ranks now.
@@ -62,15 +89,15 @@ impl Receipts {
     ) -> io::Result<()> {
         let find = |token: Token| live.iter().find(|rank| rank.token == token);
         for Owed { id, seat, ticket, ranks } in &mut self.owed {
-            let is_through = |rank: &mut RankStatus| {
-                find(rank.token).is_none_or(|now| {
-                    rank.record.rank = now.record.rank;
+            let is_through = |writer: &mut Writer| {
+                find(writer.token).is_none_or(|now| {
+                    writer.rank = now.record.rank;
                     now.record.has_read(*ticket) && !now.record.owes.contains(id)
                 })
             };
             let receipts: Vec<_> = ranks
                 .extract_if(.., is_through)
-                .filter_map(|rank| control.receipt_of(id, &rank))
+                .filter_map(|writer| control.receipt_of(id, writer.rank, writer.pid))
                 .collect();
             if !receipts.is_empty() {
                 feed::append(store, feed_of(*seat), &serde_json::to_vec(&receipts)?)?;
@@ -83,13 +110,13 @@ impl Receipts {
     /// The receipts that other hosts have sent since last time, by request.
     pub fn collect(&mut self, store: &mut dyn Store) -> io::Result<BTreeMap<Id, Vec<Receipt>>> {
         let mut collected: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        if self.asked.is_empty() {
+        if !self.has_asked() {
             return Ok(collected);
         }
         let head = store.add(&feed_of(self.seat), 0)? as u32;
         for (number, receipts) in self.feed.read::<Vec<Receipt>>(store, head)? {
             store.delete(&self.feed.key(number))?;
-            for receipt in receipts.into_iter().filter(|receipt| self.asked.contains(&receipt.id)) {
+            for receipt in receipts.into_iter().filter(|receipt| self.expects(&receipt.id)) {
                 collected.entry(receipt.id.clone()).or_default().push(receipt);
             }
         }

@@ -1,17 +1,18 @@
 //! Each host's status in the store, and how old it is.
 //!
 //! Hosts' clocks need not agree, so a report carries the value of a counter that all heartbeats
-//! advance, and each host remembers when it saw which value.
+//! advance, and each host remembers when it saw which value. That bounds a report's age.
 
 use std::collections::VecDeque;
 use std::io;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::Store;
 use super::challenges::Challenges;
 use super::feed::decode;
+use super::moment::Moment;
 use super::seal::{Opened, Sealed};
 use crate::client::STALE_AFTER;
 use crate::status::{HostStatus, RankRecord};
@@ -19,7 +20,9 @@ use crate::{FORMAT, host};
 
 const HEARTBEAT: Duration = Duration::from_secs(2);
 /// After this long, a silent host is no longer worth showing.
-const FORGOTTEN: Duration = Duration::from_secs(600);
+pub const FORGOTTEN: Duration = Duration::from_secs(600);
+/// How many ticks are remembered. The older ones are thinned out.
+const TICKS: usize = 128;
 
 /// The name, in `status/`, of what the host with `status_file` gathered.
 pub fn other_hosts_file(status_file: &str) -> String {
@@ -46,12 +49,17 @@ struct Report {
     status: HostStatus,
     #[serde(default)]
     challenge: u64,
+    /// The Unix time by its host's clock.
+    #[serde(default)]
+    written: Duration,
 }
 
+#[derive(Serialize, Deserialize)]
 pub struct Roster {
     seat: u32,
     /// The ticks of this host's own reports, oldest first.
-    ticks: VecDeque<(i64, Instant)>,
+    ticks: VecDeque<(i64, Moment)>,
+    #[serde(skip)]
     reported: Option<(Vec<RankRecord>, u32)>,
     pub challenges: Challenges,
 }
@@ -74,24 +82,36 @@ impl Roster {
         seats: u32,
     ) -> io::Result<()> {
         let tick = store.add("clock", 1)?;
-        while self.ticks.front().is_some_and(|(_, at)| at.elapsed() > FORGOTTEN) {
-            self.ticks.pop_front();
-        }
-        self.ticks.push_back((tick, Instant::now()));
+        self.note_tick(tick, Moment::now());
         self.reported =
             Some((status.ranks.iter().map(|rank| rank.record.clone()).collect(), seats));
-        let challenge = self.challenges.publish(host::unique(), Instant::now());
-        let report = Report { tick, status, challenge };
+        let challenge = self.challenges.publish(host::unique(), Moment::now());
+        let report = Report { tick, status, challenge, written: host::wall_time() };
         store.set(&format!("host/{}", self.seat), &serde_json::to_vec(&report)?)
+    }
+
+    fn note_tick(&mut self, tick: i64, now: Moment) {
+        self.ticks.retain(|&(_, at)| now - at <= FORGOTTEN);
+        self.ticks.push_back((tick, now));
+        if self.ticks.len() > TICKS {
+            // The one whose loss blurs an age least, in proportion to that age.
+            let blur = |index: usize| {
+                let (before, after) = (self.ticks[index - 1].1, self.ticks[index + 1].1);
+                (after - before).as_secs_f64() / (now - before).as_secs_f64()
+            };
+            let least = (1..TICKS).min_by(|&a, &b| blur(a).total_cmp(&blur(b)));
+            self.ticks.remove(least.unwrap_or(1));
+        }
     }
 
     pub fn gather(&self, store: &mut Sealed, seats: u32) -> io::Result<OtherHosts> {
         let is_sealed = store.has_secret();
         let mut others = OtherHosts { format: FORMAT, is_sealed, ..OtherHosts::default() };
         let values = store.open_all(&self.keys_of_others(seats))?;
-        let now = Instant::now();
+        let (now, wall_time) = (Moment::now(), host::wall_time());
         let aged = |value: &[u8]| {
-            decode(value).and_then(|it: Report| Some((it.status, self.age(it.tick, now)?)))
+            let Report { tick, status, written, .. } = decode(value)?;
+            Some((status, self.age(tick, wall_time.checked_sub(written), now)?))
         };
         for value in values.into_iter().flatten() {
             match value {
@@ -121,10 +141,13 @@ impl Roster {
         all.filter(|&seat| seat != self.seat).map(|seat| format!("host/{seat}")).collect()
     }
 
-    /// The most that a report can have aged, or `None` if it is from before this host's time.
-    fn age(&self, tick: i64, now: Instant) -> Option<Duration> {
-        let earlier = self.ticks.partition_point(|(own, _)| *own <= tick);
-        Some(now - self.ticks.get(earlier.checked_sub(1)?)?.1)
+    /// The age of a report, or `None` if it is from before this host's time. What the two hosts'
+    /// wall clocks say counts if the ticks bear it out. Otherwise it is the most that they allow.
+    fn age(&self, tick: i64, by_clocks: Option<Duration>, now: Moment) -> Option<Duration> {
+        let later = self.ticks.partition_point(|(own, _)| *own <= tick);
+        let most = now - self.ticks.get(later.checked_sub(1)?)?.1;
+        let least = self.ticks.get(later).map_or(Duration::ZERO, |&(_, at)| now - at);
+        Some(by_clocks.filter(|age| (least..=most).contains(age)).unwrap_or(most))
     }
 }
 
@@ -132,12 +155,30 @@ impl Roster {
 mod tests {
     use super::*;
 
+    const SECOND: Duration = Duration::from_secs(1);
+
     #[test]
-    fn a_report_is_as_old_as_our_last_tick_before_it() {
-        let (start, second) = (Instant::now(), Duration::from_secs(1));
-        let ticks = [(10, start), (20, start + second * 2), (30, start + second * 4)].into();
-        let roster = Roster { ticks, ..Roster::new(1) };
-        let ages = [9, 15, 29, 99].map(|tick| roster.age(tick, start + second * 5));
-        assert_eq!(ages, [None, Some(second * 5), Some(second * 3), Some(second)]);
+    fn a_report_is_as_old_as_our_last_tick_before_it_unless_the_clocks_know_better() {
+        let start = Moment::now();
+        let ticks = [(10, start), (20, start + SECOND * 2), (30, start + SECOND * 4)].into();
+        let (roster, now) = (Roster { ticks, ..Roster::new(1) }, start + SECOND * 5);
+        let ages = [9, 15, 29, 99].map(|tick| roster.age(tick, None, now));
+        assert_eq!(ages, [None, Some(SECOND * 5), Some(SECOND * 3), Some(SECOND)]);
+        let ages = [0, 4, 3600].map(|seconds| roster.age(15, Some(SECOND * seconds), now));
+        assert_eq!(ages, [5, 4, 5].map(|seconds| Some(SECOND * seconds)));
+    }
+
+    #[test]
+    fn few_ticks_tell_recent_and_old_ages_alike() {
+        let (start, mut roster) = (Moment::now(), Roster::new(1));
+        for tick in 0..=1000 {
+            roster.note_tick(tick.into(), start + SECOND / 2 * tick);
+        }
+        assert_eq!(roster.ticks.len(), TICKS);
+        for seconds in [1, 10, 30, 500] {
+            let age =
+                roster.age(1000 - i64::from(seconds) * 2, None, start + SECOND * 500).unwrap();
+            assert!((SECOND * seconds..=SECOND * seconds * 11 / 10).contains(&age), "{age:?}");
+        }
     }
 }

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::fs::File;
 use std::io;
+use std::net::SocketAddr;
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
@@ -135,6 +136,10 @@ impl Sealed {
 }
 
 impl Store for Sealed {
+    fn address(&self) -> Option<SocketAddr> {
+        self.store.address()
+    }
+
     fn add(&mut self, key: &str, amount: i64) -> io::Result<i64> {
         self.store.add(key, amount)
     }

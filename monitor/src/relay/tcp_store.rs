@@ -5,7 +5,7 @@
 //! names the query, then its arguments. Strings and lists follow their length, in host byte order.
 
 use std::io::{self, BufReader, ErrorKind, Read, Write};
-use std::net::{TcpStream, ToSocketAddrs};
+use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
 use std::time::Duration;
 
 use super::Store;
@@ -67,11 +67,12 @@ pub struct TcpStore(BufReader<TcpStream>);
 impl TcpStore {
     /// Connects to the first of `host`'s addresses that answers.
     pub fn connect(host: &str, port: u16) -> io::Result<Self> {
-        let mut stream = Err(io::Error::other(format!("{host} has no address")));
-        for address in (host, port).to_socket_addrs()? {
-            stream = stream.or_else(|_| TcpStream::connect_timeout(&address, TIMEOUT));
-        }
-        let stream = stream?;
+        let none = Err(io::Error::other(format!("{host} has no address")));
+        (host, port).to_socket_addrs()?.fold(none, |store, it| store.or_else(|_| Self::at(it)))
+    }
+
+    pub(super) fn at(address: SocketAddr) -> io::Result<Self> {
+        let stream = TcpStream::connect_timeout(&address, TIMEOUT)?;
         stream.set_nodelay(true)?;
         stream.set_read_timeout(Some(TIMEOUT))?;
         stream.set_write_timeout(Some(TIMEOUT))?;
@@ -102,6 +103,10 @@ impl TcpStore {
 }
 
 impl Store for TcpStore {
+    fn address(&self) -> Option<SocketAddr> {
+        self.0.get_ref().peer_addr().ok()
+    }
+
     fn add(&mut self, key: &str, amount: i64) -> io::Result<i64> {
         self.send(Query::new(Kind::Add).key(key).raw(&amount.to_ne_bytes()))?;
         self.receive().map(i64::from_ne_bytes)

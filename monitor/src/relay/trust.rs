@@ -1,11 +1,11 @@
 //! What a request from the store may ask. Without a secret, the store is the network.
 
 use std::path::{Path, PathBuf};
-use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 
 use super::challenges::Challenges;
+use super::moment::Moment;
 use crate::control::{INBOX, RULES, STATUS, read_json};
 use crate::id::Id;
 use crate::message::{Command, Message, Order, Origin, Token};
@@ -91,7 +91,7 @@ impl Ask {
             Self::Sealed(vouched) => {
                 let challenges =
                     challenges.ok_or("without a secret, the store carries only profiles")?;
-                challenges.accept(&id, &vouched.challenges, Instant::now())?;
+                challenges.accept(&id, &vouched.challenges, Moment::now())?;
                 return Ok(Message {
                     id,
                     audience: vouched.audience,

@@ -15,7 +15,7 @@ use crate::status::median;
 use crate::{host, overdue};
 
 /// Part of a segment's name, so that builds with different layouts never meet.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 /// How many processes of one host can join a job.
 pub const SLOTS: usize = 256;
 /// How many step times a slot remembers.

@@ -4,6 +4,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 use std::time::Duration;
 
+use super::note::Note;
 use crate::host;
 
 /// A relay that is silent for this long is stuck, and ranks no longer wait for it.
@@ -27,13 +28,10 @@ pub enum LinkState {
 /// Times are on the monotonic clock, and 0 is never.
 #[repr(C, align(128))]
 pub struct Link {
-    /// The host's number in the store.
-    seat: AtomicU64,
-    /// The last request that was read from the store.
-    cursor: AtomicU64,
     renewed_ns: AtomicU64,
     watched_ns: AtomicU64,
     gathered_ns: AtomicU64,
+    relay: Note<{ 1 << 13 }>,
 }
 
 fn is_within(time: &AtomicU64, span: Duration) -> bool {
@@ -52,16 +50,19 @@ impl Link {
         }
     }
 
-    /// How far the host had read from `seat`, if that is recent.
-    pub(crate) fn cursor(&self, seat: u32) -> Option<u32> {
-        let is_recent = self.seat.load(Acquire) == u64::from(seat) && self.state() == LinkState::Up;
-        is_recent.then(|| self.cursor.load(Acquire) as u32)
+    pub(crate) fn state_of_relay(&self) -> Option<Vec<u8>> {
+        self.relay.read()
     }
 
-    pub(crate) fn renew(&self, seat: u32, cursor: u32) {
-        self.cursor.store(cursor.into(), Release);
+    pub(crate) fn keep_state_of_relay(&self, bytes: &[u8]) {
+        // None is better than an old one, which would accept a command twice.
+        if !self.relay.write(bytes) {
+            self.relay.write(b"null");
+        }
+    }
+
+    pub(crate) fn renew(&self) {
         self.renewed_ns.store(host::now_ns(), Release);
-        self.seat.store(seat.into(), Release);
     }
 
     /// Says whether this is news.
@@ -82,7 +83,8 @@ impl Link {
         self.gathered_ns.store(host::now_ns(), Release);
     }
 
-    pub(crate) fn has_gathered_within(&self, span: Duration) -> bool {
-        is_within(&self.gathered_ns, span)
+    /// How long ago the other hosts' status was fetched, if ever.
+    pub(crate) fn since_gathered(&self) -> Option<Duration> {
+        Some(self.gathered_ns.load(Acquire)).filter(|&ns| ns != 0).map(host::since)
     }
 }

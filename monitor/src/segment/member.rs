@@ -161,12 +161,16 @@ impl Member {
         lease.holder.compare_exchange(holder, self.token, AcqRel, Acquire).is_ok()
     }
 
+    /// Whether it holds the monitor's lease.
+    pub fn leads(&self) -> bool {
+        self.segment.memory.lease.holder.load(Acquire) == self.token
+    }
+
     /// Renews its lease, and says whether it is still the monitor.
     pub fn keep_leading(&self) -> bool {
-        let lease = &self.segment.memory.lease;
-        let leads = lease.holder.load(Acquire) == self.token;
+        let leads = self.leads();
         if leads {
-            lease.heartbeat_ns.store(host::now_ns(), Release);
+            self.segment.memory.lease.heartbeat_ns.store(host::now_ns(), Release);
         }
         leads
     }

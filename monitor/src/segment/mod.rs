@@ -233,6 +233,7 @@ fn rank_status(slot: &Slot) -> Option<RankStatus> {
         in_step_ms: millis(host::since(slot.stepped_ns.load(Relaxed))),
         overdue: slot.is_overdue(),
         lease_left_ms: None,
+        age_ms: 0.0,
     };
     Some(status.allow_for_pause())
 }

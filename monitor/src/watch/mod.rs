@@ -130,6 +130,8 @@ impl Watch {
         self.check_first_config();
         let mut next_look = Instant::now();
         while self.member.keep_leading() {
+            // First, or what was asked during a takeover would stay on this host.
+            self.keep_relaying();
             let now = Instant::now();
             if now >= next_look {
                 let remake_at = self.keep_directory(now);
@@ -324,14 +326,22 @@ impl Watch {
         }
     }
 
-    /// Tells readers how the job is, and returns how often its files should be polled.
-    fn report(&mut self, now: Instant) -> Duration {
+    /// Starts the relay once the job is known to have ranks elsewhere.
+    fn keep_relaying(&mut self) {
+        if self.relay.is_some() {
+            return;
+        }
         let ranks = self.member.segment().ranks();
         let world_size = ranks.iter().filter_map(|rank| rank.record.world_size).max();
-        if self.relay.is_none() && world_size.is_some_and(|size| size as usize > ranks.len()) {
+        if world_size.is_some_and(|size| size as usize > ranks.len()) {
             let name = self.record.status_file.clone();
             self.relay = Relay::spawn(self.member.clone(), self.settings.clone(), name).ok();
         }
+    }
+
+    /// Tells readers how the job is, and returns how often its files should be polled.
+    fn report(&mut self, now: Instant) -> Duration {
+        let ranks = self.member.segment().ranks();
         let step_times = ranks.iter().filter_map(|rank| rank.step_ms);
         let step_times = step_times.filter_map(|ms| Duration::try_from_secs_f64(ms / 1e3).ok());
         let interval = poll_interval(median(step_times.collect()));

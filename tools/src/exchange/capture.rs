@@ -94,20 +94,27 @@ impl Capture {
 /// Fails if `request` selects no live rank, and returns a warning if it selects some dead ones.
 fn check_ranks(request: &Request, job: &JobStatus) -> Result<Option<String>> {
     let live: BTreeSet<u32> = job.ranks.iter().map(|rank| rank.record.rank).collect();
+    let cause = |absent: &[u32]| {
+        let why = absent.iter().find_map(|&rank| job.why_unseen(rank));
+        why.map(|why| format!(", as {why}"))
+    };
     let Some(listed) = request.ranks() else {
         let size = job.world_size;
         return Ok((job.ranks.len() < size as usize).then(|| {
-            format!("of the job's {size} ranks, only {} will capture", words::ranks(live))
+            let cause = cause(&job.absent_ranks()).unwrap_or_default();
+            format!("of the job's {size} ranks, only {} will capture{cause}", words::ranks(live))
         }));
     };
     let absent: Vec<u32> = listed.iter().copied().filter(|rank| !live.contains(rank)).collect();
+    let cause = cause(&absent).unwrap_or_default();
     if absent.len() == listed.len() {
         return Err(Failure::bad_answer(format!(
-            "the rank list selects no live rank; choose among {}",
+            "the rank list selects no live rank{cause}; choose among {}",
             words::ranks(live)
         )));
     }
-    Ok((!absent.is_empty()).then(|| format!("not live, so left out: {}", words::ranks(absent))))
+    Ok((!absent.is_empty())
+        .then(|| format!("not live, so left out: {}{cause}", words::ranks(absent))))
 }
 
 #[cfg(test)]

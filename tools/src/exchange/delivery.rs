@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use dyn_prof_monitor::client::{Sent, Snapshot};
 use dyn_prof_monitor::id::Id;
 use dyn_prof_monitor::message::{Command, Message};
-use dyn_prof_monitor::status::RankStatus;
+use dyn_prof_monitor::status::{RankStatus, StaleHost};
 
 use super::{Absent, Recipient};
 use crate::failure::{Failure, Result};
@@ -47,8 +47,8 @@ impl Delivery {
         let file = job.send(message).map_err(|error| unsent(job, &error))?;
         let ranks = job.status().ranks.into_iter().filter(|it| concerns(it) && !is_far(it));
         let recipients = ranks.map(|rank| {
-            let is_local = job.is_local(rank.token);
-            Recipient::new(rank, is_local)
+            let (is_local, is_near) = (job.is_local(rank.token), job.is_near(rank.token));
+            Recipient::new(rank, is_local, is_near)
         });
         Ok(Self {
             id,
@@ -104,10 +104,12 @@ impl Delivery {
     fn look(&mut self) {
         self.age = self.sent_at.elapsed();
         self.job = self.job.retake();
+        let stale = self.job.stale();
         for rank in &mut self.recipients {
             let token = rank.status.token;
             let seen = self.job.rank(token).map(|it| (it, self.job.has_heard(token, &self.id)));
             rank.observe(&self.id, seen, self.age);
+            rank.outage = outage(rank, self.job.outage(), stale);
         }
         let is_over = |rank: &Recipient| rank.heard || (!rank.alive && rank.is_steady(self.age));
         if self.recipients.iter().all(is_over) {
@@ -119,6 +121,20 @@ impl Delivery {
     pub fn withdraw(&mut self) {
         if let Some(file) = self.file.take() {
             file.withdraw();
+        }
+    }
+}
+
+/// What keeps news of `rank` from this host. `store` is why none comes through the job's store.
+fn outage(rank: &Recipient, store: Option<&str>, stale: &[StaleHost]) -> Option<String> {
+    let RankStatus { record, host, .. } = &rank.status;
+    let is_its_host = |it: &&StaleHost| it.host == *host && it.ranks.contains(&record.rank);
+    let silent = stale.iter().find(is_its_host).filter(|_| !rank.is_local);
+    match store {
+        _ if rank.is_near => silent.map(ToString::to_string),
+        Some(why) => Some(why.to_owned()),
+        None => {
+            silent.map(|it| format!("{it}: it is down, stopped, or cut off from the job's store"))
         }
     }
 }

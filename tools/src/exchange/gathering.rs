@@ -73,6 +73,9 @@ impl<T: Shelved> Gathering<T> {
 }
 
 fn silence(rank: &Recipient) -> Absent {
+    if let Some(why) = &rank.outage {
+        return rank.absent(format!("is out of sight, as {why}"));
+    }
     rank.absent(match (rank.alive, rank.heard) {
         (false, _) => "ended before it answered",
         (true, false) => "has not heard the request; its process may be stopped",
@@ -80,13 +83,13 @@ fn silence(rank: &Recipient) -> Absent {
     })
 }
 
-/// The ranks of silent hosts, and those of `named` that the job does not have.
+/// The ranks that are out of sight, and those of `named` that the job does not have.
 fn not_live(job: &Snapshot, named: Option<&[u32]>) -> Vec<Missing> {
-    let mut missing = Vec::new();
-    for host in job.status().stale {
-        let reason = format!("cannot be asked: {} is silent for {} s", host.host, host.silent_s);
-        missing.extend(host.ranks.iter().map(|&rank| Missing { rank, reason: reason.clone() }));
-    }
+    let status = job.status();
+    let unseen = |rank| {
+        Some(Missing { rank, reason: format!("cannot be asked: {}", status.why_unseen(rank)?) })
+    };
+    let mut missing: Vec<_> = status.absent_ranks().into_iter().filter_map(unseen).collect();
     let reason = "is not live; `dyn-prof status` lists the ranks that are";
     missing
         .extend(named.into_iter().flatten().map(|&rank| Missing { rank, reason: reason.into() }));

@@ -18,7 +18,11 @@ pub struct Recipient {
     pub status: RankStatus,
     /// Whether we see its segment, and not only its host's file in `status/`.
     pub is_local: bool,
+    /// Whether it has this control directory, and so does not depend on the job's store.
+    pub is_near: bool,
     pub alive: bool,
+    /// Why there is no news of it, if that need not be its own fault.
+    pub outage: Option<String>,
     /// Whether it has acted on the message. Its host forgets this, so we remember.
     pub heard: bool,
     /// Whether it has yet to write a receipt for the message.
@@ -42,9 +46,18 @@ impl Absent {
 }
 
 impl Recipient {
-    pub fn new(status: RankStatus, is_local: bool) -> Self {
+    pub fn new(status: RankStatus, is_local: bool, is_near: bool) -> Self {
         let changed_at = Duration::ZERO;
-        Self { status, is_local, alive: true, heard: false, owes: false, changed_at }
+        Self {
+            status,
+            is_local,
+            is_near,
+            alive: true,
+            outage: None,
+            heard: false,
+            owes: false,
+            changed_at,
+        }
     }
 
     /// Takes in one look at the job. `seen` is its status there, and whether it has heard `id`.

@@ -2,7 +2,7 @@
 
 use dyn_prof_monitor::VERSION;
 use dyn_prof_monitor::pause::PROTOCOL;
-use dyn_prof_monitor::status::{JobStatus, RankStatus};
+use dyn_prof_monitor::status::{JobStatus, NO_STORE, RankStatus};
 
 use crate::view::words;
 
@@ -26,6 +26,9 @@ pub fn check_presence(job: &JobStatus) -> Result<(), String> {
     match job.absent_ranks() {
         _ if job.ranks.is_empty() => Err("it has ended".to_owned()),
         absent if absent.is_empty() => Ok(()),
+        absent if job.is_cut_off => {
+            Err(format!("no sign of {}, as {NO_STORE}", words::ranks(absent)))
+        }
         absent => Err(format!(
             "no sign of {}; every rank must be alive and have called dyn_prof.init, and on \
              another host must share this directory or the job's store and DYN_PROF_SECRET",

@@ -94,9 +94,13 @@ fn lost(rank: &Recipient, age: Duration) -> Option<String> {
         Recipient { alive: false, is_local: true, .. } => {
             Some("its process ended without a receipt; see the job's own output".into())
         }
-        Recipient { alive: false, .. } => {
-            Some("its process ended, or its host stopped reporting; see `dyn-prof status`".into())
+        Recipient { alive: false, outage: Some(why), status, .. } => {
+            Some(format!("{why}; it may still write its receipt, on {}", status.host))
         }
+        Recipient { alive: false, status, .. } => {
+            Some(format!("its process ended, and no receipt came; see log/ on {}", status.host))
+        }
+        Recipient { outage: Some(_), .. } => None,
         Recipient { heard: false, .. } => (age >= INBOX_LIFETIME).then(|| {
             let seconds = INBOX_LIFETIME.as_secs();
             format!("it did not hear the request in {seconds} s; check that it is not stopped")
@@ -112,6 +116,9 @@ fn lost(rank: &Recipient, age: Duration) -> Option<String> {
 /// What `rank` is doing about the request `id`.
 fn activity(rank: &Recipient, id: &Id) -> String {
     let RankStatus { record, step, .. } = &rank.status;
+    if let Some(why) = &rank.outage {
+        return format!("out of sight, as {why}");
+    }
     match (record.status, record.start_step, record.stop_step) {
         _ if !rank.alive => "not responding".into(),
         _ if !rank.heard => "yet to hear the request".into(),
@@ -144,7 +151,11 @@ mod tests {
 
     fn sent_to(rank: u32, pid: u32) -> Recipient {
         let record = RankRecord { rank, pid, ..RankRecord::default() };
-        Recipient::new(RankStatus { record, host: "n1".into(), ..RankStatus::default() }, true)
+        Recipient::new(
+            RankStatus { record, host: "n1".into(), ..RankStatus::default() },
+            true,
+            true,
+        )
     }
 
     fn seen(mut rank: Recipient, heard: bool, owes: &[Id]) -> Recipient {
@@ -187,6 +198,19 @@ mod tests {
         let rank = gone(seen(sent_to(0, 10), true, &[id()]));
         assert_eq!(judge(std::slice::from_ref(&rank), &[], SOON), [vec![], vec![0]]);
         assert_eq!(judge(&[seen(rank, true, &[id()])], &[], LATER), [vec![], vec![0]]);
+    }
+
+    #[test]
+    fn a_rank_that_is_out_of_sight_is_not_said_to_have_ended() {
+        let cut_off = |mut rank: Recipient| {
+            (rank.is_local, rank.outage) = (false, Some("no store".into()));
+            [rank]
+        };
+        let waited =
+            Tally::new(&id(), &cut_off(seen(sent_to(0, 10), true, &[])), vec![], LATER * 5);
+        assert_eq!(waited.pending[0].reason, "out of sight, as no store");
+        let given_up = Tally::new(&id(), &cut_off(gone(sent_to(0, 10))), vec![], LATER * 5);
+        assert_eq!(given_up.missing[0].reason, "no store; it may still write its receipt, on n1");
     }
 
     #[test]

@@ -21,13 +21,16 @@ const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█']
 const FEW_RANKS: usize = 4;
 const LONGEST_HOST: usize = 20;
 const GAP: usize = 2;
+/// A column that shows only in a job with old figures.
+const AS_OF: &str = "AS OF";
 
 /// Each column's heading, whether it is a number, and the width of screen that it shows from.
-const COLUMNS: [(&str, bool, u16); 6] = [
+const COLUMNS: [(&str, bool, u16); 7] = [
     ("RANK", true, 0),
     ("HOST", false, 80),
     ("STATUS", false, 0),
     ("STEP", true, 0),
+    (AS_OF, true, 0),
     ("MEDIAN", true, 36),
     ("P99", true, 56),
 ];
@@ -73,14 +76,16 @@ fn rank_table(model: &Model, area: Rect) -> Table<'static> {
     let ranks = job.ranks.iter().skip(model.scroll).take(area.height.saturating_sub(1).into());
     let ranks: Vec<_> = ranks.map(|rank| (rank, cells(rank, times(rank)))).collect();
 
-    let shown: Vec<_> = (0..COLUMNS.len()).filter(|&it| area.width >= COLUMNS[it].2).collect();
+    let has_old = job.ranks.iter().any(|rank| rank.age_ms > 0.0);
+    let is_shown = |(heading, _, from)| area.width >= from && (has_old || heading != AS_OF);
+    let shown: Vec<_> = (0..COLUMNS.len()).filter(|&it| is_shown(COLUMNS[it])).collect();
     let width = |column: usize| {
         let cells = ranks.iter().map(|(_, cells)| line(&cells[column]).width());
         cells.fold(COLUMNS[column].0.len(), usize::max)
     };
     let used: usize = shown.iter().map(|&column| width(column) + GAP).sum();
     let bars = usize::from(area.width).saturating_sub(used);
-    let row = |cells: [&str; 6], last: String| {
+    let row = |cells: [&str; 7], last: String| {
         let cell = |&column: &usize| match COLUMNS[column] {
             (_, true, _) => line(cells[column]).right_aligned(),
             (_, false, _) => line(cells[column]),
@@ -96,13 +101,14 @@ fn rank_table(model: &Model, area: Rect) -> Table<'static> {
         .header(row(COLUMNS.map(|column| column.0), "STEP TIMES".into()).reversed())
 }
 
-fn cells(rank: &RankStatus, times: &[Duration]) -> [String; 6] {
+fn cells(rank: &RankStatus, times: &[Duration]) -> [String; 7] {
     let time = |ms: Option<f64>| ms.map_or("-".into(), words::millis);
     [
         rank.record.rank.to_string(),
         rank.host.chars().take(LONGEST_HOST).collect(),
         view::job::state(rank),
         rank.step.to_string(),
+        view::job::age(rank).unwrap_or("now".into()),
         time(rank.step_ms),
         time(p99(times).map(millis)),
     ]
@@ -189,7 +195,7 @@ mod tests {
             in_step_ms: 12_000.0,
             overdue: rank == 1,
             token: rank.into(),
-            lease_left_ms: None,
+            ..RankStatus::default()
         };
         let ranks = (0..size).map(rank).collect();
         let job = JobStatus { dir: "/run/\x1b".into(), ranks, ..JobStatus::default() };
@@ -228,6 +234,15 @@ mod tests {
             KEYS,
         ];
         assert_eq!(screen(&mut model(3), 90, 11), expected);
+    }
+
+    #[test]
+    fn an_old_figure_shows_its_age() {
+        let mut model = model(3);
+        model.look.job.ranks[2].age_ms = 1840.0;
+        let rows = screen(&mut model, 54, 11);
+        assert_eq!(rows[5], "   2  IDLE             40  1.8 s ago  10.0 ms");
+        assert!(rows[3].starts_with("   0  IDLE             40        now"), "{rows:#?}");
     }
 
     #[test]

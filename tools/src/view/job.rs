@@ -30,7 +30,10 @@ pub fn size(job: &JobStatus) -> String {
 pub fn troubles(job: &JobStatus) -> impl Iterator<Item = String> {
     let stale = job.stale.iter().map(|host| {
         let (name, ranks) = (&host.host, words::ranks(host.ranks.iter().copied()));
-        format!("stale: {name} ({ranks}) has been silent for {} s", host.silent_s)
+        match job.is_cut_off {
+            true => format!("stale: {name} ({ranks}) was last seen {} s ago", host.silent_s),
+            false => format!("stale: {name} ({ranks}) has been silent for {} s", host.silent_s),
+        }
     });
     let warnings = job.warnings.iter().map(|warning| format!("warning: {warning}"));
     let error = job.last_error.iter().map(|error| format!("last error: {error}"));
@@ -69,29 +72,42 @@ pub fn state(rank: &RankStatus) -> String {
     format!("{}{}", rank.record.status, if rank.overdue { ", overdue" } else { "" })
 }
 
+/// How long ago the figures of `rank` were true, unless they are so now.
+pub fn age(rank: &RankStatus) -> Option<String> {
+    (rank.age_ms > 0.0).then(|| format!("{:.1} s ago", rank.age_ms / 1e3))
+}
+
 /// Adds a row for each of `ranks`.
 pub fn tabulate(page: &mut Page, ranks: &[RankStatus]) {
-    let columns = [
+    const AS_OF: usize = 6;
+    let mut columns = vec![
         Right("RANK"),
         Left("HOST"),
         Right("PID"),
         Left("STATUS"),
         Right("STEP"),
         Right("STEP TIME"),
+        Right("AS OF"),
         Left("CAPTURE"),
     ];
     let row = |rank: &RankStatus| {
-        [
+        vec![
             rank.record.rank.to_string(),
             rank.host.clone(),
             rank.record.pid.to_string(),
             state(rank),
             rank.step.to_string(),
             rank.step_ms.map_or("-".into(), words::millis),
+            age(rank).unwrap_or("now".into()),
             capture(&rank.record),
         ]
     };
-    page.table(columns, &ranks.iter().map(row).collect::<Vec<_>>());
+    let mut rows: Vec<_> = ranks.iter().map(row).collect();
+    if ranks.iter().all(|rank| age(rank).is_none()) {
+        columns.remove(AS_OF);
+        rows.iter_mut().for_each(|row| drop(row.remove(AS_OF)));
+    }
+    page.grid(&columns, &rows);
 }
 
 /// The steps of the running or next capture, then the ids that `cancel --id` takes.
@@ -111,6 +127,16 @@ mod tests {
     use dyn_prof_monitor::status::{StaleHost, State};
 
     use super::*;
+
+    #[test]
+    fn an_old_figure_shows_its_age() {
+        let rank = |age_ms| RankStatus { host: "n".into(), age_ms, ..RankStatus::default() };
+        let mut page = Page::default();
+        tabulate(&mut page, &[rank(0.0), rank(1840.0)]);
+        let text = page.to_string();
+        let ends: Vec<_> = text.lines().map(|line| &line[line.len() - 12..]).collect();
+        assert_eq!(ends[1..], ["      now  -", "1.8 s ago  -"]);
+    }
 
     #[test]
     fn a_troubled_job_shows_all_its_troubles() {

@@ -8,15 +8,13 @@ use std::time::{Duration, Instant};
 
 use self::requests::Passed;
 use super::agreement::{self, Latency};
-use super::answers::Answers;
-use super::claims::Claims;
-use super::feed::{Feed, decode};
-use super::receipts::Receipts;
-use super::roster::{Roster, other_hosts_file};
+use super::feed::decode;
+use super::roster::other_hosts_file;
 use super::seal::Sealed;
+use super::state::State;
 use super::{Outgoing, Store};
 use crate::control::{STATUS, to_json};
-use crate::segment::Member;
+use crate::segment::{LinkState, Member};
 use crate::status::RankStatus;
 use crate::watch::Settings;
 
@@ -24,6 +22,8 @@ use crate::watch::Settings;
 const SEAT: i64 = 1 << 32;
 /// Hosts read only the requests made after they joined, so the first waits for all to have done so.
 const ASSEMBLY: Duration = Duration::from_secs(1);
+/// How long a host's last rank waits, as it leaves, for the receipts that other hosts owe it.
+const LAST_RECEIPTS: Duration = Duration::from_secs(3);
 /// How often open ballots are looked for, which takes no call to the store.
 const BUSY_TICK: Duration = Duration::from_millis(5);
 
@@ -32,17 +32,12 @@ pub struct Exchange<'a> {
     name: &'a str,
     member: &'a Member,
     settings: &'a Settings,
-    seat: u32,
+    state: State,
     seats: u32,
-    joined: Instant,
+    /// When the other hosts can be taken to have joined.
+    assembled: Instant,
     round_trip: Duration,
-    requests: Feed,
     unsent: Vec<Passed>,
-    saves: Claims,
-    firings: Claims,
-    receipts: Receipts,
-    answers: Answers,
-    roster: Roster,
     has_met_stranger: bool,
 }
 
@@ -53,7 +48,7 @@ impl<'a> Exchange<'a> {
         settings: &'a Settings,
         name: &'a str,
     ) -> io::Result<Self> {
-        let link = member.segment().link();
+        let segment = member.segment();
         // The store remembers the seat, since one in an earlier store means nothing in this one.
         let key = format!("seat/{name}");
         let earlier = store.get(std::slice::from_ref(&key))?.pop().flatten();
@@ -61,46 +56,47 @@ impl<'a> Exchange<'a> {
         let news = store.add("news", if earlier.is_some() { 0 } else { SEAT })?;
         let seat = earlier.unwrap_or((news / SEAT) as u32);
         store.set(&key, seat.to_string().as_bytes())?;
+        let inherited = State::load(segment).filter(|state| earlier == Some(state.seat));
+        let is_takeover = inherited.is_some() && segment.link().state() == LinkState::Up;
+        let mut state = inherited.map_or_else(|| State::new(&mut store, seat, news as u32), Ok)?;
         // A monitor that takes over misses nothing. After an outage, what was asked is old.
-        let cursor = earlier.and_then(|seat| link.cursor(seat)).unwrap_or(news as u32);
-        link.renew(seat, cursor);
+        if !is_takeover {
+            (state.requests.cursor, state.address) = (news as u32, store.address());
+        }
+        state.save(segment);
+        segment.link().renew();
         Ok(Self {
-            saves: Claims::new(&mut store, "last_save")?,
-            firings: Claims::new(&mut store, "last_firing")?,
-            receipts: Receipts::new(&mut store, seat)?,
-            answers: Answers::new(seat),
-            roster: Roster::new(seat),
+            state,
             has_met_stranger: false,
-            requests: Feed::new("request".to_owned(), cursor),
             unsent: Vec::new(),
             seats: (news / SEAT) as u32,
-            joined: Instant::now(),
+            assembled: Instant::now() + if is_takeover { Duration::ZERO } else { ASSEMBLY },
             round_trip: Duration::ZERO,
             store,
             name,
             member,
             settings,
-            seat,
         })
     }
 
-    /// Runs until the monitor ends, or the store fails.
+    /// Runs until the monitor ends or is replaced, or the store fails.
     pub fn run(mut self, outgoing: &Receiver<Outgoing>) -> io::Result<()> {
         let segment = self.member.segment();
         let mut next_poll = Instant::now();
-        loop {
+        while self.member.leads() {
             let ranks = segment.ranks();
             let is_polling = Instant::now() >= next_poll;
             if is_polling {
                 self.poll(&ranks)?;
+                self.save();
                 next_poll = Instant::now() + self.latency().poll;
             }
-            if self.joined.elapsed() >= ASSEMBLY {
+            if Instant::now() >= self.assembled {
                 self.send_requests()?;
                 let latency = self.latency();
                 agreement::settle(&mut self.store, segment, &ranks, latency, is_polling)?;
             }
-            segment.link().renew(self.seat, self.requests.cursor);
+            segment.link().renew();
 
             let is_idle = ranks.iter().all(|rank| rank.record.open_ids().next().is_none());
             let rest = if is_idle {
@@ -109,14 +105,25 @@ impl<'a> Exchange<'a> {
                 BUSY_TICK
             };
             match outgoing.recv_timeout(rest) {
-                Ok(message) => self.claim(message)?,
+                Ok(message) => {
+                    self.claim(message)?;
+                    self.save();
+                }
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => {
                     // The store may well have gone first, and that is no news by now.
                     let _ = self.take_leave();
-                    return Ok(());
+                    break;
                 }
             }
+        }
+        Ok(())
+    }
+
+    /// One that was stopped, and replaced meanwhile, knows less than its successor.
+    fn save(&self) {
+        if self.member.leads() {
+            self.state.save(self.member.segment());
         }
     }
 
@@ -133,36 +140,45 @@ impl<'a> Exchange<'a> {
         self.round_trip = started.elapsed().max(self.round_trip.mul_f64(0.9));
         self.seats = (news / SEAT) as u32;
         self.store.refused = 0;
-        for (_, passed) in self.requests.read(&mut self.store, news as u32)? {
+        for (_, passed) in self.state.requests.read(&mut self.store, news as u32)? {
             self.receive(passed, ranks);
         }
         if self.store.refused > 0 {
             self.meet_stranger();
         }
-        self.answers.send(&mut self.store, &self.settings.control, ranks)?;
-        self.answers.collect(&mut self.store, self.settings)?;
+        self.state.answers.send(&mut self.store, &self.settings.control, ranks)?;
+        self.state.answers.collect(&mut self.store, self.settings)?;
         // Receipts go first and are fetched first, so a rank that owes none has one there.
-        self.receipts.send(&mut self.store, &self.settings.control, ranks)?;
+        self.state.receipts.send(&mut self.store, &self.settings.control, ranks)?;
         let records: Vec<_> = ranks.iter().map(|rank| rank.record.clone()).collect();
-        if self.roster.is_due(&records, self.seats) {
-            self.roster.report(&mut self.store, self.member.segment().host_status(), self.seats)?;
+        if self.state.roster.is_due(&records, self.seats) {
+            self.state.roster.report(
+                &mut self.store,
+                self.member.segment().host_status(),
+                self.seats,
+            )?;
         }
-        for (id, receipts) in self.receipts.collect(&mut self.store)? {
+        self.collect_receipts()?;
+        if self.member.segment().link().is_watched() && Instant::now() >= self.assembled {
+            self.gather()?;
+        }
+        Ok(())
+    }
+
+    fn collect_receipts(&mut self) -> io::Result<()> {
+        for (id, receipts) in self.state.receipts.collect(&mut self.store)? {
             if let Err(error) = self.settings.control.add_remote_receipts(&id, receipts) {
                 self.settings
                     .complaints
                     .error(&format!("cannot write other hosts' receipts of {id}: {error}"));
             }
         }
-        if self.member.segment().link().is_watched() && self.joined.elapsed() >= ASSEMBLY {
-            self.gather()?;
-        }
         Ok(())
     }
 
     /// Fetches the other hosts' status for whoever is looking at this one.
     fn gather(&mut self) -> io::Result<()> {
-        let others = self.roster.gather(&mut self.store, self.seats)?;
+        let others = self.state.roster.gather(&mut self.store, self.seats)?;
         if !others.strangers.is_empty() {
             self.meet_stranger();
         }
@@ -177,12 +193,35 @@ impl<'a> Exchange<'a> {
         Ok(())
     }
 
-    /// Sends the last receipts, and tells the other hosts that this process is gone.
+    /// Sends what is still to be sent, and tells the other hosts that this process is gone.
     fn take_leave(&mut self) -> io::Result<()> {
+        self.send_requests()?;
+        if !self.member.leads() {
+            return Ok(());
+        }
         let mut status = self.member.segment().host_status();
-        self.receipts.send(&mut self.store, &self.settings.control, &status.ranks)?;
-        self.answers.send(&mut self.store, &self.settings.control, &status.ranks)?;
+        self.state.receipts.send(&mut self.store, &self.settings.control, &status.ranks)?;
+        self.state.answers.send(&mut self.store, &self.settings.control, &status.ranks)?;
         status.ranks.retain(|rank| rank.token != self.member.token());
-        self.roster.report(&mut self.store, status, self.seats)
+        let is_last = status.ranks.is_empty();
+        self.state.roster.report(&mut self.store, status, self.seats)?;
+        self.save();
+        if is_last { self.wait_for_receipts() } else { Ok(()) }
+    }
+
+    /// Nobody here will fetch them later, and in a job that is ending they are about to come.
+    fn wait_for_receipts(&mut self) -> io::Result<()> {
+        let end = Instant::now() + LAST_RECEIPTS;
+        while self.state.receipts.has_asked() {
+            let others = self.state.roster.gather(&mut self.store, self.seats)?.hosts;
+            self.collect_receipts()?;
+            let mut owed =
+                others.iter().flat_map(|(host, _)| &host.ranks).flat_map(|it| &it.record.owes);
+            if !owed.any(|id| self.state.receipts.expects(id)) || Instant::now() >= end {
+                break;
+            }
+            std::thread::sleep(self.latency().poll);
+        }
+        Ok(())
     }
 }

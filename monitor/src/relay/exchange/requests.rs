@@ -34,24 +34,25 @@ impl Exchange<'_> {
         Passed { id, seat, digest, ask }: Passed,
         ranks: &[RankStatus],
     ) {
-        if seat == self.seat {
+        if seat == self.state.seat {
             return;
         }
         if let Some(digest) = digest {
-            let claims = if ask.is_firing() { &mut self.firings } else { &mut self.saves };
+            let claims =
+                if ask.is_firing() { &mut self.state.firings } else { &mut self.state.saves };
             claims.hear(Save { id: id.clone(), digest });
         }
         let is_near = ask.is_from_near(self.settings);
-        let challenges = self.store.has_secret().then_some(&mut self.roster.challenges);
+        let challenges = self.store.has_secret().then_some(&mut self.state.roster.challenges);
         let posted = ask.admit(id.clone(), challenges, self.settings).and_then(|message| {
             if let Some(shelf) = Shelf::of(&message.command).filter(|_| !is_near) {
                 let bound = ranks.iter().map(|rank| rank.token).filter(|&it| message.binds(it));
-                self.answers.owe(id.clone(), shelf, seat, bound.collect());
+                self.state.answers.owe(id.clone(), shelf, seat, bound.collect());
             }
             self.settings.post(self.member, message).map_err(|error| error.to_string())
         });
         match posted {
-            Ok(ticket) => self.receipts.owe(id, seat, ticket, ranks.to_vec()),
+            Ok(ticket) => self.state.receipts.owe(id, seat, ticket, ranks),
             Err(error) => self
                 .settings
                 .complaints
@@ -94,18 +95,18 @@ impl Exchange<'_> {
         };
         if is_first {
             match Shelf::of(command) {
-                Some(shelf) => self.answers.expect(&mut self.store, id.clone(), shelf)?,
-                None => self.receipts.expect(id.clone()),
+                Some(shelf) => self.state.answers.expect(&mut self.store, id.clone(), shelf)?,
+                None => self.state.receipts.expect(id.clone()),
             }
             let digest = save.map(|it| it.0);
-            self.unsent.push(Passed { id: message.id, seat: self.seat, digest, ask });
+            self.unsent.push(Passed { id: message.id, seat: self.state.seat, digest, ask });
         }
         Ok(())
     }
 
     /// Says that a save or a firing stays here, since it has no command to say so.
     fn warn_of_far_hosts(&mut self, id: &Id) -> io::Result<()> {
-        let others = self.roster.gather(&mut self.store, self.seats)?.hosts;
+        let others = self.state.roster.gather(&mut self.store, self.seats)?.hosts;
         let near = Snapshot::take(&self.settings.control);
         if others.iter().flat_map(|(host, _)| &host.ranks).any(|rank| !near.is_near(rank.token)) {
             self.settings.complaints.warning(&format!(
@@ -118,12 +119,12 @@ impl Exchange<'_> {
 
     fn claim_once(&mut self, own: Save, command: &Command) -> io::Result<bool> {
         if matches!(command, Command::Capture(order) if order.trigger.is_some()) {
-            return self.firings.claim(&mut self.store, own, COPY_SKEW);
+            return self.state.firings.claim(&mut self.store, own, COPY_SKEW);
         }
         let config = &self.settings.config;
         let is_mounted =
             config.parent() != Some(self.settings.control.path()) || config.is_symlink();
-        let is_news = self.saves.claim(
+        let is_news = self.state.saves.claim(
             &mut self.store,
             own,
             if is_mounted { MOUNT_SKEW } else { COPY_SKEW },
@@ -139,11 +140,12 @@ impl Exchange<'_> {
     pub(super) fn send_requests(&mut self) -> io::Result<()> {
         for mut passed in std::mem::take(&mut self.unsent) {
             if let Ask::Sealed(vouched) = &mut passed.ask {
-                vouched.challenges = self.roster.others_challenges(&mut self.store, self.seats)?;
+                vouched.challenges =
+                    self.state.roster.others_challenges(&mut self.store, self.seats)?;
             }
             let number = self.store.add("news", 1)? as u32;
-            self.store.set(&self.requests.key(number), &serde_json::to_vec(&passed)?)?;
-            self.store.delete(&self.requests.key(number.wrapping_sub(KEPT)))?;
+            self.store.set(&self.state.requests.key(number), &serde_json::to_vec(&passed)?)?;
+            self.store.delete(&self.state.requests.key(number.wrapping_sub(KEPT)))?;
         }
         Ok(())
     }

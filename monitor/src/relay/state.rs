@@ -1,0 +1,53 @@
+//! All that a host's relay must remember. It is kept in the segment as it changes, so whichever
+//! rank relays next goes on from there, whether the last one left, was killed or lost the store.
+
+use std::io;
+use std::net::SocketAddr;
+
+use serde::{Deserialize, Serialize};
+
+use super::Store;
+use super::answers::Answers;
+use super::claims::Claims;
+use super::feed::Feed;
+use super::receipts::Receipts;
+use super::roster::Roster;
+use crate::segment::Segment;
+
+#[derive(Serialize, Deserialize)]
+pub struct State {
+    /// The host's number in the store.
+    pub seat: u32,
+    /// The store's. The job cannot tell it once it has destroyed its process group.
+    pub address: Option<SocketAddr>,
+    pub requests: Feed,
+    pub saves: Claims,
+    pub firings: Claims,
+    pub receipts: Receipts,
+    pub answers: Answers,
+    pub roster: Roster,
+}
+
+impl State {
+    /// That of a host which takes `seat` when the job has made `requests`.
+    pub fn new(store: &mut dyn Store, seat: u32, requests: u32) -> io::Result<Self> {
+        Ok(Self {
+            seat,
+            address: store.address(),
+            requests: Feed::new("request".to_owned(), requests),
+            saves: Claims::new(store, "last_save")?,
+            firings: Claims::new(store, "last_firing")?,
+            receipts: Receipts::new(store, seat)?,
+            answers: Answers::new(seat),
+            roster: Roster::new(seat),
+        })
+    }
+
+    pub fn load(segment: &Segment) -> Option<Self> {
+        serde_json::from_slice(&segment.link().state_of_relay()?).ok()
+    }
+
+    pub fn save(&self, segment: &Segment) {
+        segment.link().keep_state_of_relay(&serde_json::to_vec(self).unwrap_or_default());
+    }
+}
