@@ -27,11 +27,17 @@ impl Block {
         let process = Process::current();
         let mut keys: Map<String, Value> = serde_json::from_str(keys).ok()?;
         keys.extend([("start_step".into(), (-1).into()), ("active".into(), MAX_STEP.into())]);
-        let reading = request::parse_with(None, keys)
+        let mut reading = request::parse_with(None, keys)
             .inspect_err(|error| {
                 process.log(Level::Error, &format!("nothing is recorded: {error}"))
             })
             .ok()?;
+        // The job's own code means its working directory of now, not that of `init`.
+        if let Some(dir) = &mut reading.request.prof_dir
+            && let Ok(anchored) = request::path::anchor(dir)
+        {
+            *dir = anchored;
+        }
         let order = Order::new(Origin::Block, reading);
         let (id, receipt) =
             process.with_stepper(|stepper| stepper.as_mut()?.start_order(order))??;

@@ -193,6 +193,11 @@ def test_the_store_is_treated_as_the_network(cluster):
     _, other = first.profile("--prof-dir", cluster.scratch())
     assert Path(other["files"][0]).is_relative_to(cluster.scratch())
 
+    _, other = first.profile("--prof-dir", "$TMPDIR/own")
+    assert Path(other["files"][0]).is_relative_to(f"{cluster.scratch()}/own")
+    _, other = first.profile("--prof-dir", "$TMPDIR/$EPOCH")
+    assert Path(other["files"][0]).is_relative_to(second.dir), "the store must not learn a value"
+
     request = {"profile": {"is_save": False, "request": {"start_step": -1, "active": 0}}}
     invalid = json.dumps({"id": "20260101-000000-000-00000000", "seat": 9, "ask": request})
     for entry in ("[[[", invalid.replace("20260101", "../../.."), invalid):
@@ -203,13 +208,13 @@ def test_the_store_is_treated_as_the_network(cluster):
     ask("profile", second.dir, "--active", 10**6, "--no-wait")
     first.wait_until_all("RUNNING")
     assert {rank["status"] for rank in ask("cancel", first.dir)["ranks"]} == {"IDLE"}
-    assert [it["outcome"] for it in second.receipts(3)] == ["done", "done", "cancelled"]
+    assert [it["outcome"] for it in second.receipts(5)] == ["done"] * 4 + ["cancelled"]
 
     # A save that does not travel is no copy of another host's.
     for job in cluster.hosts:
         job.save(task="dump", start_step=-1)
     for job in cluster.hosts:
-        assert job.receipts(4)[-1]["task"] == "dump"
+        assert job.receipts(6)[-1]["task"] == "dump"
         wait_for(lambda job=job: "is not passed to the hosts" in job.logs())
 
 

@@ -12,7 +12,7 @@ use crate::host;
 use crate::id::Id;
 use crate::message::{Command, Message, Order};
 use crate::quota::{Quota, results_root};
-use crate::request::{Request, Task};
+use crate::request::{Request, Task, path};
 
 /// How long a request waits for a disk to take one small file. A slow disk is no reason to refuse.
 const WRITE_PATIENCE: Duration = Duration::from_secs(1);
@@ -63,6 +63,9 @@ impl Admission {
         patience: Duration,
         meanwhile: &dyn Fn(),
     ) -> Verdict {
+        if let Some(written) = &order.request.prof_dir {
+            path::expand(written).map_err(|why| format!("prof_dir: {why}"))?;
+        }
         let (this, asked) = (self.clone(), order.clone());
         let check = move |verdict: &Sender<_>| drop(verdict.send(this.check_directories(&asked)));
         first_verdict(WRITE_PATIENCE, meanwhile, check).unwrap_or(Ok(()))?;

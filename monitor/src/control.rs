@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::dir::Dir;
 use crate::id::Id;
 use crate::receipt::{self, Receipt};
-use crate::request::TEMPLATE;
+use crate::request::{self, TEMPLATE};
 use crate::{FORMAT, host};
 
 /// Saving this file makes a request.
@@ -54,6 +54,15 @@ impl ControlDir {
     /// The directory whose canonical path a segment recorded.
     pub fn recorded(path: PathBuf) -> Self {
         Self(path)
+    }
+
+    /// Like [`make`](Self::make), for a path from a user. One that does not exist as it is written
+    /// may have `~` and variables.
+    pub fn make_named(written: &Path) -> io::Result<Self> {
+        match written.exists() {
+            true => Self::make(written),
+            false => Self::make(&request::path::expand(written).map_err(io::Error::other)?),
+        }
     }
 
     /// Makes the directory at `path`, and its parts, where they are absent.

@@ -12,7 +12,7 @@ use crate::control::{CAPTURES, ControlDir};
 use crate::dir::{DRAFT_SUFFIX, Dir};
 use crate::id::Id;
 use crate::receipt;
-use crate::request::Request;
+use crate::request::{Request, path};
 use crate::segment::Segment;
 
 /// A directory that takes longer than this to measure is judged by the sizes from the last time.
@@ -23,10 +23,10 @@ const MIB: f64 = (1 << 20) as f64;
 
 /// Where the results of `request` go, for a job that started in `workdir`.
 pub fn results_root(request: &Request, control: &ControlDir, workdir: &Path) -> PathBuf {
-    let Some(prof_dir) = &request.prof_dir else { return control.path().join(CAPTURES) };
-    let at_home =
-        prof_dir.strip_prefix("~").ok().and_then(|rest| Some(std::env::home_dir()?.join(rest)));
-    workdir.join(at_home.as_ref().unwrap_or(prof_dir)).components().collect()
+    match request.prof_dir.as_deref().and_then(|written| path::expand(written).ok()) {
+        Some(prof_dir) => workdir.join(prof_dir).components().collect(),
+        None => control.path().join(CAPTURES),
+    }
 }
 
 /// Whether `path`, which need not exist yet, is in `root` once links and `..` are followed.

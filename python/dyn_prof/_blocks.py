@@ -49,10 +49,7 @@ class Recording:
         section = dict(self._options)
         keys = {key: section.pop(key) for key in _REQUEST_KEYS if key in section}
         if self._prof_dir is not None:
-            # Not at the top, where the daemon and every idle job would carry it.
-            from pathlib import Path
-
-            keys["prof_dir"] = Path(self._prof_dir).expanduser().absolute()
+            keys["prof_dir"] = os.fsdecode(self._prof_dir) or "."
         return keys | {"task": self._task, "is_rank": "rank_list" in keys, self._task: section}
 
 

@@ -40,7 +40,7 @@ impl Job {
         step: u64,
     ) -> io::Result<Arc<Self>> {
         let path = if path == "" { &dir_from_environment()? } else { path };
-        let control = ControlDir::make(path)?;
+        let control = ControlDir::make_named(path)?;
         let config = match options.config {
             Some(config) => std::path::absolute(config)?,
             None => control.offer_template().map(|()| control.path().join(CONFIG))?,

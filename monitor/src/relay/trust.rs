@@ -9,8 +9,8 @@ use super::moment::Moment;
 use crate::control::{INBOX, RULES, STATUS, read_json};
 use crate::id::Id;
 use crate::message::{Command, Message, Order, Origin, Token};
-use crate::quota::{is_within, results_root};
-use crate::request::{self, Request, Task};
+use crate::quota::is_within;
+use crate::request::{self, Request, Task, path};
 use crate::triggers::Cause;
 use crate::watch::{ConfigFile, Settings};
 
@@ -146,15 +146,25 @@ fn confine(order: &mut Order, vouched: &[Request], settings: &Settings) {
             .warnings
             .push("limits.delete_oldest is ignored in a request from another host".to_owned());
     }
-    let root = results_root(request, &settings.control, &settings.workdir);
-    let is_allowed = vouched.iter().any(|own| own.prof_dir == request.prof_dir)
-        || allowed_roots(settings.control.path()).any(|allowed| is_within(&root, &allowed));
-    if !is_allowed && request.prof_dir.take().is_some() {
+    let Some(written) = &request.prof_dir else { return };
+    let is_allowed =
+        |dir: &Path| allowed_roots(settings.control.path()).any(|it| is_within(dir, &it));
+    // The receipt goes back through the store, so a variable may hold only what it could name anyway.
+    let variable = |name: &str| {
+        std::env::var(name)
+            .ok()
+            .filter(|value| value.starts_with('/') && is_allowed(value.as_ref()))
+    };
+    if !vouched.iter().any(|own| own.prof_dir == request.prof_dir)
+        && !path::expand_with(written, variable)
+            .is_ok_and(|it| is_allowed(&settings.workdir.join(it)))
+    {
         order.warnings.push(format!(
             "a request from another host may not write in {}, so the trace is beside the receipt; \
              to allow it, start the job with that directory in DYN_PROF_ALLOW_OUTPUT",
-            root.display()
+            written.display()
         ));
+        request.prof_dir = None;
     }
 }
 

@@ -12,6 +12,7 @@ pub(crate) mod meaning;
 mod model;
 mod msprobe;
 mod overlay;
+pub mod path;
 mod pattern;
 mod report;
 mod rules;

@@ -44,7 +44,7 @@ impl Run {
         let inherited = std::env::var_os("DYN_PROF_DIR").filter(|dir| !dir.is_empty());
         let dir = self.dir.or(inherited.map(PathBuf::from)).unwrap_or(DEFAULT_DIR.into());
         // Now, since a mistake is cheaper before the job has started than after.
-        let control = ControlDir::make(&dir).map_err(|error| {
+        let control = ControlDir::make_named(&dir).map_err(|error| {
             Failure::bad_input(format!("cannot use {} as --dir: {error}", dir.display()))
         })?;
         let shown = control.path().display();

@@ -18,6 +18,12 @@ impl Outputs {
 
     /// Fails unless `dir`, with its links followed, is under a root or under `control`.
     pub fn check(&self, dir: &Path, control: Option<&Path>) -> Result<(), String> {
+        // The job would fill it in after this check, and its receipt would tell the caller the value.
+        if dir.to_string_lossy().contains('$') {
+            return Err(format!(
+                "cannot write in {dir:?}: a daemon's caller may not use the job's variables; give the path without `$`"
+            ));
+        }
         if !dir.is_absolute() || dir.components().any(|part| part == Component::ParentDir) {
             return Err(format!("cannot write in {dir:?}; give an absolute path without `..`"));
         }
@@ -66,6 +72,7 @@ mod tests {
         for path in ["", "allowed2", "allowed/new/../../x", "allowed/out/x", "allowed/dangling/x"] {
             assert!(!allows(path), "{path}");
         }
+        assert!(outputs.check(&at("allowed/$HOME"), None).unwrap_err().contains("variables"));
         assert!(outputs.check(Path::new("allowed"), None).unwrap_err().contains("absolute"));
     }
 }

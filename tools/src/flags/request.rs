@@ -141,9 +141,9 @@ impl LimitFlags {
     }
 }
 
-/// The job would start a relative path at its own working directory, not at the user's.
+/// The job would start a relative path at its own working directory or home, not at the user's.
 fn absolute(path: &Path) -> Result<Value> {
-    let path = std::path::absolute(path).map_err(|error| {
+    let path = request::path::anchor(path).map_err(|error| {
         Failure::bad_input(format!("--prof-dir: {error}; give an absolute path"))
     })?;
     Ok(serde_json::to_value(path)?)

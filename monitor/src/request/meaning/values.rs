@@ -62,13 +62,16 @@ pub(crate) fn string(value: Value) -> Checked<String> {
     }
 }
 
-/// A path. A control character in one is nearly always a backslash that was read as an escape.
+/// A path, with its variables unfilled. A control character in one is nearly always a backslash
+/// that was read as an escape.
 pub(crate) fn path(value: Value) -> Checked<PathBuf> {
     match value {
         Value::String(ref path) if path.contains(char::is_control) => {
             Err(refuse(&value, "a path with forward slashes and no control characters"))
         }
-        Value::String(path) if !path.trim().is_empty() => Ok(path.into()),
+        Value::String(path) if !path.trim().is_empty() => {
+            crate::request::path::check(path.trim().as_ref()).map(|()| path.into())
+        }
         _ => Err(refuse(&value, r#"a path, as in "out/prof""#)),
     }
 }
