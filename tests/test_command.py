@@ -419,3 +419,10 @@ class TestUsage:
         """
         done = subprocess.run(["bash"], input=script, capture_output=True, text=True)
         assert done.stdout == "--record-shapes\n", done.stderr
+
+
+@pytest.mark.parametrize("name", ["RULES.JSON", "rules (1).json", "draft"])
+def test_validate_knows_rules_under_any_name(tmp_path, name):
+    (tmp_path / name).write_text('{"triggers": [{"every_steps": 5}]}')
+    answer = ask("validate", tmp_path / name)
+    assert (answer["triggers"][0]["every_steps"], answer["warnings"]) == (5, [])

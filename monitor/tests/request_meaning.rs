@@ -68,6 +68,9 @@ fn a_bad_value_is_refused_by_its_key_even_when_off() {
         (json!({"is_rank": true}), "rank_list", "is_rank"),
         (json!({"rank_list": [0, -1]}), "rank_list", "found -1"),
         (json!({"activities": ["CPU", "TPU"]}), "activities", "CUDA"),
+        (json!({"prof_dir": "s3://bucket"}), "prof_dir", "URL"),
+        (json!({"rank_list": "3-1"}), "rank_list", "rising ranges"),
+        (json!({"rank_list": "0-4000000000"}), "rank_list", "more than"),
         (json!({"prof_dir": " "}), "prof_dir", "a path"),
         (json!({"prof_dir": "C:\traces"}), "prof_dir", "control characters"),
         (json!({"metadata": "run 7"}), "metadata", "an object"),
@@ -183,4 +186,18 @@ fn flags_are_checked_together_with_the_file() {
     let nested = |levels| (1..levels).fold(json!({}), |inner, _| json!({"metadata": inner}));
     assert!(overlay(None, nested(64)).is_ok());
     assert!(overlay(None, nested(65)).unwrap_err().to_string().contains("64 levels"));
+}
+
+#[test]
+fn ranks_may_be_ranges() {
+    for ranks in [json!("0-3"), json!("3, 0 – 2"), json!(["0-1", 2, "3"])] {
+        let text = json!({"start_step": -1, "is_rank": true, "rank_list": ranks}).to_string();
+        assert_eq!(parse(text.as_bytes()).unwrap().request.rank_list, [0, 1, 2, 3], "{text}");
+    }
+}
+
+#[test]
+fn a_key_that_is_near_no_other_gets_no_hint() {
+    let reading = parse(br#"{"start_step": -1, "author": "me"}"#).unwrap();
+    assert_eq!(reading.warnings, [r#""author": unknown key, ignored"#]);
 }

@@ -142,8 +142,8 @@ pub fn unknown<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> String {
     /// The search holds the job.
     const MOST_COMPARED: usize = 200;
     let typed: String = name.chars().take(MOST_COMPARED).collect();
-    let nearest =
-        known.filter(|it| !it.is_empty()).min_by_key(|it| strsim::levenshtein(&typed, it));
+    let near = known.filter(|it| crate::spelling::is_near(&typed, it));
+    let nearest = near.min_by_key(|it| strsim::levenshtein(&typed, it));
     let is_activation = matches!(name.rsplit('.').nth(1), Some("input" | "output"));
     let advice = match nearest {
         _ if is_activation => {

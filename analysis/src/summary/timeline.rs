@@ -61,8 +61,7 @@ impl Timeline {
         match item {
             Item::Event(event) => self.add_event(event),
             Item::Member(member) if member.key == "distributedInfo" => {
-                let info: Value = serde_json::from_str(member.json).unwrap_or_default();
-                self.rank = info["rank"].as_u64().and_then(|rank| rank.try_into().ok());
+                self.rank = rank_in(serde_json::from_str(member.json).unwrap_or_default());
             }
             Item::Member(_) => {}
             Item::Dropped => self.unusable += 1,
@@ -146,5 +145,30 @@ impl Timeline {
             }
         };
         &mut self.tracks[id]
+    }
+}
+
+/// The rank in a trace's `distributedInfo`. Tools that rewrite traces make `"1"` or `1.0` of it,
+/// and `add_metadata` makes text of the whole object.
+fn rank_in(info: Value) -> Option<u32> {
+    let unquoted = |value: Value| match value {
+        Value::String(text) => serde_json::from_str(&text).ok(),
+        value => Some(value),
+    };
+    let rank = unquoted(unquoted(info)?.get_mut("rank")?.take())?.as_f64()?;
+    (f64::from(rank as u32) == rank).then_some(rank as u32)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rank_is_any_spelling_of_a_whole_number() {
+        let rank =
+            |json: &str| rank_in(serde_json::from_str(&format!(r#"{{"rank": {json}}}"#)).unwrap());
+        assert_eq!(["1", "1.0", "1e0", r#""1""#, r#"" 1.0""#].map(rank), [Some(1); 5]);
+        assert_eq!(["-1", "1.5", "1e10", "true", "null", r#""one""#].map(rank), [None; 6]);
+        assert_eq!(rank_in(r#"{"rank": 2}"#.into()), Some(2));
     }
 }

@@ -127,7 +127,7 @@ impl TryFrom<Value> for Span {
     fn try_from(value: Value) -> Checked<Self> {
         let number =
             |value: &Value| as_integer(value)?.try_into().ok().filter(|it| *it <= MAX_STEP);
-        let ends = match value.as_str().and_then(|text| text.split_once('-')) {
+        let ends = match value.as_str().and_then(|text| text.split_once(['-', '–'])) {
             Some((first, last)) => number(&first.into()).zip(number(&last.into())),
             None => number(&value).map(|only| (only, only)),
         };

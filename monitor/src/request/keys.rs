@@ -12,7 +12,7 @@ use super::meaning::values::{
 use super::report::Warnings;
 use super::{
     Activity, Compression, CrosscheckOptions, DumpOptions, Export, Limits, MAX_STEP, Reading,
-    Request, RequestError, Start, Task, crosscheck, dump, experimental,
+    Request, RequestError, Span, Start, Task, crosscheck, dump, experimental,
 };
 
 /// The newest format of the file that this version reads.
@@ -20,6 +20,9 @@ pub(super) const FORMAT: i64 = 1;
 
 /// About 35 years, so that adding it to a clock cannot overflow.
 pub(super) const MAX_DURATION_MS: u64 = 1 << 40;
+
+/// Keeps a slip of the finger from filling memory.
+const MAX_RANKS: usize = 1 << 16;
 
 const TASKS: &[(&str, Task)] =
     &[("profile", Task::Profile), ("dump", Task::Dump), ("crosscheck", Task::Crosscheck)];
@@ -149,8 +152,18 @@ fn start(value: Value) -> Checked<Start> {
     })
 }
 
-fn ranks(value: Value) -> Checked<Vec<u32>> {
-    let mut ranks = list(whole(0..=u32::MAX))(value)?;
+/// Ranks, and ranges of them such as `"0-3"`.
+pub(super) fn ranks(value: Value) -> Checked<Vec<u32>> {
+    let range = |value: Value| {
+        let Span(span) = value.try_into().ok()?;
+        Some(u32::try_from(*span.start()).ok()?..=u32::try_from(*span.end()).ok()?)
+    };
+    let wanted = r#"whole numbers from 0, or rising ranges, as in [0, "4-7"]"#;
+    let ranges = list(|value| range(value.clone()).ok_or_else(|| refuse(&value, wanted)))(value)?;
+    let mut ranks: Vec<_> = ranges.into_iter().flatten().take(MAX_RANKS + 1).collect();
+    if ranks.len() > MAX_RANKS {
+        return Err(format!("lists more than {MAX_RANKS} ranks; leave it out for all"));
+    }
     ranks.sort_unstable();
     ranks.dedup();
     Ok(ranks)

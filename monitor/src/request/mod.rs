@@ -28,7 +28,7 @@ pub use dump::{DataMode, DumpOptions, Level, Span, SummaryMode, TensorFormat};
 pub use model::{Activity, Compression, Export, Limits, Request, Start, Task};
 pub use pattern::Pattern;
 pub use report::RequestError;
-pub use rules::{Condition, Rules, Trigger, parse_rules};
+pub use rules::{Condition, Rules, Trigger, holds_rules, parse_rules};
 #[cfg(feature = "schema")]
 pub use schema::schema;
 pub use text::MAX_FILE_BYTES;

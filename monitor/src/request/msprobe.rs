@@ -18,7 +18,6 @@ const OTHER_TASKS: [&str; 8] = [
     "free_benchmark",
     "grad_probe",
 ];
-const MAX_RANKS: usize = 1 << 16;
 
 type Object = Map<String, Value>;
 
@@ -40,7 +39,7 @@ pub(super) fn translate(document: Object, warnings: &mut Warnings) -> Result<Obj
     file.fill("task", &mut options.tensors, saves_tensors)?;
     file.fill("level", &mut options.level, dump::level)?;
     file.fill("step", &mut options.steps, list(Span::try_from))?;
-    let ranks = file.take("rank", ranks)?.unwrap_or_default();
+    let ranks = file.take("rank", super::keys::ranks)?.unwrap_or_default();
     let dump_path = file.take("dump_path", optional(path))?.flatten();
     let is_on = file.take("dump_enable", flag)?.unwrap_or(true);
 
@@ -83,15 +82,6 @@ fn saves_tensors(task: Value) -> Checked<bool> {
         Some("tensor") => Ok(true),
         _ => Err(refuse(&task, "statistics or tensor: msprobe's other tasks are not supported")),
     }
-}
-
-fn ranks(value: Value) -> Checked<Vec<u64>> {
-    let spans = list(Span::try_from)(value)?;
-    let ranks: Vec<_> = spans.into_iter().flat_map(|span| span.0).take(MAX_RANKS + 1).collect();
-    if ranks.len() > MAX_RANKS {
-        return Err(format!("lists more than {MAX_RANKS} ranks; write [] for all"));
-    }
-    Ok(ranks)
 }
 
 /// A key that may be there only while it asks for nothing.

@@ -73,6 +73,13 @@ impl Trigger {
     }
 }
 
+/// Whether `bytes` have a key that only rules have.
+pub fn holds_rules(bytes: &[u8]) -> bool {
+    text::read(bytes)
+        .map(Section::new)
+        .is_ok_and(|file| file.has("triggers") || file.has("watchpoints"))
+}
+
 /// Reads a `rules.json`.
 pub fn parse_rules(bytes: &[u8]) -> Result<Rules, RequestError> {
     let mut file = Section::new(text::read(bytes)?);

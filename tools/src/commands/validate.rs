@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use clap::{Args, ValueHint};
-use dyn_prof_monitor::control::RULES;
-use dyn_prof_monitor::request::{Reading, Request, Start, parse_rules};
+use dyn_prof_monitor::control::{CONFIG, RULES};
+use dyn_prof_monitor::request::{Reading, Request, Start, holds_rules, parse_rules};
 use dyn_prof_monitor::text::counted;
 use serde::Serialize;
 
@@ -22,7 +22,7 @@ Examples:
 #[derive(Debug, Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Validate {
-    /// A file such as profiler_config.json, or one whose name ends in rules.json
+    /// A file such as profiler_config.json, or rules.json
     #[arg(value_hint = ValueHint::FilePath)]
     file: PathBuf,
 }
@@ -36,11 +36,13 @@ struct ShownRequest<'a> {
 
 impl Validate {
     pub fn run(self) -> Result<Answer> {
-        if self.file.file_name().is_some_and(|name| name.to_string_lossy().ends_with(RULES)) {
-            return self.check_rules();
+        let file = read_request_file(&self.file)?;
+        let name = self.file.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+        // A job goes by the name. A draft may have any.
+        if name.ends_with(RULES) || name != CONFIG && holds_rules(&file.content) {
+            return self.check_rules(&file.content);
         }
-        let Reading { request, warnings } =
-            read_request_file(&self.file)?.parse(&self.file).map_err(Failure::bad_input)?;
+        let Reading { request, warnings } = file.parse(&self.file).map_err(Failure::bad_input)?;
 
         let meaning = words::request(&request);
         let mut page = Page::of_line(format!("{} is valid: {meaning}", self.file.display()));
@@ -52,15 +54,18 @@ impl Validate {
             .with("warnings", warnings)
     }
 
-    fn check_rules(&self) -> Result<Answer> {
+    fn check_rules(&self, content: &[u8]) -> Result<Answer> {
         let path = self.file.display();
-        let rules = parse_rules(&read_request_file(&self.file)?.content);
+        let rules = parse_rules(content);
         let rules = rules.map_err(|error| Failure::bad_input(format!("{path}: {error}")))?;
         let mut page = Page::of_line(format!(
             "{path} is valid: {}, {}",
             counted(rules.triggers.len(), "trigger"),
             counted(rules.watchpoints.len(), "watchpoint")
         ));
+        if !self.file.ends_with(RULES) {
+            page.line(format!("a job reads it only under the name {RULES}"));
+        }
         page.warnings(&rules.warnings);
         Answer::new(page)
             .with("valid", true)?

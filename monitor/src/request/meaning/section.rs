@@ -1,5 +1,6 @@
 //! An object whose keys are taken one by one. Those left over are unknown.
 
+use dyn_prof_analysis::spelling::is_near;
 use serde_json::{Map, Value};
 
 use super::{fold, values};
@@ -100,8 +101,10 @@ impl Section {
     pub(crate) fn finish(mut self, warnings: &mut Warnings) {
         for (prefix, spelling) in self.take_unknown() {
             warnings.add(|| {
-                let (key, nearest) = (quote(&spelling), self.nearest(&spelling));
-                format!("{prefix}{key}: unknown key, ignored; the nearest known one is {nearest}")
+                let key = quote(&spelling);
+                let hint =
+                    self.nearest(&spelling).map(|it| format!("; the nearest known one is {it}"));
+                format!("{prefix}{key}: unknown key, ignored{}", hint.unwrap_or_default())
             });
         }
     }
@@ -112,10 +115,11 @@ impl Section {
     }
 
     /// Looks in all sections, since a right key in the wrong one is as common as a typing slip.
-    fn nearest(&self, spelling: &str) -> &str {
+    fn nearest(&self, spelling: &str) -> Option<&str> {
         let last_name = |path: &str| fold(path.rsplit('.').next().unwrap_or(path));
         let typed: String = last_name(spelling).chars().take(MAX_COMPARED_CHARS).collect();
-        let scored = self.known.iter().map(|path| (strsim::jaro(&typed, &last_name(path)), path));
-        scored.max_by(|a, b| a.0.total_cmp(&b.0)).map_or("", |(_, path)| path)
+        let near = self.known.iter().filter(|path| is_near(&typed, &last_name(path)));
+        let scored = near.map(|path| (strsim::jaro(&typed, &last_name(path)), path));
+        scored.max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, path)| path.as_str())
     }
 }
