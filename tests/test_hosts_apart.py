@@ -69,9 +69,11 @@ def test_a_relay_that_goes_strands_no_receipt_and_no_command(cluster, how):
     others = sorted({0, 1, 2, 3} - set(relays))
     for process in (cluster.ranks[rank] for rank in relays):
         if how == "exits":
-            process.finish()
+            process.stdin.close()
         else:
             process.send_signal(signal.SIGKILL if how == "is killed" else signal.SIGSTOP)
+    if how == "exits":
+        wait_for(lambda: all("left the job" in it.logs() for it in (cluster.near, cluster.far)))
 
     inspected = cluster.near.ask("inspect", "bias", "--rank", ",".join(map(str, others)))
     assert [it["rank"] for it in inspected["ranks"]] == others
