@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 
 use super::meaning::Section;
 use super::meaning::values::{
-    Checked, list, non_negative, object, positive, refuse, string, whole,
+    Checked, list, non_negative, object, optional, positive, refuse, string, whole,
 };
 use super::report::Warnings;
 use super::{MAX_STEP, Reading, Request, RequestError, Start, keys, text, watchpoints};
@@ -130,7 +130,7 @@ fn trigger(mut section: Section, warnings: &mut Warnings) -> Result<Trigger, Req
     }
     let is_periodic = matches!(condition, Condition::EverySteps(_));
     let trigger = Trigger {
-        name: section.take("name", name)?.unwrap_or(kind.to_owned()),
+        name: section.take("name", name)?.flatten().unwrap_or(kind.to_owned()),
         cooldown_seconds: section
             .take("cooldown_seconds", non_negative)?
             .unwrap_or(if is_periodic { 0.0 } else { 300.0 }),
@@ -183,9 +183,15 @@ fn above_one(value: Value) -> Checked<f64> {
         .ok_or_else(|| refuse(&value, "a number above 1"))
 }
 
-fn name(value: Value) -> Checked<String> {
-    let fits = |name: &String| (1..=MAX_NAME_BYTES).contains(&name.len());
-    string(value.clone()).ok().filter(fits).ok_or_else(|| refuse(&value, "a short name"))
+/// Null and blank text are no name.
+fn name(value: Value) -> Checked<Option<String>> {
+    match optional(string)(value.clone()) {
+        Ok(None) => Ok(None),
+        Ok(Some(name)) if name.len() <= MAX_NAME_BYTES => {
+            Ok(Some(name.trim().to_owned()).filter(|it| !it.is_empty()))
+        }
+        _ => Err(refuse(&value, "a short name")),
+    }
 }
 
 #[cfg(test)]
@@ -209,8 +215,10 @@ mod tests {
 
     #[test]
     fn no_two_triggers_have_one_name() {
-        let rules =
-            parse_rules(br#"{"triggers": [{"every_steps": 5}, {"every_steps": 7}]}"#).unwrap();
+        let rules = parse_rules(
+            br#"{"triggers": [{"every_steps": 5, "name": null}, {"every_steps": 7, "name": " "}]}"#,
+        )
+        .unwrap();
         let names: Vec<_> = rules.triggers.iter().map(|it| it.name.as_str()).collect();
         assert_eq!(names, ["every_steps", "every_steps[1]"]);
     }
