@@ -95,6 +95,15 @@ def test_a_job_that_ends_during_a_capture_leaves_all_receipts_where_it_was_asked
     assert hosts == {0: "node0", 1: "node0", 2: "node1", 3: "node1"}
 
 
+def test_a_preempted_host_sends_its_receipts_before_it_dies(cluster):
+    asking = cluster.near.start_command("profile", *ENDLESS, "--rank-list", "2-3")
+    wait_for(lambda: [it["status"] for it in cluster.near.ranks()][2:] == ["RUNNING"] * 2)
+    for process in cluster.ranks[2:]:
+        process.terminate()
+    answer = json.loads(asking.finish(expect=1))
+    assert by_rank(answer["receipts"], "outcome") == {2: "truncated", 3: "truncated"}
+
+
 def test_old_figures_show_their_age_and_a_store_that_has_gone_is_named(cluster):
     near = cluster.near
     asking = cluster.start_capture()

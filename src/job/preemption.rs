@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use std::time::{Duration, Instant};
 
 use dyn_prof_monitor::receipt::Outcome;
+use dyn_prof_monitor::relay;
 
 use super::desk::Desk;
 use super::holding::SIGNAL_TICK;
@@ -18,7 +19,7 @@ use crate::sigterm;
 const STEP_GRACE: Duration = Duration::from_millis(500);
 /// How long a profiler of one thread waits for that thread to stop it.
 const TURN_GRACE: Duration = Duration::from_secs(2);
-/// For receipts that have no results to wait for.
+/// For receipts that have no results to wait for, and for their way to another host.
 const RECEIPT_GRACE: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_millis(50);
 
@@ -94,7 +95,7 @@ impl Job {
             );
             self.give_up_on_results();
         }
-        wait_until(RECEIPT_GRACE, is_clear);
+        wait_until(RECEIPT_GRACE, || is_clear() && !relay::awaits(&self.member));
         self.log.close();
     }
 
