@@ -226,7 +226,8 @@ PARALLEL = """
     if torch.__version__ >= "2.6":
         train(dist.fsdp.fully_shard(net(), mesh=mesh))
 
-    summed = torch.compile(lambda x: functional.all_reduce(x, "sum", mesh) + 1,
+    group = mesh.get_group()
+    summed = torch.compile(lambda x: functional.all_reduce(x, "sum", group) + 1,
                            backend="eager", fullgraph=True)
     assert summed(torch.ones(1)).item() == 3
     dyn_prof.unwatch()
