@@ -11,7 +11,7 @@ FUZZ_SECONDS ?= 45
 export PYO3_PYTHON := $(BIN)/python
 
 .PHONY: test lint format venv test-rust test-python test-gpu demo bench soak fuzz clean
-.PHONY: dist test-packages test-matrix test-msprobe
+.PHONY: dist test-packages test-matrix test-msprobe test-deepspeed
 
 test: lint test-rust test-python
 
@@ -47,6 +47,13 @@ test-msprobe: venv
 	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .venv-msprobe
 	$(BIN)/uv pip install --quiet --python .venv-msprobe "mindstudio-probe==26.2.*" "torch==2.10.*"
 	MSPROBE=$(abspath .venv-msprobe)/bin/msprobe $(BIN)/pytest -m msprobe
+
+# DeepSpeed's CPU path does not run on the newest torch either. Its jobs use this checkout's package.
+DEEPSPEED_VENV ?= .venv-deepspeed
+test-deepspeed: venv
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(DEEPSPEED_VENV)
+	$(BIN)/uv pip install --quiet --python $(DEEPSPEED_VENV) "deepspeed==0.20.*" "torch==2.11.*" accelerate setuptools transformers
+	DEEPSPEED_PYTHON=$(abspath $(DEEPSPEED_VENV))/bin/python $(BIN)/pytest -m deepspeed
 
 demo: $(VENV)/demo.installed extension
 	$(BIN)/python examples/demo.py

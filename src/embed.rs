@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-pub use dyn_prof_monitor::host::{is_main_thread, without_signals};
+pub use dyn_prof_monitor::host::{is_main_thread, is_own_thread, without_signals};
 pub use dyn_prof_monitor::receipt::Outcome;
 pub use dyn_prof_monitor::relay::{Store, TcpStore};
 pub use dyn_prof_monitor::request::{CrosscheckOptions, SummaryMode};
@@ -20,13 +20,14 @@ pub use crate::capture::{CollectiveCounts, Hold, Throttle};
 pub use crate::crosscheck::{Comparison, Crosscheck, Reference, Site, Verdicts, Workers};
 pub use crate::dump::{Choice, Dump, Entry};
 pub use crate::job::Look;
+pub use crate::launch::is_step_asked_for;
 pub use crate::log::Level;
 pub use crate::mstx::{begin_range, end_range, is_recording, mark_in, next_range_id};
 use crate::process::Process;
 pub use crate::process::Stepped;
 pub use crate::sigterm::{freeze_main_thread, is_default as is_default_handler, is_dying};
 pub use crate::stderr::is_usable as stderr_is_usable;
-pub use crate::updates::Updates;
+pub use crate::updates::{Call as OptimizerCall, Updates};
 pub use crate::watch::{Cue, Watch};
 
 /// [`Options::init`] for a runtime that calls [`shutdown`](crate::shutdown) at exit itself.
@@ -44,6 +45,11 @@ pub fn try_step() -> Stepped {
 #[inline]
 pub fn step() -> Stepped {
     Process::existing().map_or(Stepped::Idle, Process::step)
+}
+
+/// Ends a step and begins `step`, whichever that is.
+pub fn step_to(step: u64) -> Stepped {
+    Process::current().step_to(step)
 }
 
 /// Drives the captures from here, as [`Backend::defer`](crate::Backend::defer) and

@@ -1,11 +1,13 @@
-//! The control directory of a job that names none.
+//! The control directory of a job that names none, and what was saved there before it began.
 
 use std::fs::DirBuilder;
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::PathBuf;
 
-use dyn_prof_monitor::host;
+use dyn_prof_monitor::control::{CONFIG, RULES};
+use dyn_prof_monitor::watch::ConfigFile;
+use dyn_prof_monitor::{host, request};
 
 /// The directory that the environment names.
 pub fn dir_from_environment() -> io::Result<PathBuf> {
@@ -18,6 +20,16 @@ pub fn dir_from_environment() -> io::Result<PathBuf> {
         }
         None => Err(io::Error::other("give init a directory, or set DYN_PROF_DIR")),
     }
+}
+
+/// Whether the files in that directory ask to see `step`, if a job begins with it.
+pub fn is_step_asked_for(step: u64) -> bool {
+    let Ok(dir) = dir_from_environment() else { return false };
+    let read = |name| ConfigFile::read(&dir.join(name)).ok();
+    let reading = read(CONFIG).and_then(|file| file.parse(&dir.join(CONFIG)).ok());
+    let rules = read(RULES).and_then(|file| request::parse_rules(&file.content).ok());
+    reading.is_some_and(|it| it.request.start_in_new_job(step) == Some(step))
+        || rules.is_some_and(|it| !it.watchpoints.is_empty())
 }
 
 /// A name that the ranks of one launch share, and no other launch on the host has.

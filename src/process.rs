@@ -132,6 +132,20 @@ impl Process {
         self.contain(|| stepper.attend()).flatten().map_or(Stepped::Worked, Stepped::Terminated)
     }
 
+    /// Ends a step and begins `step`, for a job whose own counter need not rise by one.
+    pub fn step_to(&self, step: u64) -> Stepped {
+        let exit = self.with_stepper(|stepper| {
+            let stepper = stepper.as_mut().filter(|_| step <= MAX_STEP)?;
+            if step > stepper.step() {
+                return stepper.skip_to(step);
+            }
+            let exit = stepper.advance().then(|| stepper.attend()).flatten();
+            stepper.jump_to(step);
+            exit
+        });
+        exit.flatten().map_or(Stepped::Worked, Stepped::Terminated)
+    }
+
     /// Holds this thread within a step. It may be inside another call, or be a framework's own.
     pub fn hold(&self, why: &str, module: &str) {
         if let Some(job) = self.job() {

@@ -1,4 +1,4 @@
-"""The trainers' callbacks, with the real libraries, across a checkpoint."""
+"""Steps that come from trainers, with the real libraries, across a checkpoint."""
 
 import pytest
 from harness import numbered, read_trace, steps_of
@@ -20,7 +20,7 @@ LIGHTNING = """
 
     def train(steps, checkpoint):
         trainer = L.Trainer(
-            max_steps=steps, accumulate_grad_batches=2, callbacks=[DynProfCallback(DIR)],
+            max_steps=steps, accumulate_grad_batches=2, callbacks=CALLBACKS,
             logger=False, enable_checkpointing=False, enable_progress_bar=False,
         )
         trainer.fit(Model(), torch.utils.data.DataLoader(torch.ones(10, 4)), ckpt_path=checkpoint)
@@ -43,8 +43,8 @@ HUGGING_FACE = """
             save_steps=5, report_to=[], use_cpu=True, disable_tqdm=True,
         )
         data = [{"input_ids": [1, 2], "labels": [1, 2]}] * 10
-        model, callbacks = transformers.GPT2LMHeadModel(config), [DynProfCallback(DIR)]
-        Trainer(model, arguments, train_dataset=data, callbacks=callbacks).train(checkpoint)
+        model = transformers.GPT2LMHeadModel(config)
+        Trainer(model, arguments, train_dataset=data, callbacks=CALLBACKS).train(checkpoint)
 """
 
 TWO_RUNS = """
@@ -52,6 +52,7 @@ TWO_RUNS = """
         with open(f"{DIR}/profiler_config.json", "w") as file:
             file.write(f'{{"start_step": {step}, "active": 2}}')
 
+    CALLBACKS = [DynProfCallback(DIR)]
     ask_for(2)
     train(5, None)
     dyn_prof.shutdown()
@@ -60,12 +61,50 @@ TWO_RUNS = """
     assert dyn_prof.status()["step"] == 10
 """
 
+# A child makes the checkpoint, so that this process joins the job as one that resumes.
+UNMODIFIED = """
+    CALLBACKS = []
+    if not (child := os.fork()):
+        train(5, None)
+        dyn_prof.shutdown()
+        os._exit(0)
+    assert os.waitpid(child, 0)[1] == 0
+    os.utime(f"{DIR}/profiler_config.json")
+    train(10, "checkpoint-5")
+    assert dyn_prof.status()["step"] == 10
+
+    weight = torch.ones(1, requires_grad=True)
+    weight.sum().backward(), torch.optim.SGD([weight], 0.1).step()
+    assert dyn_prof.status()["step"] == 11
+"""
+
+TWO_OPTIMIZERS = """
+    import torch, lightning as L
+
+    class Model(L.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.layers = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.Linear(4, 1))
+            self.automatic_optimization = False
+        def training_step(self, batch, index):
+            assert dyn_prof.status()["step"] == self.global_step
+            dyn_prof.mstx.mark(f"trainer at {self.global_step}")
+            self.manual_backward(self.layers(batch).sum())
+            for optimizer in self.optimizers():
+                optimizer.step()
+        def configure_optimizers(self):
+            return [torch.optim.SGD(it.parameters(), 0.01) for it in self.layers]
+
+    trainer = L.Trainer(max_epochs=1, logger=False, enable_checkpointing=False)
+    trainer.fit(Model(), torch.utils.data.DataLoader(torch.ones(8, 4)))
+"""
+
 
 @pytest.mark.parametrize(
     ("code", "environment"),
     [
         (LIGHTNING.format(package="lightning"), {}),
-        # With the variable set, the optimizer's updates must not be counted as well.
+        # With the variable set, no step must be counted twice.
         (LIGHTNING.format(package="pytorch_lightning"), {"DYN_PROF_DIR": "prof"}),
         (HUGGING_FACE, {"DYN_PROF_DIR": "prof"}),
     ],
@@ -81,3 +120,26 @@ def test_steps_are_the_trainers_own_also_after_resuming(job, code, environment):
     ]
     marks = [numbered(read_trace(it), "trainer at ") for it in receipts]
     assert marks == [[2, 2, 3, 3], [6, 6, 7, 7]]
+
+
+@pytest.mark.parametrize(
+    "code",
+    [LIGHTNING.format(package="pytorch_lightning"), HUGGING_FACE],
+    ids=["pytorch_lightning", "transformers"],
+)
+def test_an_unmodified_trainer_is_followed_from_its_first_step(job, code):
+    job.save(start_step="first", active=2)
+    job.run(code + UNMODIFIED, env={"DYN_PROF_DIR": "prof"})
+    receipts = job.receipts()
+    assert [steps_of(it) for it in receipts] == [[0, 1], [5, 6]]
+    marks = [numbered(read_trace(it), "trainer at ") for it in receipts]
+    assert marks == [[0, 0, 1, 1], [5, 5, 6, 6]]
+
+
+def test_a_counter_that_jumps_makes_no_empty_steps(job):
+    job.save(start_step=3, active=3)
+    job.run(TWO_OPTIMIZERS, env={"DYN_PROF_DIR": "prof"})
+    [receipt] = job.receipts()
+    trace = read_trace(receipt)
+    assert receipt["outcome"] == "done"
+    assert numbered(trace, "ProfilerStep#") == numbered(trace, "trainer at ") == [4, 6, 8]

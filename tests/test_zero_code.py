@@ -38,7 +38,7 @@ TRAIN = """
 
 # Each loop runs 6 iterations, and after each the counter must have risen by exactly one.
 LOOPS = """
-    import torch
+    import copy, torch
     from torch.optim import SGD
 
     def loss():
@@ -90,7 +90,60 @@ LOOPS = """
         while True:
             yield loss().backward(), update()
 
+    def a_group_at_a_time():
+        other = torch.ones(3, requires_grad=True)
+        optimizer = SGD([{"params": [weight]}, {"params": [other]}], 0.1)
+        groups = optimizer.param_groups
+        while True:
+            (loss() + other.sum()).backward()
+            before = dyn_prof.status()["step"]
+            for optimizer.param_groups in ([it] for it in groups):
+                assert dyn_prof.status()["step"] == before
+                optimizer.step()
+            yield
+
+    def twice_over():
+        optimizer = SGD([weight], 0.1)
+        while True:
+            yield loss().backward(), optimizer.step(), optimizer.step()
+
+    def copied_and_reloaded():
+        optimizer, kept = SGD([weight], 0.1), []
+        while True:
+            kept.append(copy.deepcopy(optimizer))
+            optimizer.load_state_dict(optimizer.state_dict())
+            yield loss().backward(), optimizer.step(), kept.append(SGD([weight], 0.1))
+
+    def made_anew():
+        while True:
+            yield loss().backward(), SGD([weight], 0.1).step()
+
+    def adversaries():
+        other = torch.ones(3, requires_grad=True)
+        first, second = SGD([weight], 0.1), SGD([other], 0.1)
+        while True:
+            before = dyn_prof.status()["step"]
+            loss().backward(), first.step()
+            assert dyn_prof.status()["step"] == before
+            yield other.sum().backward(), second.step(), second.zero_grad()
+
+    def experts(in_backward=False):
+        weights = [weight, *(torch.ones(3, requires_grad=True) for _ in range(4))]
+        optimizers = {it: SGD([it], 0.1) for it in weights}
+        def update(it):
+            optimizers[it].step(), optimizers[it].zero_grad()
+        for it in weights if in_backward else ():
+            it.register_post_accumulate_grad_hook(update)
+        for chosen in ([1], [2], [1, 3, 4], [4], [2, 3], []):
+            sum((weights[at] * 2).sum() for at in [0, *chosen]).backward()
+            yield [update(it) for it in weights if it.grad is not None]
+
+    def experts_in_backward():
+        return experts(in_backward=True)
+
     loops = two_optimizers, accumulation, wrapped, skipped_by_a_scaler, with_a_closure, compiled
+    loops += a_group_at_a_time, twice_over, copied_and_reloaded, made_anew, adversaries
+    loops += experts, experts_in_backward
     for number, loop in enumerate(loops):
         weight = torch.ones(3, requires_grad=True)
         counts = [dyn_prof.status()["step"] - 6 * number for _ in zip(range(6), loop())]

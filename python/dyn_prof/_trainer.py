@@ -4,9 +4,6 @@ from dyn_prof import _auto, _calls, _native
 from dyn_prof._calls import StrPath
 from dyn_prof.backend import Backend
 
-# Lightning counts a step for each optimizer of a batch. More than this is a jump.
-_MOST_AT_ONCE = 8
-
 
 class Follower:
     def __init__(
@@ -29,9 +26,6 @@ class Follower:
             _calls.init(self._path, config=self._config, backend=self._backend)
 
     def _follow(self, step: int) -> None:
-        passed, self._step = step - self._step, step
-        if not 0 <= passed <= _MOST_AT_ONCE:
-            _calls.set_state({"cur_step": step})
-            return
-        for _ in range(passed):
-            _native.step()
+        if step != self._step:
+            self._step = step
+            _native.step_to(step)

@@ -4,7 +4,7 @@ use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use dyn_prof::embed;
+use dyn_prof::embed::{self, OptimizerCall};
 use pyo3::prelude::*;
 
 use crate::interrupt;
@@ -35,6 +35,18 @@ pub fn run_interceptor() -> PyResult<()> {
     interrupt::after(())
 }
 
+/// Whether what was saved before the job began asks to see `step`.
+#[pyfunction]
+pub fn is_step_asked_for(py: Python<'_>, step: u64) -> bool {
+    py.detach(|| embed::is_step_asked_for(step))
+}
+
+/// Whether this thread is one of dyn_prof's, and not the job's.
+#[pyfunction]
+pub fn is_own_thread() -> bool {
+    embed::is_own_thread()
+}
+
 /// Decides which optimizer calls end a step.
 #[pyclass(module = "dyn_prof._native")]
 #[derive(Default)]
@@ -47,12 +59,29 @@ impl Updates {
         Self::default()
     }
 
-    fn add(&mut self, optimizer: usize) {
-        self.0.add(optimizer);
+    fn add(&mut self, optimizer: usize, groups: u64) {
+        self.0.add(optimizer, groups);
     }
 
-    fn begin(&mut self, optimizer: usize, is_nested: bool) -> bool {
-        self.0.begin(optimizer, is_nested)
+    fn remove(&mut self, optimizer: usize) {
+        self.0.remove(optimizer);
+    }
+
+    fn begin(&mut self, optimizer: usize, groups: u64, is_new_pass: bool) -> u64 {
+        self.0.begin(OptimizerCall { optimizer, groups, is_new_pass })
+    }
+
+    fn begin_nested(&mut self, optimizer: usize, groups: u64) {
+        self.0.begin_nested(OptimizerCall { optimizer, groups, is_new_pass: false });
+    }
+
+    /// The optimizer that the step waits for if that has gradients, once the others are done.
+    fn in_doubt(&mut self) -> Option<usize> {
+        self.0.in_doubt()
+    }
+
+    fn excuse(&mut self) {
+        self.0.excuse();
     }
 
     fn end(&mut self) -> bool {

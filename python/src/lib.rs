@@ -110,7 +110,7 @@ mod _native {
     #[pymodule_export]
     use super::capture::Capture;
     #[pymodule_export]
-    use super::counting::{Updates, intercept_step};
+    use super::counting::{Updates, intercept_step, is_own_thread, is_step_asked_for};
     #[pymodule_export]
     use super::crosscheck::{CheckRecorder, OpenCall};
     #[pymodule_export]
@@ -132,7 +132,7 @@ mod _native {
     #[pymodule_export]
     use super::spawn::run_program;
     #[pymodule_export]
-    use super::step::counted_step;
+    use super::step::{counted_step, step_to};
     #[pymodule_export]
     use super::tending::{CallAfterFree, call_on_main_thread, tend, tend_or_raise};
     #[pymodule_export]

@@ -56,6 +56,12 @@ pub fn counted_step(py: Python<'_>) -> PyResult<()> {
     }
 }
 
+/// The same, where a trainer says which step begins.
+#[pyfunction]
+pub fn step_to(py: Python<'_>, step: u64) -> PyResult<()> {
+    conclude(py, py.detach(|| embed::step_to(step)))
+}
+
 #[cold]
 fn conclude(py: Python<'_>, stepped: Stepped) -> PyResult<()> {
     let stepped = if stepped == Stepped::Busy { py.detach(embed::step) } else { stepped };

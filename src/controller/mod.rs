@@ -79,6 +79,8 @@ pub enum Action {
 pub struct Now {
     /// The step that begins, or that the rank is in.
     pub step: u64,
+    /// How many numbers the job's counter has just passed over to get to `step`.
+    pub skipped: u64,
     /// On any steady clock.
     pub time: Duration,
     /// Since the Unix epoch.
@@ -90,6 +92,11 @@ pub struct Now {
 }
 
 impl Now {
+    /// Whether what was planned for the boundary before `step` belongs to this one.
+    fn begins(&self, step: u64) -> bool {
+        (self.step.saturating_sub(self.skipped)..=self.step).contains(&step)
+    }
+
     /// Whether `step` is too far ahead to wait for.
     fn lags(&self, step: u64) -> bool {
         let behind = step.saturating_sub(self.step);
@@ -170,13 +177,22 @@ impl Controller {
                 let ask = Ask { id: message.id, order: *order, local: message.local };
                 let replaced = cancelled(&format!("replaced by a newer save, {}", ask.id));
                 let mut actions = self.dismiss(|other| is_save(&ask) && is_save(other), replaced);
-                actions.extend(self.enqueue(Arc::new(ask), earliest));
+                actions.extend(self.enqueue(Waiting::new(Arc::new(ask)), earliest));
                 actions
             }
         }
     }
 
-    fn enqueue(&mut self, ask: Arc<Ask>, earliest: u64) -> Option<Action> {
+    /// Takes a request that was saved before the job began, and that starts at `step`.
+    pub fn arm(&mut self, message: Message, step: u64) -> Vec<Action> {
+        let Command::Capture(order) = message.command else { return Vec::new() };
+        self.heard.push_front(message.id.key());
+        let ask = Arc::new(Ask { id: message.id, order: *order, local: message.local });
+        self.enqueue(Waiting::at(ask, step), step).into_iter().collect()
+    }
+
+    fn enqueue(&mut self, new: Waiting, earliest: u64) -> Option<Action> {
+        let ask = new.ask.clone();
         if self.waiting.len() >= QUEUE {
             self.waiting.retain(|waiting| waiting.is_for(self.rank));
         }
@@ -185,13 +201,18 @@ impl Controller {
             (_, Start::Off) => {
                 Shortfall(Outcome::Failed, "start_step is 0, which is off".to_owned())
             }
+            (_, Start::First) if new.appointment().is_none() => Shortfall(
+                Outcome::Missed,
+                "the job's first step has begun; save this before the job starts, or use -1"
+                    .to_owned(),
+            ),
             (_, Start::At(step)) if step < earliest => waiting::passed(step, earliest - 1),
             _ if self.waiting.len() >= QUEUE => Shortfall(
                 Outcome::Failed,
                 format!("{QUEUE} requests are waiting already; wait for them, or cancel"),
             ),
             _ => {
-                self.waiting.push(Waiting::new(ask));
+                self.waiting.push(new);
                 return None;
             }
         };
@@ -218,7 +239,7 @@ impl Controller {
             let Action::Stop { lockstep, shortfall: None } = stop else { return None };
             let took = now.time.saturating_sub(ended.began);
             let (index, start) =
-                self.queue(now).follower(&ended.ask.order.request, now.step, took)?;
+                self.queue(now).follower(&ended.ask.order.request, now.step - now.skipped, took)?;
             let options =
                 ended.shared.filter(|it| it.serve(&self.waiting[index].ask.order.request))?;
             let next = self.waiting.remove(index).ask;
@@ -289,7 +310,7 @@ impl Controller {
             self.waiting.extract_if(.., |it| it.appointment().is_some_and(|step| step <= now.step))
         {
             let shortfall = match (missed.appointment(), &self.running) {
-                (Some(step), Some(running)) if step == now.step => Shortfall(
+                (Some(step), Some(running)) if now.begins(step) => Shortfall(
                     Outcome::Missed,
                     format!("capture {} was running at step {step}", running.ask.id),
                 ),

@@ -22,6 +22,8 @@ pub struct Running {
     start_step: u64,
     /// The steps before recording begins.
     warmup: u64,
+    /// How far ahead `start_step` still is, for one that began early.
+    lead: u64,
     /// Counted, since the job may set `step`.
     steps_done: u64,
     recording_since: Option<Duration>,
@@ -33,6 +35,7 @@ impl Running {
     pub fn new(ask: Arc<Ask>, now: Now, lockstep: bool) -> Self {
         Self {
             warmup: ask.order.request.warmup,
+            lead: 0,
             ask,
             shared: None,
             step: now.step,
@@ -49,8 +52,9 @@ impl Running {
     /// One that takes over a running profiler, and so warms up from before its `start_step`.
     pub fn early(ask: Arc<Ask>, now: Now, start_step: u64, options: ProfilerOptions) -> Self {
         let running = Self::new(ask, now, true);
-        let warmup = running.warmup.saturating_add(start_step - now.step);
-        Self { start_step, warmup, shared: Some(options), ..running }
+        let lead = start_step.saturating_sub(now.step);
+        let warmup = running.warmup.saturating_add(lead);
+        Self { start_step, warmup, lead, shared: Some(options), ..running }
     }
 
     pub fn start_if_warm(&mut self, now: Now) -> Option<Action> {
@@ -65,7 +69,10 @@ impl Running {
     /// Takes the boundary before `now.step`.
     pub fn advance(&mut self, now: Now, peers: &impl Peers) -> Option<Action> {
         // More than one, if it could not be driven at the boundaries between.
-        self.steps_done += now.step.saturating_sub(self.step).max(1);
+        self.steps_done += now.step.saturating_sub(self.step + now.skipped).max(1);
+        // The wait for its own start is in numbers, and not in steps.
+        self.warmup -= now.skipped.min(self.lead.saturating_sub(1));
+        self.lead = self.lead.saturating_sub(now.skipped + 1);
         self.step = now.step;
         let is_recording = self.recording_since.is_some();
         if is_recording && self.is_complete(now, peers) {
@@ -114,9 +121,10 @@ impl Running {
         };
         let Tally::Decided(agreed) = tally else { return false };
         self.agreed_stop = Some(agreed);
-        let gives_up = agreed < now.step || now.lags(agreed) && self.time_is_up(now);
+        let is_late = agreed < now.step && !now.begins(agreed);
+        let gives_up = is_late || now.lags(agreed) && self.time_is_up(now);
         self.lockstep = !gives_up;
-        agreed == now.step || gives_up
+        now.begins(agreed) || gives_up
     }
 
     /// Including the one that the rank is in, unless it goes by time.

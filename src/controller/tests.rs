@@ -76,6 +76,8 @@ struct World {
     sent: i64,
     /// Whether profilers can be handed over.
     shares: bool,
+    /// The numbers that the job's counter passes over in each step.
+    skipped: u64,
 }
 
 /// The other ranks, as they are at one rank's boundary.
@@ -123,6 +125,7 @@ impl World {
             time: Duration::ZERO,
             sent: 0,
             shares: false,
+            skipped: 0,
         }
     }
 
@@ -145,6 +148,7 @@ impl World {
     fn now(&self, index: usize) -> Now {
         Now {
             step: self.ranks[index].step,
+            skipped: self.skipped,
             time: self.time,
             wall_time: self.time,
             step_time: Some(STEP_TIME),
@@ -154,7 +158,7 @@ impl World {
 
     fn step(&mut self, index: usize) {
         self.time += STEP_TIME / self.ranks.len() as u32;
-        self.ranks[index].step += 1;
+        self.ranks[index].step += 1 + self.skipped;
         let others = self.ranks.iter().enumerate().filter(|(other, _)| *other != index);
         let others =
             others.map(|(_, it)| (it.controller.rank, it.step, it.controller.outlook().capture));
@@ -208,6 +212,33 @@ fn a_start_time_or_a_rounded_start_waits_without_blocking_others() {
         let answers = ids.each_ref().map(|id| world.answer(rank, id).clone());
         assert_eq!(answers, [done(51..53), done(200..202), done(1..3)]);
     }
+}
+
+#[test]
+fn a_counter_that_skips_numbers_gives_whole_steps_in_lockstep() {
+    for shares in [false, true] {
+        let mut world = World { skipped: 2, shares, ..World::new(2) };
+        let asked = [(Start::At(10), 1, 2), (Start::At(29), 1, 1), (Start::At(36), 0, 1)];
+        let ids = asked.map(|it| world.ask(Origin::Command, request(it.0, it.1, it.2)));
+        world.run(20);
+        world.step(0);
+        let soon = world.ask(Origin::Command, request(Start::Soon, 0, 2));
+        world.step(1);
+        world.run(20);
+        for rank in 0..2 {
+            let answers = ids.each_ref().map(|id| world.answer(rank, id).clone());
+            assert_eq!(answers, [done([15, 18]), done([33]), done([36])]);
+            assert_eq!(world.answer(rank, &soon), &done([66, 69]));
+        }
+    }
+}
+
+#[test]
+fn the_first_step_can_be_asked_for_only_before_the_job() {
+    let mut world = World::new(1);
+    let late = world.ask(Origin::Save, request(Start::First, 0, 1));
+    world.run(2);
+    assert_eq!(world.answer(0, &late).outcome, Some(Outcome::Missed));
 }
 
 #[test]

@@ -16,6 +16,7 @@ const ROUNDING_LEAD: u64 = 8;
 #[derive(Debug)]
 pub struct Waiting {
     pub ask: Arc<Ask>,
+    appointment: Option<u64>,
     /// The start step that the ranks agreed on.
     pub agreed: Option<u64>,
     /// Since when nothing but other ranks' exports has held it up.
@@ -24,19 +25,24 @@ pub struct Waiting {
 
 impl Waiting {
     pub fn new(ask: Arc<Ask>) -> Self {
-        Self { ask, agreed: None, held_since: None }
+        let appointment = match ask.order.request.start_step {
+            Start::At(step) => Some(step),
+            Start::Soon | Start::First | Start::Off => None,
+        };
+        Self { ask, appointment, agreed: None, held_since: None }
+    }
+
+    pub fn at(ask: Arc<Ask>, step: u64) -> Self {
+        Self { appointment: Some(step), ..Self::new(ask) }
     }
 
     pub fn is_for(&self, rank: u32) -> bool {
         self.ask.order.request.selects(rank)
     }
 
-    /// The start step that the request itself names.
+    /// The start step, if it needs no agreement.
     pub fn appointment(&self) -> Option<u64> {
-        match self.ask.order.request.start_step {
-            Start::At(step) => Some(step),
-            Start::Soon | Start::Off => None,
-        }
+        self.appointment
     }
 
     pub fn needs_no_steps(&self, now: Now) -> bool {
@@ -44,7 +50,7 @@ impl Waiting {
     }
 
     pub fn could_start(&self, now: Now) -> bool {
-        self.appointment().map_or_else(|| self.is_due(now), |step| step == now.step)
+        self.appointment().map_or_else(|| self.is_due(now), |step| now.begins(step))
     }
 
     /// Whether its start is near enough to agree on. Until then it is in no other request's way.
@@ -95,7 +101,9 @@ pub fn choose(
     peers: &impl Peers,
 ) -> Option<(usize, bool)> {
     let mine = || queue.iter().enumerate().filter(|(_, waiting)| waiting.is_for(rank));
-    if let Some((index, _)) = mine().find(|(_, it)| it.appointment() == Some(now.step)) {
+    if let Some((index, _)) =
+        mine().find(|(_, it)| it.appointment().is_some_and(|step| now.begins(step)))
+    {
         return Some((index, true));
     }
     let next_appointment =
@@ -123,8 +131,9 @@ pub fn choose(
     let Tally::Decided(earliest) = tally else { return None };
     let agreed = waiting.ask.order.rounded(earliest);
     waiting.agreed = Some(agreed);
-    let gives_up = (agreed < now.step || now.lags(earliest)) && !now.exporting;
-    (agreed == now.step || gives_up).then_some((index, !gives_up))
+    let is_late = agreed < now.step && !now.begins(agreed);
+    let gives_up = (is_late || now.lags(earliest)) && !now.exporting;
+    (now.begins(agreed) || gives_up).then_some((index, !gives_up))
 }
 
 pub fn passed(start_step: u64, step: u64) -> Shortfall {

@@ -186,6 +186,7 @@ impl Job {
     fn now(&self, desk: &Desk, step: u64) -> Now {
         Now {
             step,
+            skipped: 0,
             time: desk.pauser.running_time(steady_time()),
             wall_time: host::wall_time(),
             step_time: self.member.step_time(),

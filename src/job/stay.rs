@@ -11,7 +11,6 @@ use dyn_prof_monitor::control::{CONFIG, ControlDir, INBOX, STATUS};
 use dyn_prof_monitor::host;
 use dyn_prof_monitor::message::Message;
 use dyn_prof_monitor::relay::other_hosts_file;
-use dyn_prof_monitor::request::Start;
 use dyn_prof_monitor::segment::Member;
 use dyn_prof_monitor::watch::{ConfigFile, Inbox, Settings};
 use parking_lot::{Condvar, Mutex};
@@ -97,15 +96,14 @@ impl Job {
 
     /// Takes on the request that was saved before the job began, if its step is still to come.
     fn arm(&self, file: &ConfigFile, step: u64) {
-        let is_ahead = |start| matches!(start, Start::At(start) if start >= step);
-        if let Some(reading) =
-            file.parse(&self.config).ok().filter(|it| is_ahead(it.request.start_step))
+        if let Ok(reading) = file.parse(&self.config)
+            && let Some(start) = reading.request.start_in_new_job(step)
         {
             let saves = self.member.segment().job().unwrap_or_default().saves;
             let mut message = Message::of_save(saves.id_of(file.stamp), reading);
             self.admit(&mut message);
             self.at_desk(|desk| {
-                let actions = desk.controller.hear(message, step);
+                let actions = desk.controller.arm(message, start);
                 self.send_dismissals(desk, actions);
             });
         }

@@ -26,6 +26,8 @@ use crate::memory;
 pub struct Stepper {
     job: Arc<Job>,
     step: u64,
+    /// The numbers passed over at the boundary that is being taken.
+    skipped: u64,
     active: Option<Active>,
     /// Whether the captures are being driven in the middle of a step.
     standing_in: bool,
@@ -42,7 +44,7 @@ struct Deferred {
 
 impl Stepper {
     pub fn new(job: Arc<Job>, step: u64) -> Self {
-        Self { job, step, active: None, standing_in: false, deferred: None }
+        Self { job, step, skipped: 0, active: None, standing_in: false, deferred: None }
     }
 
     /// Ends a step, and says whether [`attend`](Self::attend) must follow. This is all of an idle step.
@@ -53,6 +55,19 @@ impl Stepper {
         let member = &self.job.member;
         member.reach(self.step, now_ns, now_ns.saturating_sub(member.stepped_ns()));
         self.job.needs_attention(self.step)
+    }
+
+    /// Ends a step, and begins `step`, which is further on than the next. Returns as `attend` does.
+    pub fn skip_to(&mut self, step: u64) -> Option<u8> {
+        self.job.member.skip(self.step + 1..step);
+        (self.skipped, self.step) = (step - self.step - 1, step - 1);
+        let exit = self.advance().then(|| self.attend()).flatten();
+        self.skipped = 0;
+        exit
+    }
+
+    pub fn step(&self) -> u64 {
+        self.step
     }
 
     /// Takes the boundary before the current step. Returns an exit status if the job must end here.
@@ -272,7 +287,7 @@ impl Stepper {
     fn decide(&mut self, decide: impl FnOnce(&mut Desk, Now) -> Vec<Action>) {
         let job = &self.job;
         let actions = job.at_desk(|desk| {
-            let now = job.now(desk, self.step);
+            let now = Now { skipped: self.skipped, ..job.now(desk, self.step) };
             let actions = decide(desk, now);
             for action in &actions {
                 if let Action::Prepare(ask) | Action::HandOver { next: ask, .. } = action {

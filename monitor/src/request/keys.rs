@@ -44,7 +44,11 @@ pub(super) fn read(
     let mut file = Section::new(document);
     check_kind(&mut file)?;
     let has_start = file.has("start_step");
-    let request = request(&mut file)?;
+    let mut request = request(&mut file)?;
+    let names_steps = request.last_step().is_some();
+    if !has_start && names_steps {
+        request.start_step = request.dump.natural_start();
+    }
     if request.is_rank && request.rank_list.is_empty() {
         let remedy = "is empty, so no rank would capture; list ranks, or set is_rank to false";
         return Err(file.error("rank_list", remedy));
@@ -57,7 +61,14 @@ pub(super) fn read(
             prof_dir != prof_dir.trim(),
             "prof_dir: starts or ends with a space; remove it unless meant",
         ),
-        (!has_start, "start_step: missing, so saving this starts nothing; write -1 to start now"),
+        (
+            !has_start && !names_steps,
+            "start_step: missing, so saving this starts nothing; write -1 to start now",
+        ),
+        (
+            names_steps && request.start_step == Start::Off,
+            "start_step: 0 is off, so saving this starts nothing; remove it to dump the steps that are named",
+        ),
         (ignored_ranks, "rank_list: ignored, so all ranks capture; set is_rank to true to use it"),
         (
             request.task != Task::Dump && request.dump != DumpOptions::default(),
@@ -146,9 +157,15 @@ pub(super) fn format(value: Value) -> Checked<()> {
 }
 
 fn start(value: Value) -> Checked<Start> {
+    if value.as_str().is_some_and(|word| word.trim().eq_ignore_ascii_case("first")) {
+        return Ok(Start::First);
+    }
     let step = as_integer(&value).filter(|step| (-1..=MAX_STEP.cast_signed()).contains(step));
     step.map(Start::from).ok_or_else(|| {
-        refuse(&value, &format!("0 for off, -1 for now, or a step number up to {MAX_STEP}"))
+        refuse(
+            &value,
+            &format!("0 for off, -1 for now, \"first\", or a step number up to {MAX_STEP}"),
+        )
     })
 }
 

@@ -15,7 +15,8 @@ use super::{CrosscheckOptions, DumpOptions};
 pub struct Request {
     /// What to capture.
     pub task: Task,
-    /// 0 is off, -1 is as soon as all ranks can start the same step, and N is step N.
+    /// 0 is off, -1 is as soon as all ranks can start the same step, N is step N, and "first" is
+    /// the step with which the job begins.
     pub start_step: Start,
     /// Steps to run the profiler before recording.
     pub warmup: u64,
@@ -109,6 +110,17 @@ impl Request {
     pub fn last_step(&self) -> Option<u64> {
         self.dump.named_steps().filter(|_| self.task == Task::Dump).map(|steps| *steps.end())
     }
+
+    /// Where it starts if it was saved before a job that begins with `step`, if it does.
+    pub fn start_in_new_job(&self, step: u64) -> Option<u64> {
+        let named = self.dump.named_steps().filter(|_| self.task == Task::Dump);
+        match self.start_step {
+            Start::Off => None,
+            Start::First => Some(step),
+            Start::At(start) => (start >= step).then_some(start),
+            Start::Soon => named.filter(|it| *it.end() >= step).map(|it| step.max(*it.start())),
+        }
+    }
 }
 
 /// What a capture produces.
@@ -128,7 +140,7 @@ pub enum Task {
 /// When a capture starts.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
-#[serde(from = "i64", into = "i64")]
+#[serde(from = "WrittenStart", into = "WrittenStart")]
 pub enum Start {
     /// Never: the file asks for nothing.
     Off,
@@ -136,6 +148,27 @@ pub enum Start {
     Soon,
     /// At this step, which is at least 1.
     At(u64),
+    /// At the step with which the job begins: 0, or that of its checkpoint.
+    First,
+}
+
+/// A [`Start`] as a file has it.
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(rename_all = "lowercase")]
+enum WrittenStart {
+    First,
+    #[serde(untagged)]
+    Number(i64),
+}
+
+impl From<WrittenStart> for Start {
+    fn from(written: WrittenStart) -> Self {
+        match written {
+            WrittenStart::First => Self::First,
+            WrittenStart::Number(number) => number.into(),
+        }
+    }
 }
 
 impl From<i64> for Start {
@@ -148,12 +181,13 @@ impl From<i64> for Start {
     }
 }
 
-impl From<Start> for i64 {
+impl From<Start> for WrittenStart {
     fn from(start: Start) -> Self {
         match start {
-            Start::Off => 0,
-            Start::Soon => -1,
-            Start::At(step) => step.try_into().unwrap_or(Self::MAX),
+            Start::Off => Self::Number(0),
+            Start::Soon => Self::Number(-1),
+            Start::At(step) => Self::Number(step.try_into().unwrap_or(i64::MAX)),
+            Start::First => Self::First,
         }
     }
 }

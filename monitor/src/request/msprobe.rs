@@ -71,8 +71,7 @@ pub(super) fn translate(document: Object, warnings: &mut Warnings) -> Result<Obj
         "prof_dir": dump_path,
         "dump": options,
     });
-    request["start_step"] =
-        if is_on { i64::from(options.natural_start()).into() } else { 0.into() };
+    request["start_step"] = if is_on { json!(options.natural_start()) } else { 0.into() };
     Ok(request.as_object().cloned().unwrap_or_default())
 }
 

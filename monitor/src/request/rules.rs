@@ -169,7 +169,7 @@ fn held_request(
     if Section::new(request.clone()).take("start_step", whole(-1..=-1i64)).is_err() {
         return Err(section.error("request.start_step", "is for the trigger to choose; remove it"));
     }
-    request.insert("start_step".to_owned(), i64::from(Start::Soon).into());
+    request.insert("start_step".to_owned(), serde_json::json!(Start::Soon));
     keys::read(request, Warnings::default()).map_err(|error| match error {
         RequestError::Key { key, message } => section.error(&format!("request.{key}"), message),
         other => other,

@@ -106,6 +106,13 @@ impl Member {
         self.slot().stepped_ns.fetch_add(time.as_nanos() as u64, Relaxed);
     }
 
+    /// Forgets the times of earlier steps that are kept where those of `skipped` would be.
+    pub fn skip(&self, skipped: std::ops::Range<u64>) {
+        for step in skipped.take(STEP_TIMES) {
+            self.slot().step_times_ns[step as usize % STEP_TIMES].store(0, Relaxed);
+        }
+    }
+
     /// Publishes a step that does not follow the last one.
     pub fn jump_to(&self, step: u64, now_ns: u64) {
         self.slot().step_times_ns.iter().for_each(|time| time.store(0, Relaxed));

@@ -168,7 +168,9 @@ impl Watch {
             Some(Err(error)) => self.invalid = Some(error),
             Some(Ok(reading)) if self.is_first => {
                 self.log_warnings(&reading);
-                if reading.request.start_step == Start::Soon {
+                if reading.request.start_step == Start::Soon
+                    && reading.request.last_step().is_none()
+                {
                     self.settings.complaints.note(&format!(
                         "{}: a start_step of -1 from before init does not fire; save it again",
                         path.display()

@@ -1,13 +1,18 @@
 """Steps that dyn_prof counts by itself, in a script that knows nothing of it.
 
-A process joins its job at its first step, so launchers and DataLoader workers never do.
+A process joins its job in its first step, so launchers and DataLoader workers never do.
 """
 
+import functools
 import importlib.util
 import os
 import sys
+from collections.abc import Callable
+from typing import Any
 
 from dyn_prof import _calls, _native
+from dyn_prof._faults import Contained
+from dyn_prof._frameworks import is_compiling
 
 _joined = False
 _retired = False
@@ -28,15 +33,51 @@ def begin() -> None:
         _native.intercept_step(_take_over)
 
 
-def step() -> None:
+def step(following: int | None = None) -> None:
+    """Ends a step. `following` is the number of the next, if a trainer gives it one."""
     global _counted
-    if not _retired and _join():
-        _counted += 1
+    if _retired or (not _joined and is_helper()):
+        return
+    _counted += 1
+    if not _joined and _join_late(following):
+        return
+    if following is None:
         _native.counted_step()
+    else:
+        _native.step_to(following)
+
+
+def jump_to(step: int) -> None:
+    if not _retired:
+        _native.set_step(step)
+
+
+def current_step() -> int:
+    return _calls.status()["step"]
+
+
+def after(owner: Any, name: str, then: Callable[..., None]) -> None:
+    """Has `then` called with the arguments of each call of `owner.name` that returns."""
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        result = original(*args, **kwargs)
+        if not is_compiling():
+            with Contained(f"a step may be miscounted, after {name}"):
+                then(*args, **kwargs)
+        return result
+
+    setattr(owner, name, call)
 
 
 def has_joined() -> bool:
     return _joined
+
+
+def is_waiting() -> bool:
+    """Whether it has yet to join, and will."""
+    return not (_joined or _retired)
 
 
 def retire() -> None:
@@ -49,27 +90,53 @@ def retire() -> None:
 def _take_over() -> None:
     """Stands in for the script's first `step()`, which covers all that was counted before it."""
     retire()
-    if not _join():
+    if not _joined and (is_helper() or _join_late(None)):
         return
     if _counted == 0:
         _native.step()
     elif _counted > 1:
-        _native.set_step(max(_calls.status()["step"] - _counted, 0) + 1)
+        _native.set_step(max(current_step() - _counted, 0) + 1)
 
 
-def _join() -> bool:
-    global _joined
-    if not _joined:
-        data = sys.modules.get("torch.utils.data")
-        if data is not None and data.get_worker_info() is not None:
-            return False
-        _joined = True
-        own = _calls.status()["dir"]
-        if own is None:
-            _calls.init()
-        elif (asked := os.environ.get("DYN_PROF_DIR")) and os.path.realpath(asked) != own:
-            _native.log_warning(f"the script chose {own}, so DYN_PROF_DIR={asked} is not used")
+def is_helper() -> bool:
+    """Whether this is a loader's worker, or a spawned process still importing the script."""
+    data, processes = map(sys.modules.get, ("torch.utils.data", "multiprocessing.process"))
+    if processes is not None and getattr(processes.current_process(), "_inheriting", False):
+        return True
+    return hasattr(data, "get_worker_info") and data.get_worker_info() is not None  # type: ignore[union-attr]
+
+
+def join() -> None:
+    """Joins the job in the step that begins, unless this process is no rank."""
+    if is_waiting() and not is_helper():
+        _join()
+
+
+def _join_late(following: int | None) -> bool:
+    """Joins as the first step ends. Returns False if the script had, so the step is open."""
+    status = _calls.status()
+    if status["dir"] is not None:
+        _join()
+        return False
+    step = status["step"]
+    _native.set_step(step + 1 if following is None else following)
+    _join()
+    if _native.is_step_asked_for(step):
+        _native.log_warning(
+            f"step {step} was not seen, as nothing showed where it began; call dyn_prof.init() "
+            "before it"
+        )
     return True
+
+
+def _join() -> None:
+    global _joined
+    _joined = True
+    own = _calls.status()["dir"]
+    if own is None:
+        _calls.init()
+    elif (asked := os.environ.get("DYN_PROF_DIR")) and os.path.realpath(asked) != own:
+        _native.log_warning(f"the script chose {own}, so DYN_PROF_DIR={asked} is not used")
 
 
 def _forget_in_child() -> None:

@@ -38,24 +38,28 @@ def _counting(function: Callable[..., Any]) -> Callable[..., Any]:
     """A function of the same kind, which ends a step when its work is over."""
 
     def plain(*args: Any, **kwargs: Any) -> Any:
+        _begin_step()
         try:
             return function(*args, **kwargs)
         finally:
             _end_step()
 
     async def coroutine(*args: Any, **kwargs: Any) -> Any:
+        _begin_step()
         try:
             return await function(*args, **kwargs)
         finally:
             _end_step()
 
     def generator(*args: Any, **kwargs: Any) -> Any:
+        _begin_step()
         try:
             return (yield from function(*args, **kwargs))
         finally:
             _end_step()
 
     async def stream(*args: Any, **kwargs: Any) -> Any:
+        _begin_step()
         try:
             async with contextlib.aclosing(function(*args, **kwargs)) as items:
                 async for item in items:
@@ -89,6 +93,11 @@ class _Counting:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "__wrapped__"), name)
+
+
+def _begin_step() -> None:
+    if not is_compiling():
+        _auto.join()
 
 
 def _end_step() -> None:

@@ -2,22 +2,35 @@
 
 import functools
 import threading
+import weakref
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from dyn_prof import _auto, _native
+from dyn_prof._auto import first_step, trainers
+from dyn_prof._faults import Contained
 from dyn_prof._frameworks import is_compiling
 
+# Each thread numbers the nodes of its autograd graphs, so this moves with each forward pass.
+_next_node = torch._C._autograd._get_sequence_nr
+
 _updates = _native.Updates()
+_alive: dict[int, weakref.ref[Any]] = {}
 
 
-class _Nesting(threading.local):
+class _Thread(threading.local):
     depth = 0
+    """How many updates it is inside."""
+    node: int | None = None
+    """The next node as its last update ended."""
 
 
-_nesting = _Nesting()
+_thread = _Thread()
+_is_updating_in_backward = False
+# Where DeepSpeed's counter stands, if that has moved in this step.
+_engines_step: int | None = None
 
 
 def install() -> None:
@@ -31,15 +44,58 @@ def install() -> None:
     @functools.wraps(patch_class)
     def patch_class_and_count(self: Any) -> None:
         patch_class(self)
-        _updates.add(id(self))
         if not hasattr(type(self).step, "_dyn_prof_counts"):
             type(self).step = _counting(type(self).step, lambda own, *_, **__: own)
 
     optimizer._patch_step_function = patch_class_and_count
+    _auto.after(optimizer, "__init__", _add)
     # A scaler that finds an infinity never calls the optimizer.
     scaler: Any = torch.amp.GradScaler
     scaler.step = _counting(scaler.step, lambda _, optimizer=None, *__, **___: optimizer)
     _auto.begin()
+
+
+def follow_deepspeed(module: Any) -> None:
+    """An engine is an optimizer that wraps another, and that has a counter of its own."""
+
+    def add(engine: Any, *_: object, **__: object) -> None:
+        if engine.optimizer is not None:
+            # A step that overflows never calls the inner one.
+            for inner in (engine.optimizer, getattr(engine, "basic_optimizer", None)):
+                _updates.remove(id(inner))
+            _add(engine)
+            jump(engine)
+
+    def jump(engine: Any, *_: object, **__: object) -> None:
+        if id(engine) in _alive and not trainers.is_leading():
+            _auto.jump_to(engine.global_steps)
+            first_step.expect()
+
+    engine = module.DeepSpeedEngine
+    # Not `step`, which is also called for each micro-batch, and never by a pipeline.
+    engine._take_model_step = _counting(engine._take_model_step, lambda own, *_, **__: own)
+    _auto.after(engine, "__init__", add)
+    _auto.after(engine, "load_checkpoint", jump)
+
+
+def _add(optimizer: Any, *_: object, **__: object) -> None:
+    _follow(optimizer)
+    _updates.add(id(optimizer), _groups_of(optimizer))
+    if _thread.node is None:
+        _thread.node = _next_node()
+    first_step.expect()
+
+
+def _follow(optimizer: object) -> None:
+    """Has it forgotten as it is freed, since another may get its id."""
+
+    def forget(_: object) -> None:
+        _alive.pop(key, None)
+        _updates.remove(key)
+
+    key = id(optimizer)
+    if key not in _alive:
+        _alive[key] = weakref.ref(optimizer, forget)
 
 
 def _counting(step: Callable[..., Any], optimizer_of: Callable[..., object]) -> Callable[..., Any]:
@@ -47,12 +103,13 @@ def _counting(step: Callable[..., Any], optimizer_of: Callable[..., object]) -> 
     def counted(*args: Any, **kwargs: Any) -> Any:
         if is_compiling() and _graph_must_be_whole():
             return step(*args, **kwargs)
-        _enter(optimizer_of(*args, **kwargs))
+        optimizer = optimizer_of(*args, **kwargs)
+        _enter(optimizer, kwargs.get("closure", args[1] if len(args) > 1 else None))
         try:
             result = step(*args, **kwargs)
         finally:
             _leave()
-        _complete()
+        _complete(optimizer)
         return result
 
     counted._dyn_prof_counts = True  # type: ignore[attr-defined]
@@ -75,18 +132,101 @@ _graph_must_be_whole._dynamo_marked_constant = True  # type: ignore[attr-defined
 
 
 @torch._disable_dynamo  # type: ignore[attr-defined]
-def _enter(optimizer: object) -> None:
-    if _updates.begin(id(optimizer), _nesting.depth > 0):
-        _auto.step()
-    _nesting.depth += 1
+def _enter(optimizer: object, closure: object) -> None:
+    if trainers.is_leading():
+        trainers.note_update()
+    else:
+        ended = 0
+        with Contained():
+            ended = _begin(optimizer, closure)
+        if ended:
+            _end_steps(ended)
+    _thread.depth += 1
+
+
+def _begin(optimizer: object, closure: object) -> int:
+    """Returns how many steps turn out to have ended before this update."""
+    _follow(optimizer)
+    key, groups = id(optimizer), _groups_of(optimizer)
+    if _thread.depth > 0:
+        _updates.begin_nested(key, groups)
+        return 0
+    if _in_backward():
+        is_new_pass = _follow_backward()
+    else:
+        has_moved = _next_node() != (_thread.node or 0)
+        is_new_pass = has_moved or callable(closure) or _is_engine(optimizer)
+    return _updates.begin(key, groups, is_new_pass)
 
 
 @torch._disable_dynamo  # type: ignore[attr-defined]
 def _leave() -> None:
-    _nesting.depth -= 1
+    _thread.depth -= 1
 
 
 @torch._disable_dynamo  # type: ignore[attr-defined]
-def _complete() -> None:
-    if _nesting.depth == 0 and _updates.end():
-        _auto.step()
+def _complete(optimizer: Any) -> None:
+    global _engines_step
+    if _thread.depth == 0 and not trainers.is_leading():
+        if _is_engine(optimizer):
+            _engines_step = optimizer.global_steps
+        _end_step_if_complete()
+
+
+def _end_step_if_complete() -> None:
+    _thread.node = _next_node()
+    # Within a backward pass, a gradient that is not there may be yet to come.
+    if not _in_backward():
+        with Contained():
+            while (key := _updates.in_doubt()) is not None and not _has_gradients(_alive[key]()):
+                _updates.excuse()
+    if _updates.end():
+        _end_steps(1)
+        # Watchpoints and captures may have made nodes of their own.
+        _thread.node = _next_node()
+
+
+def _end_steps(count: int) -> None:
+    global _engines_step
+    step, _engines_step = _engines_step, None
+    if step is None and count > 1:
+        step = _auto.current_step() + count
+    _auto.step(step)
+
+
+def _follow_backward() -> bool:
+    """Has the step looked at as this backward pass ends. Returns whether that is news."""
+    global _is_updating_in_backward
+    from dyn_prof._torch import scopes
+
+    if _is_updating_in_backward:
+        return False
+    for _, frame in scopes.backward_callers()[:1]:
+        _is_updating_in_backward = True
+        scopes.after_return(frame, _after_backward)
+    return True
+
+
+def _after_backward() -> None:
+    global _is_updating_in_backward
+    _is_updating_in_backward = False
+    _end_step_if_complete()
+
+
+def _in_backward() -> bool:
+    return torch._C._current_graph_task_id() != -1
+
+
+def _is_engine(optimizer: object) -> bool:
+    return hasattr(type(optimizer), "_take_model_step")
+
+
+def _groups_of(optimizer: Any) -> int:
+    groups = () if _is_engine(optimizer) else getattr(optimizer, "param_groups", ())
+    return max(sum(1 for group in groups if len(group["params"])), 1)
+
+
+def _has_gradients(optimizer: Any) -> bool:
+    return _is_engine(optimizer) or any(
+        it.grad is not None for group in optimizer.param_groups for it in group["params"]
+    )

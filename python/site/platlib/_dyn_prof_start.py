@@ -18,6 +18,14 @@ if TYPE_CHECKING:
 
 armed = False
 
+# Where each trainer is defined, and the module and function of `dyn_prof._auto` that follow it.
+_TRAINERS = {
+    "transformers.trainer": ("trainers", "follow_transformers"),
+    "lightning.pytorch.trainer.trainer": ("trainers", "follow_lightning"),
+    "pytorch_lightning.trainer.trainer": ("trainers", "follow_lightning"),
+    "deepspeed.runtime.engine": ("optimizers", "follow_deepspeed"),
+}
+
 
 def arm() -> None:
     global armed
@@ -27,6 +35,7 @@ def arm() -> None:
     module, _, name = os.environ.get("DYN_PROF_STEP_ON", "").partition(":")
     if not name:
         sys.meta_path.insert(0, _AfterImport("torch", _count_updates))
+        sys.meta_path[:0] = [_AfterImport(name, _follow_trainer) for name in _TRAINERS]
     elif module == "__main__" or _is_the_script(module):
         _after_definition(name.partition(".")[0], lambda main: _count_calls(main, name))
     else:
@@ -40,6 +49,17 @@ def _count_updates(torch: ModuleType) -> None:
         optimizers.install()
 
 
+def _follow_trainer(module: ModuleType) -> None:
+    with _Contained(f"steps will be inferred from optimizers, not taken from {module.__name__}"):
+        import importlib
+
+        from dyn_prof import _auto
+
+        if _auto.is_wanted():
+            part, follow = _TRAINERS[module.__name__]
+            getattr(importlib.import_module(f"dyn_prof._auto.{part}"), follow)(module)
+
+
 def _count_calls(module: ModuleType, name: str) -> None:
     with _Contained():
         from dyn_prof._auto import calls
@@ -48,12 +68,15 @@ def _count_calls(module: ModuleType, name: str) -> None:
 
 
 class _Contained:
+    def __init__(self, effect: str = "no steps will be counted") -> None:
+        self._effect = effect
+
     def __enter__(self) -> None:
         pass
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> bool:
         if isinstance(error, Exception):
-            print(f"dyn_prof error: no steps will be counted: {error}", file=sys.stderr)
+            print(f"dyn_prof error: {self._effect}: {error}", file=sys.stderr)
         return isinstance(error, Exception)
 
 

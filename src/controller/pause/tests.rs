@@ -184,7 +184,7 @@ impl World {
 }
 
 fn now(step: u64, time: Duration) -> Now {
-    Now { step, time, wall_time: time, step_time: Some(STEP_TIME), exporting: false }
+    Now { step, skipped: 0, time, wall_time: time, step_time: Some(STEP_TIME), exporting: false }
 }
 
 #[derive(Debug, Clone)]

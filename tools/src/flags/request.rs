@@ -85,7 +85,7 @@ impl RequestFlags {
             // Read again, to lose the warning that the file starts nothing.
             let request = &reading.request;
             let start = request.last_step().map_or(Start::Soon, |_| request.dump.natural_start());
-            keys.insert("start_step".into(), i64::from(start).into());
+            keys.insert("start_step".into(), json!(start));
             reading = self.lay_over(base, &keys)?;
         }
         if self.active.is_some() && reading.request.duration_ms.is_some() {

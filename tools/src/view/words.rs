@@ -69,6 +69,7 @@ pub fn request(request: &Request) -> String {
     let start = match request.start_step {
         Start::Off => return "it asks for nothing, as start_step is 0".into(),
         Start::Soon => "as soon as possible".into(),
+        Start::First => "from the job's first step".into(),
         Start::At(step) => format!("from step {step}"),
     };
     let length = match request.duration_ms {

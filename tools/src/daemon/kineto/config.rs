@@ -46,6 +46,9 @@ impl Config {
 
         let mut counts = Vec::new();
         match (request.duration_ms, request.start_step) {
+            (_, Start::First) => {
+                return Err("the job's first step has passed; ask for a later one".into());
+            }
             (Some(_), Start::At(_)) => {
                 return Err(
                     "Kineto cannot start a timed trace at a step; ask for steps instead".into()
