@@ -124,7 +124,9 @@ mod _native {
     #[pymodule_export]
     use super::interrupt::{is_from_signal_handler, raise_later};
     #[pymodule_export]
-    use super::libtorch::{Libtorch, OperatorCounter, TorchRecording};
+    use super::libtorch::{
+        Allocations, Libtorch, OperatorCounter, ThreadAllocations, TorchRecording,
+    };
     #[pymodule_export]
     use super::markers::{begin_range, end_range, mark};
     #[pymodule_export]

@@ -5,12 +5,16 @@ import contextlib
 import functools
 import inspect
 import sys
+import threading
 import types
 from collections.abc import Callable
 from typing import Any
 
-from dyn_prof import _auto, _native
+from dyn_prof import _auto, _native, _threads
 from dyn_prof._frameworks import is_compiling
+
+# Up to two of the threads that have made a call.
+_callers: set[int] = set()
 
 
 def install(module: types.ModuleType, name: str) -> None:
@@ -30,6 +34,7 @@ def install(module: types.ModuleType, name: str) -> None:
         setattr(owner, last, type(stored)(_counting(stored.__func__)))
     else:
         setattr(owner, last, _counting(target) if is_plain else _Counting(target))
+    _threads.has_step_function = True
     _auto.begin()
     atexit.register(_report_if_unused, name)
 
@@ -42,7 +47,7 @@ def _counting(function: Callable[..., Any]) -> Callable[..., Any]:
         try:
             return function(*args, **kwargs)
         finally:
-            _end_step()
+            _end_step(ends_request=True)
 
     async def coroutine(*args: Any, **kwargs: Any) -> Any:
         _begin_step()
@@ -98,11 +103,22 @@ class _Counting:
 def _begin_step() -> None:
     if not is_compiling():
         _auto.join()
+        _threads.enter()
 
 
-def _end_step() -> None:
-    if not is_compiling():
+def _end_step(ends_request: bool = False) -> None:
+    if is_compiling():
+        return
+    if len(_callers) < 2:
+        _callers.add(threading.get_native_id())
+    try:
         _auto.step()
+    finally:
+        # A loop on one thread is seen between its calls too, and coroutines share their thread.
+        if ends_request and len(_callers) > 1:
+            _threads.leave()
+        else:
+            _threads.leave_ended()
 
 
 def _report_if_unused(name: str) -> None:

@@ -33,6 +33,11 @@ def functions() -> _native.Libtorch:
     return _native.Libtorch(_LIBRARY, torch._C._GLIBCXX_USE_CXX11_ABI)
 
 
+def allocations() -> _native.Allocations:
+    """Only where `functions` can be called, and torch has a profiler of all threads."""
+    return _native.Allocations(_LIBRARY)
+
+
 def symbol(name: str) -> Any:
     """What torch gets when it uses `name`, or None. A preloaded library comes first."""
     for library in (None, str(_LIBRARY)):

@@ -15,8 +15,10 @@ from typing import Any, Protocol
 import torch
 from torch.autograd import profiler
 
+from dyn_prof import _threads
 from dyn_prof._native import Capture, Libtorch, is_dying, stderr_is_usable
 from dyn_prof._torch import cupti, deferring, libtorch, rivals
+from dyn_prof._torch.allocations import ServerAllocations
 from dyn_prof._torch.devices import Device
 from dyn_prof._torch.patching import wrapping
 from dyn_prof._torch.taps.base import in_backward
@@ -80,8 +82,9 @@ class Session:
         """Without `functions` it takes the plain path."""
         self._capture, self._device, self._functions = capture, device, functions
         is_recent = functions is not None and stops_from_any_thread()
-        # A profiler of all threads records no allocations.
-        self.of_all_threads = is_recent and not options["profile_memory"]
+        # A profiler of all threads records no allocations by itself.
+        self.of_all_threads = is_recent and (not options["profile_memory"] or _threads.is_server())
+        self._allocations: ServerAllocations | None = None
         # `trace_only` skips building Python's view of the events.
         config: dict[str, Any] = {"profile_all_threads": self.of_all_threads, "trace_only": True}
         self._profile: Any = _Profile(
@@ -106,6 +109,7 @@ class Session:
         """Whether the script took the profiler before recording was over."""
 
     def prepare(self) -> None:
+        _threads.leave_ended()
         if rivals.is_profiling():
             raise RuntimeError("the script is running its own torch.profiler, which comes first")
         if rivals.has_stale_range():
@@ -149,6 +153,9 @@ class Session:
         self.has_started = True
         if self._functions and not self.of_all_threads:
             self._address = self._functions.locate_profiler()
+        if self._profile.profile_memory and self.of_all_threads:
+            self._allocations = ServerAllocations(self._capture, libtorch.allocations())
+            self._until_stopped.callback(self._allocations.stop)
 
     def _start_trace(self) -> None:
         with self._watch.exempting_this_thread():
@@ -159,6 +166,8 @@ class Session:
         label, self._label = self._label, None
         if label is not None:
             label.__exit__(None, None, None)
+            if self._allocations is not None:
+                self._allocations.end_step()
         if step is not None and self._is_collecting:
             self._label = profiler.record_function(f"ProfilerStep#{step}").__enter__()
 
@@ -211,6 +220,8 @@ class Session:
         """After this, torch's profiler is free again."""
         with self._lock, self._until_finalized:
             if Session.current is self and self._recording is not None:
+                if self._allocations is not None:
+                    self._allocations.wait_until_quiet()
                 with self._device.selected() if self._device else contextlib.nullcontext():
                     self._recording.finalize()
 

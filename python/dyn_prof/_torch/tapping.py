@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Sequence
 from typing import Any
 
+from dyn_prof import _threads
 from dyn_prof._native import Capture
 from dyn_prof._torch.taps import compiled
 from dyn_prof._torch.taps.base import Tap
@@ -26,9 +27,11 @@ class TappingProbe(Probe):
         self._is_eager = request[request["task"]]["force_eager"]
         self._installed = contextlib.ExitStack()
         self._is_recording = False
-        # A dispatch mode belongs to one thread.
         self._operator_taps = [tap for tap in taps if isinstance(tap, OperatorTap)]
-        self.thread_bound = bool(self._operator_taps)
+        # Only a thread of the job's can give itself a dispatch mode.
+        self.thread_bound = bool(self._operator_taps) and not _threads.can_follow()
+        if self._operator_taps and _threads.is_server():
+            self._taps = [_Arrivals(capture).tap, *taps]
 
     def begin_step(self, step: int) -> bool:
         """Returns whether `step` is recorded."""
@@ -76,6 +79,18 @@ class CaptureListener:
 
     def fail(self, reason: str) -> None:
         self._capture._fail(f"it could not go on: {reason}")
+
+
+class _Arrivals(CaptureListener, Listener):
+    """Finds a server's threads that were at work before the capture, as they call a module."""
+
+    def __init__(self, capture: Capture) -> None:
+        super().__init__(capture)
+        self.tap = ModuleTap("arrivals", self)
+        self.tap.follows_modules_back = self.tap.follows_parameters = False
+
+    def forward_begins(self, call: Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        _threads.enter()
 
 
 class Whereabouts(CaptureListener, Listener):

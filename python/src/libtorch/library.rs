@@ -79,7 +79,7 @@ impl Library {
         Ok(Function { address: self.address(name)?, runtime })
     }
 
-    fn address(&self, name: &str) -> Result<usize, Error> {
+    pub fn address(&self, name: &str) -> Result<usize, Error> {
         let symbol = CString::new(name)?;
         // SAFETY: the handle is open, and the name ends in a NUL.
         let address = unsafe { libc::dlsym(self.0, symbol.as_ptr()) } as usize;

@@ -4,6 +4,7 @@
 //! longer than the recorded steps did. The C++ functions behind them need none. Their signatures are
 //! those of `profiler_kineto.h` and `observer.h`, and only a release that was tested gets here.
 
+mod allocations;
 mod counter;
 mod library;
 
@@ -16,6 +17,7 @@ use dyn_prof::Error;
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 
+pub use self::allocations::{Allocations, ThreadAllocations};
 use self::counter::Counter;
 pub use self::library::protect_from_exit;
 use self::library::{Function, Library, Pointer};

@@ -1,4 +1,4 @@
-"""Every operator that one thread dispatches, and its backward pass, through a dispatch mode."""
+"""Every operator of the threads that step, and of their backward passes, through a mode."""
 
 import threading
 from typing import Any, Protocol
@@ -6,6 +6,7 @@ from typing import Any, Protocol
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from dyn_prof import _threads
 from dyn_prof._torch.taps import compiled, keys, mode_stack
 from dyn_prof._torch.taps.base import Tap, never_compiled
 from dyn_prof._torch.taps.placement import Placement
@@ -37,12 +38,19 @@ class OperatorTap(Tap):
     def __init__(self, listener: Listener) -> None:
         super().__init__(listener.fail)
         self.listener = listener
-        self._mode: _Mode | None = None
+        self._following: _threads.Following | None = None
+        self._modes: set[_Mode] = set()
 
     def check(self) -> None:
         """To be called between steps."""
-        if self._mode is not None:
-            self._mode.placement.check()
+        if self._following is not None and self._following.enter():
+            self._following.follow_requests()
+            self.listener.warn(
+                "some operators of a request were not seen: it began before the capture, or on a "
+                "thread that had not stepped in it"
+            )
+        for mode in tuple(self._modes):
+            mode.placement.check()
 
     def _attach(self) -> None:
         if compiled.is_in_use() and not hasattr(TorchDispatchMode, "ignore_compile_internals"):
@@ -50,13 +58,31 @@ class OperatorTap(Tap):
                 f"in torch {torch.__version__}, looking at operators would change how compiled "
                 "code runs; look at modules, or use a newer torch"
             )
+        self._following = _threads.Following(self._place_mode)
+        self._following.enter()
+        if _threads.is_server():
+            self._following.follow_requests()
+
+    def _place_mode(self) -> _threads.Undo:
         # A new one each time, since torch may still have the last.
-        self._mode = _Mode(self)
-        self._mode.placement.begin()
+        mode = _Mode(self)
+        self._modes.add(mode)
+        mode.placement.begin()
+
+        def remove() -> None:
+            self._modes.discard(mode)
+            mode.tap = None
+            mode.placement.end()
+
+        return remove
 
     def _detach(self) -> None:
-        mode, self._mode = self._mode, None
-        if mode is not None:
+        following, self._following = self._following, None
+        if following is not None:
+            following.end()
+        # Those of other threads, which take them off at their next operator.
+        while self._modes:
+            mode = self._modes.pop()
             mode.tap = None
             mode.placement.end()
 

@@ -1,7 +1,9 @@
 """Puts a mode on a thread and takes it away again, wherever that thread is."""
 
+import os
 import threading
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch.utils import _python_dispatch
@@ -15,6 +17,8 @@ from dyn_prof._torch.taps.mode_stack import Mode
 # What keeps a mode from changing results must stay for as long as torch may have the mode.
 _placements: set["Placement"] = set()
 _undo: list[Callable[[], None]] = []
+_lock: Any = threading.RLock()
+os.register_at_fork(after_in_child=_lock._at_fork_reinit)
 
 
 class Placement:
@@ -27,14 +31,15 @@ class Placement:
         self._undo: Callable[[], None] | None = None
 
     def begin(self) -> None:
-        _placements.add(self)
-        if len(_placements) == 1:
-            _undo.extend(mode_stack.follow_inference_mode())
-            _undo.extend(formulas.follow_backward())
-            _undo.extend(formulas.follow_forward_ad())
-            _undo.extend(composites.follow())
-            # Before torch 2.7, this raises under any mode.
-            _undo.append(patch(torch.Tensor, "as_subclass", mode_stack.aside))
+        with _lock:
+            _placements.add(self)
+            if len(_placements) == 1:
+                _undo.extend(mode_stack.follow_inference_mode())
+                _undo.extend(formulas.follow_backward())
+                _undo.extend(formulas.follow_forward_ad())
+                _undo.extend(composites.follow())
+                # Before torch 2.7, this raises under any mode.
+                _undo.append(patch(torch.Tensor, "as_subclass", mode_stack.aside))
         self._put()
         if in_backward():
             self._after_backward(self._put_again)
@@ -81,6 +86,8 @@ class Placement:
         if self._thread is None or not self._thread.is_alive():
             self._release()
             return
+        if self._thread is not threading.current_thread() and not in_backward():
+            return
         is_here = self._mode in mode_stack.ours()
         if is_here:
             mode_stack.take([self._mode])
@@ -91,7 +98,7 @@ class Placement:
         elif is_here or formulas.forget(self._mode):
             self._release()
         elif self._undo is None and self in _placements:
-            # The job has set it aside, with `_disable_current_modes`, or it is another thread's.
+            # The job has set it aside, with `_disable_current_modes`.
             self._undo = patch(_python_dispatch, "_push_mode", self._around_push)
 
     def _around_push(self, mode: object) -> Steps:
@@ -106,6 +113,7 @@ class Placement:
     def _release(self) -> None:
         if self._undo is not None:
             self._undo()
-        _placements.discard(self)
-        while _undo and not _placements:
-            _undo.pop()()
+        with _lock:
+            _placements.discard(self)
+            while _undo and not _placements:
+                _undo.pop()()
