@@ -135,6 +135,8 @@ _graph_must_be_whole._dynamo_marked_constant = True  # type: ignore[attr-defined
 def _enter(optimizer: object, closure: object) -> None:
     if trainers.is_leading():
         trainers.note_update()
+        # No step must wait for it once the trainer is done.
+        _updates.remove(id(optimizer))
     else:
         ended = 0
         with Contained():
