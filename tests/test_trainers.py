@@ -63,7 +63,8 @@ TWO_RUNS = """
 
 # A child makes the checkpoint, so that this process joins the job as one that resumes.
 UNMODIFIED = """
-    CALLBACKS = []
+    CALLBACKS, mark = [], dyn_prof.mstx.mark
+    dyn_prof.mstx.mark = lambda text: (print(text), mark(text))
     if not (child := os.fork()):
         train(5, None)
         dyn_prof.shutdown()
@@ -129,11 +130,12 @@ def test_steps_are_the_trainers_own_also_after_resuming(job, code, environment):
 )
 def test_an_unmodified_trainer_is_followed_from_its_first_step(job, code):
     job.save(start_step="first", active=2)
-    job.run(code + UNMODIFIED, env={"DYN_PROF_DIR": "prof"})
+    output = job.run(code + UNMODIFIED, env={"DYN_PROF_DIR": "prof"})
     receipts = job.receipts()
     assert [steps_of(it) for it in receipts] == [[0, 1], [5, 6]]
     marks = [numbered(read_trace(it), "trainer at ") for it in receipts]
-    assert marks == [[0, 0, 1, 1], [5, 5, 6, 6]]
+    # Lightning's first step after a checkpoint has fewer batches.
+    assert marks == [[0, 0, 1, 1], [5] * output.count("trainer at 5") + [6, 6]]
 
 
 def test_a_counter_that_jumps_makes_no_empty_steps(job):
