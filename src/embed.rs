@@ -20,6 +20,7 @@ pub use crate::capture::{CollectiveCounts, Hold, Throttle};
 pub use crate::crosscheck::{Comparison, Crosscheck, Reference, Site, Verdicts, Workers};
 pub use crate::dump::{Choice, Dump, Entry};
 pub use crate::job::Look;
+pub use crate::job::overlap::begin_request;
 pub use crate::launch::is_step_asked_for;
 pub use crate::log::Level;
 pub use crate::mstx::{begin_range, end_range, is_recording, mark_in, next_range_id};

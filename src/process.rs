@@ -16,7 +16,7 @@ use dyn_prof_monitor::status::{RankRecord, RankStatus};
 use dyn_prof_monitor::{host, shown};
 use parking_lot::Mutex;
 
-use crate::job::{Job, Stepper};
+use crate::job::{Job, Stepper, overlap};
 use crate::log::{self, Level};
 use crate::mstx::Recorder;
 use crate::{Options, Placement, Status, sigterm, stderr};
@@ -118,7 +118,9 @@ impl Process {
     #[inline]
     pub fn step(&self) -> Stepped {
         match self.try_step() {
-            Stepped::Busy if !INSIDE.get() => self.end_step(&mut self.stepper.lock()),
+            Stepped::Busy if !INSIDE.get() => {
+                overlap::waiting(|| self.end_step(&mut self.stepper.lock()))
+            }
             stepped => stepped,
         }
     }

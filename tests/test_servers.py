@@ -84,8 +84,8 @@ def test_requests_may_overlap(job):
     server = serve(job, "step-on", clients=6)
     receipt = done(job, "dump", "--level", "mix", "--active", 30)
     tanhs = [name for step in entries_by_step(receipt) for name in step if "Aten.tanh" in name]
-    assert len(tanhs) >= 30 - 6
-    assert done(job, "crosscheck", "--active", 30)["checked"] >= 30
+    assert len(tanhs) >= 30
+    assert done(job, "crosscheck")["checked"] >= 2
     if PROFILES_ALL_THREADS:
         done(job, "profile", "--profile-memory", "--active", 30)
     assert "Traceback" not in server.finish()

@@ -41,6 +41,12 @@ pub fn is_step_asked_for(py: Python<'_>, step: u64) -> bool {
     py.detach(|| embed::is_step_asked_for(step))
 }
 
+/// Notes that this thread begins the work of a step.
+#[pyfunction]
+pub fn begin_request() {
+    embed::begin_request();
+}
+
 /// Whether this thread is one of dyn_prof's, and not the job's.
 #[pyfunction]
 pub fn is_own_thread() -> bool {

@@ -110,7 +110,9 @@ mod _native {
     #[pymodule_export]
     use super::capture::Capture;
     #[pymodule_export]
-    use super::counting::{Updates, intercept_step, is_own_thread, is_step_asked_for};
+    use super::counting::{
+        Updates, begin_request, intercept_step, is_own_thread, is_step_asked_for,
+    };
     #[pymodule_export]
     use super::crosscheck::{CheckRecorder, OpenCall};
     #[pymodule_export]

@@ -23,6 +23,7 @@ mod errands;
 mod holding;
 mod inspect;
 mod limits;
+pub mod overlap;
 mod peers;
 pub mod preemption;
 mod queries;

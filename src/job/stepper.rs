@@ -17,6 +17,7 @@ use super::clerk::Chore;
 use super::desk::Desk;
 use super::holding::Passage;
 use super::limits::{Allowance, Usage};
+use super::overlap::Onset;
 use super::peers::{Neighbours, was_cut_off};
 use crate::capture::Active;
 use crate::controller::{Action, Ask, Now, Shortfall};
@@ -29,6 +30,7 @@ pub struct Stepper {
     /// The numbers passed over at the boundary that is being taken.
     skipped: u64,
     active: Option<Active>,
+    onset: Option<Onset>,
     /// Whether the captures are being driven in the middle of a step.
     standing_in: bool,
     deferred: Option<Deferred>,
@@ -44,7 +46,15 @@ struct Deferred {
 
 impl Stepper {
     pub fn new(job: Arc<Job>, step: u64) -> Self {
-        Self { job, step, skipped: 0, active: None, standing_in: false, deferred: None }
+        Self {
+            job,
+            step,
+            skipped: 0,
+            active: None,
+            onset: None,
+            standing_in: false,
+            deferred: None,
+        }
     }
 
     /// Ends a step, and says whether [`attend`](Self::attend) must follow. This is all of an idle step.
@@ -128,6 +138,9 @@ impl Stepper {
             job.catch_up(desk, step);
             desk.controller.wake_step() <= step
         });
+        if self.active.is_some() && self.onset.as_ref().is_some_and(Onset::missed_this_request) {
+            return self.decide(|desk, now| desk.controller.jump(now, &Neighbours(&job.member)));
+        }
         if is_due && let Some(place) = job.backend.defer() {
             self.deferred.get_or_insert(Deferred { step, place });
             return;
@@ -296,8 +309,12 @@ impl Stepper {
             }
             job.send_dismissals(desk, actions)
         });
+        let starts = actions.iter().any(|action| matches!(action, Action::Start(_)));
         if let Err(shortfall) = actions.into_iter().try_for_each(|action| self.perform(action)) {
             self.abort(shortfall);
+        }
+        if starts {
+            self.onset = Some(Onset::now());
         }
     }
 

@@ -103,6 +103,7 @@ class _Counting:
 def _begin_step() -> None:
     if not is_compiling():
         _auto.join()
+        _native.begin_request()
         _threads.enter()
 
 
