@@ -16,7 +16,7 @@ from measure import report
 from models import slowdown, training_step
 
 CASES: list[tuple[str, dict[str, Any], str]] = [
-    ("small", {"level": "L0"}, "<= 2x"),
+    ("small", {"level": "L0"}, "<= 1.8x"),
     ("small", {"level": "L1"}, "<= 6x"),
     ("small", {"level": "mix"}, "none"),
     ("small", {"level": "L0", "tensors": True}, "none"),

@@ -17,7 +17,7 @@ def watching() -> Iterator[None]:
 
 
 def main() -> None:
-    for size, target in ("small", "<= 1.5x"), ("wide", "<= 1.1x"):
+    for size, target in ("small", "<= 1.4x"), ("wide", "<= 1.1x"):
         ratio, plain_ms = slowdown(size, training_step(size), watching)
         report(f"{size} model, tensor_overflow", ratio, "x", target, f"{plain_ms:.1f} ms plain")
 

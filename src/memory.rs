@@ -33,6 +33,8 @@ pub fn release_freed() {
 fn cgroup_room(groups: &str, mount: &Path) -> Option<u64> {
     const V1: [&str; 3] = ["memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"];
     const V2: [&str; 3] = ["memory.max", "memory.current", "inactive_file"];
+    /// The first version of cgroups has a number for that. The kernel is slow to make the other files.
+    const NO_LIMIT: u64 = 1 << 62;
     let hierarchies = groups.lines().filter_map(|line| {
         let mut parts = line.splitn(3, ':').skip(1);
         match (parts.next()?, parts.next()?.trim_start_matches('/')) {
@@ -46,9 +48,10 @@ fn cgroup_room(groups: &str, mount: &Path) -> Option<u64> {
             Path::new(group).ancestors().filter_map(move |group| {
                 let read = |name| read_to_string(root.join(group).join(name)).ok();
                 let number = |name| read(name)?.trim().parse::<u64>().ok();
+                let limit = number(limit).filter(|&bytes| bytes < NO_LIMIT)?;
                 let reclaimable = read("memory.stat").and_then(|stat| field(&stat, cache));
                 let used = number(usage)?.saturating_sub(reclaimable.unwrap_or(0));
-                Some(number(limit)?.saturating_sub(used))
+                Some(limit.saturating_sub(used))
             })
         })
         .min()

@@ -269,3 +269,18 @@ def test_a_block_that_raises_is_truncated(tmp_path):
         "the block raised ZeroDivisionError",
         False,
     )
+
+
+def test_each_step_has_its_own_gradients_whatever_becomes_of_the_parameters(dump):
+    model = nn.Sequential(nn.Linear(1, 1, bias=False))
+
+    def work():
+        for step in range(4):
+            if step == 2:
+                model[0].weight = nn.Parameter(torch.ones(1, 1))
+            model(torch.tensor([step + 1.0])).backward()
+            dyn_prof.step()
+
+    receipt, name = dump(work), "Module.0.Linear.parameters_grad.0"
+    assert [entries_of(receipt, it)[name]["weight"][0]["Max"] for it in range(4)] == [1, 2, 3, 4]
+    assert model[0].weight._backward_hooks is None

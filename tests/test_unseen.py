@@ -218,15 +218,13 @@ def test_a_zero3_parameter_is_its_shard_without_padding():
     assert (seen["shape"], seen["nan_count"]) == ([1, 3], None)
 
 
+@pytest.mark.skipif(torch.__version__ < "2.6", reason="FSDP2 needs a GPU in this torch")
 @pytest.mark.parametrize("reshards", [True, False])
 def test_changes_are_judged_on_the_shards_of_fsdp2(job, reshards):
     job.run(f"""
         import dyn_prof, torch, torch.distributed as dist
         from torch.distributed.device_mesh import init_device_mesh
-        try:
-            from torch.distributed.fsdp import fully_shard
-        except ImportError:
-            from torch.distributed._composable.fsdp import fully_shard
+        from torch.distributed.fsdp import fully_shard
 
         dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
         layer = lambda: torch.nn.Linear(4, 4, bias=False)

@@ -98,12 +98,11 @@ impl Agent {
 }
 
 fn check_limits(job: &Job) {
-    if job.desk.lock().allowance.is_none() {
-        return;
-    }
+    let Some(allowance) = job.desk.lock().allowance.as_ref().map(|it| it.1) else { return };
     let Some(resident) = memory::resident() else { return };
-    let available =
-        memory::available().map(|bytes| bytes / job.member.segment().ranks().len().max(1) as u64);
+    // It takes many files to find out.
+    let available = allowance.has_grown(resident).then(memory::available).flatten();
+    let available = available.map(|bytes| bytes / job.member.segment().ranks().len().max(1) as u64);
     let exceeded = job.at_desk(|desk| {
         let now = job.now(desk, job.member.step());
         let (capture, allowance) = desk.allowance.as_mut()?;

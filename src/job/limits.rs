@@ -71,6 +71,11 @@ impl Allowance {
         self.resident_at_start
     }
 
+    /// Whether the process has grown by enough for the host's free memory to matter.
+    pub fn has_grown(&self, resident: u64) -> bool {
+        self.growth(Usage { resident, ..Usage::default() }).0 > NOISE_MIB
+    }
+
     /// Whether the capture has had its chance to end at a boundary.
     pub fn is_overdrawn(&self, time: Duration) -> bool {
         self.exceeded_at.is_some_and(|then| time >= then + GRACE)

@@ -1,7 +1,6 @@
 """The task `dump`: names the calls that the taps see, and hands their tensors to the recorder."""
 
 import weakref
-from collections import Counter
 from typing import Any
 
 import torch
@@ -26,7 +25,10 @@ class DumpProbe(TappingProbe):
             "L1": [operators],
             "mix": [modules, operators],
         }
-        super().__init__(capture, taps[capture.request["dump"]["level"]])
+        level = capture.request["dump"]["level"]
+        # An operator's parent is the module whose backward pass has begun.
+        modules.is_prompt = level == "mix"
+        super().__init__(capture, taps[level])
 
     def begin_step(self, step: int) -> bool:
         self._modules.begin_step()
@@ -69,7 +71,7 @@ class _Modules(Whereabouts):
         super().__init__(capture, "dump")
         self._recorder = recorder
         self._grads: dict[Call, DumpEntry] = {}
-        self._grad_counts: Counter[str] = Counter()
+        self._grad_counts: dict[str, int] = {}
         self._backward_names: set[str] = set()
         self._spare_numbers: dict[str, int] = {}
 
@@ -107,9 +109,10 @@ class _Modules(Whereabouts):
         entry.close()
 
     def backward_begins(self, call: Call, grads: Grads) -> DumpEntry | None:
-        if not _has_entry(call):
+        if call.is_mere_container:
             return None
-        super().backward_begins(call, grads)
+        if self.tap.is_prompt:
+            super().backward_begins(call, grads)
         parent = _entry_of(call.parent, "backward")
         entry = self._recorder.open(self._unused(call), parent, True, call.note)
         entry.add_inputs(grads, None)
@@ -126,18 +129,18 @@ class _Modules(Whereabouts):
 
     def backward_ends(self, call: Call, begun: DumpEntry | None, grads: Grads) -> None:
         if begun is not None:
-            super().backward_ends(call, begun, grads)
+            if self.tap.is_prompt:
+                super().backward_ends(call, begun, grads)
             begun.add_output(grads)
             begun.close()
 
     def parameter_grad(self, call: Call, name: str, grad: torch.Tensor, is_last: bool) -> None:
-        if call not in self._grads:
+        if (entry := self._grads.get(call)) is None:
             label = call.name.label
-            own = f"{label}.parameters_grad.{self._grad_counts[label]}"
-            self._grad_counts[label] += 1
-            parent = _entry_of(call.parent, "backward")
-            self._grads[call] = self._recorder.open(own, parent, True, call.note)
-        self._grads[call].add_gradient(name, grad)
+            number = self._grad_counts[label] = self._grad_counts.get(label, -1) + 1
+            own, parent = f"{label}.parameters_grad.{number}", _entry_of(call.parent, "backward")
+            entry = self._grads[call] = self._recorder.open(own, parent, True, call.note)
+        entry.add_gradient(name, grad)
         if is_last:
             self._grads.pop(call).close()
 
@@ -184,10 +187,6 @@ class _Operators(CaptureListener):
         begun.close()
 
 
-def _has_entry(call: Call) -> bool:
-    """As in msprobe, a model that only holds other modules has none of its own."""
-    return not call.is_mere_container
-
-
 def _entry_of(call: Call | None, direction: str) -> str | None:
-    return call.entry(direction) if call is not None and _has_entry(call) else None
+    """As in msprobe, a model that only holds other modules is no entry's parent."""
+    return None if call is None or call.is_mere_container else call.entry(direction)

@@ -58,6 +58,7 @@ class Watcher(Listener):
     def look(self) -> None:
         self._moments = {it for it in range(_Moment.DELIVERED + 1) if self._sightings.concerns(it)}
         self._tap.follows_modules_back = _Moment.PASSED_GRADIENT in self._moments
+        self._tap.is_prompt = _Moment.RECEIVED_GRADIENT in self._moments
         self._tap.follows_parameters = _Moment.GRADIENT in self._moments
         self._wants_weights = bool(self._moments & {_Moment.WEIGHT, _Moment.UPDATE})
         self._may_stop_job = self._sightings.may_stop_job()

@@ -10,6 +10,12 @@ from dyn_prof._torch.taps.names import unwrapped
 
 UNSEEN = "the job uses torch.compile, and any compiled code that ran was not seen"
 
+# These are needed for every call of a module.
+_is_compiling = torch.compiler.is_compiling
+_is_jit_tracing = torch._C._is_tracing
+_count_modes = torch._C._len_torch_dispatch_stack
+_GraphModule = torch.fx.GraphModule
+
 
 def is_in_use() -> bool:
     """Whether the job has called `torch.compile`, or something that does."""
@@ -19,9 +25,9 @@ def is_in_use() -> bool:
 
 def is_compilers_call(module: nn.Module) -> bool:
     """Whether a call of `module` is a tracer's, or is that of a graph which Dynamo made."""
-    if torch.compiler.is_compiling() or is_tracing() or is_faking():
+    if _is_compiling() or _is_jit_tracing() or (_count_modes() and (is_tracing() or is_faking())):
         return True
-    return isinstance(module, torch.fx.GraphModule) and is_in_use()
+    return isinstance(module, _GraphModule) and is_in_use()
 
 
 def is_tracing() -> bool:

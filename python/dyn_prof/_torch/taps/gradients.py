@@ -15,7 +15,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from dyn_prof._native import find_tensors
 from dyn_prof._torch.taps.base import Tap
-from dyn_prof._torch.taps.handles import Handles
+from dyn_prof._torch.taps.handles import Handles, Owner
 from dyn_prof._torch.tensors import is_in_captured_graph
 
 if TYPE_CHECKING:
@@ -23,8 +23,11 @@ if TYPE_CHECKING:
 
 Grads = list[torch.Tensor | None]
 _Shape = torch.Size | None
+_Exits = list[tuple[int, int, _Shape]]
+"""For a node: the slot of each gradient that it hands to an input, that input, and its shape."""
 
 _AccumulateGrad: Any = torch._C._functions.AccumulateGrad
+_CustomNode = torch.autograd.function.BackwardCFunction
 _current_task = torch._C._current_graph_task_id
 next_node_number = torch._C._autograd._get_sequence_nr
 
@@ -32,7 +35,7 @@ next_node_number = torch._C._autograd._get_sequence_nr
 class Edges:
     """Where the graph stood as a call began, before an in-place operator could move it."""
 
-    __slots__ = ("count", "first_node", "inputs")
+    __slots__ = ("count", "first_node", "has_leaves", "inputs")
 
     def __init__(self, args: object, kwargs: object) -> None:
         self.inputs: dict[tuple[object, int], tuple[int, _Shape]] = {}
@@ -40,13 +43,20 @@ class Edges:
         tensors, in_objects = find_tensors((args, kwargs) if kwargs else args)
         if in_objects:
             tensors += [it for it in in_objects if it.requires_grad and type(it) is not Parameter]
-        self.count = len(tensors)
+        self.count, self.has_leaves = len(tensors), False
         for index, tensor in enumerate(tensors):
             if tensor.requires_grad:
-                self.inputs.setdefault(_edge(tensor), (index, None))
+                self._add(tensor, index, None)
                 if (base := tensor._base) is not None and _covers(tensor, base):
-                    self.inputs.setdefault(_edge(base), (index, tensor.shape))
+                    self._add(base, index, tensor.shape)
         self.first_node: int = next_node_number()
+
+    def _add(self, tensor: torch.Tensor, index: int, shape: _Shape) -> None:
+        if (node := tensor.grad_fn) is None:
+            self.has_leaves = True
+            self.inputs.setdefault((id(tensor), 0), (index, shape))
+        else:
+            self.inputs.setdefault((node, tensor.output_nr), (index, shape))
 
 
 class _Route:
@@ -54,11 +64,19 @@ class _Route:
 
     __slots__ = ("arrivals", "call", "exits", "inputs", "outputs", "task", "through")
 
-    def __init__(self, call: "Call", outputs: int, inputs: int) -> None:
+    def __init__(
+        self,
+        call: "Call",
+        outputs: int,
+        inputs: int,
+        through: list[tuple[int, int]],
+        arrivals: int,
+        exits: int,
+    ) -> None:
         self.call, self.outputs, self.inputs = call, outputs, inputs
-        self.through: list[tuple[int, int]] = []
+        self.through = through
         """The outputs that are inputs, untouched."""
-        self.arrivals = self.exits = 0
+        self.arrivals, self.exits = arrivals, exits
         self.task = -1
         """The latest backward pass to come by."""
 
@@ -81,6 +99,7 @@ class Gradients:
         self._listener = listener
         self._on_arrival = tap.shielded(self._arrive)
         self._on_exit = tap.shielded(self._exit)
+        self._on_node = tap.shielded(self._pass_node)
         self._on_parameter = tap.shielded(self._parameter)
         self._on_end = tap.shielded(self._end)
         # A backward pass may come in the step after its forward pass.
@@ -89,21 +108,24 @@ class Gradients:
         # The backward passes that are running, each with the callback that torch holds for it.
         self._tasks: dict[int, weakref.ref[Any]] = {}
 
-    def follow(self, call: "Call", edges: Edges, output: object) -> None:
-        """Has the listener hear of the backward passes of `call`, which has just returned."""
+    def follow(self, call: "Call", edges: Edges, output: object, is_prompt: bool) -> None:
+        """Has the listener hear of the backward passes of `call`, which has just returned.
+
+        Unless `is_prompt`, it may hear that one begins only as that ends, which saves a hook.
+        """
         outputs, in_objects = find_tensors(output)
         if in_objects:
             outputs += _results_among(in_objects, outputs, edges.first_node)
-        route = _Route(call, len(outputs), edges.count)
-        tips = set()
+        arrivals: list[tuple[Any, int, int, _Shape]] = []
+        through, tips, count = [], set(), 0
         for index, tensor in enumerate(outputs):
             if (node := tensor.grad_fn) is None:
                 continue
-            route.arrivals += 1
+            count += 1
             # An in-place operator on a view takes the view's own node out of the graph.
             base = tensor._base
             if base is not None and (below := base.grad_fn) is not None and _covers(tensor, base):
-                self._await(route, below, base.output_nr, index, tensor.shape)
+                arrivals.append((below, base.output_nr, index, tensor.shape))
                 # A linear layer returns such a view of a tensor that nothing else can use.
                 if (
                     len(outputs) == 1
@@ -112,13 +134,26 @@ class Gradients:
                 ):
                     tips.add(below)
                     continue
-            self._await(route, node, tensor.output_nr, index, None)
-            if same := edges.inputs.get((node, tensor.output_nr)):
-                route.through.append((index, same[0]))
+            slot = tensor.output_nr
+            arrivals.append((node, slot, index, None))
+            if same := edges.inputs.get((node, slot)):
+                through.append((index, same[0]))
             else:
                 tips.add(node)
-        if edges.inputs:
-            self._find_exits(route, tips, edges)
+        exits = _exits_below(tips, edges) if tips and edges.inputs else []
+
+        if not is_prompt and len(outputs) == len(arrivals) == len(exits) == 1:
+            (node, slot, _, shape), (last, passed) = arrivals[0], exits[0]
+            # A node of the job's own may overwrite the gradient that it is given.
+            if node is last and not isinstance(node, _CustomNode):
+                hook = partial(self._on_node, call, slot, shape, passed, edges.count)
+                return self._hooks.add(node.register_hook(hook))
+        route = _Route(call, len(outputs), edges.count, through, count, len(exits))
+        for node, slot, index, shape in arrivals:
+            hook = partial(self._on_arrival, route, slot, index, shape)
+            self._hooks.add(node.register_prehook(hook))
+        for node, passed in exits:
+            self._hooks.add(node.register_hook(partial(self._on_exit, route, passed)))
 
     def begin_step(self) -> None:
         self._older_hooks.remove()
@@ -134,39 +169,38 @@ class Gradients:
         self._older_hooks.remove()
         self._hooks, self._older_hooks = Handles(), Handles()
 
-    def _await(self, route: _Route, node: Any, slot: int, index: int, shape: _Shape) -> None:
-        hook = partial(self._on_arrival, route, slot, index, shape)
-        self._hooks.add(node.register_prehook(hook))
-
-    def _find_exits(self, route: _Route, seen: set[Any], edges: Edges) -> None:
-        """Hooks each node of the call that hands a gradient to one of its inputs."""
-        inputs, first, ahead = edges.inputs, edges.first_node, list(seen)
-        while ahead:
-            node, exits = ahead.pop(), []
-            for slot, edge in enumerate(node.next_functions):
-                if (before := edge[0]) is None:
-                    continue
-                is_leaf = type(before) is _AccumulateGrad
-                if found := inputs.get((id(before.variable), 0) if is_leaf else edge):
-                    exits.append((slot, *found))
-                elif not is_leaf and before not in seen and before._sequence_nr() >= first:
-                    seen.add(before)
-                    ahead.append(before)
-            if exits:
-                route.exits += 1
-                hook = partial(self._on_exit, route, exits)
-                self._hooks.add(node.register_hook(hook))
-
     def follow_parameters(self, call: "Call", parameters: dict[str, torch.Tensor]) -> None:
         module = call.module
         trained = {name: it for name, it in parameters.items() if it.requires_grad}
         # What a repeat is given in place of the parameters may get no gradient.
         if self._hooks.has(module, None if call.is_repeat else trained):
             return
-        self._older_hooks.unhook(module)
         self._hooks.unhook(module)
-        on_grad = partial(self._on_parameter, call, set(), frozenset(trained))
-        self._hooks.hook(module, call.callees, trained, on_grad)
+        owner = self._hooks.take_over(self._older_hooks, module, call.callees, trained)
+        if owner is None:
+            owner = Owner(frozenset(trained))
+            self._hooks.hook(module, call.callees, trained, owner, self._on_parameter)
+        owner.begin(call)
+
+    def _pass_node(
+        self,
+        call: "Call",
+        slot: int,
+        shape: _Shape,
+        exits: _Exits,
+        inputs: int,
+        grads: Grads,
+        given: Grads,
+    ) -> None:
+        """The whole backward pass of a call that made a single node."""
+        if (arrived := given[slot]) is None:
+            return
+        if (task := _current_task()) not in self._tasks:
+            self._watch_for_end(task)
+        passed: Grads = [None] * inputs
+        _add_all(passed, exits, grads)
+        begun = self._listener.backward_begins(call, [_shaped(arrived, shape)])
+        self._listener.backward_ends(call, begun, passed)
 
     def _arrive(self, route: _Route, slot: int, index: int, shape: _Shape, grads: Grads) -> None:
         if (grad := grads[slot]) is None:
@@ -178,21 +212,17 @@ class Gradients:
         state = self._open.get(route)
         if state is None or state.arrived is None or state.arrived[index] is not None:
             return
-        state.arrived[index] = _shaped(grad, shape)
+        state.arrived[index] = grad if shape is None else _shaped(grad, shape)
         state.awaited -= 1
         if not state.awaited:
             self._begin(route, state)
             if not state.left:
                 self._finish(route)
 
-    def _exit(
-        self, route: _Route, exits: list[tuple[int, int, _Shape]], grads: Grads, _: object
-    ) -> None:
+    def _exit(self, route: _Route, exits: _Exits, grads: Grads, _: object) -> None:
         if (state := self._open.get(route)) is None:
             return
-        for slot, index, shape in exits:
-            if (grad := grads[slot]) is not None:
-                _add(state.passed, index, _shaped(grad, shape))
+        _add_all(state.passed, exits, grads)
         state.left -= 1
         if not state.left:
             self._finish(route)
@@ -207,19 +237,19 @@ class Gradients:
 
     def _finish(self, route: _Route) -> None:
         state = self._open.pop(route)
-        self._begin(route, state)
+        if state.arrived is not None:
+            self._begin(route, state)
         self._listener.backward_ends(route.call, state.begun, state.passed)
 
-    def _parameter(
-        self, call: "Call", absent: set[str], names: frozenset[str], name: str, grad: Any
-    ) -> None:
+    def _parameter(self, owner: Owner, name: str, grad: Any) -> None:
+        absent, owner.has_heard = owner.absent, True
         if name not in absent:
-            absent.update(names)
+            absent.update(owner.names)
         absent.discard(name)
         if (task := _current_task()) not in self._tasks:
             self._watch_for_end(task)
         if grad is not None:
-            self._listener.parameter_grad(call, name, grad, not absent)
+            self._listener.parameter_grad(owner.call, name, grad, not absent)
 
     def _watch_for_end(self, task: int) -> None:
         on_end = partial(self._on_end, task)
@@ -241,6 +271,27 @@ class Gradients:
             self._listener.backward_is_over()
 
 
+def _exits_below(seen: set[Any], edges: Edges) -> list[tuple[Any, _Exits]]:
+    """Each node of the call that hands a gradient to one of its inputs."""
+    inputs, first, ahead, found = edges.inputs, edges.first_node, list(seen), []
+    while ahead:
+        node, exits = ahead.pop(), []
+        for slot, edge in enumerate(node.next_functions):
+            if (before := edge[0]) is None:
+                continue
+            if type(before) is _AccumulateGrad:
+                if edges.has_leaves and (given := inputs.get((id(before.variable), 0))):
+                    exits.append((slot, *given))
+            elif given := inputs.get(edge):
+                exits.append((slot, *given))
+            elif before not in seen and before._sequence_nr() >= first:
+                seen.add(before)
+                ahead.append(before)
+        if exits:
+            found.append((node, exits))
+    return found
+
+
 def _results_among(
     in_objects: list[torch.Tensor], outputs: list[torch.Tensor], first_node: int
 ) -> list[torch.Tensor]:
@@ -259,11 +310,6 @@ def _results_among(
     return [it for it in unused if (node := it.grad_fn) and node._sequence_nr() >= first_node]
 
 
-def _edge(tensor: torch.Tensor) -> tuple[object, int]:
-    node = tensor.grad_fn
-    return (id(tensor), 0) if node is None else (node, tensor.output_nr)
-
-
 def _covers(view: torch.Tensor, base: torch.Tensor) -> bool:
     """Whether `view` is only another shape of `base`."""
     if base.is_nested or view.is_nested or base.numel() != view.numel():
@@ -275,6 +321,16 @@ def _shaped(grad: torch.Tensor, shape: _Shape) -> torch.Tensor:
     if shape is None or is_in_captured_graph(grad):
         return grad
     return _unseen(torch.reshape, grad, shape)
+
+
+def _add_all(sums: Grads, exits: _Exits, grads: Grads) -> None:
+    for slot, index, shape in exits:
+        if (grad := grads[slot]) is None:
+            continue
+        if shape is None and sums[index] is None:
+            sums[index] = grad
+        else:
+            _add(sums, index, _shaped(grad, shape))
 
 
 def _add(sums: Grads, index: int, grad: torch.Tensor) -> None:

@@ -4,6 +4,7 @@ Nothing here refers to a tensor: a strong reference would keep it alive, and a w
 `torch.utils.swap_tensors` refuse it.
 """
 
+import itertools
 import weakref
 from collections.abc import Callable
 from functools import partial
@@ -18,13 +19,27 @@ from dyn_prof._torch.taps.names import parameters_in
 _FIRST_SWEEP = 1024
 
 
+class Owner:
+    """The call that a module's gradients belong to, which is its first in a step."""
+
+    __slots__ = ("absent", "call", "has_heard", "names")
+
+    def __init__(self, names: frozenset[str]) -> None:
+        self.names = names
+
+    def begin(self, call: Any) -> None:
+        self.call, self.has_heard = call, False
+        self.absent: set[str] = set()
+        """The parameters whose gradients the present pass has yet to bring."""
+
+
 class _Hooked(NamedTuple):
     """The hooks on one module's parameters."""
 
-    contents: list[int]
+    contents: dict[str, int]
     """Tells when a parameter has been replaced, or swapped with another tensor."""
     skipped: set[int]
-    handles: list[RemovableHandle]
+    owner: Owner
     made: set[int]
     """The ids of the parameters that had no hooks before."""
 
@@ -34,15 +49,14 @@ class Handles:
 
     def __init__(self) -> None:
         self._all: list[RemovableHandle] = []
+        self._owned: dict[Owner, list[RemovableHandle]] = {}
         self._next_sweep = _FIRST_SWEEP
         self._modules: weakref.WeakKeyDictionary[nn.Module, _Hooked] = weakref.WeakKeyDictionary()
 
     def add(self, handle: RemovableHandle) -> None:
         self._all.append(handle)
-        # A step may make any number of graphs, and each takes its hooks with it.
         if len(self._all) >= self._next_sweep:
-            self._all = [it for it in self._all if it.id in (it.hooks_dict_ref() or ())]
-            self._next_sweep = _FIRST_SWEEP + 2 * len(self._all)
+            self._sweep()
 
     def has(self, module: nn.Module, parameters: dict[str, torch.Tensor] | None) -> bool:
         """Whether the parameters of `module` are hooked, and are still `parameters`, if given."""
@@ -56,21 +70,43 @@ class Handles:
         module: nn.Module,
         skipped: set[int],
         parameters: dict[str, torch.Tensor],
-        hook: Callable[[str, Any], None],
+        owner: Owner,
+        hook: Callable[[Owner, str, Any], None],
     ) -> None:
         """Has `hook` get the gradients of `parameters`, which are `parameters_in` the module."""
-        hooked = self._modules[module] = _Hooked(_contents(parameters), skipped, [], set())
+        hooked = self._modules[module] = _Hooked(_contents(parameters), skipped, owner, set())
+        handles = self._owned[owner] = []
         for name, tensor in parameters.items():
             if tensor._backward_hooks is None:
                 hooked.made.add(id(tensor))
-            handle = tensor.register_hook(unserializable_hook(partial(hook, name)))
-            hooked.handles.append(handle)
-            self.add(handle)
+            handles.append(tensor.register_hook(unserializable_hook(partial(hook, owner, name))))
+        self._sweep()
+
+    def take_over(
+        self,
+        older: "Handles",
+        module: nn.Module,
+        skipped: set[int],
+        parameters: dict[str, torch.Tensor],
+    ) -> Owner | None:
+        """Keeps the last step's hooks on `parameters` if they still serve, or else removes them."""
+        hooked = older._modules.get(module)
+        if hooked is None:
+            return None
+        is_same = hooked.contents == _contents(parameters) and hooked.skipped == skipped
+        # A new tensor may have the address of the last step's, and then its hooks are silent.
+        handles = older._owned.get(hooked.owner)
+        if not (is_same and hooked.owner.has_heard and handles and all(map(_is_in_place, handles))):
+            older.unhook(module)
+            return None
+        self._modules[module] = older._modules.pop(module)
+        self._owned[hooked.owner] = older._owned.pop(hooked.owner)
+        return hooked.owner
 
     def unhook(self, module: nn.Module) -> None:
         if (hooked := self._modules.pop(module, None)) is None:
             return
-        for handle in hooked.handles:
+        for handle in self._owned.pop(hooked.owner, ()):
             handle.remove()
         for tensor in parameters_in(module, hooked.skipped).values():
             hooks = tensor._backward_hooks
@@ -80,11 +116,25 @@ class Handles:
                 tensor._backward_hooks = hooks or None
 
     def remove(self) -> None:
-        for handle in self._all:
-            handle.remove()
         for module in list(self._modules):
             self.unhook(module)
+        # A parameter may outlive its module.
+        for handle in itertools.chain(self._all, *self._owned.values()):
+            if (hooks := handle.hooks_dict_ref()) is not None:
+                hooks.pop(handle.id, None)
+
+    def _sweep(self) -> None:
+        """A step may make any number of graphs and modules, and each takes its hooks with it."""
+        if len(self._all) + len(self._owned) >= self._next_sweep:
+            self._all = list(filter(_is_in_place, self._all))
+            owned = self._owned.items()
+            self._owned = {key: it for key, it in owned if any(map(_is_in_place, it))}
+            self._next_sweep = _FIRST_SWEEP + 2 * (len(self._all) + len(self._owned))
 
 
-def _contents(parameters: dict[str, torch.Tensor]) -> list[int]:
-    return [it._cdata for it in parameters.values()]
+def _is_in_place(handle: RemovableHandle) -> bool:
+    return handle.id in (handle.hooks_dict_ref() or ())
+
+
+def _contents(parameters: dict[str, torch.Tensor]) -> dict[str, int]:
+    return {name: it._cdata for name, it in parameters.items()}

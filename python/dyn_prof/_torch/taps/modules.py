@@ -135,6 +135,8 @@ class ModuleTap(Tap):
         self.names = Names()
         # Each kind of gradient that the listener has no use for saves a hook on every call.
         self.follows_modules_back = self.follows_parameters = True
+        self.is_prompt = True
+        """Whether the listener must hear that a backward pass begins before any of it has run."""
         self._key: Any = f"dyn_prof.{key}"
         self._listener = listener
         self._gradients = Gradients(self, listener)
@@ -203,17 +205,18 @@ class ModuleTap(Tap):
             parent.callees.add(id(unwrapped(module) if name.is_wrapper else module))
         # A global hook is not given the keyword arguments, but its caller has them.
         kwargs = sys._getframe(2).f_locals.get("kwargs") or {}
-        call = self._number(module, name, parent)
-        is_followed = self.follows_modules_back and torch.is_grad_enabled()
+        has_graph = torch.is_grad_enabled()
+        call = self._number(module, name, parent, has_graph)
+        is_followed = self.follows_modules_back and has_graph
         calls.append((module, call, Edges(args, kwargs) if is_followed else None))
         if not call.is_repeat:
             self._listener.forward_begins(call, args, kwargs)
 
-    def _number(self, module: nn.Module, name: Name, parent: Call | None) -> Call:
+    def _number(self, module: nn.Module, name: Name, parent: Call | None, has_graph: bool) -> Call:
         call = Call(module, name, self._counts.get(name.label, 0), parent)
         if not call.is_repeat:
             self._counts[name.label] = call.number + 1
-            if not torch.is_grad_enabled():
+            if not has_graph:
                 self._graphless.add(call, next_node_number() - 1)
         elif (node := torch._C._current_autograd_node()) is not None and (
             first := self._graphless.take(name, node._sequence_nr())
@@ -248,4 +251,4 @@ class ModuleTap(Tap):
             self._gradients.follow_parameters(call, parameters)
         if edges is not None:
             call.end = next_node_number()
-            self._gradients.follow(call, edges, output)
+            self._gradients.follow(call, edges, output, self.is_prompt)

@@ -109,7 +109,8 @@ def parameters_in(module: nn.Module, skipped: Set[int] = frozenset()) -> dict[st
 
 
 def buffers_in(module: nn.Module, skipped: Set[int]) -> dict[str, Tensor]:
-    if not module._buffers and skipped >= set(map(id, module._modules.values())):
+    children = module._modules
+    if not module._buffers and (not children or skipped >= set(map(id, children.values()))):
         return {}
     return _gathered(module, skipped, "_buffers")
 
@@ -147,8 +148,10 @@ def join(*parts: str) -> str:
 def _wrapped_as(module: nn.Module) -> str | None:
     if not module._modules:
         return None
-    kinds = (kind.__name__ for kind in type(module).__mro__)
-    return next((_WRAPPERS[kind] for kind in kinds if kind in _WRAPPERS), None)
+    for kind in type(module).__mro__:
+        if kind.__name__ in _WRAPPERS:
+            return _WRAPPERS[kind.__name__]
+    return None
 
 
 def _owner_of(module: nn.Module) -> nn.Module | None:
