@@ -18,7 +18,9 @@ def main() -> None:
     compare("2^24 f32", values, "at most 1.5x")
     compare("2^24 bf16", values.bfloat16(), "at most 2x")
     compare("2^24 f32, transposed", values.view(4096, 4096).T)
-    compare("2^24 f32, half of them -inf", values.masked_fill(values < 0, -torch.inf))
+    for name, fill in (("-inf", -torch.inf), ("finfo.min", torch.finfo().min)):
+        masked = values.masked_fill(values < 0, fill)
+        compare(f"2^24 f32, half of them {name}", masked, "at most 2x")
     compare("2^20 f32, in the cache", values[: 2**20])
     compare("2^18 f32, in the cache", values[: 2**18])
     compare("2^13 f32", values[: 2**13])

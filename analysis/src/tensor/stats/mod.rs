@@ -1,8 +1,9 @@
 //! A tensor's statistics, in one pass over its memory.
 //!
 //! The tensor is cut into shares, for threads, and those into blocks, which fit the first cache. A
-//! block of f32, f16 or bf16 is summed in `narrow`. Any other, and any that turns out to hold NaN,
-//! an infinity or extreme values, is summed in `wide`. The cuts depend on the layout alone.
+//! block of f32, f16 or bf16 is summed in `narrow`, even if it is masked. Any other, and any that
+//! turns out to hold NaN, +∞ or extreme values, is summed in `wide`. The cuts depend on the layout
+//! alone.
 
 mod kernel;
 mod narrow;

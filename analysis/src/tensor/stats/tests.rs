@@ -108,6 +108,24 @@ proptest! {
     }
 
     #[test]
+    fn masked_values(
+        dtype in select(FLOATS),
+        len in lengths(),
+        seed: u64,
+        fill in select(&[f64::NEG_INFINITY, -3.38e38, -1e30]),
+        masked_below in select(&[-0.999, 0.0, 2.0]),
+        (scale, shift) in (select(&[0.0, 1e-30, 1.0]), select(&[-2.0, 0.0, 2.0])),
+        odd in vec((any::<Index>(), select(ODD_VALUES)), 0..2),
+    ) {
+        let masked = |it| if it < masked_below { fill } else { (it + shift) * scale };
+        let mut values: Vec<_> = uniform(seed).take(len + 1).map(masked).collect();
+        for (at, value) in odd {
+            *at.get_mut(&mut values) = value;
+        }
+        check_dense(&encode(dtype, values), dtype);
+    }
+
+    #[test]
     fn finite_f16(len in lengths(), seed: u64) {
         let finite = bits(seed).map(|it| it as u16).filter(|it| it & 0x7c00 != 0x7c00);
         check_dense(&finite.take(len).flat_map(u16::to_le_bytes).collect::<Vec<_>>(), Dtype::F16);

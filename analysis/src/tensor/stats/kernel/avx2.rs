@@ -92,3 +92,35 @@ fn total(sums: __m256d) -> f64 {
     let sums: [f64; LANES / 2] = unsafe { transmute(sums) };
     sums.iter().sum()
 }
+
+#[target_feature(enable = "avx2")]
+#[inline]
+fn equal(a: Narrow, b: Narrow) -> Narrow {
+    _mm256_cmp_ps::<_CMP_EQ_OQ>(a, b)
+}
+
+#[target_feature(enable = "avx2")]
+#[inline]
+fn any_below(a: Narrow, b: Narrow) -> bool {
+    _mm256_movemask_ps(_mm256_cmp_ps::<_CMP_LT_OQ>(a, b)) != 0
+}
+
+#[target_feature(enable = "avx2")]
+#[inline]
+fn count_where(chosen: Narrow, counts: Narrow) -> Narrow {
+    // A chosen lane is all ones, which is -1.
+    _mm256_castsi256_ps(_mm256_sub_epi32(_mm256_castps_si256(counts), _mm256_castps_si256(chosen)))
+}
+
+#[target_feature(enable = "avx2")]
+#[inline]
+fn zero_where(chosen: Narrow, values: Narrow) -> Narrow {
+    _mm256_andnot_ps(chosen, values)
+}
+
+#[target_feature(enable = "avx2")]
+#[inline]
+fn min_unless(chosen: Narrow, values: Narrow, least: Narrow) -> Narrow {
+    // All ones is a NaN too, for which `min` gives its second operand.
+    min(_mm256_or_ps(chosen, values), least)
+}

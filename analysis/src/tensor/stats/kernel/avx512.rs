@@ -67,3 +67,34 @@ fn widen(values: Narrow) -> __m512d {
     let low = _mm512_cvtps_pd(_mm512_castps512_ps256(values));
     add_wide(low, _mm512_cvtps_pd(_mm512_extractf32x8_ps::<1>(values)))
 }
+
+#[target_feature(enable = "avx512f")]
+#[inline]
+fn equal(a: Narrow, b: Narrow) -> __mmask16 {
+    _mm512_cmp_ps_mask::<_CMP_EQ_OQ>(a, b)
+}
+
+#[target_feature(enable = "avx512f")]
+#[inline]
+fn any_below(a: Narrow, b: Narrow) -> bool {
+    _mm512_cmp_ps_mask::<_CMP_LT_OQ>(a, b) != 0
+}
+
+#[target_feature(enable = "avx512f")]
+#[inline]
+fn count_where(chosen: __mmask16, counts: Narrow) -> Narrow {
+    let counts = _mm512_castps_si512(counts);
+    _mm512_castsi512_ps(_mm512_mask_add_epi32(counts, chosen, counts, _mm512_set1_epi32(1)))
+}
+
+#[target_feature(enable = "avx512f")]
+#[inline]
+fn zero_where(chosen: __mmask16, values: Narrow) -> Narrow {
+    _mm512_maskz_mov_ps(!chosen, values)
+}
+
+#[target_feature(enable = "avx512f")]
+#[inline]
+fn min_unless(chosen: __mmask16, values: Narrow, least: Narrow) -> Narrow {
+    _mm512_mask_min_ps(least, !chosen, values, least)
+}

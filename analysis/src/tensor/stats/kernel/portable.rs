@@ -105,3 +105,28 @@ fn total_count(counts: Narrow) -> u32 {
 fn total(sums: Wide) -> f64 {
     sums.iter().sum()
 }
+
+#[inline(always)]
+fn equal(a: Narrow, b: Narrow) -> [bool; LANES] {
+    lanes(|lane| a[lane] == b[lane])
+}
+
+#[inline(always)]
+fn any_below(a: Narrow, b: Narrow) -> bool {
+    lanes(|lane| a[lane] < b[lane]).contains(&true)
+}
+
+#[inline(always)]
+fn count_where(chosen: [bool; LANES], counts: Narrow) -> Narrow {
+    add(counts, lanes(|lane| if chosen[lane] { 1.0 } else { 0.0 }))
+}
+
+#[inline(always)]
+fn zero_where(chosen: [bool; LANES], values: Narrow) -> Narrow {
+    lanes(|lane| if chosen[lane] { 0.0 } else { values[lane] })
+}
+
+#[inline(always)]
+fn min_unless(chosen: [bool; LANES], values: Narrow, least: Narrow) -> Narrow {
+    min(lanes(|lane| if chosen[lane] { f32::INFINITY } else { values[lane] }), least)
+}
