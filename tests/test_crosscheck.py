@@ -137,12 +137,20 @@ def test_kernels_that_round_more_than_their_types_pass(check):
     def work():
         torch.manual_seed(0)
         nn.functional.interpolate(torch.randn(1, 1, 224, 28), size=(299, 37), mode="bilinear")
+        image, grid = torch.randn(1, 1, 64, 64).bfloat16(), torch.rand(1, 8, 8, 2).bfloat16()
+        nn.functional.grid_sample(image, grid, align_corners=False)
         points = torch.randn(64, 32)
         torch.cdist(points, points)
         (points * 1000).clamp(-448, 448).to(torch.float8_e4m3fn)
         (points + torch.full_like(points, -1e9).triu(1)).softmax(-1)
 
     assert check(work)["mismatches"] == []
+
+
+def test_a_question_about_memory_is_not_asked_of_a_copy(check):
+    whole = torch.ones(8)
+    receipt = check(lambda: torch.ops.aten._has_same_storage_numel(whole[:4], whole + 1))
+    assert (receipt["mismatches"], receipt["checked"]) == ([], 1)
 
 
 @needs_modes_beside_dynamo

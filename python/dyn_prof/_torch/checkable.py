@@ -48,7 +48,11 @@ _NARROW_SUMS = re.compile(
     "|(convolution|embedding|norm|pad|pool|unfold|upsample).*_backward"
 )
 # The first have results that are right in any order or sign. The rest depend on memory's layout.
-_UNREPEATABLE = re.compile("_?linalg_(eigh?|svd|lstsq)$|as_strided_|is_set_to|view_copy")
+_UNREPEATABLE = re.compile(
+    "_?linalg_(eigh?|svd|lstsq)$|as_strided_|view_copy|_reshape_alias_copy"
+    "|is_set_to|_has_same_storage_numel|_debug_has_internal_overlap|is_(contig|strides|non_overlap)"
+    "|stride$|storage_offset|_version$|_is_zerotensor"
+)
 
 
 @dataclass(frozen=True)
@@ -69,6 +73,8 @@ class Checkable:
     def obstacle_to(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | None:
         if self.dropout is not None and argument_at(self.dropout, args, kwargs):
             return RANDOM
+        if self.base.startswith("grid_sampler") and args[0].itemsize < 4:
+            return "it computes coordinates in half precision"
         return self.obstacle
 
     def results(self, args: Any, kwargs: dict[str, Any], returned: Any) -> list[Any]:
