@@ -38,6 +38,15 @@ for run in ("saved", "copied", "changed"):
 print(len(cases))
 """
 
+# The command, with so many bytes more than it has at its start.
+WITH_ROOM = """
+import re, resource, sys
+from dyn_prof.__main__ import main
+used = int(re.search(r"VmData:\\s*(\\d+)", open("/proc/self/status").read())[1]) << 10
+resource.setrlimit(resource.RLIMIT_DATA, (used + int(sys.argv.pop(1)),) * 2)
+sys.exit(main())
+"""
+
 
 def tensor(value):
     figures = dict.fromkeys(["Max", "Min", "Mean", "Norm"], value)
@@ -110,6 +119,20 @@ def test_bad_input_names_the_remedy(tmp_path, flags, remedy):
     answer = ask("compare", write_run(tmp_path, 1.0), tmp_path, *flags, expect=2)
     assert remedy in answer["error"]
     assert answer["first_difference"] is None
+
+
+def test_a_dump_takes_little_memory_or_is_refused(tmp_path):
+    entry = json.dumps({"input_args": [tensor(1.0)], "output": [tensor(1.0)]})
+    entries = ",".join(f'"Module.{it}.Linear.forward.0": {entry}' for it in range(60_000))
+    size = (tmp_path / "dump.json").write_text(f'{{"data": {{{entries}}}}}')
+
+    def search(room):
+        script = [sys.executable, "-c", WITH_ROOM, str(room), "compare", tmp_path]
+        return subprocess.run(script, capture_output=True, text=True, timeout=PATIENCE_S)
+
+    assert search(4 * size).stdout.startswith("No NaN or Inf in 60000 entries")
+    refused = search(size)
+    assert (refused.returncode, "MiB of memory" in refused.stderr) == (2, True)
 
 
 def test_the_files_of_torch_save_are_read_value_by_value(tmp_path):

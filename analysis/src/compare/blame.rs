@@ -2,7 +2,8 @@
 
 use serde::Serialize;
 
-use super::entry::{Entry, Phase};
+use super::name::{Name, Phase};
+use super::read::Dump;
 
 /// Where in an entry something is wrong.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -24,14 +25,15 @@ pub enum Kind {
 
 /// An entry in which something is wrong.
 #[derive(Debug)]
-pub struct Finding<'a> {
-    pub entry: &'a Entry,
+pub struct Finding {
+    /// Its index in each dump that has it.
+    pub indices: [Option<usize>; 2],
     /// How many entries come before it.
     pub position: usize,
     pub kind: Kind,
     /// The path of the value that shows it.
-    pub value: Option<&'a str>,
-    pub reason: String,
+    pub value: Option<Box<str>>,
+    pub reason: Box<str>,
     /// Whether the inputs are so much closer than the outputs that it cannot be chance.
     pub is_clear: bool,
 }
@@ -59,33 +61,51 @@ impl Kind {
     }
 }
 
+impl Finding {
+    /// Its dumps, each with its index there.
+    pub fn places<'a>(
+        &self,
+        dumps: &[&'a Dump<'a>],
+    ) -> impl DoubleEndedIterator<Item = (&'a Dump<'a>, usize)> {
+        dumps.iter().zip(self.indices).filter_map(|(dump, index)| Some((*dump, index?)))
+    }
+
+    /// B is the run in doubt, so its name is the one to look for.
+    pub fn name<'a>(&self, dumps: &[&'a Dump<'a>]) -> Option<&'a Name<'a>> {
+        self.places(dumps).next_back().map(|(dump, index)| &dump.records[index].name)
+    }
+}
+
 /// The one to name among the `findings` of a rank's step, which are in order of completion.
-///
-/// `encloses` says whether its first entry ran its second.
-pub fn culprit<'a, 'b>(
-    findings: &'b [Finding<'a>],
-    encloses: impl Fn(&str, &str) -> bool,
-) -> Option<&'b Finding<'a>> {
+pub fn culprit<'a>(findings: &'a [Finding], dumps: &[&Dump<'_>]) -> Option<&'a Finding> {
     let mut recorded = findings.iter().filter(|it| it.kind != Kind::Unrecorded);
     let Some(first) = recorded.next() else { return findings.first() };
-    let ran_first = |it: &Finding<'_>| encloses(&it.entry.name, &first.entry.name);
+    let ran_first = |it: &Finding| {
+        (0..dumps.len()).any(|side| {
+            let indices = first.indices[side].zip(it.indices[side]);
+            indices.is_some_and(|(inner, outer)| dumps[side].ancestors(inner).any(|it| it == outer))
+        })
+    };
+    let is_forward = |it: &Finding| it.name(dumps).is_some_and(|it| it.phase() == Phase::Forward);
     let later = match first.kind {
         // The cause is a module that is still running, or has nothing to do with this entry.
         Kind::Input => recorded.find(|it| match it.kind {
             Kind::Parameter => true,
             // A backward pass also reads what the forward pass kept, which is not among its inputs.
-            Kind::Output
-                if it.entry.phase != Phase::Forward && first.entry.phase == Phase::Forward =>
-            {
-                false
-            }
+            Kind::Output if !is_forward(it) && is_forward(first) => false,
             Kind::Output => it.is_clear || ran_first(it),
             _ => false,
         }),
-        // An extra call was harmless, if the values first part somewhere else.
-        Kind::Missing => recorded
-            .find(|it| it.kind != Kind::Missing)
-            .filter(|it| it.kind == Kind::Parameter || (it.kind == Kind::Output && !ran_first(it))),
+        // Any of the operators that only one run has may be at fault, and their module surely is.
+        Kind::Missing if first.name(dumps).is_some_and(|it| !it.is_module()) => {
+            // Of modules whose backward passes begin together, the outermost is taken for the parent.
+            let mut modules = recorded.filter(|it| it.name(dumps).is_some_and(Name::is_module));
+            let innermost = modules.clone().next().filter(|it| it.kind == Kind::Output);
+            modules
+                .find(|it| ran_first(it))
+                .filter(|it| it.kind.is_cause())
+                .map(|it| innermost.unwrap_or(it))
+        }
         _ => None,
     };
     later.or(Some(first))

@@ -1,12 +1,20 @@
 //! What a dump says of one tensor.
 
-use serde_json::{Map, Value as Json};
+use std::borrow::Cow;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
+
+use serde_json::Value as Json;
+
+use super::json::{Members, number};
 
 #[derive(Debug)]
-pub struct Described {
+pub struct Described<'a> {
     /// Without the framework's prefix: `float32`.
     pub dtype: String,
-    pub shape: Json,
+    /// A ragged dimension is `None`.
+    pub shape: Vec<Option<u64>>,
+    /// Whether it stands for an object that was not searched for tensors.
+    pub is_object: bool,
     pub requires_grad: Option<bool>,
     /// Of all values, so that a NaN or an infinity shows in them.
     pub figures: Figures,
@@ -16,9 +24,9 @@ pub struct Described {
     pub counts: Option<[u64; 3]>,
     pub zeros: Option<u64>,
     pub abs_mean: Option<f64>,
-    pub checksum: Option<String>,
+    pub checksum: Option<Cow<'a, str>>,
     /// The file with its values.
-    pub file: Option<String>,
+    pub file: Option<Cow<'a, str>>,
 }
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -29,29 +37,46 @@ pub struct Figures {
     pub norm: Option<f64>,
 }
 
-impl Described {
-    pub fn new(mut keys: Map<String, Json>) -> Self {
-        let text = |key| keys.get(key).and_then(Json::as_str);
-        let count = |key| keys.get(key).and_then(Json::as_u64);
-        let counts =
-            || Some([count("nan_count")?, count("pos_inf_count")?, count("neg_inf_count")?]);
+impl<'a> Described<'a> {
+    pub fn new(keys: &Members<'a>) -> Self {
+        let counts = || {
+            Some([keys.get("nan_count")?, keys.get("pos_inf_count")?, keys.get("neg_inf_count")?])
+        };
+        let shape = keys.get::<Vec<Json>>("shape");
         Self {
-            dtype: text("dtype").unwrap_or_default().trim_start_matches("torch.").to_lowercase(),
-            requires_grad: keys.get("requires_grad").and_then(Json::as_bool),
-            figures: Figures::new(&keys),
-            finite: keys.get("finite").and_then(Json::as_object).map(Figures::new),
+            dtype: keys
+                .text("dtype")
+                .unwrap_or_default()
+                .trim_start_matches("torch.")
+                .to_lowercase(),
+            is_object: shape.is_none(),
+            shape: shape.iter().flatten().map(Json::as_u64).collect(),
+            requires_grad: keys.get("requires_grad"),
+            figures: Figures::new(keys),
+            finite: keys.get("finite").as_ref().map(Figures::new),
             counts: counts(),
-            zeros: count("zero_count"),
-            abs_mean: keys.get("abs_mean").and_then(Json::as_f64),
-            checksum: text("md5").filter(|it| !it.is_empty()).map(str::to_owned),
-            file: text("data_name").map(str::to_owned),
-            shape: keys.swap_remove("shape").unwrap_or_default(),
+            zeros: keys.get("zero_count"),
+            abs_mean: keys.get("abs_mean"),
+            checksum: keys.text("md5").filter(|it| !it.is_empty()),
+            file: keys.text("data_name"),
         }
     }
 
     /// The number of values. A ragged dimension counts as 1.
     pub fn len(&self) -> f64 {
-        self.shape.as_array().into_iter().flatten().filter_map(Json::as_f64).product()
+        self.shape.iter().flatten().map(|&it| it as f64).product()
+    }
+
+    pub fn shown_shape(&self) -> String {
+        Json::from(self.shape.clone()).to_string()
+    }
+
+    /// What it has in common with its views and copies, and with hardly any other tensor.
+    pub fn fingerprint(&self) -> u64 {
+        let Figures { max, min, norm, .. } = self.finite.unwrap_or(self.figures);
+        // A sum of floats depends on their order.
+        let figures = [max, min, Some(self.len()), norm.filter(|_| self.is_exact())];
+        digest((figures.map(|it| it.map(f64::to_bits)), self.counts))
     }
 
     /// Whether it holds integers or truth values, which rounding cannot touch.
@@ -59,8 +84,13 @@ impl Described {
         self.dtype == "bool" || self.dtype.contains("int")
     }
 
-    pub fn is_half(&self) -> bool {
-        matches!(self.dtype.as_str(), "float16" | "bfloat16")
+    /// Whether it holds floats of 16 bits or fewer.
+    pub fn is_narrow(&self) -> bool {
+        self.dtype.ends_with("float16") || self.dtype.starts_with("float8")
+    }
+
+    pub fn is_masked(&self) -> bool {
+        self.figures.min.is_some_and(is_fill)
     }
 
     /// Whether it has any NaN, any +Inf and any -Inf. Without counts, a NaN hides the others.
@@ -76,8 +106,8 @@ impl Described {
 }
 
 impl Figures {
-    fn new(keys: &Map<String, Json>) -> Self {
-        let figure = |key| keys.get(key).and_then(number);
+    fn new(keys: &Members<'_>) -> Self {
+        let figure = |key| keys.raw(key).and_then(number);
         // The extremes show what is not finite. msprobe's sums also overflow on finite values.
         let sum = |key| figure(key).filter(|sum| sum.is_finite());
         // msprobe gives the value of a 0-d tensor as its norm, sign and all.
@@ -92,11 +122,11 @@ impl Figures {
     }
 }
 
-/// A number, a truth value, or a word such as `NaN` or `-Infinity`.
-pub fn number(json: &Json) -> Option<f64> {
-    match json {
-        Json::Bool(truth) => Some(f64::from(*truth)),
-        Json::String(word) => word.parse().ok(),
-        _ => json.as_f64(),
-    }
+/// Whether it is what masks are filled with: -Inf, or about the lowest number of a type.
+pub fn is_fill(value: f64) -> bool {
+    value < -3.3e38 || (-65_700.0..-65_300.0).contains(&value)
+}
+
+pub fn digest(value: impl Hash) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(value)
 }

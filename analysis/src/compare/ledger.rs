@@ -1,18 +1,20 @@
 //! Keeps count of what was compared and what was not, and turns that into the report.
 
 use std::io::Write;
+use std::mem;
 
 use super::blame::{Finding, Kind, culprit};
 use super::entry::Item;
 use super::find::Place;
-use super::judge::Verdict;
+use super::gap::Verdict;
+use super::ranks::{self, Candidate};
 use super::read::Dump;
 use super::table::{self, Row};
 use super::{Difference, Error, Mode, Options, Report};
 
 pub struct Ledger<'a> {
     /// Of the dumps that are being looked at.
-    pub place: Place,
+    place: Place,
     pub entries: usize,
     pub left_out: LeftOut,
     /// The first entry with -Inf in a step that has nothing worse.
@@ -24,16 +26,38 @@ pub struct Ledger<'a> {
     by_mode: [usize; Mode::ALL.len()],
     /// How many values got a verdict.
     judged: usize,
-    /// What ranks the report's first difference against later candidates: the least wins.
-    standing: Option<(bool, Option<u64>, u8, usize, Kind)>,
+    /// What the ranks would name in the step at hand, while no earlier step has more to say.
+    candidates: Vec<Candidate>,
+    /// The other ranks that show the first difference just as the one that is named does.
+    peers: Vec<u32>,
+    unpaired: Tally,
+    undecided: Tally,
+    overflows: Tally,
 }
 
 #[derive(Default)]
 pub struct LeftOut {
     pub entries: usize,
     tensors: usize,
-    files: usize,
-    first_file: Option<String>,
+    files: Tally,
+}
+
+/// How often something happened, and where first.
+#[derive(Default)]
+struct Tally {
+    count: usize,
+    first: Option<String>,
+}
+
+impl Tally {
+    fn add(&mut self, place: impl FnOnce() -> String) {
+        self.count += 1;
+        self.first.get_or_insert_with(place);
+    }
+
+    fn warning(&self, what: &str) -> Option<String> {
+        Some(format!("{what} (such as {}): {}", self.first.as_ref()?, self.count))
+    }
 }
 
 impl<'a> Ledger<'a> {
@@ -52,30 +76,50 @@ impl<'a> Ledger<'a> {
             csv: csv.map(|csv| csv as _),
             by_mode: [0; _],
             judged: 0,
-            standing: None,
+            candidates: Vec::new(),
+            peers: Vec::new(),
+            unpaired: Tally::default(),
+            undecided: Tally::default(),
+            overflows: Tally::default(),
         })
     }
 
-    /// Notes the `verdict` on `item`, which is one of `items`.
+    /// Notes the `verdict` on the value of `entry` that each side has as one of `items`.
     pub fn value(
         &mut self,
         entry: &str,
-        item: &Item,
-        items: [Option<&Item>; 2],
+        items: [Option<&Item<'_>>; 2],
         verdict: &Verdict,
     ) -> Result<(), Error> {
-        let has_values = item.tensor().is_some_and(|tensor| tensor.len() > 0.0);
+        let path = items[0].or(items[1]).map_or("", |it| &it.path);
+        let is_unseen = items.iter().flatten().any(|it| it.is_unseen());
+        let has_values =
+            items.iter().all(|it| it.and_then(Item::tensor).is_some_and(|it| it.len() > 0.0));
         self.judged += usize::from(verdict.gap.is_some());
-        self.left_out.tensors += usize::from(has_values && verdict.gap.is_none());
+        if verdict.is_undecided {
+            self.undecided.add(|| format!("{path} of {entry}"));
+        } else if verdict.gap.is_none() && !verdict.is_formal {
+            self.left_out.tensors += usize::from(is_unseen || has_values);
+        }
         if let Some(mode) = verdict.mode {
             self.by_mode[mode as usize] += 1;
         }
         if let Some(why) = &verdict.unreadable {
-            self.left_out.files += 1;
-            self.left_out.first_file.get_or_insert_with(|| why.clone());
+            self.left_out.files.add(|| why.clone());
         }
-        let reason = verdict.gap.as_ref().and_then(|gap| gap.difference.as_deref());
-        self.row(&Row { entry, path: &item.path, items, verdict: Some(verdict), reason })
+        let (reason, verdict) = (verdict.difference(), Some(verdict));
+        self.row(&Row { entry, path, items, verdict, reason, is_unpaired: false })
+    }
+
+    /// Notes an entry that only the run called `side` made, which is no difference by itself.
+    pub fn unpaired(&mut self, entry: &str, side: &str) -> Result<(), Error> {
+        self.unpaired.add(|| format!("{entry} in {side}"));
+        self.row(&Row { is_unpaired: true, ..Row::lacking(entry, &format!("only {side} has it")) })
+    }
+
+    /// Notes that the scaled gradients of this dump overflow, first in `entry`.
+    pub fn overflow(&mut self, entry: &str) {
+        self.overflows.add(|| format!("{}, from {entry} on", self.place));
     }
 
     pub fn row(&mut self, row: &Row<'_>) -> Result<(), Error> {
@@ -83,31 +127,39 @@ impl<'a> Ledger<'a> {
     }
 
     /// Notes all that is wrong in one rank's step.
-    pub fn findings(&mut self, findings: &[Finding<'_>], dumps: &[&Dump]) {
+    pub fn findings(&mut self, findings: &[Finding], dumps: &[&Dump<'_>]) {
         self.report.dumps += 1;
         self.report.warnings.extend(dumps.iter().flat_map(|dump| dump.warnings.iter().cloned()));
         let Place { step, rank } = self.place;
-        let difference = |finding: &Finding<'_>| {
-            let name = finding.entry.name.as_str();
+        let difference = |finding: &Finding| {
             // B is the run in doubt, so its code is the one to read.
-            let dumps = || dumps.iter().rev();
+            let records = || finding.places(dumps).rev().map(|(dump, at)| &dump.records[at]);
             Difference {
-                entry: Some(name.to_owned()),
+                entry: finding.name(dumps).map(ToString::to_string),
                 step,
                 rank,
-                reason: finding.reason.clone(),
+                reason: finding.reason.to_string(),
                 kind: finding.kind,
-                value: finding.value.map(str::to_owned),
-                parent: dumps().find_map(|dump| dump.parent(name)).map(str::to_owned),
-                stack: dumps().find_map(|dump| dump.stack(name)).unwrap_or_default().to_vec(),
+                value: finding.value.as_deref().map(str::to_owned),
+                parent: records().find_map(|it| it.parent.as_deref()).map(str::to_owned),
+                stack: records().find_map(|it| it.stack()).unwrap_or_default(),
             }
         };
-        let encloses = |outer: &str, inner: &str| dumps.iter().any(|it| it.encloses(outer, inner));
-        if let Some(culprit) = culprit(findings, encloses) {
-            let reason = culprit.reason.clone() + culprit.kind.caveat();
-            self.nominate(Difference { reason, ..difference(culprit) }, findings[0].position);
+        if let Some(culprit) = culprit(findings, dumps).filter(|_| self.is_open()) {
+            let mut named = difference(culprit);
+            named.reason += culprit.kind.caveat();
+            let side = dumps.len() - 1;
+            self.candidates.push(Candidate::new(named, culprit, findings, side, dumps[side]));
         }
         self.list(findings.iter().map(difference));
+    }
+
+    /// Goes on to the dumps at `place`. Steps come in order.
+    pub fn enter(&mut self, place: Place) {
+        if place.step != self.place.step {
+            self.end_step();
+        }
+        self.place = place;
     }
 
     /// Notes that the side called `lacking` has no dump here.
@@ -118,25 +170,26 @@ impl<'a> Ledger<'a> {
         let (kind, stack) = (Kind::Unrecorded, Vec::new());
         let difference =
             Difference { entry: None, step, rank, reason, kind, value: None, parent: None, stack };
-        self.nominate(difference.clone(), 0);
+        self.candidates.push(Candidate::bare(difference.clone()));
         self.list([difference].into_iter());
         Ok(())
     }
 
     /// Refuses to call clean what was not seen.
-    pub fn close(self) -> Result<Report, Error> {
+    pub fn close(mut self) -> Result<Report, Error> {
+        self.end_step();
         let Self { mut report, left_out, by_mode, .. } = self;
         if self.judged == 0 && report.differences == 0 {
             return Err(Error::NothingSeen);
         }
         let is_used = |mode: &Mode| by_mode[*mode as usize] > 0;
-        let mut used = self.options.modes().iter().copied().filter(is_used);
+        let mut used = self.options.modes(true).iter().copied().filter(is_used);
         report.mode = used.next();
         (report.entries, report.unseen) = (self.entries, left_out.tensors);
         if let (Some(asked), Some(best)) = (self.options.mode, report.mode)
             && asked != best
         {
-            return Err(Error::NoSuchMode { asked, best, unreadable: left_out.first_file });
+            return Err(Error::NoSuchMode { asked, best, unreadable: left_out.files.first });
         }
         let mut warn = |count: usize, what: &str| {
             report.warnings.extend((count > 0).then(|| format!("{what}: {count}")));
@@ -149,8 +202,25 @@ impl<'a> Ledger<'a> {
             left_out.entries,
             "entries left out, since the other level or tool does not make them",
         );
-        if let Some(first) = left_out.first_file {
-            warn(left_out.files, &format!("tensor files that cannot be read (such as {first})"));
+        let tallies = [
+            (left_out.files, "tensor files that cannot be read"),
+            (self.unpaired, "calls that only one run made, which is no difference by itself"),
+            (
+                self.undecided,
+                "tensors left out, since a near tie or a cancelling sum lets rounding decide them",
+            ),
+            (
+                self.overflows,
+                "dumps whose gradients overflow under loss scaling, which skips their update",
+            ),
+        ];
+        report.warnings.extend(tallies.iter().filter_map(|(tally, what)| tally.warning(what)));
+        if let Some(peer) = self.peers.first() {
+            report.warnings.push(format!(
+                "other ranks that show it first at the same entry, and may be its origin as well \
+                 (such as rank {peer}): {}",
+                self.peers.len()
+            ));
         }
         if let Some(entry) = self.first_mask.filter(|_| report.differences == 0) {
             let why = "it never becomes NaN or +Inf, so it is taken for a mask";
@@ -159,14 +229,18 @@ impl<'a> Ledger<'a> {
         Ok(report)
     }
 
-    /// `onset` is the position at which its rank first went wrong.
-    fn nominate(&mut self, difference: Difference, onset: usize) {
-        let Difference { step, kind, .. } = difference;
-        // A gap in the record says less than any difference in what both sides have.
-        let standing = (kind == Kind::Unrecorded, step, kind.precedence(), onset, kind);
-        if self.standing.is_none_or(|best| standing < best) {
-            self.standing = Some(standing);
-            self.report.first_difference = Some(difference);
+    /// Whether a later step may still be named. A gap in the record says less than any difference.
+    fn is_open(&self) -> bool {
+        self.report.first_difference.as_ref().is_none_or(|it| it.kind == Kind::Unrecorded)
+    }
+
+    fn end_step(&mut self) {
+        let candidates = mem::take(&mut self.candidates);
+        let Some((origin, peers)) = ranks::origin(&candidates) else { return };
+        if self.report.first_difference.is_none()
+            || self.is_open() && origin.kind != Kind::Unrecorded
+        {
+            (self.report.first_difference, self.peers) = (Some(origin.clone()), peers);
         }
     }
 

@@ -1,23 +1,34 @@
 //! Where two dumps part, and where one first holds a NaN. `docs/compare.md` has the rules.
 //!
 //! Dumps are found (`find`), matched (`pairing`) and `read` a step and rank at a time. Their entries
-//! are matched (`align`) and their values judged (`judge`). Then `blame` picks the cause.
+//! are matched (`align`), and their values judged (`judge`) on a `walk` through them. Then `blame`
+//! picks the cause within a rank, and `ranks` the rank.
 
 mod align;
 mod blame;
 mod described;
 mod entry;
 mod find;
+mod gap;
+mod json;
 mod judge;
 mod ledger;
+mod measure;
+mod name;
+mod noise;
 mod non_finite;
 mod pairing;
+mod ranks;
 mod read;
+mod sequence;
 mod sightings;
+mod sketch;
 mod statistics;
 mod table;
 mod tolerance;
+mod walk;
 
+use std::collections::HashMap;
 use std::io::{self, Write};
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
@@ -27,7 +38,8 @@ use serde::Serialize;
 pub use self::blame::Kind;
 use self::find::{Place, Side};
 use self::ledger::Ledger;
-use self::read::Dump;
+use self::noise::Noise;
+use self::read::{Dump, Files};
 pub use self::sightings::replay;
 pub use self::tolerance::Tolerance;
 
@@ -118,6 +130,15 @@ pub enum Error {
     Unpaired { a: String, b: String },
     #[error("{path} is not a dump: {why}; name a whole dump.json")]
     NoDump { path: PathBuf, why: String },
+    #[error(
+        "{path} has {mib} MiB of JSON, and the limit is {limit} MiB; dump less, with `scope` or `list`"
+    )]
+    TooLarge { path: PathBuf, mib: u64, limit: u64 },
+    #[error(
+        "{path} needs {mib} MiB of memory, which this process may not have; raise its limit, or \
+         dump less, with `scope` or `list`"
+    )]
+    NoMemory { path: PathBuf, mib: u64 },
     #[error("{path} has format {format}, which is newer than this dyn-prof; upgrade it")]
     Newer { path: PathBuf, format: u64 },
     #[error(
@@ -144,12 +165,15 @@ pub fn compare(
 ) -> Result<Report, Error> {
     let (a, b) = (Side::find(a, options)?, Side::find(b, options)?);
     let mut ledger = Ledger::new(options, csv)?;
+    let mut noises: HashMap<_, Noise> = HashMap::new();
     for pair in pairing::pairs([&a, &b], &mut ledger.report.warnings)? {
-        ledger.place = pair.place;
+        ledger.enter(pair.place);
         match pair.files {
             [Some(a), Some(b)] => {
-                let dumps = [&Dump::read(a)?, &Dump::read(b)?];
-                let findings = align::differences(dumps, options, &mut ledger)?;
+                let [a, b] = &Files::read([a, b])?;
+                let dumps = [&Dump::new(a)?, &Dump::new(b)?];
+                let noise = noises.entry(pair.place.rank).or_default();
+                let findings = walk::differences(dumps, options, noise, &mut ledger)?;
                 ledger.findings(&findings, &dumps);
             }
             [None, _] => ledger.missing_dump("A")?,
@@ -167,8 +191,9 @@ pub fn find_non_finite(
 ) -> Result<Report, Error> {
     let mut ledger = Ledger::new(options, csv)?;
     for (place, file) in Side::find(path, options)?.dumps {
-        ledger.place = place;
-        let dump = Dump::read(&file)?;
+        ledger.enter(place);
+        let [files] = &Files::read([&file])?;
+        let dump = Dump::new(files)?;
         let findings = non_finite::findings(&dump, &mut ledger)?;
         ledger.findings(&findings, &[&dump]);
     }
@@ -190,13 +215,13 @@ impl Mode {
 }
 
 impl Options {
-    /// The modes to try on each tensor, in order.
-    fn modes(&self) -> &'static [Mode] {
+    /// The modes to try on each tensor, in order, for runs that should round alike or for others.
+    fn modes(&self, round_alike: bool) -> &'static [Mode] {
         use Mode::{Checksums, Statistics, Tensors};
         // Checksums know no tolerance.
         let is_tolerant = !self.tolerances.is_empty() || self.absolute_tolerance.is_some();
         match self.mode {
-            None if !is_tolerant => &Mode::ALL,
+            None if round_alike && !is_tolerant => &Mode::ALL,
             None | Some(Tensors) => &[Tensors, Statistics, Checksums],
             Some(Checksums) => &[Checksums, Statistics],
             Some(Statistics) => &[Statistics, Checksums],

@@ -1,55 +1,86 @@
 //! The NaNs and infinities of one dump.
 //!
-//! Attention masks are made of -Inf on purpose, so that counts only once it becomes something worse.
+//! Masks are made of -Inf on purpose, so where one can be, that counts only once it becomes something
+//! worse. Loss scaling makes gradients overflow on purpose, and then skips the update.
 
 use super::Error;
 use super::blame::{Finding, Kind};
-use super::described::Described;
-use super::entry::{Entry, Item, Phase, Role, Value};
-use super::judge::{Gap, Verdict};
+use super::described::{Described, is_fill};
+use super::entry::{Entry, Item, Role, Value};
+use super::gap::{Gap, Verdict};
 use super::ledger::Ledger;
+use super::name::Phase;
 use super::read::Dump;
+use crate::conditions::is_arithmetic;
 
-/// The entries that hold NaN or +Inf, or made the -Inf that led to it, in order of completion.
-pub fn findings<'a>(dump: &'a Dump, ledger: &mut Ledger<'_>) -> Result<Vec<Finding<'a>>, Error> {
-    let shows_inputs = dump.has(Role::Input);
-    let mut findings = Vec::new();
-    for (position, entry) in dump.entries.iter().enumerate() {
+/// A scaled gradient that is this large is about to overflow float32 or bfloat16.
+const NEAR_OVERFLOW: f64 = 1e30;
+
+/// The entries that are not finite, or made the -Inf that led to that, in order of completion.
+pub fn findings(dump: &Dump<'_>, ledger: &mut Ledger<'_>) -> Result<Vec<Finding>, Error> {
+    let can_overflow = |entry: Entry<'_>| {
+        let size = |it: &Described<'_>| it.finite.unwrap_or(it.figures).magnitude();
+        let mut tensors = entry.tensors().filter(|it| !it.1.is_masked() || entry.name.is_module());
+        entry.phase != Phase::Forward
+            && tensors.any(|(_, it)| it.dtype == "float16" || size(it) > NEAR_OVERFLOW)
+    };
+    let may_overflow = can_scale_down(dump) && dump.entries().any(can_overflow);
+    let (mut findings, mut first_mask, mut has_overflowed) = (Vec::new(), None, false);
+    for (position, entry) in dump.entries().enumerate() {
         ledger.entries += 1;
+        let found = finding(dump, &entry, position);
+        // Operators outside the backward pass unscale and clip what has overflowed.
+        let is_scaled = |found: &Finding| {
+            entry.phase != Phase::Forward
+                || has_overflowed && !entry.name.is_firm() && found.kind != Kind::Output
+        };
+        let is_handled =
+            may_overflow && findings.is_empty() && found.as_ref().is_some_and(is_scaled);
         for (item, tensor) in entry.tensors() {
-            let is_seen = tensor.figures.max.is_some() || tensor.counts.is_some();
-            let gap = trouble(tensor).map(Gap::total).or(is_seen.then(Gap::default));
-            ledger.value(
-                &entry.name,
-                item,
-                [Some(item), None],
-                &Verdict { gap, ..Verdict::default() },
-            )?;
+            let trouble = trouble(&entry, item, tensor).filter(|_| !is_handled);
+            let gap = trouble.map(Gap::total).or((!item.is_unseen()).then(Gap::default));
+            let verdict = Verdict { gap: gap.filter(|_| tensor.len() > 0.0), ..Verdict::default() };
+            ledger.value(entry.name.as_str(), [Some(item), None], &verdict)?;
         }
-        findings.extend(finding(entry, position, shows_inputs));
+        if is_handled && !has_overflowed {
+            has_overflowed = true;
+            ledger.overflow(entry.name.as_str());
+        } else if !is_handled {
+            findings.extend(found);
+        }
+        if first_mask.is_none() && !is_handled && entry.tensors().any(|it| it.1.non_finite()[2]) {
+            first_mask = Some(entry.name.to_string());
+        }
     }
     match findings.first() {
         Some(first) => {
             let source = source_of_negative_infinity(dump, first);
             findings.splice(..0, source);
         }
-        None if ledger.first_mask.is_none() => {
-            let masked = |entry: &&Entry| entry.tensors().any(|(_, it)| it.non_finite()[2]);
-            ledger.first_mask = dump.entries.iter().find(masked).map(|entry| entry.name.clone());
-        }
-        None => {}
+        None => ledger.first_mask = ledger.first_mask.take().or(first_mask),
     }
     Ok(findings)
 }
 
-fn finding(entry: &Entry, position: usize, shows_inputs: bool) -> Option<Finding<'_>> {
-    let (item, trouble) = entry.tensors().find_map(|(item, it)| Some((item, trouble(it)?)))?;
+/// Whether the job scaled its loss in this step, and can answer an overflow with a smaller scale.
+fn can_scale_down(dump: &Dump<'_>) -> bool {
+    let Some(record) = dump.records.iter().find(|it| it.name.is_loss_scale()) else {
+        // In an older dump, only the operators of `GradScaler` tell.
+        return dump.records.iter().any(|it| it.name.class().starts_with("_amp_"));
+    };
+    let entry = record.entry();
+    match entry.items.iter().map(|it| &it.value).collect::<Vec<_>>()[..] {
+        [Value::Float(scale), Value::Float(least)] => *scale > least.max(1.0),
+        _ => false,
+    }
+}
+
+fn finding(dump: &Dump<'_>, entry: &Entry<'_>, position: usize) -> Option<Finding> {
+    let (item, trouble) =
+        entry.tensors().find_map(|(item, it)| Some((item, trouble(entry, item, it)?)))?;
     let has_unseen = entry.items.iter().any(|it| it.role != Role::Output && it.is_unseen());
-    let is_traced = shows_inputs
-        && entry.phase != Phase::Gradients
-        && !entry.communicates()
-        && !has_unseen
-        && !entry.is_loss();
+    let is_traced =
+        dump.shows_inputs_of(position) && !dump.records[position].communicates && !has_unseen;
     let kind = match item.role {
         Role::Input => Kind::Input,
         Role::Parameter => Kind::Parameter,
@@ -61,39 +92,72 @@ fn finding(entry: &Entry, position: usize, shows_inputs: bool) -> Option<Finding
         Some(mask) => format!("{} has -Inf, and ", mask.path),
         None => "its inputs are finite, but ".into(),
     };
-    let reason = format!("{preface}{} {trouble}", item.path);
-    Some(Finding { entry, position, kind, value: Some(&item.path), reason, is_clear: true })
+    Some(found_at(position, kind, item, format!("{preface}{} {trouble}", item.path)))
+}
+
+fn found_at(position: usize, kind: Kind, item: &Item<'_>, reason: String) -> Finding {
+    let (indices, value) = ([Some(position), None], Some(item.path.as_str().into()));
+    Finding { indices, position, kind, value, reason: reason.into(), is_clear: true }
 }
 
 /// Where the -Inf that `victim` took in was computed, as by a logarithm, unless it was asked for.
-fn source_of_negative_infinity<'a>(dump: &'a Dump, victim: &Finding<'_>) -> Option<Finding<'a>> {
-    negative_infinity(victim.entry, Role::Input).filter(|_| victim.kind == Kind::Output)?;
-    let earlier = dump.entries[..victim.position].iter().enumerate().rev();
-    let sources = earlier.filter(|(_, entry)| negative_infinity(entry, Role::Input).is_none());
-    let mut sources = sources
-        .filter_map(|(at, entry)| Some((at, entry, negative_infinity(entry, Role::Output)?)));
-    let (position, entry, item) = sources.next()?;
-    let is_asked_for = |it: &Item| matches!(it.value, Value::Float(f64::NEG_INFINITY));
-    if entry.items.iter().any(is_asked_for) {
+fn source_of_negative_infinity(dump: &Dump<'_>, victim: &Finding) -> Option<Finding> {
+    let harmed = dump.records[victim.position].entry();
+    let takes_it = victim.kind == Kind::Output && negative_infinity(&harmed, Role::Input).is_some();
+    if !takes_it {
         return None;
     }
+    let earlier = dump.records[..victim.position].iter().map(|it| it.entry()).enumerate().rev();
+    let mut sources = earlier.filter(|(_, entry)| negative_infinity(entry, Role::Input).is_none());
+    let (position, entry) =
+        sources.find(|(_, it)| negative_infinity(it, Role::Output).is_some())?;
+    let item = negative_infinity(&entry, Role::Output).filter(|_| !is_given_fill(&entry))?;
     let reason = format!(
-        "its inputs are finite, but {} has -Inf, which becomes NaN or +Inf in {}",
-        item.path, victim.entry.name
+        "its inputs are finite, but {} has -Inf, which does harm in {}",
+        item.path, harmed.name
     );
-    let value = Some(item.path.as_str());
-    Some(Finding { entry, position, kind: Kind::Output, value, reason, is_clear: true })
+    Some(found_at(position, Kind::Output, item, reason))
 }
 
-fn negative_infinity(entry: &Entry, role: Role) -> Option<&Item> {
+fn negative_infinity<'a, 'b>(entry: &'a Entry<'b>, role: Role) -> Option<&'a Item<'b>> {
     let mut tensors = entry.tensors();
     tensors.find(|(item, it)| item.role == role && it.non_finite()[2]).map(|(item, _)| item)
 }
 
+/// Whether an argument is what masks are filled with, as that of `masked_fill` is.
+fn is_given_fill(entry: &Entry<'_>) -> bool {
+    entry.items.iter().filter(|it| it.role == Role::Input).any(|item| match &item.value {
+        Value::Float(number) => is_fill(*number),
+        Value::Tensor(tensor) => tensor.figures.max.is_some_and(is_fill),
+        _ => false,
+    })
+}
+
+/// Whether the -Inf in `item` may be there on purpose.
+fn can_be_mask(entry: &Entry<'_>, item: &Item<'_>, tensor: &Described<'_>) -> bool {
+    let leaves_something = tensor.figures.max != Some(f64::NEG_INFINITY);
+    if entry.name.is_firm() {
+        let is_weight = item.role == Role::Parameter && !item.is_buffer();
+        let is_computed = item.role == Role::Output && is_arithmetic(entry.name.class());
+        return entry.name.is_call()
+            && !is_computed
+            && !is_weight
+            && (leaves_something || item.role != Role::Output);
+    }
+    // Operators build masks, and those of a backward pass read them and recompute them.
+    let takes_mask = entry.tensors_of(Role::Input).any(Described::is_masked);
+    item.role != Role::Output
+        || is_given_fill(entry)
+        || leaves_something && (entry.phase == Phase::Forward || takes_mask)
+}
+
 /// Such as "has NaN in 3 of 128 values".
-fn trouble(tensor: &Described) -> Option<String> {
-    let (at, name) =
-        ["NaN", "+Inf"].into_iter().enumerate().find(|it| tensor.non_finite()[it.0])?;
+fn trouble(entry: &Entry<'_>, item: &Item<'_>, tensor: &Described<'_>) -> Option<String> {
+    let at = tensor.non_finite().iter().position(|&has| has)?;
+    let name = ["NaN", "+Inf", "-Inf"][at];
+    if name == "-Inf" && can_be_mask(entry, item, tensor) {
+        return None;
+    }
     Some(match tensor.counts {
         Some(counts) => format!("has {name} in {} of {} values", counts[at], tensor.len()),
         None => format!("has {name}"),

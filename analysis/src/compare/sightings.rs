@@ -4,9 +4,10 @@ use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use super::described::Described;
-use super::entry::{Entry, Item, Phase, Role};
+use super::entry::{Entry, Item, Role};
 use super::find::Side;
-use super::read::Dump;
+use super::name::Phase;
+use super::read::{Dump, Files};
 use super::{Error, Options};
 use crate::conditions::{Form, Moment, Sighted, Sighting};
 use crate::tensor::{Stats, file};
@@ -21,18 +22,20 @@ pub fn replay(
     let mut weights: HashMap<(u32, String), (u64, Option<PathBuf>)> = HashMap::new();
     for (place, file) in Side::find(path, &Options::default())?.dumps {
         let (step, rank) = (place.step.unwrap_or(0), place.rank.unwrap_or(0));
-        let dump = Dump::read(&file)?;
+        let [files] = &Files::read([&file])?;
+        let dump = Dump::new(files)?;
         warnings.extend(dump.warnings.iter().cloned());
         if dump.is_msprobes {
             warnings.push("msprobe counts no zeros, so conditions on them need its tensors".into());
         }
-        let modules = || dump.entries.iter().filter(|entry| entry.is_module());
+        let modules = || dump.entries().filter(|entry| entry.name.is_module());
         if modules().next().is_none() {
             warnings.push("a dump has no modules, which are what is watched; use level L0".into());
         }
 
         // A step's update shows in the weights of the next.
         let mut updates = modules().filter_map(|entry| {
+            let entry = &entry;
             let changed = entry.tensors().filter(|it| it.0.role == Role::Parameter).filter_map(
                 |(item, it)| {
                     let path = it.file.as_deref().and_then(|file| dump.tensor_path(file));
@@ -50,20 +53,20 @@ pub fn replay(
         visit(step.saturating_sub(1), rank, &mut updates);
 
         let mut used = HashSet::new();
-        let watched = dump.entries.iter().filter(|entry| entry.is_module() || entry.is_loss());
-        visit(step, rank, &mut watched.flat_map(|entry| sightings(&dump, entry, &mut used)));
+        let watched = dump.entries().filter(|entry| entry.name.is_firm());
+        visit(step, rank, &mut watched.flat_map(|entry| sightings(&dump, &entry, &mut used)));
     }
     warnings.dedup();
     Ok(warnings)
 }
 
-fn sightings(dump: &Dump, entry: &Entry, used: &mut HashSet<String>) -> Vec<Sighting> {
+fn sightings(dump: &Dump<'_>, entry: &Entry<'_>, used: &mut HashSet<String>) -> Vec<Sighting> {
     let of = |role| {
         let items = entry.tensors().filter(|(item, _)| item.role == role && !item.is_buffer());
         items.map(|(item, tensor)| sighted(dump, entry, item, tensor)).collect::<Vec<_>>()
     };
     let moment = match entry.phase {
-        _ if entry.is_loss() => Moment::Loss,
+        _ if entry.name.is_loss() => Moment::Loss,
         Phase::Forward => Moment::Output,
         Phase::Backward => Moment::PassedGradient,
         Phase::Gradients => Moment::Gradient,
@@ -84,44 +87,38 @@ fn sightings(dump: &Dump, entry: &Entry, used: &mut HashSet<String>) -> Vec<Sigh
     ]
 }
 
-fn bare(dump: &Dump, entry: &Entry, moment: Moment) -> Sighting {
-    let frames = dump.stack(&entry.name).unwrap_or_default().iter();
+fn bare(dump: &Dump<'_>, entry: &Entry<'_>, moment: Moment) -> Sighting {
+    let stack = dump.find(entry.name.as_str()).and_then(|at| dump.records[at].stack());
+    let frames = stack.iter().flatten();
     Sighting {
         moment,
-        module: module_of(entry),
-        entry: entry.name.clone(),
+        module: entry.name.path().to_owned(),
+        entry: entry.name.to_string(),
         stack: frames.map(|it| it.split(", \n").next().unwrap_or(it).to_owned()).collect(),
         ..Sighting::default()
     }
 }
 
-/// What lies between `Module` and the class, the direction and the number.
-fn module_of(entry: &Entry) -> String {
-    let parts: Vec<_> = entry.name.split('.').collect();
-    parts.get(1..parts.len().saturating_sub(3)).unwrap_or_default().join(".")
-}
-
-fn name_of(entry: &Entry, item: &Item) -> String {
+fn name_of(entry: &Entry<'_>, item: &Item<'_>) -> String {
     let own = match entry.phase {
-        _ if entry.is_loss() => "loss".to_owned(),
+        _ if entry.name.is_loss() => "loss".to_owned(),
         _ if item.is_buffer() => item.path.replacen("buffers.", "", 1),
         Phase::Forward => item.path.trim_start_matches("parameters.").to_owned(),
         Phase::Backward => item.path.replacen("output", "grad_input", 1),
         Phase::Gradients => format!("{}.grad", item.path.trim_end_matches(".0")),
     };
-    format!("{}.{own}", module_of(entry)).trim_start_matches('.').to_owned()
+    format!("{}.{own}", entry.name.path()).trim_start_matches('.').to_owned()
 }
 
-fn sighted(dump: &Dump, entry: &Entry, item: &Item, tensor: &Described) -> Sighted {
+fn sighted(dump: &Dump<'_>, entry: &Entry<'_>, item: &Item<'_>, tensor: &Described<'_>) -> Sighted {
     let path = tensor.file.as_deref().and_then(|file| dump.tensor_path(file));
     let values = path.and_then(|path| file::read(path).ok());
     let stats = values.as_ref().map(|it| it.view().stats()).or_else(|| stats_of(tensor));
-    let dimensions = tensor.shape.as_array().map_or(0, Vec::len);
-    let form = Form::new(&tensor.dtype, tensor.requires_grad.unwrap_or(true), dimensions);
+    let form = Form::new(&tensor.dtype, tensor.requires_grad.unwrap_or(true), tensor.shape.len());
     Sighted { name: name_of(entry, item), form, stats, values, previous: None }
 }
 
-fn stats_of(tensor: &Described) -> Option<Stats> {
+fn stats_of(tensor: &Described<'_>) -> Option<Stats> {
     let figures = tensor.finite.unwrap_or(tensor.figures);
     let [nan_count, pos_inf_count, neg_inf_count] =
         tensor.counts.or(tensor.figures.max.map(|_| tensor.non_finite().map(u64::from)))?;

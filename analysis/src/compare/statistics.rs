@@ -1,7 +1,7 @@
 //! How far apart two tensors are, by their statistics.
 
-use super::described::{Described, Figures};
-use super::judge::{Gap, against, brief};
+use super::described::{Described, Figures, is_fill};
+use super::gap::{Gap, against, brief};
 use super::tolerance::Allowance;
 
 /// Sums of integers are exact in neither order nor width.
@@ -10,7 +10,17 @@ const SUM_OF_INTEGERS: f64 = 1e-9;
 /// The gap that most exceeds what is allowed. `None` if they have no statistic in common.
 ///
 /// `two_writers` says that one side's sums are ours, and the other's were made by msprobe.
-pub fn gap(a: &Described, b: &Described, allowance: Allowance, two_writers: bool) -> Option<Gap> {
+pub fn gap(
+    a: &Described<'_>,
+    b: &Described<'_>,
+    allowance: Allowance,
+    two_writers: bool,
+) -> Option<Gap> {
+    // Each type has its own lowest number, which swamps all figures but the largest value.
+    let is_filled_otherwise = a.is_masked() && b.is_masked() && a.figures.min != b.figures.min;
+    if is_filled_otherwise && a.non_finite()[..2] == b.non_finite()[..2] {
+        return of_masks(a, b, allowance);
+    }
     let zeros = a.zeros.zip(b.zeros).filter(|_| a.is_exact());
     let counts = a.counts.zip(b.counts).into_iter().flat_map(|(a, b)| a.into_iter().zip(b));
     let mut counts =
@@ -40,16 +50,34 @@ pub fn gap(a: &Described, b: &Described, allowance: Allowance, two_writers: bool
     };
     let gaps = [
         gap("Mean", |it| it.mean, 1.0, typical, of_sums),
-        gap("Min", |it| it.min, 1.0, largest, allowance.relative),
-        gap("Max", |it| it.max, 1.0, largest, allowance.relative),
+        gap("Min", |it| it.min, 1.0, largest, allowance.outlier),
+        gap("Max", |it| it.max, 1.0, largest, allowance.outlier),
         gap("Norm", |it| it.norm, root, typical, of_sums),
     ];
     // Equal counts are an answer too, where no value is finite.
     Gap::widest(gaps.into_iter().flatten()).or(a.counts.and(b.counts).map(|_| Gap::default()))
 }
 
+/// By how many values are masked, and by the largest of the others.
+fn of_masks(a: &Described<'_>, b: &Described<'_>, allowance: Allowance) -> Option<Gap> {
+    let share = |it: &Described<'_>| match it.figures.min? {
+        f64::NEG_INFINITY => Some(it.counts?[2] as f64 / it.len()),
+        fill => Some(it.figures.mean? / fill),
+    };
+    // A sum of two masks overflows where both are filled, and then its figures do not count them.
+    let is_mixed = |it: &Described<'_>| it.finite.and_then(|it| it.min).is_some_and(is_fill);
+    let shares = share(a).zip(share(b)).filter(|_| !is_mixed(a) && !is_mixed(b));
+    let largest = a.figures.max.zip(b.figures.max).filter(|(x, y)| !is_fill(*x) || !is_fill(*y));
+    let gap = |name, (x, y): (f64, f64), allowed| {
+        let error = allowance.error((x - y).abs(), x.abs().max(y.abs()));
+        Gap::new(error, allowed, || format!("{name} is {}", against(brief(x), brief(y))))
+    };
+    let of_share = shares.map(|it| gap("the masked share", it, allowance.relative));
+    Gap::widest(of_share.into_iter().chain(largest.map(|it| gap("Max", it, allowance.outlier))))
+}
+
 /// msprobe sums in float32, which drifts over many values, and rounds to the tensor's own dtype.
-fn msprobes_rounding(tensor: &Described) -> f64 {
+fn msprobes_rounding(tensor: &Described<'_>) -> f64 {
     let last_digit = match tensor.dtype.as_str() {
         "float64" => return 1e-12,
         "bfloat16" => 2f64.powi(-7),

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use super::entry::{Item, Value};
 use super::find::Place;
-use super::judge::Verdict;
+use super::gap::Verdict;
 use crate::csv::{Cell, write_row};
 
 /// The newest layout, which every row states.
@@ -19,9 +19,11 @@ const OF_SIDE: [&str; 8] = ["dtype", "shape", "max", "min", "mean", "norm", "che
 pub struct Row<'a> {
     pub entry: &'a str,
     pub path: &'a str,
-    pub items: [Option<&'a Item>; 2],
+    pub items: [Option<&'a Item<'a>>; 2],
     pub verdict: Option<&'a Verdict>,
     pub reason: Option<&'a str>,
+    /// Whether it is of an entry that only one run made, and that is no difference.
+    pub is_unpaired: bool,
 }
 
 impl<'a> Row<'a> {
@@ -33,6 +35,7 @@ impl<'a> Row<'a> {
     pub fn write(&self, place: Place, out: impl Write) -> io::Result<()> {
         let gap = self.verdict.and_then(|it| it.gap.as_ref());
         let result = match (self.reason, gap) {
+            _ if self.is_unpaired => "unpaired",
             (Some(_), _) => "fail",
             (None, Some(_)) => "pass",
             (None, None) => "unseen",
@@ -46,7 +49,7 @@ impl<'a> Row<'a> {
             self.reason.into(),
             self.verdict.and_then(|it| it.mode).map(|mode| mode.name()).into(),
             gap.map(|gap| gap.error).filter(|error| error.is_finite()).into(),
-            self.verdict.and_then(|it| it.tolerance).into(),
+            gap.and_then(|it| it.allowed).into(),
         ];
         let distance = self.verdict.and_then(|it| it.distance);
         let of_distance: [_; OF_DISTANCE.len()] = distance.map_or([None; _], |it| {
@@ -64,7 +67,7 @@ pub fn write_heading(out: impl Write) -> io::Result<()> {
     write_row(out, common.chain(sides).chain(["format".into()]))
 }
 
-fn of_side(item: Option<&Item>) -> [Cell<'_>; OF_SIDE.len()] {
+fn of_side<'a>(item: Option<&'a Item<'_>>) -> [Cell<'a>; OF_SIDE.len()] {
     let tensor = item.and_then(Item::tensor);
     let figures = tensor.map(|it| it.figures).unwrap_or_default();
     let scalar = match item.map(|item| &item.value) {
@@ -76,7 +79,7 @@ fn of_side(item: Option<&Item>) -> [Cell<'_>; OF_SIDE.len()] {
     };
     [
         tensor.map(|it| it.dtype.as_str()).into(),
-        tensor.map(|it| it.shape.to_string()).into(),
+        tensor.map(|it| it.shown_shape()).into(),
         figures.max.into(),
         figures.min.into(),
         figures.mean.into(),

@@ -59,7 +59,12 @@ fn family(dtype: &str) -> (&'static str, f64) {
 /// A tolerance, as it applies to one pair of tensors.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Allowance {
+    /// For the norm and the mean, and for single values unless there is `scatter`.
     pub relative: f64,
+    /// For the typical error of a value, once the runs are noisy.
+    pub scatter: Option<f64>,
+    /// For the largest error of a value, and so for the extremes.
+    pub outlier: f64,
     /// A gap in one value that is as good as none.
     pub absolute: f64,
     /// Values count as at least this large.

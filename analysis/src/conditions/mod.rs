@@ -17,6 +17,7 @@ use serde::{Deserialize, Serialize};
 use self::catalogue::Kind;
 pub use self::catalogue::{names, parameters};
 use self::figure::Figure;
+pub(crate) use self::operators::is_arithmetic;
 pub use self::operators::{Operator, Suspect};
 pub use self::origin::{Blame, Trail};
 pub use self::scaling::{Overflows, Scaling};

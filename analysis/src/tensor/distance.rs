@@ -33,13 +33,18 @@ pub struct Distance {
 impl Distance {
     /// `None` if their shapes differ, only one is complex, or one has too few bytes.
     pub fn between(reference: &Tensor, other: &Tensor) -> Option<Self> {
+        Self::after(|value| value, reference, other)
+    }
+
+    /// As [`between`](Self::between), with each value put through `change` first.
+    pub fn after(change: impl Fn(f64) -> f64, reference: &Tensor, other: &Tensor) -> Option<Self> {
         let views = [real(reference)?, real(other)?];
         if reference.shape != other.shape || views[0].shape() != views[1].shape() {
             return None;
         }
         let mut distance = Self::default();
         let (mut finite, mut within) = (0_usize, [0_usize; 2]);
-        for_each_pair(&views, |x, y| {
+        for_each_pair(&views, &change, |x, y| {
             let is_within = if x.is_finite() && y.is_finite() {
                 let error = (x - y).abs();
                 finite += 1;
@@ -59,15 +64,15 @@ impl Distance {
         let share =
             |count| if views[0].is_empty() { 1.0 } else { count as f64 / views[0].len() as f64 };
         [distance.within_1_permille, distance.within_5_permille] = within.map(share);
-        distance.add_sums(&views, finite);
+        distance.add_sums(&views, change, finite);
         Some(distance)
     }
 
     /// A second pass, in units of the largest value, so that no square overflows or vanishes.
-    fn add_sums(&mut self, views: &[View<'_>; 2], finite: usize) {
+    fn add_sums(&mut self, views: &[View<'_>; 2], change: impl Fn(f64) -> f64, finite: usize) {
         let unit = self.magnitude.max(f64::MIN_POSITIVE);
         let [mut xx, mut yy, mut xy, mut errors] = [0.0; 4];
-        for_each_pair(views, |x, y| {
+        for_each_pair(views, change, |x, y| {
             if x.is_finite() && y.is_finite() {
                 let (x, y) = (x / unit, y / unit);
                 xx += x * x;
@@ -93,10 +98,14 @@ fn real(tensor: &Tensor) -> Option<View<'_>> {
     View::contiguous(&tensor.bytes, part.unwrap_or(tensor.dtype), &shape).ok()
 }
 
-fn for_each_pair(views: &[View<'_>; 2], mut visit: impl FnMut(f64, f64)) {
+fn for_each_pair(
+    views: &[View<'_>; 2],
+    change: impl Fn(f64) -> f64,
+    mut visit: impl FnMut(f64, f64),
+) {
     let [mut a, mut b] = views.each_ref().map(View::values);
     let (mut xs, mut ys) = ([0.0; BLOCK], [0.0; BLOCK]);
     while let count @ 1.. = a.fill(&mut xs).min(b.fill(&mut ys)) {
-        xs[..count].iter().zip(&ys).for_each(|(&x, &y)| visit(x, y));
+        xs[..count].iter().zip(&ys).for_each(|(&x, &y)| visit(change(x), change(y)));
     }
 }

@@ -62,22 +62,6 @@ fn inputs_that_barely_agree_convict_only_the_module_that_ran_the_first_differenc
 }
 
 #[test]
-fn an_extra_entry_is_named_unless_the_values_part_elsewhere() {
-    let extra = "Module.extra.Dropout.forward.0";
-    let a = json!({ONE: layer(1.0, 1.0, 1.0), TWO: layer(1.0, 1.0, 1.0)});
-    let b =
-        |last| json!({ONE: layer(1.0, 1.0, 1.0), extra: call(sized(1.0), sized(1.0)), TWO: last});
-    for (last, expected) in [
-        (layer(1.0, 1.0, 1.0), (extra, Kind::Missing)),
-        (layer(2.0, 1.0, 2.0), (extra, Kind::Missing)),
-        (layer(1.0, 2.0, 2.0), (TWO, Kind::Parameter)),
-    ] {
-        assert_eq!(named(&Runs::of(a.clone(), b(last.clone())).compare()), expected);
-        assert_eq!(named(&Runs::of(b(last), a.clone()).compare()), expected);
-    }
-}
-
-#[test]
 fn the_rank_where_it_starts_is_named_and_not_those_that_receive_it() {
     let run = |x, shared| {
         let reduce = call(sized(x), sized(shared));

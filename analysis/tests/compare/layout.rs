@@ -122,3 +122,11 @@ fn of_two_levels_only_what_both_record_is_compared() {
         Runs::new().dump("a", mix).dump("b", with(model(1.0), json!({"level": "L0"}))).compare();
     assert_eq!((report.differences, report.entries, report.warnings.len()), (0, 1, 1));
 }
+
+#[test]
+fn a_dump_past_the_limit_is_refused_unread() {
+    let runs = runs(&["a", "b"]);
+    let file = std::fs::File::create(runs.path("b/stack.json")).unwrap();
+    file.set_len(5 << 30).unwrap();
+    assert!(error(&runs).contains("5120 MiB of JSON, and the limit is 4096 MiB"));
+}

@@ -5,7 +5,9 @@
 mod causes;
 mod distance;
 mod layout;
+mod noise;
 mod non_finite;
+mod structure;
 mod support;
 mod tensor_files;
 mod values;

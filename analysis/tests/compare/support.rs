@@ -97,3 +97,7 @@ pub fn reason(report: &Report) -> &str {
 pub fn place(report: &Report) -> (Option<u64>, Option<u32>) {
     report.first_difference.as_ref().map(|it| (it.step, it.rank)).unwrap()
 }
+
+pub fn typed(dtype: &str, tensor: Value) -> Value {
+    with(tensor, json!({"dtype": format!("torch.{dtype}")}))
+}

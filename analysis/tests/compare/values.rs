@@ -17,10 +17,6 @@ fn differ(a: Value, b: Value) -> bool {
     Runs::of(giving(a), giving(b)).compare().differences > 0
 }
 
-fn typed(dtype: &str, tensor: Value) -> Value {
-    with(tensor, json!({"dtype": format!("torch.{dtype}")}))
-}
-
 fn tolerating(tolerances: &[&str]) -> Options {
     let tolerances = tolerances.iter().map(|it| it.parse().unwrap()).collect();
     Options { tolerances, ..Options::default() }
@@ -88,10 +84,11 @@ fn nan_equals_nan_but_hides_nothing() {
 }
 
 #[test]
-fn forms_and_arguments_count_but_devices_do_not() {
+fn forms_and_arguments_count_but_devices_and_precisions_do_not() {
     let scalar = |kind, value: Value| json!({"type": kind, "value": value});
     assert!(differ(sized(1.0), with(sized(1.0), json!({"shape": [3, 1]}))));
-    assert!(differ(sized(1.0), typed("float64", sized(1.0))));
+    assert!(!differ(sized(1.0), typed("float64", sized(1.0))));
+    assert!(differ(sized(1.0), typed("int64", sized(1.0))));
     assert!(differ(sized(1.0), Value::Null) && differ(json!([sized(1.0)]), sized(1.0)));
     assert!(differ(scalar("int", 1.into()), scalar("int", 2.into())));
     assert!(differ(scalar("float", 1e-5.into()), scalar("float", 1e-6.into())));

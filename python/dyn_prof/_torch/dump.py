@@ -11,6 +11,7 @@ from dyn_prof._torch.taps.base import Tap, in_backward, tensors_in
 from dyn_prof._torch.taps.gradients import Grads
 from dyn_prof._torch.taps.modules import Call
 from dyn_prof._torch.taps.operators import RAISED, OperatorTap
+from dyn_prof._torch.taps.scaling import Scaling, ScalingTap
 from dyn_prof._torch.taps.schemas import Kind, Operator
 
 
@@ -28,9 +29,12 @@ class DumpProbe(TappingProbe):
         level = capture.request["dump"]["level"]
         # An operator's parent is the module whose backward pass has begun.
         modules.is_prompt = level == "mix"
-        super().__init__(capture, taps[level])
+        scaling = ScalingTap(self._note_scaling, self._modules.fail)
+        self._scaled_passes = 0
+        super().__init__(capture, [scaling, *taps[level]])
 
     def begin_step(self, step: int) -> bool:
+        self._scaled_passes = 0
         self._modules.begin_step()
         self._operators.begin_step()
         return self._recorder.begin_step(step)
@@ -39,6 +43,14 @@ class DumpProbe(TappingProbe):
         super().stop()
         self._modules.backward_is_over()
         self._recorder.stop()
+
+    def _note_scaling(self, scaling: Scaling | None) -> None:
+        """So that `compare` can tell the overflows that the job expects."""
+        if scaling is not None:
+            entry = self._recorder.open(f"LossScale.{self._scaled_passes}.backward", None, True)
+            self._scaled_passes += 1
+            entry.add_output((float(scaling.scale), float(scaling.min_scale)))
+            entry.close()
 
 
 class _Container:

@@ -1,0 +1,98 @@
+//! Of the ranks that have something wrong in a step, the one where it began.
+
+use std::collections::HashSet;
+
+use super::Difference;
+use super::blame::{Finding, Kind};
+use super::described::digest;
+use super::entry::Role;
+use super::read::Dump;
+
+/// How many of a rank's findings are kept, to be held against those of the others.
+const KEPT: usize = 1024;
+
+/// What one rank would name.
+pub struct Candidate {
+    pub difference: Difference,
+    /// The position at which the rank first went wrong.
+    onset: usize,
+    /// The fingerprints of what its first finding was given, and of what its findings gave.
+    given: Option<u64>,
+    gave: HashSet<u64>,
+    /// Its culprit's name with the outputs, and the same of the entries that only passed trouble on.
+    result: Option<u64>,
+    passed_on: HashSet<u64>,
+}
+
+impl Candidate {
+    /// For a dump that one side lacks.
+    pub fn bare(difference: Difference) -> Self {
+        let (gave, passed_on) = Default::default();
+        Self { difference, onset: 0, given: None, gave, result: None, passed_on }
+    }
+
+    /// `dump` is that of `side`.
+    pub fn new(
+        difference: Difference,
+        culprit: &Finding,
+        findings: &[Finding],
+        side: usize,
+        dump: &Dump<'_>,
+    ) -> Self {
+        let entry = |finding: &Finding| Some(dump.records[finding.indices[side]?].entry());
+        let outputs = |finding: &Finding| -> Vec<u64> {
+            let entry = entry(finding);
+            entry
+                .iter()
+                .flat_map(|it| it.tensors_of(Role::Output))
+                .map(|it| it.fingerprint())
+                .collect()
+        };
+        let result = |it: &Finding| {
+            Some(digest((dump.records[it.indices[side]?].name.as_str(), outputs(it))))
+        };
+        let given = findings.first().filter(|it| it.kind == Kind::Input).and_then(|first| {
+            let entry = entry(first)?;
+            let mut tensors = entry.tensors();
+            tensors
+                .find(|(item, _)| Some(&*item.path) == first.value.as_deref())
+                .map(|it| it.1.fingerprint())
+        });
+        let kept = || findings.iter().take(KEPT);
+        Self {
+            onset: findings.first().map_or(0, |it| it.position),
+            given,
+            gave: kept().flat_map(outputs).collect(),
+            result: result(culprit).filter(|_| culprit.kind == Kind::Output),
+            passed_on: kept().filter(|it| it.kind == Kind::Input).filter_map(result).collect(),
+            difference,
+        }
+    }
+
+    /// Whether its first bad value is one that `other` gave, as the next stage of a pipeline's is.
+    fn is_fed_by(&self, other: &Self) -> bool {
+        self.given.is_some_and(|it| other.gave.contains(&it))
+    }
+
+    /// Whether its culprit gave just what the same entry of `other` made of bad inputs. Then there
+    /// is a collective within it, which a dump of modules does not show.
+    fn shares_result_of(&self, other: &Self) -> bool {
+        self.result.is_some_and(|it| other.passed_on.contains(&it)) && !other.is_fed_by(self)
+    }
+}
+
+/// The one to name among the `candidates` of one step, and the other ranks that are as likely.
+pub fn origin(candidates: &[Candidate]) -> Option<(&Difference, Vec<u32>)> {
+    let standing = |it: &Candidate| {
+        let kind = it.difference.kind;
+        let has_received = candidates.iter().any(|other| it.shares_result_of(other));
+        (kind == Kind::Unrecorded, has_received, kind.precedence(), it.onset, kind)
+    };
+    let standings: Vec<_> = candidates.iter().map(standing).collect();
+    let best = standings.iter().min()?;
+    let mut tied =
+        candidates.iter().zip(&standings).filter(|it| it.1 == best).map(|it| &it.0.difference);
+    let first = tied.next()?;
+    let peers = tied.filter(|it| it.entry.is_some() && it.entry == first.entry);
+    Some((first, peers.filter_map(|it| it.rank).collect()))
+}

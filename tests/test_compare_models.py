@@ -1,0 +1,103 @@
+"""Real models: healthy runs of them neither differ nor mismatch, and a planted fault is found."""
+
+import contextlib
+from pathlib import Path
+
+import models
+import pytest
+import torch
+from harness import ask
+
+FAULTY = {
+    "gpt2": "transformer.h.1.mlp.act",
+    "llama": "model.layers.1.mlp.act_fn",
+    "t5": "decoder.block.1.layer.2.DenseReluDense.act",
+    "moe": "model.layers.1.post_attention_layernorm",
+    "resnet": "resnet.encoder.stages.1.layers.0.activation",
+}
+
+
+class WrongGradient(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x.clone()
+
+    @staticmethod
+    def backward(ctx, grad):
+        return grad * 1.5
+
+
+FAULTS = {"forward": lambda x: x * 1.25, "backward": WrongGradient.apply}
+
+
+@pytest.fixture
+def run(dump):
+    def run(name, level, precision="fp32", attention="eager", fault=None):
+        options = {} if name == "resnet" else {"attn_implementation": attention}
+        model, loss = models.build(name, models.DTYPES.get(precision, torch.float32), **options)
+        if fault:
+            module = model.get_submodule(FAULTY[name])
+            module.forward = lambda x, forward=module.forward: FAULTS[fault](forward(x))
+
+        def step():
+            with torch.autocast("cpu") if precision == "autocast" else contextlib.nullcontext():
+                value = loss()
+            value.backward()
+
+        return Path(dump(step, level=level, tensors=True)["files"][0]).parent
+
+    return run
+
+
+@pytest.mark.parametrize("precision", models.DTYPES)
+@pytest.mark.parametrize("name", models.NAMES)
+def test_a_healthy_model_has_no_mismatch(check, name, precision):
+    model, loss = models.build(name, models.DTYPES[precision])
+    optimizer = torch.optim.AdamW(model.parameters(), foreach=True)
+
+    receipt = check(lambda: (loss().backward(), optimizer.step()))
+
+    assert receipt["mismatches"] == []
+    assert receipt["checked"] > 50
+
+
+@pytest.mark.parametrize(
+    ("name", "level", "precision", "attention", "fault"),
+    [
+        ("gpt2", "L0", "autocast", "sdpa", "forward"),
+        ("llama", "L1", "bf16", "sdpa", "backward"),
+        ("llama", "mix", "fp32", "sdpa", "forward"),
+        ("t5", "L0", "bf16", "eager", "backward"),
+        ("moe", "mix", "autocast", "sdpa", "forward"),
+        ("resnet", "mix", "bf16", None, "backward"),
+    ],
+)
+def test_only_a_fault_parts_two_ways_to_run_a_model(run, name, level, precision, attention, fault):
+    reference = run(name, level)
+    healthy, faulty = (run(name, level, precision, attention, it) for it in (None, fault))
+
+    for mode in ("tensors", "statistics"):
+        assert ask("compare", reference, healthy, "--mode", mode)["differences"] == 0
+        first = ask("compare", reference, faulty, "--mode", mode, expect=1)["first_difference"]
+        assert first["entry"].startswith("Aten.mul." if level == "L1" else f"Module.{FAULTY[name]}")
+        assert fault in first["entry"]
+
+
+@pytest.mark.parametrize("level", ["L0", "L1"])
+def test_an_overflow_under_loss_scaling_is_no_origin(dump, level):
+    layer, x = torch.nn.Linear(4, 4), torch.ones(2, 4)
+
+    def step(scale):
+        with torch.autocast("cpu", torch.float16):
+            loss = layer(x).float().sum()
+        scale(loss).backward()
+
+    def search(scale, expect):
+        receipt = dump(lambda: step(scale), level=level)
+        assert not layer.weight.grad.isfinite().all()
+        layer.zero_grad()
+        return ask("compare", receipt["files"][0], expect=expect)
+
+    scaler = torch.amp.GradScaler("cpu")
+    assert "loss scaling" in "".join(search(lambda loss: scaler.scale(loss), 0)["warnings"])
+    assert search(lambda loss: loss * 65536, 1)["differences"] > 0
