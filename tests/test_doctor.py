@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -51,7 +52,7 @@ def test_a_job_of_another_version(job):
     process.kill()
     process.wait()
     report.write_text(json.dumps(json.loads(report.read_text()) | {"version": "9.0.0"}))
-    other = segment.with_name(segment.name.replace(".v1.", ".v999."))
+    other = segment.with_name(re.sub(r"\.v\d+\.", ".v999.", segment.name))
     other.touch()
     try:
         assert "another version" in problem(job)

@@ -159,7 +159,7 @@ def test_ranks_that_do_not_answer_are_named_and_the_rest_are_shown(job):
     stopped, far = answer["missing"]
     assert [it["rank"] for it in (*answer["ranks"], stopped, far)] == [0, 1, 7]
     assert "may be stopped" in stopped["reason"]
-    assert "far is silent" in far["reason"]
+    assert "far has been silent" in far["reason"]
     assert not list((job.dir / "inbox").glob("*.json"))
 
 

@@ -118,7 +118,8 @@ def test_what_is_too_large_is_shed_and_the_rest_is_kept(dump):
     assert receipt["shed"] == {"values": 2, "statistics": 2, "entries": 0}
     assert_files_and_counts_agree(receipt)
     endless, large, long = (it["input_args"][0] for it in entries_of(receipt).values())
-    assert (endless["Max"], large["Max"], long) == (None, 1, {"type": "list"})
+    assert (endless["Max"], large["Max"]) == (None, 1)
+    assert (long["type"], long["note"]) == ("list", "it holds too many items to search")
     assert [file_of(receipt, index=it)["complete"] for it in range(2)] == [False, True]
 
 

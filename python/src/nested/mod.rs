@@ -43,7 +43,13 @@ pub struct Group<'py> {
 
 impl<'py> Node<'py> {
     pub fn of(value: &Bound<'py, PyAny>) -> Self {
-        let mut search = Search { room: [MAX_ITEMS; 2], depth: 0, open: Vec::new(), met: None };
+        let mut search = Search {
+            room: [MAX_ITEMS; 2],
+            depth: 0,
+            open: Vec::new(),
+            met: None,
+            is_cyclic: false,
+        };
         search.node(value.clone(), false)
     }
 
@@ -75,8 +81,10 @@ struct Search {
     depth: usize,
     /// The addresses of the containers around this place, outside objects.
     open: Vec<usize>,
-    /// The addresses of all that has been opened within objects.
+    /// The addresses of all that has been opened within objects, or since a cycle was found.
     met: Option<HashSet<usize>>,
+    /// Whether a container has held itself. The ways through such a value are then without number.
+    is_cyclic: bool,
 }
 
 impl Search {
@@ -91,13 +99,19 @@ impl Search {
             Kind::Object => true,
         };
         let address = value.as_ptr() as usize;
-        if self.open.contains(&address)
-            || is_object && !self.met.get_or_insert_default().insert(address)
-        {
+        let is_open = self.open.contains(&address);
+        if is_open && !std::mem::replace(&mut self.is_cyclic, true) {
+            self.met.get_or_insert_default().extend(&self.open);
+        }
+        let met = (is_object || self.is_cyclic).then(|| self.met.get_or_insert_default());
+        if is_open || met.as_ref().is_some_and(|it| it.contains(&address)) {
             return Node::Other(value);
         }
         if self.depth == MAX_DEPTH {
             return Node::Unseen(value, TOO_DEEP);
+        }
+        if let Some(met) = met {
+            met.insert(address);
         }
         let room = &mut self.room[usize::from(is_object)];
         let Some(Parts { list, is_keyed, is_unordered, was_opened }) = parts::of(&value, *room)
