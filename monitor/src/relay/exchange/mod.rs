@@ -22,7 +22,7 @@ use crate::watch::Settings;
 const SEAT: i64 = 1 << 32;
 /// Hosts read only the requests made after they joined, so the first waits for all to have done so.
 const ASSEMBLY: Duration = Duration::from_secs(1);
-/// How long a host's last rank waits, as it leaves, for the receipts that other hosts owe it.
+/// How long a relay waits, as it leaves, for the receipts that other hosts owe it.
 const LAST_RECEIPTS: Duration = Duration::from_secs(3);
 /// How often open ballots are looked for, which takes no call to the store.
 const BUSY_TICK: Duration = Duration::from_millis(5);
@@ -203,18 +203,18 @@ impl<'a> Exchange<'a> {
         self.state.receipts.send(&mut self.store, &self.settings.control, &status.ranks)?;
         self.state.answers.send(&mut self.store, &self.settings.control, &status.ranks)?;
         status.ranks.retain(|rank| rank.token != self.member.token());
-        let is_last = status.ranks.is_empty();
         self.state.roster.report(&mut self.store, status, self.seats)?;
         self.save();
-        if is_last { self.wait_for_receipts() } else { Ok(()) }
+        self.wait_for_receipts()
     }
 
-    /// Nobody here will fetch them later, and in a job that is ending they are about to come.
+    /// In a job that is ending they are about to come, and the ranks that are left here go too.
     fn wait_for_receipts(&mut self) -> io::Result<()> {
         let end = Instant::now() + LAST_RECEIPTS;
-        while self.state.receipts.has_asked() {
+        while self.state.receipts.has_asked() && self.member.leads() {
             let others = self.state.roster.gather(&mut self.store, self.seats)?.hosts;
             self.collect_receipts()?;
+            self.save();
             let mut owed =
                 others.iter().flat_map(|(host, _)| &host.ranks).flat_map(|it| &it.record.owes);
             if !owed.any(|id| self.state.receipts.expects(id)) || Instant::now() >= end {
