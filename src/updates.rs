@@ -36,6 +36,8 @@ struct Part {
     role: Role,
     /// Whether its latest update came after a forward pass of its own, as a GAN's generator's does.
     has_own_pass: Option<bool>,
+    /// Whether a step has waited for it in vain, though it had updated before.
+    has_skipped: bool,
 }
 
 impl Part {
@@ -191,6 +193,8 @@ impl Updates {
         for part in self.parts.values_mut() {
             let done = std::mem::take(&mut part.done);
             if was_open {
+                part.has_skipped |=
+                    done == 0 && part.role == Role::Expected && part.has_own_pass.is_some();
                 part.role = if done > 0 { Role::Expected } else { Role::Occasional };
                 part.quota = if done > 0 { done } else { part.quota };
             }
@@ -206,7 +210,7 @@ impl Updates {
         part.done += call.groups;
         let is_familiar = part.has_own_pass.replace(has_own_pass).is_some();
         part.quota = part.quota.max(part.done);
-        if !is_open {
+        if !is_open && !part.has_skipped {
             part.role = Role::Expected;
         }
         self.is_familiar |= is_familiar;
@@ -222,7 +226,7 @@ mod tests {
 
     /// Plays `script`, and returns it with a `|` wherever a step ended. `A` makes an optimizer, `G`
     /// one with two groups, `a` updates one group, and `(ab)` has `a` update `b`. A `.` is a forward
-    /// pass, which gives gradients to those that update before the next.
+    /// pass, which gives gradients to `z`, and to those that update before the next.
     fn play(script: &str) -> String {
         let (mut updates, mut played) = (Updates::default(), String::new());
         let (mut depth, mut is_new_pass) = (None, false);
@@ -242,7 +246,7 @@ mod tests {
             depth = depth.map(|it| it + usize::from(c != '('));
             let rest_of_pass = script[at..].bytes().take_while(|it| *it != b'.');
             let has_returned = depth.is_none() && (c.is_ascii_lowercase() || c == ')');
-            let is_idle = |it| rest_of_pass.clone().all(|c| usize::from(c) != it);
+            let is_idle = |it| it != 'z' as usize && rest_of_pass.clone().all(|c| c as usize != it);
             while has_returned && updates.in_doubt().is_some_and(is_idle) {
                 updates.excuse();
             }
@@ -265,6 +269,7 @@ mod tests {
             ("a GAN", "AB.a.b|.a.b|.a.b|"),
             ("a GAN with two critics", "ABC.ab|.c.ab|.c.ab|"),
             ("a generator that updates now and then", "AB.a.|a|.a|.b.a|.a|"),
+            ("one that accumulates for longer", "AZ.a.|a|z.a.|a|z.a|.a|z.a|.a|z"),
             ("a second phase", "A.a|.a|B.b|.b|"),
             ("a second phase that was made early", "AB.a.|a|.b.|b|.b|"),
             ("a new one each time", "A.a|B.b|A.a|"),
