@@ -101,3 +101,21 @@ def test_an_overflow_under_loss_scaling_is_no_origin(dump, level):
     scaler = torch.amp.GradScaler("cpu")
     assert "loss scaling" in "".join(search(lambda loss: scaler.scale(loss), 0)["warnings"])
     assert search(lambda loss: loss * 65536, 1)["differences"] > 0
+
+
+def test_a_saved_mean_near_zero_is_no_difference(dump):
+    def run(dtype):
+        torch.manual_seed(0)
+        model = torch.nn.Sequential(torch.nn.LayerNorm(32), torch.nn.LayerNorm(32)).to(dtype)
+        x = torch.randn(8, 32).to(dtype)
+        return dump(lambda: model(x), level="mix", tensors=True)["files"][0]
+
+    assert ask("compare", run(torch.float32), run(torch.bfloat16))["differences"] == 0
+
+
+def test_what_was_in_memory_before_it_was_filled_is_no_difference(dump):
+    def run(garbage):
+        target, order, rows = torch.full((3,), garbage), torch.arange(3), torch.ones(3)
+        return dump(lambda: target.index_copy_(0, order, rows), level="L1")["files"][0]
+
+    assert ask("compare", run(0.0), run(torch.nan))["differences"] == 0

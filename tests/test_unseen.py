@@ -153,10 +153,12 @@ def test_what_cannot_be_searched_is_not_called_finite(dump, control, hide):
 
 
 @pytest.mark.parametrize("condition", ["tensor_overflow", "weight_overflow"])
-def test_a_broken_buffer_is_a_hit_and_a_mask_is_not(dump, control, condition):
+@pytest.mark.parametrize("value", [math.nan, -math.inf])
+def test_a_broken_buffer_is_a_hit_and_a_mask_is_not(dump, control, condition, value):
     model = nn.Sequential(nn.Linear(3, 3), nn.BatchNorm1d(3))
     model[0].register_buffer("mask", torch.full((2, 2), -math.inf).triu(1))
-    model[1].running_var[0] = math.nan
+    model[0].register_buffer("min_val", torch.tensor(math.inf))
+    model[1].running_var[0] = value
 
     def work():
         model(torch.randn(4, 3))
@@ -170,12 +172,14 @@ def test_a_broken_buffer_is_a_hit_and_a_mask_is_not(dump, control, condition):
     assert [it["name"] for it in hits_in(work, 3)] == ["1.running_var"]
 
 
-def test_a_loss_is_seen_even_if_its_gradients_are_finite(dump, control):
+@pytest.mark.parametrize("shape", [(), (3,)])
+def test_a_loss_is_seen_even_if_its_gradients_are_finite(dump, control, shape):
     model, engine = nn.Sequential(nn.Linear(2, 3)), torch.autograd._engine_run_backward
 
     def work():
         ignored = torch.full((4,), -100)
-        nn.functional.cross_entropy(model(torch.ones(4, 2)), ignored).backward()
+        loss = nn.functional.cross_entropy(model(torch.ones(4, 2)), ignored)
+        loss.expand(shape).backward(torch.ones(shape))
 
     assert first_of(dump(work))["entry"] == "Loss.0.forward"
     assert model[0].weight.grad.isfinite().all()
@@ -246,3 +250,12 @@ def test_changes_are_judged_on_the_shards_of_fsdp2(job, reshards):
         ], dyn_prof.hits()
         dist.destroy_process_group()
     """)
+
+
+def test_a_normalization_may_start_with_zero_weights_and_a_linear_layer_may_not(control):
+    model = nn.Sequential(nn.LayerNorm(4), nn.Linear(4, 4))
+    for layer in model:
+        nn.init.zeros_(layer.weight)
+    dyn_prof.watch("recommended")
+    hits = hits_in(lambda: model(torch.randn(2, 4)))
+    assert [it["name"] for it in hits if it["condition"] == "weight_initialization"] == ["1.weight"]

@@ -270,8 +270,11 @@ impl<'a> Judge<'a> {
         let gap = [(a.figures.max, b.figures.max), (a.figures.min, b.figures.min)]
             .map(|(x, y)| x.zip(y).map_or(f64::INFINITY, |(x, y)| (x - y).abs()));
         let is_small = a.figures.magnitude() < MAX_SHIFT * largest_term;
+        // A normalization also returns the mean that it took away.
+        let is_statistic =
+            is_any(&["norm"]) && entry.tensors_of(Role::Output).any(|it| it.len() > a.len());
         is_any(&["addcdiv", "adam", "adamw", "sign"])
-            || is_any(&["sum", "mean", "add", "sub", "backward"])
+            || (is_statistic || is_any(&["sum", "mean", "add", "sub", "backward"]))
                 && is_small
                 && gap[0].max(gap[1]) <= self.noise.tolerance * largest_term
     }

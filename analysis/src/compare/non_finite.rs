@@ -11,7 +11,7 @@ use super::gap::{Gap, Verdict};
 use super::ledger::Ledger;
 use super::name::Phase;
 use super::read::Dump;
-use crate::conditions::is_arithmetic;
+use crate::conditions::{is_arithmetic, may_buffer_hold};
 
 /// A scaled gradient that is this large is about to overflow float32 or bfloat16.
 const NEAR_OVERFLOW: f64 = 1e30;
@@ -137,7 +137,7 @@ fn is_given_fill(entry: &Entry<'_>) -> bool {
 fn can_be_mask(entry: &Entry<'_>, item: &Item<'_>, tensor: &Described<'_>) -> bool {
     let leaves_something = tensor.figures.max != Some(f64::NEG_INFINITY);
     if entry.name.is_firm() {
-        let is_weight = item.role == Role::Parameter && !item.is_buffer();
+        let is_weight = item.role == Role::Parameter;
         let is_computed = item.role == Role::Output && is_arithmetic(entry.name.class());
         return entry.name.is_call()
             && !is_computed
@@ -153,11 +153,14 @@ fn can_be_mask(entry: &Entry<'_>, item: &Item<'_>, tensor: &Described<'_>) -> bo
 
 /// Such as "has NaN in 3 of 128 values".
 fn trouble(entry: &Entry<'_>, item: &Item<'_>, tensor: &Described<'_>) -> Option<String> {
-    let at = tensor.non_finite().iter().position(|&has| has)?;
+    let is_excused = |value: f64| match value {
+        _ if value.is_nan() => false,
+        _ if item.is_buffer() => may_buffer_hold(&item.path, value),
+        _ => value < 0.0 && can_be_mask(entry, item, tensor),
+    };
+    let values = [f64::NAN, f64::INFINITY, f64::NEG_INFINITY];
+    let at = (0..values.len()).find(|&at| tensor.non_finite()[at] && !is_excused(values[at]))?;
     let name = ["NaN", "+Inf", "-Inf"][at];
-    if name == "-Inf" && can_be_mask(entry, item, tensor) {
-        return None;
-    }
     Some(match tensor.counts {
         Some(counts) => format!("has {name} in {} of {} values", counts[at], tensor.len()),
         None => format!("has {name}"),

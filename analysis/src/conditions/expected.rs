@@ -17,6 +17,10 @@ impl Condition {
             "gradient_vanishing" => {
                 is_bias || stats.zero_count == stats.count && tensor.name.contains("expert")
             }
+            // Some normalizations scale by one plus their weight, and an adapter starts as nothing.
+            "weight_initialization" => {
+                sighting.class().contains("Norm") || tensor.name.contains("lora_")
+            }
             "weight_change_too_large" => {
                 let before = tensor.previous.as_ref().map(|it| it.view().stats());
                 (is_bias || before.is_some_and(|it| it.zero_count == it.count))
@@ -24,6 +28,17 @@ impl Condition {
             }
             _ => false,
         }
+    }
+}
+
+/// Whether the buffer `name` may hold that infinity on purpose: as a mask, or to start an extreme.
+pub fn may_buffer_hold(name: &str, infinity: f64) -> bool {
+    let has_word =
+        |word| name.rsplit('.').next().is_some_and(|own| own.split('_').any(|it| it == word));
+    if infinity > 0.0 {
+        has_word("min") || has_word("best")
+    } else {
+        has_word("max") || !has_word("running")
     }
 }
 

@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use self::catalogue::Kind;
 pub use self::catalogue::{names, parameters};
+pub use self::expected::may_buffer_hold;
 use self::figure::Figure;
 pub(crate) use self::operators::is_arithmetic;
 pub use self::operators::{Operator, Suspect};

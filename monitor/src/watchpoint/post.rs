@@ -2,7 +2,9 @@
 
 use std::collections::HashMap;
 
-use dyn_prof_analysis::conditions::{Blame, Moment, Overflows, Sighted, Sighting, Trail, Verdict};
+use dyn_prof_analysis::conditions::{
+    Blame, Moment, Overflows, Sighted, Sighting, Trail, Verdict, may_buffer_hold,
+};
 
 use super::{Action, Finding, Hit, LeftOut, Standing, Watchpoint};
 use crate::FORMAT;
@@ -131,9 +133,15 @@ impl Post {
 
     /// A broken buffer may harm nothing until evaluation, so it is a hit apart from the step's origin.
     fn look_at_buffers(&mut self, sighting: &Sighting, buffers: &[&Sighted]) -> Option<Finding> {
-        // -Inf in a buffer is a mask, or the start of a running maximum.
-        let is_broken =
-            |it: &&&Sighted| it.stats.is_some_and(|it| it.nan_count + it.pos_inf_count > 0);
+        let is_broken = |buffer: &&&Sighted| {
+            let stats = buffer.stats.unwrap_or_default();
+            let infinities =
+                [(stats.pos_inf_count, f64::INFINITY), (stats.neg_inf_count, f64::NEG_INFINITY)];
+            stats.nan_count > 0
+                || infinities
+                    .iter()
+                    .any(|&(count, it)| count > 0 && !may_buffer_hold(&buffer.name, it))
+        };
         let buffer = buffers.iter().find(is_broken)?;
         let follows = self.step.trail.is_broken() || self.overflowed == Some(self.standing.steps);
         if follows || std::mem::replace(&mut self.step.has_broken_buffer, true) {

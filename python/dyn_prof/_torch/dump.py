@@ -187,7 +187,7 @@ class _Operators(CaptureListener):
             entry.withhold_values("a collective's buffer, which may be unset or changing")
         elif kind is Kind.HIGHER_ORDER:
             self.warn(f"the operators within {operator.name} were not seen")
-        if operator.ignores_first:
+        if operator.ignores_first or operator.scatters:
             args = (None, *args[1:])
         if operator.out_arguments:
             kwargs = {key: it for key, it in kwargs.items() if key not in operator.out_arguments}

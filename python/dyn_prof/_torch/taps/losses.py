@@ -29,11 +29,15 @@ def unfollow(key: object) -> None:
         _undo.pop()()
 
 
+def _may_be_loss(root: torch.Tensor) -> bool:
+    return root.numel() == 1 or root.dim() == 1
+
+
 def _around(roots: Any, *_: object, accumulate_grad: bool = False, **__: object) -> patching.Steps:
     # `autograd.grad`, a checkpoint and a pipeline's stage start from other things than a loss.
     if accumulate_grad and not in_backward() and not compiled.is_tracing():
         with torch._C.DisableTorchFunction():
-            losses = [it for it in roots if isinstance(it, torch.Tensor) and it.numel() == 1]
+            losses = [it for it in roots if isinstance(it, torch.Tensor) and _may_be_loss(it)]
         for hook in list(_hooks.values()) if losses else ():
             hook(losses)
     yield

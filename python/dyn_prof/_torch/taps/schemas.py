@@ -56,6 +56,8 @@ _OVERWRITING = {
     "uniform_",
     "zero_",
 }
+# These put values into their first argument, which has often just come from `empty`.
+_SCATTERING = {"index_copy_", "index_put_", "masked_scatter_", "put_", "scatter_"}
 # These take only the shape and type of their first argument.
 _LIKE = {"new_full", "new_ones", "new_zeros"}
 
@@ -70,6 +72,8 @@ class Operator:
     kind: Kind
     ignores_first: bool = False
     """Whether the values of its first argument play no part, and so may be garbage."""
+    scatters: bool = False
+    """Whether it overwrites a part of its first argument, and leaves the rest."""
     out_arguments: tuple[str, ...] = ()
     """The keyword arguments that only receive results."""
     is_dispatched: bool = False
@@ -92,6 +96,7 @@ def describe(function: Any) -> Operator:
         kind=kind,
         ignores_first=kind is Kind.OVERWRITES
         or (namespace == "aten" and (base.endswith("_like") or base in _LIKE)),
+        scatters=namespace == "aten" and base in _SCATTERING,
         out_arguments=tuple(it.name for it in schema.arguments if it.is_out),
         is_dispatched=torch._C._dispatch_has_kernel(function.name()),
     )
