@@ -48,6 +48,8 @@ class Watcher(Listener):
         sent, delivered = (partial(self._exchange, it) for it in (_Moment.SENT, _Moment.DELIVERED))
         self._exchanges = ExchangeTap(sent, delivered, self.fail)
         self._has_begun = False
+        # One for the loss waits for the first module of the backward pass, to have its gradient.
+        self._pause: tuple[str, str, dict[str, torch.Tensor]] | None = None
         self._moments: set[int] = set()
         self._wants_weights = self._may_stop_job = False
         # The modules that have run, with the names of the weights whose update is watched.
@@ -72,6 +74,7 @@ class Watcher(Listener):
 
     def end_step(self) -> None:
         discarding.forget_state()
+        self._pause = None
         self._tap.begin_step()
         if is_skipped := self._scaling.end_step():
             self._sightings.skip_update()
@@ -89,6 +92,7 @@ class Watcher(Listener):
         for tap in (self._tap, self._scaling, self._exchanges):
             tap.remove()
         self._used.clear()
+        self._pause = None
         discarding.forget_state()
         if self._sightings.is_waiting():
             self.warn("some tensors were not judged: a CUDA graph was being captured")
@@ -157,6 +161,15 @@ class Watcher(Listener):
             place = "", f"Loss.{number}.forward", self._sightings.stack()
             self._see(_Moment.LOSS, place, {"loss": losses if len(losses) > 1 else losses[0]})
 
+    def after_loss(self) -> None:
+        self._hold_if_due({})
+
+    def _hold_if_due(self, at_hand: dict[str, torch.Tensor]) -> None:
+        pause, self._pause = self._pause, None
+        if pause is not None:
+            why, module, earlier = pause
+            holding.hold(why, module, earlier | at_hand)
+
     def _use(self, call: Call, place: _Place, parameters: dict[str, torch.Tensor]) -> None:
         self._used[call.module] = place, set()
         if _Moment.WEIGHT in self._moments:
@@ -204,7 +217,14 @@ class Watcher(Listener):
             return
         inputs = inputs or {}
         if pause := self._sightings.see(moment, place, tensors, inputs, weights or {}, end):
-            holding.hold(*pause, _at_hand(place[0], inputs | tensors))
+            self._pause = self._pause or (*pause, {})
+        if self._pause is None:
+            return
+        at_hand = _at_hand(place[0], inputs | tensors)
+        if moment == _Moment.LOSS:
+            self._pause[2].update(at_hand)
+        else:
+            self._hold_if_due(at_hand)
 
     def _end_pass(self, values: dict[str, Any], path: str = "") -> None:
         # What waits for a device is left for the end of a later pass.

@@ -12,12 +12,12 @@ from dyn_prof._torch.taps.base import in_backward
 _Hook = Callable[[list[torch.Tensor]], None]
 
 # One patch serves all taps, so that they can go in any order.
-_hooks: dict[object, _Hook] = {}
+_hooks: dict[object, tuple[_Hook, Callable[[], None]]] = {}
 _undo: list[Callable[[], None]] = []
 
 
-def follow(key: object, hook: _Hook) -> None:
-    _hooks[key] = hook
+def follow(key: object, before: _Hook, after: Callable[[], None]) -> None:
+    _hooks[key] = before, after
     if not _undo:
         # Not `backward` itself, which Dynamo, TorchScript and subclasses know by its identity.
         _undo.append(patching.patch(torch.autograd, "_engine_run_backward", _around))
@@ -34,10 +34,14 @@ def _may_be_loss(root: torch.Tensor) -> bool:
 
 
 def _around(roots: Any, *_: object, accumulate_grad: bool = False, **__: object) -> patching.Steps:
+    hooks = []
     # `autograd.grad`, a checkpoint and a pipeline's stage start from other things than a loss.
     if accumulate_grad and not in_backward() and not compiled.is_tracing():
         with torch._C.DisableTorchFunction():
             losses = [it for it in roots if isinstance(it, torch.Tensor) and _may_be_loss(it)]
-        for hook in list(_hooks.values()) if losses else ():
-            hook(losses)
+        hooks = list(_hooks.values()) if losses else []
+    for before, _after in hooks:
+        before(losses)
     yield
+    for _before, after in hooks:
+        after()

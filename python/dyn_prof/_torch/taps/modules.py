@@ -76,6 +76,9 @@ class Listener:
     def loss(self, number: int, losses: list[torch.Tensor]) -> None:
         """A backward pass, the step's `number`th from 0, is about to start from these."""
 
+    def after_loss(self) -> None:
+        """That pass has returned."""
+
     def backward_begins(self, call: Call, grads: Grads) -> object:
         """Takes the gradients of the outputs. What it returns comes to `backward_ends`."""
 
@@ -169,7 +172,8 @@ class ModuleTap(Tap):
         registry._global_forward_hooks[self._key] = self.shielded(self._leave)
         registry._global_forward_hooks_always_called[self._key] = True
         if type(self._listener).loss is not Listener.loss:
-            losses.follow(self._key, self.shielded(self._start_backward))
+            after = self.shielded(self._listener.after_loss)
+            losses.follow(self._key, self.shielded(self._start_backward), after)
         hiding.update()
 
     def _detach(self) -> None:
