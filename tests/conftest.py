@@ -116,3 +116,11 @@ def new_daemon(new_job, short_dir):
 @pytest.fixture
 def daemon(new_daemon):
     return new_daemon()
+
+
+@pytest.fixture
+def control(tmp_path):
+    """Has the test's own process join a job, and gives its control directory."""
+    dyn_prof.init(tmp_path / "prof")
+    yield tmp_path / "prof"
+    dyn_prof.shutdown()

@@ -11,14 +11,8 @@ import pytest
 import torch
 from dumps import entries_of, root_of
 from harness import ask, command
+from nets import Apply
 from torch import nn
-
-
-@pytest.fixture
-def control(tmp_path):
-    dyn_prof.init(tmp_path / "prof")
-    yield tmp_path / "prof"
-    dyn_prof.shutdown()
 
 
 def hits_in(work, steps=1):
@@ -38,15 +32,6 @@ def paths_in(value, path=""):
         return [path] if "shape" in value else []
     members = value.items() if isinstance(value, dict) else enumerate(value or ())
     return [it for key, member in members for it in paths_in(member, f"{path}.{key}")]
-
-
-class Apply(nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, *args):
-        return self.function(*args)
 
 
 class Slotted:

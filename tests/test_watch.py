@@ -9,16 +9,11 @@ import torch
 from dumps import root_of
 from dyn_prof._torch import tensors
 from harness import ask, wait_for
-from nets import Training, residue
+from nets import Apply, Training, residue
 from safetensors.torch import load_file
 from torch import nn
 
-
-@pytest.fixture(autouse=True)
-def control(tmp_path):
-    dyn_prof.init(tmp_path / "prof")
-    yield tmp_path / "prof"
-    dyn_prof.shutdown()
+pytestmark = pytest.mark.usefixtures("control")
 
 
 def run(work, steps=1):
@@ -30,15 +25,6 @@ def run(work, steps=1):
 
 def warnings_of(control):
     return "".join(ask("watch", "list", control)["warnings"])
-
-
-class Apply(nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, x):
-        return self.function(x)
 
 
 RANGE = {"range_start_inclusive": -1, "range_end_inclusive": 1}

@@ -6,27 +6,12 @@ import dyn_prof
 import pytest
 import torch
 from harness import ask, command
+from nets import Apply
 from torch import nn
 from torch.distributed.fsdp.sharded_grad_scaler import ShardedGradScaler
 from torch.utils.checkpoint import checkpoint
 
 READS_SAVED = hasattr(torch._C._autograd.SavedTensor, "unpack_hook")
-
-
-@pytest.fixture
-def control(tmp_path):
-    dyn_prof.init(tmp_path / "prof")
-    yield tmp_path / "prof"
-    dyn_prof.shutdown()
-
-
-class Apply(nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, x):
-        return self.function(x)
 
 
 def train_scaled(steps, middle=torch.tanh, fault=lambda loss: loss, half=True, call=None):

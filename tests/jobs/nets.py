@@ -74,3 +74,12 @@ def residue(net):
     found += ["mode"] * torch._C._len_torch_dispatch_stack()
     check = registry.get("_has_any_global_hook")
     return found + ["patch"] * bool(check and check.__module__.startswith("dyn_prof"))
+
+
+class Apply(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, *args):
+        return self.function(*args)
