@@ -7,13 +7,13 @@ mod workers;
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use dyn_prof_analysis::crosscheck::{Call, Report};
 use dyn_prof_monitor::host;
 use dyn_prof_monitor::receipt::Outcome;
 use dyn_prof_monitor::request::{CrosscheckOptions, DumpMode};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 
 use self::ledger::{Ledger, Settled};
 use self::selection::Selection;
@@ -57,6 +57,8 @@ pub struct Verdicts(Arc<Shared>);
 struct Shared {
     capture: Capture,
     state: Mutex<State>,
+    /// A thread that submits a call reads it all the while, so that the end can wait for that call.
+    has_ended: RwLock<bool>,
     throttle: Throttle,
     settled: Backlog<(Settled, Claim)>,
     /// For the calls that are to be saved, and for the verdicts without one.
@@ -92,6 +94,7 @@ impl Crosscheck {
         let shared = Arc::new(Shared {
             capture: capture.clone(),
             state: Mutex::default(),
+            has_ended: RwLock::default(),
             throttle: Throttle::new(capture.clone()),
             settled: Backlog::default(),
             calls: Quota::new(bytes, DISK_SILENCE),
@@ -105,7 +108,11 @@ impl Crosscheck {
             host::spawn("dyn-prof-ledger", run).inspect_err(|_| reference.close(Duration::ZERO))?;
         let theirs = shared.clone();
         capture.conclude_with(move |receipt| {
-            to_close.close(theirs.throttle.close().map_or(CLOSING, |it| it.min(CLOSING)));
+            let until = Instant::now() + theirs.throttle.close().unwrap_or(CLOSING).min(CLOSING);
+            if let Some(mut has_ended) = theirs.has_ended.try_write_until(until) {
+                *has_ended = true;
+            }
+            to_close.close(until.saturating_duration_since(Instant::now()));
             theirs.settled.close();
             let state = std::mem::take(&mut *theirs.state.lock());
             receipt.warnings.extend(state.selection.doubts(theirs.options()));
@@ -166,6 +173,8 @@ impl Crosscheck {
 
     /// Has `call` checked. This may hold the job, for a bounded time.
     pub fn submit(&self, site: Site, call: Call) {
+        // A server's other requests go on as the check ends. Their late calls are no part of it.
+        let Some(_submitting) = self.shared.has_ended.try_read().filter(|it| !**it) else { return };
         let (call, options) = (Arc::new(call), self.shared.options());
         let op = call.signature.op.clone();
         let may_be_saved = match options.dump_mode {
