@@ -57,6 +57,16 @@ def test_a_scalers_own_overflow_is_no_hit_and_its_gradients_are_judged_unscaled(
     assert (torch.amp.GradScaler.scale, ShardedGradScaler.scale) == originals
 
 
+@pytest.mark.usefixtures("control")
+def test_a_watchpoint_that_ends_within_a_dump_leaves_the_scaler_as_it_was(dump):
+    original = torch.amp.GradScaler.scale
+    dyn_prof.watch("tensor_overflow")
+    train_scaled(1)
+    assert torch.amp.GradScaler.scale is not original
+    dump(lambda: (dyn_prof.unwatch(), train_scaled(1)))
+    assert torch.amp.GradScaler.scale is original
+
+
 def pole(x):
     """Its value is finite and its gradient is not."""
     return x + (x * 0).sqrt()

@@ -15,6 +15,8 @@ Around = Callable[..., Steps]
 """Takes a call's arguments, and yields once for the call. It goes on even if that raised."""
 
 _frames: Any = torch._C._dynamo.eval_frame
+# A dump and a watchpoint may patch one function, and end in either order.
+_deferred: dict[tuple[int, str, int], Callable[[], None]] = {}
 
 
 def patch(owner: Any, name: str, around: Around) -> Callable[[], None]:
@@ -41,17 +43,20 @@ def wrapping(owner: Any, name: str, wrapper: Callable[..., Any]) -> Iterator[Non
 
 
 def replace(owner: Any, name: str, value: object) -> Callable[[], None]:
-    """Returns what undoes it. If others have replaced `value` by then, theirs is left."""
+    """Returns what undoes it. If `value` has been replaced by then, it goes once it is back."""
     original = vars(owner).get(name)
     setattr(owner, name, value)
 
     def undo() -> None:
         if vars(owner).get(name) is not value:
+            _deferred[id(owner), name, id(value)] = undo
             return
         if original is None:
             delattr(owner, name)
         else:
             setattr(owner, name, original)
+        if earlier := _deferred.pop((id(owner), name, id(original)), None):
+            earlier()
 
     return undo
 
