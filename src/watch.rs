@@ -80,6 +80,11 @@ impl Watch {
         self.with_judge(|judge| judge.concerns(moment))
     }
 
+    /// See [`Judge::ignores_finite`].
+    pub fn ignores_finite(&self, moment: Moment) -> bool {
+        self.with_judge(|judge| judge.ignores_finite(moment))
+    }
+
     /// See [`Judge::may_stop_job`].
     pub fn may_stop_job(&self) -> bool {
         self.with_judge(Judge::may_stop_job)

@@ -51,6 +51,12 @@ class Tagged(list):
         self.tag = value
 
 
+def tagged_tensor(value):
+    tensor = torch.zeros(1)
+    tensor.aux, tensor.itself = value, [tensor]
+    return tensor
+
+
 class Touchy(collections.abc.Mapping):
     """Any look through its own code fails."""
 
@@ -89,6 +95,14 @@ def test_tensors_are_found_in_any_object_without_running_its_code(dump):
     assert len(found[-1]) == 1
     assert "secret" not in str(given)
     assert receipt["warnings"] == []
+
+
+def test_a_tensor_may_hold_others(dump, control):
+    model = nn.Sequential(Apply(lambda x: tagged_tensor(x.log())))
+    entry = entries_of(dump(lambda: model(-torch.ones(1))))["Module.0.Apply.forward.0"]
+    assert paths_in(entry["output"]) == [".0.data", ".0.aux"]
+    dyn_prof.watch("tensor_overflow")
+    assert [it["name"] for it in hits_in(lambda: model(-torch.ones(1)))] == ["0.output.0.aux"]
 
 
 def test_a_nan_is_traced_through_objects(dump, control):
@@ -157,7 +171,7 @@ def test_a_broken_buffer_is_a_hit_and_a_mask_is_not(dump, control, condition, va
     assert [it["name"] for it in hits_in(work, 3)] == ["1.running_var"]
 
 
-@pytest.mark.parametrize("shape", [(), (3,)])
+@pytest.mark.parametrize("shape", [(), (3,), (3, 2)])
 def test_a_loss_is_seen_even_if_its_gradients_are_finite(dump, control, shape):
     model, engine = nn.Sequential(nn.Linear(2, 3)), torch.autograd._engine_run_backward
 
@@ -173,6 +187,13 @@ def test_a_loss_is_seen_even_if_its_gradients_are_finite(dump, control, shape):
     assert (hit["name"], hit["entry"]) == ("loss", "Loss.0.forward")
     dyn_prof.unwatch()
     assert torch.autograd._engine_run_backward is engine
+
+
+def test_the_output_of_a_pipelines_stage_is_no_loss(dump):
+    model = nn.Sequential(nn.Linear(2, 3))
+    entries = entries_of(dump(lambda: model(torch.ones(4, 2)).backward(torch.ones(4, 3))))
+    assert "Module.0.Linear.backward.0" in entries
+    assert "Loss.0.forward" not in entries
 
 
 def test_a_model_that_computes_its_own_loss_has_an_entry(dump):

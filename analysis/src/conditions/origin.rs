@@ -135,6 +135,11 @@ impl Trail {
         Some(found)
     }
 
+    /// Whether a module's -Inf awaits a verdict, which finite tensors may give.
+    pub fn has_suspect(&self) -> bool {
+        self.suspect.is_some()
+    }
+
     /// Whether the step has had a NaN or an infinity so far.
     pub fn is_broken(&self) -> bool {
         self.has_blamed || self.victim.is_some()

@@ -105,6 +105,11 @@ impl<'a> View<'a> {
         stats::measure(self.bytes, self.dtype, &self.layout, threads)
     }
 
+    /// Whether it has no NaN and no infinity, which is quicker to tell than its statistics.
+    pub fn is_finite(&self) -> bool {
+        stats::is_finite(self.bytes, self.dtype, &self.layout)
+    }
+
     /// zlib's CRC-32 of the bytes that a contiguous copy would have.
     pub fn crc32(&self) -> u32 {
         let mut hasher = crc32fast::Hasher::new();

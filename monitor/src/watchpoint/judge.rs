@@ -109,6 +109,11 @@ impl Judge {
         self.due().any(|post| post.watchpoint().concerns(moment))
     }
 
+    /// Whether a sighting at `moment` need not be made if its tensors are all finite.
+    pub fn ignores_finite(&mut self, moment: Moment) -> bool {
+        self.due().all(|post| !post.watchpoint().concerns(moment) || post.ignores_finite())
+    }
+
     /// Whether a hit in this step would pause or end the job.
     pub fn may_stop_job(&mut self) -> bool {
         self.due().any(|post| post.watchpoint().on_hit.stops_job())

@@ -131,6 +131,15 @@ impl Post {
         chosen.into_iter().filter_map(|tensor| self.judge(sighting, tensor, None)).collect()
     }
 
+    /// Whether it chooses every tensor, and would learn nothing from those that are finite.
+    pub fn ignores_finite(&self) -> bool {
+        let Watchpoint { condition, patterns, .. } = self.watchpoint();
+        condition.is_overflow()
+            && patterns.is_empty()
+            && self.has_matched
+            && !self.step.trail.has_suspect()
+    }
+
     /// A broken buffer may harm nothing until evaluation, so it is a hit apart from the step's origin.
     fn look_at_buffers(&mut self, sighting: &Sighting, buffers: &[&Sighted]) -> Option<Finding> {
         let is_broken = |buffer: &&&Sighted| {

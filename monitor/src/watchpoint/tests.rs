@@ -46,6 +46,25 @@ fn a_lasting_condition_acts_once_and_is_recorded_ever_more_rarely() {
 }
 
 #[test]
+fn finite_tensors_are_ignored_only_while_they_can_tell_nothing() {
+    let ignores = |watchpoint, masked| {
+        let mut judge = judge_of(watchpoint);
+        judge.begin_step(0);
+        assert!(!judge.ignores_finite(Moment::Output), "nothing has matched yet");
+        let mut sighting = output("m", false);
+        sighting.entry = "Module.m.Attention.forward.0".to_owned();
+        sighting.tensors[0].stats =
+            Some(Stats { count: 2, neg_inf_count: masked, ..Stats::default() });
+        judge.look(&sighting);
+        judge.ignores_finite(Moment::Output)
+    };
+    assert!(ignores(json!({"condition": "tensor_overflow"}), 0));
+    assert!(!ignores(json!({"condition": "tensor_overflow"}), 1));
+    assert!(!ignores(json!({"condition": "tensor_overflow", "match": "m"}), 0));
+    assert!(!ignores(json!({"condition": "tensor_all_zero"}), 0));
+}
+
+#[test]
 fn a_broken_gradient_stops_the_job_before_its_backward_pass_ends() {
     let acts_at_once = |on_hit, pattern, moment, name: &str| {
         let mut judge =

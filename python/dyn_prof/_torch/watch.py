@@ -1,5 +1,6 @@
 """Shows watchpoints the tensors that the module tap sees. Rust decides the rest."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -134,26 +135,19 @@ class Watcher(Listener):
         if is_in_place and _Moment.OUTPUT in self._moments and self._can_use_device():
             with _disable_current_modes():
                 args = tuple(it.detach().clone() if type(it) is torch.Tensor else it for it in args)
-        call.note = args, kwargs, [_version(it) for it in args]
+        call.note = args, kwargs, list(map(_version, args))
 
     def forward_ends(self, call: Call, output: object, parameters: dict[str, torch.Tensor]) -> None:
-        (args, kwargs, versions), call.note = call.note, self._sightings.stack()
-        place = _place(call, "forward")
-        outputs = {"output": output if isinstance(output, (tuple, list)) else (output,)}
-        if not call.callees and versions != (now := [_version(it) for it in args]):
-            # An input that it has overwritten would look as broken as its output.
-            args = [
-                it if old == new else None for it, old, new in zip(args, versions, now, strict=True)
-            ]
-        inputs = {"input": args, "kwargs": kwargs}
+        given, call.note = call.note, self._sightings.stack()
         if self._wants_weights and parameters and call.module not in self._used:
-            self._use(call, place, parameters)
-        if _Moment.OUTPUT in self._moments:
-            self._see(_Moment.OUTPUT, place, outputs, inputs, parameters)
+            self._use(call, _place(call, "forward"), parameters)
+        if _Moment.OUTPUT in self._moments and not self._can_skip(_Moment.OUTPUT, output):
+            place, inputs = _place(call, "forward"), _inputs(call, *given)
+            self._see(_Moment.OUTPUT, place, _outputs(output), inputs, parameters)
         if _Moment.BUFFER in self._moments and not call.number and (buffers := call.buffers()):
-            self._see(_Moment.BUFFER, place, buffers)
+            self._see(_Moment.BUFFER, _place(call, "forward"), buffers)
         if call.parent is None:
-            self._end_pass(inputs | outputs, place[0])
+            self._end_pass(_inputs(call, *given) | _outputs(output), call.name.path)
 
     def loss(self, number: int, losses: list[torch.Tensor]) -> None:
         losses = self._scaling.take_losses() or losses
@@ -180,17 +174,21 @@ class Watcher(Listener):
             self._used[call.module] = place, set(trained)
 
     def backward_begins(self, call: Call, grads: Grads) -> Grads:
-        if _Moment.RECEIVED_GRADIENT in self._moments:
-            self._see(_Moment.RECEIVED_GRADIENT, _place(call, "backward"), {"grad_output": grads})
+        moment = _Moment.RECEIVED_GRADIENT
+        if moment in self._moments and not self._can_skip(moment, grads):
+            self._see(moment, _place(call, "backward"), {"grad_output": grads})
         return grads
 
     def backward_ends(self, call: Call, begun: Grads, grads: Grads) -> None:
-        place = _place(call, "backward")
-        passed, given = {"grad_input": grads}, {"grad_output": begun}
-        self._see(_Moment.PASSED_GRADIENT, place, passed, given, end=call.end)
+        if not self._can_skip(_Moment.PASSED_GRADIENT, grads):
+            passed, given = {"grad_input": grads}, {"grad_output": begun}
+            self._see(
+                _Moment.PASSED_GRADIENT, _place(call, "backward"), passed, given, end=call.end
+            )
 
     def parameter_grad(self, call: Call, name: str, grad: torch.Tensor, is_last: bool) -> None:
-        self._see(_Moment.GRADIENT, _place(call, "parameters_grad"), {f"{name}.grad": grad})
+        if not self._can_skip(_Moment.GRADIENT, grad):
+            self._see(_Moment.GRADIENT, _place(call, "parameters_grad"), {f"{name}.grad": grad})
 
     def backward_is_over(self) -> None:
         self._end_pass({})
@@ -203,6 +201,9 @@ class Watcher(Listener):
 
     def fail(self, reason: str) -> None:
         self.warn(f"the rest of a step was not seen: {reason}")
+
+    def _can_skip(self, moment: int, value: object) -> bool:
+        return self._pause is None and self._sightings.can_skip(moment, value)
 
     def _see(
         self,
@@ -236,6 +237,19 @@ class Watcher(Listener):
         if is_capturing := is_capturing_graph():
             self.warn("what a CUDA graph captured was not seen, and neither are its replays")
         return not is_capturing
+
+
+def _inputs(
+    call: Call, args: Sequence[Any], kwargs: dict[str, Any], versions: list[int | None]
+) -> dict[str, Any]:
+    if not call.callees:
+        # An input that it has overwritten would look as broken as its output.
+        args = [it if _version(it) == old else None for it, old in zip(args, versions, strict=True)]
+    return {"input": args, "kwargs": kwargs}
+
+
+def _outputs(output: object) -> dict[str, Any]:
+    return {"output": output if isinstance(output, (tuple, list)) else (output,)}
 
 
 def _version(value: object) -> int | None:

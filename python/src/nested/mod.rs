@@ -6,9 +6,10 @@ mod parts;
 
 use std::collections::HashSet;
 
+use pyo3::intern;
 use pyo3::prelude::*;
 
-pub use self::parts::{Key, instance_dict, items};
+pub use self::parts::{Key, attributes_of_tensor, instance_dict, items, plain_items};
 use self::parts::{Kind, Parts};
 use crate::tensor;
 
@@ -90,7 +91,7 @@ struct Search {
 impl Search {
     fn node<'py>(&mut self, value: Bound<'py, PyAny>, is_in_object: bool) -> Node<'py> {
         if tensor::is_tensor(&value) {
-            return Node::Tensor(value);
+            return self.tensor(value);
         }
         let is_object = match parts::kind_of(&value) {
             Kind::Atom => return Node::Other(value),
@@ -134,5 +135,27 @@ impl Search {
         }
         let is_keyed = is_keyed || members.len() < count && !is_unordered;
         Node::Group(Group { members, is_object, is_keyed, is_unordered })
+    }
+
+    /// One with others in its attributes is a group, in which it is itself called `data`.
+    fn tensor<'py>(&mut self, tensor: Bound<'py, PyAny>) -> Node<'py> {
+        let Some(attributes) = parts::attributes_of_tensor(&tensor) else {
+            return Node::Tensor(tensor);
+        };
+        let address = tensor.as_ptr() as usize;
+        if self.open.contains(&address) {
+            return Node::Other(tensor);
+        }
+        self.open.push(address);
+        let held = self.node(attributes.into_any(), true);
+        self.open.pop();
+        let own = Key::Name(intern!(tensor.py(), "data").clone().into_any());
+        match held {
+            Node::Group(mut group) => {
+                group.members.insert(0, (own, Node::Tensor(tensor)));
+                Node::Group(Group { is_object: false, ..group })
+            }
+            _ => Node::Tensor(tensor),
+        }
     }
 }

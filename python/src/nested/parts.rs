@@ -71,6 +71,7 @@ struct Known {
     closed: Vec<(Py<PyType>, &'static str)>,
     /// Those that stand for the container in their `data`.
     wrappers: Vec<Py<PyType>>,
+    tensor: Option<Py<PyType>>,
     module: Option<Py<PyType>>,
     function: Option<Py<PyType>>,
     slot: Option<Py<PyType>>,
@@ -126,6 +127,7 @@ impl Known {
             atoms: atoms.into_iter().filter_map(class).collect(),
             closed: closed.into_iter().filter_map(|(it, why)| Some((class(it)?, why))).collect(),
             wrappers: wrappers.into_iter().filter_map(class).collect(),
+            tensor: class("torch.Tensor"),
             module: class("torch.nn.Module"),
             function: class("types.FunctionType"),
             slot: class("types.MemberDescriptorType"),
@@ -159,6 +161,13 @@ pub fn items<'py>(value: &Bound<'py, PyAny>) -> Option<Vec<Bound<'py, PyAny>>> {
         Ok(tuple) => Some(tuple.iter().collect()),
         Err(_) => Some(value.cast::<PyList>().ok()?.iter().collect()),
     }
+}
+
+/// The same, unless it is of a subclass, which may store more.
+pub fn plain_items<'py>(value: &Bound<'py, PyAny>) -> Option<Vec<Bound<'py, PyAny>>> {
+    let is_plain =
+        value.is_exact_instance_of::<PyTuple>() || value.is_exact_instance_of::<PyList>();
+    is_plain.then(|| items(value))?
 }
 
 /// What `value` stores, unless that is more than `room` items.
@@ -279,6 +288,13 @@ fn attributes<'py>(value: &Bound<'py, PyAny>) -> List<'py> {
         }
     }
     found
+}
+
+/// Those of a plain tensor, if it has any. A parameter's or a subclass's are its library's own.
+pub fn attributes_of_tensor<'py>(tensor: &Bound<'py, PyAny>) -> Option<Bound<'py, PyDict>> {
+    let is_plain =
+        Known::get(tensor.py()).tensor.as_ref().is_some_and(|it| tensor.get_type().is(it));
+    is_plain.then(|| instance_dict(tensor))?.filter(|it| !it.is_empty())
 }
 
 /// The dict that the object really has, whatever its class says of `__dict__`.

@@ -171,6 +171,20 @@ pub fn is_tensor(value: &Bound<'_, PyAny>) -> bool {
     Torch::imported(value.py()).is_some_and(|torch| torch.is_tensor(value))
 }
 
+/// Whether `value` is an ordinary tensor on the host, holds no others, and has no NaN or infinity.
+pub fn is_plainly_finite(value: &Bound<'_, PyAny>) -> bool {
+    let py = value.py();
+    let Some(torch) = Torch::imported(py) else { return false };
+    let is_finite = |view: View<'_>| match view.len() {
+        ..LARGE => view.is_finite(),
+        // Several threads are quicker at the statistics than one is at this.
+        _ => torch.threads(py) <= 1 && py.detach(|| view.is_finite()),
+    };
+    torch.is_plain(value)
+        && nested::attributes_of_tensor(value).is_none()
+        && torch.undisturbed(py, || plain_host(torch, value)?.with_view(is_finite)) == Some(true)
+}
+
 /// Runs Python code of ours with Dynamo off. `None` if the job has not imported torch.
 pub fn uncompiled<T>(py: Python<'_>, call: impl FnOnce() -> PyResult<T>) -> Option<PyResult<T>> {
     Some(Torch::imported(py)?.uncompiled(py, call))
@@ -183,11 +197,7 @@ fn plain<'py>(torch: &Torch, tensor: &Bound<'py, PyAny>) -> Option<(Facts, Sourc
     }
     let py = tensor.py();
     torch.undisturbed(py, || {
-        let shape = host::sizes(&tensor.getattr(intern!(py, "shape")).ok()?)?;
-        if shape.len() == 1 && torch.is_parameter(tensor) && is_sharded(tensor) {
-            return None;
-        }
-        let host = Host::of(torch, tensor, shape)?;
+        let host = plain_host(torch, tensor)?;
         let facts = Facts {
             dtype: host.dtype().name().into(),
             shape: host.shape().to_vec(),
@@ -196,6 +206,14 @@ fn plain<'py>(torch: &Torch, tensor: &Bound<'py, PyAny>) -> Option<(Facts, Sourc
         };
         Some((facts, Source::Host(host)))
     })
+}
+
+fn plain_host<'py>(torch: &Torch, tensor: &Bound<'py, PyAny>) -> Option<Host<'py>> {
+    let shape = host::sizes(&tensor.getattr(intern!(tensor.py(), "shape")).ok()?)?;
+    if shape.len() == 1 && torch.is_parameter(tensor) && is_sharded(tensor) {
+        return None;
+    }
+    Host::of(torch, tensor, shape)
 }
 
 /// ZeRO-3 and the first FSDP leave a parameter flat, or empty, between its uses.

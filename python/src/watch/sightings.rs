@@ -14,8 +14,8 @@ use pyo3::types::PyDict;
 use super::suspects;
 use crate::callers::SpeltStacks;
 use crate::interrupt;
-use crate::nested::Node;
-use crate::tensor::{Batch, Measure, Seen};
+use crate::nested::{self, Node};
+use crate::tensor::{self, Batch, Measure, Seen};
 
 /// For the copies of a step's weights, for one tensor's values, and for a hit's tensors.
 const MAX_COPIED_BYTES: usize = 1 << 30;
@@ -133,6 +133,20 @@ impl Sightings {
         let number = state.stack_numbers.start + state.stacks.identify(py)?;
         state.stack_numbers.end = state.stack_numbers.end.max(number + 1);
         Ok(Some(number))
+    }
+
+    /// Whether there is no need to [`see`](Self::see) `value`. For the usual one, which is finite,
+    /// this takes a third of the time.
+    #[pyo3(signature = (moment, value, /))]
+    fn can_skip(&self, moment: usize, value: &Bound<'_, PyAny>) -> bool {
+        let is_finite = |it: &Bound<'_, PyAny>| it.is_none() || tensor::is_plainly_finite(it);
+        MOMENTS.get(moment).is_some_and(|moment| self.watch.ignores_finite(*moment))
+            // What waits for a device may change what the judge ignores.
+            && !self.is_waiting(value.py())
+            && match nested::plain_items(value) {
+                Some(items) => items.iter().all(is_finite),
+                None => is_finite(value),
+            }
     }
 
     /// Shows the watchpoints `tensors`, which were made from `inputs` and `weights`.

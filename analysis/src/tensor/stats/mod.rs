@@ -12,6 +12,7 @@ mod tests;
 mod totals;
 mod wide;
 
+use std::ops::BitAnd;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread;
@@ -65,6 +66,30 @@ impl Stats {
 
 pub fn measure(bytes: &[u8], dtype: Dtype, layout: &Layout, threads: usize) -> Stats {
     measure_with(Kernel::best(), bytes, dtype, layout, threads)
+}
+
+pub fn is_finite(bytes: &[u8], dtype: Dtype, layout: &Layout) -> bool {
+    let is_finite: fn(&[u8]) -> bool = match dtype {
+        Dtype::F32 => |block| exponents_are_finite(block, u32::from_le_bytes, 0x7f80_0000),
+        Dtype::Bf16 => |block| exponents_are_finite(block, u16::from_le_bytes, 0x7f80),
+        Dtype::F16 => |block| exponents_are_finite(block, u16::from_le_bytes, 0x7c00),
+        _ => {
+            let stats = measure(bytes, dtype, layout, 1);
+            return stats.nan_count + stats.inf_count() == 0;
+        }
+    };
+    let mut walk = Walk::new(bytes, dtype.size(), layout.in_memory_order(), 0);
+    std::iter::from_fn(|| walk.take(BLOCK).map(is_finite)).all(|it| it)
+}
+
+/// Only NaN and the infinities have all the bits of their `exponent` set.
+fn exponents_are_finite<const SIZE: usize, Bits: BitAnd<Output = Bits> + PartialEq + Copy>(
+    block: &[u8],
+    bits: impl Fn([u8; SIZE]) -> Bits,
+    exponent: Bits,
+) -> bool {
+    // With no early exit, the compiler makes vector code of it.
+    block.as_chunks().0.iter().fold(true, |all, it| all & (bits(*it) & exponent != exponent))
 }
 
 fn measure_with(

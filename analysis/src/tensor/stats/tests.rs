@@ -4,7 +4,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 
-use super::{BLOCK, Kernel, Layout, SHARE, SHARES_PER_THREAD, Stats, measure_with};
+use super::{BLOCK, Kernel, Layout, SHARE, SHARES_PER_THREAD, Stats, is_finite, measure_with};
 use crate::tensor::tests::{bits, decoded, index, layouts, noise, seeded};
 use crate::tensor::{Dtype, View};
 
@@ -57,6 +57,7 @@ fn check_dense(bytes: &[u8], dtype: Dtype) {
     let measure = |kernel| measure_with(kernel, &shifted[1..], dtype, &layout, 1);
     let (expected, portable) = (plain(&values), measure(Kernel::PORTABLE));
     assert_close(portable, expected);
+    assert_eq!(is_finite(&shifted[1..], dtype, &layout), values.iter().all(|it| it.is_finite()));
     for stats in Kernel::vectorised().map(measure) {
         assert_close(stats, expected);
         assert_close(stats, portable);

@@ -29,16 +29,11 @@ def unfollow(key: object) -> None:
         _undo.pop()()
 
 
-def _may_be_loss(root: torch.Tensor) -> bool:
-    return root.numel() == 1 or root.dim() == 1
-
-
 def _around(roots: Any, *_: object, accumulate_grad: bool = False, **__: object) -> patching.Steps:
     hooks = []
-    # `autograd.grad`, a checkpoint and a pipeline's stage start from other things than a loss.
+    # `autograd.grad` and a checkpoint start from other things than a loss.
     if accumulate_grad and not in_backward() and not compiled.is_tracing():
-        with torch._C.DisableTorchFunction():
-            losses = [it for it in roots if isinstance(it, torch.Tensor) and _may_be_loss(it)]
+        losses = [it for it in roots if isinstance(it, torch.Tensor)]
         hooks = list(_hooks.values()) if losses else []
     for before, _after in hooks:
         before(losses)

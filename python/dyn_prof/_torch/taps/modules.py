@@ -2,7 +2,7 @@
 
 import sys
 import threading
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from typing import Any
 
 import torch
@@ -10,12 +10,13 @@ from torch import nn
 from torch.nn.modules import module as registry
 
 from dyn_prof._torch.taps import compiled, hiding, losses
-from dyn_prof._torch.taps.base import Tap, in_backward
+from dyn_prof._torch.taps.base import Tap, in_backward, tensors_in
 from dyn_prof._torch.taps.gradients import Edges, Gradients, Grads, next_node_number
 from dyn_prof._torch.taps.names import Name, Names, buffers_in, parameters_in, unwrapped
 
 _MAX_CALLS_IN_A_CHECKPOINT = 64
 _MAX_GRAPHLESS_CALLS = 1 << 15
+_MAX_PENDING_OUTPUTS = 1 << 10
 
 
 class Call:
@@ -147,6 +148,8 @@ class ModuleTap(Tap):
         self._counts: dict[str, int] = {}
         self._graphless = _Graphless()
         self._losses = 0
+        # The numbers of the nodes that made the latest outputs of whole models.
+        self._outputs: deque[int] = deque(maxlen=_MAX_PENDING_OUTPUTS)
 
     def begin_step(self) -> None:
         self._losses = 0
@@ -191,8 +194,17 @@ class ModuleTap(Tap):
         self._running = _Running()
 
     def _start_backward(self, roots: list[torch.Tensor]) -> None:
-        self._losses += 1
-        self._listener.loss(self._losses - 1, roots)
+        with torch._C.DisableTorchFunction():
+            found = [it for it in roots if not self._is_activation(it)]
+        if found:
+            self._losses += 1
+            self._listener.loss(self._losses - 1, found)
+
+    def _is_activation(self, root: torch.Tensor) -> bool:
+        """A stage of a pipeline starts its backward pass from its own output."""
+        if root.numel() == 1 or root.dim() == 1:
+            return False
+        return root.grad_fn is None or root.grad_fn._sequence_nr() in self._outputs
 
     def _enter(self, module: nn.Module, args: tuple[Any, ...]) -> None:
         if compiled.is_compilers_call(module):
@@ -251,6 +263,9 @@ class ModuleTap(Tap):
             if module._modules and not call.callees and (reason := compiled.hides_children(module)):
                 self._listener.warn(f"the modules in {call.name.label} were not seen: {reason}")
             self._listener.forward_ends(call, output, parameters)
+        if call.parent is None:
+            nodes = (it.grad_fn for it in tensors_in(output))
+            self._outputs.extend(it._sequence_nr() for it in nodes if it is not None)
         if parameters and self.follows_parameters and torch.is_grad_enabled():
             self._gradients.follow_parameters(call, parameters)
         if edges is not None:
