@@ -1,24 +1,23 @@
 """The allocations of a server's threads, for a profiler of all threads, which records none."""
 
-import time
+import contextlib
+from collections.abc import Callable
+from typing import Any
 
 from dyn_prof import _threads
-from dyn_prof._native import Allocations, Capture
-from dyn_prof._torch import deferring
+from dyn_prof._native import Capture
+from dyn_prof._torch import deferring, libtorch, rivals
+from dyn_prof._torch.patching import wrapping
 from dyn_prof._torch.taps.base import in_backward
-
-# For a report that was under way on another thread as they were stopped. One takes microseconds.
-_LAST_REPORT_S = 0.25
 
 
 class ServerAllocations:
     """To be made once the profiler has started, and stopped before it stops."""
 
-    def __init__(self, capture: Capture, functions: Allocations) -> None:
-        self._capture, self._functions = capture, functions
-        self._quiet_at = 0.0
-        self._switch(True)
-        self._following = _threads.Following(lambda: functions.follow_thread().close)
+    def __init__(self, capture: Capture) -> None:
+        self._capture, self._reports = capture, libtorch.allocations()
+        self._until_all_left = contextlib.ExitStack()
+        self._following = _threads.Following(self._follow_thread)
         self._following.follow_requests()
         self._enter()
 
@@ -30,22 +29,33 @@ class ServerAllocations:
             )
 
     def stop(self) -> None:
+        self._reports.stop()
         self._following.end()
-        self._switch(False)
         for thread in tuple(self._following.threads):
-            self._quiet_at = time.monotonic() + _LAST_REPORT_S
             deferring.interrupt(thread, _threads.leave_ended)
 
-    def wait_until_quiet(self) -> None:
-        time.sleep(max(self._quiet_at - time.monotonic(), 0))
+    def make_way(self) -> None:
+        """For the script's own profiler, which torch refuses on a thread that still reports."""
+        if self._following.threads:
+            for module, name in rivals.ENTRANCES:
+                self._until_all_left.enter_context(wrapping(module, name, _leave_first))
 
     def _enter(self) -> bool:
         # Torch would undo it as the node ends.
         return not in_backward() and self._following.enter()
 
-    def _switch(self, is_on: bool) -> None:
-        own = self._functions.follow_thread()
-        try:
-            own.switch_all(is_on)
-        finally:
-            own.close()
+    def _follow_thread(self) -> _threads.Undo:
+        reports = self._reports.follow_thread()
+
+        def leave() -> None:
+            if reports is not None:
+                reports.close()
+            if not self._following.threads:
+                self._until_all_left.close()
+
+        return leave
+
+
+def _leave_first(start_profiler: Callable[..., Any], *args: object, **kwargs: object) -> Any:
+    _threads.leave_ended()
+    return start_profiler(*args, **kwargs)

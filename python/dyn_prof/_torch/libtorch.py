@@ -34,7 +34,7 @@ def functions() -> _native.Libtorch:
 
 
 def allocations() -> _native.Allocations:
-    """Only where `functions` can be called, and torch has a profiler of all threads."""
+    """Only where `functions` can be called, and a profiler of all threads is running."""
     return _native.Allocations(_LIBRARY)
 
 

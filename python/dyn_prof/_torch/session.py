@@ -132,7 +132,7 @@ class Session:
         self._profile._prepare_trace()
         # The first use of Kineto sets its level anew.
         self._until_closed.enter_context(libtorch.silent_kineto())
-        self._until_finalized.callback(self._watch.remove)
+        self._until_finalized.callback(self._remove_watch)
         self._watch.install()
 
     def start(self) -> None:
@@ -154,8 +154,13 @@ class Session:
         if self._functions and not self.of_all_threads:
             self._address = self._functions.locate_profiler()
         if self._profile.profile_memory and self.of_all_threads:
-            self._allocations = ServerAllocations(self._capture, libtorch.allocations())
+            self._allocations = ServerAllocations(self._capture)
             self._until_stopped.callback(self._allocations.stop)
+
+    def _remove_watch(self) -> None:
+        self._watch.remove()
+        if self._allocations is not None:
+            self._allocations.make_way()
 
     def _start_trace(self) -> None:
         with self._watch.exempting_this_thread():
@@ -220,8 +225,6 @@ class Session:
         """After this, torch's profiler is free again."""
         with self._lock, self._until_finalized:
             if Session.current is self and self._recording is not None:
-                if self._allocations is not None:
-                    self._allocations.wait_until_quiet()
                 with self._device.selected() if self._device else contextlib.nullcontext():
                     self._recording.finalize()
 
@@ -274,6 +277,7 @@ class Session:
         try:
             self.stop()
         finally:
+            _threads.leave_ended()
             self.finalize()
 
     def _swap(self, original: Callable[..., None], *tensors: torch.Tensor) -> None:

@@ -6,6 +6,7 @@
 
 mod allocations;
 mod counter;
+mod gate;
 mod library;
 
 use std::ffi::CString;
