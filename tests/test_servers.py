@@ -89,3 +89,73 @@ def test_requests_may_overlap(job):
     if PROFILES_ALL_THREADS:
         done(job, "profile", "--profile-memory", "--active", 30)
     assert "Traceback" not in server.finish()
+
+
+# The first worker ends one step of the capture, and then allocates for as long as it is left to.
+OUTLASTING = """
+    import threading, torch
+
+    dyn_prof.init(DIR)
+    has_stepped, is_over = threading.Event(), threading.Event()
+
+    def outlast():
+        dyn_prof.start()
+        torch.ones(1000)
+        dyn_prof.step()
+        has_stepped.set()
+        while not is_over.is_set():
+            torch.ones(1000).tanh()
+        with torch.profiler.profile() as own:
+            torch.ones(1).neg()
+        print("own profile:", "aten::neg" in {it.name for it in own.events()})
+
+    first, second = threading.Thread(target=outlast), threading.Thread(target=dyn_prof.step)
+    first.start(), has_stepped.wait(), second.start()
+    sys.stdin.read()
+    is_over.set()
+"""
+
+
+@pytest.mark.skipif(not PROFILES_ALL_THREADS, reason="needs a profiler of all threads")
+def test_a_thread_may_go_on_allocating_while_its_profile_is_finished(job):
+    job.save(active=2, profile_memory=True)
+    server = job.script(OUTLASTING)
+    [receipt] = job.receipts(1)
+    assert (receipt["outcome"], steps_of(receipt)) == ("done", [0, 1])
+    assert "[memory]" in {it["name"] for it in read_trace(receipt)["traceEvents"]}
+    assert "own profile: True" in server.finish()
+
+
+def test_a_step_may_end_within_another_requests_calls(job):
+    code = """
+        import threading, torch
+
+        def end_step_elsewhere(*_):
+            thread = threading.Thread(target=dyn_prof.step)
+            thread.start(), thread.join()
+
+        class Outlasting(torch.nn.Module):
+            def forward(self, x, ends_step):
+                if ends_step:
+                    end_step_elsewhere()
+                y = x.tanh()
+                y.register_hook(end_step_elsewhere)
+                return y.neg()
+
+        def serve():
+            model, x = Outlasting(), torch.ones(2, requires_grad=True)
+            dyn_prof.start()
+            model(x, True)
+            model(x, False).sum().backward()
+            dyn_prof.step()
+
+        dyn_prof.init(DIR)
+        thread = threading.Thread(target=serve)
+        thread.start(), thread.join()
+    """
+    job.save(task="dump", active=3, dump={"level": "mix"})
+    job.run(code)
+    [receipt] = job.receipts()
+    assert receipt["outcome"] == "done", receipt
+    calls = [it for it in entries_by_step(receipt)[1] if it.startswith("Module.")]
+    assert calls == ["Module.Outlasting.forward.0", "Module.Outlasting.forward.1"]

@@ -1,5 +1,6 @@
 //! The task `dump`: takes entries from the job's threads, and has a thread of ours write them.
 
+mod names;
 mod selection;
 mod step_files;
 mod writer;

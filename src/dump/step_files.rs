@@ -13,6 +13,7 @@ use dyn_prof_monitor::request::Level;
 use serde_json::{Value, json};
 
 use super::Entry;
+use super::names::Names;
 use crate::Capture;
 use crate::capture::Spool;
 
@@ -24,6 +25,7 @@ pub struct StepFiles {
     capture: Capture,
     step: u64,
     home: Home,
+    names: Names,
     entries: Members,
     parents: Members,
     /// Whether there are modules to be parents.
@@ -107,6 +109,7 @@ impl StepFiles {
             Ok(Self {
                 capture: capture.clone(),
                 step,
+                names: Names::default(),
                 entries: Members::begin(dir, &format!(r#"{header},"data":{{"#))?,
                 parents: Members::begin(dir, "{")?,
                 has_parents: capture.order().request.dump.level != Level::L1,
@@ -151,6 +154,7 @@ impl StepFiles {
     /// Returns whether there was room for it.
     pub fn add(&mut self, entry: Entry, stacks: &[Vec<String>]) -> io::Result<bool> {
         let Entry { name, parent, stack, value } = entry;
+        let name = self.names.claim(name);
         let (key, parent) = (Value::from(name).to_string(), Value::from(parent).to_string());
         let (value, number) = (serde_json::to_string(&value)?, Value::from(stack));
         let new_stack = stack.filter(|it| !self.stacks.contains_key(it));

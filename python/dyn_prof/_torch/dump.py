@@ -147,18 +147,20 @@ class _Modules(Whereabouts):
             begun.close()
 
     def parameter_grad(self, call: Call, name: str, grad: torch.Tensor, is_last: bool) -> None:
-        if (entry := self._grads.get(call)) is None:
+        # It is taken out meanwhile, since on a server another thread may end the step.
+        if (entry := self._grads.pop(call, None)) is None:
             label = call.name.label
             number = self._grad_counts[label] = self._grad_counts.get(label, -1) + 1
             own, parent = f"{label}.parameters_grad.{number}", _entry_of(call.parent, "backward")
-            entry = self._grads[call] = self._recorder.open(own, parent, True, call.note)
+            entry = self._recorder.open(own, parent, True, call.note)
         entry.add_gradient(name, grad)
-        if is_last:
-            self._grads.pop(call).close()
+        if is_last or self._grads.setdefault(call, entry) is not entry:
+            entry.close()
 
     def backward_is_over(self) -> None:
         for call in list(self._grads):
-            self._grads.pop(call).close()
+            if (entry := self._grads.pop(call, None)) is not None:
+                entry.close()
 
 
 class _Operators(CaptureListener):

@@ -55,7 +55,7 @@ class TappingProbe(Probe):
     def stop(self) -> None:
         self._check()
         self._installed.close()
-        if compiled.is_in_use() and not self._is_eager:
+        if compiled.has_run() and not self._is_eager:
             remedy = "set force_eager to see inside, which can change its numbers"
             self._capture.warn(f"{compiled.UNSEEN}; {remedy}")
 
@@ -107,7 +107,7 @@ class Whereabouts(CaptureListener, Listener):
 
     def enclosing(self, is_backward: bool) -> Call | None:
         if is_backward:
-            return self._backward[-1] if self._backward else None
+            return next(reversed(self._backward), None)
         return self.tap.current()
 
     def backward_begins(self, call: Call, grads: Grads) -> object:
@@ -115,4 +115,6 @@ class Whereabouts(CaptureListener, Listener):
         return None
 
     def backward_ends(self, call: Call, begun: Any, grads: Grads) -> None:
-        self._backward.remove(call)
+        # On a server, another thread may have ended the step.
+        with contextlib.suppress(ValueError):
+            self._backward.remove(call)

@@ -86,7 +86,7 @@ class Watcher(Listener):
                 self._see(_Moment.UPDATE, place, self._shards.of(module, weights))
         self._sightings.end_step()
         self._end_pass({})
-        if compiled.is_in_use():
+        if compiled.has_run():
             self.warn(compiled.UNSEEN)
 
     def rest(self) -> None:

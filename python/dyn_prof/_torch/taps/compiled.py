@@ -23,6 +23,12 @@ def is_in_use() -> bool:
     return any(getattr(frames, "cached_backends", {}).values())
 
 
+def has_run() -> bool:
+    """Whether compiled code has been called. DeepSpeed, for one, only declares some."""
+    compiler = sys.modules.get("torch._dynamo.convert_frame")
+    return is_in_use() and bool(getattr(getattr(compiler, "input_codes", None), "seen", True))
+
+
 def is_compilers_call(module: nn.Module) -> bool:
     """Whether a call of `module` is a tracer's, or is that of a graph which Dynamo made."""
     if _is_compiling() or _is_jit_tracing() or (_count_modes() and (is_tracing() or is_faking())):

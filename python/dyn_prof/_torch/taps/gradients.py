@@ -178,9 +178,10 @@ class Gradients:
         self._hooks.unhook(module)
         owner = self._hooks.take_over(self._older_hooks, module, call.callees, trained)
         if owner is None:
-            owner = Owner(frozenset(trained))
+            owner = Owner(frozenset(trained), call)
             self._hooks.hook(module, call.callees, trained, owner, self._on_parameter)
-        owner.begin(call)
+        else:
+            owner.begin(call)
 
     def _pass_node(
         self,
@@ -236,7 +237,9 @@ class Gradients:
             state.begun = self._listener.backward_begins(route.call, arrived)
 
     def _finish(self, route: _Route) -> None:
-        state = self._open.pop(route)
+        # On a server, another thread may have ended the step.
+        if (state := self._open.pop(route, None)) is None:
+            return
         if state.arrived is not None:
             self._begin(route, state)
         self._listener.backward_ends(route.call, state.begun, state.passed)

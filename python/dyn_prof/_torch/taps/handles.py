@@ -14,6 +14,7 @@ import torch
 from torch import nn
 from torch.utils.hooks import RemovableHandle, unserializable_hook
 
+from dyn_prof import _threads
 from dyn_prof._torch.taps.names import parameters_in
 
 _FIRST_SWEEP = 1024
@@ -24,8 +25,9 @@ class Owner:
 
     __slots__ = ("absent", "call", "has_heard", "names")
 
-    def __init__(self, names: frozenset[str]) -> None:
+    def __init__(self, names: frozenset[str], call: Any) -> None:
         self.names = names
+        self.begin(call)
 
     def begin(self, call: Any) -> None:
         self.call, self.has_heard = call, False
@@ -108,6 +110,9 @@ class Handles:
             return
         for handle in self._owned.pop(hooked.owner, ()):
             handle.remove()
+        if _threads.is_server():
+            # Torch would free what another thread's backward pass may be about to call.
+            return
         for tensor in parameters_in(module, hooked.skipped).values():
             hooks = tensor._backward_hooks
             # A swap leaves the table in place but disconnected, and the job's later hooks would

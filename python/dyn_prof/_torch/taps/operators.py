@@ -81,8 +81,8 @@ class OperatorTap(Tap):
         if following is not None:
             following.end()
         # Those of other threads, which take them off at their next operator.
-        while self._modes:
-            mode = self._modes.pop()
+        modes, self._modes = self._modes, set()
+        for mode in tuple(modes):
             mode.tap = None
             mode.placement.end()
 
