@@ -59,6 +59,16 @@ pub fn tend() {
     Process::current().tend();
 }
 
+/// Starts the first step's capture anew, if that step is still under way. Its probe is not stopped.
+pub fn begin_capture_again() {
+    Process::current().try_with_stepper(|stepper| stepper.begin_capture_again());
+}
+
+/// Has the watchpoints hold for the rest of this step.
+pub fn watch_from_here() {
+    Process::current().try_with_stepper(|stepper| stepper.watch_from_here());
+}
+
 /// Pauses this rank here, at `module`, within a step.
 pub fn hold(why: &str, module: &str) {
     Process::current().hold(why, module);

@@ -94,7 +94,7 @@ impl Process {
                     self.first_step.store(0, Relaxed);
                     LOCK_DESCRIPTOR.store(job.member.lock_descriptor().as_raw_fd(), Release);
                     *self.job.lock() = Some(job.clone());
-                    stepper.insert(Stepper::new(job, first_step)).attend();
+                    stepper.insert(Stepper::new(job, first_step)).begin();
                     true
                 }
                 Err(error) => {

@@ -83,6 +83,74 @@ def test_every_task_sees_it_after_init(job, asked):
     assert receipt["events"] or receipt["checked"]
 
 
+# A new interpreter, since those of `job.run` have imported torch.
+def run_anew(job, code):
+    code = "import dyn_prof, sys\ndyn_prof.init('prof')\n" + textwrap.dedent(code)
+    return job.spawn(sys.executable, "-c", code).finish()
+
+
+@pytest.mark.parametrize("task", ["dump", "profile"])
+def test_init_may_come_before_torch(job, task):
+    job.save(task=task, start_step="first")
+    (job.dir / "rules.json").write_text('{"watchpoints": ["tensor_overflow"]}')
+    loop = """
+    assert "torch" not in sys.modules
+    import torch
+    for _ in range(2):
+        torch.nn.Sequential(torch.nn.Threshold(1, torch.nan))(torch.zeros(1))
+        dyn_prof.step()
+    """
+    assert "not seen" not in run_anew(job, loop)
+    [receipt] = job.receipts()
+    assert (receipt["outcome"], receipt["backend"], steps_of(receipt)) == ("done", "torch", [0])
+    if task == "dump":
+        assert "Module.0.Threshold.forward.0" in entries_of(receipt)
+    else:
+        assert "aten::threshold" in {it["name"] for it in read_trace(receipt)["traceEvents"]}
+    assert ask("watch", "hits", job.dir, "--all", expect=None)["hits"][0]["step"] == 0
+
+
+def test_torch_may_never_come(job):
+    job.save(task="dump", start_step="first")
+    run_anew(job, "dyn_prof.step()")
+    job.save(start_step="first")
+    run_anew(job, "dyn_prof.mstx.mark('iteration 0'), dyn_prof.step()")
+    dump, profile = sorted(job.receipts(), key=lambda it: it["task"])
+    assert (dump["outcome"], "has not imported torch" in dump["reason"]) == ("failed", True)
+    assert numbered(read_trace(profile), "iteration ") == steps_of(profile) == [0]
+
+
+def test_it_has_the_checkpoints_number_if_that_is_set_after_init(job):
+    job.save(task="dump", start_step="first")
+    loop = """
+    dyn_prof.init(DIR)
+    dyn_prof.set_state({"cur_step": 100})
+    for _ in range(2):
+        model(torch.ones(4))
+        dyn_prof.step()
+    """
+    job.run(MODEL + loop)
+    [receipt] = job.receipts()
+    dumps = [it for it in map(Path, receipt["files"]) if it.name == "dump.json"]
+    assert [it.parent.parent.name for it in dumps if "Linear" in it.read_text()] == ["step100"]
+
+
+def test_its_loss_scale_is_known_though_the_scaler_was_named_first(job):
+    job.save()
+    (job.dir / "rules.json").write_text('{"watchpoints": ["gradient_exploding"]}')
+    loop = """
+    import torch
+    model, scaler = torch.nn.Linear(4, 1), torch.amp.GradScaler("cpu", init_scale=2**20)
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    with torch.autocast("cpu", torch.float16):
+        scaler.scale(model(torch.ones(4)).float().sum()).backward()
+    scaler.step(optimizer)
+    assert model.weight.grad.isinf().all() and dyn_prof.hits() == []
+    """
+    job.run(loop, env=AUTOMATIC)
+    assert " in step 0" in job.logs()
+
+
 def test_it_may_be_one_compiled_function(job):
     job.save(start_step="first")
     loop = """

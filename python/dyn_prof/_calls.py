@@ -8,7 +8,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any, Literal, TypedDict
 
-from dyn_prof import _native
+from dyn_prof import _before_torch, _native
 from dyn_prof._faults import Contained
 from dyn_prof._frameworks import Frameworks
 from dyn_prof.backend import Backend
@@ -57,7 +57,7 @@ def init(
     Returns whether it worked. If not, one error is logged and every other call does nothing.
     """
     joined = False
-    with Contained("init failed, so nothing will be profiled"):
+    with Contained("init failed, so nothing will be profiled"), _before_torch.joining():
         joined = _native.init(
             _optional_path(path) or "", _optional_path(config), Frameworks(backend)
         )

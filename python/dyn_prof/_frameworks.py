@@ -8,7 +8,7 @@ import os
 import sys
 from typing import Any
 
-from dyn_prof import _exiting
+from dyn_prof import _before_torch, _exiting, _native
 from dyn_prof._native import Capture, Sightings, is_dying
 from dyn_prof.backend import Backend, Probe
 
@@ -35,6 +35,8 @@ class Frameworks:
         """The probe for `capture`, or None for the native one."""
         backend = self._chosen()
         if backend == "native":
+            if self._backend == "auto":
+                _before_torch.put_off(_native.begin_capture_again)
             return None
         return (_load(*_PROBES[backend]) if isinstance(backend, str) else backend)(capture)
 
@@ -47,6 +49,8 @@ class Frameworks:
 
     def tensor_probe(self, capture: Capture) -> Probe | None:
         """The probe for a task that looks at tensors, whichever backend profiles."""
+        if _before_torch.put_off(_native.begin_capture_again):
+            return _before_torch.StandIn()
         if "torch" not in sys.modules:
             return None
         return _load(*_TENSOR_PROBES[capture.request["task"]])(capture)
@@ -57,6 +61,8 @@ class Frameworks:
             _new_watcher(sightings).recheck()
             return
         if cue == "look" and self._watcher is None:
+            if _before_torch.put_off(_native.watch_from_here):
+                return
             self._watcher = _new_watcher(sightings)
         watcher = self._watcher
         if cue == "rest":

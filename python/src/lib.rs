@@ -138,7 +138,10 @@ mod _native {
     #[pymodule_export]
     use super::step::{counted_step, step_to};
     #[pymodule_export]
-    use super::tending::{CallAfterFree, call_on_main_thread, tend, tend_or_raise};
+    use super::tending::{
+        CallAfterFree, begin_capture_again, call_on_main_thread, tend, tend_or_raise,
+        watch_from_here,
+    };
     #[pymodule_export]
     use super::tensor::public::measure_tensors;
     #[pymodule_export]

@@ -14,7 +14,19 @@ pub fn tend(py: Python<'_>) {
     py.detach(embed::tend);
 }
 
-/// The same, from where an interrupt can be raised.
+/// See `embed::begin_capture_again`.
+#[pyfunction]
+pub fn begin_capture_again(py: Python<'_>) {
+    py.detach(embed::begin_capture_again);
+}
+
+/// See `embed::watch_from_here`.
+#[pyfunction]
+pub fn watch_from_here(py: Python<'_>) {
+    py.detach(embed::watch_from_here);
+}
+
+/// The same as [`tend`], from where an interrupt can be raised.
 #[pyfunction]
 pub fn tend_or_raise(py: Python<'_>) -> PyResult<()> {
     tend(py);

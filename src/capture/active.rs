@@ -76,11 +76,13 @@ impl Active {
         self.part.receipt.task == Task::Profile
     }
 
+    pub fn is_recording(&self) -> bool {
+        matches!(self.phase, Phase::Recording(_))
+    }
+
     /// Whether the next profile could take the probe over as it runs.
     pub fn can_hand_over(&self) -> bool {
-        self.manner.is_shared
-            && self.manner.labels_steps
-            && matches!(self.phase, Phase::Recording(_))
+        self.manner.is_shared && self.manner.labels_steps && self.is_recording()
     }
 
     /// Makes and prepares the probe. `in_step` says that this is not the job's own thread.
@@ -251,6 +253,12 @@ impl Active {
     pub fn mark_too_large(&self) {
         let first = self.earlier.first().unwrap_or(&self.part);
         first.capture.0.is_too_large.store(true, Relaxed);
+    }
+
+    /// Drops a probe that records nothing. Returns the request.
+    pub fn discard(mut self) -> Arc<Ask> {
+        self.end_part(true, false);
+        self.part.capture.0.ask.clone()
     }
 
     /// Stops the probe, and returns the rest of the work for another thread.

@@ -34,6 +34,8 @@ pub struct Stepper {
     /// Whether the captures are being driven in the middle of a step.
     standing_in: bool,
     deferred: Option<Deferred>,
+    /// Whether the capture began at `init`, and has seen no boundary since.
+    is_in_first_step: bool,
 }
 
 /// Boundaries that fell where no probe may be driven, and that the captures have yet to take.
@@ -54,7 +56,22 @@ impl Stepper {
             onset: None,
             standing_in: false,
             deferred: None,
+            is_in_first_step: false,
         }
+    }
+
+    /// Takes the boundary before the job's first step.
+    pub fn begin(&mut self) {
+        self.attend();
+        self.is_in_first_step = self.active.is_some();
+    }
+
+    /// Starts the first step's capture anew, for a framework that was loaded after `init`.
+    pub fn begin_capture_again(&mut self) {
+        let Some(stand_in) = self.active.take_if(|_| self.is_in_first_step) else { return };
+        let start = stand_in.is_recording().then_some(Action::Start(self.step));
+        let ask = stand_in.discard();
+        self.decide(|_, _| [Action::Prepare(ask)].into_iter().chain(start).collect());
     }
 
     /// Ends a step, and says whether [`attend`](Self::attend) must follow. This is all of an idle step.
@@ -84,6 +101,7 @@ impl Stepper {
     #[cold]
     pub fn attend(&mut self) -> Option<u8> {
         let job = self.job.clone();
+        self.is_in_first_step = false;
         job.end_watched_step();
         job.run_errands();
         // Before any pause, so that a capture whose last step has ended does not wait for that.
@@ -181,11 +199,15 @@ impl Stepper {
         let job = self.job.clone();
         let old = std::mem::replace(&mut self.step, step);
         job.find_placement();
+        // A job that resumes after `init` has yet to do the work, which must get its own number.
+        let renumbers =
+            self.is_in_first_step && self.active.as_ref().is_some_and(Active::is_recording);
         self.decide(|desk, now| {
             job.member.jump_to(step, host::now_ns());
             desk.pauser.jump(old, step);
             job.catch_up(desk, step);
-            desk.controller.jump(now, &Neighbours(&job.member))
+            let actions = desk.controller.jump(now, &Neighbours(&job.member));
+            renumbers.then_some(Action::Step(step)).into_iter().chain(actions).collect()
         });
         self.watch_from_here();
     }

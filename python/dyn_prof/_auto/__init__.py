@@ -131,6 +131,9 @@ def _join_late(following: int | None) -> bool:
 
 def _join() -> None:
     global _joined
+    # A server's first requests may all have found it waiting.
+    if _joined:
+        return
     _joined = True
     own = _calls.status()["dir"]
     if own is None:

@@ -41,6 +41,9 @@ def expect() -> None:
 
     _is_waiting = True
     _patches.callback(replace(torch.nn.Module, "__call__", call_module))
+    scalers: list[type] = [torch.amp.GradScaler, *torch.amp.GradScaler.__subclasses__()]
+    for scaler in scalers:
+        look_up_late(scaler, "scale")
     dynamo = sys.modules.get("torch._dynamo.eval_frame")
     if switch := getattr(dynamo, "_maybe_set_eval_frame", None):
 
@@ -50,6 +53,27 @@ def expect() -> None:
             return switch(compiler)
 
         _patches.callback(replace(dynamo, "_maybe_set_eval_frame", switch_compiler))
+
+
+def look_up_late(owner: type, name: str) -> None:
+    """In `scaler.scale(model(x))` the method is looked up before joining can put a tap on it."""
+    if not _is_waiting or name not in vars(owner):
+        return
+    from dyn_prof._torch.patching import replace
+
+    original, is_gone = getattr(owner, name), False
+
+    @functools.wraps(original)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return (getattr(owner, name) if is_gone else original)(*args, **kwargs)
+
+    def remove() -> None:
+        nonlocal is_gone
+        is_gone = vars(owner)[name] is call
+        undo()
+
+    undo = replace(owner, name, call)
+    _patches.callback(remove)
 
 
 def _join_if_training() -> None:

@@ -68,10 +68,18 @@ class TorchProbe(Probe):
         if self._mirror:
             self._mirror.close()
         self._session.stop()
+        if self._device is None and (late := self._device_by_now()):
+            self._capture.warn(
+                f"it has no kernels, as it started before the job used {late.kind.upper()}; "
+                "to see the first step's, call dyn_prof.init() once the model is on the device"
+            )
         if self._is_plain and self._live_session().has_started:
             with contextlib.closing(self._session):
                 self._session.save()
         self._live_session()
+
+    def _device_by_now(self) -> devices.Device | None:
+        return devices.choose(self._capture.request["activities"], lambda _: None)
 
     def finish(self) -> None:
         self._session.save()

@@ -34,12 +34,18 @@ def arm() -> None:
     armed = True
     module, _, name = os.environ.get("DYN_PROF_STEP_ON", "").partition(":")
     if not name:
-        sys.meta_path.insert(0, _AfterImport("torch", _count_updates))
-        sys.meta_path[:0] = [_AfterImport(name, _follow_trainer) for name in _TRAINERS]
+        after_import("torch", _count_updates)
+        for trainer in _TRAINERS:
+            after_import(trainer, _follow_trainer)
     elif module == "__main__" or _is_the_script(module):
         _after_definition(name.partition(".")[0], lambda main: _count_calls(main, name))
     else:
-        sys.meta_path.insert(0, _AfterImport(module, lambda found: _count_calls(found, name)))
+        after_import(module, lambda found: _count_calls(found, name))
+
+
+def after_import(name: str, then: Callable[[ModuleType], None]) -> None:
+    """Has `then` called with that module, once it has been imported. It must not raise."""
+    sys.meta_path.insert(0, _AfterImport(name, then))
 
 
 def _count_updates(torch: ModuleType) -> None:
