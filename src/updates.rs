@@ -36,13 +36,20 @@ struct Part {
     role: Role,
     /// Whether its latest update came after a forward pass of its own, as a GAN's generator's does.
     has_own_pass: Option<bool>,
-    /// Whether a step has waited for it in vain, though it had updated before.
-    has_skipped: bool,
+    /// How many steps have waited for it in vain.
+    misses: u32,
+    /// In how many steps in a row it has updated, before the latest.
+    streak: u64,
 }
 
 impl Part {
     fn is_pending(&self) -> bool {
         if self.done == 0 { self.role == Role::Expected } else { self.done < self.quota }
+    }
+
+    /// Each wait in vain doubles the steps in a row that it takes to be waited for again.
+    fn is_regular(&self) -> bool {
+        self.streak + 1 >= 2u64.saturating_pow(self.misses)
     }
 }
 
@@ -52,6 +59,8 @@ enum Role {
     Expected,
     /// It was made since the last update, and may be the beginning of another phase.
     New,
+    /// It has no parameter of its own, so it may be for a later phase. If it updates next, it is not.
+    Spare,
     #[default]
     Occasional,
 }
@@ -74,6 +83,8 @@ pub struct Updates {
     /// Whether any was made since the last update.
     has_new: bool,
     has_updated: bool,
+    /// Whether any was set aside in the latest step.
+    has_set_aside: bool,
     /// Whether the latest step has yet to end.
     is_open: bool,
     is_past_first_pass: bool,
@@ -106,6 +117,11 @@ impl Updates {
         }
         let part = self.part(call);
         let (done, quota, size) = (part.done, part.quota, part.size);
+        let is_spare = part.role == Role::Spare;
+        let completes_step = is_spare && self.has_set_aside;
+        if is_spare && !completes_step && call.is_new_pass {
+            self.add(call.optimizer, size);
+        }
         let mut ended = 0;
         if self.passes == Passes::Reliable && !call.is_new_pass && done >= size * MAX_REPEATS {
             self.passes = Passes::Unreliable;
@@ -118,7 +134,7 @@ impl Updates {
         };
         let is_first_ever = !std::mem::replace(&mut self.has_updated, true);
         self.meet(call.optimizer);
-        if is_first_ever || is_new_pass && (!self.is_open || done > 0) {
+        if is_first_ever || is_new_pass && !completes_step && (!self.is_open || done > 0) {
             ended += u64::from(self.is_open);
             self.open_step();
         } else {
@@ -127,6 +143,13 @@ impl Updates {
         }
         self.note(call);
         ended
+    }
+
+    /// The first update of a phase, which has begun, covers all the parameters of `optimizer`.
+    pub fn set_aside(&mut self, optimizer: Optimizer) {
+        if let Some(part) = self.parts.get_mut(&optimizer) {
+            (part.role, self.has_set_aside) = (Role::Spare, true);
+        }
     }
 
     /// An update begins inside another, as that of an optimizer which a second one wraps.
@@ -182,6 +205,7 @@ impl Updates {
         for part in self.parts.values_mut() {
             part.role = match (part.role, takes_over) {
                 (Role::New, true) => Role::Expected,
+                (Role::Spare, _) => Role::Spare,
                 (Role::New, false) | (_, true) => Role::Occasional,
                 (role, false) => role,
             };
@@ -192,16 +216,20 @@ impl Updates {
         let was_open = std::mem::replace(&mut self.is_open, true);
         for part in self.parts.values_mut() {
             let done = std::mem::take(&mut part.done);
-            if was_open {
-                part.has_skipped |=
-                    done == 0 && part.role == Role::Expected && part.has_own_pass.is_some();
-                part.role = if done > 0 { Role::Expected } else { Role::Occasional };
-                part.quota = if done > 0 { done } else { part.quota };
+            if was_open && done > 0 {
+                part.quota = done;
             }
+            if done > 0 && was_open && part.is_regular() {
+                part.role = Role::Expected;
+            } else if was_open && done == 0 && part.role != Role::Spare {
+                part.misses += u32::from(part.role == Role::Expected);
+                part.role = Role::Occasional;
+            }
+            part.streak = if done > 0 { part.streak + 1 } else { 0 };
         }
         let expected = self.parts.iter().filter(|(_, part)| part.role == Role::Expected);
         self.awaited = expected.map(|(optimizer, _)| *optimizer).collect();
-        (self.is_past_first_pass, self.is_familiar) = (false, false);
+        (self.is_past_first_pass, self.is_familiar, self.has_set_aside) = (false, false, false);
     }
 
     fn note(&mut self, call: Call) {
@@ -210,7 +238,7 @@ impl Updates {
         part.done += call.groups;
         let is_familiar = part.has_own_pass.replace(has_own_pass).is_some();
         part.quota = part.quota.max(part.done);
-        if !is_open && !part.has_skipped {
+        if part.role == Role::Spare || !is_open && part.is_regular() {
             part.role = Role::Expected;
         }
         self.is_familiar |= is_familiar;
@@ -226,7 +254,8 @@ mod tests {
 
     /// Plays `script`, and returns it with a `|` wherever a step ended. `A` makes an optimizer, `G`
     /// one with two groups, `a` updates one group, and `(ab)` has `a` update `b`. A `.` is a forward
-    /// pass, which gives gradients to `z`, and to those that update before the next.
+    /// pass, which gives gradients to `z`, and to those that update before the next. The first
+    /// update covers the parameters of `S`.
     fn play(script: &str) -> String {
         let (mut updates, mut played) = (Updates::default(), String::new());
         let (mut depth, mut is_new_pass) = (None, false);
@@ -240,6 +269,9 @@ mod tests {
                 ')' => depth = None,
                 _ if depth.is_some_and(|it| it > 0) => updates.begin_nested(call),
                 _ => played += &"|".repeat(updates.begin(call) as usize),
+            }
+            if c.is_ascii_lowercase() && !script[..at].contains(char::is_lowercase) {
+                updates.set_aside('s' as usize);
             }
             played.push(c);
             is_new_pass &= !c.is_ascii_lowercase();
@@ -269,7 +301,13 @@ mod tests {
             ("a GAN", "AB.a.b|.a.b|.a.b|"),
             ("a GAN with two critics", "ABC.ab|.c.ab|.c.ab|"),
             ("a generator that updates now and then", "AB.a.|a|.a|.b.a|.a|"),
-            ("one that accumulates for longer", "AZ.a.|a|z.a.|a|z.a|.a|z.a|.a|z"),
+            ("one that accumulates for longer", "AZ.a.|a|z.a|.a|z.a|.a|z"),
+            ("one that updates in bursts", "AZ.a.|a|z.a|z.a.|a|z.a|z.a|.a|z.a|z.a|"),
+            ("one that rests at first", "AZ.a.|a|z.a|z.az|.az|"),
+            ("a spare for the same parameters", "AS.a|.a|.s|.s|"),
+            ("a second for the same parameters", "AS.a|s.as|.as|"),
+            ("the same, with a pass of its own", "AS.a|.s.a.s|.a.s|"),
+            ("the same, with no forward pass", "ASa|sas|as|"),
             ("a second phase", "A.a|.a|B.b|.b|"),
             ("a second phase that was made early", "AB.a.|a|.b.|b|.b|"),
             ("a new one each time", "A.a|B.b|A.a|"),

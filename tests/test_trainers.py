@@ -100,6 +100,29 @@ TWO_OPTIMIZERS = """
     trainer.fit(Model(), torch.utils.data.DataLoader(torch.ones(8, 4)))
 """
 
+# The second and third updates overflow.
+SCALED = """
+    import torch, lightning as L
+
+    class Model(L.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.layer = torch.nn.Linear(4, 1)
+        def training_step(self, batch, index):
+            assert dyn_prof.status()["step"] == self.global_step == index
+            return self.layer(batch).float().sum() * (torch.inf if index in (1, 2) else 1)
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), 0.01)
+
+    scaler = torch.amp.GradScaler("cpu", init_scale=8)
+    trainer = L.Trainer(
+        max_epochs=1, logger=False, enable_checkpointing=False,
+        plugins=L.pytorch.plugins.MixedPrecision("16-mixed", "cpu", scaler),
+    )
+    trainer.fit(Model(), torch.utils.data.DataLoader(torch.ones(5, 4)))
+    assert (dyn_prof.status()["step"], scaler.get_scale()) == (5, 2)
+"""
+
 
 @pytest.mark.parametrize(
     ("code", "environment"),
@@ -145,3 +168,7 @@ def test_a_counter_that_jumps_makes_no_empty_steps(job):
     trace = read_trace(receipt)
     assert receipt["outcome"] == "done"
     assert numbered(trace, "ProfilerStep#") == numbered(trace, "trainer at ") == [4, 6, 8]
+
+
+def test_an_update_that_a_scaler_skips_is_a_step(job):
+    job.run(SCALED, env={"DYN_PROF_DIR": "prof"})

@@ -41,6 +41,9 @@ LOOPS = """
     import copy, torch
     from torch.optim import SGD
 
+    # A stand-in for the device, which would run the passes.
+    torch.cuda.CUDAGraph = type("Graph", (), {"replay": lambda _: None})
+
     def loss():
         return (weight * 2).sum()
 
@@ -127,6 +130,17 @@ LOOPS = """
             assert dyn_prof.status()["step"] == before
             yield other.sum().backward(), second.step(), second.zero_grad()
 
+    def with_a_spare():
+        optimizer, _for_later = SGD([weight], 0.1), torch.optim.LBFGS([weight])
+        while True:
+            yield loss().backward(), optimizer.step()
+
+    def replayed():
+        graph, optimizer = torch.cuda.CUDAGraph(), SGD([weight], 0.1)
+        loss().backward()
+        while True:
+            yield graph.replay(), optimizer.step()
+
     def experts(in_backward=False):
         weights = [weight, *(torch.ones(3, requires_grad=True) for _ in range(4))]
         optimizers = {it: SGD([it], 0.1) for it in weights}
@@ -143,7 +157,7 @@ LOOPS = """
 
     loops = two_optimizers, accumulation, wrapped, skipped_by_a_scaler, with_a_closure, compiled
     loops += a_group_at_a_time, twice_over, copied_and_reloaded, made_anew, adversaries
-    loops += experts, experts_in_backward
+    loops += with_a_spare, replayed, experts, experts_in_backward
     for number, loop in enumerate(loops):
         weight = torch.ones(3, requires_grad=True)
         counts = [dyn_prof.status()["step"] - 6 * number for _ in zip(range(6), loop())]

@@ -90,6 +90,10 @@ impl Updates {
         self.0.excuse();
     }
 
+    fn set_aside(&mut self, optimizer: usize) {
+        self.0.set_aside(optimizer);
+    }
+
     fn end(&mut self) -> bool {
         self.0.end()
     }

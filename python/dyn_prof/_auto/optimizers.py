@@ -18,6 +18,8 @@ _next_node = torch._C._autograd._get_sequence_nr
 
 _updates = _native.Updates()
 _alive: dict[int, weakref.ref[Any]] = {}
+# Those that were made since the last update.
+_new: set[int] = set()
 
 
 class _Thread(threading.local):
@@ -70,6 +72,8 @@ def follow_deepspeed(module: Any) -> None:
         if id(engine) in _alive and not trainers.is_leading():
             _auto.jump_to(engine.global_steps)
             first_step.expect()
+            for name in ("backward", "scale"):
+                first_step.look_up_late(module.DeepSpeedEngine, name)
 
     engine = module.DeepSpeedEngine
     # Not `step`, which is also called for each micro-batch, and never by a pipeline.
@@ -81,9 +85,17 @@ def follow_deepspeed(module: Any) -> None:
 def _add(optimizer: Any, *_: object, **__: object) -> None:
     _follow(optimizer)
     _updates.add(id(optimizer), _groups_of(optimizer))
+    _new.add(id(optimizer))
+    _follow_graphs()
     if _thread.node is None:
         _thread.node = _next_node()
     first_step.expect()
+
+
+@functools.cache
+def _follow_graphs() -> None:
+    """A replay is a forward pass that makes no node."""
+    _auto.after(torch.cuda.CUDAGraph, "replay", lambda *_: setattr(_thread, "node", -1))
 
 
 def _follow(optimizer: object) -> None:
@@ -91,6 +103,7 @@ def _follow(optimizer: object) -> None:
 
     def forget(_: object) -> None:
         _alive.pop(key, None)
+        _new.discard(key)
         _updates.remove(key)
 
     key = id(optimizer)
@@ -158,7 +171,20 @@ def _begin(optimizer: object, closure: object) -> int:
     else:
         has_moved = _next_node() != (_thread.node or 0)
         is_new_pass = has_moved or callable(closure) or _is_engine(optimizer)
-    return _updates.begin(key, groups, is_new_pass)
+    ended = _updates.begin(key, groups, is_new_pass)
+    if len(_new) > 1 and key in _new and not _is_engine(optimizer):
+        _set_spares_aside(optimizer)
+    _new.clear()
+    return ended
+
+
+def _set_spares_aside(first: object) -> None:
+    """Of those that were made with `first`, some may be for a later phase, or never be used."""
+    updated = _parameters_of(first)
+    for key in _new - {id(first)}:
+        other = _alive[key]()
+        if not _is_engine(other) and _parameters_of(other) <= updated:
+            _updates.set_aside(key)
 
 
 @torch._disable_dynamo  # type: ignore[attr-defined]
@@ -226,6 +252,10 @@ def _is_engine(optimizer: object) -> bool:
 def _groups_of(optimizer: Any) -> int:
     groups = () if _is_engine(optimizer) else getattr(optimizer, "param_groups", ())
     return max(sum(1 for group in groups if len(group["params"])), 1)
+
+
+def _parameters_of(optimizer: Any) -> set[int]:
+    return {id(it) for group in getattr(optimizer, "param_groups", ()) for it in group["params"]}
 
 
 def _has_gradients(optimizer: Any) -> bool:
