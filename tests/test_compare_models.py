@@ -1,6 +1,5 @@
 """Real models: healthy runs of them neither differ nor mismatch, and a planted fault is found."""
 
-import contextlib
 from pathlib import Path
 
 import models
@@ -28,6 +27,7 @@ class WrongGradient(torch.autograd.Function):
 
 
 FAULTS = {"forward": lambda x: x * 1.25, "backward": WrongGradient.apply}
+AUTOCAST = {"autocast": torch.bfloat16, "scaled": torch.float16}
 
 
 @pytest.fixture
@@ -40,9 +40,9 @@ def run(dump):
             module.forward = lambda x, forward=module.forward: FAULTS[fault](forward(x))
 
         def step():
-            with torch.autocast("cpu") if precision == "autocast" else contextlib.nullcontext():
+            with torch.autocast("cpu", AUTOCAST.get(precision), enabled=precision in AUTOCAST):
                 value = loss()
-            value.backward()
+            torch.amp.GradScaler("cpu", 1024, enabled=precision == "scaled").scale(value).backward()
 
         return Path(dump(step, level=level, tensors=True)["files"][0]).parent
 
@@ -67,6 +67,7 @@ def test_a_healthy_model_has_no_mismatch(check, name, precision):
         ("gpt2", "L0", "autocast", "sdpa", "forward"),
         ("llama", "L1", "bf16", "sdpa", "backward"),
         ("llama", "mix", "fp32", "sdpa", "forward"),
+        ("gpt2", "L1", "scaled", "sdpa", "backward"),
         ("t5", "L0", "bf16", "eager", "backward"),
         ("moe", "mix", "autocast", "sdpa", "forward"),
         ("resnet", "mix", "bf16", None, "backward"),
@@ -96,6 +97,9 @@ def test_an_overflow_under_loss_scaling_is_no_origin(dump, level):
         receipt = dump(lambda: step(scale), level=level)
         assert not layer.weight.grad.isfinite().all()
         layer.zero_grad()
+        if level == "L0":
+            flags = "--dump", receipt["files"][0], "--condition", "gradient_exploding"
+            assert len(ask("watch", "recheck", *flags)["hits"]) == expect
         return ask("compare", receipt["files"][0], expect=expect)
 
     scaler = torch.amp.GradScaler("cpu")
@@ -119,3 +123,57 @@ def test_what_was_in_memory_before_it_was_filled_is_no_difference(dump):
         return dump(lambda: target.index_copy_(0, order, rows), level="L1")["files"][0]
 
     assert ask("compare", run(0.0), run(torch.nan))["differences"] == 0
+
+
+def test_the_logarithm_of_zero_is_no_mask_unless_it_builds_one(dump):
+    def search(work, expect):
+        return ask("compare", dump(work, level="L1")["files"][0], expect=expect)["first_difference"]
+
+    x, keep = torch.tensor([0.0, 2.0], requires_grad=True), torch.tensor([0.0, 1.0])
+    assert search(lambda: x.log().relu(), 1)["entry"] == "Aten.log.0.forward"
+    assert search(lambda: (x + keep.log()).softmax(0), 0) is None
+
+
+# Rank 1 alone makes a NaN, and the weights of both are spoilt when the model is called again.
+PARALLEL = """
+    import math, torch, torch.distributed as dist, torch.distributed.fsdp
+    from torch import nn
+
+    rank = int(os.environ["RANK"])
+    dist.init_process_group("gloo", init_method=f"file://{os.getcwd()}/store",
+                            rank=rank, world_size=2)
+
+    def train(run, level, wrap, data=1.0, loss=1.0):
+        torch.manual_seed(0)
+        model = wrap(nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.Linear(4, 4)))
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        x = torch.full((2, 4), data if rank else 2.0)
+        with dyn_prof.dump(f"{run}/{rank}", level=level):
+            (model(x).sum() * (loss if rank else 1.0)).backward()
+            optimizer.step()
+            model(torch.ones(2, 4))
+
+    train("healthy", "L0", nn.parallel.DistributedDataParallel)
+    train("loss", "L0", nn.parallel.DistributedDataParallel, loss=math.nan)
+    train("data", "mix", nn.parallel.DistributedDataParallel, data=math.nan)
+    if torch.__version__ >= "2.6":
+        # Memory that is not yet set is then full of NaN.
+        torch.use_deterministic_algorithms(True)
+        train("sharded", "L1", dist.fsdp.fully_shard)
+    dist.destroy_process_group()
+"""
+
+
+def test_a_rank_that_only_received_a_nan_is_not_its_origin(job):
+    ranks = [job.script(PARALLEL, {"RANK": str(rank), "WORLD_SIZE": "2"}) for rank in range(2)]
+    for rank in ranks:
+        rank.finish()
+
+    def origin(*runs):
+        first = ask("compare", *(job.workdir / it for it in runs), expect=1)["first_difference"]
+        return first["rank"], first["entry"]
+
+    assert origin("loss") == origin("healthy", "loss") == (1, "Loss.0.forward")
+    assert origin("data") == (1, "Aten.addmm.0.forward")
+    if torch.__version__ >= "2.6":
+        assert ask("compare", job.workdir / "sharded")["differences"] == 0

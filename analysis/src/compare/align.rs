@@ -9,6 +9,7 @@ use std::iter;
 use super::described::digest;
 use super::name::{Name, Phase};
 use super::read::Dump;
+use super::scaling::Scales;
 use super::sequence;
 use super::sketch::Sketch;
 
@@ -20,8 +21,9 @@ pub struct Alignment {
     partners: [Vec<Option<usize>>; 2],
     /// For each entry of each side, why it may well have none.
     pub excuses: [Vec<Option<Excuse>>; 2],
-    /// Whether the runs made the same calls in the same types, and so should round alike.
+    /// Whether the runs made the same calls in the same types and scale, and so should round alike.
     pub is_alike: bool,
+    scales: Option<Scales>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -39,8 +41,18 @@ pub enum Met {
     Only { side: usize, index: usize },
 }
 
+impl Met {
+    /// In the dump of `side`.
+    pub fn index(&self, side: usize) -> Option<usize> {
+        match *self {
+            Self::Both(indices) => Some(indices[side]),
+            Self::Only { side: own, index } => (own == side).then_some(index),
+        }
+    }
+}
+
 impl Alignment {
-    pub fn of(dumps: [&Dump<'_>; 2]) -> Self {
+    pub fn of(dumps: [&Dump<'_>; 2], scales: Option<Scales>) -> Self {
         let excuses = [0, 1].map(|side| {
             let names = dumps[side].records.iter().map(|it| &it.name);
             let (own, other) = (dumps[side], dumps[1 - side]);
@@ -61,7 +73,7 @@ impl Alignment {
             names.map(excuse).collect()
         });
         let partners = dumps.map(|dump| vec![None; dump.records.len()]);
-        let mut alignment = Self { partners, excuses, is_alike: true };
+        let mut alignment = Self { partners, excuses, is_alike: scales.is_none(), scales };
         alignment.pair_calls(dumps);
         alignment.pair_gradients(dumps);
         alignment.pair_operators(dumps);
@@ -182,7 +194,8 @@ impl Alignment {
     ) -> [Vec<Sketch>; 2] {
         [0, 1].map(|side| {
             let sketch = |&at: &usize| {
-                let sketch = Sketch::of(&dumps[side].records[at].entry(), key(side, at));
+                let sketch =
+                    Sketch::of(&dumps[side].records[at].entry(), key(side, at), self.scales);
                 if sketch.passes_on && self.excuses[side][at].is_some() {
                     self.excuses[side][at] = Some(Excuse::PassesOn);
                 }

@@ -54,11 +54,6 @@ impl Kind {
             _ => "",
         }
     }
-
-    /// Kinds with a lower number say more about where to look.
-    pub(super) fn precedence(self) -> u8 {
-        u8::from(!self.is_cause()) + u8::from(self == Self::Unrecorded)
-    }
 }
 
 impl Finding {
@@ -68,6 +63,16 @@ impl Finding {
         dumps: &[&'a Dump<'a>],
     ) -> impl DoubleEndedIterator<Item = (&'a Dump<'a>, usize)> {
         dumps.iter().zip(self.indices).filter_map(|(dump, index)| Some((*dump, index?)))
+    }
+
+    /// Whether it is in a parameter or a buffer that the step itself may have changed before.
+    pub fn may_be_updated(&self, dumps: &[&Dump<'_>]) -> bool {
+        self.kind == Kind::Parameter
+            && self.places(dumps).any(|(dump, index)| {
+                let own = dump.records[index].name.label();
+                let mut earlier = dump.records[..index].iter().map(|it| &it.name);
+                earlier.any(|it| it.is_module() && it.label() == own)
+            })
     }
 
     /// B is the run in doubt, so its name is the one to look for.
@@ -90,7 +95,7 @@ pub fn culprit<'a>(findings: &'a [Finding], dumps: &[&Dump<'_>]) -> Option<&'a F
     let later = match first.kind {
         // The cause is a module that is still running, or has nothing to do with this entry.
         Kind::Input => recorded.find(|it| match it.kind {
-            Kind::Parameter => true,
+            Kind::Parameter => !it.may_be_updated(dumps),
             // A backward pass also reads what the forward pass kept, which is not among its inputs.
             Kind::Output if !is_forward(it) && is_forward(first) => false,
             Kind::Output => it.is_clear || ran_first(it),

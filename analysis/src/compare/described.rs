@@ -27,6 +27,8 @@ pub struct Described<'a> {
     pub checksum: Option<Cow<'a, str>>,
     /// The file with its values.
     pub file: Option<Cow<'a, str>>,
+    /// What its figures have been divided by, and the values in that file must be.
+    pub divisor: f64,
 }
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -59,12 +61,32 @@ impl<'a> Described<'a> {
             abs_mean: keys.get("abs_mean"),
             checksum: keys.text("md5").filter(|it| !it.is_empty()),
             file: keys.text("data_name"),
+            divisor: 1.0,
         }
+    }
+
+    /// Makes it stand for its floats divided by `divisor`.
+    pub fn divide(&mut self, divisor: f64) {
+        if self.is_exact() {
+            return;
+        }
+        for Figures { max, min, mean, norm } in self.finite.iter_mut().chain([&mut self.figures]) {
+            [max, min, mean, norm].into_iter().flatten().for_each(|it| *it /= divisor);
+        }
+        (self.divisor, self.checksum) = (divisor, None);
     }
 
     /// The number of values. A ragged dimension counts as 1.
     pub fn len(&self) -> f64 {
         self.shape.iter().flatten().map(|&it| it as f64).product()
+    }
+
+    /// `None` unless it is a vector of floats, as a bias is.
+    pub fn vector_length(&self) -> Option<u64> {
+        match self.shape[..] {
+            [length] if !self.is_exact() => length,
+            _ => None,
+        }
     }
 
     pub fn shown_shape(&self) -> String {
@@ -73,7 +95,17 @@ impl<'a> Described<'a> {
 
     /// What it has in common with its views and copies, and with hardly any other tensor.
     pub fn fingerprint(&self) -> u64 {
+        self.fingerprint_times(1.0)
+    }
+
+    /// The same, of the values that the job had.
+    pub fn undivided_fingerprint(&self) -> u64 {
+        self.fingerprint_times(self.divisor)
+    }
+
+    fn fingerprint_times(&self, factor: f64) -> u64 {
         let Figures { max, min, norm, .. } = self.finite.unwrap_or(self.figures);
+        let [max, min] = [max, min].map(|it| Some(it? * factor));
         // A sum of floats depends on their order.
         let figures = [max, min, Some(self.len()), norm.filter(|_| self.is_exact())];
         digest((figures.map(|it| it.map(f64::to_bits)), self.counts))

@@ -130,6 +130,13 @@ impl<'a> Item<'a> {
         }
     }
 
+    pub fn tensor_mut(&mut self) -> Option<&mut Described<'a>> {
+        match &mut self.value {
+            Value::Tensor(tensor) => Some(tensor),
+            _ => None,
+        }
+    }
+
     /// Whether it has values that the dump does not show.
     pub fn is_unseen(&self) -> bool {
         self.tensor()

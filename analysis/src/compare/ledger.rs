@@ -148,8 +148,7 @@ impl<'a> Ledger<'a> {
         if let Some(culprit) = culprit(findings, dumps).filter(|_| self.is_open()) {
             let mut named = difference(culprit);
             named.reason += culprit.kind.caveat();
-            let side = dumps.len() - 1;
-            self.candidates.push(Candidate::new(named, culprit, findings, side, dumps[side]));
+            self.candidates.push(Candidate::new(named, culprit, findings, dumps));
         }
         self.list(findings.iter().map(difference));
     }

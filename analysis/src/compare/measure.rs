@@ -47,8 +47,11 @@ impl Measure<'_> {
         let (a, b) = path(0).zip(path(1))?;
         let (a, b) = (read(a)?, read(b)?);
         let are_masked = described.iter().all(|it| it.is_masked());
-        let unmasked = |value| if are_masked && is_fill(value) { f64::NEG_INFINITY } else { value };
-        let Some(distance) = Distance::after(unmasked, &a, &b) else {
+        let meant = |side: usize, value| match value {
+            _ if are_masked && is_fill(value) => f64::NEG_INFINITY,
+            _ => value / described[side].divisor,
+        };
+        let Some(distance) = Distance::after(meant, &a, &b) else {
             return Some(Gap::total("its files differ in dtype or shape".into()));
         };
         verdict.distance = Some(distance);

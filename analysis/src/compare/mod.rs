@@ -1,8 +1,9 @@
 //! Where two dumps part, and where one first holds a NaN. `docs/compare.md` has the rules.
 //!
 //! Dumps are found (`find`), matched (`pairing`) and `read` a step and rank at a time. Their entries
-//! are matched (`align`), and their values judged (`judge`) on a `walk` through them. Then `blame`
-//! picks the cause within a rank, and `ranks` the rank.
+//! are matched (`align`), and on a `walk` through them each `pair` is rid of its loss `scaling` and
+//! put to the `judge`, which allows for `noise` and `rounding`. Then `blame` picks the cause within a
+//! rank, and `ranks` the rank.
 
 mod align;
 mod blame;
@@ -17,9 +18,12 @@ mod measure;
 mod name;
 mod noise;
 mod non_finite;
+mod pair;
 mod pairing;
 mod ranks;
 mod read;
+mod rounding;
+mod scaling;
 mod sequence;
 mod sightings;
 mod sketch;

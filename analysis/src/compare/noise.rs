@@ -4,6 +4,7 @@
 //! So the two have allowances of their own, and a wrong factor shows even in a noisy tensor.
 
 use std::collections::HashSet;
+use std::mem;
 
 use super::described::{Described, digest};
 use super::entry::{Entry, Role};
@@ -14,8 +15,10 @@ use super::tolerance::Allowance;
 pub const GAIN: f64 = 2.0;
 /// More scatter than this is not rounding.
 pub const MAX_SCATTER: f64 = 0.5;
-/// How far the norm or mean of indices may move, when a few of them were near a tie.
-pub const MAX_SHIFT: f64 = 0.25;
+/// The spacing of float16 near zero, where gradients often are.
+const FLOAT16_STEP: f64 = 6e-8;
+/// So many standard deviations are no chance.
+const DEVIATIONS: f64 = 3.0;
 
 /// One rank's. It must be shown the entries in their order.
 #[derive(Default)]
@@ -28,7 +31,10 @@ pub struct Noise {
     scatter: f64,
     /// The largest error of a norm that has been allowed.
     shift: f64,
-    has_gradients: bool,
+    /// Whether the entry at hand is of a backward pass, or of the update after it.
+    pub has_gradients: bool,
+    /// What underflow took from gradients that were float16, without their loss scale.
+    pub underflow: Option<f64>,
     /// Whether a choice that rounding decided has sent some rows another way, as a router does.
     pub is_rerouted: bool,
     /// Whether the entry at hand holds the gradients of parameters: long sums, which may cancel.
@@ -37,11 +43,14 @@ pub struct Noise {
     undecided: HashSet<u64>,
     /// The modules that took or gave one.
     undecided_modules: HashSet<u64>,
+    /// The lengths of the vectors among them, also in earlier steps.
+    undecided_lengths: HashSet<u64>,
 }
 
 impl Noise {
     pub fn begin_step(&mut self) {
-        *self = Self { tolerance: self.tolerance, of_weights: self.tolerance, ..Self::default() };
+        let Self { tolerance, undecided_lengths, .. } = mem::take(self);
+        *self = Self { tolerance, of_weights: tolerance, undecided_lengths, ..Self::default() };
     }
 
     pub fn is_present(&self) -> bool {
@@ -65,7 +74,8 @@ impl Noise {
         // A value near a kink, such as ReLU's, falls on either side, and its gradient is then all
         // or nothing. If a share of the values jumps so, the error is the root of that share.
         let has_jumps = self.has_gradients || self.is_rerouted;
-        let kinks = if has_jumps { inherited.sqrt() } else { 0.0 };
+        let jumping = inherited + DEVIATIONS * (inherited / len.max(1.0)).sqrt();
+        let kinks = if has_jumps { jumping.sqrt() } else { 0.0 };
         let scatter = (relative.max(kinks) + GAIN * self.scatter).min(MAX_SCATTER).max(relative);
         let scatter = if self.has_sums { GAIN * scatter } else { scatter };
         let few_values = (scatter - relative) / len.sqrt().max(1.0);
@@ -79,6 +89,9 @@ impl Noise {
 
     /// Takes note of tensors that count as the same, though their values are `scatter` apart.
     pub fn allow(&mut self, [a, b]: [&Described<'_>; 2], scatter: f64) {
+        // A backward operator also reads activations, which no loss scale has made finer.
+        let spacing = spacing([a, b]).filter(|_| self.has_gradients);
+        self.underflow = spacing.into_iter().chain(self.underflow).reduce(f64::min);
         // The errors of a few values say little of those of the run.
         if self.is_present() && a.len() >= 16.0 && scatter.is_finite() {
             let norms = a.figures.norm.zip(b.figures.norm);
@@ -91,6 +104,7 @@ impl Noise {
     pub fn leave_undecided(&mut self, entry: &Entry<'_>, tensors: [&Described<'_>; 2]) {
         self.undecided_modules.extend(entry.name.is_call().then(|| digest(entry.name.label())));
         self.undecided.insert(digest(tensors.map(Described::fingerprint)));
+        self.undecided_lengths.extend(tensors[0].vector_length());
     }
 
     /// Whether `entry` is of the backward pass of a module whose forward pass had such a tensor.
@@ -99,7 +113,17 @@ impl Noise {
             && self.undecided_modules.contains(&digest(entry.name.label()))
     }
 
+    pub fn has_undecided_vector(&self, length: u64) -> bool {
+        self.undecided_lengths.contains(&length)
+    }
+
     pub fn is_undecided(&self, tensors: [&Described<'_>; 2]) -> bool {
         self.undecided.contains(&digest(tensors.map(Described::fingerprint)))
     }
+}
+
+/// That of the coarser of `tensors` near zero, if any is float16.
+pub fn spacing(tensors: [&Described<'_>; 2]) -> Option<f64> {
+    let halves = tensors.into_iter().filter(|it| it.dtype == "float16");
+    halves.map(|it| FLOAT16_STEP / it.divisor).reduce(f64::max)
 }

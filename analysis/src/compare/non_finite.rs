@@ -11,43 +11,35 @@ use super::gap::{Gap, Verdict};
 use super::ledger::Ledger;
 use super::name::Phase;
 use super::read::Dump;
-use crate::conditions::{is_arithmetic, may_buffer_hold};
+use super::scaling::LossScale;
+use crate::conditions::{Suspect, may_buffer_hold, may_make_mask};
 
 /// A scaled gradient that is this large is about to overflow float32 or bfloat16.
 const NEAR_OVERFLOW: f64 = 1e30;
 
 /// The entries that are not finite, or made the -Inf that led to that, in order of completion.
 pub fn findings(dump: &Dump<'_>, ledger: &mut Ledger<'_>) -> Result<Vec<Finding>, Error> {
-    let can_overflow = |entry: Entry<'_>| {
-        let size = |it: &Described<'_>| it.finite.unwrap_or(it.figures).magnitude();
-        let mut tensors = entry.tensors().filter(|it| !it.1.is_masked() || entry.name.is_module());
-        entry.phase != Phase::Forward
-            && tensors.any(|(_, it)| it.dtype == "float16" || size(it) > NEAR_OVERFLOW)
-    };
-    let may_overflow = can_scale_down(dump) && dump.entries().any(can_overflow);
-    let (mut findings, mut first_mask, mut has_overflowed) = (Vec::new(), None, false);
+    let overflow = handled_overflow(dump);
+    if let Some(at) = overflow {
+        ledger.overflow(dump.records[at].name.as_str());
+    }
+    let (mut findings, mut first_mask) = (Vec::new(), None);
     for (position, entry) in dump.entries().enumerate() {
         ledger.entries += 1;
         let found = finding(dump, &entry, position);
         // Operators outside the backward pass unscale and clip what has overflowed.
         let is_scaled = |found: &Finding| {
-            entry.phase != Phase::Forward
-                || has_overflowed && !entry.name.is_firm() && found.kind != Kind::Output
+            entry.phase != Phase::Forward || !entry.name.is_firm() && found.kind != Kind::Output
         };
         let is_handled =
-            may_overflow && findings.is_empty() && found.as_ref().is_some_and(is_scaled);
+            overflow.is_some() && findings.is_empty() && found.as_ref().is_some_and(is_scaled);
         for (item, tensor) in entry.tensors() {
             let trouble = trouble(&entry, item, tensor).filter(|_| !is_handled);
             let gap = trouble.map(Gap::total).or((!item.is_unseen()).then(Gap::default));
             let verdict = Verdict { gap: gap.filter(|_| tensor.len() > 0.0), ..Verdict::default() };
             ledger.value(entry.name.as_str(), [Some(item), None], &verdict)?;
         }
-        if is_handled && !has_overflowed {
-            has_overflowed = true;
-            ledger.overflow(entry.name.as_str());
-        } else if !is_handled {
-            findings.extend(found);
-        }
+        findings.extend(found.filter(|_| !is_handled));
         if first_mask.is_none() && !is_handled && entry.tensors().any(|it| it.1.non_finite()[2]) {
             first_mask = Some(entry.name.to_string());
         }
@@ -62,17 +54,25 @@ pub fn findings(dump: &Dump<'_>, ledger: &mut Ledger<'_>) -> Result<Vec<Finding>
     Ok(findings)
 }
 
-/// Whether the job scaled its loss in this step, and can answer an overflow with a smaller scale.
-fn can_scale_down(dump: &Dump<'_>) -> bool {
-    let Some(record) = dump.records.iter().find(|it| it.name.is_loss_scale()) else {
-        // In an older dump, only the operators of `GradScaler` tell.
-        return dump.records.iter().any(|it| it.name.class().starts_with("_amp_"));
-    };
-    let entry = record.entry();
-    match entry.items.iter().map(|it| &it.value).collect::<Vec<_>>()[..] {
-        [Value::Float(scale), Value::Float(least)] => *scale > least.max(1.0),
-        _ => false,
+/// The index of the first entry that is not finite, if a smaller loss scale may be all it needs.
+pub fn handled_overflow(dump: &Dump<'_>) -> Option<usize> {
+    // In an older dump, only the operators of `GradScaler` tell.
+    let has_scaler = || dump.records.iter().any(|it| it.name.class().starts_with("_amp_"));
+    if !LossScale::of(dump).map_or_else(has_scaler, |it| it.can_fall()) {
+        return None;
     }
+    let can_overflow = |entry: Entry<'_>| {
+        let size = |it: &Described<'_>| it.finite.unwrap_or(it.figures).magnitude();
+        let mut tensors = entry.tensors().filter(|it| !it.1.is_masked() || entry.name.is_module());
+        entry.phase != Phase::Forward
+            && tensors.any(|(_, it)| it.dtype == "float16" || size(it) > NEAR_OVERFLOW)
+    };
+    let is_broken = |entry: Entry<'_>| {
+        entry.tensors().any(|(item, tensor)| trouble(&entry, item, tensor).is_some())
+    };
+    let first = dump.entries().position(is_broken)?;
+    let is_gradient = dump.records[first].name.phase() != Phase::Forward;
+    (is_gradient && dump.entries().any(can_overflow)).then_some(first)
 }
 
 fn finding(dump: &Dump<'_>, entry: &Entry<'_>, position: usize) -> Option<Finding> {
@@ -135,20 +135,25 @@ fn is_given_fill(entry: &Entry<'_>) -> bool {
 
 /// Whether the -Inf in `item` may be there on purpose.
 fn can_be_mask(entry: &Entry<'_>, item: &Item<'_>, tensor: &Described<'_>) -> bool {
-    let leaves_something = tensor.figures.max != Some(f64::NEG_INFINITY);
-    if entry.name.is_firm() {
-        let is_weight = item.role == Role::Parameter;
-        let is_computed = item.role == Role::Output && is_arithmetic(entry.name.class());
-        return entry.name.is_call()
-            && !is_computed
-            && !is_weight
-            && (leaves_something || item.role != Role::Output);
+    let name = entry.name;
+    if item.role != Role::Output {
+        // The operators of a backward pass read the masks of the forward pass.
+        return !name.is_firm() || name.is_call() && item.role == Role::Input;
     }
-    // Operators build masks, and those of a backward pass read them and recompute them.
+    let leaves_something = tensor.figures.max != Some(f64::NEG_INFINITY);
     let takes_mask = entry.tensors_of(Role::Input).any(Described::is_masked);
-    item.role != Role::Output
-        || is_given_fill(entry)
-        || leaves_something && (entry.phase == Phase::Forward || takes_mask)
+    if name.is_firm() {
+        return name.is_call() && leaves_something && may_make_mask(name.class(), &[], takes_mask);
+    }
+    // Arithmetic on constants that gives only 0 and -Inf makes a mask, as `keep.log()` does.
+    let is_constant = entry.tensors_of(Role::Input).all(|it| it.requires_grad != Some(true));
+    let is_bare = is_constant && tensor.finite.is_some_and(|it| it.magnitude() == 0.0);
+    let operator =
+        Suspect { node: name.class().trim_end_matches('_').into(), ..Suspect::default() };
+    is_given_fill(entry)
+        || leaves_something
+            && (entry.phase == Phase::Forward || takes_mask)
+            && (is_bare || may_make_mask("", &[operator], takes_mask))
 }
 
 /// Such as "has NaN in 3 of 128 values".

@@ -14,6 +14,8 @@ const KEPT: usize = 1024;
 /// What one rank would name.
 pub struct Candidate {
     pub difference: Difference,
+    /// Whether its culprit may have begun the trouble, and need not have got it from anywhere.
+    is_cause: bool,
     /// The position at which the rank first went wrong.
     onset: usize,
     /// The fingerprints of what its first finding was given, and of what its findings gave.
@@ -28,17 +30,18 @@ impl Candidate {
     /// For a dump that one side lacks.
     pub fn bare(difference: Difference) -> Self {
         let (gave, passed_on) = Default::default();
-        Self { difference, onset: 0, given: None, gave, result: None, passed_on }
+        Self { difference, is_cause: false, onset: 0, given: None, gave, result: None, passed_on }
     }
 
-    /// `dump` is that of `side`.
     pub fn new(
         difference: Difference,
         culprit: &Finding,
         findings: &[Finding],
-        side: usize,
-        dump: &Dump<'_>,
+        dumps: &[&Dump<'_>],
     ) -> Self {
+        // B is the run in doubt.
+        let side = dumps.len() - 1;
+        let dump = dumps[side];
         let entry = |finding: &Finding| Some(dump.records[finding.indices[side]?].entry());
         let outputs = |finding: &Finding| -> Vec<u64> {
             let entry = entry(finding);
@@ -60,6 +63,8 @@ impl Candidate {
         });
         let kept = || findings.iter().take(KEPT);
         Self {
+            // An update is made of the gradients of all ranks.
+            is_cause: culprit.kind.is_cause() && !culprit.may_be_updated(dumps),
             onset: findings.first().map_or(0, |it| it.position),
             given,
             gave: kept().flat_map(outputs).collect(),
@@ -86,7 +91,7 @@ pub fn origin(candidates: &[Candidate]) -> Option<(&Difference, Vec<u32>)> {
     let standing = |it: &Candidate| {
         let kind = it.difference.kind;
         let has_received = candidates.iter().any(|other| it.shares_result_of(other));
-        (kind == Kind::Unrecorded, has_received, kind.precedence(), it.onset, kind)
+        (kind == Kind::Unrecorded, has_received, !it.is_cause, it.onset, kind)
     };
     let standings: Vec<_> = candidates.iter().map(standing).collect();
     let best = standings.iter().min()?;

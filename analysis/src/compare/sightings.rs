@@ -7,9 +7,10 @@ use super::described::Described;
 use super::entry::{Entry, Item, Role};
 use super::find::Side;
 use super::name::Phase;
-use super::read::{Dump, Files};
+use super::read::{Dump, Files, Record};
+use super::scaling::LossScale;
 use super::{Error, Options};
-use crate::conditions::{Form, Moment, Sighted, Sighting};
+use crate::conditions::{Form, Moment, Scaling, Sighted, Sighting};
 use crate::tensor::{Stats, file};
 
 /// Shows `visit` each step of each rank under `path`, in order. Returns warnings.
@@ -54,10 +55,22 @@ pub fn replay(
 
         let mut used = HashSet::new();
         let watched = dump.entries().filter(|entry| entry.name.is_firm());
-        visit(step, rank, &mut watched.flat_map(|entry| sightings(&dump, &entry, &mut used)));
+        let scaling = scaling(&dump);
+        let mut seen = watched
+            .flat_map(|entry| sightings(&dump, &entry, &mut used))
+            .map(|it| Sighting { scaling: scaling.filter(|_| it.moment.is_backward()), ..it });
+        visit(step, rank, &mut seen);
     }
     warnings.dedup();
     Ok(warnings)
+}
+
+/// A dump does not say whether the scale is fixed, and few are.
+fn scaling(dump: &Dump<'_>) -> Option<Scaling> {
+    let LossScale { factor: scale, least: min_scale } = LossScale::of(dump)?;
+    let mut losses = dump.records.iter().filter(|it| it.name.is_loss()).map(Record::entry);
+    let is_loss_finite = losses.all(|it| it.tensors().all(|it| it.1.non_finite() == [false; 3]));
+    Some(Scaling { scale, min_scale, is_dynamic: true, is_loss_finite })
 }
 
 fn sightings(dump: &Dump<'_>, entry: &Entry<'_>, used: &mut HashSet<String>) -> Vec<Sighting> {

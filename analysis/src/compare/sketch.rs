@@ -1,7 +1,8 @@
 //! As much of an entry as it takes to recognise it in another run.
 
 use super::described::{Described, digest};
-use super::entry::{Entry, Role, Value};
+use super::entry::{Entry, Item, Role, Value};
+use super::scaling::Scales;
 
 /// How near the logarithms of two norms are to earn a point, a second, and so on.
 const NEARNESS: [f32; 4] = [5e-2, 1e-2, 1e-3, 1e-5];
@@ -20,12 +21,15 @@ pub struct Sketch {
     pub types: u32,
     /// Over what it read and over what it gave, the sum of the logarithms of the norms.
     sizes: [f32; 2],
+    /// What each gradient adds to those in the run with the larger loss scale, or infinity.
+    scale_step: f32,
     /// Whether it gives the values that it took, as a cast or a copy does.
     pub passes_on: bool,
 }
 
 impl Sketch {
-    pub fn of(entry: &Entry<'_>, key: u64) -> Self {
+    pub fn of(entry: &Entry<'_>, key: u64, scales: Option<Scales>) -> Self {
+        let ratio = scales.and_then(|it| it.ratio_in(entry.name));
         let short = |digest: u64| digest as u32;
         let size = |is_output: bool| {
             let tensors = entry.tensors().filter(|it| (it.0.role == Role::Output) == is_output);
@@ -41,6 +45,7 @@ impl Sketch {
             shapes: short(shapes),
             types: short(types),
             sizes: [size(false), size(true)],
+            scale_step: ratio.map_or(f32::INFINITY, |it| it.ln().abs() as f32),
             passes_on: passes_on(entry),
         }
     }
@@ -71,7 +76,8 @@ impl Sketch {
 
     fn nearness(&self, other: &Self) -> [u32; 2] {
         [0, 1].map(|at| {
-            let gap = (self.sizes[at] - other.sizes[at]).abs();
+            let gap = (self.sizes[at] - other.sizes[at]).abs() % self.scale_step;
+            let gap = gap.min(self.scale_step - gap);
             NEARNESS.iter().map(|&bound| u32::from(gap < bound)).sum()
         })
     }
@@ -82,7 +88,7 @@ fn passes_on(entry: &Entry<'_>) -> bool {
     let (Some(output), None) = (outputs.next(), outputs.next()) else { return false };
     let is_cast = matches!(entry.name.class(), "_to_copy" | "to" | "copy_" | "type_as");
     // Adding 0 or multiplying by 1 does nothing, but a number that is near those does.
-    let is_neutral = |item: &super::entry::Item<'_>| match item.value {
+    let is_neutral = |item: &Item<'_>| match item.value {
         Value::Float(number) => number == 0.0 || number == 1.0,
         _ => true,
     };

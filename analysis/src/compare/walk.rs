@@ -8,18 +8,18 @@ use std::mem;
 
 use super::align::{Alignment, Excuse, Met};
 use super::blame::{Finding, Kind};
-use super::entry::{Entry, Item, Role};
-use super::gap::Verdict;
-use super::judge::{Judge, Judged};
+use super::entry::{Entry, Role};
+use super::judge::Judge;
 use super::ledger::Ledger;
 use super::name::Phase;
 use super::noise::Noise;
+use super::non_finite::handled_overflow;
+use super::pair::Pair;
 use super::read::Dump;
+use super::scaling::Scales;
 use super::table::Row;
-use super::{Error, Mode, Options};
+use super::{Error, Options};
 
-/// Statistics of unlike inputs can agree by chance, but hardly this much better than the outputs'.
-const CLEAR_MARGIN: f64 = 100.0;
 /// So many operators that differ are no look-alikes, if they are in a row.
 const CONVINCING_RUN: usize = 4;
 /// Nor are so many, with nothing between them that agrees.
@@ -33,17 +33,30 @@ pub fn differences(
     noise: &mut Noise,
     ledger: &mut Ledger<'_>,
 ) -> Result<Vec<Finding>, Error> {
-    let alignment = Alignment::of(dumps);
+    let scales = Scales::of(dumps);
+    let alignment = Alignment::of(dumps, scales);
+    // At one scale, an overflow that only one run has is a difference.
+    let overflow =
+        scales.map(Scales::larger).and_then(|it| Some((it, handled_overflow(dumps[it])?)));
+    if let Some((side, index)) = overflow {
+        ledger.overflow(&format!("{} in {}", dumps[side].records[index].name, SIDES[side]));
+    }
+    let has_overflowed = |met: &Met| {
+        overflow.is_some_and(|(side, first)| {
+            met.index(side).is_some_and(|at| at >= first && !dumps[side].records[at].name.is_call())
+        })
+    };
     let mut walk = Walk {
         dumps,
         alignment: &alignment,
+        scales,
         judge: Judge::new(dumps, options, noise, alignment.is_alike),
         ledger,
         findings: Vec::new(),
         stretch: Stretch::default(),
         makers: HashMap::new(),
     };
-    for (position, met) in alignment.in_order().enumerate() {
+    for (position, met) in alignment.in_order().enumerate().filter(|it| !has_overflowed(&it.1)) {
         match met {
             Met::Both(indices) => walk.both(indices, position)?,
             Met::Only { side, index } => walk.only(Lone { side, index, position })?,
@@ -55,6 +68,7 @@ pub fn differences(
 struct Walk<'a, 'b> {
     dumps: [&'a Dump<'a>; 2],
     alignment: &'a Alignment,
+    scales: Option<Scales>,
     judge: Judge<'a>,
     ledger: &'a mut Ledger<'b>,
     findings: Vec<Finding>,
@@ -69,14 +83,6 @@ struct Lone {
     side: usize,
     index: usize,
     position: usize,
-}
-
-struct Pair<'a> {
-    indices: [usize; 2],
-    position: usize,
-    entries: [Entry<'a>; 2],
-    values: Vec<Judged>,
-    finding: Option<Finding>,
 }
 
 /// What has come since the last pair that agreed.
@@ -97,6 +103,7 @@ impl<'a> Walk<'a, '_> {
         let Lone { side, index, .. } = lone;
         let record = &self.dumps[side].records[index];
         match self.alignment.excuses[side][index] {
+            _ if record.name.is_loss_scale() => {}
             Some(Excuse::NotRecorded) => self.ledger.left_out.entries += 1,
             _ if self.dumps[1 - side].is_cut_short => {
                 self.lacking(lone, Kind::Unrecorded, ", whose dump was cut short")?;
@@ -119,11 +126,12 @@ impl<'a> Walk<'a, '_> {
     }
 
     fn both(&mut self, indices: [usize; 2], position: usize) -> Result<(), Error> {
-        let entries = [0, 1].map(|side| self.dumps[side].records[indices[side]].entry());
-        let values = self.judge.entries(&entries);
-        let mut pair = Pair { indices, position, entries, values, finding: None };
-        pair.forgive_formalities();
-        pair.finding = self.finding(&pair);
+        let mut pair = Pair::new(self.dumps, indices, position);
+        if let Some(scales) = self.scales {
+            pair.unscale(scales);
+        }
+        self.judge.pair(&mut pair);
+        pair.conclude(self.dumps);
         if pair.finding.is_none() {
             // What passes values on, or has none to show, does not say that the runs have met.
             let passes_on = self.alignment.excuses[0][indices[0]] == Some(Excuse::PassesOn);
@@ -177,7 +185,7 @@ impl<'a> Walk<'a, '_> {
     /// Notes that the outputs of `entry` come of `lone`. That matters only for the first difference.
     fn note_maker(&mut self, lone: Lone, entry: &Entry<'_>) {
         let made = entry.tensors_of(Role::Output).filter(|_| self.findings.is_empty());
-        self.makers.extend(made.map(|it| ((lone.side, it.fingerprint()), lone)));
+        self.makers.extend(made.map(|it| ((lone.side, it.undivided_fingerprint()), lone)));
     }
 
     fn finish(mut self) -> Result<Vec<Finding>, Error> {
@@ -222,7 +230,7 @@ impl<'a> Walk<'a, '_> {
         let maker = |side: usize| {
             let differing = pair.values.iter().filter(|it| it.verdict.difference().is_some());
             let mut tensors = differing.filter_map(|it| it.items(&pair.entries)[side]?.tensor());
-            tensors.find_map(|it| self.makers.get(&(side, it.fingerprint())).copied())
+            tensors.find_map(|it| self.makers.get(&(side, it.undivided_fingerprint())).copied())
         };
         // Between modules runs code that was not dumped, which is as likely to be the cause.
         let operator_before = lone_before.filter(|&it| !self.entry(it).name.is_module());
@@ -261,101 +269,4 @@ impl<'a> Walk<'a, '_> {
         self.findings.extend(pair.finding);
         Ok(())
     }
-
-    fn finding(&self, pair: &Pair<'a>) -> Option<Finding> {
-        let differing = || pair.verdicts().filter(|(_, it)| it.difference().is_some());
-        // Other arguments explain other results. One that only one run passes, or passes in
-        // another kind of type, is how two implementations differ, and explains nothing.
-        let is_incomparable = |item: &Item<'_>, verdict: &Verdict| {
-            verdict.is_formal && !pair.is_comparable(&item.path)
-        };
-        let (item, verdict) =
-            differing().min_by_key(|(item, it)| (is_incomparable(item, it), item.role))?;
-        let inputs = pair.verdicts().filter(|(item, it)| item.role == Role::Input && !it.is_formal);
-        let input_error =
-            inputs.filter_map(|(_, it)| Some(it.gap.as_ref()?.error)).fold(0.0, f64::max);
-        let is_vague = pair.verdicts().any(|(item, verdict)| is_vague_input(item, verdict));
-        let has_unseen = pair
-            .entries
-            .iter()
-            .flat_map(|it| &it.items)
-            .any(|it| it.role == Role::Input && it.is_unseen());
-        let shows_inputs = !has_unseen
-            && [0, 1].iter().all(|&side| self.dumps[side].shows_inputs_of(pair.indices[side]));
-        let communicates =
-            [0, 1].iter().any(|&side| self.dumps[side].records[pair.indices[side]].communicates);
-        let set_aside = differing().find(|(other, it)| other.role < item.role && it.is_formal);
-
-        let (kind, preface) = match (item.role, set_aside) {
-            (Role::Input, _) => (Kind::Input, String::new()),
-            (Role::Parameter, _) if !shows_inputs => (Kind::Parameter, String::new()),
-            (Role::Parameter, _) => (Kind::Parameter, "its inputs agree, but ".into()),
-            _ if !shows_inputs || communicates => (Kind::Untraced, String::new()),
-            (_, Some((other, it))) => {
-                let why = it.difference().unwrap_or_default();
-                (Kind::Output, format!("its inputs agree, apart from {} ({why}), but ", other.path))
-            }
-            _ if is_vague => {
-                let preface =
-                    "its inputs agree, though only the range of the integers is known, but ";
-                (Kind::Output, preface.into())
-            }
-            _ => (Kind::Output, "its inputs agree, but ".into()),
-        };
-        Some(Finding {
-            indices: pair.indices.map(Some),
-            position: pair.position,
-            kind,
-            value: Some(item.path.as_str().into()),
-            reason: format!("{preface}{} differs: {}", item.path, verdict.difference()?).into(),
-            is_clear: !is_vague && input_error * CLEAR_MARGIN <= verdict.gap.as_ref()?.error,
-        })
-    }
-}
-
-impl<'a> Pair<'a> {
-    fn verdicts(&self) -> impl Iterator<Item = (&Item<'a>, &Verdict)> {
-        self.values.iter().filter_map(|it| {
-            let [a, b] = it.items(&self.entries);
-            Some((a.or(b)?, &it.verdict))
-        })
-    }
-
-    /// How a call was made does not matter, if its results can be compared and agree.
-    fn forgive_formalities(&mut self) {
-        let outputs = || self.verdicts().filter(|(item, _)| item.role == Role::Output);
-        let results = || outputs().filter(|(_, it)| !it.is_formal);
-        let shows_results = results().any(|(_, it)| it.gap.is_some() || it.is_undecided);
-        let agree = shows_results && results().all(|(_, it)| it.difference().is_none());
-        let has_outputs = outputs().next().is_some();
-        for judged in self.values.iter_mut().filter(|it| it.verdict.is_formal) {
-            // In a dump of inputs alone, nothing shows what an argument more does.
-            if agree || !has_outputs && judged.places.contains(&None) {
-                judged.verdict.gap.take_if(|gap| gap.difference.is_some());
-            }
-        }
-    }
-
-    /// Whether both have a value at `path`, and of one kind.
-    fn is_comparable(&self, path: &str) -> bool {
-        let kind = |entry: &Entry<'_>| {
-            let item = entry.items.iter().find(|it| it.path == path)?;
-            Some(item.tensor().map(|it| it.is_exact()))
-        };
-        kind(&self.entries[0]) == kind(&self.entries[1])
-    }
-
-    /// Whether an output has the same shape in both, and other values.
-    fn has_other_result(&self) -> bool {
-        let mut outputs = self.verdicts().filter(|(item, _)| item.role == Role::Output);
-        outputs.any(|(_, it)| it.mode.is_some() && it.difference().is_some())
-    }
-}
-
-/// msprobe has only the extremes of integers, and any two batches of tokens may share those.
-fn is_vague_input(item: &Item<'_>, verdict: &Verdict) -> bool {
-    let is_range = item.tensor().is_some_and(|it| {
-        it.is_exact() && it.figures.mean.is_none() && it.figures.max != it.figures.min
-    });
-    item.role == Role::Input && verdict.mode == Some(Mode::Statistics) && is_range
 }

@@ -18,7 +18,7 @@ use self::catalogue::Kind;
 pub use self::catalogue::{names, parameters};
 pub use self::expected::may_buffer_hold;
 use self::figure::Figure;
-pub(crate) use self::operators::is_arithmetic;
+pub(crate) use self::operators::may_make_mask;
 pub use self::operators::{Operator, Suspect};
 pub use self::origin::{Blame, Trail};
 pub use self::scaling::{Overflows, Scaling};

@@ -68,8 +68,15 @@ pub fn culprit(suspects: &[Suspect]) -> Option<Operator> {
     }
 }
 
+/// Whether a call may have put -Inf in its result on purpose, as a mask.
+///
+/// `class` is that of its module, and `operators` are those it is known to have run.
+pub fn may_make_mask(class: &str, operators: &[Suspect], takes_infinity: bool) -> bool {
+    !is_arithmetic(class) && (takes_infinity || !only_compute(operators))
+}
+
 /// Whether none of `suspects` can have put a mask's -Inf in place.
-pub fn only_compute(suspects: &[Suspect]) -> bool {
+fn only_compute(suspects: &[Suspect]) -> bool {
     let computes = |it: &Suspect| {
         it.is_in(HARMLESS) || !it.takes_constant && (it.is_in(WITH_POLES) || it.is_in(ARITHMETIC))
     };
@@ -77,7 +84,7 @@ pub fn only_compute(suspects: &[Suspect]) -> bool {
 }
 
 /// Whether a module of this class is known to make no mask and to take none.
-pub fn is_arithmetic(class: &str) -> bool {
+fn is_arithmetic(class: &str) -> bool {
     let class = class.trim_end_matches(['d', 'D']).trim_end_matches(['1', '2', '3']);
     ["Linear", "Bilinear", "Conv", "ConvTranspose"].contains(&class)
         || ["ParallelLinear", "Norm", "Loss"].iter().any(|it| class.ends_with(it))

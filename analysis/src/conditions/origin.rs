@@ -165,13 +165,9 @@ impl Trail {
 
 /// No gradient or loss is a mask, and nor is what only arithmetic has made.
 fn may_hold_mask(sighting: &Sighting) -> bool {
-    let is_computed = || {
-        operators::only_compute(&sighting.suspects)
-            && !sighting.inputs.iter().any(Sighted::is_non_finite)
-    };
+    let takes_infinity = sighting.inputs.iter().any(Sighted::is_non_finite);
     sighting.moment == Moment::Output
-        && !operators::is_arithmetic(sighting.class())
-        && !is_computed()
+        && operators::may_make_mask(sighting.class(), &sighting.suspects, takes_infinity)
 }
 
 /// Whether `tensor`, seen at `moment`, cannot be healthy.

@@ -33,11 +33,15 @@ pub struct Distance {
 impl Distance {
     /// `None` if their shapes differ, only one is complex, or one has too few bytes.
     pub fn between(reference: &Tensor, other: &Tensor) -> Option<Self> {
-        Self::after(|value| value, reference, other)
+        Self::after(|_, value| value, reference, other)
     }
 
-    /// As [`between`](Self::between), with each value put through `change` first.
-    pub fn after(change: impl Fn(f64) -> f64, reference: &Tensor, other: &Tensor) -> Option<Self> {
+    /// As [`between`](Self::between), with each value put through `change` first, after its side.
+    pub fn after(
+        change: impl Fn(usize, f64) -> f64,
+        reference: &Tensor,
+        other: &Tensor,
+    ) -> Option<Self> {
         let views = [real(reference)?, real(other)?];
         if reference.shape != other.shape || views[0].shape() != views[1].shape() {
             return None;
@@ -69,7 +73,12 @@ impl Distance {
     }
 
     /// A second pass, in units of the largest value, so that no square overflows or vanishes.
-    fn add_sums(&mut self, views: &[View<'_>; 2], change: impl Fn(f64) -> f64, finite: usize) {
+    fn add_sums(
+        &mut self,
+        views: &[View<'_>; 2],
+        change: impl Fn(usize, f64) -> f64,
+        finite: usize,
+    ) {
         let unit = self.magnitude.max(f64::MIN_POSITIVE);
         let [mut xx, mut yy, mut xy, mut errors] = [0.0; 4];
         for_each_pair(views, change, |x, y| {
@@ -100,12 +109,12 @@ fn real(tensor: &Tensor) -> Option<View<'_>> {
 
 fn for_each_pair(
     views: &[View<'_>; 2],
-    change: impl Fn(f64) -> f64,
+    change: impl Fn(usize, f64) -> f64,
     mut visit: impl FnMut(f64, f64),
 ) {
     let [mut a, mut b] = views.each_ref().map(View::values);
     let (mut xs, mut ys) = ([0.0; BLOCK], [0.0; BLOCK]);
     while let count @ 1.. = a.fill(&mut xs).min(b.fill(&mut ys)) {
-        xs[..count].iter().zip(&ys).for_each(|(&x, &y)| visit(change(x), change(y)));
+        xs[..count].iter().zip(&ys).for_each(|(&x, &y)| visit(change(0, x), change(1, y)));
     }
 }

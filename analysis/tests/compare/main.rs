@@ -7,6 +7,7 @@ mod distance;
 mod layout;
 mod noise;
 mod non_finite;
+mod scaling;
 mod structure;
 mod support;
 mod tensor_files;

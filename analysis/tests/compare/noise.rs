@@ -89,3 +89,36 @@ fn an_expert_may_get_a_token_more_but_not_twice_as_many() {
     assert_eq!(after_noise(TWO, taking(100), taking(101)), 0);
     assert_eq!(after_noise(TWO, taking(100), taking(200)), 1);
 }
+
+#[test]
+fn counts_of_tokens_may_follow_a_near_tie() {
+    let run = |dtype, max, indices, counts| {
+        json!({
+            ONE: call(plain(), wide(dtype, 4.0, 100.0)),
+            "Aten.topk.0.forward": call(wide("float32", max, 100.0), wide("int64", 7.0, indices)),
+            "Aten.sum.0.forward": call(wide("int64", 1.0, 16.0), wide("int64", 9.0, counts)),
+        })
+    };
+    let differences = |indices, counts| {
+        let b = run("bfloat16", 4.01, indices, counts);
+        Runs::of(run("float32", 4.0, 400.0, 256.0), b).compare().differences
+    };
+    assert_eq!(differences(401.0, 257.0), 0);
+    assert_eq!((differences(400.0, 257.0), differences(401.0, 512.0)), (1, 1));
+}
+
+#[test]
+fn an_optimizer_magnifies_the_noise_in_a_bias() {
+    let run = |dtype, shape: &[u32], norm| {
+        let gradient = with(wide("float32", 4.0, norm), json!({"shape": shape}));
+        json!({
+            "Aten.mm.0.backward": backward(plain(), wide(dtype, 4.0, 100.0)),
+            "Aten._foreach_lerp_.0.forward": {"input_args": [gradient]},
+        })
+    };
+    let differences = |shape, norm| {
+        Runs::of(run("float32", shape, 100.0), run("bfloat16", shape, norm)).compare().differences
+    };
+    assert_eq!(differences(&[1024], 120.0), 0);
+    assert_eq!((differences(&[1024], 200.0), differences(&[32, 32], 120.0)), (1, 1));
+}

@@ -83,7 +83,9 @@ fn negative_infinity_is_a_mask_only_where_a_mask_can_be() {
         ("Module.a.Linear.forward.0", call(fine(), masked())),
         ("Module.a.Critic.forward.0", call(fine(), loss.clone())),
         ("Aten.div.0.backward", backward(fine(), masked())),
-        ("Aten.log.0.forward", call(fine(), loss)),
+        ("Aten.where.0.forward", call(fine(), loss)),
+        ("Aten.log_.0.forward", call(fine(), masked())),
+        ("Aten.addmm.0.forward", call(fine(), masked())),
     ] {
         assert_eq!(named(&search(json!({name: entry}))).0, name);
     }
@@ -139,6 +141,13 @@ fn a_rank_that_only_received_it_is_not_its_origin() {
 
     let next_stage = json!({FIRST: call(nan(), nan()), SHARED: call(nan(), nan())});
     assert_eq!(place(&search_ranks([next_stage, receiver.clone()], &json!({}))).1, Some(1));
+
+    // Its weights were updated with the gradients of the other.
+    let again = with(call(fine(), nan()), json!({"parameters": {"weight": nan()}}));
+    let updated = |first| json!({FIRST: first, "Module.0.Linear.forward.1": again});
+    let ranks = [updated(call(fine(), fine())), updated(call(data(), nan()))];
+    let report = search_ranks(ranks, &json!({}));
+    assert_eq!((named(&report), place(&report).1), ((FIRST, Kind::Input), Some(1)));
 
     let tied = search_ranks([receiver.clone(), receiver], &json!({}));
     assert!(tied.warnings[0].ends_with("(such as rank 1): 1"));

@@ -107,6 +107,8 @@ def _kind(function: Any, namespace: str, base: str) -> Kind:
         return Kind.COLLECTIVE
     if namespace in ("profiler", "prim"):
         return Kind.VIEW
+    if (namespace, base) == ("fsdp", "all_gather_copy_in"):
+        return Kind.UNINITIALISED  # All but this rank's part of it.
     if namespace != "aten":
         return Kind.COMPUTES
     if base in _UNINITIALISED:
