@@ -51,9 +51,13 @@ class Tagged(list):
         self.tag = value
 
 
-def tagged_tensor(value):
-    tensor = torch.zeros(1)
-    tensor.aux, tensor.itself = value, [tensor]
+class Image(torch.Tensor):
+    pass
+
+
+def tagged_tensor(value, kind):
+    tensor = torch.zeros(1).as_subclass(kind)
+    tensor.aux = value
     return tensor
 
 
@@ -97,12 +101,14 @@ def test_tensors_are_found_in_any_object_without_running_its_code(dump):
     assert receipt["warnings"] == []
 
 
-def test_a_tensor_may_hold_others(dump, control):
-    model = nn.Sequential(Apply(lambda x: tagged_tensor(x.log())))
+@pytest.mark.parametrize("kind", [torch.Tensor, Image])
+def test_a_tensor_may_hold_others(dump, control, kind):
+    model = nn.Sequential(Apply(lambda x: tagged_tensor(x.log(), kind)))
     entry = entries_of(dump(lambda: model(-torch.ones(1))))["Module.0.Apply.forward.0"]
-    assert paths_in(entry["output"]) == [".0.data", ".0.aux"]
+    assert paths_in(entry["output"]) == [".0", ".0.attributes.aux"]
     dyn_prof.watch("tensor_overflow")
-    assert [it["name"] for it in hits_in(lambda: model(-torch.ones(1)))] == ["0.output.0.aux"]
+    (hit,) = hits_in(lambda: model(-torch.ones(1)))
+    assert hit["name"] == "0.output.0.attributes.aux"
 
 
 def test_a_nan_is_traced_through_objects(dump, control):
@@ -171,6 +177,14 @@ def test_a_broken_buffer_is_a_hit_and_a_mask_is_not(dump, control, condition, va
     assert [it["name"] for it in hits_in(work, 3)] == ["1.running_var"]
 
 
+def test_a_buffer_that_breaks_its_modules_output_is_named(control):
+    model = nn.Sequential(nn.Linear(3, 3), nn.BatchNorm1d(3)).eval()
+    model[1].running_var[0] = math.nan
+    dyn_prof.watch("tensor_overflow")
+    (hit,) = hits_in(lambda: model(torch.ones(4, 3)))
+    assert (hit["name"], hit["operator"]) == ("1.running_var", None)
+
+
 @pytest.mark.parametrize("shape", [(), (3,), (3, 2)])
 def test_a_loss_is_seen_even_if_its_gradients_are_finite(dump, control, shape):
     model, engine = nn.Sequential(nn.Linear(2, 3)), torch.autograd._engine_run_backward
@@ -194,6 +208,12 @@ def test_the_output_of_a_pipelines_stage_is_no_loss(dump):
     entries = entries_of(dump(lambda: model(torch.ones(4, 2)).backward(torch.ones(4, 3))))
     assert "Module.0.Linear.backward.0" in entries
     assert "Loss.0.forward" not in entries
+
+
+def test_a_backward_pass_may_start_from_masked_values(control):
+    model = nn.Sequential(nn.Linear(2, 2), Apply(lambda x: x + torch.tensor([0, -math.inf])))
+    dyn_prof.watch("tensor_overflow")
+    assert hits_in(lambda: model(torch.ones(2, 2)).flatten().backward(torch.ones(4))) == []
 
 
 def test_a_model_that_computes_its_own_loss_has_an_entry(dump):

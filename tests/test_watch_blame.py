@@ -67,6 +67,18 @@ def test_a_watchpoint_that_ends_within_a_dump_leaves_the_scaler_as_it_was(dump):
     assert torch.amp.GradScaler.scale is original
 
 
+@pytest.mark.usefixtures("control")
+@pytest.mark.parametrize("is_scaled", [True, False])
+def test_a_nan_in_any_term_of_a_scaled_loss_is_a_hit(is_scaled):
+    dyn_prof.watch("tensor_overflow")
+    dyn_prof.step()
+    model, scaler = nn.Sequential(nn.Linear(2, 1)), torch.amp.GradScaler("cpu")
+    loss = model(torch.ones(2)).sum()
+    broken = scaler.scale(loss + math.nan) if is_scaled else math.nan
+    (broken + scaler.scale(loss)).backward()
+    assert [it["entry"] for it in dyn_prof.hits()] == ["Loss.0.forward"]
+
+
 def pole(x):
     """Its value is finite and its gradient is not."""
     return x + (x * 0).sqrt()
@@ -106,7 +118,7 @@ def test_a_pass_that_is_not_scaled_has_no_excuse():
     [
         (lambda x: (x / 2 - 1).log().view(2, 1) + 1, "the operator is log"),
         (lambda x: x.log() / (x - 1) * 3, "the operator is div"),
-        (lambda x: (x.exp() * math.nan).sqrt(), "the operator is mul"),
+        (lambda x: (x.exp() * math.nan).sqrt(), "the likely operator is mul"),
         (lambda x: (x / 2 - 1).sqrt() * 2, "the likely operator is sqrt"),
         (lambda x: x + (x**2 * 0).sqrt(), "the likely operator is sqrt"),
         (lambda x: (x * 3e38 + x * 3e38).neg(), "the likely operator is None"),
@@ -221,6 +233,12 @@ PARALLEL = """
     if torch.__version__ >= "2.6":
         train(dist.fsdp.fully_shard(net(), mesh=mesh))
 
+    def after_harmless_infinity(model):
+        dist.broadcast(torch.tensor([float("inf") if rank == 0 else 0.0]), 0)
+        return model(torch.ones(2, 4)).sum()
+
+    train(net(), after_harmless_infinity)
+
     group = mesh.get_group()
     summed = torch.compile(lambda x: functional.all_reduce(x, "sum", group) + 1,
                            backend="eager", fullgraph=True)
@@ -239,6 +257,7 @@ def test_a_rank_that_only_received_a_nan_is_not_its_origin(job):
     hits = ask("watch", "hits", job.dir)["hits"]
     assert {hit["rank"] for hit in hits} == {1}
     steps = [hit["step"] for hit in hits if hit["condition"] == "tensor_overflow"]
-    assert steps == [1, 7, 13, 19, 25][: 5 if torch.__version__ >= "2.6" else 4]
+    assert steps == [1, 7, 13, 19, 25, 31][: 6 if torch.__version__ >= "2.6" else 5]
     received = [hit for hit in ask("watch", "hits", job.dir, "--all")["hits"] if hit["received"]]
+    received = [hit for hit in received if hit["step"] < steps[-1] or hit["name"] == "1.output.0"]
     assert {(hit["step"], hit["rank"]) for hit in received} == {(7, 0), (13, 0), (14, 0), (19, 0)}

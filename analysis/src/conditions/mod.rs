@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use self::catalogue::Kind;
 pub use self::catalogue::{names, parameters};
-pub use self::expected::may_buffer_hold;
+pub(crate) use self::expected::may_buffer_hold;
 use self::figure::Figure;
 pub(crate) use self::operators::may_make_mask;
 pub use self::operators::{Operator, Suspect};
@@ -79,6 +79,10 @@ pub struct Sighting {
     pub inputs: Vec<Sighted>,
     /// The module's parameters, likewise.
     pub weights: Vec<Sighted>,
+    /// Its buffers, as the call left them.
+    pub buffers: Vec<Sighted>,
+    /// Whether it is known that nothing came from another rank during the call.
+    pub is_local: bool,
     /// The operators that may have made it so, if they are known.
     pub suspects: Vec<Suspect>,
     /// For gradients, if their loss was scaled.
@@ -134,6 +138,15 @@ impl Sighted {
     /// Whether it is known to hold a NaN or an infinity.
     pub fn is_non_finite(&self) -> bool {
         self.stats.is_some_and(|it| it.nan_count + it.inf_count() > 0)
+    }
+
+    /// Whether, as a buffer, it holds one that it cannot have been meant to.
+    pub fn is_broken_buffer(&self) -> bool {
+        let stats = self.stats.unwrap_or_default();
+        let is_unmeant = |count, infinity| count > 0 && !may_buffer_hold(&self.name, infinity);
+        stats.nan_count > 0
+            || is_unmeant(stats.pos_inf_count, f64::INFINITY)
+            || is_unmeant(stats.neg_inf_count, f64::NEG_INFINITY)
     }
 }
 

@@ -60,7 +60,7 @@ pub fn culprit(suspects: &[Suspect]) -> Option<Operator> {
     let has_pole = |it: &&&Suspect| it.is_in(WITH_POLES) && it.is_at_pole != Some(false);
     let mut likely = able.iter().filter(has_pole);
     match (&able[..], likely.next()) {
-        ([only], _) => Some(Operator { name: only.name(), is_certain: true }),
+        ([only], _) => Some(Operator { name: only.name(), is_certain: !only.takes_constant }),
         (_, Some(first)) if likely.all(|it| it.node == first.node) => {
             Some(Operator { name: first.name(), is_certain: false })
         }

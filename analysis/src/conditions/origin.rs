@@ -51,6 +51,9 @@ impl Trail {
             }
             return None;
         }
+        if sighting.moment == Moment::Loss && sighting.tensors.iter().all(may_be_masked_output) {
+            return None;
+        }
         let taint = |tensor: &Sighted| match taint(tensor) {
             Taint::Finite => Taint::Finite,
             found if may_hold_mask(sighting) => found,
@@ -65,10 +68,17 @@ impl Trail {
             return None;
         }
         let has_broken_weights = worst_of(&sighting.weights) == Taint::Broken;
-        let (given, is_received) = (worst_of(&sighting.inputs), self.has_received());
+        let given = worst_of(&sighting.inputs);
+        let has_sound_sources = given <= Taint::Mask && !has_broken_weights;
+        let is_all_seen =
+            sighting.inputs.iter().chain(&sighting.weights).all(|it| it.stats.is_some());
+        let buffer = sighting.buffers.iter().find(|it| has_sound_sources && it.is_broken_buffer());
+        let is_own = has_sound_sources && buffer.is_none();
+        // What other ranks sent earlier in the step cannot have reached such a call.
+        let is_received = self.has_received() && !(is_own && is_all_seen && sighting.is_local);
         let blame = |why| {
-            let is_own = given <= Taint::Mask && !has_broken_weights && !is_received;
-            let (name, stats) = (worst.name.clone(), worst.stats);
+            let shown = buffer.unwrap_or(worst);
+            let (name, stats) = (shown.name.clone(), shown.stats);
             let Sighting { moment, module, entry, stack, scaling, .. } = sighting;
             Blame {
                 sighting: Sighting {
@@ -83,10 +93,9 @@ impl Trail {
                 why,
                 has_broken_weights,
                 is_received,
-                operator: operators::culprit(&sighting.suspects).filter(|_| is_own),
+                operator: operators::culprit(&sighting.suspects).filter(|_| is_own && !is_received),
             }
         };
-        let mut sources = sighting.inputs.iter().chain(&sighting.weights);
         let found = match (given, made) {
             // What was taken for a mask has done harm before any module went on unharmed.
             (Taint::Broken, _) if self.suspect.is_some() => self.suspect.take()?.0,
@@ -113,7 +122,8 @@ impl Trail {
             (_, Taint::Broken) if has_broken_weights => {
                 blame("its inputs are finite, and its weights are not")
             }
-            (_, Taint::Broken) if sources.any(|it| it.stats.is_none()) => {
+            _ if buffer.is_some() => blame("its module's inputs are finite, and its output is not"),
+            (_, Taint::Broken) if !is_all_seen => {
                 blame("some of what it was given could not be seen, so it may have begun earlier")
             }
             (Taint::Mask, Taint::Broken) => blame("its inputs are finite, but for a mask"),
@@ -168,6 +178,11 @@ fn may_hold_mask(sighting: &Sighting) -> bool {
     let takes_infinity = sighting.inputs.iter().any(Sighted::is_non_finite);
     sighting.moment == Moment::Output
         && operators::may_make_mask(sighting.class(), &sighting.suspects, takes_infinity)
+}
+
+/// A backward pass that is given its gradients may start from any tensor, and ignores its values.
+fn may_be_masked_output(root: &Sighted) -> bool {
+    taint(root) < Taint::Broken && root.is_non_finite()
 }
 
 /// Whether `tensor`, seen at `moment`, cannot be healthy.

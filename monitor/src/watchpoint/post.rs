@@ -2,9 +2,7 @@
 
 use std::collections::HashMap;
 
-use dyn_prof_analysis::conditions::{
-    Blame, Moment, Overflows, Sighted, Sighting, Trail, Verdict, may_buffer_hold,
-};
+use dyn_prof_analysis::conditions::{Blame, Moment, Overflows, Sighted, Sighting, Trail, Verdict};
 
 use super::{Action, Finding, Hit, LeftOut, Standing, Watchpoint};
 use crate::FORMAT;
@@ -142,16 +140,7 @@ impl Post {
 
     /// A broken buffer may harm nothing until evaluation, so it is a hit apart from the step's origin.
     fn look_at_buffers(&mut self, sighting: &Sighting, buffers: &[&Sighted]) -> Option<Finding> {
-        let is_broken = |buffer: &&&Sighted| {
-            let stats = buffer.stats.unwrap_or_default();
-            let infinities =
-                [(stats.pos_inf_count, f64::INFINITY), (stats.neg_inf_count, f64::NEG_INFINITY)];
-            stats.nan_count > 0
-                || infinities
-                    .iter()
-                    .any(|&(count, it)| count > 0 && !may_buffer_hold(&buffer.name, it))
-        };
-        let buffer = buffers.iter().find(is_broken)?;
+        let buffer = buffers.iter().find(|it| it.is_broken_buffer())?;
         let follows = self.step.trail.is_broken() || self.overflowed == Some(self.standing.steps);
         if follows || std::mem::replace(&mut self.step.has_broken_buffer, true) {
             return None;

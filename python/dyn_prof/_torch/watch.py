@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import torch
@@ -22,6 +22,7 @@ from dyn_prof._torch.taps.scaling import ScalingTap
 
 # A module's path, the name of its entry in a dump, and the number of its stack.
 _Place = tuple[str, str, int | None]
+_NOTHING: dict[str, Any] = {}
 
 
 class _Moment:
@@ -39,6 +40,21 @@ class _Moment:
     DELIVERED = 9
 
 
+class _Sources(NamedTuple):
+    """What a call made its tensors from."""
+
+    inputs: dict[str, Any] = _NOTHING
+    weights: dict[str, Any] = _NOTHING
+    buffers: dict[str, Any] = _NOTHING
+    end: int | None = None
+    """In a backward pass, the number of the first node after the call's own."""
+    is_local: bool = False
+    """Whether it is known that nothing came from another rank during the call."""
+
+
+_NO_SOURCES = _Sources()
+
+
 class Watcher(Listener):
     """A call's note is its arguments while it runs, and then the number of its stack."""
 
@@ -49,6 +65,7 @@ class Watcher(Listener):
         sent, delivered = (partial(self._exchange, it) for it in (_Moment.SENT, _Moment.DELIVERED))
         self._exchanges = ExchangeTap(sent, delivered, self.fail)
         self._has_begun = False
+        self._deliveries = 0
         # One for the loss waits for the first module of the backward pass, to have its gradient.
         self._pause: tuple[str, str, dict[str, torch.Tensor]] | None = None
         self._moments: set[int] = set()
@@ -120,8 +137,8 @@ class Watcher(Listener):
             at_hand = holding.at_hand().items()
             return {f"{name}.{key[len(stem) :]}": it for key, it in at_hand if key.startswith(stem)}
 
-        self._see(_Moment.OUTPUT, place, side("output"), side("input"), weights)
-        self._see(_Moment.PASSED_GRADIENT, place, side("grad_input"), side("grad_output"))
+        self._see(_Moment.OUTPUT, place, side("output"), _Sources(side("input"), weights))
+        self._see(_Moment.PASSED_GRADIENT, place, side("grad_input"), _Sources(side("grad_output")))
 
     def forward_begins(self, call: Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if not self._has_begun:
@@ -135,22 +152,23 @@ class Watcher(Listener):
         if is_in_place and _Moment.OUTPUT in self._moments and self._can_use_device():
             with _disable_current_modes():
                 args = tuple(it.detach().clone() if type(it) is torch.Tensor else it for it in args)
-        call.note = args, kwargs, list(map(_version, args))
+        call.note = (args, kwargs, list(map(_version, args))), self._deliveries
 
     def forward_ends(self, call: Call, output: object, parameters: dict[str, torch.Tensor]) -> None:
-        given, call.note = call.note, self._sightings.stack()
+        (given, deliveries), call.note = call.note, self._sightings.stack()
         if self._wants_weights and parameters and call.module not in self._used:
             self._use(call, _place(call, "forward"), parameters)
         if _Moment.OUTPUT in self._moments and not self._can_skip(_Moment.OUTPUT, output):
-            place, inputs = _place(call, "forward"), _inputs(call, *given)
-            self._see(_Moment.OUTPUT, place, _outputs(output), inputs, parameters)
+            is_local = deliveries == self._deliveries
+            sources = _Sources(_inputs(call, *given), parameters, call.buffers(), is_local=is_local)
+            self._see(_Moment.OUTPUT, _place(call, "forward"), _outputs(output), sources)
         if _Moment.BUFFER in self._moments and not call.number and (buffers := call.buffers()):
             self._see(_Moment.BUFFER, _place(call, "forward"), buffers)
         if call.parent is None:
             self._end_pass(_inputs(call, *given) | _outputs(output), call.name.path)
 
     def loss(self, number: int, losses: list[torch.Tensor]) -> None:
-        losses = self._scaling.take_losses() or losses
+        losses = self._scaling.unscaled(losses)
         if _Moment.LOSS in self._moments:
             place = "", f"Loss.{number}.forward", self._sightings.stack()
             self._see(_Moment.LOSS, place, {"loss": losses if len(losses) > 1 else losses[0]})
@@ -181,10 +199,11 @@ class Watcher(Listener):
 
     def backward_ends(self, call: Call, begun: Grads, grads: Grads) -> None:
         if not self._can_skip(_Moment.PASSED_GRADIENT, grads):
-            passed, given = {"grad_input": grads}, {"grad_output": begun}
-            self._see(
-                _Moment.PASSED_GRADIENT, _place(call, "backward"), passed, given, end=call.end
+            place, sources = (
+                _place(call, "backward"),
+                _Sources({"grad_output": begun}, end=call.end),
             )
+            self._see(_Moment.PASSED_GRADIENT, place, {"grad_input": grads}, sources)
 
     def parameter_grad(self, call: Call, name: str, grad: torch.Tensor, is_last: bool) -> None:
         if not self._can_skip(_Moment.GRADIENT, grad):
@@ -194,6 +213,7 @@ class Watcher(Listener):
         self._end_pass({})
 
     def _exchange(self, moment: int, tensors: list[torch.Tensor]) -> None:
+        self._deliveries += moment == _Moment.DELIVERED
         self._see(moment, ("", "", None), {"exchanged": tensors})
 
     def warn(self, text: str) -> None:
@@ -206,22 +226,15 @@ class Watcher(Listener):
         return self._pause is None and self._sightings.can_skip(moment, value)
 
     def _see(
-        self,
-        moment: int,
-        place: _Place,
-        tensors: dict[str, Any],
-        inputs: dict[str, Any] | None = None,
-        weights: dict[str, Any] | None = None,
-        end: int | None = None,
+        self, moment: int, place: _Place, tensors: dict[str, Any], sources: _Sources = _NO_SOURCES
     ) -> None:
         if not self._can_use_device():
             return
-        inputs = inputs or {}
-        if pause := self._sightings.see(moment, place, tensors, inputs, weights or {}, end):
+        if pause := self._sightings.see(moment, place, tensors, sources):
             self._pause = self._pause or (*pause, {})
         if self._pause is None:
             return
-        at_hand = _at_hand(place[0], inputs | tensors)
+        at_hand = _at_hand(place[0], sources.inputs | tensors)
         if moment == _Moment.LOSS:
             self._pause[2].update(at_hand)
         else:

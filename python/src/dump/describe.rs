@@ -28,11 +28,7 @@ impl<'a> Describer<'a> {
     }
 
     /// With a `stem`, tensors are saved in files whose names begin with it.
-    pub fn value(&self, value: &Bound<'_, PyAny>, stem: Option<String>) -> Value {
-        self.node(Node::of(value), stem)
-    }
-
-    fn node(&self, node: Node<'_>, stem: Option<String>) -> Value {
+    pub fn node(&self, node: Node<'_>, stem: Option<String>) -> Value {
         match node {
             Node::Tensor(tensor) => Seen::of(&tensor).map_or(Value::None, |seen| {
                 Value::Tensor(Box::new(self.tensor(tensor.py(), &seen, stem)))

@@ -8,6 +8,7 @@ use pyo3::types::{PyDict, PyList, PyTuple};
 use super::DumpRecorder;
 use super::describe::Describer;
 use crate::interrupt;
+use crate::nested::Node;
 
 #[pyclass]
 pub struct DumpEntry {
@@ -47,7 +48,11 @@ impl DumpEntry {
     fn describe(&self, part: &str, value: &Bound<'_, PyAny>) -> Value {
         let stem = self.choice.values.then(|| format!("{}.{part}", self.name));
         let _hold = self.recorder.get().dump.throttle().hold();
-        Describer::new(self.recorder.get(), self.withheld.as_deref()).value(value, stem)
+        let is_activation = !self.is_backward
+            && self.name.starts_with("Module.")
+            && matches!(part, "input" | "kwargs" | "output");
+        let node = if is_activation { Node::with_attributes(value) } else { Node::of(value) };
+        Describer::new(self.recorder.get(), self.withheld.as_deref()).node(node, stem)
     }
 
     fn add(&mut self, key: &str, part: &str, value: &Bound<'_, PyAny>) {

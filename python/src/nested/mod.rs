@@ -6,8 +6,8 @@ mod parts;
 
 use std::collections::HashSet;
 
-use pyo3::intern;
 use pyo3::prelude::*;
+use pyo3::types::PyString;
 
 pub use self::parts::{Key, attributes_of_tensor, instance_dict, items, plain_items};
 use self::parts::{Kind, Parts};
@@ -44,14 +44,15 @@ pub struct Group<'py> {
 
 impl<'py> Node<'py> {
     pub fn of(value: &Bound<'py, PyAny>) -> Self {
-        let mut search = Search {
-            room: [MAX_ITEMS; 2],
-            depth: 0,
-            open: Vec::new(),
-            met: None,
-            is_cyclic: false,
-        };
-        search.node(value.clone(), false)
+        Search::new().node(value.clone(), false)
+    }
+
+    /// The same, with what its tensors have as attributes. A module may use those; no operator does.
+    pub fn with_attributes(value: &Bound<'py, PyAny>) -> Self {
+        let mut search = Search::new();
+        let mut node = search.node(value.clone(), false);
+        search.add_attributes(&mut node);
+        node
     }
 
     fn collect(self, is_in_object: bool, found: &mut [Vec<Bound<'py, PyAny>>; 2]) {
@@ -89,9 +90,31 @@ struct Search {
 }
 
 impl Search {
+    fn new() -> Self {
+        Self { room: [MAX_ITEMS; 2], depth: 0, open: Vec::new(), met: None, is_cyclic: false }
+    }
+
+    /// They go beside each tensor, so that it keeps its own name.
+    fn add_attributes(&mut self, node: &mut Node<'_>) {
+        let Node::Group(group) = node else { return };
+        let mut added = Vec::new();
+        for (key, member) in &mut group.members {
+            self.add_attributes(member);
+            if let Node::Tensor(tensor) = member
+                && let Some(attributes) = attributes_of_tensor(tensor)
+                && let held @ Node::Group(_) = self.node(attributes.into_any(), true)
+            {
+                let name = PyString::new(tensor.py(), &format!("{key}.attributes"));
+                added.push((Key::Name(name.into_any()), held));
+            }
+        }
+        group.is_keyed |= !added.is_empty();
+        group.members.append(&mut added);
+    }
+
     fn node<'py>(&mut self, value: Bound<'py, PyAny>, is_in_object: bool) -> Node<'py> {
         if tensor::is_tensor(&value) {
-            return self.tensor(value);
+            return Node::Tensor(value);
         }
         let is_object = match parts::kind_of(&value) {
             Kind::Atom => return Node::Other(value),
@@ -135,27 +158,5 @@ impl Search {
         }
         let is_keyed = is_keyed || members.len() < count && !is_unordered;
         Node::Group(Group { members, is_object, is_keyed, is_unordered })
-    }
-
-    /// One with others in its attributes is a group, in which it is itself called `data`.
-    fn tensor<'py>(&mut self, tensor: Bound<'py, PyAny>) -> Node<'py> {
-        let Some(attributes) = parts::attributes_of_tensor(&tensor) else {
-            return Node::Tensor(tensor);
-        };
-        let address = tensor.as_ptr() as usize;
-        if self.open.contains(&address) {
-            return Node::Other(tensor);
-        }
-        self.open.push(address);
-        let held = self.node(attributes.into_any(), true);
-        self.open.pop();
-        let own = Key::Name(intern!(tensor.py(), "data").clone().into_any());
-        match held {
-            Node::Group(mut group) => {
-                group.members.insert(0, (own, Node::Tensor(tensor)));
-                Node::Group(Group { is_object: false, ..group })
-            }
-            _ => Node::Tensor(tensor),
-        }
     }
 }

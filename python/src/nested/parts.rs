@@ -72,6 +72,7 @@ struct Known {
     /// Those that stand for the container in their `data`.
     wrappers: Vec<Py<PyType>>,
     tensor: Option<Py<PyType>>,
+    parameter: Option<Py<PyType>>,
     module: Option<Py<PyType>>,
     function: Option<Py<PyType>>,
     slot: Option<Py<PyType>>,
@@ -128,6 +129,7 @@ impl Known {
             closed: closed.into_iter().filter_map(|(it, why)| Some((class(it)?, why))).collect(),
             wrappers: wrappers.into_iter().filter_map(class).collect(),
             tensor: class("torch.Tensor"),
+            parameter: class("torch.nn.Parameter"),
             module: class("torch.nn.Module"),
             function: class("types.FunctionType"),
             slot: class("types.MemberDescriptorType"),
@@ -290,11 +292,14 @@ fn attributes<'py>(value: &Bound<'py, PyAny>) -> List<'py> {
     found
 }
 
-/// Those of a plain tensor, if it has any. A parameter's or a subclass's are its library's own.
+/// Those of a tensor, if it has any. A parameter's, and those of a wrapper, are a library's own.
 pub fn attributes_of_tensor<'py>(tensor: &Bound<'py, PyAny>) -> Option<Bound<'py, PyDict>> {
-    let is_plain =
-        Known::get(tensor.py()).tensor.as_ref().is_some_and(|it| tensor.get_type().is(it));
-    is_plain.then(|| instance_dict(tensor))?.filter(|it| !it.is_empty())
+    let (py, known) = (tensor.py(), Known::get(tensor.py()));
+    let attributes = instance_dict(tensor).filter(|it| !it.is_empty())?;
+    let handler =
+        |class: &Bound<'py, PyType>| class.getattr(intern!(py, "__torch_dispatch__")).ok();
+    let is_wrapper = !handler(&tensor.get_type())?.is(handler(known.tensor.as_ref()?.bind(py))?);
+    (!is_wrapper && !is_any(tensor, &known.parameter)).then_some(attributes)
 }
 
 /// The dict that the object really has, whatever its class says of `__dict__`.

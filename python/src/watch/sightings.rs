@@ -53,7 +53,7 @@ struct State {
     /// The numbers that Python knows those by. Lower ones have been forgotten.
     stack_numbers: Range<usize>,
     batch: Batch,
-    /// What waits for a device, in order, with the ticket of each tensor, input and weight.
+    /// What waits for a device, in order, with the ticket of each tensor and source.
     held: Vec<(Sighting, Vec<Option<usize>>)>,
     is_waiting: bool,
     previous: HashMap<String, Tensor>,
@@ -65,6 +65,16 @@ struct State {
 /// One call of a module, as Python describes it.
 #[derive(FromPyObject)]
 struct Call(String, String, Option<usize>);
+
+/// What a call made its tensors from: `_Sources` of `watch.py`.
+#[derive(FromPyObject)]
+struct Sources<'py> {
+    inputs: Bound<'py, PyDict>,
+    weights: Bound<'py, PyDict>,
+    buffers: Bound<'py, PyDict>,
+    end: Option<u64>,
+    is_local: bool,
+}
 
 impl Sightings {
     pub fn new(watch: Watch) -> Self {
@@ -86,8 +96,9 @@ impl Sightings {
         let is_waiting = std::mem::take(&mut state.is_waiting);
         let fetched = if is_waiting { state.batch.fetch(py) } else { Vec::new() };
         let judge = |(index, (mut sighting, tickets)): (usize, (Sighting, Vec<Option<usize>>))| {
-            let Sighting { tensors, inputs, weights, .. } = &mut sighting;
-            for (tensor, ticket) in tensors.iter_mut().chain(inputs).chain(weights).zip(tickets) {
+            let Sighting { tensors, inputs, weights, buffers, .. } = &mut sighting;
+            let all = [tensors, inputs, weights, buffers].into_iter().flatten();
+            for (tensor, ticket) in all.zip(tickets) {
                 tensor.stats = tensor.stats.or_else(|| *fetched.get(ticket?)?);
             }
             if index + 1 == count {
@@ -149,29 +160,27 @@ impl Sightings {
             }
     }
 
-    /// Shows the watchpoints `tensors`, which were made from `inputs` and `weights`.
-    /// In a backward pass, `end` is the number of the first node after the call's own.
+    /// Shows the watchpoints `tensors`, which were made from `sources`.
     fn see(
         &self,
         moment: usize,
         call: Call,
         tensors: &Bound<'_, PyDict>,
-        inputs: &Bound<'_, PyDict>,
-        weights: &Bound<'_, PyDict>,
-        end: Option<u64>,
+        sources: Sources<'_>,
     ) -> PyResult<Pause> {
-        let values = tensors;
+        let (values, Sources { inputs, weights, buffers, end, is_local }) = (tensors, sources);
         let (py, Call(module, entry, stack)) = (tensors.py(), call);
         let Some(&moment) = MOMENTS.get(moment) else { return Ok(None) };
         // To read a tensor that is still on its way waits for it, and so comes back here.
         if moment.is_exchange() && matches!(self.state.try_lock(), Err(TryLockError::WouldBlock)) {
             return Ok(None);
         }
+        let search = if moment == Moment::Output { Node::with_attributes } else { Node::of };
         let needed = |(name, seen): (String, _)| {
             Some((self.watch.need(moment, &entry, &name)?, (name, seen)))
         };
         let (needs, tensors): (Vec<Need>, Named<'_>) =
-            named(&module, tensors).into_iter().filter_map(needed).unzip();
+            named(&module, search(tensors)).into_iter().filter_map(needed).unzip();
         if tensors.is_empty() {
             return Ok(None);
         }
@@ -189,10 +198,13 @@ impl Sightings {
         let may_be_broken =
             |it: &Sighted| it.stats.is_none_or(|it| it.nan_count + it.inf_count() > 0);
         let is_traced = needs.iter().any(|it| it.origin) && sighted.iter().any(may_be_broken);
-        let mut source = |of| {
-            if is_traced { state.measure(&named(&module, of), &mut tickets) } else { Vec::new() }
+        let sources = || {
+            [search(&inputs), Node::of(&weights), Node::of(&buffers)].map(|it| named(&module, it))
         };
-        let (made_from, own_weights) = (source(inputs), source(weights));
+        let [made_from, own_weights, own_buffers] = match is_traced {
+            true => sources().map(|it| state.measure(&it, &mut tickets)),
+            false => Default::default(),
+        };
 
         let stack = stack.and_then(|it| it.checked_sub(state.stack_numbers.start));
         let stack = stack.map(|it| state.stacks.get(it)).unwrap_or_default();
@@ -204,6 +216,8 @@ impl Sightings {
             tensors: sighted,
             inputs: made_from,
             weights: own_weights,
+            buffers: own_buffers,
+            is_local,
             suspects: Vec::new(),
             scaling: state.scaling.filter(|_| moment.is_backward()),
         };
@@ -216,13 +230,12 @@ impl Sightings {
         }
         let hits = self.release(py, &mut state, |sighting| {
             if is_traced && sighting.may_be_origin() {
-                sighting.suspects = suspects::find(moment, values, inputs, end);
+                sighting.suspects = suspects::find(moment, values, &inputs, end);
             }
         });
         drop(state);
         for hit in hits.iter().filter(|hit| hit.action == Action::Dump && hit.module == module) {
-            let sources = [inputs, weights].map(|it| named(&module, it));
-            self.watch.keep(hit, copies(tensors.iter().chain(sources.iter().flatten())));
+            self.watch.keep(hit, copies(tensors.iter().chain(sources().iter().flatten())));
         }
         interrupt::after(pause_for(&hits))
     }
@@ -230,7 +243,7 @@ impl Sightings {
     /// Copies those of a module's `weights` whose change is watched.
     fn remember(&self, call: Call, weights: &Bound<'_, PyDict>) -> PyResult<()> {
         let mut state = self.state(weights.py());
-        for (name, seen) in named(&call.0, weights) {
+        for (name, seen) in named(&call.0, Node::of(weights)) {
             if self.watch.need(Moment::Update, &call.1, &name).is_none() {
                 continue;
             }
@@ -291,7 +304,7 @@ impl State {
 }
 
 /// The tensors anywhere in `values`, with their names under `module`.
-fn named<'py>(module: &str, values: &Bound<'py, PyDict>) -> Named<'py> {
+fn named<'py>(module: &str, values: Node<'py>) -> Named<'py> {
     fn collect<'py>(name: String, node: Node<'py>, found: &mut Named<'py>) {
         match node {
             Node::Tensor(tensor) => found.extend(Seen::of(&tensor).map(|it| (name, it))),
@@ -308,7 +321,7 @@ fn named<'py>(module: &str, values: &Bound<'py, PyDict>) -> Named<'py> {
         }
     }
     let mut found = Vec::new();
-    collect(module.to_owned(), Node::of(values), &mut found);
+    collect(module.to_owned(), values, &mut found);
     found
 }
 

@@ -16,6 +16,8 @@ from dyn_prof._torch.taps.base import in_backward, tensors_in
 from dyn_prof._torch.taps.functions import Arguments, FunctionTap
 
 _engine = torch.autograd.Variable._execution_engine
+# A job may scale losses that it never starts a backward pass from.
+_MAX_LOSSES = 64
 
 
 class Scaling(NamedTuple):
@@ -46,10 +48,13 @@ class ScalingTap(FunctionTap):
         # The step's scaler, and its scale then.
         self._latest: tuple[Any, float] | None = None
 
-    def take_losses(self) -> list[torch.Tensor]:
-        """Those that were scaled last, as they were before. Each is given once."""
+    def unscaled(self, roots: list[torch.Tensor]) -> list[torch.Tensor]:
+        """The losses that were scaled for the backward pass from `roots`, as they were before."""
         losses, self._losses = self._losses, []
-        return losses
+        if not losses or is_capturing_graph():
+            return roots
+        # Scaling makes no NaN, so the job has added one since.
+        return roots if _has_nan(roots) and _are_finite(losses) else losses
 
     def end_step(self) -> bool:
         """Returns whether a scaler has skipped the step's update."""
@@ -110,12 +115,10 @@ class ScalingTap(FunctionTap):
         with _disable_current_modes():
             if (scaling := read(arguments[0])) is None:
                 return
-            self._losses = [it.detach() for it in losses if it.numel() == 1]
+            self._losses += [it.detach() for it in losses if it.numel() == 1]
+            del self._losses[:-_MAX_LOSSES]
         self._latest = arguments[0], scaling.scale
-        is_broken = any(
-            it["nan_count"] or it["inf_count"] for it in _native.measure_tensors(losses)
-        )
-        hook = partial(self._on_pass, scaling._replace(is_loss_finite=not is_broken))
+        hook = partial(self._on_pass, scaling._replace(is_loss_finite=_are_finite(losses)))
         for loss in losses:
             if loss.grad_fn is not None:
                 loss.grad_fn.register_prehook(hook)
@@ -125,6 +128,14 @@ class ScalingTap(FunctionTap):
         # After the callbacks that are yet to be queued, in which gradients are still seen.
         end = self.shielded(lambda: self._set(self._usual))
         _engine.queue_callback(lambda: _engine.queue_callback(end))
+
+
+def _has_nan(tensors: list[torch.Tensor]) -> bool:
+    return any(it["nan_count"] for it in _native.measure_tensors(tensors))
+
+
+def _are_finite(tensors: list[torch.Tensor]) -> bool:
+    return not any(it["nan_count"] or it["inf_count"] for it in _native.measure_tensors(tensors))
 
 
 def _of_torch(scaler: Any) -> Scaling | None:
