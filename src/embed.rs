@@ -26,7 +26,9 @@ pub use crate::log::Level;
 pub use crate::mstx::{begin_range, end_range, is_recording, mark_in, next_range_id};
 use crate::process::Process;
 pub use crate::process::Stepped;
-pub use crate::sigterm::{freeze_main_thread, is_default as is_default_handler, is_dying};
+pub use crate::sigterm::{
+    alert_with as on_dying, freeze_main_thread, is_default as is_default_handler, is_dying,
+};
 pub use crate::stderr::is_usable as stderr_is_usable;
 pub use crate::updates::{Call as OptimizerCall, Updates};
 pub use crate::watch::{Cue, Watch};
@@ -67,6 +69,16 @@ pub fn begin_capture_again() {
 /// Has the watchpoints hold for the rest of this step.
 pub fn watch_from_here() {
     Process::current().try_with_stepper(|stepper| stepper.watch_from_here());
+}
+
+/// After SIGTERM, keeps this thread from the job's code for good, unless a capture needs it to go on.
+pub fn wait_for_death() {
+    Process::existing().inspect(|process| process.wait_for_death());
+}
+
+/// Defers SIGTERM again if a receipt is owed, now that the job may have taken its handler back.
+pub fn guard_receipts() {
+    Process::existing().and_then(Process::job).inspect(|job| job.guard_receipts_again());
 }
 
 /// Pauses this rank here, at `module`, within a step.

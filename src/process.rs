@@ -16,7 +16,7 @@ use dyn_prof_monitor::status::{RankRecord, RankStatus};
 use dyn_prof_monitor::{host, shown};
 use parking_lot::Mutex;
 
-use crate::job::{Job, Stepper, overlap};
+use crate::job::{Job, Stepper, overlap, preemption};
 use crate::log::{self, Level};
 use crate::mstx::Recorder;
 use crate::{Options, Placement, Status, sigterm, stderr};
@@ -179,6 +179,18 @@ impl Process {
             && let Some(stepper) = stepper.as_mut()
         {
             self.contain(|| stepper.tend());
+        }
+    }
+
+    /// Holds this thread of a dying process, and lets it stop its profiler meanwhile. It returns at
+    /// once from inside another call, and from where no probe may be driven.
+    pub fn wait_for_death(&self) {
+        let job = self.job().filter(|_| !INSIDE.get());
+        if job.is_some_and(|job| self.contain(|| job.backend.defer()) == Some(None)) {
+            while sigterm::is_dying() {
+                self.tend();
+                std::thread::sleep(preemption::RETRY);
+            }
         }
     }
 

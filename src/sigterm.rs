@@ -4,10 +4,11 @@
 //! table of handlers goes on saying `SIG_DFL`, and it needs nothing of the thread that it runs on.
 
 use std::ffi::c_int;
+use std::sync::OnceLock;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::mpsc;
-use std::time::Duration;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::{Duration, Instant};
 
 use dyn_prof_monitor::host;
 use libc::{SIG_DFL, SIGTERM, sighandler_t};
@@ -19,10 +20,24 @@ const SIGNALLED: u32 = 2;
 const SAVING: u32 = 3;
 const FREEZING: u32 = 4;
 const FROZEN: u32 = 5;
+const ENDING: u32 = 6;
+
+/// The first alert may find the runtime where it cannot stop, so it is repeated this often.
+const ALERTS: (u32, Duration) = (50, Duration::from_millis(10));
 
 static STATE: AtomicU32 = AtomicU32::new(OFF);
 /// The process that has the waiting thread. A child of `vfork` shares its memory.
 static OWNER: AtomicU32 = AtomicU32::new(0);
+static ALERT: OnceLock<fn()> = OnceLock::new();
+
+/// Has `alert` tell the job's runtime that the process is dying. It runs in a signal handler.
+pub fn alert_with(alert: fn()) {
+    let _ = ALERT.set(alert);
+}
+
+fn alert() {
+    ALERT.get().filter(|_| is_dying()).inspect(|alert| alert());
+}
 
 /// Until [`stop_deferring`], has SIGTERM run `save` for at most `limit()` before it takes effect.
 ///
@@ -89,7 +104,14 @@ fn wait_for_signal(limit: fn() -> Duration, save: impl FnOnce() + Send + 'static
         let _saving = saving;
         save();
     });
-    let _ = saved.recv_timeout(limit());
+    let (started, limit) = (Instant::now(), limit());
+    for _ in 0..ALERTS.0 {
+        if saved.recv_timeout(ALERTS.1) == Err(RecvTimeoutError::Timeout) {
+            alert();
+        }
+    }
+    let _ = saved.recv_timeout(limit.saturating_sub(started.elapsed()));
+    STATE.store(ENDING, SeqCst);
     take_effect();
     STATE.store(OFF, SeqCst);
 }
@@ -99,10 +121,15 @@ extern "C" fn on_signal(_: c_int) {
     if !is_default(handler()) {
         return;
     }
-    let is_owner = OWNER.load(SeqCst) == std::process::id();
-    // A repeat changes nothing: Slurm signals a rank, and `torchrun` then does so again.
-    if !is_owner || STATE.compare_exchange(DEFERRING, SIGNALLED, SeqCst, SeqCst) == Err(OFF) {
-        take_effect();
+    if OWNER.load(SeqCst) != std::process::id() {
+        return take_effect();
+    }
+    match STATE.compare_exchange(DEFERRING, SIGNALLED, SeqCst, SeqCst) {
+        Ok(_) => alert(),
+        // Another thread may have put this handler back just as the signal was to take effect.
+        Err(OFF | ENDING) => take_effect(),
+        // Slurm signals a rank, and `torchrun` then does so again.
+        Err(_) => {}
     }
     let is_frozen =
         host::is_main_thread() && STATE.compare_exchange(FREEZING, FROZEN, SeqCst, SeqCst).is_ok();

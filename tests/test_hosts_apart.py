@@ -1,5 +1,6 @@
 """Ranks and stores that go away, on hosts that share nothing but a network."""
 
+import contextlib
 import json
 import re
 import signal
@@ -7,7 +8,7 @@ import time
 from pathlib import Path
 
 import pytest
-from harness import wait_for
+from harness import Process, wait_for
 from namespaces import BRIDGE_ADDRESS, Host, Network
 
 STORE = f"""
@@ -36,8 +37,12 @@ class Cluster:
 
     def relay_among(self, *ranks):
         def relays(rank):
-            threads = Path(f"/proc/{self.ranks[rank].pid}/task").glob("*/comm")
-            return any(name.read_text() == "dyn-prof-relay\n" for name in threads)
+            for thread in Path(f"/proc/{self.ranks[rank].pid}/task").iterdir():
+                # It may have ended since.
+                with contextlib.suppress(OSError):
+                    if (thread / "comm").read_text() == "dyn-prof-relay\n":
+                        return True
+            return False
 
         return next(filter(relays, ranks))
 
@@ -86,10 +91,13 @@ def test_a_relay_that_goes_strands_no_receipt_and_no_command(cluster, how):
     assert [it["rank"] for it in answer["missing"]] == (relays if how == "is killed" else [])
 
 
-def test_a_job_that_ends_during_a_capture_leaves_all_receipts_where_it_was_asked(cluster):
+@pytest.mark.parametrize(
+    "end", [lambda it: it.stdin.close(), Process.terminate], ids=["exit", "TERM"]
+)
+def test_a_job_that_ends_during_a_capture_leaves_all_receipts_where_it_was_asked(cluster, end):
     asking = cluster.start_capture()
     for process in cluster.ranks:
-        process.stdin.close()
+        end(process)
     answer = json.loads(asking.finish(expect=1))
     hosts = by_rank(answer["receipts"], "host")
     assert hosts == {0: "node0", 1: "node0", 2: "node1", 3: "node1"}
@@ -102,6 +110,20 @@ def test_a_preempted_host_sends_its_receipts_before_it_dies(cluster):
         process.terminate()
     answer = json.loads(asking.finish(expect=1))
     assert by_rank(answer["receipts"], "outcome") == {2: "truncated", 3: "truncated"}
+
+
+def test_receipts_are_sent_once_the_store_is_back(cluster):
+    near, far = cluster.near, cluster.far
+    id = near.ask("profile", *ENDLESS, "--no-wait")["id"]
+    near.wait_until_all("RUNNING")
+    cluster.store.send_signal(signal.SIGSTOP)
+    wait_for(lambda: "cannot reach the job's store" in far.logs())
+    far.ask("cancel")
+    far.receipts(2)
+    cluster.store.send_signal(signal.SIGCONT)
+    sent = near.dir / "captures" / id / "other-hosts.json"
+    wait_for(lambda: sent.exists() and len(json.loads(sent.read_text())["receipts"]) == 2)
+    assert json.loads(sent.read_text())["receipts"] == far.receipts()
 
 
 def test_old_figures_show_their_age_and_a_store_that_has_gone_is_named(cluster):

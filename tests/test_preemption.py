@@ -26,6 +26,9 @@ SETUP = """
         lock(mutex)
         lock(mutex)
 
+    def preempt_in_c(library=ctypes.CDLL):
+        library(None).system(f"kill {os.getpid()}; cat".encode())
+
     dyn_prof.init(DIR)
 """
 TORCH = """
@@ -68,18 +71,19 @@ def test_every_rank_saves_its_steps_and_answers_what_waits(job):
 @pytest.mark.parametrize(
     ("request_", "wait"),
     [
-        ({}, "block_in_c()"),
-        ({"profile_memory": True}, "block_in_c()"),
-        ({"export": "plain"}, "time.sleep(1000)"),
-        ({"profile_memory": True}, "raise OSError('a peer has gone')"),
-        ({"task": "dump", "dump": {"level": "mix"}}, "block_in_c()"),
-        ({"task": "crosscheck"}, "block_in_c()"),
+        ({}, "preempt_in_c()"),
+        ({"profile_memory": True}, "preempt_in_c()"),
+        ({"export": "plain"}, "threading.Timer(0, preempt).start(); time.sleep(1000)"),
+        ({"profile_memory": True}, "preempt()"),
+        ({"task": "dump", "dump": {"level": "mix"}}, "preempt_in_c()"),
+        ({"task": "crosscheck"}, "preempt_in_c()"),
     ],
     ids=str,
 )
 def test_each_task_is_saved_though_its_step_never_ends(job, request_, wait):
-    code = f"    record_two_steps(**{request_}); preempt(); {wait}"
-    job.run(SETUP + TORCH + code, env={"DYN_PROF_EXIT_TIMEOUT": "60"}, expect=KILLED)
+    code = f"    record_two_steps(**{request_}); {wait}"
+    process = job.script(SETUP + TORCH + code, env={"DYN_PROF_EXIT_TIMEOUT": "60"})
+    assert process.wait() == KILLED
     [receipt] = job.receipts()
     assert receipt["outcome"] == "truncated", receipt
     assert steps_of(receipt)[:2] == [0, 1]
@@ -94,7 +98,7 @@ def test_each_task_is_saved_though_its_step_never_ends(job, request_, wait):
 def test_a_job_that_keeps_the_gil_still_leaves_its_steps(job):
     code = """
     record_two_steps()
-    ctypes.PyDLL(None).system(f"kill {os.getpid()}; cat".encode())
+    preempt_in_c(ctypes.PyDLL)
     """
     process = job.script(SETUP + TORCH + code, env={"DYN_PROF_EXIT_TIMEOUT": "6"})
     assert process.wait() == KILLED
@@ -164,15 +168,35 @@ def test_the_jobs_own_handler_stays_its_own(job, order):
     job.run(SETUP + code)
 
 
-def test_a_handler_that_is_taken_back_leaves_the_capture_guarded(job):
-    code = """
+@pytest.mark.parametrize("send", ["preempt()", "signal.raise_signal(number)"])
+def test_a_handler_that_sends_the_signal_again_keeps_the_capture_and_goes_no_further(job, send):
+    code = f"""
+    def clean_up(number, _):
+        signal.signal(number, signal.SIG_DFL)
+        {send}
+        os._exit(0)
+
+    signal.signal(signal.SIGTERM, clean_up)
     begin(active=1_000_000)
-    signal.signal(signal.SIGTERM, signal.signal(signal.SIGTERM, print))
     dyn_prof.step()
     preempt()
     step_until(lambda: False)
     """
     job.run(SETUP + code, expect=KILLED)
+    the_saved(job)
+
+
+def test_the_job_does_not_go_on_to_a_checkpoint_that_would_be_cut_short(job):
+    code = """
+    begin(active=1_000_000)
+    try:
+        preempt()
+        raise OSError("a peer has gone")
+    finally:
+        Path("checkpoint").touch()
+    """
+    job.run(SETUP + code, expect=KILLED)
+    assert not (job.workdir / "checkpoint").exists()
     the_saved(job)
 
 

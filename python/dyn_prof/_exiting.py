@@ -1,7 +1,7 @@
 """Ends the process when `step()` raises `SystemExit` on a thread other than the main one.
 
 It ends as if the main thread had made that call: the stepping thread's ``finally`` blocks run, then
-the main thread's, and then the exit handlers.
+the main thread's, and then the exit handlers. After SIGTERM, the same signal holds the main thread.
 """
 
 import _signal  # type: ignore[import-not-found]
@@ -22,6 +22,7 @@ _TICK_S = 0.05
 _PATIENCE_S = 30.0
 # How long a thread that steps on after its `SystemExit` may keep the process after the main one.
 _GRACE_S = 2.0
+_PACKAGE = __file__.removesuffix("_exiting.py")
 
 
 class _Exit:
@@ -145,12 +146,24 @@ def tend_on_main_thread() -> None:
 def _on_signal(number: int = 0, _frame: object = None) -> None:
     if _native.is_dying():
         _native.tend()
+        if not _is_in_our_hook(sys._getframe().f_back):
+            _native.wait_for_death()
     elif _exit is not None:
         _exit.end_main_thread()
     elif number:
         # A job that saves and restores all its handlers has given this one to the kernel.
         _signal.signal(number, _signal.SIG_DFL)
         _signal.raise_signal(number)
+
+
+def _is_in_our_hook(frame: FrameType | None) -> bool:
+    """Such code may hold what saving needs. That of `_auto` only wraps the job's own."""
+    while frame is not None:
+        path = frame.f_code.co_filename
+        if path.startswith(_PACKAGE) and not path.startswith(_PACKAGE + "_auto"):
+            return True
+        frame = frame.f_back
+    return False
 
 
 def _is_ending(frame: FrameType | None) -> bool:

@@ -44,6 +44,12 @@ pub fn reserve_signal(handler: &Bound<'_, PyAny>) -> PyResult<()> {
     interrupt::after(())
 }
 
+/// Has the main thread call the reserved signal's handler soon. This is safe in a signal handler.
+pub fn trip_reserved_signal() {
+    // SAFETY: it needs no GIL, and refuses the number 0.
+    unsafe { ffi::PyErr_SetInterruptEx(SIGNAL.load(Relaxed)) };
+}
+
 /// Has the main thread call `handler` before it runs any other Python code.
 #[pyfunction]
 pub fn interrupt_main(handler: Bound<'_, PyAny>) -> PyResult<()> {

@@ -16,6 +16,7 @@ mod libtorch;
 mod markers;
 mod nested;
 mod parking;
+mod preemption;
 mod signals;
 mod spawn;
 mod stacks;
@@ -42,6 +43,7 @@ fn init(
     config: Option<PathBuf>,
     backend: Py<PyAny>,
 ) -> PyResult<bool> {
+    preemption::prepare(py)?;
     let options = Options::new().backend(PyBackend(backend, Interpreter::current(py)));
     let options = config.into_iter().fold(options, Options::config);
     interrupt::after(py.detach(|| embed::init(&path, options)))
@@ -133,6 +135,8 @@ mod _native {
     use super::markers::{begin_range, end_range, mark};
     #[pymodule_export]
     use super::nested::find_tensors;
+    #[pymodule_export]
+    use super::preemption::wait_for_death;
     #[pymodule_export]
     use super::spawn::run_program;
     #[pymodule_export]

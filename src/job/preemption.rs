@@ -7,7 +7,6 @@ use dyn_prof_monitor::receipt::Outcome;
 use dyn_prof_monitor::relay;
 
 use super::desk::Desk;
-use super::holding::SIGNAL_TICK;
 use super::limits::FINISHED_MIB_PER_SECOND;
 use super::stay::{chosen_patience, wait_until};
 use super::{Job, Stepper, steady_time};
@@ -19,9 +18,9 @@ use crate::sigterm;
 const STEP_GRACE: Duration = Duration::from_millis(500);
 /// How long a profiler of one thread waits for that thread to stop it.
 const TURN_GRACE: Duration = Duration::from_secs(2);
-/// For receipts that have no results to wait for, and for their way to another host.
-const RECEIPT_GRACE: Duration = Duration::from_secs(1);
-const RETRY: Duration = Duration::from_millis(50);
+/// For receipts that have no results to wait for, and for their way between hosts.
+const RECEIPT_GRACE: Duration = Duration::from_secs(4);
+pub const RETRY: Duration = Duration::from_millis(50);
 
 /// How long results may take, unless the recording is large.
 pub fn patience() -> Duration {
@@ -30,7 +29,7 @@ pub fn patience() -> Duration {
 
 /// The same for a recording of `bytes`. Docker waits 10 s; Slurm, Kubernetes and `torchrun` 30 s.
 fn patience_for(bytes: u64) -> Duration {
-    let seconds = (bytes as f64 / MIB / FINISHED_MIB_PER_SECOND).clamp(9.0, 24.0);
+    let seconds = (bytes as f64 / MIB / FINISHED_MIB_PER_SECOND).clamp(9.0, 21.0);
     chosen_patience().unwrap_or(Duration::from_secs_f64(seconds))
 }
 
@@ -50,6 +49,10 @@ impl Job {
         );
     }
 
+    pub fn guard_receipts_again(&self) {
+        self.guard_receipts(&self.desk.lock());
+    }
+
     /// Whether its captures have been told to end, since the process is about to die.
     pub fn is_preempted(&self) -> bool {
         self.closing.load(Acquire) && sigterm::is_dying()
@@ -61,11 +64,13 @@ impl Job {
         Shortfall(outcome, format!("the job {what} in step {}", self.member.step()))
     }
 
-    /// Holds the job's thread, so that it neither trains on nor exits with another status.
+    /// Holds the job's thread, so that it neither trains on, runs a handler nor exits otherwise.
     pub fn wait_for_death(&self) {
         let _ = self.backend.wait(&mut || {
-            std::thread::sleep(SIGNAL_TICK);
-            true
+            while sigterm::is_dying() {
+                std::thread::sleep(RETRY);
+            }
+            false
         });
     }
 
@@ -95,7 +100,11 @@ impl Job {
             );
             self.give_up_on_results();
         }
+        let end = Instant::now() + RECEIPT_GRACE;
         wait_until(RECEIPT_GRACE, || is_clear() && !relay::awaits(&self.member));
+        while Instant::now() < end && relay::expects_receipts(&self.member, &self.control) {
+            std::thread::sleep(RETRY);
+        }
         self.log.close();
     }
 

@@ -61,8 +61,10 @@ impl Feed {
 /// Adds `entry` to the feed `name`, whose head is the counter of that name, and returns its key.
 pub fn append(store: &mut dyn Store, name: String, entry: &[u8]) -> io::Result<String> {
     let number = store.add(&name, 1)? as u32;
-    let key = Feed::new(name, 0).key(number);
-    store.set(&key, entry).map(|()| key)
+    let feed = Feed::new(name, 0);
+    store.set(&feed.key(number), entry)?;
+    // A set has no reply, and the caller is about to forget the entry.
+    store.add(&feed.name, 0).map(|_| feed.key(number))
 }
 
 /// A value from the store, which anyone may have written.

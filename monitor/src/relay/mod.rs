@@ -49,6 +49,8 @@ pub use self::seal::SECRET_REMEDY;
 use self::seal::{Sealed, Secret};
 use self::state::State;
 pub use self::tcp_store::TcpStore;
+use crate::client::Snapshot;
+use crate::control::ControlDir;
 use crate::host;
 use crate::message::Message;
 use crate::segment::{LinkState, Member};
@@ -89,6 +91,17 @@ pub fn awaits(member: &Member) -> bool {
     segment.link().state() == LinkState::Up
         && State::load(segment)
             .is_some_and(|it| it.receipts.awaits(token) || it.answers.awaits(token))
+}
+
+/// Whether other hosts still owe the host of `member` receipts that its relay can fetch.
+pub fn expects_receipts(member: &Member, control: &ControlDir) -> bool {
+    let segment = member.segment();
+    let state = State::load(segment).filter(|_| segment.link().state() == LinkState::Up);
+    state.filter(|it| it.receipts.has_asked()).is_some_and(|state| {
+        let job = Snapshot::take_all(control);
+        let far = job.ranks().filter(|rank| !job.is_near(rank.token));
+        far.flat_map(|rank| &rank.record.owes).any(|id| state.receipts.expects(id))
+    })
 }
 
 /// A message from this host's files.

@@ -107,20 +107,25 @@ impl Receipts {
         Ok(())
     }
 
-    /// The receipts that other hosts have sent since last time, by request.
-    pub fn collect(&mut self, store: &mut dyn Store) -> io::Result<BTreeMap<Id, Vec<Receipt>>> {
-        let mut collected: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    /// Has `keep` take the receipts that other hosts have sent since last time, by request. Only
+    /// then do they leave the store, which may fail at any call.
+    pub fn collect(
+        &mut self,
+        store: &mut dyn Store,
+        keep: impl Fn(Id, Vec<Receipt>),
+    ) -> io::Result<()> {
         if !self.has_asked() {
-            return Ok(collected);
+            return Ok(());
         }
         let head = store.add(&feed_of(self.seat), 0)? as u32;
-        for (number, receipts) in self.feed.read::<Vec<Receipt>>(store, head)? {
-            store.delete(&self.feed.key(number))?;
-            for receipt in receipts.into_iter().filter(|receipt| self.expects(&receipt.id)) {
-                collected.entry(receipt.id.clone()).or_default().push(receipt);
-            }
+        let (numbers, sent): (Vec<_>, Vec<Vec<Receipt>>) =
+            self.feed.read::<Vec<Receipt>>(store, head)?.into_iter().unzip();
+        let mut collected: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for receipt in sent.into_iter().flatten().filter(|receipt| self.expects(&receipt.id)) {
+            collected.entry(receipt.id.clone()).or_default().push(receipt);
         }
-        Ok(collected)
+        collected.into_iter().for_each(|(id, receipts)| keep(id, receipts));
+        numbers.into_iter().try_for_each(|number| store.delete(&self.feed.key(number)))
     }
 }
 

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use self::requests::Passed;
 use super::agreement::{self, Latency};
 use super::feed::decode;
-use super::roster::other_hosts_file;
+use super::roster::{OtherHosts, other_hosts_file};
 use super::seal::Sealed;
 use super::state::State;
 use super::{Outgoing, Store};
@@ -148,7 +148,7 @@ impl<'a> Exchange<'a> {
         }
         self.state.answers.send(&mut self.store, &self.settings.control, ranks)?;
         self.state.answers.collect(&mut self.store, self.settings)?;
-        // Receipts go first and are fetched first, so a rank that owes none has one there.
+        // Receipts are sent before status and fetched after it, so a rank that owes none has one here.
         self.state.receipts.send(&mut self.store, &self.settings.control, ranks)?;
         let records: Vec<_> = ranks.iter().map(|rank| rank.record.clone()).collect();
         if self.state.roster.is_due(&records, self.seats) {
@@ -158,27 +158,25 @@ impl<'a> Exchange<'a> {
                 self.seats,
             )?;
         }
+        let is_watched =
+            self.member.segment().link().is_watched() && Instant::now() >= self.assembled;
+        let others = is_watched.then(|| self.state.roster.gather(&mut self.store, self.seats));
+        let others = others.transpose()?;
         self.collect_receipts()?;
-        if self.member.segment().link().is_watched() && Instant::now() >= self.assembled {
-            self.gather()?;
-        }
-        Ok(())
+        others.map_or(Ok(()), |others| self.show(&others))
     }
 
     fn collect_receipts(&mut self) -> io::Result<()> {
-        for (id, receipts) in self.state.receipts.collect(&mut self.store)? {
-            if let Err(error) = self.settings.control.add_remote_receipts(&id, receipts) {
-                self.settings
-                    .complaints
-                    .error(&format!("cannot write other hosts' receipts of {id}: {error}"));
+        let Settings { control, complaints, .. } = self.settings;
+        self.state.receipts.collect(&mut self.store, |id, receipts| {
+            if let Err(error) = control.add_remote_receipts(&id, receipts) {
+                complaints.error(&format!("cannot write other hosts' receipts of {id}: {error}"));
             }
-        }
-        Ok(())
+        })
     }
 
-    /// Fetches the other hosts' status for whoever is looking at this one.
-    fn gather(&mut self) -> io::Result<()> {
-        let others = self.state.roster.gather(&mut self.store, self.seats)?;
+    /// Writes the other hosts' status for whoever is looking at this one.
+    fn show(&mut self, others: &OtherHosts) -> io::Result<()> {
         if !others.strangers.is_empty() {
             self.meet_stranger();
         }
@@ -186,7 +184,7 @@ impl<'a> Exchange<'a> {
         if let (Ok(dir), Some(job)) = (self.settings.control.part(STATUS), segment.job()) {
             // The monitor says so if `status/` cannot be written.
             let _ = dir
-                .draft_of(&to_json(&others)?)
+                .draft_of(&to_json(others)?)
                 .and_then(|it| it.replace(&other_hosts_file(&job.status_file)));
         }
         segment.link().note_gathered();
@@ -215,6 +213,7 @@ impl<'a> Exchange<'a> {
             let others = self.state.roster.gather(&mut self.store, self.seats)?.hosts;
             self.collect_receipts()?;
             self.save();
+            self.member.segment().link().renew();
             let mut owed =
                 others.iter().flat_map(|(host, _)| &host.ranks).flat_map(|it| &it.record.owes);
             if !owed.any(|id| self.state.receipts.expects(id)) || Instant::now() >= end {

@@ -1,0 +1,44 @@
+//! What keeps Python from the job's code after SIGTERM, and the captures guarded until then.
+
+use dyn_prof::embed;
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::PyCFunction;
+
+use crate::exiting;
+use crate::signals::Disposition;
+
+/// See `embed::wait_for_death`.
+#[pyfunction]
+pub fn wait_for_death(py: Python<'_>) {
+    py.detach(embed::wait_for_death);
+}
+
+/// Does its work once in a process.
+pub fn prepare(py: Python<'_>) -> PyResult<()> {
+    static DONE: PyOnceLock<()> = PyOnceLock::new();
+    embed::on_dying(alert_main_thread);
+    DONE.get_or_try_init(py, || follow_handlers(py)).copied()
+}
+
+fn alert_main_thread() {
+    // A data loader's workers get the signal too, and torch's handler would raise at their death.
+    // SAFETY: it takes only numbers, and is safe in a signal handler.
+    unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) };
+    exiting::trip_reserved_signal();
+}
+
+/// A job's handler often cleans up, restores the default and sends the signal again at once. Every
+/// call of `signal.signal` goes through `_signal.signal`, however it was imported.
+fn follow_handlers(py: Python<'_>) -> PyResult<()> {
+    let module = py.import("_signal")?;
+    let set_handler = module.getattr("signal")?.unbind();
+    let follower = PyCFunction::new_closure(py, Some(c"signal"), None, move |arguments, named| {
+        let earlier = set_handler.call(arguments.py(), arguments, named);
+        if Disposition::of(libc::SIGTERM).is_default() {
+            embed::guard_receipts();
+        }
+        earlier
+    })?;
+    module.setattr("signal", follower)
+}
