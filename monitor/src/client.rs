@@ -151,7 +151,7 @@ impl Snapshot {
         // An export may hold the GIL, which a report through the store needs.
         let is_exporting = status.ranks.iter().any(|rank| rank.record.exporting);
         if silence < STALE_AFTER * if is_exporting { 3 } else { 1 } {
-            status.ranks.iter_mut().for_each(|rank| rank.age_ms = millis(silence).round());
+            status.ranks.iter_mut().for_each(|rank| rank.age_ms = millis(silence).ceil());
             self.hosts.push(status);
         } else {
             let mut ranks: Vec<_> = status.ranks.iter().map(|rank| rank.record.rank).collect();

@@ -80,8 +80,11 @@ impl Dir {
     /// Opens `path`, making it and its parents with `access` if they are absent.
     pub fn make(path: &Path, access: Access) -> io::Result<Self> {
         match (Self::open(path, Some(access)), path.parent(), path.file_name()) {
-            (Err(error), Some(parent), Some(name)) if error.kind() == io::ErrorKind::NotFound => {
-                Self::make(parent, access)?.make_child(name)
+            (Err(error), Some(parent), name) if error.kind() == io::ErrorKind::NotFound => {
+                let parent = Self::make(parent, access)?;
+                // It ends in `..`, or leads through that to something that was there all along.
+                Self::open(path, Some(access))
+                    .or_else(|error| parent.make_child(name.ok_or(error)?))
             }
             (opened, ..) => opened,
         }
@@ -364,6 +367,13 @@ mod tests {
         }
         assert_eq!(dir.names().unwrap(), ["t.1", "t.2"]);
         assert_eq!(dir.read("t.1", 10).unwrap(), b"first");
+    }
+
+    #[test]
+    fn a_path_may_lead_back_out_of_a_new_directory() {
+        let (root, dir) = dir_with_mode(0o700);
+        Dir::make(&root.path().join("new/../z"), dir.access()).unwrap().create("f").unwrap();
+        assert!(root.path().join("z/f").exists());
     }
 
     #[test]

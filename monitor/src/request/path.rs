@@ -28,6 +28,9 @@ pub fn expand_with(
     variable: impl Fn(&str) -> Option<String>,
 ) -> Result<PathBuf, String> {
     let Some(text) = written.to_str() else { return Ok(written.to_owned()) };
+    if text.matches('`').count() > 1 {
+        return Err(format!("{} needs a shell; write the path out, or use $NAME", quote(text)));
+    }
     let filled = fill(text, variable)?;
     if is_url(&filled) {
         return Err(format!(
@@ -156,6 +159,7 @@ mod tests {
             ("~ann/x", "full path"),
             ("${S:-/tmp}", "needs a shell"),
             ("/tmp/$(hostname)", "needs a shell"),
+            ("/tmp/`hostname`", "needs a shell"),
             ("${S", "needs a shell"),
             ("/tmp/$DYN_PROF_SECRET", "secret"),
             ("/tmp/${hf_token}", "secret"),

@@ -40,7 +40,7 @@ pub fn reply(daemon: &Daemon, caller: Caller, request_line: &[u8]) -> io::Result
 /// A rank's values of one metric, each with the labels that it adds.
 type Samples = fn(&RankStatus) -> Vec<(String, f64)>;
 
-const METRICS: [(&str, &str, &str, Samples); 5] = [
+const METRICS: [(&str, &str, &str, Samples); 6] = [
     ("step", "gauge", "The step that the rank is in.", |rank| plain(Some(rank.step as f64))),
     ("step_seconds", "gauge", "The median time of its recent steps.", |rank| {
         plain(rank.step_ms.map(|ms| ms / 1e3))
@@ -48,6 +48,7 @@ const METRICS: [(&str, &str, &str, Samples); 5] = [
     ("in_step_seconds", "gauge", "How long it has been in this step.", |rank| {
         plain(Some(rank.in_step_ms / 1e3))
     }),
+    ("age_seconds", "gauge", "How old its figures are.", |rank| plain(Some(rank.age_ms / 1e3))),
     ("status", "gauge", "1 for what it is doing, and 0 for the rest.", |rank| {
         let mut states = vec![State::Idle, State::Ready, State::Running, State::Paused];
         states.retain(|state| *state != rank.record.status);
@@ -100,5 +101,12 @@ mod tests {
         let text = render(&[JobStatus { dir: "/a\\\"}\nb".into(), ranks, ..JobStatus::default() }]);
         let expected = r#"dyn_prof_step{dir="/a\\\"}\nb",job_id="",rank="0",pid="0"} 7"#;
         assert_eq!(text.lines().nth(2), Some(expected));
+    }
+
+    #[test]
+    fn old_figures_show_their_age() {
+        let ranks = vec![RankStatus { age_ms: 1500.0, ..RankStatus::default() }];
+        let text = render(&[JobStatus { ranks, ..JobStatus::default() }]);
+        assert!(text.contains(r#"dyn_prof_age_seconds{dir="",job_id="",rank="0",pid="0"} 1.5"#));
     }
 }
