@@ -102,6 +102,47 @@ def test_a_raw_trace_is_kept_if_exit_cannot_wait_for_the_disk(job):
     assert json.loads(path.read_text()) == {"traceEvents": []}
 
 
+def old_capture(root, number):
+    path = root / f"20200101-000000-{number:03}-00000000"
+    path.mkdir(parents=True)
+    with (path / "trace").open("w") as file:
+        file.truncate(1 << 20)
+    return path
+
+
+def test_requests_wait_for_a_slow_directory_to_be_measured_and_the_job_does_not(job):
+    library = job.workdir / "slow_listing.so"
+    source = JOBS / "slow_listing.c"
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source, "-ldl"], check=True)
+    job.save()
+    old_capture(job.dir / "captures", 0)
+    (job.workdir / "slow").touch()
+    job.loop(env={"LD_PRELOAD": str(library)})
+    for limit in (0.5, 2):
+        ask("profile", job.dir, "--no-wait", "--max-total-mb", limit)
+    wait_for(lambda: len(job.ranks()[0]["owes"]) == 2)
+    step = job.ranks()[0]["step"]
+    wait_for(lambda: job.ranks()[0]["step"] > step + 5)
+    assert job.receipts() == []
+
+    (job.workdir / "slow").unlink()
+    over, within = job.receipts(2)
+    assert (over["outcome"], within["outcome"]) == ("failed", "done")
+    assert "over limits.max_total_mb" in over["reason"]
+
+
+def test_a_directory_of_one_rank_is_checked_and_limited_too(job):
+    job.loop(ranks=[0])
+    job.loop(ranks=[1])
+    old = [old_capture(job.workdir / "r1", number) for number in range(3)]
+    flags = ("--prof-dir", job.workdir / "r$RANK", "--max-total-mb", 1.5, "--rank-list", 1)
+    [receipt] = job.profile(*flags, "--start-step", 1_000_000, expect=1)
+    assert "r1 are over limits.max_total_mb" in receipt["reason"]
+
+    job.profile(*flags, "--delete-oldest")
+    wait_for(lambda: [it.exists() for it in old] == [False, False, True])
+
+
 def test_old_logs_and_stacks_are_removed_and_counted(job):
     job.save()
     (job.dir / "log").mkdir()

@@ -1,5 +1,6 @@
 //! What is checked as a request arrives, so that nothing is recorded that has no place to go.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -40,9 +41,7 @@ impl Admission {
         Arc::new(Self { control, workdir, check_scratch, quota })
     }
 
-    /// Refuses the capture of `message`, if its results cannot be written or have no room.
-    ///
-    /// Earlier captures are measured for up to `patience`, and `meanwhile` is called as that goes on.
+    /// Admits or refuses the capture of `message`, unless [`judge`](Self::judge) cannot tell yet.
     pub fn check(
         self: &Arc<Self>,
         message: &mut Message,
@@ -52,36 +51,53 @@ impl Admission {
         if let Command::Capture(order) = &mut message.command
             && order.refusal.is_none()
         {
-            order.refusal = self.judge(&message.id, order, patience, meanwhile).err();
+            let verdict = self.judge(&message.id, order, patience, meanwhile);
+            order.admitted_to = (verdict == Some(Ok(()))).then(|| self.digest(&order.request));
+            order.refusal = verdict.and_then(Result::err);
         }
     }
 
-    fn judge(
+    /// Whether `order` has had its verdict for this process, in which a path may mean another place.
+    pub fn has_judged(&self, order: &Order) -> bool {
+        order.refusal.is_some() || order.admitted_to == Some(self.digest(&order.request))
+    }
+
+    /// Whether the results of `order` can be written and have room, if that is known in time.
+    ///
+    /// Earlier captures are measured for up to `patience`, and `meanwhile` is called as that goes on.
+    pub fn judge(
         self: &Arc<Self>,
         id: &Id,
-        order: &mut Order,
+        order: &Order,
         patience: Duration,
         meanwhile: &dyn Fn(),
-    ) -> Verdict {
-        if let Some(written) = &order.request.prof_dir {
-            path::expand(written).map_err(|why| format!("prof_dir: {why}"))?;
+    ) -> Option<Verdict> {
+        if let Some(Err(why)) = order.request.prof_dir.as_deref().map(path::expand) {
+            return Some(Err(format!("prof_dir: {why}")));
         }
         let (this, asked) = (self.clone(), order.clone());
         let check = move |verdict: &Sender<_>| drop(verdict.send(this.check_directories(&asked)));
-        first_verdict(WRITE_PATIENCE, meanwhile, check).unwrap_or(Ok(()))?;
+        if let refusal @ Some(Err(_)) = first_verdict(WRITE_PATIENCE, meanwhile, check) {
+            return refusal;
+        }
 
         let (this, id, request) = (self.clone(), id.clone(), order.request.clone());
-        let measure = move |verdict: &Sender<_>| {
+        first_verdict(patience, meanwhile, move |verdict| {
             let tell = |it| drop(verdict.send(it));
             this.quota.make_room(&this.control, &this.root(&request), &id, &request, &tell);
-        };
-        first_verdict(patience, meanwhile, measure).unwrap_or_else(|| {
-            order.warnings.push(format!(
-                "{} is still being measured, so limits.max_total_mb counts only a part of it for now",
-                self.root(&order.request).display()
-            ));
-            Ok(())
         })
+    }
+
+    /// The refusal of a request that can wait no longer for its verdict.
+    pub fn still_measuring(&self, request: &Request) -> String {
+        format!(
+            "the captures in {} are still being measured for limits.max_total_mb; ask again soon, or set another prof_dir",
+            self.root(request).display()
+        )
+    }
+
+    fn digest(&self, request: &Request) -> u64 {
+        BuildHasherDefault::<DefaultHasher>::default().hash_one(self.root(request))
     }
 
     fn root(&self, request: &Request) -> PathBuf {

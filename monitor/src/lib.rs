@@ -16,6 +16,7 @@ pub mod overdue;
 pub mod pause;
 pub mod query;
 pub mod quota;
+mod range_lock;
 pub mod receipt;
 pub mod relay;
 pub mod request;

@@ -67,6 +67,9 @@ pub struct Order {
     pub warnings: Vec<String>,
     /// Why it must not run, if that was known before it reached the ranks.
     pub refusal: Option<String>,
+    /// A digest of the directory that was found to have room for its results, once one was.
+    #[serde(default)]
+    pub admitted_to: Option<u64>,
     /// The exact path of the trace, for the processes that were promised one.
     #[serde(default)]
     pub trace_paths: BTreeMap<Token, PathBuf>,
@@ -116,6 +119,7 @@ impl Order {
             request: reading.request,
             warnings: reading.warnings,
             refusal: None,
+            admitted_to: None,
             trace_paths: BTreeMap::new(),
             not_before_ms: None,
             round_up: None,

@@ -15,7 +15,7 @@ use crate::receipt;
 use crate::request::{Request, path};
 use crate::segment::Segment;
 
-/// A directory that takes longer than this to measure is judged by the sizes from the last time.
+/// A directory that takes longer than this to measure may be passed by the sizes from the last time.
 const SLOW: Duration = Duration::from_millis(500);
 /// A draft that has not been written for this long was left by a process that was killed.
 const ABANDONED: Duration = Duration::from_secs(600);
@@ -48,8 +48,6 @@ struct Known {
     /// The captures that had ended when they were measured.
     sizes: BTreeMap<Id, Size>,
     is_slow: bool,
-    /// Whether the last deletion left it over its limit.
-    is_stuck: bool,
 }
 
 #[derive(Debug, Default, Clone, Copy)]
@@ -79,7 +77,6 @@ impl Quota {
             let root = root.display();
             format!("the captures in {root} are over limits.max_total_mb ({limit_mb}); {remedy}")
         };
-        let full = || Err(refusal("delete some, raise it, or set limits.delete_oldest"));
 
         let (started, known) = (Instant::now(), self.update(root, |known| known.clone()));
         let kept = |id: &Id| known.sizes.get(id).filter(|_| known.is_slow).map(|it| it.bytes);
@@ -96,32 +93,34 @@ impl Quota {
             size
         };
 
-        let (mut used, mut unfinished) = (old.iter().filter_map(kept).sum::<u64>(), 0);
-        for size in new.iter().map(&mut measure) {
-            let was_within = used <= limit;
-            used += size.bytes;
-            unfinished += if size.is_being_written { size.bytes } else { 0 };
-            if was_within && used > limit && !deletes {
-                tell(full());
+        let mut fresh = 0;
+        let mut count = |id: &Id| {
+            let (size, before) = (measure(id), fresh);
+            fresh += size.bytes;
+            if !deletes && (before..fresh).contains(&limit) {
+                tell(Err(refusal("delete some, raise it, or set limits.delete_oldest")));
             }
-        }
-        if used > limit && !deletes {
-            tell(full());
-        } else if used <= limit || known.is_slow && !known.is_stuck && unfinished <= limit {
+            size
+        };
+
+        let earlier: u64 = old.iter().filter_map(kept).sum();
+        let added: Vec<_> = new.iter().map(&mut count).collect();
+        let all: u64 = added.iter().map(|it| it.bytes).sum();
+        let running: u64 = added.iter().filter(|it| it.is_being_written).map(|it| it.bytes).sum();
+        // The last pruning left room, so this one is small, and need not be waited for.
+        let is_routine = deletes && !old.is_empty() && earlier <= limit && running <= limit;
+        if earlier + all <= limit || is_routine {
             tell(Ok(()));
         }
 
-        // What is deleted goes by fresh sizes, and so does the next request.
-        old.iter().for_each(|id| _ = measure(id));
+        // What is refused or deleted goes by fresh sizes, and so does the next request.
+        old.iter().for_each(|id| _ = count(id));
         self.update(root, |known| {
             known.is_slow = started.elapsed() > SLOW;
             known.sizes.retain(|id, _| sizes.contains_key(id));
         });
-        if deletes {
-            let deleted = delete_oldest(control, root, sizes, limit);
-            self.update(root, |known| known.is_stuck = deleted.is_err());
-            tell(deleted.map_err(|remedy| refusal(&remedy)));
-        }
+        let pruned = if deletes { delete_oldest(control, root, sizes, limit) } else { Ok(()) };
+        tell(pruned.map_err(|remedy| refusal(&remedy)));
     }
 
     fn update<T>(&self, root: &Path, change: impl FnOnce(&mut Known) -> T) -> T {
@@ -309,5 +308,31 @@ mod tests {
         assert_eq!(ask_slowly(4.0, false), Ok(()));
         results.write(3, "trace", 0, 3);
         assert_eq!((ask_slowly(3.0, true), results.left()), (Ok(()), vec![0, 1, 2, 3]));
+        results.write(2, "trace", 0, 2);
+        assert_eq!(ask_slowly(2.0, false), Ok(()));
+    }
+
+    #[test]
+    fn a_lowered_limit_is_met_before_the_request_goes_on() {
+        let (results, mut request) = (Results::new(), Request::default());
+        assert_eq!(results.ask(4.0, true), Ok(()));
+        results.quota.update(&results.root(), |known| known.is_slow = true);
+        (request.limits.max_total_mb, request.limits.delete_oldest) = (1.0, true);
+        let left = OnceCell::new();
+        let tell = |_| drop(left.set(results.left()));
+        results.quota.make_room(&results.control, &results.root(), &id(9), &request, &tell);
+        assert_eq!(left.get().unwrap(), &[3]);
+    }
+
+    #[test]
+    fn those_who_prune_at_once_take_only_the_oldest() {
+        let results = Results::new();
+        (4..200).for_each(|it| results.write(it, "trace", 1 << 20, it));
+        std::thread::scope(|scope| {
+            (0..4).for_each(|_| drop(scope.spawn(|| results.ask(50.0, true).unwrap())));
+        });
+        let mut left: Vec<_> = captures_in(&results.root()).collect();
+        left.sort();
+        assert_eq!(left, Vec::from_iter((150..200).map(id)));
     }
 }

@@ -45,7 +45,11 @@ impl Queue<'_> {
     /// The place and start step of the profile that comes too soon after `request`, which ran for
     /// `took` and ends before `step`.
     pub fn follower(&self, request: &Request, step: u64, took: Duration) -> Option<(usize, u64)> {
-        let mine = self.waiting.iter().enumerate().filter(|(_, it)| it.is_for(self.rank));
+        let mine = self
+            .waiting
+            .iter()
+            .enumerate()
+            .filter(|(_, it)| it.is_for(self.rank) && !it.is_withheld);
         let (start, index) = mine
             .filter_map(|(index, it)| Some((it.appointment().filter(|&at| at >= step)?, index)))
             .min()?;

@@ -191,6 +191,12 @@ impl Controller {
         self.enqueue(Waiting::at(ask, step), step).into_iter().collect()
     }
 
+    /// Sets whether the request `id` must wait for its verdict. It still joins ranks that have theirs.
+    pub fn withhold(&mut self, id: &Id, is_withheld: bool) {
+        let meant = self.waiting.iter_mut().filter(|waiting| waiting.ask.id == *id);
+        meant.for_each(|waiting| waiting.is_withheld = is_withheld);
+    }
+
     fn enqueue(&mut self, new: Waiting, earliest: u64) -> Option<Action> {
         let ask = new.ask.clone();
         if self.waiting.len() >= QUEUE {
@@ -310,6 +316,12 @@ impl Controller {
             self.waiting.extract_if(.., |it| it.appointment().is_some_and(|step| step <= now.step))
         {
             let shortfall = match (missed.appointment(), &self.running) {
+                (Some(step), _) if missed.is_withheld => Shortfall(
+                    Outcome::Missed,
+                    format!(
+                        "step {step} came while earlier captures were being measured for limits.max_total_mb; use a later step, or -1"
+                    ),
+                ),
                 (Some(step), Some(running)) if now.begins(step) => Shortfall(
                     Outcome::Missed,
                     format!("capture {} was running at step {step}", running.ask.id),

@@ -215,6 +215,23 @@ fn a_start_time_or_a_rounded_start_waits_without_blocking_others() {
 }
 
 #[test]
+fn a_withheld_request_waits_until_some_rank_has_its_verdict() {
+    let mut world = World::new(2);
+    let ids = [Start::Soon, Start::At(5)].map(|it| world.ask(Origin::Command, request(it, 0, 2)));
+    for rank in &mut world.ranks {
+        rank.listen(1);
+        ids.iter().for_each(|id| rank.controller.withhold(id, true));
+    }
+    world.run(10);
+    world.ranks[0].controller.withhold(&ids[0], false);
+    world.run(10);
+    for rank in 0..2 {
+        assert_eq!(world.answer(rank, &ids[0]), &done(11..13));
+        assert_eq!(world.answer(rank, &ids[1]).outcome, Some(Outcome::Missed));
+    }
+}
+
+#[test]
 fn a_counter_that_skips_numbers_gives_whole_steps_in_lockstep() {
     for shares in [false, true] {
         let mut world = World { skipped: 2, shares, ..World::new(2) };

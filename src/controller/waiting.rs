@@ -19,6 +19,8 @@ pub struct Waiting {
     appointment: Option<u64>,
     /// The start step that the ranks agreed on.
     pub agreed: Option<u64>,
+    /// Whether it is yet to be known that its results have room.
+    pub is_withheld: bool,
     /// Since when nothing but other ranks' exports has held it up.
     held_since: Option<Duration>,
 }
@@ -29,7 +31,7 @@ impl Waiting {
             Start::At(step) => Some(step),
             Start::Soon | Start::First | Start::Off => None,
         };
-        Self { ask, appointment, agreed: None, held_since: None }
+        Self { ask, appointment, agreed: None, is_withheld: false, held_since: None }
     }
 
     pub fn at(ask: Arc<Ask>, step: u64) -> Self {
@@ -56,7 +58,8 @@ impl Waiting {
     /// Whether its start is near enough to agree on. Until then it is in no other request's way.
     fn is_due(&self, now: Now) -> bool {
         let order = &self.ask.order;
-        order.not_before_ms.is_none_or(|ms| now.wall_time >= Duration::from_millis(ms))
+        !self.is_withheld
+            && order.not_before_ms.is_none_or(|ms| now.wall_time >= Duration::from_millis(ms))
             && order.rounded(now.step) - now.step <= ROUNDING_LEAD
     }
 
@@ -102,7 +105,7 @@ pub fn choose(
 ) -> Option<(usize, bool)> {
     let mine = || queue.iter().enumerate().filter(|(_, waiting)| waiting.is_for(rank));
     if let Some((index, _)) =
-        mine().find(|(_, it)| it.appointment().is_some_and(|step| now.begins(step)))
+        mine().find(|(_, it)| !it.is_withheld && it.appointment().is_some_and(|at| now.begins(at)))
     {
         return Some((index, true));
     }

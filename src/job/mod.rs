@@ -9,10 +9,12 @@
 //! | one per profile with stacks | sampling them | nothing |
 //! | one per command to [`announce`] | sending it to the other ranks | disk |
 //! | one per order to skip updates ([`ending`]) | installing the hook | backend |
+//! | one per request that the monitor could not judge ([`admitting`]) | checking its directory | disk |
 //! | one per request for [`stacks`] | reading and saving them | disk |
 //! | a few after SIGTERM ([`preemption`]) | ending the captures | disk, backend |
 //! | one per [query](queries) | answering it | disk, backend, the job's own |
 
+mod admitting;
 mod agent;
 mod announce;
 mod clerk;
@@ -157,8 +159,7 @@ impl Job {
             }
             _ => {}
         }
-        let actions = desk.controller.hear(message, earliest);
-        self.send_dismissals(desk, actions);
+        self.take_on(desk, message, |desk, message| desk.controller.hear(message, earliest));
         if is_closing {
             self.turn_away(desk);
         }

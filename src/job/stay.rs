@@ -103,15 +103,9 @@ impl Job {
             let mut message = Message::of_save(saves.id_of(file.stamp), reading);
             self.admit(&mut message);
             self.at_desk(|desk| {
-                let actions = desk.controller.arm(message, start);
-                self.send_dismissals(desk, actions);
+                self.take_on(desk, message, |desk, message| desk.controller.arm(message, start));
             });
         }
-    }
-
-    /// Checks a request that does not pass the monitor. This holds the job, so it waits little.
-    pub(super) fn admit(&self, message: &mut Message) {
-        self.admission.check(message, Duration::from_secs(1), &|| ());
     }
 
     fn start_threads(

@@ -6,7 +6,7 @@ use std::sync::{Arc, mpsc};
 
 use dyn_prof_monitor::host;
 use dyn_prof_monitor::id::Id;
-use dyn_prof_monitor::message::{Command, Message, Order, Origin};
+use dyn_prof_monitor::message::{Order, Origin};
 use dyn_prof_monitor::receipt::{Outcome, Receipt};
 use dyn_prof_monitor::request::Start;
 use dyn_prof_monitor::watch::ConfigFile;
@@ -236,12 +236,10 @@ impl Stepper {
         }
         order.request.start_step = Start::Soon;
         order.warnings.retain(|warning| !warning.starts_with("start_step:"));
-        let mut message = Message::new(Command::Capture(Box::new(order)));
-        job.admit(&mut message);
-        let Command::Capture(order) = message.command else { return None };
-        let (id, (sender, receiver)) = (message.id, mpsc::channel());
+        let (id, (sender, receiver)) = (Id::fresh(), mpsc::channel());
+        job.admit_now(&id, &mut order);
         job.awaited.lock().insert(id.clone(), sender);
-        let ask = Ask { id: id.clone(), order: *order, local: true };
+        let ask = Ask { id: id.clone(), order, local: true };
         self.decide(|desk, now| {
             desk.controller.start_now(ask, now).unwrap_or_else(|running| {
                 job.log.write(

@@ -17,7 +17,7 @@ use rustix::fs::{self, AtFlags, FileType, Gid, Mode, OFlags, RenameFlags, Uid};
 use rustix::io::Errno;
 
 pub use self::draft::{DRAFT_SUFFIX, Draft};
-use crate::host;
+use crate::{host, range_lock};
 
 /// Who may use what we make: the owner of the control directory, and its group as far as it does.
 #[derive(Debug, Clone, Copy)]
@@ -63,10 +63,11 @@ pub struct InUse(Arc<File>);
 impl Drop for InUse {
     fn drop(&mut self) {
         // To close it is not enough, since a forked child may have it too.
-        let _ = self.0.unlock();
+        let _ = range_lock::set(&self.0, WHOLE, libc::F_UNLCK);
     }
 }
 
+const WHOLE: range_lock::Range = (0, 0);
 const AS_DIRECTORY: OFlags = OFlags::DIRECTORY.union(OFlags::CLOEXEC);
 
 impl Dir {
@@ -113,13 +114,15 @@ impl Dir {
 
     /// Says that files are being written in it, if its file system has locks.
     pub fn mark_in_use(&self) -> Option<InUse> {
-        self.handle.try_lock_shared().ok().map(|()| InUse(self.handle.clone()))
+        range_lock::set(&self.handle, WHOLE, libc::F_RDLCK)
+            .ok()
+            .map(|()| InUse(self.handle.clone()))
     }
 
     /// Whether it is marked as in use, by someone who opened it for themselves.
     pub fn is_in_use(&self) -> bool {
-        let locked = self.handle.try_lock().map(|()| InUse(self.handle.clone()));
-        matches!(locked, Err(std::fs::TryLockError::WouldBlock))
+        // To try to take it would make it look so to others who measure at the same time.
+        range_lock::is_held(&self.handle, WHOLE)
     }
 
     /// Opens the directory `name` in this one.

@@ -5,8 +5,9 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::AsRawFd;
 use std::time::{Duration, Instant};
+
+use crate::range_lock::{self, Range};
 
 /// One of the locks.
 #[derive(Debug, Clone, Copy)]
@@ -22,8 +23,8 @@ pub enum Lock {
 impl Lock {
     /// Takes it, if it is free.
     pub fn try_take(self, file: &File) -> io::Result<bool> {
-        match self.control(file, libc::F_OFD_SETLK, libc::F_WRLCK) {
-            Ok(_) => Ok(true),
+        match range_lock::set(file, self.range(), libc::F_WRLCK) {
+            Ok(()) => Ok(true),
             Err(error) if matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::EACCES)) => {
                 Ok(false)
             }
@@ -44,26 +45,19 @@ impl Lock {
     }
 
     pub fn release(self, file: &File) {
-        let _ = self.control(file, libc::F_OFD_SETLK, libc::F_UNLCK);
+        let _ = range_lock::set(file, self.range(), libc::F_UNLCK);
     }
 
     /// Whether it is held through any open file but `file`.
     pub fn is_held(self, file: &File) -> bool {
-        let conflict = self.control(file, libc::F_OFD_GETLK, libc::F_WRLCK);
-        conflict.is_ok_and(|kind| kind != libc::F_UNLCK)
+        range_lock::is_held(file, self.range())
     }
 
-    fn control(self, file: &File, command: i32, kind: i32) -> io::Result<i32> {
-        let (l_start, l_len) = match self {
+    fn range(self) -> Range {
+        match self {
             Self::Gate => (0, 1),
             Self::Slot(index) => (1 + index as i64, 1),
             Self::Slots => (1, 0),
-        };
-        let mut lock = libc::flock { l_type: kind as i16, l_whence: 0, l_start, l_len, l_pid: 0 };
-        // SAFETY: the descriptor is open, and these commands take a pointer to one `flock`.
-        match unsafe { libc::fcntl(file.as_raw_fd(), command, &mut lock) } {
-            -1 => Err(io::Error::last_os_error()),
-            _ => Ok(lock.l_type.into()),
         }
     }
 }

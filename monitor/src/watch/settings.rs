@@ -12,8 +12,8 @@ use crate::message::{Command, Message};
 use crate::relay::Connector;
 use crate::segment::{Member, Ticket};
 
-/// How long a request waits for earlier captures to be measured, the first time.
-const QUOTA_PATIENCE: Duration = Duration::from_secs(5);
+/// How long a monitor or a relay waits for earlier captures to be measured. Then the ranks do.
+const QUOTA_PATIENCE: Duration = Duration::from_secs(2);
 
 /// Where the monitor says what is wrong.
 pub trait Complaints: Send + Sync {
