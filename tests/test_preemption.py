@@ -200,6 +200,18 @@ def test_the_job_does_not_go_on_to_a_checkpoint_that_would_be_cut_short(job):
     the_saved(job)
 
 
+def test_a_backward_pass_is_the_last_that_the_job_does(job):
+    code = """
+    record_two_steps(export="plain")
+    output = model(torch.ones(4))
+    output.register_hook(lambda _: preempt())
+    output.sum().backward()
+    os._exit(0)
+    """
+    job.run(SETUP + TORCH + code, env={"DYN_PROF_EXIT_TIMEOUT": "60"}, expect=KILLED)
+    assert "aten::linear" in {it["name"] for it in read_trace(the_saved(job))["traceEvents"]}
+
+
 def test_a_containers_first_process_saves_and_lives_on_as_it_would_have(job):
     apart = ("unshare", "--user", "--map-root-user", "--pid", "--fork", "--mount-proc")
     if subprocess.run([*apart, "true"], capture_output=True).returncode:

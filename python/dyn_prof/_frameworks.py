@@ -9,7 +9,7 @@ import sys
 from typing import Any
 
 from dyn_prof import _before_torch, _exiting, _native
-from dyn_prof._native import Capture, Sightings, is_dying
+from dyn_prof._native import Capture, Sightings, is_dying, wait_for_death
 from dyn_prof.backend import Backend, Probe
 
 _PROBES = {
@@ -76,7 +76,7 @@ class Frameworks:
             return None
         from dyn_prof._torch.deferring import defer
 
-        return defer()
+        return defer(wait_for_death) if is_dying() else defer()
 
     def interrupt(self, thread: int) -> None:
         """Has the thread with this native id tend its capture soon."""
