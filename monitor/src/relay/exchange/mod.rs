@@ -15,7 +15,7 @@ use super::state::State;
 use super::{Outgoing, Store};
 use crate::control::{STATUS, to_json};
 use crate::segment::{LinkState, Member};
-use crate::status::RankStatus;
+use crate::status::{HostStatus, RankStatus};
 use crate::watch::Settings;
 
 /// In `news`, the seats count in these, and the requests below.
@@ -149,14 +149,13 @@ impl<'a> Exchange<'a> {
         self.state.answers.send(&mut self.store, &self.settings.control, ranks)?;
         self.state.answers.collect(&mut self.store, self.settings)?;
         // Receipts are sent before status and fetched after it, so a rank that owes none has one here.
-        self.state.receipts.send(&mut self.store, &self.settings.control, ranks)?;
+        // That needs both to go by the same look at the ranks.
+        let ranks = self.member.segment().ranks();
+        self.state.receipts.send(&mut self.store, &self.settings.control, &ranks)?;
         let records: Vec<_> = ranks.iter().map(|rank| rank.record.clone()).collect();
         if self.state.roster.is_due(&records, self.seats) {
-            self.state.roster.report(
-                &mut self.store,
-                self.member.segment().host_status(),
-                self.seats,
-            )?;
+            let status = HostStatus { ranks, ..self.member.segment().host_status() };
+            self.state.roster.report(&mut self.store, status, self.seats)?;
         }
         let is_watched =
             self.member.segment().link().is_watched() && Instant::now() >= self.assembled;
