@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use dyn_prof_analysis::inspect::Finding;
 use dyn_prof_analysis::tensor::Tensor;
-use dyn_prof_monitor::relay::Store;
-use dyn_prof_monitor::stacks::Thread;
+use dyn_prof_monitor::store::Store;
+use dyn_prof_protocol::stacks::Thread;
 use serde_json::Value;
 
 use crate::Capture;

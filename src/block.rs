@@ -3,10 +3,10 @@
 use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
-use dyn_prof_monitor::id::Id;
-use dyn_prof_monitor::message::{Order, Origin};
-use dyn_prof_monitor::receipt::Receipt;
-use dyn_prof_monitor::request::{self, MAX_STEP};
+use dyn_prof_protocol::id::Id;
+use dyn_prof_protocol::message::{CaptureSpec, Origin};
+use dyn_prof_protocol::receipt::Receipt;
+use dyn_prof_protocol::request::{self, MAX_STEP};
 use serde_json::{Map, Value};
 
 use crate::job::exit_patience;
@@ -27,20 +27,20 @@ impl Block {
         let process = Process::current();
         let mut keys: Map<String, Value> = serde_json::from_str(keys).ok()?;
         keys.extend([("start_step".into(), (-1).into()), ("active".into(), MAX_STEP.into())]);
-        let mut reading = request::parse_with(None, keys)
+        let mut parsed = request::parse_with(None, keys)
             .inspect_err(|error| {
                 process.log(Level::Error, &format!("nothing is recorded: {error}"))
             })
             .ok()?;
         // The job's own code means its working directory of now, not that of `init`.
-        if let Some(dir) = &mut reading.request.prof_dir
+        if let Some(dir) = &mut parsed.request.prof_dir
             && let Ok(anchored) = request::path::anchor(dir)
         {
             *dir = anchored;
         }
-        let order = Order::new(Origin::Block, reading);
+        let spec = CaptureSpec::new(Origin::Block, parsed);
         let (id, receipt) =
-            process.with_stepper(|stepper| stepper.as_mut()?.start_order(order))??;
+            process.with_stepper(|stepper| stepper.as_mut()?.start_order(spec))??;
         Some(Self { id, began: Instant::now(), receipt })
     }
 

@@ -2,18 +2,19 @@
 
 use std::path::Path;
 
-pub use dyn_prof_monitor::host::{is_main_thread, is_own_thread, without_signals};
-pub use dyn_prof_monitor::receipt::Outcome;
-pub use dyn_prof_monitor::relay::{Store, TcpStore};
-pub use dyn_prof_monitor::request::{CrosscheckOptions, SummaryMode};
-pub use dyn_prof_monitor::stacks::{Frame, Stack, Thread, is_jobs_own};
-pub use dyn_prof_monitor::text::shortened;
-
-use dyn_prof_monitor::request::parse_watchpoints;
-pub use dyn_prof_monitor::watchpoint::{Action, Hit, Need};
-use dyn_prof_monitor::watchpoint::{WatchQuery, Watchpoint};
+use dyn_prof_protocol::request::parse_watchpoints;
+use dyn_prof_protocol::watchpoint::{WatchQuery, Watchpoint};
 
 use crate::Options;
+use crate::process::Process;
+
+pub use dyn_prof_monitor::store::{Store, TcpStore};
+pub use dyn_prof_os::host::{is_main_thread, is_own_thread, without_signals};
+pub use dyn_prof_protocol::receipt::Outcome;
+pub use dyn_prof_protocol::request::{CrosscheckOptions, SummaryMode};
+pub use dyn_prof_protocol::stacks::{Frame, Stack, Thread, is_jobs_own};
+pub use dyn_prof_protocol::text::shortened;
+
 pub use crate::backend::{Interrupted, Native, StackReader};
 pub use crate::block::Block;
 pub use crate::capture::{CollectiveCounts, Hold, Throttle};
@@ -24,7 +25,6 @@ pub use crate::job::overlap::begin_request;
 pub use crate::launch::is_step_asked_for;
 pub use crate::log::Level;
 pub use crate::mstx::{begin_range, end_range, is_recording, mark_in, next_range_id};
-use crate::process::Process;
 pub use crate::process::Stepped;
 pub use crate::sigterm::{
     alert_with as on_dying, freeze_main_thread, is_default as is_default_handler, is_dying,
@@ -32,6 +32,7 @@ pub use crate::sigterm::{
 pub use crate::stderr::is_usable as stderr_is_usable;
 pub use crate::updates::{Call as OptimizerCall, Updates};
 pub use crate::watch::{Cue, Watch};
+pub use dyn_prof_protocol::watchpoint::{Action, Hit, Need};
 
 /// [`Options::init`] for a runtime that calls [`shutdown`](crate::shutdown) at exit itself.
 pub fn init(path: &Path, options: Options) -> bool {
@@ -107,7 +108,7 @@ pub fn add_watchpoints(written: &str) -> Result<Vec<String>, String> {
 /// Removes the watchpoints with `ids` from this process, or all.
 pub fn remove_watchpoints(ids: Option<Vec<String>>) {
     let Some(job) = Process::current().job() else { return };
-    let all = || job.watch.with_judge(|it| it.standings()).into_iter().map(|it| it.id).collect();
+    let all = || job.watch.with_judge(|it| it.statuses()).into_iter().map(|it| it.id).collect();
     let _ = edit_watchpoints(WatchQuery::Remove(ids.unwrap_or_else(all)));
 }
 

@@ -5,9 +5,10 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::PathBuf;
 
+use dyn_prof_monitor::config_file::ConfigFile;
 use dyn_prof_monitor::control::{CONFIG, RULES};
-use dyn_prof_monitor::watch::ConfigFile;
-use dyn_prof_monitor::{host, request};
+use dyn_prof_os::host;
+use dyn_prof_protocol::request;
 
 /// The directory that the environment names.
 pub fn dir_from_environment() -> io::Result<PathBuf> {
@@ -26,9 +27,9 @@ pub fn dir_from_environment() -> io::Result<PathBuf> {
 pub fn is_step_asked_for(step: u64) -> bool {
     let Ok(dir) = dir_from_environment() else { return false };
     let read = |name| ConfigFile::read(&dir.join(name)).ok();
-    let reading = read(CONFIG).and_then(|file| file.parse(&dir.join(CONFIG)).ok());
+    let parsed = read(CONFIG).and_then(|file| file.parse(&dir.join(CONFIG)).ok());
     let rules = read(RULES).and_then(|file| request::parse_rules(&file.content).ok());
-    reading.is_some_and(|it| it.request.start_in_new_job(step) == Some(step))
+    parsed.is_some_and(|it| it.request.start_in_new_job(step) == Some(step))
         || rules.is_some_and(|it| !it.watchpoints.is_empty())
 }
 

@@ -2,12 +2,12 @@
 //!
 //! ```no_run
 //! # fn train(_: u32) {}
-//! dyn_prof::init("run/prof");
+//! crate::init("run/prof");
 //! for batch in 0..1000 {
-//!     let range = dyn_prof::mstx::range("train");
+//!     let range = crate::mstx::range("train");
 //!     train(batch);
 //!     drop(range);
-//!     dyn_prof::step();
+//!     crate::step();
 //! }
 //! ```
 //!
@@ -38,8 +38,8 @@ mod watch;
 
 use std::path::Path;
 
-pub use dyn_prof_monitor::shown::{Paused, Status};
-pub use dyn_prof_monitor::status::State;
+pub use dyn_prof_protocol::public_status::{Paused, Status};
+pub use dyn_prof_protocol::status::State;
 
 pub use crate::backend::{Backend, Error, Manner, Placement, Probe};
 pub use crate::capture::Capture;

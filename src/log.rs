@@ -8,9 +8,9 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use dyn_prof_monitor::control::{ControlDir, LOG};
-use dyn_prof_monitor::host;
-use dyn_prof_monitor::text::{printable, shortened};
-use dyn_prof_monitor::watch::Complaints;
+use dyn_prof_monitor::settings::Logger;
+use dyn_prof_os::host;
+use dyn_prof_protocol::text::{printable, shortened};
 use parking_lot::Mutex;
 use tracing_appender::non_blocking::{NonBlocking, NonBlockingBuilder, WorkerGuard};
 
@@ -98,7 +98,7 @@ impl Log {
     }
 }
 
-impl Complaints for Log {
+impl Logger for Log {
     fn note(&self, text: &str) {
         self.write(Level::Info, text);
     }

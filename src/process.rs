@@ -11,9 +11,10 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr, AtomicU64};
 use std::time::Duration;
 
-use dyn_prof_monitor::request::MAX_STEP;
-use dyn_prof_monitor::status::{RankRecord, RankStatus};
-use dyn_prof_monitor::{host, shown};
+use dyn_prof_os::host;
+use dyn_prof_protocol::public_status;
+use dyn_prof_protocol::request::MAX_STEP;
+use dyn_prof_protocol::status::{RankRecord, RankStatus};
 use parking_lot::Mutex;
 
 use crate::job::{Job, Stepper, overlap, preemption};
@@ -207,7 +208,7 @@ impl Process {
             let (host, pid) = (host::name().to_owned(), std::process::id());
             let record = RankRecord { rank, world_size, pid, ..RankRecord::default() };
             let step = self.first_step.load(Relaxed);
-            shown::rank(RankStatus { record, host, step, ..RankStatus::default() }, None)
+            public_status::rank(RankStatus { record, host, step, ..RankStatus::default() }, None)
         })
     }
 

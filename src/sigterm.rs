@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use dyn_prof_monitor::host;
+use dyn_prof_os::host;
 use libc::{SIG_DFL, SIGTERM, sighandler_t};
 use rustix::thread::futex;
 

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::os::unix::fs::OpenOptionsExt;
 
-use dyn_prof_monitor::dir::read_bounded;
-use dyn_prof_monitor::stacks::Frame;
+use dyn_prof_os::dir::read_bounded;
+use dyn_prof_protocol::stacks::Frame;
 
 const MAX_SOURCE_BYTES: usize = 8 << 20;
 

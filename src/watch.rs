@@ -2,10 +2,10 @@
 
 use std::sync::{Arc, Weak};
 
-use dyn_prof_analysis::conditions::{Moment, Sighting};
+use dyn_prof_analysis::conditions::{Moment, Observation};
 use dyn_prof_analysis::tensor::Tensor;
-use dyn_prof_monitor::host;
-use dyn_prof_monitor::watchpoint::{Finding, Hit, Judge, LeftOut, Need};
+use dyn_prof_os::host;
+use dyn_prof_protocol::watchpoint::{Finding, Hit, Judge, LeftOut, Need};
 use parking_lot::Mutex;
 
 use crate::job::Job;
@@ -95,10 +95,10 @@ impl Watch {
         self.with_judge(|judge| judge.need(moment, entry, name))
     }
 
-    /// Judges `sighting`, or without one the end of a pass. To pause is left to the caller.
-    pub fn look(&self, sighting: Option<&Sighting>) -> Vec<Hit> {
-        let findings = self.with_judge(|judge| match sighting {
-            Some(sighting) => judge.look(sighting),
+    /// Judges `observation`, or without one the end of a pass. To pause is left to the caller.
+    pub fn look(&self, observation: Option<&Observation>) -> Vec<Hit> {
+        let findings = self.with_judge(|judge| match observation {
+            Some(observation) => judge.look(observation),
             None => judge.end_pass(),
         });
         findings.into_iter().filter_map(|finding| self.record(finding)).collect()

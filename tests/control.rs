@@ -3,11 +3,11 @@
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use dyn_prof_monitor::client::Snapshot;
 use dyn_prof_monitor::control::ControlDir;
-use dyn_prof_monitor::message::{self, Message};
-use dyn_prof_monitor::pause::Control;
-use dyn_prof_monitor::status::RankStatus;
+use dyn_prof_monitor::snapshot::Snapshot;
+use dyn_prof_protocol::message::{self, Message};
+use dyn_prof_protocol::pause::Control;
+use dyn_prof_protocol::status::RankStatus;
 
 const CHILD_DIR: &str = "CONTROL_TEST_DIR";
 const PATIENCE: Duration = Duration::from_secs(60);

@@ -13,12 +13,12 @@ use std::time::Duration;
 
 use arbitrary::Arbitrary;
 use dyn_prof_monitor::control::ControlDir;
-use dyn_prof_monitor::host;
-use dyn_prof_monitor::id::Id;
-use dyn_prof_monitor::message::Message;
-use dyn_prof_monitor::request;
 use dyn_prof_monitor::segment::{JobRecord, Member, Question};
-use dyn_prof_monitor::status::{JobStatus, RankRecord};
+use dyn_prof_os::host;
+use dyn_prof_protocol::id::Id;
+use dyn_prof_protocol::message::Message;
+use dyn_prof_protocol::request;
+use dyn_prof_protocol::status::{JobStatus, RankRecord};
 use serde_json::Value;
 use xxhash_rust::xxh3::xxh3_64;
 

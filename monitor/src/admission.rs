@@ -7,20 +7,18 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
+use dyn_prof_os::dir::Dir;
+use dyn_prof_os::host;
+use dyn_prof_protocol::id::Id;
+use dyn_prof_protocol::message::{CaptureSpec, Command, Message};
+use dyn_prof_protocol::request::{Request, Task, path};
+
 use crate::control::{CAPTURES, ControlDir};
-use crate::dir::Dir;
-use crate::host;
-use crate::id::Id;
-use crate::message::{Command, Message, Order};
-use crate::quota::{Quota, results_root};
-use crate::request::{Request, Task, path};
+use crate::quota::{Quota, Verdict, results_root};
 
 /// How long a request waits for a disk to take one small file. A slow disk is no reason to refuse.
 const WRITE_PATIENCE: Duration = Duration::from_secs(1);
 const TICK: Duration = Duration::from_millis(100);
-
-/// Nothing against a request, or why it is refused.
-pub type Verdict = Result<(), String>;
 
 /// The checks of one process.
 pub struct Admission {
@@ -48,40 +46,40 @@ impl Admission {
         patience: Duration,
         meanwhile: &dyn Fn(),
     ) {
-        if let Command::Capture(order) = &mut message.command
-            && order.refusal.is_none()
+        if let Command::Capture(spec) = &mut message.command
+            && spec.refusal.is_none()
         {
-            let verdict = self.judge(&message.id, order, patience, meanwhile);
-            order.admitted_to = (verdict == Some(Ok(()))).then(|| self.digest(&order.request));
-            order.refusal = verdict.and_then(Result::err);
+            let verdict = self.judge(&message.id, spec, patience, meanwhile);
+            spec.admitted_to = (verdict == Some(Ok(()))).then(|| self.digest(&spec.request));
+            spec.refusal = verdict.and_then(Result::err);
         }
     }
 
-    /// Whether `order` has had its verdict for this process, in which a path may mean another place.
-    pub fn has_judged(&self, order: &Order) -> bool {
-        order.refusal.is_some() || order.admitted_to == Some(self.digest(&order.request))
+    /// Whether `spec` has had its verdict for this process, in which a path may mean another place.
+    pub fn has_judged(&self, spec: &CaptureSpec) -> bool {
+        spec.refusal.is_some() || spec.admitted_to == Some(self.digest(&spec.request))
     }
 
-    /// Whether the results of `order` can be written and have room, if that is known in time.
+    /// Whether the results of `spec` can be written and have room, if that is known in time.
     ///
     /// Earlier captures are measured for up to `patience`, and `meanwhile` is called as that goes on.
     pub fn judge(
         self: &Arc<Self>,
         id: &Id,
-        order: &Order,
+        spec: &CaptureSpec,
         patience: Duration,
         meanwhile: &dyn Fn(),
     ) -> Option<Verdict> {
-        if let Some(Err(why)) = order.request.prof_dir.as_deref().map(path::expand) {
+        if let Some(Err(why)) = spec.request.prof_dir.as_deref().map(path::expand) {
             return Some(Err(format!("prof_dir: {why}")));
         }
-        let (this, asked) = (self.clone(), order.clone());
+        let (this, asked) = (self.clone(), spec.clone());
         let check = move |verdict: &Sender<_>| drop(verdict.send(this.check_directories(&asked)));
         if let refusal @ Some(Err(_)) = first_verdict(WRITE_PATIENCE, meanwhile, check) {
             return refusal;
         }
 
-        let (this, id, request) = (self.clone(), id.clone(), order.request.clone());
+        let (this, id, request) = (self.clone(), id.clone(), spec.request.clone());
         first_verdict(patience, meanwhile, move |verdict| {
             let tell = |it| drop(verdict.send(it));
             this.quota.make_room(&this.control, &this.root(&request), &id, &request, &tell);
@@ -104,21 +102,21 @@ impl Admission {
         results_root(request, &self.control, &self.workdir)
     }
 
-    fn check_directories(&self, order: &Order) -> Verdict {
+    fn check_directories(&self, spec: &CaptureSpec) -> Verdict {
         let unwritable = |path: &Path, error: io::Error| {
             format!("cannot write in {}: {error}; mend that, or set prof_dir", path.display())
         };
         let control = self.control.reopen().map_err(|it| unwritable(self.control.path(), it))?;
         // A trace that was promised a path of its own needs no other.
-        if order.trace_paths.is_empty() {
-            let root = self.root(&order.request);
-            let dir = match order.request.prof_dir {
+        if spec.trace_paths.is_empty() {
+            let root = self.root(&spec.request);
+            let dir = match spec.request.prof_dir {
                 Some(_) => Dir::make(&root, control.access()),
                 None => control.make_child(CAPTURES),
             };
             dir.and_then(|dir| dir.check_writable()).map_err(|error| unwritable(&root, error))?;
         }
-        match order.request.task {
+        match spec.request.task {
             Task::Profile => (self.check_scratch)().map_err(|error| error.to_string()),
             _ => Ok(()),
         }

@@ -6,14 +6,14 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
+use dyn_prof_os::dir::Dir;
+use dyn_prof_os::host;
+use dyn_prof_protocol::FORMAT;
+use dyn_prof_protocol::id::Id;
+use dyn_prof_protocol::receipt::{self, Receipt};
+use dyn_prof_protocol::request::{self, TEMPLATE};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-
-use crate::dir::Dir;
-use crate::id::Id;
-use crate::receipt::{self, Receipt};
-use crate::request::{self, TEMPLATE};
-use crate::{FORMAT, host};
 
 /// Saving this file makes a request.
 pub const CONFIG: &str = "profiler_config.json";

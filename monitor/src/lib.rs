@@ -1,38 +1,24 @@
-//! How requests reach a job, and how its answers come back.
+//! How requests reach a job's ranks, and how their answers come back.
 //!
-//! One way in (files), one writer of requests ([`watch`]), one place where a host's ranks meet
-//! ([`segment`]), and one way out ([`receipt`]). [`client`] is the view from outside.
+//! Requests arrive as files in the [`control`] directory. One thread on each host, the [`watcher`],
+//! posts them to the [`segment`] that the host's ranks share, and the [`relay`] to the other hosts.
+//! A [`snapshot`] is what any process can see of the whole job.
 //!
 //! Internal to `dyn_prof`: nothing here is a stable interface.
 
 pub mod admission;
-pub mod client;
+pub mod config_file;
 pub mod control;
-pub mod dir;
-pub mod host;
-pub mod id;
-pub mod message;
-pub mod overdue;
-pub mod pause;
-pub mod query;
+pub mod hits;
+pub mod inbox;
 pub mod quota;
-mod range_lock;
-pub mod receipt;
 pub mod relay;
-pub mod request;
+pub mod replies;
 pub mod retention;
+pub mod saves;
 pub mod segment;
-pub mod shelf;
-pub mod shown;
-pub mod stacks;
-pub mod status;
-pub mod text;
+pub mod settings;
+pub mod snapshot;
+pub mod store;
 pub mod triggers;
-pub mod watch;
-pub mod watchpoint;
-
-/// The version of dyn_prof.
-pub const VERSION: &str = env!("CARGO_PKG_VERSION");
-
-/// The `format` of every file that we write for others to read.
-pub const FORMAT: u32 = 1;
+pub mod watcher;

@@ -6,14 +6,14 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
-use crate::admission::Verdict;
-use crate::client::Snapshot;
+use dyn_prof_os::dir::{DRAFT_SUFFIX, Dir};
+use dyn_prof_protocol::id::Id;
+use dyn_prof_protocol::receipt;
+use dyn_prof_protocol::request::{Request, path};
+
 use crate::control::{CAPTURES, ControlDir};
-use crate::dir::{DRAFT_SUFFIX, Dir};
-use crate::id::Id;
-use crate::receipt;
-use crate::request::{Request, path};
 use crate::segment::Segment;
+use crate::snapshot::Snapshot;
 
 /// A directory that takes longer than this to measure may be passed by the sizes from the last time.
 const SLOW: Duration = Duration::from_millis(500);
@@ -38,6 +38,9 @@ pub fn is_within(path: &Path, root: &Path) -> bool {
     });
     resolved.zip(root.canonicalize().ok()).is_some_and(|(path, root)| path.starts_with(root))
 }
+
+/// Nothing against a request, or why it is refused.
+pub type Verdict = Result<(), String>;
 
 /// What is known of each directory of results.
 #[derive(Default)]

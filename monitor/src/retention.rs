@@ -5,15 +5,15 @@ use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 use std::time::Duration;
 
+use dyn_prof_os::dir::Dir;
+use dyn_prof_protocol::FORMAT;
+use dyn_prof_protocol::id::Id;
+use dyn_prof_protocol::text::counted;
 use serde::{Deserialize, Serialize};
 
-use crate::FORMAT;
-use crate::client::Snapshot;
 use crate::control::{ControlDir, LOG, STACKS, read_json, to_json};
-use crate::dir::Dir;
-use crate::id::Id;
-use crate::stacks::saved_ids;
-use crate::text::counted;
+use crate::replies::saved_ids;
+use crate::snapshot::Snapshot;
 
 /// How many requests keep their stacks.
 const KEPT_STACKS: usize = 100;
@@ -97,10 +97,10 @@ mod tests {
     use std::time::UNIX_EPOCH;
 
     use super::*;
-    use crate::host;
+    use crate::replies::ReplyStore;
     use crate::segment::Member;
-    use crate::shelf::Shelf;
-    use crate::status::RankRecord;
+    use dyn_prof_os::host;
+    use dyn_prof_protocol::status::RankRecord;
 
     #[test]
     fn the_latest_stacks_stay_and_the_rest_are_counted() {
@@ -108,7 +108,7 @@ mod tests {
         let control = ControlDir::make(&root.path().join("prof")).unwrap();
         let id = |second: usize| Id::of_save(second as i64 * 1_000_000_000, 0);
         for second in (1..=KEPT_STACKS + 2).chain([0]) {
-            Shelf::Stacks.put(&control, &id(second), 0, &"stacks").unwrap();
+            ReplyStore::Stacks.put(&control, &id(second), 0, &"stacks").unwrap();
             prune_stacks(&control, &id(second)).unwrap();
         }
         let kept = saved_ids(&control);

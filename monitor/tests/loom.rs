@@ -13,11 +13,13 @@ mod note;
 
 use std::array::from_fn;
 
-use ballot::{Ballot, Counter, Tally};
-use board::Board;
+use dyn_prof_protocol::id::Ticket;
 use loom::sync::Arc;
 use loom::sync::atomic::{self, AtomicU32, AtomicU64};
 use loom::thread;
+
+use ballot::{Ballot, Counter, Tally};
+use board::Board;
 use note::Note;
 
 fn zeros<const N: usize>() -> [AtomicU64; N] {

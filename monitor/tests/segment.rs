@@ -10,15 +10,17 @@ use std::sync::{Arc, Barrier, Mutex};
 use std::time::{Duration, Instant, SystemTime};
 
 use dyn_prof_monitor::admission::Admission;
-use dyn_prof_monitor::client::Snapshot;
 use dyn_prof_monitor::control::{CONFIG, ControlDir, INBOX, STATUS, to_json};
-use dyn_prof_monitor::id::Id;
-use dyn_prof_monitor::message::{Command, Message};
-use dyn_prof_monitor::relay::{Connector, Store};
-use dyn_prof_monitor::request::{self, MAX_FILE_BYTES};
-use dyn_prof_monitor::segment::{self, JobRecord, Member, Name, Segment, Ticket};
-use dyn_prof_monitor::status::{HostStatus, RankRecord, RankStatus};
-use dyn_prof_monitor::watch::{Complaints, INBOX_LIFETIME, Monitor, Settings};
+use dyn_prof_monitor::inbox::INBOX_LIFETIME;
+use dyn_prof_monitor::segment::{self, JobRecord, Member, Name, Segment};
+use dyn_prof_monitor::settings::{Logger, Settings};
+use dyn_prof_monitor::snapshot::Snapshot;
+use dyn_prof_monitor::store::{Connector, Store};
+use dyn_prof_monitor::watcher::Monitor;
+use dyn_prof_protocol::id::{Id, Ticket};
+use dyn_prof_protocol::message::{Command, Message};
+use dyn_prof_protocol::request::{self, MAX_FILE_BYTES};
+use dyn_prof_protocol::status::{HostStatus, RankRecord, RankStatus};
 use tempfile::TempDir;
 
 const SLOTS: u32 = 256;
@@ -86,7 +88,7 @@ impl Job {
             config: self.control.path().join(CONFIG),
             config_at_init: None,
             use_events: false,
-            complaints: errors.clone(),
+            logger: errors.clone(),
         };
         (Monitor::spawn(member.clone(), settings).unwrap(), errors)
     }
@@ -133,7 +135,7 @@ impl Connector for NoStore {
     }
 }
 
-impl Complaints for Errors {
+impl Logger for Errors {
     fn note(&self, _: &str) {}
 
     fn warning(&self, _: &str) {}

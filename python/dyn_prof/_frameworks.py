@@ -9,7 +9,7 @@ import sys
 from typing import Any
 
 from dyn_prof import _before_torch, _exiting, _native
-from dyn_prof._native import Capture, Sightings, is_dying, wait_for_death
+from dyn_prof._native import Capture, Observer, is_dying, wait_for_death
 from dyn_prof.backend import Backend, Probe
 
 _PROBES = {
@@ -55,15 +55,15 @@ class Frameworks:
             return None
         return _load(*_TENSOR_PROBES[capture.request["task"]])(capture)
 
-    def watch(self, cue: str, sightings: Sightings) -> None:
+    def watch(self, cue: str, observer: Observer) -> None:
         """Calls the method `cue` of the watcher, which lasts from a "look" to a "rest"."""
         if cue == "recheck":
-            _new_watcher(sightings).recheck()
+            _new_watcher(observer).recheck()
             return
         if cue == "look" and self._watcher is None:
             if _before_torch.put_off(_native.watch_from_here):
                 return
-            self._watcher = _new_watcher(sightings)
+            self._watcher = _new_watcher(observer)
         watcher = self._watcher
         if cue == "rest":
             self._watcher = None
@@ -149,12 +149,12 @@ def is_compiling() -> bool:
     return hasattr(compiler, "is_dynamo_compiling") and compiler.is_dynamo_compiling()  # type: ignore[union-attr]
 
 
-def _new_watcher(sightings: Sightings) -> Any:
+def _new_watcher(observer: Observer) -> Any:
     if "torch" not in sys.modules:
         raise RuntimeError("the job had not imported torch")
     from dyn_prof._torch.watch import Watcher
 
-    return Watcher(sightings)
+    return Watcher(observer)
 
 
 def _load(module: str, name: str) -> Backend:

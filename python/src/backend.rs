@@ -13,7 +13,7 @@ use pyo3::prelude::*;
 
 use crate::capture::Capture;
 use crate::stacks::Interpreter;
-use crate::watch::Sightings;
+use crate::watch::Observer;
 use crate::{handlers, holding, interrupt};
 
 pub struct PyBackend(pub Py<PyAny>, pub Interpreter);
@@ -74,7 +74,7 @@ impl Backend for PyBackend {
             Cue::Recheck => "recheck",
         };
         attached(|py| {
-            self.0.call_method1(py, "watch", (cue, Sightings::new(watch.clone()))).map(drop)
+            self.0.call_method1(py, "watch", (cue, Observer::new(watch.clone()))).map(drop)
         })
     }
 

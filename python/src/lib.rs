@@ -149,7 +149,7 @@ mod _native {
     #[pymodule_export]
     use super::tensor::public::measure_tensors;
     #[pymodule_export]
-    use super::watch::{Sightings, add_watchpoints, hits_json, remove_watchpoints};
+    use super::watch::{Observer, add_watchpoints, hits_json, remove_watchpoints};
     #[pymodule_export]
     use super::{
         init, is_dying, log_error, log_warning, run_command, set_step, shutdown, start,

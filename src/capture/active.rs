@@ -6,9 +6,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use dyn_prof_monitor::receipt::{Outcome, Receipt};
-use dyn_prof_monitor::request::Task;
-use dyn_prof_monitor::status::{median, millis};
+use dyn_prof_protocol::receipt::{Outcome, Receipt};
+use dyn_prof_protocol::request::Task;
+use dyn_prof_protocol::status::{median, millis};
 use rustix::thread::{Pid, gettid};
 
 use super::Capture;
@@ -89,7 +89,7 @@ impl Active {
     pub fn prepare(&mut self, in_step: bool) -> Result<(), Shortfall> {
         let (capture, backend) = (self.capture(), &self.job.backend);
         let (probe, manner) = guarded(capture, "start", || {
-            let probe = match capture.order().request.task {
+            let probe = match capture.spec().request.task {
                 Task::Profile => backend.probe(capture)?,
                 _ => backend.tensor_probe(capture)?,
             };
@@ -109,7 +109,7 @@ impl Active {
 
     fn name_backend(&mut self) {
         self.part.receipt.backend = Some(self.manner.name.clone());
-        let npu_only = self.ask().order.request.npu_only_options();
+        let npu_only = self.ask().spec.request.npu_only_options();
         if !npu_only.is_empty() && self.manner.name != "torch_npu" {
             self.capture().warn(format!(
                 "experimental_config is for torch_npu, so these are ignored: {}",
@@ -174,7 +174,7 @@ impl Active {
     }
 
     fn start_sampling(&mut self) {
-        let request = &self.part.capture.order().request;
+        let request = &self.part.capture.spec().request;
         if self.is_profile() && request.with_stack {
             match Sampler::start(self.job.backend.as_ref(), request.limits) {
                 Ok(sampler) => self.part.sampler = sampler,
@@ -318,7 +318,7 @@ impl Active {
 
 fn new_part(ask: Arc<Ask>, options: ProfilerOptions, job: &Arc<Job>) -> Part {
     let rank = job.placement().rank;
-    let mut receipt = Receipt::new(ask.id.clone(), &ask.order, rank);
+    let mut receipt = Receipt::new(ask.id.clone(), &ask.spec, rank);
     receipt.step_ms_before = job.member.step_time().map(millis);
     Part { capture: Capture::new(ask, options, rank, job), receipt, recording: None, sampler: None }
 }

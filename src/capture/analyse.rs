@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use dyn_prof_analysis::summary::{Summary, summarise};
 use dyn_prof_monitor::control::{result_names, to_json};
-use dyn_prof_monitor::dir::Dir;
+use dyn_prof_os::dir::Dir;
 
 use crate::Error;
 

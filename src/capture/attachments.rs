@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use dyn_prof_monitor::control::result_names;
-use dyn_prof_monitor::dir::Dir;
+use dyn_prof_os::dir::Dir;
 
 /// Copies `source` into a new directory in `results`, and returns that.
 pub fn deliver(source: &Path, results: &Dir, rank: u32) -> io::Result<PathBuf> {

@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use dyn_prof_analysis::trace::{self, Additions, Codec, Sealed, Span};
 use dyn_prof_monitor::control::result_names;
-use dyn_prof_monitor::dir::Dir;
 use dyn_prof_monitor::quota;
-use dyn_prof_monitor::receipt::{Outcome, Receipt};
-use dyn_prof_monitor::request::{Compression, Task};
-use dyn_prof_monitor::status::millis;
+use dyn_prof_os::dir::Dir;
+use dyn_prof_protocol::receipt::{Outcome, Receipt};
+use dyn_prof_protocol::request::{Compression, Task};
+use dyn_prof_protocol::status::millis;
 
 use super::active::contained;
 use super::profiler::Reservation;
@@ -156,7 +156,7 @@ impl Part {
         recording: Recording,
     ) -> Result<(), Error> {
         let ask = self.capture.0.ask.clone();
-        let request = &ask.order.request;
+        let request = &ask.spec.request;
         let promised = recording.steps();
         let (mut spans, mut thread_names) = recording.into_spans(!output.manner.labels_steps);
         let (sampled, tracks) = self.sampled_spans();
@@ -271,15 +271,15 @@ fn certify(receipt: &mut Receipt, promised: &[u64], sealed: Sealed, manner: &Man
 
 #[cfg(test)]
 mod tests {
-    use dyn_prof_monitor::id::Id;
-    use dyn_prof_monitor::message::{Order, Origin};
-    use dyn_prof_monitor::request;
+    use dyn_prof_protocol::id::Id;
+    use dyn_prof_protocol::message::{CaptureSpec, Origin};
+    use dyn_prof_protocol::request;
 
     use super::*;
 
     fn certified(sealed: Sealed, expects_kernels: bool) -> Receipt {
-        let order = Order::new(Origin::Save, request::parse(br#"{"start_step": 5}"#).unwrap());
-        let mut receipt = Receipt::new(Id::fresh(), &order, 0);
+        let spec = CaptureSpec::new(Origin::Save, request::parse(br#"{"start_step": 5}"#).unwrap());
+        let mut receipt = Receipt::new(Id::fresh(), &spec, 0);
         certify(&mut receipt, &[5, 6], sealed, &Manner { expects_kernels, ..Manner::default() });
         receipt
     }

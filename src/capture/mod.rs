@@ -21,8 +21,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
-use dyn_prof_monitor::message::Order;
-use dyn_prof_monitor::receipt::{Outcome, Receipt};
+use dyn_prof_protocol::message::CaptureSpec;
+use dyn_prof_protocol::receipt::{Outcome, Receipt};
 use parking_lot::Mutex;
 use serde_json::Value;
 
@@ -72,7 +72,7 @@ type Conclusion = Box<dyn FnOnce(&mut Receipt) + Send>;
 impl Capture {
     fn new(ask: Arc<Ask>, options: ProfilerOptions, rank: u32, job: &Arc<Job>) -> Self {
         Self(Arc::new(Shared {
-            request: serde_json::to_value(&ask.order.request).unwrap_or_default(),
+            request: serde_json::to_value(&ask.spec.request).unwrap_or_default(),
             ask,
             options,
             recording_bound: OnceLock::new(),
@@ -164,8 +164,8 @@ impl Capture {
         self.0.shortfall.lock().is_some()
     }
 
-    pub(crate) fn order(&self) -> &Order {
-        &self.0.ask.order
+    pub(crate) fn spec(&self) -> &CaptureSpec {
+        &self.0.ask.spec
     }
 
     /// The step that the job is in.

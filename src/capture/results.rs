@@ -4,9 +4,9 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use dyn_prof_monitor::control::{CAPTURES, result_names};
-use dyn_prof_monitor::dir::{Access, Dir, InUse};
-use dyn_prof_monitor::id::Id;
 use dyn_prof_monitor::quota::results_root;
+use dyn_prof_os::dir::{Access, Dir, InUse};
+use dyn_prof_protocol::id::Id;
 
 use super::Capture;
 use crate::job::Job;
@@ -70,11 +70,11 @@ impl Capture {
 
     /// The path that its trace must have, if its asker was told one.
     pub(super) fn promised_path(&self, job: &Job) -> Option<&Path> {
-        self.order().trace_paths.get(&job.member.token()).map(PathBuf::as_path)
+        self.spec().trace_paths.get(&job.member.token()).map(PathBuf::as_path)
     }
 
     fn root(&self, job: &Job) -> PathBuf {
-        results_root(&self.order().request, &job.control, &job.workdir)
+        results_root(&self.spec().request, &job.control, &job.workdir)
     }
 
     fn open(&self, place: Place, job: &Job) -> io::Result<Dir> {
@@ -84,7 +84,7 @@ impl Capture {
         match (place, self.promised_path(job).and_then(Path::parent)) {
             (Place::Spare, _) => spare_dir(&self.0.ask.id),
             (Place::Chosen, Some(parent)) => make(parent),
-            (Place::Chosen, None) if self.order().request.prof_dir.is_some() => {
+            (Place::Chosen, None) if self.spec().request.prof_dir.is_some() => {
                 make(&self.root(job))?.make_child(self.id())
             }
             _ => job.control.reopen()?.make_child(CAPTURES)?.make_child(self.id()),

@@ -7,8 +7,8 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use dyn_prof_monitor::host;
-use dyn_prof_monitor::request::Limits;
+use dyn_prof_os::host;
+use dyn_prof_protocol::request::Limits;
 
 use super::samples::Samples;
 use crate::memory::MIB;

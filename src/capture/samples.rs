@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use dyn_prof_analysis::trace::Span;
-use dyn_prof_monitor::stacks::{Frame, Thread};
+use dyn_prof_protocol::stacks::{Frame, Thread};
 
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(1);
 /// Above every real thread's id, and the markers' extra tracks.
@@ -117,7 +117,7 @@ impl Samples {
 
 #[cfg(test)]
 mod tests {
-    use dyn_prof_monitor::stacks::Stack;
+    use dyn_prof_protocol::stacks::Stack;
 
     use super::*;
 

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use dyn_prof_monitor::control::ControlDir;
-use dyn_prof_monitor::dir::Dir;
-use dyn_prof_monitor::host;
+use dyn_prof_os::dir::Dir;
+use dyn_prof_os::host;
 use tempfile::TempDir;
 
 const PREFIX: &str = "dyn_prof-scratch-";

@@ -3,7 +3,7 @@
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::PathBuf;
 
-use dyn_prof_monitor::dir::{Dir, Draft};
+use dyn_prof_os::dir::{Dir, Draft};
 
 /// How much is kept in memory between writes.
 const BUFFER: usize = 1 << 16;

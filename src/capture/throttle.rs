@@ -3,8 +3,8 @@
 use std::sync::atomic::Ordering::Acquire;
 use std::time::{Duration, Instant};
 
-use dyn_prof_monitor::message::Origin;
-use dyn_prof_monitor::receipt::{Outcome, Receipt, Shed};
+use dyn_prof_protocol::message::Origin;
+use dyn_prof_protocol::receipt::{Outcome, Receipt, Shed};
 use parking_lot::Mutex;
 
 use super::Capture;
@@ -96,7 +96,7 @@ impl Throttle {
     /// The recording is over. Returns the time that finishing has, if the job waits for that.
     pub(crate) fn close(&self) -> Option<Duration> {
         let time = self.state.lock().budget.closing();
-        let in_block = time.filter(|_| self.capture.order().origin == Origin::Block);
+        let in_block = time.filter(|_| self.capture.spec().origin == Origin::Block);
         in_block.into_iter().chain(self.time_to_leave()).min().inspect(|time| self.end_in(*time))
     }
 
@@ -137,7 +137,7 @@ impl Throttle {
         let Some(job) = self.capture.0.job.upgrade() else { return };
         let timeout = job.backend.collective_timeout();
         let world_size = job.placement().world_size.unwrap_or(u32::MAX);
-        let listed = self.capture.order().request.ranks().map_or(u32::MAX, |it| it.len() as u32);
+        let listed = self.capture.spec().request.ranks().map_or(u32::MAX, |it| it.len() as u32);
         let mut state = self.state.lock();
         state.budget.set_peers(timeout, world_size.min(listed));
         state.next_poll = self.began.elapsed() + POLL;

@@ -1,6 +1,6 @@
 //! Which steps' updates a rank skips. It goes by step numbers, so that all ranks skip the same.
 
-use dyn_prof_monitor::pause::Control;
+use dyn_prof_protocol::pause::Control;
 
 #[derive(Debug, Default)]
 pub struct Discard {

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use dyn_prof_monitor::request::{Request, Task};
+use dyn_prof_protocol::request::{Request, Task};
 use serde::Serialize;
 
 use super::waiting::Waiting;
@@ -53,7 +53,7 @@ impl Queue<'_> {
         let (start, index) = mine
             .filter_map(|(index, it)| Some((it.appointment().filter(|&at| at >= step)?, index)))
             .min()?;
-        let next = &self.waiting[index].ask.order.request;
+        let next = &self.waiting[index].ask.spec.request;
         let is_alike = next.task == Task::Profile
             && (&next.activities, next.export, next.detach_cupti)
                 == (&request.activities, request.export, request.detach_cupti);
@@ -71,7 +71,7 @@ impl Queue<'_> {
             let Some((index, start)) = self.follower(request, end, self.time_of(length)) else {
                 break;
             };
-            (request, step) = (&self.waiting[index].ask.order.request, start);
+            (request, step) = (&self.waiting[index].ask.spec.request, start);
             options = options.with(request);
         }
         options

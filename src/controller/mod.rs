@@ -15,12 +15,12 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use dyn_prof_monitor::id::Id;
-use dyn_prof_monitor::message::{Command, Message, Order, Origin};
-use dyn_prof_monitor::receipt::Outcome;
-use dyn_prof_monitor::request::{MAX_STEP, Start};
 use dyn_prof_monitor::segment::{Question, Tally};
-use dyn_prof_monitor::status::State;
+use dyn_prof_protocol::id::Id;
+use dyn_prof_protocol::message::{CaptureSpec, Command, Message, Origin};
+use dyn_prof_protocol::receipt::Outcome;
+use dyn_prof_protocol::request::{MAX_STEP, Start};
+use dyn_prof_protocol::status::State;
 
 pub use self::discard::Discard;
 pub use self::handover::ProfilerOptions;
@@ -40,7 +40,7 @@ pub const LAG: (u64, Duration) = (64, Duration::from_secs(10));
 #[derive(Debug, PartialEq)]
 pub struct Ask {
     pub id: Id,
-    pub order: Order,
+    pub spec: CaptureSpec,
     /// Whether only this host's ranks take part.
     pub local: bool,
 }
@@ -48,7 +48,7 @@ pub struct Ask {
 impl Ask {
     /// The first step that is not recorded, given the one after the window. `None` is endless.
     fn stop_step(&self, window_end: Option<u64>) -> Option<u64> {
-        let named = self.order.request.last_step().map(|last| last + 1);
+        let named = self.spec.request.last_step().map(|last| last + 1);
         window_end.filter(|&end| end < MAX_STEP).into_iter().chain(named).min()
     }
 }
@@ -156,7 +156,7 @@ impl Controller {
         self.heard.push_front(message.id.key());
 
         let cancelled = |reason: &str| Shortfall(Outcome::Cancelled, reason.to_owned());
-        let is_save = |ask: &Ask| ask.order.origin == Origin::Save;
+        let is_save = |ask: &Ask| ask.spec.origin == Origin::Save;
         match message.command {
             Command::Control(_)
             | Command::Rules(_)
@@ -173,8 +173,8 @@ impl Controller {
                 }
                 self.dismiss(is_meant, shortfall)
             }
-            Command::Capture(order) => {
-                let ask = Ask { id: message.id, order: *order, local: message.local };
+            Command::Capture(spec) => {
+                let ask = Ask { id: message.id, spec: *spec, local: message.local };
                 let replaced = cancelled(&format!("replaced by a newer save, {}", ask.id));
                 let mut actions = self.dismiss(|other| is_save(&ask) && is_save(other), replaced);
                 actions.extend(self.enqueue(Waiting::new(Arc::new(ask)), earliest));
@@ -185,9 +185,9 @@ impl Controller {
 
     /// Takes a request that was saved before the job began, and that starts at `step`.
     pub fn arm(&mut self, message: Message, step: u64) -> Vec<Action> {
-        let Command::Capture(order) = message.command else { return Vec::new() };
+        let Command::Capture(spec) = message.command else { return Vec::new() };
         self.heard.push_front(message.id.key());
-        let ask = Arc::new(Ask { id: message.id, order: *order, local: message.local });
+        let ask = Arc::new(Ask { id: message.id, spec: *spec, local: message.local });
         self.enqueue(Waiting::at(ask, step), step).into_iter().collect()
     }
 
@@ -202,7 +202,7 @@ impl Controller {
         if self.waiting.len() >= QUEUE {
             self.waiting.retain(|waiting| waiting.is_for(self.rank));
         }
-        let shortfall = match (&ask.order.refusal, ask.order.request.start_step) {
+        let shortfall = match (&ask.spec.refusal, ask.spec.request.start_step) {
             (Some(refusal), _) => Shortfall(Outcome::Failed, refusal.clone()),
             (_, Start::Off) => {
                 Shortfall(Outcome::Failed, "start_step is 0, which is off".to_owned())
@@ -222,7 +222,7 @@ impl Controller {
                 return None;
             }
         };
-        ask.order.request.selects(self.rank).then_some(Action::Dismiss(ask, shortfall))
+        ask.spec.request.selects(self.rank).then_some(Action::Dismiss(ask, shortfall))
     }
 
     /// Takes the boundary before `now.step`.
@@ -245,9 +245,9 @@ impl Controller {
             let Action::Stop { lockstep, shortfall: None } = stop else { return None };
             let took = now.time.saturating_sub(ended.began);
             let (index, start) =
-                self.queue(now).follower(&ended.ask.order.request, now.step - now.skipped, took)?;
+                self.queue(now).follower(&ended.ask.spec.request, now.step - now.skipped, took)?;
             let options =
-                ended.shared.filter(|it| it.serve(&self.waiting[index].ask.order.request))?;
+                ended.shared.filter(|it| it.serve(&self.waiting[index].ask.spec.request))?;
             let next = self.waiting.remove(index).ask;
             let running = self.running.insert(Running::early(next.clone(), now, start, options));
             Some(
@@ -267,7 +267,7 @@ impl Controller {
 
     /// The options for a profiler that starts at `now.step`, with those of all that it may serve.
     pub fn profiler_options(&self, ask: &Ask, now: Now) -> ProfilerOptions {
-        self.queue(now).options_from(&ask.order.request, now.step)
+        self.queue(now).options_from(&ask.spec.request, now.step)
     }
 
     /// Notes that the running capture has a profiler with `options`, which it can hand over.
@@ -279,7 +279,7 @@ impl Controller {
 
     /// Ends what triggers asked for, if a person's request could start at `now.step`.
     fn make_way(&mut self, now: Now) -> Vec<Action> {
-        let is_triggered = |ask: &Ask| ask.order.origin == Origin::Trigger;
+        let is_triggered = |ask: &Ask| ask.spec.origin == Origin::Trigger;
         let mut theirs =
             self.waiting.iter().filter(|it| it.is_for(self.rank) && !is_triggered(&it.ask));
         let Some(wanted) = theirs.find(|waiting| waiting.could_start(now)) else {
@@ -339,7 +339,7 @@ impl Controller {
             return Err(running.ask.id.clone());
         }
         let ask = Arc::new(ask);
-        Ok(match ask.order.refusal.clone() {
+        Ok(match ask.spec.refusal.clone() {
             Some(refusal) => vec![Action::Dismiss(ask, Shortfall(Outcome::Failed, refusal))],
             None => self.begin(ask, now, false),
         })

@@ -13,11 +13,11 @@ mod tests;
 
 use std::time::Duration;
 
-use dyn_prof_monitor::id::Id;
-use dyn_prof_monitor::pause::{Control, DEFAULT_LEASE, PROTOCOL, Pause, Restraint};
-use dyn_prof_monitor::request::Pattern;
 use dyn_prof_monitor::segment::Tally;
-use dyn_prof_monitor::text::{counted, printable, shortened};
+use dyn_prof_protocol::id::Id;
+use dyn_prof_protocol::pattern::Pattern;
+use dyn_prof_protocol::pause::{Control, DEFAULT_LEASE, PROTOCOL, Pause, PauseState};
+use dyn_prof_protocol::text::{counted, printable, shortened};
 
 use super::Now;
 
@@ -360,7 +360,7 @@ impl Pauser {
         self.goals.iter().map(step_of).min().unwrap_or(u64::MAX)
     }
 
-    pub fn restraint(&self) -> Restraint {
+    pub fn pause_state(&self) -> PauseState {
         let nanos = |time: Duration| time.as_nanos().try_into().unwrap_or(u64::MAX);
         let pause = self.hold.as_ref().zip(self.deadline()).map(|(hold, deadline)| Pause {
             why: hold.why.clone(),
@@ -376,6 +376,6 @@ impl Pauser {
             Boundary::Before(_) => None,
         });
         let (is_bound, undecided) = (!self.goals.is_empty(), undecided.collect());
-        Restraint { protocol: PROTOCOL, pause, is_bound, undecided, ..Restraint::default() }
+        PauseState { protocol: PROTOCOL, pause, is_bound, undecided, ..PauseState::default() }
     }
 }

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use dyn_prof_monitor::receipt::Outcome;
 use dyn_prof_monitor::segment::{Question, Tally};
-use dyn_prof_monitor::status::State;
+use dyn_prof_protocol::receipt::Outcome;
+use dyn_prof_protocol::status::State;
 
 use super::{Action, Ask, Now, Outlook, Peers, ProfilerOptions, Shortfall};
 
@@ -34,7 +34,7 @@ pub struct Running {
 impl Running {
     pub fn new(ask: Arc<Ask>, now: Now, lockstep: bool) -> Self {
         Self {
-            warmup: ask.order.request.warmup,
+            warmup: ask.spec.request.warmup,
             lead: 0,
             ask,
             shared: None,
@@ -94,7 +94,7 @@ impl Running {
             return Some(self.stop(None));
         }
         let cannot_warm_up =
-            self.recording_since.is_none() && self.ask.order.request.duration_ms.is_some();
+            self.recording_since.is_none() && self.ask.spec.request.duration_ms.is_some();
         self.lockstep &= !cannot_warm_up;
         cannot_warm_up.then(|| self.start(now))
     }
@@ -105,7 +105,7 @@ impl Running {
     }
 
     fn is_complete(&mut self, now: Now, peers: &impl Peers) -> bool {
-        if self.ask.order.request.last_step().is_some_and(|last| now.step > last) {
+        if self.ask.spec.request.last_step().is_some_and(|last| now.step > last) {
             return true;
         }
         if let Some(left) = self.steps_left() {
@@ -129,18 +129,18 @@ impl Running {
 
     /// Including the one that the rank is in, unless it goes by time.
     fn steps_left(&self) -> Option<u64> {
-        let request = &self.ask.order.request;
+        let request = &self.ask.spec.request;
         let length = self.warmup.saturating_add(request.active);
         request.duration_ms.is_none().then(|| length.saturating_sub(self.steps_done))
     }
 
     fn time_is_up(&self, now: Now) -> bool {
-        let timed = self.recording_since.zip(self.ask.order.request.duration_ms);
+        let timed = self.recording_since.zip(self.ask.spec.request.duration_ms);
         timed.is_some_and(|(since, ms)| now.time.saturating_sub(since) >= Duration::from_millis(ms))
     }
 
     pub fn must_end(&mut self, now: Now) -> bool {
-        let limit = self.ask.order.request.limits.max_seconds;
+        let limit = self.ask.spec.request.limits.max_seconds;
         if now.time.saturating_sub(self.began).as_secs_f64() >= limit {
             let reason = format!(
                 "it reached limits.max_seconds ({limit}); raise that, or ask for fewer steps"

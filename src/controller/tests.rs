@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU64;
 
-use dyn_prof_monitor::request::{Reading, Request, Task};
 use dyn_prof_monitor::segment::Ballot;
+use dyn_prof_protocol::request::{ParsedRequest, Request, Task};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
@@ -91,7 +91,7 @@ impl Others<'_> {
     }
 
     fn selected(&self, ask: &Ask) -> impl Iterator<Item = (u64, Option<&Id>)> {
-        let selected = self.1.iter().filter(|(rank, ..)| ask.order.request.selects(*rank));
+        let selected = self.1.iter().filter(|(rank, ..)| ask.spec.request.selects(*rank));
         selected.map(|(_, step, capture)| (*step, capture.as_ref()))
     }
 }
@@ -141,8 +141,8 @@ impl World {
     }
 
     fn ask(&mut self, origin: Origin, request: Request) -> Id {
-        let order = Order::new(origin, Reading { request, warnings: Vec::new() });
-        self.send(Command::Capture(Box::new(order)))
+        let spec = CaptureSpec::new(origin, ParsedRequest { request, warnings: Vec::new() });
+        self.send(Command::Capture(Box::new(spec)))
     }
 
     fn now(&self, index: usize) -> Now {
@@ -199,14 +199,14 @@ fn done(steps: impl IntoIterator<Item = u64>) -> Answer {
 #[test]
 fn a_start_time_or_a_rounded_start_waits_without_blocking_others() {
     let mut world = World::new(2);
-    let reading = Reading { request: request(Start::Soon, 0, 2), warnings: Vec::new() };
-    let plain = Order::new(Origin::Command, reading);
+    let parsed = ParsedRequest { request: request(Start::Soon, 0, 2), warnings: Vec::new() };
+    let plain = CaptureSpec::new(Origin::Command, parsed);
     let orders = [
-        Order { not_before_ms: Some(500), ..plain.clone() },
-        Order { round_up: 200.try_into().ok(), ..plain.clone() },
+        CaptureSpec { not_before_ms: Some(500), ..plain.clone() },
+        CaptureSpec { round_up: 200.try_into().ok(), ..plain.clone() },
         plain,
     ];
-    let ids = orders.map(|order| world.send(Command::Capture(Box::new(order))));
+    let ids = orders.map(|spec| world.send(Command::Capture(Box::new(spec))));
     world.run(210);
     for rank in 0..2 {
         let answers = ids.each_ref().map(|id| world.answer(rank, id).clone());

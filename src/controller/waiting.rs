@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use dyn_prof_monitor::receipt::Outcome;
-use dyn_prof_monitor::request::Start;
 use dyn_prof_monitor::segment::{Question, Tally};
-use dyn_prof_monitor::status::State;
+use dyn_prof_protocol::receipt::Outcome;
+use dyn_prof_protocol::request::Start;
+use dyn_prof_protocol::status::State;
 
 use super::{Ask, Busy, LAG, Now, Outlook, Peers, Shortfall};
 
@@ -27,7 +27,7 @@ pub struct Waiting {
 
 impl Waiting {
     pub fn new(ask: Arc<Ask>) -> Self {
-        let appointment = match ask.order.request.start_step {
+        let appointment = match ask.spec.request.start_step {
             Start::At(step) => Some(step),
             Start::Soon | Start::First | Start::Off => None,
         };
@@ -39,7 +39,7 @@ impl Waiting {
     }
 
     pub fn is_for(&self, rank: u32) -> bool {
-        self.ask.order.request.selects(rank)
+        self.ask.spec.request.selects(rank)
     }
 
     /// The start step, if it needs no agreement.
@@ -57,10 +57,10 @@ impl Waiting {
 
     /// Whether its start is near enough to agree on. Until then it is in no other request's way.
     fn is_due(&self, now: Now) -> bool {
-        let order = &self.ask.order;
+        let spec = &self.ask.spec;
         !self.is_withheld
-            && order.not_before_ms.is_none_or(|ms| now.wall_time >= Duration::from_millis(ms))
-            && order.rounded(now.step) - now.step <= ROUNDING_LEAD
+            && spec.not_before_ms.is_none_or(|ms| now.wall_time >= Duration::from_millis(ms))
+            && spec.rounded(now.step) - now.step <= ROUNDING_LEAD
     }
 
     pub fn outlook(&self) -> Outlook {
@@ -77,7 +77,7 @@ impl Waiting {
 
     /// Its steps, unless it goes by time.
     fn length(&self) -> Option<u64> {
-        let request = &self.ask.order.request;
+        let request = &self.ask.spec.request;
         request.duration_ms.is_none().then_some(request.warmup.saturating_add(request.active))
     }
 
@@ -132,7 +132,7 @@ pub fn choose(
         tally = peers.vote(&waiting.ask, Question::Start, now.step);
     }
     let Tally::Decided(earliest) = tally else { return None };
-    let agreed = waiting.ask.order.rounded(earliest);
+    let agreed = waiting.ask.spec.rounded(earliest);
     waiting.agreed = Some(agreed);
     let is_late = agreed < now.step && !now.begins(agreed);
     let gives_up = (is_late || now.lags(earliest)) && !now.exporting;

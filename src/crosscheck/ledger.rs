@@ -8,8 +8,8 @@ use dyn_prof_analysis::crosscheck::{Call, Report, Verdict};
 use dyn_prof_analysis::csv::{Cell, write_row};
 use dyn_prof_analysis::tensor::file::Format;
 use dyn_prof_monitor::control::result_names;
-use dyn_prof_monitor::dir::Dir;
-use dyn_prof_monitor::receipt::{Mismatch, Outcome, Receipt};
+use dyn_prof_os::dir::Dir;
+use dyn_prof_protocol::receipt::{Mismatch, Outcome, Receipt};
 
 use super::Site;
 use super::summary::Summary;
@@ -152,7 +152,7 @@ impl Ledger {
     }
 
     fn takes(&mut self, bytes: usize) -> bool {
-        let room = self.capture.order().request.limits.max_disk_mb * MIB;
+        let room = self.capture.spec().request.limits.max_disk_mb * MIB;
         let fits = (self.bytes + bytes as u64) as f64 <= room;
         if fits {
             self.bytes += bytes as u64;

@@ -10,9 +10,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use dyn_prof_analysis::crosscheck::{Call, Report};
-use dyn_prof_monitor::host;
-use dyn_prof_monitor::receipt::Outcome;
-use dyn_prof_monitor::request::{CrosscheckOptions, DumpMode};
+use dyn_prof_os::host;
+use dyn_prof_protocol::receipt::Outcome;
+use dyn_prof_protocol::request::{CrosscheckOptions, DumpMode};
 use parking_lot::{Mutex, RwLock};
 
 use self::ledger::{Ledger, Settled};
@@ -88,7 +88,7 @@ impl Crosscheck {
         capture: &Capture,
         connect: impl FnOnce(&CrosscheckOptions, usize, Verdicts) -> Result<Arc<dyn Reference>, Error>,
     ) -> Result<Self, Error> {
-        let request = &capture.order().request;
+        let request = &capture.spec().request;
         // A call may be held here and on the wire, and its rerun is up to four times as large.
         let bytes = (request.limits.max_memory_mb * MIB / 16.0) as usize;
         let shared = Arc::new(Shared {
@@ -168,7 +168,7 @@ impl Crosscheck {
     }
 
     fn max_call_bytes(&self) -> usize {
-        (self.shared.capture.order().request.limits.max_memory_mb * MIB / 16.0) as usize
+        (self.shared.capture.spec().request.limits.max_memory_mb * MIB / 16.0) as usize
     }
 
     /// Has `call` checked. This may hold the job, for a bounded time.
@@ -194,7 +194,7 @@ impl Crosscheck {
 
 impl Shared {
     fn options(&self) -> &CrosscheckOptions {
-        &self.capture.order().request.crosscheck
+        &self.capture.spec().request.crosscheck
     }
 
     /// Hands a verdict to the ledger. To wait for the disk is to hold up the reference, and so the job.

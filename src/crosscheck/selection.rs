@@ -2,7 +2,8 @@
 
 use std::collections::HashMap;
 
-use dyn_prof_monitor::request::{CrosscheckOptions, Pattern};
+use dyn_prof_protocol::pattern::Pattern;
+use dyn_prof_protocol::request::CrosscheckOptions;
 
 #[derive(Default)]
 pub struct Selection {
@@ -49,7 +50,7 @@ pub fn is_in(patterns: &[Pattern], op: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use dyn_prof_monitor::request;
+    use dyn_prof_protocol::request;
 
     use super::*;
 

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use dyn_prof_analysis::crosscheck::Report;
 use dyn_prof_analysis::csv::{Cell, write_row};
-use dyn_prof_monitor::receipt::Checks;
+use dyn_prof_protocol::receipt::Checks;
 
 /// Reasons can quote an error, and a receipt is small.
 const MAX_REASONS: usize = 32;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use dyn_prof_analysis::crosscheck::{Call, Report};
-use dyn_prof_monitor::host;
+use dyn_prof_os::host;
 use parking_lot::{Condvar, Mutex};
 
 use super::{Reference, Verdicts};

@@ -13,11 +13,11 @@ use std::time::Duration;
 use dyn_prof_analysis::dump::Value;
 use dyn_prof_analysis::tensor::file::Format;
 use dyn_prof_analysis::tensor::{Stats, Tensor};
-use dyn_prof_monitor::host;
-use dyn_prof_monitor::message::Origin;
-use dyn_prof_monitor::receipt::{Outcome, Shed};
-use dyn_prof_monitor::request::{DumpOptions, TensorFormat};
-use dyn_prof_monitor::stacks::Frame;
+use dyn_prof_os::host;
+use dyn_prof_protocol::message::Origin;
+use dyn_prof_protocol::receipt::{Outcome, Shed};
+use dyn_prof_protocol::request::{DumpOptions, TensorFormat};
+use dyn_prof_protocol::stacks::Frame;
 use parking_lot::Mutex;
 
 pub use self::selection::Choice;
@@ -98,7 +98,7 @@ impl Dump {
             }
             theirs.certify(receipt);
         });
-        let request = &capture.order().request;
+        let request = &capture.spec().request;
         let state = State {
             selection: Selection::new(&request.dump),
             step: None,
@@ -123,7 +123,7 @@ impl Dump {
 
     /// What was asked for.
     pub fn options(&self) -> &DumpOptions {
-        &self.capture.order().request.dump
+        &self.capture.spec().request.dump
     }
 
     /// What bounds the time for which it holds the job.
@@ -152,7 +152,7 @@ impl Dump {
         if state.step.is_some_and(|step| self.capture.step() != Some(step)) {
             self.end_step(&mut state);
         } else if state.step.is_some()
-            && self.capture.order().origin == Origin::Block
+            && self.capture.spec().origin == Origin::Block
             && self.is_whole(&state)
         {
             self.backlog.push(Item::EndOfBlock);
@@ -238,7 +238,7 @@ impl Dump {
     /// Whether to read the values of a tensor of `bytes`, for a checksum or to [`save`](Self::save)
     /// them. If not, they are shed. This waits if the writer is far behind.
     pub fn admits_values(&self, bytes: usize, is_on_device: bool, saves: bool) -> bool {
-        let limits = self.capture.order().request.limits;
+        let limits = self.capture.spec().request.limits;
         let copies = usize::from(is_on_device) + usize::from(saves);
         let room = if bytes.saturating_mul(copies) as f64 > limits.max_memory_mb * MIB / 2.0
             || saves && bytes as f64 > limits.max_disk_mb * MIB

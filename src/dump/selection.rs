@@ -1,6 +1,7 @@
 //! Which entries of a step are recorded, and how much of each. Pure.
 
-use dyn_prof_monitor::request::{DataMode, DumpOptions, Pattern};
+use dyn_prof_protocol::pattern::Pattern;
+use dyn_prof_protocol::request::{DataMode, DumpOptions};
 
 /// What is kept of one entry.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -105,7 +106,7 @@ impl Selection {
 
 #[cfg(test)]
 mod tests {
-    use dyn_prof_monitor::request;
+    use dyn_prof_protocol::request;
 
     use super::*;
 

@@ -8,8 +8,8 @@ use dyn_prof_analysis::dump::{ENTRIES, FORMAT, JOURNAL, PARENTS, STACKS, TENSORS
 use dyn_prof_analysis::tensor::Tensor;
 use dyn_prof_analysis::tensor::file::{self, Format};
 use dyn_prof_monitor::control::result_names;
-use dyn_prof_monitor::dir::Dir;
-use dyn_prof_monitor::request::Level;
+use dyn_prof_os::dir::Dir;
+use dyn_prof_protocol::request::Level;
 use serde_json::{Value, json};
 
 use super::Entry;
@@ -63,7 +63,7 @@ pub struct Done {
 
 impl Home {
     fn make(results: &Dir, capture: &Capture, step: u64) -> io::Result<Self> {
-        let options = &capture.order().request.dump;
+        let options = &capture.spec().request.dump;
         results.check_writable()?;
         let parent = results.make_child(format!("step{step}"))?;
         let dir = parent.make_new_child(result_names(capture.rank(), ""))?;
@@ -112,7 +112,7 @@ impl StepFiles {
                 names: Names::default(),
                 entries: Members::begin(dir, &format!(r#"{header},"data":{{"#))?,
                 parents: Members::begin(dir, "{")?,
-                has_parents: capture.order().request.dump.level != Level::L1,
+                has_parents: capture.spec().request.dump.level != Level::L1,
                 journal,
                 stacks: BTreeMap::new(),
                 room: room.saturating_sub(3 * header.len() as u64),

@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use dyn_prof_analysis::tensor::Tensor;
 use dyn_prof_analysis::tensor::file::Format;
-use dyn_prof_monitor::receipt::{Outcome, Receipt};
-use dyn_prof_monitor::stacks::Frame;
+use dyn_prof_protocol::receipt::{Outcome, Receipt};
+use dyn_prof_protocol::stacks::Frame;
 
 use super::step_files::StepFiles;
 use super::{Entry, SLOW_DISK};
@@ -78,7 +78,7 @@ impl Writer {
         if matches!(next, None | Some(Item::EndOfBlock)) && !self.written.steps.is_empty() {
             return Ok(());
         }
-        let request = &self.capture.order().request;
+        let request = &self.capture.spec().request;
         let room = ((request.limits.max_disk_mb * MIB) as u64).saturating_sub(self.written.bytes);
         let mut files = StepFiles::begin(&self.capture, step, room)?;
         let mut unsaved = HashSet::new();

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use dyn_prof_monitor::id::Id;
-use dyn_prof_monitor::message::{Command, Message, Order};
-use dyn_prof_monitor::receipt::Outcome;
+use dyn_prof_protocol::id::Id;
+use dyn_prof_protocol::message::{CaptureSpec, Command, Message};
+use dyn_prof_protocol::receipt::Outcome;
 
 use super::Job;
 use super::desk::Desk;
@@ -23,10 +23,10 @@ impl Job {
     }
 
     /// The same for one that starts now or never.
-    pub(super) fn admit_now(&self, id: &Id, order: &mut Order) {
-        let verdict = self.admission.judge(id, order, HOLD, &|| ());
-        let late = || Some(self.admission.still_measuring(&order.request));
-        order.refusal = order.refusal.take().or(verdict.map_or_else(late, Result::err));
+    pub(super) fn admit_now(&self, id: &Id, spec: &mut CaptureSpec) {
+        let verdict = self.admission.judge(id, spec, HOLD, &|| ());
+        let late = || Some(self.admission.still_measuring(&spec.request));
+        spec.refusal = spec.refusal.take().or(verdict.map_or_else(late, Result::err));
     }
 
     /// Has `take` give `message` to the controller, and sees to a verdict if it still needs one.
@@ -37,29 +37,28 @@ impl Job {
         take: impl FnOnce(&mut Desk, Message) -> Vec<Action>,
     ) {
         let unjudged = match &message.command {
-            Command::Capture(order) if !self.admission.has_judged(order) => Some(order.clone()),
+            Command::Capture(spec) if !self.admission.has_judged(spec) => Some(spec.clone()),
             _ => None,
         };
         let id = message.id.clone();
         let actions = take(desk, message);
         self.send_dismissals(desk, actions);
-        if let Some(order) = unjudged
+        if let Some(spec) = unjudged
             && desk.controller.open_requests().any(|open| *open == id)
         {
             // If the monitor's own directory had room, ranks that waited would fall out of step.
-            desk.controller.withhold(&id, order.admitted_to.is_none());
-            self.aside("dyn-prof-admit", move |job| job.judge(&id, &order));
+            desk.controller.withhold(&id, spec.admitted_to.is_none());
+            self.aside("dyn-prof-admit", move |job| job.judge(&id, &spec));
         }
     }
 
-    fn judge(&self, id: &Id, order: &Order) {
-        if order.admitted_to.is_none() {
+    fn judge(&self, id: &Id, spec: &CaptureSpec) {
+        if spec.admitted_to.is_none() {
             let text = format!("capture {id} waits for earlier captures to be measured");
             self.log.write(Level::Info, &text);
         }
-        let verdict = self.admission.judge(id, order, PATIENCE, &|| ());
-        let verdict =
-            verdict.unwrap_or_else(|| Err(self.admission.still_measuring(&order.request)));
+        let verdict = self.admission.judge(id, spec, PATIENCE, &|| ());
+        let verdict = verdict.unwrap_or_else(|| Err(self.admission.still_measuring(&spec.request)));
         self.at_desk(|desk| match verdict {
             Ok(()) => desk.controller.withhold(id, false),
             Err(why) if desk.controller.is_running(id) => {

@@ -4,11 +4,12 @@
 use std::sync::atomic::Ordering::Acquire;
 use std::time::{Duration, Instant};
 
-use dyn_prof_monitor::receipt::Outcome;
 use dyn_prof_monitor::relay;
-use dyn_prof_monitor::request::Task;
-use dyn_prof_monitor::status::State;
-use dyn_prof_monitor::watch::{Monitor, Settings};
+use dyn_prof_monitor::settings::Settings;
+use dyn_prof_monitor::watcher::Monitor;
+use dyn_prof_protocol::receipt::Outcome;
+use dyn_prof_protocol::request::Task;
+use dyn_prof_protocol::status::State;
 
 use super::Job;
 use super::limits::Usage;
@@ -116,7 +117,7 @@ fn check_limits(job: &Job) {
         Some((capture.clone(), desk.controller.shortfall(now)?, is_urgent))
     });
     let Some((capture, Shortfall(outcome, reason), is_urgent)) = exceeded else { return };
-    if capture.order().request.task != Task::Profile {
+    if capture.spec().request.task != Task::Profile {
         // Its hooks fall silent by themselves. One that is cancelled may end its step.
         if outcome == Outcome::Truncated {
             capture.fall_short(outcome, reason);

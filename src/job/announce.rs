@@ -3,9 +3,9 @@
 use std::io;
 use std::time::{Duration, Instant};
 
-use dyn_prof_monitor::client::Snapshot;
-use dyn_prof_monitor::message::{Command, Message};
-use dyn_prof_monitor::pause::Control;
+use dyn_prof_monitor::snapshot::Snapshot;
+use dyn_prof_protocol::message::{Command, Message};
+use dyn_prof_protocol::pause::Control;
 
 use super::Job;
 use crate::log::Level;

@@ -3,12 +3,12 @@
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use dyn_prof_monitor::receipt::Receipt;
+use dyn_prof_monitor::hits::HitWriter;
 use dyn_prof_monitor::retention::prune_logs;
 use dyn_prof_monitor::segment;
-use dyn_prof_monitor::status::State;
-
-use dyn_prof_monitor::watchpoint::{Hit, HitWriter};
+use dyn_prof_protocol::receipt::Receipt;
+use dyn_prof_protocol::status::State;
+use dyn_prof_protocol::watchpoint::Hit;
 
 use super::Job;
 use crate::capture::sweep_scratch;

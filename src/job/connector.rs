@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Weak;
 
-use dyn_prof_monitor::relay::{Connector, Store};
+use dyn_prof_monitor::store::{Connector, Store};
 
 use super::Job;
 

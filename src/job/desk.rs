@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use dyn_prof_monitor::id::Id;
-use dyn_prof_monitor::pause::Restraint;
-use dyn_prof_monitor::receipt::{Outcome, Receipt};
-use dyn_prof_monitor::segment::{Member, Ticket};
-use dyn_prof_monitor::status::{RankRecord, State};
+use dyn_prof_monitor::segment::Member;
+use dyn_prof_protocol::id::{Id, Ticket};
+use dyn_prof_protocol::pause::PauseState;
+use dyn_prof_protocol::receipt::{Outcome, Receipt};
+use dyn_prof_protocol::status::{RankRecord, State};
 
 use super::errands::Errand;
 use super::limits::Allowance;
@@ -161,7 +161,7 @@ impl Desk {
     /// Receipts for all the captures, since the process cannot wait for them any longer.
     pub fn give_up(&mut self) -> Vec<Receipt> {
         let stuck = self.debts.iter().filter_map(|debt| debt.ask.as_ref()).map(|ask| {
-            let mut receipt = Receipt::new(ask.id.clone(), &ask.order, self.controller.rank);
+            let mut receipt = Receipt::new(ask.id.clone(), &ask.spec, self.controller.rank);
             receipt.fall_short(Outcome::Failed, "gave up on stopping the backend");
             receipt
         });
@@ -237,7 +237,10 @@ impl Desk {
             outcomes: self.outcomes.clone(),
             error: self.error.clone(),
             heard: self.cursor,
-            restraint: Restraint { guards_updates: self.guards_updates, ..self.pauser.restraint() },
+            pause_state: PauseState {
+                guards_updates: self.guards_updates,
+                ..self.pauser.pause_state()
+            },
         }
     }
 

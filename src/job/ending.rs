@@ -4,11 +4,11 @@ use std::io;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use dyn_prof_monitor::client::Snapshot;
-use dyn_prof_monitor::message::{Command, Message};
-use dyn_prof_monitor::pause::Control;
 use dyn_prof_monitor::segment::LinkState;
-use dyn_prof_monitor::status::RankStatus;
+use dyn_prof_monitor::snapshot::Snapshot;
+use dyn_prof_protocol::message::{Command, Message};
+use dyn_prof_protocol::pause::Control;
+use dyn_prof_protocol::status::RankStatus;
 
 use super::Job;
 use super::holding::SIGNAL_TICK;
@@ -59,7 +59,7 @@ impl Job {
         }
         tell(Control::discard(step, step))?;
 
-        let is_ready = |rank: &RankStatus| rank.record.restraint.guards_updates;
+        let is_ready = |rank: &RankStatus| rank.record.pause_state.guards_updates;
         let are_all_ready = || match is_spread {
             true => Snapshot::take_all(&self.control).ranks().all(is_ready),
             false => self.member.segment().ranks().iter().all(is_ready),

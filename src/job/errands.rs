@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Acquire;
 use std::sync::mpsc;
 use std::time::Duration;
 
-use dyn_prof_monitor::host;
+use dyn_prof_os::host;
 
 use super::Job;
 use crate::log::Level;

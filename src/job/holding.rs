@@ -3,10 +3,10 @@
 use std::sync::atomic::Ordering::Acquire;
 use std::time::{Duration, Instant};
 
-use dyn_prof_monitor::host;
-use dyn_prof_monitor::message::Command;
-use dyn_prof_monitor::pause::Control;
 use dyn_prof_monitor::segment::LinkState;
+use dyn_prof_os::host;
+use dyn_prof_protocol::message::Command;
+use dyn_prof_protocol::pause::Control;
 
 use super::peers::Neighbours;
 use super::{Job, steady_time};
@@ -135,7 +135,7 @@ impl Job {
 
     /// Returns once the rank is not held.
     fn sit_out(&self) {
-        let Some(pause) = self.desk.lock().pauser.restraint().pause else { return };
+        let Some(pause) = self.desk.lock().pauser.pause_state().pause else { return };
         let (rank, step) = (self.placement().rank, self.member.step());
         let place = pause.place(step);
         self.log.write(Level::Warning, &format!("rank {rank} is paused {place}: {}", pause.why));

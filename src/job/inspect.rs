@@ -7,8 +7,8 @@ use dyn_prof_analysis::inspect::{Finding, Slice};
 use dyn_prof_analysis::tensor::Tensor;
 use dyn_prof_analysis::tensor::file::{self, Format};
 use dyn_prof_monitor::control::REPLIES;
-use dyn_prof_monitor::host;
-use dyn_prof_monitor::query::Inspection;
+use dyn_prof_os::host;
+use dyn_prof_protocol::query::Inspection;
 
 use super::Job;
 use crate::memory;

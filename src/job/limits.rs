@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use dyn_prof_monitor::receipt::Outcome;
-use dyn_prof_monitor::request::{Compression, Limits, Request};
+use dyn_prof_protocol::receipt::Outcome;
+use dyn_prof_protocol::request::{Compression, Limits, Request};
 
 use crate::controller::Shortfall;
 use crate::memory::MIB;

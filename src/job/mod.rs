@@ -44,14 +44,15 @@ use std::time::Duration;
 
 use dyn_prof_monitor::admission::Admission;
 use dyn_prof_monitor::control::{ControlDir, write_receipt_in};
-use dyn_prof_monitor::id::Id;
-use dyn_prof_monitor::message::{Command, Message};
-use dyn_prof_monitor::pause::Control;
-use dyn_prof_monitor::receipt::{Outcome, Receipt};
 use dyn_prof_monitor::segment::Member;
-use dyn_prof_monitor::status::{JobStatus, RankStatus, millis};
-use dyn_prof_monitor::text::shortened;
-use dyn_prof_monitor::{host, shown};
+use dyn_prof_os::host;
+use dyn_prof_protocol::id::Id;
+use dyn_prof_protocol::message::{Command, Message};
+use dyn_prof_protocol::pause::Control;
+use dyn_prof_protocol::public_status;
+use dyn_prof_protocol::receipt::{Outcome, Receipt};
+use dyn_prof_protocol::status::{JobStatus, RankStatus, millis};
+use dyn_prof_protocol::text::shortened;
 use parking_lot::{Condvar, Mutex};
 
 use self::clerk::Chore;
@@ -175,7 +176,7 @@ impl Job {
     fn send_dismissals(&self, desk: &mut Desk, mut actions: Vec<Action>) -> Vec<Action> {
         actions.retain(|action| {
             let Action::Dismiss(ask, shortfall) = action else { return true };
-            let mut receipt = Receipt::new(ask.id.clone(), &ask.order, desk.controller.rank);
+            let mut receipt = Receipt::new(ask.id.clone(), &ask.spec, desk.controller.rank);
             receipt.fall_short(shortfall.0, &shortfall.1);
             desk.owe(&ask.id);
             let _ = self.chores.send(Chore::Answer(Box::new(receipt)));
@@ -300,7 +301,7 @@ impl Job {
             last_error: job.last_error,
             ..JobStatus::default()
         });
-        shown::rank(rank.allow_for_pause(), job.as_ref())
+        public_status::rank(rank.allow_for_pause(), job.as_ref())
     }
 }
 

@@ -5,7 +5,7 @@
 use std::cell::Cell;
 use std::thread::{self, ThreadId};
 
-use dyn_prof_monitor::host;
+use dyn_prof_os::host;
 
 thread_local! {
     /// A time by which this thread's request had begun.

@@ -1,9 +1,9 @@
 //! The other ranks of this host, as the controller needs to know them.
 
-use dyn_prof_monitor::id::Id;
-use dyn_prof_monitor::request::Start;
 use dyn_prof_monitor::segment::{LinkState, Member, Question, Tally};
-use dyn_prof_monitor::status::{RankStatus, millis};
+use dyn_prof_protocol::id::Id;
+use dyn_prof_protocol::request::Start;
+use dyn_prof_protocol::status::{RankStatus, millis};
 
 use crate::controller::{Ask, Busy, LAG, Peers, Voters};
 
@@ -15,13 +15,13 @@ impl Neighbours<'_> {
     }
 
     fn selected(&self, ask: &Ask) -> impl Iterator<Item = RankStatus> {
-        self.others().filter(|other| ask.order.request.selects(other.record.rank))
+        self.others().filter(|other| ask.spec.request.selects(other.record.rank))
     }
 }
 
 /// Whether the steps of `ask` were agreed on by only some of the ranks that it selects.
 pub fn was_cut_off(member: &Member, ask: &Ask) -> bool {
-    let request = &ask.order.request;
+    let request = &ask.spec.request;
     let needs_agreement = request.start_step == Start::Soon || request.duration_ms.is_some();
     needs_agreement && (member.segment().is_apart(&ask.id) || member.segment().is_private())
 }

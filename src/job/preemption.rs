@@ -3,8 +3,8 @@
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::time::{Duration, Instant};
 
-use dyn_prof_monitor::receipt::Outcome;
 use dyn_prof_monitor::relay;
+use dyn_prof_protocol::receipt::Outcome;
 
 use super::desk::Desk;
 use super::limits::FINISHED_MIB_PER_SECOND;
@@ -113,7 +113,7 @@ impl Job {
         let has_stopped = || {
             self.at_desk(|desk| {
                 // A thread that is held at a boundary has the capture to itself.
-                if desk.pauser.restraint().pause.is_some_and(|it| it.module.is_none()) {
+                if desk.pauser.pause_state().pause.is_some_and(|it| it.module.is_none()) {
                     desk.pauser.free(steady_time());
                 }
                 !desk.is_recording()

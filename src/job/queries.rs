@@ -3,10 +3,10 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::Acquire;
 
-use dyn_prof_monitor::FORMAT;
-use dyn_prof_monitor::id::Id;
-use dyn_prof_monitor::query::{Query, Reply};
-use dyn_prof_monitor::shelf::{Label, Shelf};
+use dyn_prof_monitor::replies::ReplyStore;
+use dyn_prof_protocol::FORMAT;
+use dyn_prof_protocol::id::Id;
+use dyn_prof_protocol::query::{Label, Query, Reply};
 use serde_json::Value;
 
 use super::Job;
@@ -34,7 +34,7 @@ impl Job {
             let (rank, token) = (job.placement().rank, job.member.token());
             let label = Label { format: FORMAT, id: id.clone(), rank, token };
             if let Err(error) =
-                Shelf::Replies.put(&job.control, &id, rank, &Reply { label, result })
+                ReplyStore::Replies.put(&job.control, &id, rank, &Reply { label, result })
             {
                 job.log.write(Level::Error, &format!("cannot answer the query {id}: {error}"));
             }

@@ -1,11 +1,12 @@
 //! Saving what this rank's threads are doing.
 
-use dyn_prof_monitor::id::Id;
+use dyn_prof_monitor::replies::ReplyStore;
 use dyn_prof_monitor::retention::prune_stacks;
-use dyn_prof_monitor::shelf::Shelf;
-use dyn_prof_monitor::stacks::RankStacks;
-use dyn_prof_monitor::status::millis;
-use dyn_prof_monitor::{FORMAT, host};
+use dyn_prof_os::host;
+use dyn_prof_protocol::FORMAT;
+use dyn_prof_protocol::id::Id;
+use dyn_prof_protocol::stacks::RankStacks;
+use dyn_prof_protocol::status::millis;
 
 use super::Job;
 use crate::log::Level;
@@ -32,7 +33,7 @@ impl Job {
             error: threads.as_ref().err().map(ToString::to_string),
             threads: threads.unwrap_or_default(),
         };
-        match Shelf::Stacks.put(&self.control, &stacks.id, stacks.rank, &stacks) {
+        match ReplyStore::Stacks.put(&self.control, &stacks.id, stacks.rank, &stacks) {
             Ok(path) => self.log.write(Level::Info, &format!("saved {}", path.display())),
             Err(error) => self.log.write(Level::Error, &format!("cannot save stacks: {error}")),
         }

@@ -7,12 +7,14 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use dyn_prof_monitor::admission::Admission;
+use dyn_prof_monitor::config_file::ConfigFile;
 use dyn_prof_monitor::control::{CONFIG, ControlDir, INBOX, STATUS};
-use dyn_prof_monitor::host;
-use dyn_prof_monitor::message::Message;
-use dyn_prof_monitor::relay::other_hosts_file;
+use dyn_prof_monitor::inbox::Inbox;
 use dyn_prof_monitor::segment::Member;
-use dyn_prof_monitor::watch::{ConfigFile, Inbox, Settings};
+use dyn_prof_monitor::settings::Settings;
+use dyn_prof_os::host;
+use dyn_prof_protocol::message::Message;
+use dyn_prof_protocol::status::other_hosts_file;
 use parking_lot::{Condvar, Mutex};
 
 use super::Job;
@@ -96,11 +98,11 @@ impl Job {
 
     /// Takes on the request that was saved before the job began, if its step is still to come.
     fn arm(&self, file: &ConfigFile, step: u64) {
-        if let Ok(reading) = file.parse(&self.config)
-            && let Some(start) = reading.request.start_in_new_job(step)
+        if let Ok(parsed) = file.parse(&self.config)
+            && let Some(start) = parsed.request.start_in_new_job(step)
         {
             let saves = self.member.segment().job().unwrap_or_default().saves;
-            let mut message = Message::of_save(saves.id_of(file.stamp), reading);
+            let mut message = Message::of_save(saves.id_of(file.stamp), parsed);
             self.admit(&mut message);
             self.at_desk(|desk| {
                 self.take_on(desk, message, |desk, message| desk.controller.arm(message, start));
@@ -121,7 +123,7 @@ impl Job {
             config_at_init: file.map(|file| file.stamp),
             use_events: std::env::var_os("DYN_PROF_WATCH").is_none_or(|how| how != "poll"),
             connector: Arc::new(BackendsStore(Arc::downgrade(self))),
-            complaints: self.log.clone(),
+            logger: self.log.clone(),
         });
         // Now, so that the job has a monitor by the time `init` returns.
         agent.stand_for_monitor(self);

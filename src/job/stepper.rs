@@ -4,12 +4,12 @@ use std::path::Path;
 use std::sync::atomic::Ordering::Release;
 use std::sync::{Arc, mpsc};
 
-use dyn_prof_monitor::host;
-use dyn_prof_monitor::id::Id;
-use dyn_prof_monitor::message::{Order, Origin};
-use dyn_prof_monitor::receipt::{Outcome, Receipt};
-use dyn_prof_monitor::request::Start;
-use dyn_prof_monitor::watch::ConfigFile;
+use dyn_prof_monitor::config_file::ConfigFile;
+use dyn_prof_os::host;
+use dyn_prof_protocol::id::Id;
+use dyn_prof_protocol::message::{CaptureSpec, Origin};
+use dyn_prof_protocol::receipt::{Outcome, Receipt};
+use dyn_prof_protocol::request::Start;
 use rustix::process::getpid;
 
 use super::Job;
@@ -222,24 +222,24 @@ impl Stepper {
         let path = config.unwrap_or(&job.config);
         let file = ConfigFile::read(path).map_err(|error| ConfigFile::unreadable(path, &error));
         match file.and_then(|file| file.parse(path)) {
-            Ok(reading) => drop(self.start_order(Order::new(Origin::Code, reading))),
+            Ok(parsed) => drop(self.start_order(CaptureSpec::new(Origin::Code, parsed))),
             Err(error) => job.log.write(Level::Error, &error),
         }
     }
 
-    /// Starts `order` now, if it is for this rank. Returns its id, and where its receipt will come.
-    pub fn start_order(&mut self, mut order: Order) -> Option<(Id, mpsc::Receiver<Receipt>)> {
+    /// Starts `spec` now, if it is for this rank. Returns its id, and where its receipt will come.
+    pub fn start_order(&mut self, mut spec: CaptureSpec) -> Option<(Id, mpsc::Receiver<Receipt>)> {
         let job = self.job.clone();
         job.find_placement();
-        if !order.request.selects(job.placement().rank) {
+        if !spec.request.selects(job.placement().rank) {
             return None;
         }
-        order.request.start_step = Start::Soon;
-        order.warnings.retain(|warning| !warning.starts_with("start_step:"));
+        spec.request.start_step = Start::Soon;
+        spec.warnings.retain(|warning| !warning.starts_with("start_step:"));
         let (id, (sender, receiver)) = (Id::fresh(), mpsc::channel());
-        job.admit_now(&id, &mut order);
+        job.admit_now(&id, &mut spec);
         job.awaited.lock().insert(id.clone(), sender);
-        let ask = Ask { id: id.clone(), order, local: true };
+        let ask = Ask { id: id.clone(), spec, local: true };
         self.decide(|desk, now| {
             desk.controller.start_now(ask, now).unwrap_or_else(|running| {
                 job.log.write(
@@ -394,7 +394,7 @@ impl Stepper {
         // A profiler that was handed over still holds all that it has recorded.
         let earlier = job.desk.lock().allowance.take().map(|it| it.1.resident_at_start());
         let allowance = earlier.or_else(memory::resident).map(|resident| {
-            Allowance::new(&capture.order().request, manner.memory_factor, timeout, resident)
+            Allowance::new(&capture.spec().request, manner.memory_factor, timeout, resident)
         });
         job.desk.lock().allowance = allowance.map(|it| (capture, it));
         // The agent may be in an idle rank's long sleep.

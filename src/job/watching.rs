@@ -6,12 +6,13 @@ use std::time::Duration;
 use dyn_prof_analysis::conditions::Moment;
 use dyn_prof_analysis::tensor::Tensor;
 use dyn_prof_analysis::tensor::file::{self, Format};
+use dyn_prof_monitor::config_file::ConfigFile;
 use dyn_prof_monitor::control::{RULES, result_names};
-use dyn_prof_monitor::message::{Command, Order, Origin};
-use dyn_prof_monitor::request::{self, Reading};
-use dyn_prof_monitor::status::State;
-use dyn_prof_monitor::watch::ConfigFile;
-use dyn_prof_monitor::watchpoint::{Action, HITS, Hit, Judge, Recheck, Standing, WatchQuery};
+use dyn_prof_monitor::hits::HITS;
+use dyn_prof_protocol::message::{CaptureSpec, Command, Origin};
+use dyn_prof_protocol::request::{self, ParsedRequest};
+use dyn_prof_protocol::status::State;
+use dyn_prof_protocol::watchpoint::{Action, Hit, Judge, Recheck, WatchQuery, WatchpointStatus};
 use serde_json::{Value, json};
 
 use super::Job;
@@ -91,16 +92,18 @@ impl Job {
                 WatchQuery::Remove(ids) => judge.remove(&ids),
                 _ => {}
             }
-            Ok::<_, String>(judge.standings())
+            Ok::<_, String>(judge.statuses())
         };
         match query {
             WatchQuery::Hits => Ok(json!(self.watch.hits())),
             WatchQuery::Recheck => self.recheck().map(|recheck| json!(recheck)),
             _ => {
-                let standings = self.at_desk(|desk| self.edit_watchpoints(desk, edit))?;
-                let as_own =
-                    |it: Standing| Standing { left_out: self.watch.as_own(it.left_out), ..it };
-                Ok(standings.into_iter().map(|it| json!(as_own(it))).collect())
+                let statuses = self.at_desk(|desk| self.edit_watchpoints(desk, edit))?;
+                let as_own = |it: WatchpointStatus| WatchpointStatus {
+                    left_out: self.watch.as_own(it.left_out),
+                    ..it
+                };
+                Ok(statuses.into_iter().map(|it| json!(as_own(it))).collect())
             }
         }
     }
@@ -115,7 +118,7 @@ impl Job {
         let mut warnings = Vec::new();
         trial.with_judge(|judge| {
             let changes = judge
-                .standings()
+                .statuses()
                 .into_iter()
                 .filter(|it| it.watchpoint.condition.moment() == Moment::Update);
             let ids: Vec<_> = changes.map(|it| it.id).collect();
@@ -141,8 +144,11 @@ impl Job {
             Action::Pause => self.at_desk(|desk| desk.pauser.note_hit(self.member.step())),
             Action::Terminate => self.terminate_all(&hit.to_string()),
             Action::Dump => {
-                if let Some(reading) = dump_request(hit) {
-                    self.announce(Command::Capture(Box::new(Order::new(Origin::Trigger, reading))));
+                if let Some(parsed) = dump_request(hit) {
+                    self.announce(Command::Capture(Box::new(CaptureSpec::new(
+                        Origin::Trigger,
+                        parsed,
+                    ))));
                 }
             }
         }
@@ -180,7 +186,7 @@ impl Job {
 }
 
 /// The next step's statistics, with the values of the module that was hit.
-fn dump_request(hit: &Hit) -> Option<Reading> {
+fn dump_request(hit: &Hit) -> Option<ParsedRequest> {
     let label = hit.entry.rsplitn(3, '.').last();
     let request = json!({
         "task": "dump",

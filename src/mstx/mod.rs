@@ -3,7 +3,7 @@
 //! Outside a capture they cost a few loads and keep nothing.
 //!
 //! ```
-//! use dyn_prof::mstx::{self, Domain};
+//! use crate::mstx::{self, Domain};
 //!
 //! const IO: Domain = Domain::new("io");
 //!

@@ -6,8 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, SystemTime};
 
-use dyn_prof_monitor::host;
-use dyn_prof_monitor::text::shortened;
+use dyn_prof_os::host;
+use dyn_prof_protocol::text::shortened;
 use parking_lot::Mutex;
 
 use crate::controller::Ask;
@@ -132,7 +132,7 @@ impl Recorder {
     pub(super) fn add(&self, domain: &str, message: &str, range_id: Option<u64>) {
         let mut recording = self.recording.lock();
         let Some(recording) =
-            recording.as_mut().filter(|it| it.ask.order.request.records_domain(domain))
+            recording.as_mut().filter(|it| it.ask.spec.request.records_domain(domain))
         else {
             return;
         };

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use dyn_prof_monitor::stacks::{RankStacks, Stack};
+use dyn_prof_protocol::stacks::{RankStacks, Stack};
 use serde::Serialize;
 
 /// Where torch's collectives are.

@@ -4,8 +4,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueHint};
-use dyn_prof_monitor::client::{self, Snapshot};
 use dyn_prof_monitor::control::ControlDir;
+use dyn_prof_monitor::snapshot::{self, Snapshot};
 
 use crate::failure::{Failure, Result};
 
@@ -28,7 +28,7 @@ impl JobChoice {
         if let Some(dir) = &self.dir {
             return Ok(vec![Snapshot::take_all(&open(dir)?)]);
         }
-        let jobs = client::local_jobs();
+        let jobs = snapshot::local_jobs();
         let live: Vec<_> = jobs.iter().map(Snapshot::take_all).filter(Snapshot::is_live).collect();
         if live.is_empty() {
             return Err(Failure::bad_answer(
@@ -78,7 +78,7 @@ pub fn require_live(job: &Snapshot) -> Result<()> {
 }
 
 fn open(dir: &Path) -> Result<ControlDir> {
-    client::find(dir).map_err(|error| {
+    snapshot::find(dir).map_err(|error| {
         let dir = dir.display();
         match error.kind() {
             // Not bad input, since the job that makes it may still be starting.

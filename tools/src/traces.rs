@@ -1,15 +1,14 @@
 //! From the paths that a user names to the summary of their traces.
 
 use std::collections::HashSet;
-use std::fs;
-use std::io;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use dyn_prof_analysis::summary::{Summary, summarise_files};
 use dyn_prof_analysis::trace::TraceError;
 use dyn_prof_monitor::control::{CAPTURES, read_json};
-use dyn_prof_monitor::dir::Dir;
-use dyn_prof_monitor::receipt::{self, Receipt};
+use dyn_prof_os::dir::Dir;
+use dyn_prof_protocol::receipt::{self, Receipt};
 
 use crate::failure::{Failure, Result};
 

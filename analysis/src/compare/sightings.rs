@@ -10,13 +10,13 @@ use super::name::Phase;
 use super::read::{Dump, Files, Record};
 use super::scaling::LossScale;
 use super::{Error, Options};
-use crate::conditions::{Form, Moment, Scaling, Sighted, Sighting};
+use crate::conditions::{Form, Moment, Observation, ObservedTensor, Scaling};
 use crate::tensor::{Stats, file};
 
 /// Shows `visit` each step of each rank under `path`, in order. Returns warnings.
 pub fn replay(
     path: &Path,
-    mut visit: impl FnMut(u64, u32, &mut dyn Iterator<Item = Sighting>),
+    mut visit: impl FnMut(u64, u32, &mut dyn Iterator<Item = Observation>),
 ) -> Result<Vec<String>, Error> {
     let mut warnings = Vec::new();
     // By rank and name: the last step in which a weight was seen, and its file.
@@ -44,12 +44,12 @@ pub fn replay(
                         weights.insert((rank, name_of(entry, item)), (step, path))?;
                     let previous = before.and_then(|path| file::read(path).ok());
                     (then + 1 == step && it.requires_grad != Some(false))
-                        .then(|| Sighted { previous, ..sighted(&dump, entry, item, it) })
+                        .then(|| ObservedTensor { previous, ..sighted(&dump, entry, item, it) })
                 },
             );
             let tensors: Vec<_> = changed.collect();
             (!tensors.is_empty())
-                .then(|| Sighting { tensors, ..bare(&dump, entry, Moment::Update) })
+                .then(|| Observation { tensors, ..bare(&dump, entry, Moment::Update) })
         });
         visit(step.saturating_sub(1), rank, &mut updates);
 
@@ -58,7 +58,7 @@ pub fn replay(
         let scaling = scaling(&dump);
         let mut seen = watched
             .flat_map(|entry| sightings(&dump, &entry, &mut used))
-            .map(|it| Sighting { scaling: scaling.filter(|_| it.moment.is_backward()), ..it });
+            .map(|it| Observation { scaling: scaling.filter(|_| it.moment.is_backward()), ..it });
         visit(step, rank, &mut seen);
     }
     warnings.dedup();
@@ -73,7 +73,7 @@ fn scaling(dump: &Dump<'_>) -> Option<Scaling> {
     Some(Scaling { scale, min_scale, is_dynamic: true, is_loss_finite })
 }
 
-fn sightings(dump: &Dump<'_>, entry: &Entry<'_>, used: &mut HashSet<String>) -> Vec<Sighting> {
+fn sightings(dump: &Dump<'_>, entry: &Entry<'_>, used: &mut HashSet<String>) -> Vec<Observation> {
     let of = |role| {
         let items = entry.tensors().filter(|(item, _)| item.role == role && !item.is_buffer());
         items.map(|(item, tensor)| sighted(dump, entry, item, tensor)).collect::<Vec<_>>()
@@ -89,26 +89,26 @@ fn sightings(dump: &Dump<'_>, entry: &Entry<'_>, used: &mut HashSet<String>) -> 
     let weights = of(Role::Parameter);
     let fresh = weights.iter().filter(|it| used.insert(it.name.clone())).cloned().collect();
     vec![
-        Sighting { tensors: fresh, ..bare(dump, entry, Moment::Weight) },
-        Sighting {
+        Observation { tensors: fresh, ..bare(dump, entry, Moment::Weight) },
+        Observation {
             tensors: of(Role::Output),
             inputs: of(Role::Input),
             weights,
             ..bare(dump, entry, moment)
         },
-        Sighting { tensors: buffers, ..bare(dump, entry, Moment::Buffer) },
+        Observation { tensors: buffers, ..bare(dump, entry, Moment::Buffer) },
     ]
 }
 
-fn bare(dump: &Dump<'_>, entry: &Entry<'_>, moment: Moment) -> Sighting {
+fn bare(dump: &Dump<'_>, entry: &Entry<'_>, moment: Moment) -> Observation {
     let stack = dump.find(entry.name.as_str()).and_then(|at| dump.records[at].stack());
     let frames = stack.iter().flatten();
-    Sighting {
+    Observation {
         moment,
         module: entry.name.path().to_owned(),
         entry: entry.name.to_string(),
         stack: frames.map(|it| it.split(", \n").next().unwrap_or(it).to_owned()).collect(),
-        ..Sighting::default()
+        ..Observation::default()
     }
 }
 
@@ -123,12 +123,17 @@ fn name_of(entry: &Entry<'_>, item: &Item<'_>) -> String {
     format!("{}.{own}", entry.name.path()).trim_start_matches('.').to_owned()
 }
 
-fn sighted(dump: &Dump<'_>, entry: &Entry<'_>, item: &Item<'_>, tensor: &Described<'_>) -> Sighted {
+fn sighted(
+    dump: &Dump<'_>,
+    entry: &Entry<'_>,
+    item: &Item<'_>,
+    tensor: &Described<'_>,
+) -> ObservedTensor {
     let path = tensor.file.as_deref().and_then(|file| dump.tensor_path(file));
     let values = path.and_then(|path| file::read(path).ok());
     let stats = values.as_ref().map(|it| it.view().stats()).or_else(|| stats_of(tensor));
     let form = Form::new(&tensor.dtype, tensor.requires_grad.unwrap_or(true), tensor.shape.len());
-    Sighted { name: name_of(entry, item), form, stats, values, previous: None }
+    ObservedTensor { name: name_of(entry, item), form, stats, values, previous: None }
 }
 
 fn stats_of(tensor: &Described<'_>) -> Option<Stats> {

@@ -1,6 +1,6 @@
 //! The numbers that conditions compare.
 
-use super::Sighted;
+use super::ObservedTensor;
 use crate::tensor::{View, walk_together};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -48,7 +48,7 @@ impl Figure {
     /// Its value for `tensor`, which an empty one has none of, or why that cannot be told.
     pub fn of(
         self,
-        tensor: &Sighted,
+        tensor: &ObservedTensor,
         scale: f64,
         param: impl Fn(&str) -> f64,
     ) -> Result<Option<f64>, &'static str> {
@@ -82,7 +82,7 @@ impl Figure {
     }
 }
 
-fn changed(tensor: &Sighted, param: impl Fn(&str) -> f64) -> Result<u64, &'static str> {
+fn changed(tensor: &ObservedTensor, param: impl Fn(&str) -> f64) -> Result<u64, &'static str> {
     let (rtol, atol, equal_nan) = (param("rtol"), param("atol"), param("equal_nan") != 0.0);
     let mut changed = 0;
     walk_together(now_and_before(tensor)?, |[now, before]| {
@@ -93,7 +93,7 @@ fn changed(tensor: &Sighted, param: impl Fn(&str) -> f64) -> Result<u64, &'stati
     Ok(changed)
 }
 
-fn update_ratio(tensor: &Sighted, epsilon: f64) -> Result<f64, &'static str> {
+fn update_ratio(tensor: &ObservedTensor, epsilon: f64) -> Result<f64, &'static str> {
     let (mut change, mut size, mut count) = (0.0, 0.0, 0.0);
     walk_together(now_and_before(tensor)?, |[now, before]| {
         (change, size, count) = (change + (now - before).abs(), size + before.abs(), count + 1.0);
@@ -102,7 +102,7 @@ fn update_ratio(tensor: &Sighted, epsilon: f64) -> Result<f64, &'static str> {
     if ratio.is_nan() { Err("it held NaN or Inf") } else { Ok(ratio.min(f64::MAX)) }
 }
 
-fn now_and_before(tensor: &Sighted) -> Result<[View<'_>; 2], &'static str> {
+fn now_and_before(tensor: &ObservedTensor) -> Result<[View<'_>; 2], &'static str> {
     let now = tensor.values.as_ref().ok_or(NO_VALUES)?;
     let before = tensor.previous.as_ref().filter(|before| before.shape == now.shape);
     Ok([now.view(), before.ok_or("its values before the step are not at hand")?.view()])

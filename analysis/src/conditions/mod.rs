@@ -64,7 +64,7 @@ impl Moment {
 
 /// What was seen of one module at one moment.
 #[derive(Debug, Clone, Default)]
-pub struct Sighting {
+pub struct Observation {
     /// When.
     pub moment: Moment,
     /// The module's path, such as `blocks.0.up`.
@@ -74,13 +74,13 @@ pub struct Sighting {
     /// Where it was called from, innermost first.
     pub stack: Arc<[String]>,
     /// What is to be judged.
-    pub tensors: Vec<Sighted>,
+    pub tensors: Vec<ObservedTensor>,
     /// What those were made from. These matter only if one of them is not finite.
-    pub inputs: Vec<Sighted>,
+    pub inputs: Vec<ObservedTensor>,
     /// The module's parameters, likewise.
-    pub weights: Vec<Sighted>,
+    pub weights: Vec<ObservedTensor>,
     /// Its buffers, as the call left them.
-    pub buffers: Vec<Sighted>,
+    pub buffers: Vec<ObservedTensor>,
     /// Whether it is known that nothing came from another rank during the call.
     pub is_local: bool,
     /// The operators that may have made it so, if they are known.
@@ -89,11 +89,11 @@ pub struct Sighting {
     pub scaling: Option<Scaling>,
 }
 
-impl Sighting {
+impl Observation {
     /// Whether a module has made what is not finite from what is, so that its operators matter.
     pub fn may_be_origin(&self) -> bool {
         matches!(self.moment, Moment::Output | Moment::PassedGradient)
-            && self.tensors.iter().any(Sighted::is_non_finite)
+            && self.tensors.iter().any(ObservedTensor::is_non_finite)
             && !self.inputs.iter().any(|it| origin::is_broken(it, self.moment))
     }
 
@@ -121,7 +121,7 @@ impl Form {
 
 /// A tensor, with as much of it as was needed or could be had.
 #[derive(Debug, Clone, Default)]
-pub struct Sighted {
+pub struct ObservedTensor {
     /// Such as `blocks.0.up.output.0`.
     pub name: String,
     /// What kind it is.
@@ -134,7 +134,7 @@ pub struct Sighted {
     pub previous: Option<Tensor>,
 }
 
-impl Sighted {
+impl ObservedTensor {
     /// Whether it is known to hold a NaN or an infinity.
     pub fn is_non_finite(&self) -> bool {
         self.stats.is_some_and(|it| it.nan_count + it.inf_count() > 0)
@@ -229,7 +229,7 @@ impl Condition {
     }
 
     /// Judges `tensor`, whose values have been multiplied by `scale`, as it would be without that.
-    pub fn judge(&self, tensor: &Sighted, scale: f64) -> Verdict {
+    pub fn judge(&self, tensor: &ObservedTensor, scale: f64) -> Verdict {
         let (figure, threshold) = (self.figure(), self.threshold());
         let actual = match figure.of(tensor, scale, |key| self.param(key)) {
             Ok(Some(actual)) => actual,

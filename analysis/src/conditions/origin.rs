@@ -1,7 +1,7 @@
 //! Where a NaN or an infinity began, from the modules of a step in order of completion.
 
 use super::operators::{self, Operator};
-use super::{Moment, Sighted, Sighting};
+use super::{Moment, Observation, ObservedTensor};
 
 /// How far from finite some tensors are.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -19,7 +19,7 @@ enum Taint {
 #[derive(Debug, Clone)]
 pub struct Blame {
     /// It has only the tensor that shows the fault.
-    pub sighting: Sighting,
+    pub observation: Observation,
     /// Why this module.
     pub why: &'static str,
     /// Whether its weights were broken already, as all are after a step with broken gradients.
@@ -44,70 +44,75 @@ pub struct Trail {
 
 impl Trail {
     /// Takes the next module to complete, forward or backward, or a gradient seen between two.
-    pub fn follow(&mut self, sighting: &Sighting) -> Option<Blame> {
-        if sighting.moment.is_exchange() {
-            if !self.is_broken() && sighting.tensors.iter().any(|it| taint(it) > Taint::Mask) {
-                self.exchange.get_or_insert(sighting.moment);
+    pub fn follow(&mut self, observation: &Observation) -> Option<Blame> {
+        if observation.moment.is_exchange() {
+            if !self.is_broken() && observation.tensors.iter().any(|it| taint(it) > Taint::Mask) {
+                self.exchange.get_or_insert(observation.moment);
             }
             return None;
         }
-        if sighting.moment == Moment::Loss && sighting.tensors.iter().all(may_be_masked_output) {
+        if observation.moment == Moment::Loss
+            && observation.tensors.iter().all(may_be_masked_output)
+        {
             return None;
         }
-        let taint = |tensor: &Sighted| match taint(tensor) {
+        let taint = |tensor: &ObservedTensor| match taint(tensor) {
             Taint::Finite => Taint::Finite,
-            found if may_hold_mask(sighting) => found,
+            found if may_hold_mask(observation) => found,
             _ => Taint::Broken,
         };
-        let worst_of = |tensors: &[Sighted]| tensors.iter().map(taint).max().unwrap_or_default();
+        let worst_of =
+            |tensors: &[ObservedTensor]| tensors.iter().map(taint).max().unwrap_or_default();
         let (made, worst) =
-            sighting.tensors.iter().rev().map(|it| (taint(it), it)).max_by_key(|it| it.0)?;
+            observation.tensors.iter().rev().map(|it| (taint(it), it)).max_by_key(|it| it.0)?;
         if self.has_blamed || made <= Taint::Mask {
             // The job has gone on unharmed, so that -Inf was meant.
             self.suspect = None;
             return None;
         }
-        let has_broken_weights = worst_of(&sighting.weights) == Taint::Broken;
-        let given = worst_of(&sighting.inputs);
+        let has_broken_weights = worst_of(&observation.weights) == Taint::Broken;
+        let given = worst_of(&observation.inputs);
         let has_sound_sources = given <= Taint::Mask && !has_broken_weights;
         let is_all_seen =
-            sighting.inputs.iter().chain(&sighting.weights).all(|it| it.stats.is_some());
-        let buffer = sighting.buffers.iter().find(|it| has_sound_sources && it.is_broken_buffer());
+            observation.inputs.iter().chain(&observation.weights).all(|it| it.stats.is_some());
+        let buffer =
+            observation.buffers.iter().find(|it| has_sound_sources && it.is_broken_buffer());
         let is_own = has_sound_sources && buffer.is_none();
         // What other ranks sent earlier in the step cannot have reached such a call.
-        let is_received = self.has_received() && !(is_own && is_all_seen && sighting.is_local);
+        let is_received = self.has_received() && !(is_own && is_all_seen && observation.is_local);
         let blame = |why| {
             let shown = buffer.unwrap_or(worst);
             let (name, stats) = (shown.name.clone(), shown.stats);
-            let Sighting { moment, module, entry, stack, scaling, .. } = sighting;
+            let Observation { moment, module, entry, stack, scaling, .. } = observation;
             Blame {
-                sighting: Sighting {
-                    tensors: vec![Sighted { name, stats, ..Sighted::default() }],
+                observation: Observation {
+                    tensors: vec![ObservedTensor { name, stats, ..ObservedTensor::default() }],
                     moment: *moment,
                     module: module.clone(),
                     entry: entry.clone(),
                     stack: stack.clone(),
                     scaling: *scaling,
-                    ..Sighting::default()
+                    ..Observation::default()
                 },
                 why,
                 has_broken_weights,
                 is_received,
-                operator: operators::culprit(&sighting.suspects).filter(|_| is_own && !is_received),
+                operator: operators::culprit(&observation.suspects)
+                    .filter(|_| is_own && !is_received),
             }
         };
         let found = match (given, made) {
             // What was taken for a mask has done harm before any module went on unharmed.
             (Taint::Broken, _) if self.suspect.is_some() => self.suspect.take()?.0,
-            _ if sighting.moment == Moment::ReceivedGradient => blame(
+            _ if observation.moment == Moment::ReceivedGradient => blame(
                 "it was given this, so it began outside the watched modules or between them: in \
                  the loss, or in other code that uses this module's output",
             ),
-            _ if sighting.moment == Moment::Loss => self.suspect.take().map_or_else(
+            _ if observation.moment == Moment::Loss => self.suspect.take().map_or_else(
                 || blame("it began outside the modules: in the loss's own code, or its targets"),
                 |it| it.0,
             ),
-            _ if sighting.moment == Moment::Gradient => {
+            _ if observation.moment == Moment::Gradient => {
                 blame("the gradients that were seen before it are finite")
             }
             (Taint::Broken, _) => {
@@ -174,23 +179,23 @@ impl Trail {
 }
 
 /// No gradient or loss is a mask, and nor is what only arithmetic has made.
-fn may_hold_mask(sighting: &Sighting) -> bool {
-    let takes_infinity = sighting.inputs.iter().any(Sighted::is_non_finite);
-    sighting.moment == Moment::Output
-        && operators::may_make_mask(sighting.class(), &sighting.suspects, takes_infinity)
+fn may_hold_mask(observation: &Observation) -> bool {
+    let takes_infinity = observation.inputs.iter().any(ObservedTensor::is_non_finite);
+    observation.moment == Moment::Output
+        && operators::may_make_mask(observation.class(), &observation.suspects, takes_infinity)
 }
 
 /// A backward pass that is given its gradients may start from any tensor, and ignores its values.
-fn may_be_masked_output(root: &Sighted) -> bool {
+fn may_be_masked_output(root: &ObservedTensor) -> bool {
     taint(root) < Taint::Broken && root.is_non_finite()
 }
 
 /// Whether `tensor`, seen at `moment`, cannot be healthy.
-pub(super) fn is_broken(tensor: &Sighted, moment: Moment) -> bool {
+pub(super) fn is_broken(tensor: &ObservedTensor, moment: Moment) -> bool {
     taint(tensor) > if moment == Moment::Output { Taint::Mask } else { Taint::Finite }
 }
 
-fn taint(tensor: &Sighted) -> Taint {
+fn taint(tensor: &ObservedTensor) -> Taint {
     match tensor.stats {
         Some(it) if it.nan_count + it.pos_inf_count > 0 => Taint::Broken,
         Some(it) if it.neg_inf_count == 0 => Taint::Finite,

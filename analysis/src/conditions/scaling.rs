@@ -1,6 +1,6 @@
 //! Which overflows of gradients are loss scaling at work. Such a step is skipped, and harms nothing.
 
-use super::{Moment, Sighted, Sighting};
+use super::{Moment, Observation, ObservedTensor};
 
 /// The steps in a row that may overflow at one scale. A scaler that adapts may count far fewer
 /// steps than we do, if gradients are accumulated.
@@ -30,19 +30,22 @@ pub struct Overflows {
 }
 
 impl Overflows {
-    /// Whether `sighting`, in `step`, shows an overflow that a smaller scale may yet cure.
-    pub fn excuse(&mut self, sighting: &Sighting, step: u64) -> bool {
-        let Some(Scaling { scale, min_scale, is_dynamic, is_loss_finite }) = sighting.scaling
+    /// Whether `observation`, in `step`, shows an overflow that a smaller scale may yet cure.
+    pub fn excuse(&mut self, observation: &Observation, step: u64) -> bool {
+        let Some(Scaling { scale, min_scale, is_dynamic, is_loss_finite }) = observation.scaling
         else {
             return false;
         };
         let can_fall = scale > min_scale.max(1.0);
-        if !is_loss_finite || !can_fall || !sighting.tensors.iter().any(Sighted::is_non_finite) {
+        if !is_loss_finite
+            || !can_fall
+            || !observation.tensors.iter().any(ObservedTensor::is_non_finite)
+        {
             return false;
         }
         // After its first overflow, a step's gradients may be broken by ways that were not seen.
         if self.last.is_none_or(|it| it.0 != step) {
-            if is_beyond_scaling(sighting) {
+            if is_beyond_scaling(observation) {
                 return false;
             }
             let is_stuck = self.last.is_some_and(|(then, old)| then + 1 == step && old <= scale);
@@ -54,8 +57,8 @@ impl Overflows {
 }
 
 /// Whether a module made it from modest gradients, in types that have room for any scale.
-fn is_beyond_scaling(Sighting { moment, inputs, suspects, .. }: &Sighting) -> bool {
-    let is_modest = |it: &Sighted| {
+fn is_beyond_scaling(Observation { moment, inputs, suspects, .. }: &Observation) -> bool {
+    let is_modest = |it: &ObservedTensor| {
         !it.is_non_finite() && it.stats.is_some_and(|it| it.norm < Some(FAR_FROM_OVERFLOW))
     };
     *moment == Moment::PassedGradient

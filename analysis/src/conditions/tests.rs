@@ -10,14 +10,14 @@ fn tensor(values: &[f64]) -> Tensor {
 }
 
 /// Before the step it was `[1, -1]`.
-fn sighted(values: &[f64]) -> Sighted {
+fn observed(values: &[f64]) -> ObservedTensor {
     let values = tensor(values);
     let stats = Some(values.view().stats());
-    Sighted {
+    ObservedTensor {
         stats,
         values: Some(values),
         previous: Some(tensor(&[1.0, -1.0])),
-        ..Sighted::default()
+        ..ObservedTensor::default()
     }
 }
 
@@ -64,13 +64,13 @@ fn each_condition_and_comparison_fires_and_holds_its_fire() {
     ];
     for (text, fires, expected, quiet) in &cases {
         let condition = condition(text).unwrap();
-        let verdict = condition.judge(&sighted(fires), 1.0);
+        let verdict = condition.judge(&observed(fires), 1.0);
         assert!(
             matches!(verdict, Verdict::Hit { actual, .. } if actual == *expected),
             "{text}: {verdict:?}"
         );
-        assert_eq!(condition.judge(&sighted(quiet), 1.0), Verdict::Clear, "{text}");
-        assert_eq!(condition.judge(&sighted(&[]), 1.0), Verdict::Clear, "{text}");
+        assert_eq!(condition.judge(&observed(quiet), 1.0), Verdict::Clear, "{text}");
+        assert_eq!(condition.judge(&observed(&[]), 1.0), Verdict::Clear, "{text}");
     }
     assert!(names().all(|name| cases.iter().any(|case| case.0.starts_with(name))));
 }
@@ -79,12 +79,12 @@ fn each_condition_and_comparison_fires_and_holds_its_fire() {
 fn what_cannot_be_judged_is_not_called_clear() {
     let judge = |text, tensor| condition(text).unwrap().judge(&tensor, 1.0);
     assert_eq!(
-        judge("tensor_too_large max_gt=1", sighted(&[NAN, 5.0])),
+        judge("tensor_too_large max_gt=1", observed(&[NAN, 5.0])),
         Verdict::Unjudged("it holds NaN")
     );
-    assert!(matches!(judge("tensor_overflow", Sighted::default()), Verdict::Unjudged(_)));
-    assert!(matches!(judge("weight_not_changed", sighted(&[1.0])), Verdict::Unjudged(_)));
-    let both_nan = Sighted { previous: Some(tensor(&[NAN])), ..sighted(&[NAN]) };
+    assert!(matches!(judge("tensor_overflow", ObservedTensor::default()), Verdict::Unjudged(_)));
+    assert!(matches!(judge("weight_not_changed", observed(&[1.0])), Verdict::Unjudged(_)));
+    let both_nan = ObservedTensor { previous: Some(tensor(&[NAN])), ..observed(&[NAN]) };
     assert!(matches!(judge("weight_not_changed equal_nan=1", both_nan), Verdict::Hit { .. }));
 }
 
@@ -108,17 +108,17 @@ fn bad_parameters_get_the_remedy() {
 /// The modules that are blamed among `calls`, each a name, an input and an output.
 fn blamed(calls: &[(&str, &[f64], &[f64])]) -> Vec<String> {
     let mut trail = Trail::default();
-    let sighting = |&(module, input, output): &(&str, &[f64], &[f64])| Sighting {
+    let observation = |&(module, input, output): &(&str, &[f64], &[f64])| Observation {
         moment: Moment::Output,
         module: module.to_owned(),
         entry: format!("Module.{module}.forward.0"),
-        tensors: vec![sighted(&[1.0]), sighted(output)],
-        inputs: vec![sighted(input)],
-        ..Sighting::default()
+        tensors: vec![observed(&[1.0]), observed(output)],
+        inputs: vec![observed(input)],
+        ..Observation::default()
     };
-    let mut found: Vec<_> = calls.iter().filter_map(|it| trail.follow(&sighting(it))).collect();
+    let mut found: Vec<_> = calls.iter().filter_map(|it| trail.follow(&observation(it))).collect();
     found.extend(trail.end_pass());
-    found.into_iter().map(|blame| blame.sighting.module).collect()
+    found.into_iter().map(|blame| blame.observation.module).collect()
 }
 
 #[test]
@@ -163,8 +163,8 @@ fn an_overflow_is_excused_while_a_smaller_scale_may_cure_it() {
     let excused = |steps: u64, scaling: &dyn Fn(u64) -> Scaling| {
         let mut overflows = Overflows::default();
         let excuses = |step: &u64| {
-            let (tensors, scaling) = (vec![sighted(&[INF])], Some(scaling(*step)));
-            overflows.excuse(&Sighting { tensors, scaling, ..Sighting::default() }, *step)
+            let (tensors, scaling) = (vec![observed(&[INF])], Some(scaling(*step)));
+            overflows.excuse(&Observation { tensors, scaling, ..Observation::default() }, *step)
         };
         (0..steps).take_while(excuses).count()
     };

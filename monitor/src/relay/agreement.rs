@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 use std::io;
 use std::time::Duration;
 
+use dyn_prof_protocol::id::Id;
+use dyn_prof_protocol::status::{RankStatus, State};
+
 use super::Store;
 use super::feed::decode;
-use crate::id::Id;
 use crate::segment::{Question, Segment, Tally};
-use crate::status::{RankStatus, State};
 
 /// How long news takes to reach another host.
 #[derive(Debug, Clone, Copy)]
@@ -50,7 +51,7 @@ pub fn settle(
         let concerned = || ranks.iter().filter(is_concerned);
         let awaits_start = concerned().any(|RankStatus { record, .. }| {
             record.status == State::Ready && record.start_step.is_none()
-                || record.restraint.undecided.contains(id)
+                || record.pause_state.undecided.contains(id)
         });
         for question in [Question::Start, Question::Stop] {
             let (ballot, key) = (segment.ballot(id, question), format!("step/{id}/{question:?}"));

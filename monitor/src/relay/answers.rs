@@ -3,6 +3,9 @@
 use std::io;
 use std::time::Duration;
 
+use dyn_prof_protocol::id::{Id, Token};
+use dyn_prof_protocol::query::{Label, Reply};
+use dyn_prof_protocol::status::RankStatus;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -10,12 +13,9 @@ use super::Store;
 use super::feed::{self, ENTRY_BYTES, Feed};
 use super::moment::Moment;
 use crate::control::ControlDir;
-use crate::id::Id;
-use crate::message::Token;
-use crate::query::Reply;
-use crate::shelf::{Collector, Label, Shelf};
-use crate::status::RankStatus;
-use crate::watch::{INBOX_LIFETIME, Settings};
+use crate::inbox::INBOX_LIFETIME;
+use crate::replies::{Collector, ReplyStore};
+use crate::settings::Settings;
 
 /// How long an answer is looked for, since a query may wait for the end of a long step.
 const PATIENCE: Duration = Duration::from_secs(3600);
@@ -26,7 +26,7 @@ const REMEMBERED: usize = 256;
 #[derive(Serialize, Deserialize)]
 struct Owed {
     id: Id,
-    shelf: Shelf,
+    shelf: ReplyStore,
     seat: u32,
     #[serde(skip)]
     collector: Option<Collector>,
@@ -38,7 +38,7 @@ struct Owed {
 pub struct Answers {
     owed: Vec<Owed>,
     /// Answers to any other id are not written, whatever the store says.
-    asked: Vec<(Id, Shelf, Moment)>,
+    asked: Vec<(Id, ReplyStore, Moment)>,
     /// Keys that hold the job's data. Their reader removes them, unless it has died.
     sent: Vec<(String, Moment)>,
     feed: Feed,
@@ -52,7 +52,7 @@ impl Answers {
     }
 
     /// Notes that the host in `seat` wants what the processes `awaited` put on `shelf` for `id`.
-    pub fn owe(&mut self, id: Id, shelf: Shelf, seat: u32, awaited: Vec<Token>) {
+    pub fn owe(&mut self, id: Id, shelf: ReplyStore, seat: u32, awaited: Vec<Token>) {
         self.owed.push(Owed { id, shelf, seat, collector: None, awaited, since: Moment::now() });
     }
 
@@ -62,7 +62,7 @@ impl Answers {
     }
 
     /// Notes that this host is about to pass on `id`.
-    pub fn expect(&mut self, store: &mut dyn Store, id: Id, shelf: Shelf) -> io::Result<()> {
+    pub fn expect(&mut self, store: &mut dyn Store, id: Id, shelf: ReplyStore) -> io::Result<()> {
         if self.asked.is_empty() {
             self.feed.cursor = store.add(&feed_of(self.seat), 0)? as u32;
         }
@@ -109,7 +109,7 @@ impl Answers {
                 && let Err(error) = shelf.put(&settings.control, &id, rank, &answer)
             {
                 let text = format!("cannot write the answer of rank {rank} to {id}: {error}");
-                settings.complaints.error(&text);
+                settings.logger.error(&text);
             }
         }
         Ok(())

@@ -7,11 +7,11 @@
 use std::collections::{HashSet, VecDeque};
 use std::time::Duration;
 
+use dyn_prof_protocol::id::Id;
 use serde::{Deserialize, Serialize};
 
 use super::moment::Moment;
-use crate::id::Id;
-use crate::watch::INBOX_LIFETIME;
+use crate::inbox::INBOX_LIFETIME;
 
 /// How long one number is published for.
 const TURN: Duration = Duration::from_secs(20);

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
+use dyn_prof_protocol::id::Id;
 use serde::{Deserialize, Serialize};
 
 use super::moment::Moment;
-use crate::id::Id;
 
 /// A mounted file reaches its hosts minutes apart.
 pub const MOUNT_SKEW: Duration = Duration::from_secs(300);

@@ -32,55 +32,25 @@ mod receipts;
 mod roster;
 mod seal;
 mod state;
-mod tcp_store;
 mod trust;
 
 use std::io;
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+use dyn_prof_os::host;
+use dyn_prof_protocol::message::Message;
+
 use self::exchange::Exchange;
-pub(crate) use self::roster::FORGOTTEN;
-pub use self::roster::{OtherHosts, other_hosts_file};
-pub use self::seal::SECRET_REMEDY;
 use self::seal::{Sealed, Secret};
 use self::state::State;
-pub use self::tcp_store::TcpStore;
-use crate::client::Snapshot;
 use crate::control::ControlDir;
-use crate::host;
-use crate::message::Message;
 use crate::segment::{LinkState, Member};
-use crate::watch::Settings;
-
-/// A connection to the job's store. Each call must time out within seconds.
-pub trait Store: Send {
-    /// Where it is, if it is a [`TcpStore`].
-    fn address(&self) -> Option<SocketAddr> {
-        None
-    }
-    /// Adds to the counter `key`, which starts at 0, and returns its new value.
-    fn add(&mut self, key: &str, amount: i64) -> io::Result<i64>;
-    /// Sets `key`.
-    fn set(&mut self, key: &str, value: &[u8]) -> io::Result<()>;
-    /// The values of those of `keys` that are set. It does not wait for the others.
-    fn get(&mut self, keys: &[String]) -> io::Result<Vec<Option<Vec<u8>>>>;
-    /// Sets `key` if it holds `expected`, where empty is unset, and returns what it then holds.
-    fn compare_set(&mut self, key: &str, expected: &[u8], value: &[u8]) -> io::Result<Vec<u8>>;
-    /// Removes `key`.
-    fn delete(&mut self, key: &str) -> io::Result<()>;
-}
-
-/// Where a relay gets its connections.
-pub trait Connector: Send + Sync {
-    /// Whether the job has made its process group. This must be cheap.
-    fn is_ready(&self) -> bool;
-    /// A new connection, or `None` if this job has no store, or no other hosts.
-    fn connect(&self) -> io::Result<Option<Box<dyn Store>>>;
-}
+use crate::settings::Settings;
+use crate::snapshot::Snapshot;
+use crate::store::{Store, TcpStore};
 
 /// How long a save waits to learn whether another host has passed on the same.
 const CLAIM_PATIENCE: Duration = Duration::from_millis(1500);
@@ -179,7 +149,7 @@ fn run(member: &Member, settings: &Settings, name: &str, outgoing: &Receiver<Out
         }
     }
     let secret = Secret::from_environment().unwrap_or_else(|error| {
-        settings.complaints.error(&format!("the job's store will carry only profiles: {error}"));
+        settings.logger.error(&format!("the job's store will carry only profiles: {error}"));
         None
     });
     let mut backoff = Duration::from_secs(1);
@@ -200,7 +170,7 @@ fn run(member: &Member, settings: &Settings, name: &str, outgoing: &Receiver<Out
             let text = format!(
                 "cannot reach the job's store, so this host works alone until it can: {error}"
             );
-            settings.complaints.note(&text);
+            settings.logger.note(&text);
             backoff = Duration::from_secs(1);
         }
         if !rest(backoff) {

@@ -3,9 +3,8 @@
 use std::ops::{Add, Sub};
 use std::time::Duration;
 
+use dyn_prof_os::host;
 use serde::{Deserialize, Serialize};
-
-use crate::host;
 
 /// Nanoseconds on the host's monotonic clock.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -3,16 +3,14 @@
 use std::collections::BTreeMap;
 use std::io;
 
+use dyn_prof_protocol::id::{Id, Ticket, Token};
+use dyn_prof_protocol::receipt::Receipt;
+use dyn_prof_protocol::status::RankStatus;
 use serde::{Deserialize, Serialize};
 
 use super::Store;
 use super::feed::{self, Feed};
 use crate::control::ControlDir;
-use crate::id::Id;
-use crate::message::Token;
-use crate::receipt::Receipt;
-use crate::segment::Ticket;
-use crate::status::RankStatus;
 
 /// How many of this host's own requests may still get receipts.
 const REMEMBERED: usize = 256;

@@ -7,6 +7,9 @@ use std::collections::VecDeque;
 use std::io;
 use std::time::Duration;
 
+use dyn_prof_os::host;
+use dyn_prof_protocol::FORMAT;
+use dyn_prof_protocol::status::{FORGOTTEN, HostStatus, OtherHosts, RankRecord, STALE_AFTER};
 use serde::{Deserialize, Serialize};
 
 use super::Store;
@@ -14,34 +17,10 @@ use super::challenges::Challenges;
 use super::feed::decode;
 use super::moment::Moment;
 use super::seal::{Opened, Sealed};
-use crate::client::STALE_AFTER;
-use crate::status::{HostStatus, RankRecord};
-use crate::{FORMAT, host};
 
 const HEARTBEAT: Duration = Duration::from_secs(2);
-/// After this long, a silent host is no longer worth showing.
-pub const FORGOTTEN: Duration = Duration::from_secs(600);
 /// How many ticks are remembered. The older ones are thinned out.
 const TICKS: usize = 128;
-
-/// The name, in `status/`, of what the host with `status_file` gathered.
-pub fn other_hosts_file(status_file: &str) -> String {
-    format!("{status_file}.others")
-}
-
-/// The job's other hosts, as one of them found them in the store.
-#[derive(Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct OtherHosts {
-    /// See [`FORMAT`].
-    pub format: u32,
-    /// Each host's latest status, and for how many milliseconds it has been silent.
-    pub hosts: Vec<(HostStatus, u64)>,
-    /// Whether these hosts share a secret, so that the store carries any command to them.
-    pub is_sealed: bool,
-    /// What the live hosts whose secret differs say of themselves. Nothing vouches for it.
-    pub strangers: Vec<HostStatus>,
-}
 
 #[derive(Serialize, Deserialize)]
 struct Report {

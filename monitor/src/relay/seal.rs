@@ -8,14 +8,11 @@ use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
+use dyn_prof_os::dir::read_bounded;
 use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
 
 use super::Store;
-use crate::dir::read_bounded;
-
-/// What to do about hosts that the store cannot carry a command to.
-pub const SECRET_REMEDY: &str = "start every rank with the same DYN_PROF_SECRET";
 
 /// Whoever reads the store can try guesses at leisure.
 const SHORTEST_SECRET: usize = 32;

@@ -2,17 +2,17 @@
 
 use std::path::{Path, PathBuf};
 
+use dyn_prof_protocol::id::{Id, Token};
+use dyn_prof_protocol::message::{CaptureSpec, Cause, Command, Message, Origin};
+use dyn_prof_protocol::request::{self, Request, Task, path};
 use serde::{Deserialize, Serialize};
 
 use super::challenges::Challenges;
 use super::moment::Moment;
+use crate::config_file::ConfigFile;
 use crate::control::{INBOX, RULES, STATUS, read_json};
-use crate::id::Id;
-use crate::message::{Command, Message, Order, Origin, Token};
 use crate::quota::is_within;
-use crate::request::{self, Request, Task, path};
-use crate::triggers::Cause;
-use crate::watch::{ConfigFile, Settings};
+use crate::settings::Settings;
 
 /// All that travels. Only `Sealed` has room for all that a host's own files may ask.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -54,10 +54,10 @@ impl Ask {
     /// `command` as it travels in any other job, if it does.
     pub fn of(command: &Command) -> Option<Self> {
         Some(match command {
-            Command::Capture(order) if order.request.task == Task::Profile => Self::Profile {
-                is_save: order.origin == Origin::Save,
-                trigger: order.trigger.clone(),
-                request: serde_json::to_value(&order.request).ok()?,
+            Command::Capture(spec) if spec.request.task == Task::Profile => Self::Profile {
+                is_save: spec.origin == Origin::Save,
+                trigger: spec.trigger.clone(),
+                request: serde_json::to_value(&spec.request).ok()?,
             },
             Command::Withdraw => Self::Withdraw,
             Command::Cancel(only) => Self::Cancel(only.clone()),
@@ -102,9 +102,9 @@ impl Ask {
             Self::Withdraw => Command::Withdraw,
             Self::Cancel(only) => Command::Cancel(only),
             Self::Profile { is_save, trigger, request } => {
-                let reading =
+                let parsed =
                     request::parse(request.to_string().as_bytes()).map_err(|it| it.to_string())?;
-                if reading.request.task != Task::Profile {
+                if parsed.request.task != Task::Profile {
                     return Err("the store carries only profiles".to_owned());
                 }
                 let origin = match trigger {
@@ -112,9 +112,9 @@ impl Ask {
                     None if is_save => Origin::Save,
                     None => Origin::Command,
                 };
-                let mut order = Order { trigger, ..Order::new(origin, reading) };
-                confine(&mut order, &vouched_for(&id, settings), settings);
-                Command::Capture(Box::new(order))
+                let mut spec = CaptureSpec { trigger, ..CaptureSpec::new(origin, parsed) };
+                confine(&mut spec, &vouched_for(&id, settings), settings);
+                Command::Capture(Box::new(spec))
             }
         };
         Ok(Message { id, ..Message::new(command) })
@@ -127,23 +127,22 @@ fn vouched_for(id: &Id, settings: &Settings) -> Vec<Request> {
         ConfigFile::read(&settings.config).ok().and_then(|file| request::parse(&file.content).ok());
     let inbox = settings.control.part(INBOX).and_then(|dir| read_json(&dir, &format!("{id}.json")));
     let command = match inbox {
-        Ok(Message { command: Command::Capture(order), .. }) => Some(order.request),
+        Ok(Message { command: Command::Capture(spec), .. }) => Some(spec.request),
         _ => None,
     };
     let rules = ConfigFile::read(&settings.control.path().join(RULES)).ok();
     let rules = rules.and_then(|file| request::parse_rules(&file.content).ok()).unwrap_or_default();
     let triggered = rules.triggers.into_iter().map(|trigger| trigger.request);
-    config.map(|reading| reading.request).into_iter().chain(command).chain(triggered).collect()
+    config.map(|parsed| parsed.request).into_iter().chain(command).chain(triggered).collect()
 }
 
-fn confine(order: &mut Order, vouched: &[Request], settings: &Settings) {
-    let request = &mut order.request;
+fn confine(spec: &mut CaptureSpec, vouched: &[Request], settings: &Settings) {
+    let request = &mut spec.request;
     if vouched.contains(request) {
         return;
     }
     if std::mem::take(&mut request.limits.delete_oldest) {
-        order
-            .warnings
+        spec.warnings
             .push("limits.delete_oldest is ignored in a request from another host".to_owned());
     }
     let Some(written) = &request.prof_dir else { return };
@@ -159,7 +158,7 @@ fn confine(order: &mut Order, vouched: &[Request], settings: &Settings) {
         && !path::expand_with(written, variable)
             .is_ok_and(|it| is_allowed(&settings.workdir.join(it)))
     {
-        order.warnings.push(format!(
+        spec.warnings.push(format!(
             "a request from another host may not write in {}, so the trace is beside the receipt; \
              to allow it, start the job with that directory in DYN_PROF_ALLOW_OUTPUT",
             written.display()

@@ -3,10 +3,7 @@
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
 use super::atomic::{AtomicU32, AtomicU64};
-use super::frame;
-
-/// A message's number. It wraps around.
-pub type Ticket = u32;
+use super::{Ticket, frame};
 
 /// A ring of messages.
 ///

@@ -7,12 +7,14 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use dyn_prof_os::host;
+use dyn_prof_protocol::overdue;
+use dyn_prof_protocol::status::median;
+
 use super::ballot::Counter;
 use super::board::Board;
 use super::link::Link;
 use super::note::Note;
-use crate::status::median;
-use crate::{host, overdue};
 
 /// Part of a segment's name, so that builds with different layouts never meet.
 pub const VERSION: u32 = 2;

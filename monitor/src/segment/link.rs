@@ -4,8 +4,9 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 use std::time::Duration;
 
+use dyn_prof_os::host;
+
 use super::note::Note;
-use crate::host;
 
 /// A relay that is silent for this long is stuck, and ranks no longer wait for it.
 const STUCK: Duration = Duration::from_secs(5);

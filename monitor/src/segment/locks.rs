@@ -7,7 +7,7 @@ use std::fs::File;
 use std::io;
 use std::time::{Duration, Instant};
 
-use crate::range_lock::{self, Range};
+use dyn_prof_os::range_lock::{self, Range};
 
 /// One of the locks.
 #[derive(Debug, Clone, Copy)]

@@ -6,14 +6,15 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::time::Duration;
 
+use dyn_prof_os::host;
+use dyn_prof_protocol::id::Token;
+use dyn_prof_protocol::status::RankRecord;
+
 use super::layout::{SLOTS, STEP_TIMES, Slot};
 use super::locks::Lock;
 use super::registry::GATE_PATIENCE;
 use super::{JobRecord, Name, Segment, Ticket};
 use crate::control::ControlDir;
-use crate::host;
-use crate::message::Token;
-use crate::status::RankRecord;
 
 /// A monitor that is silent for this long is stopped or stuck, and another rank takes over.
 const LEASE: Duration = Duration::from_secs(3);

@@ -17,29 +17,31 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
-// The protocols take their atomics from here, so that the model checker can supply its own.
 use std::sync::atomic;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::time::Duration;
 
+use dyn_prof_os::host;
+use dyn_prof_protocol::FORMAT;
+use dyn_prof_protocol::id::{Id, Ticket, Token};
+use dyn_prof_protocol::message::Message;
+use dyn_prof_protocol::status::{HostStatus, RankStatus, millis};
 use rustix::thread::futex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-pub use self::ballot::{Ballot, Tally};
-pub use self::board::Ticket;
 use self::layout::{Messages, Slot};
-pub use self::link::{Link, LinkState};
 use self::locks::Lock;
 use self::mapping::Mapping;
-pub use self::member::Member;
-pub use self::registry::{Name, Place, sweep};
-use crate::id::Id;
-use crate::message::{Message, Token};
-use crate::status::{HostStatus, RankStatus, millis};
+use crate::saves::Saves;
 use crate::triggers::History;
-use crate::watch::Saves;
-use crate::{FORMAT, host};
+
+// The protocols take their atomics from here, so that the model checker can supply its own.
+
+pub use self::ballot::{Ballot, Tally};
+pub use self::link::{Link, LinkState};
+pub use self::member::Member;
+pub use self::registry::{Name, is_on_this_host, sweep, visible_name};
 
 /// What the monitor keeps in the segment, for readers and for its successor.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -193,9 +195,9 @@ impl Segment {
         let is_shared = !self.is_private() && self.file.metadata().is_ok_and(is_whole);
         HostStatus {
             format: FORMAT,
-            version: crate::VERSION.to_owned(),
+            version: dyn_prof_protocol::VERSION.to_owned(),
             host: host::name().to_owned(),
-            segment: is_shared.then(|| Place::of(self.name)),
+            segment: is_shared.then(|| registry::locate(self.name)),
             poll_interval_ms: job.poll_interval_ms,
             last_error: job.last_error,
             delivered: Messages::tickets(head.wrapping_add(1), head).filter_map(label).collect(),

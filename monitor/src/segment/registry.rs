@@ -7,22 +7,21 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use dyn_prof_os::host;
+use dyn_prof_protocol::status::SegmentLocation;
 use rustix::fs::FallocateFlags;
 use rustix::io::{Errno, retry_on_intr};
-use serde::{Deserialize, Serialize};
 
 use super::layout::VERSION;
 use super::locks::Lock;
 use super::mapping::BYTES;
 use crate::control::ControlDir;
-use crate::host;
 
 const SHM: &str = "/dev/shm";
 pub(super) const GATE_PATIENCE: Duration = Duration::from_secs(5);
 
 /// The name of a segment: `dyn_prof.v<layout>.<user>.<hash of the control directory's path>`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(into = "String", try_from = "String")]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Name {
     /// The version of its layout.
     pub version: u32,
@@ -129,20 +128,6 @@ impl std::fmt::Display for Name {
     }
 }
 
-impl From<Name> for String {
-    fn from(name: Name) -> Self {
-        name.to_string()
-    }
-}
-
-impl TryFrom<String> for Name {
-    type Error = &'static str;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        Self::parse(&text).ok_or("not a segment's name")
-    }
-}
-
 /// Takes the pages now, so that a full `/dev/shm` is an error here and not a SIGBUS in a step.
 fn reserve(file: File) -> io::Result<File> {
     file.set_permissions(PermissionsExt::from_mode(0o600))?;
@@ -169,37 +154,26 @@ pub fn sweep() {
     }
 }
 
-/// Which `/dev/shm` a segment is in, and under what name.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Place {
-    boot: String,
-    device: u64,
-    name: Name,
+/// Where the segment `name` is for this process.
+pub fn locate(name: Name) -> SegmentLocation {
+    SegmentLocation {
+        boot: boot_id(),
+        device: std::fs::metadata(SHM).map_or(0, |metadata| metadata.dev()),
+        name: name.to_string(),
+    }
 }
 
-impl Place {
-    /// Where `name` is for this process.
-    pub fn of(name: Name) -> Self {
-        let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id");
-        Self {
-            boot: boot.map_or_else(|_| host::name().to_owned(), |id| id.trim().to_owned()),
-            device: std::fs::metadata(SHM).map_or(0, |metadata| metadata.dev()),
-            name,
-        }
-    }
+/// The name of the segment at `location`, if this process could read it while it is there.
+pub fn visible_name(location: &SegmentLocation) -> Option<Name> {
+    Name::parse(&location.name).filter(|name| name.is_readable() && *location == locate(*name))
+}
 
-    /// Whether this process could read the segment for itself, if it were still there.
-    pub fn is_in_sight(&self) -> bool {
-        self.name.is_readable() && *self == Self::of(self.name)
-    }
+/// Whether `location` is under this kernel, though perhaps in another container.
+pub fn is_on_this_host(location: &SegmentLocation) -> bool {
+    location.boot == boot_id()
+}
 
-    /// Whether it is under this kernel, though perhaps in another container.
-    pub fn is_on_this_host(&self) -> bool {
-        self.boot == Self::of(self.name).boot
-    }
-
-    /// The segment's name.
-    pub fn name(&self) -> Name {
-        self.name
-    }
+fn boot_id() -> String {
+    let id = std::fs::read_to_string("/proc/sys/kernel/random/boot_id");
+    id.map_or_else(|_| host::name().to_owned(), |id| id.trim().to_owned())
 }

@@ -9,30 +9,18 @@ mod tests;
 use std::collections::HashMap;
 use std::time::Duration;
 
+use dyn_prof_protocol::id::Token;
+use dyn_prof_protocol::message::{CaptureSpec, Cause, Command, Origin};
+use dyn_prof_protocol::request::{Condition, ParsedRequest, Start, Trigger};
+use dyn_prof_protocol::status::{median, millis};
 use serde::{Deserialize, Serialize};
 
 use self::pace::Pace;
-use crate::message::{Command, Order, Origin, Token};
-use crate::request::{Condition, Reading, Start, Trigger};
-use crate::status::{median, millis};
 
 /// How often the ranks should be looked at.
 pub const TICK: Duration = Duration::from_millis(50);
 /// For how long after a capture steps are not judged: other hosts may still be exporting.
 const AFTERMATH: Duration = Duration::from_secs(1);
-
-/// Why a capture was made, in its receipts.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Cause {
-    /// The trigger's name.
-    pub name: String,
-    /// The rank whose steps fired it.
-    pub rank: u32,
-    /// The last step that had ended there.
-    pub step: u64,
-    /// The times of the steps up to that one, oldest first.
-    pub step_ms: Vec<f64>,
-}
 
 /// One look at a rank.
 #[derive(Debug, Clone, Default)]
@@ -251,10 +239,10 @@ fn cause(trigger: &Trigger, rank: u32, step: u64, times: &[Duration]) -> Cause {
 }
 
 fn capture(trigger: &Trigger, start: Start, cause: Cause) -> Command {
-    let mut reading = Reading { request: trigger.request.clone(), warnings: Vec::new() };
-    reading.request.start_step = start;
-    Command::Capture(Box::new(Order {
+    let mut parsed = ParsedRequest { request: trigger.request.clone(), warnings: Vec::new() };
+    parsed.request.start_step = start;
+    Command::Capture(Box::new(CaptureSpec {
         trigger: Some(cause),
-        ..Order::new(Origin::Trigger, reading)
+        ..CaptureSpec::new(Origin::Trigger, parsed)
     }))
 }

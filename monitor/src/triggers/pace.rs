@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use crate::status::median;
+use dyn_prof_protocol::status::median;
 
 /// How many steps make the median.
 const BASELINE: usize = 64;

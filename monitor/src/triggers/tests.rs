@@ -1,7 +1,8 @@
 //! One rank on a virtual clock.
 
+use dyn_prof_protocol::request::parse_rules;
+
 use super::*;
-use crate::request::parse_rules;
 
 struct Job {
     triggers: Triggers,
@@ -37,9 +38,9 @@ impl Job {
         self.fired.iter().map(|(step, _)| *step).collect()
     }
 
-    fn order(&self, index: usize) -> &Order {
-        let Command::Capture(order) = &self.fired[index].1 else { panic!("not a capture") };
-        order
+    fn spec(&self, index: usize) -> &CaptureSpec {
+        let Command::Capture(spec) = &self.fired[index].1 else { panic!("not a capture") };
+        spec
     }
 }
 
@@ -52,7 +53,7 @@ fn only_a_long_enough_run_of_slow_enough_steps_fires() {
     job.run(5, 10).run(5, 900).run(10_000, 10).run(1, 900).run(9, 10).run(5, 29).run(75, 10);
     assert_eq!(job.fired_in(), [0; 0]);
     job.run(2, 30).run(1, 10);
-    let cause = job.order(0).trigger.as_ref().unwrap();
+    let cause = job.spec(0).trigger.as_ref().unwrap();
     assert_eq!((cause.step, &cause.step_ms[19..]), (10_101, &[10.0, 30.0, 30.0][..]));
 }
 
@@ -89,7 +90,7 @@ fn every_steps_asks_for_each_multiple_once_and_in_time() {
     let mut job = Job::new(r#"{"every_steps": 500, "max_captures": 3}"#);
     job.run(3000, 10);
     let starts: Vec<_> =
-        (0..job.fired.len()).map(|index| job.order(index).request.start_step).collect();
+        (0..job.fired.len()).map(|index| job.spec(index).request.start_step).collect();
     assert_eq!(starts, [500, 1000, 1500].map(Start::At));
     assert_eq!(job.fired_in(), [391, 891, 1391]);
 }

@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
-from dyn_prof._native import Sightings
+from dyn_prof._native import Observer
 from dyn_prof._torch import discarding, holding
 from dyn_prof._torch.scopes import is_capturing_graph
 from dyn_prof._torch.shards import Shards
@@ -58,10 +58,10 @@ _NO_SOURCES = _Sources()
 class Watcher(Listener):
     """A call's note is its arguments while it runs, and then the number of its stack."""
 
-    def __init__(self, sightings: Sightings) -> None:
-        self._sightings = sightings
+    def __init__(self, observer: Observer) -> None:
+        self._observer = observer
         self._tap = ModuleTap("watch", self)
-        self._scaling = ScalingTap(sightings.set_scaling, self.fail)
+        self._scaling = ScalingTap(observer.set_scaling, self.fail)
         sent, delivered = (partial(self._exchange, it) for it in (_Moment.SENT, _Moment.DELIVERED))
         self._exchanges = ExchangeTap(sent, delivered, self.fail)
         self._has_begun = False
@@ -76,12 +76,12 @@ class Watcher(Listener):
         self._shards = Shards()
 
     def look(self) -> None:
-        self._moments = {it for it in range(_Moment.DELIVERED + 1) if self._sightings.concerns(it)}
+        self._moments = {it for it in range(_Moment.DELIVERED + 1) if self._observer.concerns(it)}
         self._tap.follows_modules_back = _Moment.PASSED_GRADIENT in self._moments
         self._tap.is_prompt = _Moment.RECEIVED_GRADIENT in self._moments
         self._tap.follows_parameters = _Moment.GRADIENT in self._moments
         self._wants_weights = bool(self._moments & {_Moment.WEIGHT, _Moment.UPDATE})
-        self._may_stop_job = self._sightings.may_stop_job()
+        self._may_stop_job = self._observer.may_stop_job()
         if _Moment.UPDATE in self._moments:
             self._shards = Shards()
         self._tap.install()
@@ -95,13 +95,13 @@ class Watcher(Listener):
         self._pause = None
         self._tap.begin_step()
         if is_skipped := self._scaling.end_step():
-            self._sightings.skip_update()
+            self._observer.skip_update()
         used, self._used = list(self._used.items()), WeakKeyDictionary()
         for module, (place, names) in used:
             if names and not is_skipped:
                 weights = {key: it for key, it in parameters_in(module).items() if key in names}
                 self._see(_Moment.UPDATE, place, self._shards.of(module, weights))
-        self._sightings.end_step()
+        self._observer.end_step()
         self._end_pass({})
         if compiled.has_run():
             self.warn(compiled.UNSEEN)
@@ -112,14 +112,14 @@ class Watcher(Listener):
         self._used.clear()
         self._pause = None
         discarding.forget_state()
-        if self._sightings.is_waiting():
+        if self._observer.is_waiting():
             self.warn("some tensors were not judged: a CUDA graph was being captured")
-        self._sightings.end_step()
+        self._observer.end_step()
 
     def recheck(self) -> None:
         from dyn_prof._torch import census
 
-        self._sightings.set_scaling(ScalingTap.current)
+        self._observer.set_scaling(ScalingTap.current)
         for prefix, model in census.models().items():
             for path, module in walk(model, prefix):
                 place = path, join("Module", path, type(unwrapped(module)).__name__), None
@@ -155,7 +155,7 @@ class Watcher(Listener):
         call.note = (args, kwargs, list(map(_version, args))), self._deliveries
 
     def forward_ends(self, call: Call, output: object, parameters: dict[str, torch.Tensor]) -> None:
-        (given, deliveries), call.note = call.note, self._sightings.stack()
+        (given, deliveries), call.note = call.note, self._observer.stack()
         if self._wants_weights and parameters and call.module not in self._used:
             self._use(call, _place(call, "forward"), parameters)
         if _Moment.OUTPUT in self._moments and not self._can_skip(_Moment.OUTPUT, output):
@@ -170,7 +170,7 @@ class Watcher(Listener):
     def loss(self, number: int, losses: list[torch.Tensor]) -> None:
         losses = self._scaling.unscaled(losses)
         if _Moment.LOSS in self._moments:
-            place = "", f"Loss.{number}.forward", self._sightings.stack()
+            place = "", f"Loss.{number}.forward", self._observer.stack()
             self._see(_Moment.LOSS, place, {"loss": losses if len(losses) > 1 else losses[0]})
 
     def after_loss(self) -> None:
@@ -188,7 +188,7 @@ class Watcher(Listener):
             self._see(_Moment.WEIGHT, place, parameters)
         if _Moment.UPDATE in self._moments and self._can_use_device():
             trained = {key: it for key, it in parameters.items() if it.requires_grad}
-            self._sightings.remember(place, self._shards.of(call.module, trained))
+            self._observer.remember(place, self._shards.of(call.module, trained))
             self._used[call.module] = place, set(trained)
 
     def backward_begins(self, call: Call, grads: Grads) -> Grads:
@@ -217,20 +217,20 @@ class Watcher(Listener):
         self._see(moment, ("", "", None), {"exchanged": tensors})
 
     def warn(self, text: str) -> None:
-        self._sightings.warn(text)
+        self._observer.warn(text)
 
     def fail(self, reason: str) -> None:
         self.warn(f"the rest of a step was not seen: {reason}")
 
     def _can_skip(self, moment: int, value: object) -> bool:
-        return self._pause is None and self._sightings.can_skip(moment, value)
+        return self._pause is None and self._observer.can_skip(moment, value)
 
     def _see(
         self, moment: int, place: _Place, tensors: dict[str, Any], sources: _Sources = _NO_SOURCES
     ) -> None:
         if not self._can_use_device():
             return
-        if pause := self._sightings.see(moment, place, tensors, sources):
+        if pause := self._observer.see(moment, place, tensors, sources):
             self._pause = self._pause or (*pause, {})
         if self._pause is None:
             return
@@ -242,7 +242,7 @@ class Watcher(Listener):
 
     def _end_pass(self, values: dict[str, Any], path: str = "") -> None:
         # What waits for a device is left for the end of a later pass.
-        if not is_capturing_graph() and (pause := self._sightings.end_pass()):
+        if not is_capturing_graph() and (pause := self._observer.end_pass()):
             holding.hold(*pause, _at_hand(path, values))
 
     def _can_use_device(self) -> bool:

@@ -1,13 +1,13 @@
 //! Watchpoints: the calls that set them, and what `_torch/watch.py` shows them tensors with.
 
-mod sightings;
+mod observer;
 mod suspects;
 
 use dyn_prof::embed;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
-pub use self::sightings::Sightings;
+pub use self::observer::Observer;
 use crate::interrupt;
 
 /// Adds the watchpoints that the JSON `written` describes, and returns their ids.

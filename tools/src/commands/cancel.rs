@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use clap::Args;
-use dyn_prof_monitor::id::Id;
-use dyn_prof_monitor::message::Command;
-use dyn_prof_monitor::shown;
-use dyn_prof_monitor::status::{RankRecord, State};
+use dyn_prof_protocol::id::Id;
+use dyn_prof_protocol::message::Command;
+use dyn_prof_protocol::public_status;
+use dyn_prof_protocol::status::{RankRecord, State};
 
 use crate::answer::Answer;
 use crate::exchange::{Absent, Delivery, Recipient};
@@ -74,7 +74,7 @@ impl Cancel {
         let unreached =
             words::by_ranks(delivery.unreached().iter().map(|it| (it.rank, &*it.reason)));
         let failure = failure.or_else(|| unreached.first().map(Failure::bad_answer));
-        let ranks = shown::ranks(&status);
+        let ranks = public_status::ranks(&status);
         Ok(Answer::new(page).with("cancelled", cancelled)?.with("ranks", ranks)?.failing(failure))
     }
 }

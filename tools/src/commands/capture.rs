@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use clap::Args;
-use dyn_prof_monitor::client::Snapshot;
-use dyn_prof_monitor::receipt::{Outcome, Receipt};
-use dyn_prof_monitor::request::Reading;
+use dyn_prof_monitor::snapshot::Snapshot;
+use dyn_prof_protocol::receipt::{Outcome, Receipt};
+use dyn_prof_protocol::request::ParsedRequest;
 
 use crate::answer::Answer;
 use crate::exchange::{Capture, Tally};
@@ -33,15 +33,15 @@ impl WaitFlags {
     }
 }
 
-/// Asks `job` for the capture in `reading`. `conclude` ends the text, if it was waited for.
+/// Asks `job` for the capture in `parsed`. `conclude` ends the text, if it was waited for.
 pub fn run(
     job: &Snapshot,
-    reading: Reading,
+    parsed: ParsedRequest,
     flags: &WaitFlags,
     conclude: impl FnOnce(&mut Page, &[Receipt]),
 ) -> Result<Answer> {
-    let meaning = words::request(&reading.request);
-    let mut capture = Capture::request(job, reading)?;
+    let meaning = words::request(&parsed.request);
+    let mut capture = Capture::request(job, parsed)?;
     let mut warnings = capture.warnings().to_vec();
     let id = capture.id().clone();
 

@@ -6,7 +6,7 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueHint};
-use dyn_prof_monitor::host;
+use dyn_prof_os::host;
 use dyn_prof_transport::tls;
 
 use crate::answer::Answer;

@@ -37,12 +37,12 @@ pub struct Crosscheck {
 
 impl Crosscheck {
     pub fn run(self) -> Result<Answer> {
-        let reading = self.request.read(self.section.keys()?)?;
-        if let Some(reference) = &reading.request.crosscheck.reference {
+        let parsed = self.request.read(self.section.keys()?)?;
+        if let Some(reference) = &parsed.request.crosscheck.reference {
             Address::parse(reference)
                 .map_err(|why| Failure::bad_input(format!("reference: {why}")))?;
         }
-        capture::run(&self.job.one()?, reading, &self.wait, view::checks::describe)
+        capture::run(&self.job.one()?, parsed, &self.wait, view::checks::describe)
     }
 }
 

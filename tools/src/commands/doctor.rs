@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, ValueHint};
-use dyn_prof_monitor::text::counted;
+use dyn_prof_protocol::text::counted;
 
 use crate::answer::Answer;
 use crate::diagnosis::{self, Finding, Level, selftest};

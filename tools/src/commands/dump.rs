@@ -1,7 +1,7 @@
 //! `dyn-prof dump`.
 
 use clap::Args;
-use dyn_prof_monitor::receipt::Receipt;
+use dyn_prof_protocol::receipt::Receipt;
 use serde_json::{Map, Value, json};
 
 use super::capture::{self, WaitFlags};
@@ -36,8 +36,8 @@ pub struct Dump {
 
 impl Dump {
     pub fn run(self) -> Result<Answer> {
-        let reading = self.request.read(self.section.keys())?;
-        capture::run(&self.job.one()?, reading, &self.wait, point_to_compare)
+        let parsed = self.request.read(self.section.keys())?;
+        capture::run(&self.job.one()?, parsed, &self.wait, point_to_compare)
     }
 }
 

@@ -7,9 +7,9 @@ use std::time::Duration;
 use clap::{Args, ValueHint};
 use dyn_prof_analysis::inspect::{Finding, Slice};
 use dyn_prof_analysis::tensor::file::Format;
-use dyn_prof_monitor::client::Snapshot;
 use dyn_prof_monitor::control::{INBOX, REPLIES};
-use dyn_prof_monitor::query::{Inspection, Query};
+use dyn_prof_monitor::snapshot::Snapshot;
+use dyn_prof_protocol::query::{Inspection, Query};
 use serde::Serialize;
 
 use crate::answer::Answer;

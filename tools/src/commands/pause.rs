@@ -6,8 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use clap::Args;
-use dyn_prof_monitor::pause::DEFAULT_LEASE;
-use dyn_prof_monitor::shown;
+use dyn_prof_protocol::pause::DEFAULT_LEASE;
+use dyn_prof_protocol::public_status;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use crate::answer::Answer;
@@ -63,7 +63,7 @@ impl Target {
 /// The ranks as they are now, after the line `done` unless the command has failed.
 pub fn answer(reins: &Reins, done: Result<&str>) -> Result<Answer> {
     let page = page(reins, done.as_deref().ok());
-    Ok(Answer::new(page).with("ranks", shown::ranks(&reins.status))?.failing(done.err()))
+    Ok(Answer::new(page).with("ranks", public_status::ranks(&reins.status))?.failing(done.err()))
 }
 
 fn page(reins: &Reins, heading: Option<&str>) -> Page {

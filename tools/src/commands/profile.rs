@@ -2,18 +2,17 @@
 
 use clap::Args;
 use dyn_prof_analysis::summary::{Summary, summarise_files};
-use dyn_prof_monitor::receipt::Receipt;
+use dyn_prof_protocol::receipt::Receipt;
 use serde_json::{Map, Value, json};
 
+use super::capture::{self, WaitFlags};
+use super::remote;
 use crate::answer::Answer;
 use crate::failure::Result;
 use crate::flags::hosts::HostFlags;
 use crate::flags::{RequestFlags, Switch, given, values};
 use crate::jobs::JobChoice;
 use crate::view::{Page, summary, words};
-
-use super::capture::{self, WaitFlags};
-use super::remote;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -53,7 +52,7 @@ pub struct Profile {
 
 impl Profile {
     pub fn run(self, as_text: bool) -> Result<Answer> {
-        let reading = self.request.read(self.trace.keys())?;
+        let parsed = self.request.read(self.trace.keys())?;
         let conclude = |page: &mut Page, receipts: &[Receipt]| {
             if as_text {
                 add_summary(page, receipts);
@@ -61,9 +60,9 @@ impl Profile {
         };
         if self.hosts.are_given() || !self.pid.is_empty() {
             let (daemons, dir) = (self.hosts.daemons()?, self.job.for_daemons());
-            return remote::profile(&daemons, dir, self.pid, reading, &self.wait, conclude);
+            return remote::profile(&daemons, dir, self.pid, parsed, &self.wait, conclude);
         }
-        capture::run(&self.job.one()?, reading, &self.wait, conclude)
+        capture::run(&self.job.one()?, parsed, &self.wait, conclude)
     }
 }
 
@@ -169,7 +168,7 @@ impl TraceFlags {
 #[cfg(test)]
 mod tests {
     use clap::{Command, FromArgMatches};
-    use dyn_prof_monitor::request::Request;
+    use dyn_prof_protocol::request::Request;
 
     use super::*;
 

@@ -3,12 +3,12 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use dyn_prof_monitor::id::Id;
-use dyn_prof_monitor::receipt::Receipt;
-use dyn_prof_monitor::request::Reading;
-use dyn_prof_monitor::shown;
-use dyn_prof_monitor::status::JobStatus;
-use dyn_prof_monitor::text::counted;
+use dyn_prof_protocol::id::Id;
+use dyn_prof_protocol::public_status;
+use dyn_prof_protocol::receipt::Receipt;
+use dyn_prof_protocol::request::ParsedRequest;
+use dyn_prof_protocol::status::JobStatus;
+use dyn_prof_protocol::text::counted;
 use serde_json::{Value, json};
 
 use super::capture::{self, WaitFlags};
@@ -57,7 +57,7 @@ pub fn status(daemons: &Daemons, dir: Option<PathBuf>) -> Result<Answer> {
             "no live job on these hosts; for one in a container, give its daemon --dir",
         )
     });
-    let jobs: Vec<_> = jobs.iter().map(shown::job).collect();
+    let jobs: Vec<_> = jobs.iter().map(public_status::job).collect();
     let answer =
         Answer::new(page).with("jobs", jobs)?.with("kineto", kineto)?.with("hosts", hosts)?;
     Ok(answer.failing(failure.or(nothing)))
@@ -115,19 +115,19 @@ pub fn profile(
     daemons: &Daemons,
     dir: Option<PathBuf>,
     pids: Vec<u32>,
-    reading: Reading,
+    parsed: ParsedRequest,
     flags: &WaitFlags,
     conclude: impl FnOnce(&mut Page, &[Receipt]),
 ) -> Result<Answer> {
     let (id, began) = (Id::fresh(), Instant::now());
-    let mut page = Page::of_line(format!("capture {id}: {}", words::request(&reading.request)));
-    let request = given(serde_json::to_value(&reading.request)?);
+    let mut page = Page::of_line(format!("capture {id}: {}", words::request(&parsed.request)));
+    let request = given(serde_json::to_value(&parsed.request)?);
     let call =
         Call::DynProfProfile(ProfileCall { id: id.clone(), dir: dir.clone(), pids, request });
     let replies =
         Daemons::in_parallel(&daemons.addresses, |it| daemons.call::<Accepted>(it, &call));
 
-    let (mut warnings, mut parts) = (reading.warnings, Vec::new());
+    let (mut warnings, mut parts) = (parsed.warnings, Vec::new());
     for (address, reply) in daemons.addresses.iter().zip(replies) {
         warnings
             .extend(reply.iter().flat_map(|it| &it.warnings).map(|it| format!("{address}: {it}")));

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, value_parser};
-use dyn_prof_monitor::pause::Control;
-use dyn_prof_monitor::request::MAX_STEP;
+use dyn_prof_protocol::pause::Control;
+use dyn_prof_protocol::request::MAX_STEP;
 
 use super::pause::{Target, answer};
 use crate::answer::Answer;

@@ -1,7 +1,7 @@
 //! `dyn-prof schema`.
 
 use clap::Args;
-use dyn_prof_monitor::request;
+use dyn_prof_protocol::request;
 
 use crate::answer::Answer;
 use crate::failure::Result;

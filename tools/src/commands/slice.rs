@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueHint};
 use dyn_prof_analysis::trace::{self, Codec, SliceError, TraceError};
-use dyn_prof_monitor::text::counted;
+use dyn_prof_protocol::text::counted;
 
 use crate::answer::Answer;
 use crate::failure::{Failure, Result};

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use clap::Args;
 use dyn_prof_monitor::control::ControlDir;
-use dyn_prof_monitor::id::Id;
+use dyn_prof_monitor::replies::saved_ids;
 use dyn_prof_monitor::retention::removed_stacks;
-use dyn_prof_monitor::stacks::saved_ids;
+use dyn_prof_protocol::id::Id;
 
 use crate::answer::Answer;
 use crate::exchange::Survey;

@@ -1,9 +1,9 @@
 //! `dyn-prof status`.
 
 use clap::Args;
-use dyn_prof_monitor::client::Snapshot;
 use dyn_prof_monitor::retention::{removed_logs, removed_stacks};
-use dyn_prof_monitor::shown;
+use dyn_prof_monitor::snapshot::Snapshot;
+use dyn_prof_protocol::public_status;
 
 use crate::answer::Answer;
 use crate::failure::Result;
@@ -45,7 +45,7 @@ impl Status {
             view::job::describe(&mut page, job);
         }
         let failure = snapshots.iter().try_for_each(require_live).err();
-        let jobs: Vec<_> = jobs.iter().map(shown::job).collect();
+        let jobs: Vec<_> = jobs.iter().map(public_status::job).collect();
         Ok(Answer::new(page).with("jobs", jobs)?.failing(failure))
     }
 }

@@ -3,9 +3,9 @@
 use std::io::{self, IsTerminal};
 
 use clap::Args;
-use dyn_prof_monitor::pause::{Control, DEFAULT_LEASE};
-use dyn_prof_monitor::status::JobStatus;
-use dyn_prof_monitor::text::printable;
+use dyn_prof_protocol::pause::{Control, DEFAULT_LEASE};
+use dyn_prof_protocol::status::JobStatus;
+use dyn_prof_protocol::text::printable;
 
 use super::pause::{Target, answer};
 use crate::answer::Answer;

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use clap::{Args, ValueHint};
 use dyn_prof_monitor::control::{CONFIG, RULES};
-use dyn_prof_monitor::request::{Reading, Request, Start, holds_rules, parse_rules};
-use dyn_prof_monitor::text::counted;
+use dyn_prof_protocol::request::{ParsedRequest, Request, Start, holds_rules, parse_rules};
+use dyn_prof_protocol::text::counted;
 use serde::Serialize;
 
 use crate::answer::Answer;
@@ -42,7 +42,8 @@ impl Validate {
         if name.ends_with(RULES) || name != CONFIG && holds_rules(&file.content) {
             return self.check_rules(&file.content);
         }
-        let Reading { request, warnings } = file.parse(&self.file).map_err(Failure::bad_input)?;
+        let ParsedRequest { request, warnings } =
+            file.parse(&self.file).map_err(Failure::bad_input)?;
 
         let meaning = words::request(&request);
         let mut page = Page::of_line(format!("{} is valid: {meaning}", self.file.display()));

@@ -85,7 +85,7 @@ mod tests {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let client = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
         let (socket, _) = listener.accept().unwrap();
-        assert_eq!(Caller::of(&socket).unwrap(), Caller::User(dyn_prof_monitor::host::user()));
+        assert_eq!(Caller::of(&socket).unwrap(), Caller::User(dyn_prof_os::host::user()));
         drop(client);
         assert!(Caller::of(&socket).is_err());
     }

@@ -3,10 +3,10 @@
 use std::io::{self, Read};
 use std::path::Path;
 
-use dyn_prof_monitor::host;
-use dyn_prof_monitor::id::Id;
-use dyn_prof_monitor::message::{Order, Origin};
-use dyn_prof_monitor::request::{self, Start, Task};
+use dyn_prof_os::host;
+use dyn_prof_protocol::id::Id;
+use dyn_prof_protocol::message::{CaptureSpec, Origin};
+use dyn_prof_protocol::request::{self, Start, Task};
 use serde_json::{Value, json};
 
 use super::caller::Caller;
@@ -64,23 +64,23 @@ fn to_value(reply: impl serde::Serialize) -> Result<Value, String> {
 }
 
 fn profile(daemon: &Daemon, caller: Caller, call: ProfileCall) -> Result<Accepted, String> {
-    let reading = request::parse_with(None, call.request).map_err(|error| error.to_string())?;
-    let request = &reading.request;
+    let parsed = request::parse_with(None, call.request).map_err(|error| error.to_string())?;
+    let request = &parsed.request;
     if request.task != Task::Profile || request.start_step == Start::Off {
         return Err("the daemon only starts profiles; use the job's directory for the rest".into());
     }
     if request.limits.delete_oldest {
         return Err("the daemon deletes nothing; leave out --delete-oldest".into());
     }
-    let (order, survey) = (Order::new(Origin::Command, reading), Survey::take(daemon, caller));
+    let (spec, survey) = (CaptureSpec::new(Origin::Command, parsed), Survey::take(daemon, caller));
     if call.pids.is_empty() {
         let job = only_job(&survey, call.dir.as_deref())?;
-        job.ask(daemon, &call.id, order, None)?;
+        job.ask(daemon, &call.id, spec, None)?;
         log(format!("capture {}: {caller} asked for {}", call.id, job.snapshot.dir().display()));
         return Ok(Accepted::default());
     }
     let selection = Selection { job_id: None, pids: call.pids };
-    let wish = Wish { order, log_file: None, selection, process_limit: usize::MAX };
+    let wish = Wish { spec, log_file: None, selection, process_limit: usize::MAX };
     let dispatch = survey.dispatch(&call.id, &wish);
     if dispatch.triggered.is_empty() {
         return Err(dispatch.faults.join("; "));

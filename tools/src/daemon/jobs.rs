@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use dyn_prof_monitor::client::Snapshot;
 use dyn_prof_monitor::control::{ControlDir, STATUS};
-use dyn_prof_monitor::id::Id;
-use dyn_prof_monitor::message::{Command, Message, Order, Token};
 use dyn_prof_monitor::segment::Segment;
-use dyn_prof_monitor::status::JobStatus;
+use dyn_prof_monitor::snapshot::Snapshot;
+use dyn_prof_protocol::id::{Id, Token};
+use dyn_prof_protocol::message::{CaptureSpec, Command, Message};
+use dyn_prof_protocol::status::JobStatus;
 use parking_lot::Mutex;
 
 use super::caller::Caller;
@@ -40,7 +40,7 @@ impl Finder {
 
     /// The jobs that `caller` reaches, in the order of their directories.
     pub fn jobs(&self, caller: Caller) -> Vec<Job> {
-        let own_user = dyn_prof_monitor::host::user();
+        let own_user = dyn_prof_os::host::user();
         let listed = self.dirs.iter().map(|dir| (own_user, dir.clone()));
         let mut owners: BTreeMap<_, _> =
             self.look_at_each(listed, control_dirs).into_iter().flat_map(|(_, it)| it).collect();
@@ -121,24 +121,24 @@ impl Job {
         tokens
     }
 
-    /// Sends `order` to the processes `only`, or else to the whole job, and follows it on this host.
+    /// Sends `spec` to the processes `only`, or else to the whole job, and follows it on this host.
     pub fn ask(
         &self,
         daemon: &Daemon,
         id: &Id,
-        order: Order,
+        spec: CaptureSpec,
         only: Option<Vec<Token>>,
     ) -> Result<(), String> {
         let followed = only.clone().unwrap_or_else(|| self.tokens());
         let (entry, outputs) = (daemon.ledger.open(id, self.user)?, daemon.outputs.clone());
         let (job, id) = (self.snapshot.clone(), id.clone());
         let send = move || {
-            let request = order.request.clone();
-            let parents = order.trace_paths.values().filter_map(|path| path.parent());
+            let request = spec.request.clone();
+            let parents = spec.trace_paths.values().filter_map(|path| path.parent());
             for dir in parents.chain(request.prof_dir.as_deref()) {
                 outputs.check(dir, Some(job.dir()))?;
             }
-            let message = Message::new(Command::Capture(Box::new(order)));
+            let message = Message::new(Command::Capture(Box::new(spec)));
             let message = Message { id, local: only.is_some(), audience: only, ..message };
             let capture = Capture::send(&job, message, |rank| {
                 followed.contains(&rank.token) && request.selects(rank.record.rank)

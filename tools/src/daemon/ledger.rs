@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use dyn_prof_monitor::id::Id;
+use dyn_prof_protocol::id::Id;
 use parking_lot::Mutex;
 
 use super::caller::Caller;

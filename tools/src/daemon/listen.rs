@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, TcpListener, TcpStream};
 use std::sync::Arc;
 use std::time::Duration;
 
-use dyn_prof_monitor::host;
+use dyn_prof_os::host;
 use dyn_prof_transport::tls;
 use parking_lot::{Condvar, Mutex};
 

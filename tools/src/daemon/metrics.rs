@@ -3,8 +3,8 @@
 use std::fmt::Write;
 use std::io::{self, BufRead, BufReader, Read};
 
-use dyn_prof_monitor::receipt::Outcome::{Cancelled, Done, Failed, Missed, Truncated};
-use dyn_prof_monitor::status::{JobStatus, RankStatus, State};
+use dyn_prof_protocol::receipt::Outcome::{Cancelled, Done, Failed, Missed, Truncated};
+use dyn_prof_protocol::status::{JobStatus, RankStatus, State};
 
 use super::Daemon;
 use super::caller::Caller;

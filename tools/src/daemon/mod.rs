@@ -26,7 +26,7 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use dyn_prof_monitor::host;
+use dyn_prof_os::host;
 use dyn_prof_transport::tls;
 
 use self::jobs::Finder;

@@ -2,8 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use dyn_prof_monitor::id::Id;
-use dyn_prof_monitor::message::Token;
+use dyn_prof_protocol::id::{Id, Token};
 
 use super::caller::Caller;
 use super::dyno::{Dispatch, Wish, printed_path};
@@ -59,8 +58,7 @@ impl<'a> Survey<'a> {
 
     /// Passes `wish` to the processes that it selects, up to its limit.
     pub fn dispatch(&self, id: &Id, wish: &Wish) -> Dispatch {
-        let mut dispatch =
-            Dispatch { warnings: wish.order.warnings.clone(), ..Dispatch::default() };
+        let mut dispatch = Dispatch { warnings: wish.spec.warnings.clone(), ..Dispatch::default() };
         let mut by_job: BTreeMap<usize, Vec<(Token, u32)>> = BTreeMap::new();
         let (mut room, mut left_out) = (wish.process_limit, Vec::new());
         for index in wish.selection.among(&self.candidates) {
@@ -70,7 +68,7 @@ impl<'a> Survey<'a> {
                 (_, Route::Kineto(process)) => process.rank(),
                 _ => continue,
             };
-            if !wish.order.request.selects(rank) {
+            if !wish.spec.request.selects(rank) {
                 continue;
             }
             dispatch.matched.push(pid);
@@ -91,13 +89,13 @@ impl<'a> Survey<'a> {
             room = room.saturating_sub(1);
         }
         for (job, ranks) in by_job {
-            let mut order = wish.order.clone();
+            let mut spec = wish.spec.clone();
             if let Some(file) = &wish.log_file {
-                order.trace_paths =
+                spec.trace_paths =
                     ranks.iter().map(|&(token, pid)| (token, printed_path(file, pid))).collect();
             }
             let (tokens, pids): (_, Vec<_>) = ranks.into_iter().unzip();
-            note(&mut dispatch, &pids, self.jobs[job].ask(self.daemon, id, order, Some(tokens)));
+            note(&mut dispatch, &pids, self.jobs[job].ask(self.daemon, id, spec, Some(tokens)));
         }
 
         if !left_out.is_empty() {

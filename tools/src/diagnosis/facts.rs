@@ -1,18 +1,17 @@
 //! What can be seen of a host and a job from here.
 
 use std::ffi::OsStr;
-use std::fs;
-use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
-use dyn_prof_monitor::client::Snapshot;
+use dyn_prof_monitor::config_file::ConfigFile;
 use dyn_prof_monitor::control::{CONFIG, ControlDir, INBOX, STATUS, read_json};
-use dyn_prof_monitor::host;
 use dyn_prof_monitor::segment::Name;
-use dyn_prof_monitor::status::{HostStatus, JobStatus};
-use dyn_prof_monitor::watch::ConfigFile;
+use dyn_prof_monitor::snapshot::Snapshot;
+use dyn_prof_os::host;
+use dyn_prof_protocol::status::{HostStatus, JobStatus};
 use rustix::fs::{Access, AtFlags, CWD};
 
 /// A directory that things are written in.

@@ -6,7 +6,7 @@ pub mod selftest;
 
 use std::path::Path;
 
-use dyn_prof_monitor::client;
+use dyn_prof_monitor::snapshot;
 use serde::Serialize;
 
 use self::facts::{HostFacts, JobFacts};
@@ -53,7 +53,7 @@ fn problem(text: String, remedy: &str) -> Finding {
 pub fn examine(dir: Option<&Path>) -> Vec<Finding> {
     let jobs: Vec<_> = match dir {
         Some(dir) => vec![JobFacts::gather(dir)],
-        None => client::local_jobs().iter().map(|job| JobFacts::gather(job.path())).collect(),
+        None => snapshot::local_jobs().iter().map(|job| JobFacts::gather(job.path())).collect(),
     };
     let host = HostFacts::gather();
     let mut findings = rules::of_host(&host);

@@ -3,9 +3,9 @@
 use std::io::ErrorKind;
 use std::path::Path;
 
-use dyn_prof_monitor::VERSION;
 use dyn_prof_monitor::segment::Name;
-use dyn_prof_monitor::text::counted;
+use dyn_prof_protocol::VERSION;
+use dyn_prof_protocol::text::counted;
 
 use super::facts::{HostFacts, Inside, JobFacts, Space};
 use super::{Finding, Level, note, ok, problem};
@@ -157,7 +157,7 @@ fn of_ranks(inside: &Inside) -> Vec<Finding> {
         ));
     }
     let mut places = inside.reports.iter().filter_map(|report| report.segment.as_ref());
-    if !inside.is_in_sight && places.any(|place| place.is_on_this_host()) {
+    if !inside.is_in_sight && places.any(dyn_prof_monitor::segment::is_on_this_host) {
         findings.push(note(
             "the job is on this host, but in a container with a /dev/shm of its own, or under another user".to_owned(),
             "commands work, more slowly, if you name its DIR; give the daemon --dir",

@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use dyn_prof_monitor::client::Snapshot;
 use dyn_prof_monitor::control::CAPTURES;
-use dyn_prof_monitor::id::Id;
-use dyn_prof_monitor::message::{Command, Message, Order, Origin};
-use dyn_prof_monitor::request::{Reading, Request};
-use dyn_prof_monitor::status::{JobStatus, RankStatus};
+use dyn_prof_monitor::snapshot::Snapshot;
+use dyn_prof_protocol::id::Id;
+use dyn_prof_protocol::message::{CaptureSpec, Command, Message, Origin};
+use dyn_prof_protocol::request::{ParsedRequest, Request};
+use dyn_prof_protocol::status::{JobStatus, RankStatus};
 
 use super::{Delivery, Tally};
 use crate::failure::{Failure, Result};
@@ -23,12 +23,12 @@ pub struct Capture {
 }
 
 impl Capture {
-    /// Sends `reading` to `job`, unless it selects no live rank.
-    pub fn request(job: &Snapshot, reading: Reading) -> Result<Self> {
-        let request = reading.request.clone();
-        let mut warnings = reading.warnings.clone();
+    /// Sends `parsed` to `job`, unless it selects no live rank.
+    pub fn request(job: &Snapshot, parsed: ParsedRequest) -> Result<Self> {
+        let request = parsed.request.clone();
+        let mut warnings = parsed.warnings.clone();
         warnings.extend(check_ranks(&request, &job.status())?);
-        let command = Command::Capture(Box::new(Order::new(Origin::Command, reading)));
+        let command = Command::Capture(Box::new(CaptureSpec::new(Origin::Command, parsed)));
         let delivery = Delivery::send(job, command, |rank| request.selects(rank.record.rank))?;
         Ok(Self { delivery, warnings })
     }
@@ -119,7 +119,7 @@ fn check_ranks(request: &Request, job: &JobStatus) -> Result<Option<String>> {
 
 #[cfg(test)]
 mod tests {
-    use dyn_prof_monitor::status::{RankRecord, RankStatus};
+    use dyn_prof_protocol::status::{RankRecord, RankStatus};
 
     use super::*;
 

@@ -2,10 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use dyn_prof_monitor::client::{Sent, Snapshot};
-use dyn_prof_monitor::id::Id;
-use dyn_prof_monitor::message::{Command, Message};
-use dyn_prof_monitor::status::{RankStatus, StaleHost};
+use dyn_prof_monitor::snapshot::{Sent, Snapshot};
+use dyn_prof_protocol::id::Id;
+use dyn_prof_protocol::message::{Command, Message};
+use dyn_prof_protocol::status::{RankStatus, StaleHost};
 
 use super::{Absent, Recipient};
 use crate::failure::{Failure, Result};

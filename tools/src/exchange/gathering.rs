@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use dyn_prof_monitor::client::Snapshot;
-use dyn_prof_monitor::id::Id;
-use dyn_prof_monitor::message::{Command, Message};
-use dyn_prof_monitor::shelf::{Collector, Shelved};
-use dyn_prof_monitor::status::RankStatus;
+use dyn_prof_monitor::replies::{Collector, StoredReply};
+use dyn_prof_monitor::snapshot::Snapshot;
+use dyn_prof_protocol::id::Id;
+use dyn_prof_protocol::message::{Command, Message};
+use dyn_prof_protocol::status::RankStatus;
 use serde::Serialize;
 
 use super::{Absent, Delivery, Recipient};
@@ -30,7 +30,7 @@ pub struct Missing {
     pub reason: String,
 }
 
-impl<T: Shelved> Gathering<T> {
+impl<T: StoredReply> Gathering<T> {
     /// Asks `ranks`, or all, and waits up to `timeout`. `watch` sees who is still waited for.
     pub fn ask(
         job: &Snapshot,
@@ -44,7 +44,7 @@ impl<T: Shelved> Gathering<T> {
         let audience = job.ranks().filter(|rank| concerns(rank)).map(|rank| rank.token).collect();
         let message = Message { audience: Some(audience), ..Message::new(command) };
         let mut delivery = Delivery::of(job, message, concerns)?;
-        let mut collector = Collector::new(T::SHELF, delivery.id().clone());
+        let mut collector = Collector::new(T::STORE, delivery.id().clone());
         let mut answers = Vec::new();
         let mut absent = loop {
             answers.extend(collector.collect(job.control()).into_iter().map(|(_, answer)| answer));

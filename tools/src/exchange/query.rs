@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use dyn_prof_monitor::client::Snapshot;
-use dyn_prof_monitor::message::Command;
-use dyn_prof_monitor::query::{Query, Reply};
+use dyn_prof_monitor::snapshot::Snapshot;
+use dyn_prof_protocol::message::Command;
+use dyn_prof_protocol::query::{Query, Reply};
 use serde_json::Value;
 
 use super::gathering::{Gathering, Missing};

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use dyn_prof_monitor::id::Id;
-use dyn_prof_monitor::status::RankStatus;
+use dyn_prof_protocol::id::Id;
+use dyn_prof_protocol::status::RankStatus;
 use serde::{Deserialize, Serialize};
 
 /// A reader never waits for a writer, so one look at a busy slot can miss its rank.

@@ -2,10 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use dyn_prof_monitor::client::Snapshot;
-use dyn_prof_monitor::message::Command;
-use dyn_prof_monitor::pause::Control;
-use dyn_prof_monitor::status::{JobStatus, RankStatus};
+use dyn_prof_monitor::snapshot::Snapshot;
+use dyn_prof_protocol::message::Command;
+use dyn_prof_protocol::pause::Control;
+use dyn_prof_protocol::status::{JobStatus, RankStatus};
 
 use super::{Absent, Delivery, standing};
 use crate::failure::{Failure, Result};
@@ -117,7 +117,7 @@ impl Reins {
     pub fn discard(&mut self, step: u64) -> Result<Vec<u32>> {
         let fastest = self.ranks().iter().map(|rank| rank.step).max().unwrap_or(step);
         self.tell(Control::discard(step, fastest), |_| true)?;
-        let is_ready = |rank: &RankStatus| rank.record.restraint.guards_updates;
+        let is_ready = |rank: &RankStatus| rank.record.pause_state.guards_updates;
         let started = Instant::now();
         while !self.ranks().iter().all(is_ready) && started.elapsed() < GUARDING {
             self.look_again();
@@ -171,13 +171,13 @@ impl Reins {
 
     /// Whether a rank is held after a hit, and would train on if it were run to another boundary.
     fn is_at_hit(&self) -> bool {
-        let mut restraints = self.ranks().iter().map(|rank| &rank.record.restraint);
+        let mut restraints = self.ranks().iter().map(|rank| &rank.record.pause_state);
         restraints
             .any(|it| !it.guards_updates && it.pause.as_ref().is_some_and(|it| it.is_after_hit))
     }
 
     fn bound(&self) -> Vec<Absent> {
-        let bound = self.ranks().iter().filter(|rank| rank.record.restraint.is_bound);
+        let bound = self.ranks().iter().filter(|rank| rank.record.pause_state.is_bound);
         let absent = |rank: &RankStatus| Absent {
             rank: rank.record.rank,
             host: rank.host.clone(),
@@ -226,7 +226,7 @@ impl Stillness {
     }
 
     fn marks(ranks: &[RankStatus]) -> Vec<(u64, bool)> {
-        ranks.iter().map(|rank| (rank.step, rank.record.restraint.is_bound)).collect()
+        ranks.iter().map(|rank| (rank.step, rank.record.pause_state.is_bound)).collect()
     }
 
     fn observe(&mut self, ranks: &[RankStatus]) -> Duration {

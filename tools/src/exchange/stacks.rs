@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use dyn_prof_monitor::client::Snapshot;
 use dyn_prof_monitor::control::ControlDir;
-use dyn_prof_monitor::id::Id;
-use dyn_prof_monitor::message::Command;
-use dyn_prof_monitor::shelf::{Collector, Shelf};
-use dyn_prof_monitor::stacks::RankStacks;
+use dyn_prof_monitor::replies::{Collector, ReplyStore};
+use dyn_prof_monitor::snapshot::Snapshot;
+use dyn_prof_protocol::id::Id;
+use dyn_prof_protocol::message::Command;
+use dyn_prof_protocol::stacks::RankStacks;
 
 use super::Absent;
 use super::gathering::{Gathering, Missing};
@@ -27,7 +27,7 @@ pub struct Survey {
 impl Survey {
     /// What has been saved under `id`.
     pub fn read(control: &ControlDir, id: Id) -> Self {
-        let mut collector = Collector::new(Shelf::Stacks, id.clone());
+        let mut collector = Collector::new(ReplyStore::Stacks, id.clone());
         let answers = collector.collect(control).into_iter().map(|(_, stacks)| stacks).collect();
         Self::new(Gathering { id, answers, missing: Vec::new(), warnings: collector.faults() })
     }

@@ -1,8 +1,8 @@
 //! What a job's status says about holding it. Pure.
 
-use dyn_prof_monitor::VERSION;
-use dyn_prof_monitor::pause::PROTOCOL;
-use dyn_prof_monitor::status::{JobStatus, NO_STORE, RankStatus};
+use dyn_prof_protocol::VERSION;
+use dyn_prof_protocol::pause::PROTOCOL;
+use dyn_prof_protocol::status::{JobStatus, NO_STORE, RankStatus};
 
 use crate::view::words;
 
@@ -11,13 +11,13 @@ const APART: (u64, f64) = (64, 10_000.0);
 
 /// Says which ranks would not understand this client.
 pub fn check_protocol(job: &JobStatus) -> Result<(), String> {
-    let foreign = || job.ranks.iter().filter(|rank| rank.record.restraint.protocol != PROTOCOL);
+    let foreign = || job.ranks.iter().filter(|rank| rank.record.pause_state.protocol != PROTOCOL);
     let Some(first) = foreign().next() else { return Ok(()) };
     Err(format!(
         "the dyn_prof of {} is {} than this command's ({VERSION}), and is paused in another way or \
          not at all; use the dyn-prof that came with it",
         words::ranks(foreign().map(|rank| rank.record.rank)),
-        if first.record.restraint.protocol < PROTOCOL { "older" } else { "newer" },
+        if first.record.pause_state.protocol < PROTOCOL { "older" } else { "newer" },
     ))
 }
 
@@ -39,7 +39,7 @@ pub fn check_presence(job: &JobStatus) -> Result<(), String> {
 
 /// Whether `rank` is held, or bound for a pause or its exit.
 pub fn is_engaged(rank: &RankStatus) -> bool {
-    rank.pause().is_some() || rank.record.restraint.is_bound
+    rank.pause().is_some() || rank.record.pause_state.is_bound
 }
 
 fn is_at_boundary(rank: &RankStatus) -> bool {
@@ -71,7 +71,7 @@ pub fn level_to_reach(ranks: &[RankStatus]) -> Option<u64> {
 
 #[cfg(test)]
 mod tests {
-    use dyn_prof_monitor::pause::Pause;
+    use dyn_prof_protocol::pause::Pause;
 
     use super::*;
 
@@ -80,7 +80,7 @@ mod tests {
         let rank = |(rank, &(step, is_held)): (u32, &(u64, bool))| {
             let mut status = RankStatus { step, step_ms: Some(100.0), ..RankStatus::default() };
             (status.record.rank, status.record.world_size) = (rank, Some(2));
-            status.record.restraint.pause = is_held.then(Pause::default);
+            status.record.pause_state.pause = is_held.then(Pause::default);
             status
         };
         JobStatus { ranks: (0..).zip(ranks).map(rank).collect(), ..JobStatus::default() }
@@ -98,7 +98,7 @@ mod tests {
     fn only_a_hit_with_a_step_under_way_has_an_update_discarded() {
         let after_hit = |ranks| {
             let mut job = job(ranks);
-            job.ranks[0].record.restraint.pause.as_mut().unwrap().is_after_hit = true;
+            job.ranks[0].record.pause_state.pause.as_mut().unwrap().is_after_hit = true;
             damaged_step(&job)
         };
         assert_eq!(after_hit(&[(7, true), (7, false)]), Some(7));

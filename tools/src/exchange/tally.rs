@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use dyn_prof_monitor::id::Id;
-use dyn_prof_monitor::receipt::Receipt;
-use dyn_prof_monitor::status::{RankStatus, State};
-use dyn_prof_monitor::watch::INBOX_LIFETIME;
+use dyn_prof_monitor::inbox::INBOX_LIFETIME;
+use dyn_prof_protocol::id::Id;
+use dyn_prof_protocol::receipt::Receipt;
+use dyn_prof_protocol::status::{RankStatus, State};
 use serde::{Deserialize, Serialize};
 
 use super::{Absent, Recipient};
@@ -136,9 +136,9 @@ fn activity(rank: &Recipient, id: &Id) -> String {
 
 #[cfg(test)]
 mod tests {
-    use dyn_prof_monitor::message::{Order, Origin};
-    use dyn_prof_monitor::request;
-    use dyn_prof_monitor::status::RankRecord;
+    use dyn_prof_protocol::message::{CaptureSpec, Origin};
+    use dyn_prof_protocol::request;
+    use dyn_prof_protocol::status::RankRecord;
 
     use super::*;
 
@@ -171,8 +171,8 @@ mod tests {
     }
 
     fn receipt(rank: u32, pid: u32) -> Receipt {
-        let order = Order::new(Origin::Command, request::parse(b"{}").unwrap());
-        Receipt { host: "n1".into(), pid, ..Receipt::new(id(), &order, rank) }
+        let spec = CaptureSpec::new(Origin::Command, request::parse(b"{}").unwrap());
+        Receipt { host: "n1".into(), pid, ..Receipt::new(id(), &spec, rank) }
     }
 
     /// The ranks that are missing, and those that are pending.

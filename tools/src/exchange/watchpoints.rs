@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use dyn_prof_monitor::client::Snapshot;
-use dyn_prof_monitor::query::Query;
-use dyn_prof_monitor::watchpoint::{LeftOut, Standing, WatchQuery, Watchpoint};
+use dyn_prof_monitor::snapshot::Snapshot;
+use dyn_prof_protocol::query::Query;
+use dyn_prof_protocol::watchpoint::{LeftOut, WatchQuery, Watchpoint, WatchpointStatus};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -65,11 +65,13 @@ pub struct Listed {
 impl Roll {
     /// Sends `asked`, which is one that ranks answer with their watchpoints.
     pub fn call(job: &Snapshot, asked: WatchQuery) -> Result<Self> {
-        let (answers, failure) = ask::<Vec<Standing>>(job, asked, None)?;
+        let (answers, failure) = ask::<Vec<WatchpointStatus>>(job, asked, None)?;
         let (mut watchpoints, mut said) = (Vec::<Listed>::new(), Vec::new());
         let mut counts = Vec::new();
-        for (rank, standings) in answers {
-            for Standing { id, watchpoint, steps, hits, left_out: count, warnings } in standings {
+        for (rank, statuses) in answers {
+            for WatchpointStatus { id, watchpoint, steps, hits, left_out: count, warnings } in
+                statuses
+            {
                 let left_out = count.count;
                 counts.extend((left_out > 0).then_some(count));
                 let name = watchpoint.condition.name();

@@ -7,7 +7,7 @@ pub mod values;
 use std::path::Path;
 
 use clap::Arg;
-use dyn_prof_monitor::watch::ConfigFile;
+use dyn_prof_monitor::config_file::ConfigFile;
 use serde_json::{Map, Value};
 
 pub use self::request::RequestFlags;

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::{Args, ValueHint};
-use dyn_prof_monitor::request::{self, Reading, Start};
+use dyn_prof_protocol::request::{self, ParsedRequest, Start};
 use serde_json::{Map, Number, Value, json};
 
 use super::{Switch, given, read_request_file, values};
@@ -74,27 +74,27 @@ struct LimitFlags {
 
 impl RequestFlags {
     /// The request that these flags and a task's own keys make over `--config`. It is never off.
-    pub fn read(&self, task_keys: Keys) -> Result<Reading> {
+    pub fn read(&self, task_keys: Keys) -> Result<ParsedRequest> {
         let base = self.config.as_deref().map(read_request_file).transpose()?;
         let base = base.as_ref().map(|file| file.content.as_slice());
         let mut keys = self.keys()?;
         keys.extend(task_keys);
 
-        let mut reading = self.lay_over(base, &keys)?;
-        if reading.request.start_step == Start::Off {
+        let mut parsed = self.lay_over(base, &keys)?;
+        if parsed.request.start_step == Start::Off {
             // Read again, to lose the warning that the file starts nothing.
-            let request = &reading.request;
+            let request = &parsed.request;
             let start = request.last_step().map_or(Start::Soon, |_| request.dump.natural_start());
             keys.insert("start_step".into(), json!(start));
-            reading = self.lay_over(base, &keys)?;
+            parsed = self.lay_over(base, &keys)?;
         }
-        if self.active.is_some() && reading.request.duration_ms.is_some() {
-            reading.warnings.push("--active: ignored, as a duration is given; keep one".into());
+        if self.active.is_some() && parsed.request.duration_ms.is_some() {
+            parsed.warnings.push("--active: ignored, as a duration is given; keep one".into());
         }
-        Ok(reading)
+        Ok(parsed)
     }
 
-    fn lay_over(&self, base: Option<&[u8]>, keys: &Keys) -> Result<Reading> {
+    fn lay_over(&self, base: Option<&[u8]>, keys: &Keys) -> Result<ParsedRequest> {
         request::parse_with(base, keys.clone()).map_err(|error| {
             let flags_alone = request::parse_with(None, keys.clone());
             match &self.config {
@@ -155,7 +155,7 @@ mod tests {
 
     use super::*;
 
-    fn read(base: &str, line: &str) -> Result<Reading> {
+    fn read(base: &str, line: &str) -> Result<ParsedRequest> {
         let file = tempfile::Builder::new().suffix("base.json").tempfile().unwrap();
         std::fs::write(&file, base).unwrap();
         let words = ["test", "--config", file.path().to_str().unwrap()];
@@ -172,8 +172,8 @@ mod tests {
             (r#"{"start_step": 9}"#, "", Start::At(9)),
             (r#"{"start_step": 9}"#, "--start-step -1", Start::Soon),
         ] {
-            let reading = read(base, line).unwrap();
-            assert_eq!((reading.request.start_step, reading.warnings), (start, vec![]), "{base}");
+            let parsed = read(base, line).unwrap();
+            assert_eq!((parsed.request.start_step, parsed.warnings), (start, vec![]), "{base}");
         }
         assert_eq!(read("{}", "--start-step 0").unwrap_err().exit_status(), 2);
     }

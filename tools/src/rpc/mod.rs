@@ -6,13 +6,12 @@ mod timed;
 
 use std::path::PathBuf;
 
-use dyn_prof_monitor::id::Id;
-use dyn_prof_monitor::status::{JobStatus, State};
-use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
-
 pub use self::client::{Address, Daemons};
 pub use self::timed::Timed;
+use dyn_prof_protocol::id::Id;
+use dyn_prof_protocol::status::{JobStatus, State};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
 /// dynolog's port.
 pub const PORT: u16 = 1778;

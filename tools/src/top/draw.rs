@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use dyn_prof_monitor::receipt::Outcome;
-use dyn_prof_monitor::status::{JobStatus, RankStatus, State, millis};
-use dyn_prof_monitor::text::printable;
+use dyn_prof_protocol::receipt::Outcome;
+use dyn_prof_protocol::status::{JobStatus, RankStatus, State, millis};
+use dyn_prof_protocol::text::printable;
 use ratatui::Frame;
 use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Rect};
@@ -176,8 +176,8 @@ fn footer(model: &Model, room: usize) -> Line<'static> {
 
 #[cfg(test)]
 mod tests {
-    use dyn_prof_monitor::id::Id;
-    use dyn_prof_monitor::status::RankRecord;
+    use dyn_prof_protocol::id::Id;
+    use dyn_prof_protocol::status::RankRecord;
     use ratatui::Terminal;
     use ratatui::backend::TestBackend;
     use ratatui::crossterm::event::KeyCode;

@@ -14,8 +14,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use dyn_prof_monitor::client::Snapshot;
-use dyn_prof_monitor::host;
+use dyn_prof_monitor::snapshot::Snapshot;
+use dyn_prof_os::host;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 
 use self::model::{Model, Wish};

@@ -3,11 +3,10 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
-use dyn_prof_monitor::id::Id;
-use dyn_prof_monitor::message::Token;
-use dyn_prof_monitor::receipt::{Outcome, Receipt};
-use dyn_prof_monitor::status::JobStatus;
-use dyn_prof_monitor::watchpoint::Hit;
+use dyn_prof_protocol::id::{Id, Token};
+use dyn_prof_protocol::receipt::{Outcome, Receipt};
+use dyn_prof_protocol::status::JobStatus;
+use dyn_prof_protocol::watchpoint::Hit;
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
 /// A job at one moment.

@@ -5,7 +5,7 @@ use std::panic;
 use std::sync::mpsc::Sender;
 use std::time::Duration;
 
-use dyn_prof_monitor::host;
+use dyn_prof_os::host;
 use ratatui::backend::CrosstermBackend;
 use ratatui::crossterm::event::{self, Event};
 use ratatui::crossterm::{cursor, execute, terminal};

@@ -4,12 +4,13 @@ use std::collections::HashMap;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, SystemTime};
 
-use dyn_prof_monitor::client::Snapshot;
 use dyn_prof_monitor::control::CAPTURES;
-use dyn_prof_monitor::id::Id;
-use dyn_prof_monitor::request::{Reading, Request, Start};
-use dyn_prof_monitor::status::JobStatus;
-use dyn_prof_monitor::watchpoint::{Echoes, Hit, HitReader};
+use dyn_prof_monitor::hits::HitReader;
+use dyn_prof_monitor::snapshot::Snapshot;
+use dyn_prof_protocol::id::Id;
+use dyn_prof_protocol::request::{ParsedRequest, Request, Start};
+use dyn_prof_protocol::status::JobStatus;
+use dyn_prof_protocol::watchpoint::{Echoes, Hit};
 
 use super::model::{Look, News, RecentCapture};
 use crate::exchange::Capture;
@@ -80,7 +81,8 @@ impl Watcher {
         let mut request = Request::default();
         (request.start_step, request.active) = (Start::Soon, PROFILED_STEPS);
         let meaning = words::request(&request);
-        let mut capture = Capture::request(&self.job, Reading { request, warnings: Vec::new() })?;
+        let mut capture =
+            Capture::request(&self.job, ParsedRequest { request, warnings: Vec::new() })?;
         capture.wait_until_heard(HANDOVER);
         Ok(format!("asked for {meaning}"))
     }

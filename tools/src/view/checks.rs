@@ -1,6 +1,6 @@
 //! What an operator check found, as text.
 
-use dyn_prof_monitor::receipt::Receipt;
+use dyn_prof_protocol::receipt::Receipt;
 
 use super::Page;
 use super::page::Column::Right;

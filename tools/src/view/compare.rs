@@ -1,7 +1,7 @@
 //! A comparison of dumps on the terminal.
 
 use dyn_prof_analysis::compare::{Difference, Report};
-use dyn_prof_monitor::text::counted;
+use dyn_prof_protocol::text::counted;
 
 use super::Page;
 use super::page::Column::{Left, Right};

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use dyn_prof_monitor::status::{JobStatus, RankRecord, RankStatus};
-use dyn_prof_monitor::text::counted;
+use dyn_prof_protocol::status::{JobStatus, RankRecord, RankStatus};
+use dyn_prof_protocol::text::counted;
 
 use super::page::Column::{Left, Right};
 use super::{Page, words};
@@ -124,7 +124,7 @@ fn capture(record: &RankRecord) -> String {
 
 #[cfg(test)]
 mod tests {
-    use dyn_prof_monitor::status::{StaleHost, State};
+    use dyn_prof_protocol::status::{StaleHost, State};
 
     use super::*;
 

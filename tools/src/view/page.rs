@@ -3,7 +3,7 @@
 use std::fmt;
 use std::io::{self, Write};
 
-use dyn_prof_monitor::text::printable;
+use dyn_prof_protocol::text::printable;
 
 /// Text in which nothing from outside can act on a terminal or forge a line.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use dyn_prof_monitor::text::printable;
+use dyn_prof_protocol::text::printable;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::{Page, words};

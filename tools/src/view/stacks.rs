@@ -1,7 +1,7 @@
 //! The ranks' stacks, as text.
 
-use dyn_prof_monitor::stacks::{Frame, RankStacks, is_frameworks, is_jobs_own};
-use dyn_prof_monitor::text::counted;
+use dyn_prof_protocol::stacks::{Frame, RankStacks, is_frameworks, is_jobs_own};
+use dyn_prof_protocol::text::counted;
 
 use super::{Page, words};
 use crate::exchange::Survey;

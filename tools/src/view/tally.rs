@@ -1,7 +1,7 @@
 //! The ranks' answers to a request, as text.
 
-use dyn_prof_monitor::receipt::Receipt;
-use dyn_prof_monitor::request::Task;
+use dyn_prof_protocol::receipt::Receipt;
+use dyn_prof_protocol::request::Task;
 
 use super::page::Column::{Left, Right};
 use super::{Page, words};

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use dyn_prof_monitor::text::counted;
-use dyn_prof_monitor::watchpoint::{Hit, LeftOut, Missing};
+use dyn_prof_monitor::hits::Missing;
+use dyn_prof_protocol::text::counted;
+use dyn_prof_protocol::watchpoint::{Hit, LeftOut};
 
 use super::page::Column::{Left, Right};
 use super::stacks::jobs_own_frames;

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use dyn_prof_monitor::request::{MAX_STEP, Request, Start};
-use dyn_prof_monitor::text::counted;
+use dyn_prof_protocol::request::{MAX_STEP, Request, Start};
+use dyn_prof_protocol::text::counted;
 
 use crate::exchange::Absent;
 
@@ -107,7 +107,7 @@ mod tests {
     #[test]
     fn a_request_reads_as_a_clause() {
         let word = |text: &str| {
-            request(&dyn_prof_monitor::request::parse(text.as_bytes()).unwrap().request)
+            request(&dyn_prof_protocol::request::parse(text.as_bytes()).unwrap().request)
         };
         assert_eq!(
             word(r#"{"start_step": 20, "warmup": 1, "active": 3}"#),

@@ -3,10 +3,11 @@
 use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use dyn_prof_monitor::host;
+use dyn_prof_os::host;
 
 use super::{ClientOptions, Patience, Shared};
 use crate::frame::{self, Frame, Kind, MAX_GREETING};

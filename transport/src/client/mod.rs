@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use dyn_prof_monitor::host;
+use dyn_prof_os::host;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use self::courier::Courier;

@@ -9,11 +9,12 @@ use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use dyn_prof_monitor::dir::Dir;
-use dyn_prof_monitor::host;
+use dyn_prof_os::dir::Dir;
+use dyn_prof_os::host;
 
 use super::{Arrival, Link};
 use crate::Dropped;

@@ -3,7 +3,7 @@
 use std::io;
 use std::time::Instant;
 
-use dyn_prof_monitor::host;
+use dyn_prof_os::host;
 
 use super::roster::Ticket;
 use super::{Call, SILENCE, Shared};

@@ -11,7 +11,7 @@ use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use dyn_prof_monitor::host;
+use dyn_prof_os::host;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use self::pool::{Pool, Share};

@@ -6,17 +6,17 @@ use std::io;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
+use dyn_prof_protocol::status::{HostStatus, OtherHosts, RankStatus, other_hosts_file};
+
 use self::requests::Passed;
 use super::agreement::{self, Latency};
 use super::feed::decode;
-use super::roster::{OtherHosts, other_hosts_file};
 use super::seal::Sealed;
 use super::state::State;
 use super::{Outgoing, Store};
 use crate::control::{STATUS, to_json};
 use crate::segment::{LinkState, Member};
-use crate::status::{HostStatus, RankStatus};
-use crate::watch::Settings;
+use crate::settings::Settings;
 
 /// In `news`, the seats count in these, and the requests below.
 const SEAT: i64 = 1 << 32;
@@ -166,10 +166,10 @@ impl<'a> Exchange<'a> {
     }
 
     fn collect_receipts(&mut self) -> io::Result<()> {
-        let Settings { control, complaints, .. } = self.settings;
+        let Settings { control, logger, .. } = self.settings;
         self.state.receipts.collect(&mut self.store, |id, receipts| {
             if let Err(error) = control.add_remote_receipts(&id, receipts) {
-                complaints.error(&format!("cannot write other hosts' receipts of {id}: {error}"));
+                logger.error(&format!("cannot write other hosts' receipts of {id}: {error}"));
             }
         })
     }

@@ -2,17 +2,18 @@
 
 use std::io;
 
+use dyn_prof_protocol::id::Id;
+use dyn_prof_protocol::message::{Command, Message};
+use dyn_prof_protocol::status::{RankStatus, SECRET_REMEDY};
 use serde::{Deserialize, Serialize};
 
 use super::Exchange;
-use crate::client::Snapshot;
-use crate::id::Id;
-use crate::message::{Command, Message};
+use crate::relay::Outgoing;
 use crate::relay::copies::{COPY_SKEW, MOUNT_SKEW, Save};
 use crate::relay::trust::{Ask, is_for_whole_job};
-use crate::relay::{Outgoing, SECRET_REMEDY, Store};
-use crate::shelf::Shelf;
-use crate::status::RankStatus;
+use crate::replies::ReplyStore;
+use crate::snapshot::Snapshot;
+use crate::store::Store;
 
 /// How many requests stay in the store.
 const KEPT: u32 = 64;
@@ -45,7 +46,7 @@ impl Exchange<'_> {
         let is_near = ask.is_from_near(self.settings);
         let challenges = self.store.has_secret().then_some(&mut self.state.roster.challenges);
         let posted = ask.admit(id.clone(), challenges, self.settings).and_then(|message| {
-            if let Some(shelf) = Shelf::of(&message.command).filter(|_| !is_near) {
+            if let Some(shelf) = ReplyStore::of(&message.command).filter(|_| !is_near) {
                 let bound = ranks.iter().map(|rank| rank.token).filter(|&it| message.binds(it));
                 self.state.answers.owe(id.clone(), shelf, seat, bound.collect());
             }
@@ -53,16 +54,15 @@ impl Exchange<'_> {
         });
         match posted {
             Ok(ticket) => self.state.receipts.owe(id, seat, ticket, ranks),
-            Err(error) => self
-                .settings
-                .complaints
-                .error(&format!("ignored request {id} from the store: {error}")),
+            Err(error) => {
+                self.settings.logger.error(&format!("ignored request {id} from the store: {error}"))
+            }
         }
     }
 
     pub(super) fn meet_stranger(&mut self) {
         if !std::mem::replace(&mut self.has_met_stranger, true) {
-            self.settings.complaints.warning(&format!(
+            self.settings.logger.warning(&format!(
                 "ignoring a writer to the job's store whose secret is not this host's; \
                  if that is one of the job's hosts, {SECRET_REMEDY}"
             ));
@@ -94,7 +94,7 @@ impl Exchange<'_> {
             None => self.store.add(&format!("sent/{id}"), 1)? == 1,
         };
         if is_first {
-            match Shelf::of(command) {
+            match ReplyStore::of(command) {
                 Some(shelf) => self.state.answers.expect(&mut self.store, id.clone(), shelf)?,
                 None => self.state.receipts.expect(id.clone()),
             }
@@ -109,7 +109,7 @@ impl Exchange<'_> {
         let others = self.state.roster.gather(&mut self.store, self.seats)?.hosts;
         let near = Snapshot::take(&self.settings.control);
         if others.iter().flat_map(|(host, _)| &host.ranks).any(|rank| !near.is_near(rank.token)) {
-            self.settings.complaints.warning(&format!(
+            self.settings.logger.warning(&format!(
                 "request {id} is not passed to the hosts that do not share this directory; \
                  for that, {SECRET_REMEDY}"
             ));
@@ -118,7 +118,7 @@ impl Exchange<'_> {
     }
 
     fn claim_once(&mut self, own: Save, command: &Command) -> io::Result<bool> {
-        if matches!(command, Command::Capture(order) if order.trigger.is_some()) {
+        if matches!(command, Command::Capture(spec) if spec.trigger.is_some()) {
             return self.state.firings.claim(&mut self.store, own, COPY_SKEW);
         }
         let config = &self.settings.config;
@@ -131,7 +131,7 @@ impl Exchange<'_> {
         )?;
         if !is_news {
             self.settings
-                .complaints
+                .logger
                 .note(&format!("{} is a copy of another host's save", config.display()));
         }
         Ok(is_news)

@@ -3,9 +3,9 @@
 use std::time::{Duration, Instant};
 
 use clap::Args;
-use dyn_prof_monitor::client::Snapshot;
-use dyn_prof_monitor::status::State;
-use dyn_prof_monitor::watchpoint::{WatchQuery, Watchpoint};
+use dyn_prof_monitor::snapshot::Snapshot;
+use dyn_prof_protocol::status::State;
+use dyn_prof_protocol::watchpoint::{WatchQuery, Watchpoint};
 use serde_json::json;
 
 use super::flags::WatchpointFlags;
@@ -101,15 +101,15 @@ impl Remove {
         let is_named = |name: &String, id: &String, watchpoint: &Watchpoint| {
             name == id || name == watchpoint.condition.name()
         };
-        let standings = || present.iter().map(|it| (&it.id, &it.watchpoint));
+        let statuses = || present.iter().map(|it| (&it.id, &it.watchpoint));
         if let Some(name) =
-            names.iter().find(|name| !standings().any(|(id, it)| is_named(name, id, it)))
+            names.iter().find(|name| !statuses().any(|(id, it)| is_named(name, id, it)))
         {
             return Err(Failure::bad_input(format!(
                 "there is no watchpoint {name:?}; see `dyn-prof watch list`"
             )));
         }
-        let chosen = standings()
+        let chosen = statuses()
             .filter(|(id, it)| self.all || names.iter().any(|name| is_named(name, id, it)));
         let ids: Vec<_> = chosen.map(|(id, _)| id.clone()).collect();
         let roll = Roll::call(&job, WatchQuery::Remove(ids.clone()))?;

@@ -2,8 +2,8 @@
 
 use clap::Args;
 use dyn_prof_analysis::conditions;
-use dyn_prof_monitor::request::{RequestError, parse_watchpoints};
-use dyn_prof_monitor::watchpoint::Watchpoint;
+use dyn_prof_protocol::request::{RequestError, parse_watchpoints};
+use dyn_prof_protocol::watchpoint::Watchpoint;
 use serde_json::{Map, Value, json};
 
 use crate::failure::{Failure, Result};

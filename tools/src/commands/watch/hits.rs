@@ -5,9 +5,10 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use clap::Args;
-use dyn_prof_monitor::client::Snapshot;
 use dyn_prof_monitor::control::ControlDir;
-use dyn_prof_monitor::watchpoint::{Echoes, Hit, HitReader, Missing, WatchQuery};
+use dyn_prof_monitor::hits::{HitReader, Missing};
+use dyn_prof_monitor::snapshot::Snapshot;
+use dyn_prof_protocol::watchpoint::{Echoes, Hit, WatchQuery};
 
 use crate::answer::Answer;
 use crate::exchange::watchpoints::{Roll, ask};

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueHint};
 use dyn_prof_analysis::compare::replay;
-use dyn_prof_monitor::watchpoint::{self, Hit, Judge, WatchQuery, Watchpoint};
+use dyn_prof_protocol::watchpoint::{self, Hit, Judge, WatchQuery, Watchpoint};
 use serde_json::json;
 
 use super::flags::WatchpointFlags;
@@ -81,15 +81,15 @@ fn in_dump(path: &Path, watchpoints: Vec<Watchpoint>) -> Result<watchpoint::Rech
     // Each rank's judge, and the step that it is in.
     let mut ranks: BTreeMap<u32, (Judge, Option<u64>)> = BTreeMap::new();
     let mut hits = Vec::new();
-    let mut warnings = replay(path, |step, rank, sightings| {
+    let mut warnings = replay(path, |step, rank, observer| {
         let (judge, current) = ranks.entry(rank).or_insert_with(|| (model.afresh(), None));
         let mut findings = Vec::new();
-        for sighting in sightings {
+        for observation in observer {
             if current.replace(step) != Some(step) {
                 judge.end_step();
                 judge.begin_step(step);
             }
-            findings.extend(judge.look(&sighting));
+            findings.extend(judge.look(&observation));
         }
         findings.extend(judge.end_pass());
         hits.extend(findings.into_iter().map(|it| Hit { rank, ..it.hit }));

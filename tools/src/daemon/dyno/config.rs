@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::num::NonZeroU64;
 
-use dyn_prof_monitor::message::{Order, Origin};
-use dyn_prof_monitor::request::{self, MAX_STEP};
-use dyn_prof_monitor::text::shortened;
+use dyn_prof_protocol::message::{CaptureSpec, Origin};
+use dyn_prof_protocol::request::{self, MAX_STEP};
+use dyn_prof_protocol::text::shortened;
 use serde_json::{Map, Value, json};
 
 use super::Wish;
@@ -46,26 +46,26 @@ pub fn read(call: &TraceCall, now_ms: u64) -> Read<Wish> {
                 .into(),
         );
     }
-    let reading = request::parse_with(None, keys).map_err(|error| error.to_string())?;
+    let parsed = request::parse_with(None, keys).map_err(|error| error.to_string())?;
 
-    let mut order = Order::new(Origin::Command, reading);
-    order.round_up = lines.number("PROFILE_START_ITERATION_ROUNDUP")?.and_then(NonZeroU64::new);
-    if order.round_up.is_some_and(|steps| steps.get() > MAX_STEP) {
+    let mut spec = CaptureSpec::new(Origin::Command, parsed);
+    spec.round_up = lines.number("PROFILE_START_ITERATION_ROUNDUP")?.and_then(NonZeroU64::new);
+    if spec.round_up.is_some_and(|steps| steps.get() > MAX_STEP) {
         return Err(format!("the round-up is too large; give at most {MAX_STEP}"));
     }
-    order.not_before_ms = lines.number("PROFILE_START_TIME")?.filter(|&ms| ms > 0);
-    if let Some(ms) = order.not_before_ms.filter(|ms| ms.saturating_add(LATE_MS) < now_ms) {
+    spec.not_before_ms = lines.number("PROFILE_START_TIME")?.filter(|&ms| ms > 0);
+    if let Some(ms) = spec.not_before_ms.filter(|ms| ms.saturating_add(LATE_MS) < now_ms) {
         return Err(format!(
             "the start time {ms} has passed; give Unix milliseconds, now {now_ms}"
         ));
     }
     if !lines.0.is_empty() {
         let unread = Vec::from_iter(lines.0.into_keys()).join(", ");
-        order.warnings.push(format!("these keys are ignored: {}", shortened(&unread, 300)));
+        spec.warnings.push(format!("these keys are ignored: {}", shortened(&unread, 300)));
     }
     let pids = call.pids.iter().copied().filter(|&pid| pid != 0).collect();
     Ok(Wish {
-        order,
+        spec,
         log_file,
         selection: Selection { job_id: (!any_job).then_some(call.job_id), pids },
         process_limit: call.process_limit.unwrap_or(DEFAULT_LIMIT),
@@ -180,7 +180,7 @@ impl<'a> Lines<'a> {
 
 #[cfg(test)]
 mod tests {
-    use dyn_prof_monitor::request::Start;
+    use dyn_prof_protocol::request::Start;
 
     use super::*;
 
@@ -192,7 +192,7 @@ mod tests {
     #[test]
     fn iterations_win_over_the_duration_which_has_kinetos_default() {
         let length =
-            |config| wish(config).map(|it| (it.order.request.active, it.order.request.duration_ms));
+            |config| wish(config).map(|it| (it.spec.request.active, it.spec.request.duration_ms));
         assert_eq!(length(""), Ok((1, Some(500))));
         assert_eq!(length("ACTIVITIES_DURATION_SECS=2"), Ok((1, Some(2000))));
         assert_eq!(length("ACTIVITIES_DURATION_MSECS=9 ACTIVITIES_ITERATIONS=3"), Ok((3, None)));
@@ -204,7 +204,7 @@ mod tests {
             "PROFILE_START_STEP=10 ACTIVITIES_LOG_FILE=/tmp/prof PROFILE_EXPORT_TYPE=Db \
              PROFILE_HOST_SYS=cpu,mem PROFILE_IS_RANK=true PROFILE_RANK_LIST=0,2 NEW_KEY=1",
         );
-        let Wish { order: Order { request, warnings, .. }, log_file, selection, .. } =
+        let Wish { spec: CaptureSpec { request, warnings, .. }, log_file, selection, .. } =
             wish.unwrap();
         assert_eq!((request.start_step, request.ranks()), (Start::At(10), Some(&[0, 2][..])));
         assert_eq!((request.prof_dir, log_file), (Some("/tmp/prof".into()), None));

@@ -5,7 +5,7 @@ mod reply;
 
 use std::path::{Path, PathBuf};
 
-use dyn_prof_monitor::message::Order;
+use dyn_prof_protocol::message::CaptureSpec;
 
 pub use self::config::read;
 pub use self::reply::{Dispatch, refusal, status};
@@ -15,7 +15,7 @@ use crate::rpc::{Call, frame};
 /// A capture for some of this host's processes.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Wish {
-    pub order: Order,
+    pub spec: CaptureSpec,
     /// A path whose only `.json` is at its end.
     pub log_file: Option<String>,
     pub selection: Selection,
@@ -31,7 +31,7 @@ impl Wish {
     /// The directory that it names for its results.
     pub fn output_dir(&self) -> Option<&Path> {
         let parent = self.log_file.as_deref().and_then(|file| Path::new(file).parent());
-        parent.or(self.order.request.prof_dir.as_deref())
+        parent.or(self.spec.request.prof_dir.as_deref())
     }
 }
 

@@ -1,7 +1,7 @@
 //! Replies that hold the fields of both dynolog's and msmonitor's.
 
-use dyn_prof_monitor::id::Id;
-use dyn_prof_monitor::status::{RankRecord, State};
+use dyn_prof_protocol::id::Id;
+use dyn_prof_protocol::status::{RankRecord, State};
 use serde_json::{Value, json};
 
 use crate::flags::given;

@@ -3,8 +3,8 @@
 use std::fmt::Write;
 use std::path::PathBuf;
 
-use dyn_prof_monitor::id::Id;
-use dyn_prof_monitor::request::{Activity, Compression, Start};
+use dyn_prof_protocol::id::Id;
+use dyn_prof_protocol::request::{Activity, Compression, Start};
 
 use crate::daemon::dyno::{Wish, printed_path};
 
@@ -34,7 +34,7 @@ pub struct Config {
 impl Config {
     /// `wish` for the process `pid`, whose Kineto has `trace_dir`.
     pub fn new(id: &Id, wish: &Wish, pid: u32, trace_dir: &str) -> Result<Self, String> {
-        let (order, request) = (&wish.order, &wish.order.request);
+        let (spec, request) = (&wish.spec, &wish.spec.request);
         let trace_dir = format!("{}/", trace_dir.trim_end_matches('/'));
         let file = match (&wish.log_file, &request.prof_dir) {
             (Some(file), _) => file.clone(),
@@ -62,7 +62,7 @@ impl Config {
                 let first = if let Start::At(step) = start { step + request.warmup - 1 } else { 0 };
                 counts.extend([
                     ("PROFILE_START_ITERATION", first),
-                    ("PROFILE_START_ITERATION_ROUNDUP", order.round_up.map_or(1, u64::from)),
+                    ("PROFILE_START_ITERATION_ROUNDUP", spec.round_up.map_or(1, u64::from)),
                     ("ACTIVITIES_WARMUP_ITERATIONS", request.warmup),
                     ("ACTIVITIES_ITERATIONS", request.active),
                 ]);
@@ -95,7 +95,7 @@ impl Config {
             Some(stem) => format!("{stem}_{pid}.pt.trace.json").into(),
             None => promised.clone(),
         };
-        let start_ms = order.not_before_ms.filter(|_| request.duration_ms.is_some());
+        let start_ms = spec.not_before_ms.filter(|_| request.duration_ms.is_some());
         if start_ms.is_some_and(|ms| ms > MAX_START_MS) {
             return Err("the start time is too far ahead for Kineto; give Unix milliseconds".into());
         }
@@ -131,7 +131,7 @@ fn check_path(file: &str) -> Result<(), String> {
 }
 
 fn ignored(wish: &Wish) -> Vec<String> {
-    let request = &wish.order.request;
+    let request = &wish.spec.request;
     let keys = [
         ("metadata", !request.metadata.is_empty()),
         ("analyse", request.analyse),
@@ -139,7 +139,7 @@ fn ignored(wish: &Wish) -> Vec<String> {
         ("limits", request.limits != Default::default()),
         ("experimental_config", !request.npu_only_options().is_empty()),
         ("warmup", request.warmup > 0 && request.duration_ms.is_some()),
-        ("the start time", wish.order.not_before_ms.is_some() && request.duration_ms.is_none()),
+        ("the start time", wish.spec.not_before_ms.is_some() && request.duration_ms.is_none()),
     ];
     let given = keys.into_iter().filter(|(_, is_given)| *is_given);
     given.map(|(key, _)| format!("{key} is ignored, as Kineto records this trace")).collect()

@@ -5,8 +5,8 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 use std::time::Duration;
 
-use dyn_prof_monitor::dir::Dir;
-use dyn_prof_monitor::receipt::Outcome;
+use dyn_prof_os::dir::Dir;
+use dyn_prof_protocol::receipt::Outcome;
 
 use super::config::Config;
 
@@ -97,7 +97,7 @@ pub fn collect(config: &Config) -> Option<u64> {
 
 #[cfg(test)]
 mod tests {
-    use dyn_prof_monitor::id::Id;
+    use dyn_prof_protocol::id::Id;
 
     use super::*;
     use crate::daemon::dyno;

@@ -13,10 +13,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use dyn_prof_monitor::host;
-use dyn_prof_monitor::id::Id;
-use dyn_prof_monitor::receipt::Receipt;
-use dyn_prof_monitor::status::State;
+use dyn_prof_os::host;
+use dyn_prof_protocol::id::Id;
+use dyn_prof_protocol::receipt::Receipt;
+use dyn_prof_protocol::status::State;
 use parking_lot::Mutex;
 use rustix::net::SocketAddrUnix;
 
@@ -162,7 +162,7 @@ impl Process {
     pub fn ask(&self, daemon: &Daemon, id: &Id, wish: &Wish) -> Result<(), String> {
         let (pid, user) = (self.poll.lineage[0], self.sender.user);
         let config = Config::new(id, wish, pid, &trace_dir::of(self.sender.pid))?;
-        let mut receipt = Receipt::new(id.clone(), &wish.order, self.rank());
+        let mut receipt = Receipt::new(id.clone(), &wish.spec, self.rank());
         (receipt.pid, receipt.backend) = (pid, Some("kineto".into()));
         receipt.warnings.extend(config.warnings.clone());
 
@@ -171,7 +171,7 @@ impl Process {
         let work = user::start(user, move |report| {
             let allowed = wish.output_dir().map_or(Ok(()), |dir| outputs.check(dir, None));
             let allowed = allowed.and_then(|()| process.check_takes_path(&config));
-            let errand = Errand::new(config, wish.order.request.duration_ms, now_ms());
+            let errand = Errand::new(config, wish.spec.request.duration_ms, now_ms());
             match allowed.and_then(|()| process.hand_over(errand.clone())) {
                 Err(error) => report(Err(error)),
                 Ok(warnings) => {

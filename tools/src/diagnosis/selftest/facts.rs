@@ -3,7 +3,7 @@
 use std::process::ExitStatus;
 use std::time::Duration;
 
-use dyn_prof_monitor::VERSION;
+use dyn_prof_protocol::VERSION;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 

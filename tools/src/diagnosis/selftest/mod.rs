@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use dyn_prof_monitor::host;
+use dyn_prof_os::host;
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde_json::{Map, Value};

@@ -1,6 +1,6 @@
 //! What a self-test's measurements mean. There is no I/O here.
 
-use dyn_prof_monitor::text::counted;
+use dyn_prof_protocol::text::counted;
 
 use super::Check;
 use super::facts::{Ending, Facts, Round, Trial};

@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use dyn_prof_analysis::trace::{self, Item};
-use dyn_prof_monitor::receipt::Receipt;
-use dyn_prof_monitor::request::Task;
+use dyn_prof_protocol::receipt::Receipt;
+use dyn_prof_protocol::request::Task;
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::Value;

@@ -1,7 +1,7 @@
 //! A summary as one page that needs nothing else. Text from a trace enters only through [`escape`].
 
 use dyn_prof_analysis::summary::Summary;
-use dyn_prof_monitor::text::printable;
+use dyn_prof_protocol::text::printable;
 
 use super::tables::{self, Figure, Row, Table};
 use super::{Report, charts, no_findings, scope, warnings};

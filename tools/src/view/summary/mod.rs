@@ -6,9 +6,10 @@ mod tables;
 mod text;
 
 use dyn_prof_analysis::summary::{Changes, Rank, Summary};
-use dyn_prof_monitor::text::counted;
+use dyn_prof_protocol::text::counted;
 
 use super::words;
+
 pub use html::html;
 pub use text::{brief, text};
 

@@ -1,7 +1,7 @@
 //! A summary on the terminal.
 
 use dyn_prof_analysis::summary::Summary;
-use dyn_prof_monitor::text::shortened;
+use dyn_prof_protocol::text::shortened;
 
 use super::tables::{self, Row, Table};
 use super::{Report, no_findings, scope, warnings};

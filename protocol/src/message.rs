@@ -1,0 +1,164 @@
+//! What travels from the inbox and the config file, through the segment, to each rank.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroU64;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::FORMAT;
+use crate::id::{Id, Token};
+use crate::pause::Control;
+use crate::query::Query;
+use crate::request::{ParsedRequest, Request, Start, Task};
+use crate::watchpoint::Watchpoint;
+
+/// One thing that someone asks of a job.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Message {
+    /// See [`FORMAT`].
+    pub format: u32,
+    /// A rank acts on each id once, however often it arrives.
+    pub id: Id,
+    /// The processes that it binds, or `None` for all that hear it.
+    pub audience: Option<Vec<Token>>,
+    /// Whether it is for this host's processes alone, and must not be passed to other hosts.
+    #[serde(default)]
+    pub local: bool,
+    /// What is asked.
+    pub command: Command,
+}
+
+/// What a [`Message`] asks.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Command {
+    /// Make a capture.
+    Capture(Box<CaptureSpec>),
+    /// Drop the save that still waits, if there is one.
+    Withdraw,
+    /// Put these watchpoints in place of those that `rules.json` held.
+    Rules(Vec<Watchpoint>),
+    /// End one request, or all of them.
+    Cancel(Option<Id>),
+    /// Answer a question.
+    Query(Query),
+    /// Pause, resume or exit.
+    Control(Control),
+    /// Save the stacks of all Python threads.
+    Stacks {
+        /// What asks, unless a person does.
+        why: Option<String>,
+    },
+}
+
+/// A request, with what its reader had to say of it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct CaptureSpec {
+    /// Who asked.
+    pub origin: Origin,
+    /// What to capture.
+    pub request: Request,
+    /// Passed on to the receipts.
+    pub warnings: Vec<String>,
+    /// Why it must not run, if that was known before it reached the ranks.
+    pub refusal: Option<String>,
+    /// A digest of the directory that was found to have room for its results, once one was.
+    #[serde(default)]
+    pub admitted_to: Option<u64>,
+    /// The exact path of the trace, for the processes that were promised one.
+    #[serde(default)]
+    pub trace_paths: BTreeMap<Token, PathBuf>,
+    /// A start of -1 waits for this Unix time, in milliseconds.
+    #[serde(default)]
+    pub not_before_ms: Option<u64>,
+    /// A start of -1 waits for a step that is a multiple of this.
+    #[serde(default)]
+    pub round_up: Option<NonZeroU64>,
+    /// What fired, if a trigger asks.
+    #[serde(default)]
+    pub trigger: Option<Cause>,
+}
+
+/// Where a request came from.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Origin {
+    /// The config file was saved.
+    Save,
+    /// The command or the daemon.
+    Command,
+    /// The job itself called `start`.
+    Code,
+    /// The job itself entered a block, with which the capture ends.
+    Block,
+    /// A rule in `rules.json` fired. It gives way to all the others.
+    Trigger,
+}
+
+/// Why a capture was made, in its receipts.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Cause {
+    /// The trigger's name.
+    pub name: String,
+    /// The rank whose steps fired it.
+    pub rank: u32,
+    /// The last step that had ended there.
+    pub step: u64,
+    /// The times of the steps up to that one, oldest first.
+    pub step_ms: Vec<f64>,
+}
+
+impl Command {
+    /// Whether the job's store carries it only among hosts that share a secret.
+    pub fn needs_secret(&self) -> bool {
+        match self {
+            Self::Capture(spec) => spec.request.task != Task::Profile,
+            Self::Withdraw | Self::Cancel(_) => false,
+            _ => true,
+        }
+    }
+}
+
+impl CaptureSpec {
+    /// The order that `origin` makes with `parsed`.
+    pub fn new(origin: Origin, parsed: ParsedRequest) -> Self {
+        Self {
+            origin,
+            request: parsed.request,
+            warnings: parsed.warnings,
+            refusal: None,
+            admitted_to: None,
+            trace_paths: BTreeMap::new(),
+            not_before_ms: None,
+            round_up: None,
+            trigger: None,
+        }
+    }
+
+    /// The first step from `step` on that [`round_up`](Self::round_up) allows.
+    pub fn rounded(&self, step: u64) -> u64 {
+        step.checked_next_multiple_of(self.round_up.map_or(1, u64::from)).unwrap_or(u64::MAX)
+    }
+}
+
+impl Message {
+    /// A new message for all that hear it.
+    pub fn new(command: Command) -> Self {
+        Self { format: FORMAT, id: Id::fresh(), audience: None, local: false, command }
+    }
+
+    /// What a save of the config file asks.
+    pub fn of_save(id: Id, parsed: ParsedRequest) -> Self {
+        let command = match parsed.request.start_step {
+            Start::Off => Command::Withdraw,
+            _ => Command::Capture(Box::new(CaptureSpec::new(Origin::Save, parsed))),
+        };
+        Self { format: FORMAT, id, audience: None, local: false, command }
+    }
+
+    /// Whether the process `token` must act on it.
+    pub fn binds(&self, token: Token) -> bool {
+        self.audience.as_ref().is_none_or(|audience| audience.contains(&token))
+    }
+}

@@ -1,0 +1,53 @@
+//! Questions that the command asks of ranks, and their answers.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::id::{Id, Token};
+use crate::watchpoint::WatchQuery;
+
+/// What a rank is asked. It is data alone: nothing in it is evaluated, or names a file.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Query {
+    /// Show the models, or one tensor.
+    Inspect(Inspection),
+    /// Edit, list or try the watchpoints.
+    Watch(WatchQuery),
+}
+
+/// What `dyn-prof inspect` wants to see.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Inspection {
+    /// A tensor, or a module whose contents to list. Empty lists everything.
+    pub name: String,
+    /// The elements to show, as in `0:4,0:8`.
+    pub slice: Option<String>,
+    /// Leave the whole tensor beside the reply, in a file with this extension.
+    pub save_as: Option<String>,
+    /// How long the asker waits for the step to end.
+    pub patience_ms: u64,
+}
+
+/// One rank's answer to a [`Query`].
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Reply {
+    /// Who answers what.
+    #[serde(flatten)]
+    pub label: Label,
+    /// The answer, or why there is none.
+    pub result: Result<Value, String>,
+}
+
+/// What every answer says of itself.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Label {
+    /// See [`FORMAT`].
+    pub format: u32,
+    /// The request that this answers.
+    pub id: Id,
+    /// Who answers.
+    pub rank: u32,
+    /// Its name in an audience.
+    pub token: Token,
+}

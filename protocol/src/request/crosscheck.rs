@@ -1,0 +1,109 @@
+//! The section `crosscheck` of a request.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::RequestError;
+use super::meaning::Section;
+use super::meaning::values::{
+    Checked, choice, flag, list, optional, path, pattern, positive, refuse, string,
+};
+use crate::pattern::Pattern;
+
+/// Which operators are checked, and against what.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(default)]
+#[non_exhaustive]
+pub struct CrosscheckOptions {
+    /// Check only these operators. Empty is all.
+    pub allow: Vec<Pattern>,
+    /// Never check these.
+    pub deny: Vec<Pattern>,
+    /// The share of each operator's calls to check.
+    pub sample: f64,
+    /// Which calls are saved.
+    pub dump_mode: DumpMode,
+    /// The operators that the dump_mode list saves.
+    pub dump_list: Vec<Pattern>,
+    /// The host:port or the directory of a `dyn-prof reference`. Null is this process's CPU.
+    pub reference: Option<String>,
+    /// The certificates for a reference that has TLS.
+    pub certs_dir: Option<PathBuf>,
+    /// Run compiled code eagerly, to check its operators. This can change the job's numbers.
+    pub force_eager: bool,
+}
+
+impl Default for CrosscheckOptions {
+    fn default() -> Self {
+        Self {
+            allow: Vec::new(),
+            deny: Vec::new(),
+            sample: 1.0,
+            dump_mode: DumpMode::Auto,
+            dump_list: Vec::new(),
+            reference: None,
+            certs_dir: None,
+            force_eager: false,
+        }
+    }
+}
+
+/// Which checked calls are saved, to be replayed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(rename_all = "lowercase")]
+pub enum DumpMode {
+    /// None.
+    Off,
+    /// Those that fail.
+    Auto,
+    /// Those of the operators in dump_list.
+    List,
+    /// All.
+    All,
+}
+
+const DUMP_MODES: &[(&str, DumpMode)] = &[
+    ("off", DumpMode::Off),
+    ("auto", DumpMode::Auto),
+    ("list", DumpMode::List),
+    ("all", DumpMode::All),
+];
+
+pub(super) fn read(section: &mut Section) -> Result<CrosscheckOptions, RequestError> {
+    let mut options = CrosscheckOptions::default();
+    section.fill("allow", &mut options.allow, list(operator))?;
+    section.fill("deny", &mut options.deny, list(operator))?;
+    section.fill("sample", &mut options.sample, share)?;
+    section.fill("dump_list", &mut options.dump_list, list(operator))?;
+    if !options.dump_list.is_empty() {
+        options.dump_mode = DumpMode::List;
+    }
+    section.fill("dump_mode", &mut options.dump_mode, dump_mode)?;
+    section.fill("reference", &mut options.reference, optional(string))?;
+    section.fill("certs_dir", &mut options.certs_dir, optional(path))?;
+    section.fill("force_eager", &mut options.force_eager, flag)?;
+    if (options.dump_mode == DumpMode::List) == options.dump_list.is_empty() {
+        return Err(
+            section.error("dump_list", r#"goes with the dump_mode "list"; give both or neither"#)
+        );
+    }
+    Ok(options)
+}
+
+/// Torch writes both `aten::mm` and `aten.mm`.
+fn operator(value: Value) -> Checked<Pattern> {
+    Ok(pattern(value)?.as_str().replace("::", ".").into())
+}
+
+fn share(value: Value) -> Checked<f64> {
+    let share = positive(value.clone()).ok().filter(|&share| share <= 1.0);
+    share.ok_or_else(|| refuse(&value, "a share above 0 and up to 1, as in 0.1"))
+}
+
+fn dump_mode(value: Value) -> Checked<DumpMode> {
+    if value == false { Ok(DumpMode::Off) } else { choice(DUMP_MODES)(value) }
+}

@@ -1,0 +1,94 @@
+//! What a rank's Python threads were doing, as it saves that in `stacks/<id>/`.
+
+use serde::{Deserialize, Serialize};
+
+use crate::id::{Id, Token};
+
+/// A call that has not returned.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Frame {
+    /// The function, with its class from Python 3.11 on.
+    pub function: String,
+    /// Its source file.
+    pub file: String,
+    /// The line that it is at, unless the instruction there has none.
+    pub line: Option<u32>,
+}
+
+impl std::fmt::Display for Frame {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "File {}, line {}, in {}", self.file, self.line.unwrap_or(0), self.function)
+    }
+}
+
+/// Whether `frame`, as text, is in neither an installed package, Python's library nor a framework.
+pub fn is_jobs_own(frame: &str) -> bool {
+    const LIBRARIES: [&str; 4] = ["/site-packages/", "/dist-packages/", "/lib/python3", "<frozen "];
+    !LIBRARIES.iter().any(|it| frame.contains(it)) && !is_frameworks(frame)
+}
+
+/// Whether `frame`, as text, is a framework's, even one that runs from a checkout.
+pub fn is_frameworks(frame: &str) -> bool {
+    const FRAMEWORKS: [&str; 11] = [
+        "/torch/_",
+        "/torch/amp/",
+        "/torch/autograd/",
+        "/torch/distributed/",
+        "/torch/nn/",
+        "/torch/optim/",
+        "/torch/utils/",
+        "/src/transformers/",
+        "/lightning/pytorch/",
+        "/deepspeed/runtime/",
+        "/python/dyn_prof/",
+    ];
+    FRAMEWORKS.iter().any(|it| frame.contains(it))
+}
+
+/// Where a thread is.
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Stack {
+    /// Whether this is its process's main thread.
+    pub main: bool,
+    /// Innermost first.
+    pub frames: Vec<Frame>,
+    /// Whether outer frames are missing: it is too deep, or changed too fast to be read.
+    pub partial: bool,
+}
+
+/// A thread that is running Python code.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Thread {
+    /// Its `threading.get_ident()`.
+    pub ident: u64,
+    /// Where it is.
+    #[serde(flatten)]
+    pub stack: Stack,
+}
+
+/// The content of `rank<R>.stacks.json`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct RankStacks {
+    /// See [`FORMAT`](crate::FORMAT).
+    pub format: u32,
+    /// The request that this answers.
+    pub id: Id,
+    /// What made that request, unless a person did.
+    pub why: Option<String>,
+    /// Who answers.
+    pub rank: u32,
+    /// Where that rank runs.
+    pub host: String,
+    /// Its process.
+    pub pid: u32,
+    /// Its name in an audience.
+    pub token: Token,
+    /// The step that it was in.
+    pub step: u64,
+    /// How long it had been in that step.
+    pub in_step_ms: f64,
+    /// Its threads, oldest first.
+    pub threads: Vec<Thread>,
+    /// Why they could not be read.
+    pub error: Option<String>,
+}

@@ -1,0 +1,300 @@
+//! What a job says of itself.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use dyn_prof_os::host;
+use serde::{Deserialize, Serialize};
+
+use crate::id::{Id, Ticket, Token};
+use crate::pause::{Pause, PauseState};
+use crate::receipt::Outcome;
+
+/// Why a host that [is cut off](JobStatus::is_cut_off) has no news of the others.
+pub const NO_STORE: &str = "this host cannot reach the job's store";
+/// What to do about hosts that the store cannot carry a command to.
+pub const SECRET_REMEDY: &str = "start every rank with the same DYN_PROF_SECRET";
+/// A host that has not written its status for this long is not taken to be alive.
+pub const STALE_AFTER: Duration = Duration::from_secs(10);
+/// After this long, a silent host is no longer worth showing.
+pub const FORGOTTEN: Duration = Duration::from_secs(600);
+
+/// What a rank is doing.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+#[non_exhaustive]
+pub enum State {
+    /// `init` has not been called, or did not work.
+    #[default]
+    Uninitialized,
+    /// No request.
+    Idle,
+    /// A request waits for its start step.
+    Ready,
+    /// Warming up or recording.
+    Running,
+    /// Held, at a boundary or within a step.
+    Paused,
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Uninitialized => "UNINITIALIZED",
+            Self::Idle => "IDLE",
+            Self::Ready => "READY",
+            Self::Running => "RUNNING",
+            Self::Paused => "PAUSED",
+        })
+    }
+}
+
+/// The part of a rank's status that changes only with requests.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct RankRecord {
+    /// The rank.
+    pub rank: u32,
+    /// The size of its job, if it knows.
+    pub world_size: Option<u32>,
+    /// Its process, as its own pid namespace numbers it.
+    pub pid: u32,
+    /// The scheduler's number for its job, if it has one.
+    pub job_id: Option<u64>,
+    /// What it is doing.
+    pub status: State,
+    /// The first step of the running or next capture, once that is known.
+    pub start_step: Option<u64>,
+    /// The first step that this capture does not record, once that is known.
+    pub stop_step: Option<u64>,
+    /// The capture that runs, or whose start step the ranks have agreed on.
+    pub capture: Option<Id>,
+    /// Whether its backend is still busy with the last capture.
+    pub exporting: bool,
+    /// The requests that it has yet to write a receipt for.
+    pub owes: Vec<Id>,
+    /// Its receipts so far.
+    pub outcomes: BTreeMap<Outcome, u64>,
+    /// A fault that no receipt could report.
+    pub error: Option<String>,
+    /// The next ticket that it will read.
+    pub heard: Ticket,
+    /// What holds it, or soon will.
+    pub pause_state: PauseState,
+}
+
+impl RankRecord {
+    /// The requests and commands that may need a step to be agreed on.
+    pub fn open_ids(&self) -> impl Iterator<Item = &Id> {
+        self.owes.iter().chain(&self.pause_state.undecided)
+    }
+
+    /// Whether the rank had acted on the message with `ticket` when it wrote this.
+    pub fn has_read(&self, ticket: Ticket) -> bool {
+        self.heard.wrapping_sub(ticket) as i32 > 0
+    }
+}
+
+/// A live rank.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct RankStatus {
+    /// Who it is and what it is doing.
+    #[serde(flatten)]
+    pub record: RankRecord,
+    /// Where it runs.
+    pub host: String,
+    /// The step that it is in.
+    pub step: u64,
+    /// The median time of its recent steps.
+    pub step_ms: Option<f64>,
+    /// How long it has been in this step.
+    pub in_step_ms: f64,
+    /// Whether that is so long that it may be hung.
+    pub overdue: bool,
+    /// Its name in an audience.
+    pub token: Token,
+    /// How much longer its pause may last.
+    pub lease_left_ms: Option<f64>,
+    /// How long ago all this was so. It is 0 for a rank whose segment is in sight.
+    pub age_ms: f64,
+}
+
+impl RankStatus {
+    /// Its pause, while it is held.
+    pub fn pause(&self) -> Option<&Pause> {
+        self.record.pause_state.pause.as_ref()
+    }
+
+    /// Stops the clock of its step while it is paused. Only the rank's own host can tell the time.
+    pub fn allow_for_pause(mut self) -> Self {
+        if let Some(&Pause { since_ns, until_ns, .. }) = self.pause() {
+            let left = Duration::from_nanos(until_ns.saturating_sub(host::now_ns()));
+            self.in_step_ms = (self.in_step_ms - millis(host::since(since_ns))).max(0.0);
+            (self.lease_left_ms, self.overdue) = (Some(millis(left)), false);
+        }
+        self
+    }
+}
+
+/// One host's part of a job: the content of a file in `status/`.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct HostStatus {
+    /// See [`FORMAT`](crate::FORMAT).
+    pub format: u32,
+    /// The version of dyn_prof that wrote it.
+    pub version: String,
+    /// The host.
+    pub host: String,
+    /// Where its segment is, unless that was removed or cut short under the job.
+    pub segment: Option<SegmentLocation>,
+    /// How often its monitor looks at the files.
+    pub poll_interval_ms: u64,
+    /// What is wrong with the config file.
+    pub last_error: Option<String>,
+    /// Its live ranks.
+    pub ranks: Vec<RankStatus>,
+    /// The tickets of the messages that its ranks were handed lately.
+    pub delivered: BTreeMap<Id, Ticket>,
+}
+
+/// Which `/dev/shm` a segment is in, and under what name.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SegmentLocation {
+    /// The kernel's boot id.
+    pub boot: String,
+    /// The file system's device number, which differs between containers.
+    pub device: u64,
+    /// The name of its file.
+    pub name: String,
+}
+
+/// The name, in `status/`, of what the host with `status_file` gathered.
+pub fn other_hosts_file(status_file: &str) -> String {
+    format!("{status_file}.others")
+}
+
+/// The job's other hosts, as one of them found them in the store.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct OtherHosts {
+    /// See [`FORMAT`].
+    pub format: u32,
+    /// Each host's latest status, and for how many milliseconds it has been silent.
+    pub hosts: Vec<(HostStatus, u64)>,
+    /// Whether these hosts share a secret, so that the store carries any command to them.
+    pub is_sealed: bool,
+    /// What the live hosts whose secret differs say of themselves. Nothing vouches for it.
+    pub strangers: Vec<HostStatus>,
+}
+
+/// A host that has stopped reporting.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct StaleHost {
+    /// The host.
+    pub host: String,
+    /// The ranks that it had.
+    pub ranks: Vec<u32>,
+    /// For how long it has been silent.
+    pub silent_s: u64,
+}
+
+impl fmt::Display for StaleHost {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} has been silent for {} s", self.host, self.silent_s)
+    }
+}
+
+/// A job, from all its hosts. Users get it through [`shown`](crate::public_status).
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct JobStatus {
+    /// The control directory.
+    pub dir: PathBuf,
+    /// The number of ranks that the job says it has, else the number that are live.
+    pub world_size: u32,
+    /// The longest interval at which a monitor looks at the files.
+    pub poll_interval_ms: u64,
+    /// What is wrong with the config file, or with a rank's output.
+    pub last_error: Option<String>,
+    /// The live ranks, in order.
+    pub ranks: Vec<RankStatus>,
+    /// The hosts that have stopped reporting.
+    pub stale: Vec<StaleHost>,
+    /// Whether this host has lost the job's store.
+    pub is_cut_off: bool,
+    /// What looks wrong.
+    pub warnings: Vec<String>,
+}
+
+impl JobStatus {
+    /// The job that `hosts` make up.
+    pub fn new(dir: PathBuf, hosts: &[HostStatus], stale: Vec<StaleHost>) -> Self {
+        let mut ranks: Vec<_> = hosts.iter().flat_map(|host| host.ranks.clone()).collect();
+        ranks.sort_by_key(|rank| (rank.record.rank, rank.token));
+        ranks.dedup_by_key(|rank| rank.token);
+        // The others may be waiting for one that is paused.
+        if ranks.iter().any(|rank| rank.pause().is_some()) {
+            ranks.iter_mut().for_each(|rank| rank.overdue = false);
+        }
+        let warnings = ranks
+            .chunk_by(|a, b| a.record.rank == b.record.rank)
+            .filter(|same| same.len() > 1)
+            .map(|same| {
+                format!(
+                    "rank {} is repeated in {} processes; if they are separate runs, give each its own directory",
+                    same[0].record.rank,
+                    same.len()
+                )
+            })
+            .collect();
+        let declared = ranks.iter().filter_map(|rank| rank.record.world_size).max();
+        let host_errors = hosts.iter().filter_map(|host| host.last_error.clone());
+        let rank_errors = ranks.iter().filter_map(|rank| rank.record.error.clone());
+        Self {
+            dir,
+            world_size: declared.unwrap_or(ranks.len() as u32),
+            poll_interval_ms: hosts.iter().map(|host| host.poll_interval_ms).max().unwrap_or(0),
+            last_error: host_errors.chain(rank_errors).next(),
+            ranks,
+            stale,
+            is_cut_off: false,
+            warnings,
+        }
+    }
+
+    /// Why `rank`, which is not listed as live, may be running all the same.
+    pub fn why_unseen(&self, rank: u32) -> Option<String> {
+        let silent = self.stale.iter().find(|host| host.ranks.contains(&rank));
+        if self.is_cut_off { Some(NO_STORE.to_owned()) } else { silent.map(ToString::to_string) }
+    }
+
+    /// The ranks that the job is known to have, and that are not live.
+    pub fn absent_ranks(&self) -> Vec<u32> {
+        /// A record may claim any size.
+        const MOST: u32 = 1 << 20;
+        let declared = self.ranks.iter().filter_map(|rank| rank.record.world_size).max();
+        let mut known: BTreeSet<u32> = match declared {
+            Some(size) => (0..size.min(MOST)).collect(),
+            None => self.stale.iter().flat_map(|host| host.ranks.iter().copied()).collect(),
+        };
+        for rank in &self.ranks {
+            known.remove(&rank.record.rank);
+        }
+        known.into_iter().collect()
+    }
+}
+
+/// The middle one of `times`.
+pub fn median(mut times: Vec<Duration>) -> Option<Duration> {
+    times.sort_unstable();
+    times.get(times.len().saturating_sub(1) / 2).copied()
+}
+
+/// A time as the milliseconds that status and receipts show, to the nanosecond.
+pub fn millis(time: Duration) -> f64 {
+    time.as_nanos() as f64 / 1e6
+}

@@ -1,0 +1,201 @@
+//! A rank's watchpoints together: sightings in, hits out. Pure.
+
+use dyn_prof_analysis::conditions::{Moment, Observation};
+
+use super::post::Post;
+use super::{Action, Hit, LeftOut, MAX_WATCHPOINTS, Watchpoint, WatchpointStatus};
+
+/// A hit that is news. It has yet to say which process it is from.
+#[derive(Debug)]
+pub struct Finding {
+    /// The hit.
+    pub hit: Hit,
+    /// Whether the job's log should have a line for it.
+    pub is_logged: bool,
+}
+
+/// What the watchpoints need of a tensor, beyond its statistics.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Need {
+    /// Its values.
+    pub values: bool,
+    /// What it was made from, if it is not finite.
+    pub origin: bool,
+    /// A verdict before the job goes on, even if that means waiting for a device.
+    pub at_once: bool,
+}
+
+/// A rank's watchpoints.
+#[derive(Default)]
+pub struct Judge {
+    posts: Vec<Post>,
+    /// What the latest watchpoints to be removed had left out.
+    removed: Vec<LeftOut>,
+    /// What `rules.json` last held.
+    rules: Vec<Watchpoint>,
+    /// The step that is being watched, and how many of the posts were there at its start.
+    step: Option<(u64, usize)>,
+}
+
+impl Judge {
+    /// Whether there is nothing to watch for.
+    pub fn is_empty(&self) -> bool {
+        self.posts.is_empty()
+    }
+
+    /// Adds those of `watchpoints` that it lacks, or none.
+    pub fn add(&mut self, watchpoints: Vec<Watchpoint>) -> Result<(), String> {
+        if self.posts.len() + watchpoints.iter().filter(|it| !self.has(it)).count()
+            > MAX_WATCHPOINTS
+        {
+            return Err(format!("a rank keeps at most {MAX_WATCHPOINTS} watchpoints; remove some"));
+        }
+        watchpoints.into_iter().for_each(|watchpoint| self.post(watchpoint, false));
+        Ok(())
+    }
+
+    /// Removes those whose ids are in `ids`.
+    pub fn remove(&mut self, ids: &[String]) {
+        self.retain(|post| !ids.contains(&post.standing.id));
+    }
+
+    /// Puts `rules` in place of the last ones, unless they are the same.
+    pub fn set_rules(&mut self, rules: Vec<Watchpoint>) {
+        if rules != self.rules {
+            self.retain(|post| !post.is_rule || rules.contains(post.watchpoint()));
+            rules.iter().for_each(|rule| self.post(rule.clone(), true));
+            self.rules = rules;
+        }
+    }
+
+    /// Each watchpoint, and how it has fared.
+    pub fn statuses(&self) -> Vec<WatchpointStatus> {
+        self.posts.iter().map(|post| post.standing.clone()).collect()
+    }
+
+    /// What its watchpoints have not recorded. It has yet to say which process it is from.
+    pub fn left_out(&self) -> Vec<LeftOut> {
+        let present = self.posts.iter().map(|post| &post.standing.left_out);
+        self.removed.iter().chain(present).filter(|it| it.count > 0).cloned().collect()
+    }
+
+    /// The same watchpoints with no past, which look at any step and only record.
+    pub fn afresh(&self) -> Self {
+        let posts = self.posts.iter().map(|post| {
+            let (every, on_hit) = (std::num::NonZeroU64::MIN, Action::Log);
+            let mut fresh =
+                Post::new(Watchpoint { every, on_hit, ..post.watchpoint().clone() }, false);
+            fresh.standing.id.clone_from(&post.standing.id);
+            fresh
+        });
+        Self { posts: posts.collect(), ..Self::default() }
+    }
+
+    /// Begins `step`, and says whether any watchpoint looks at it.
+    pub fn begin_step(&mut self, step: u64) -> bool {
+        for post in self.posts.iter_mut().filter(|it| it.watchpoint().condition.is_initial()) {
+            if step > 0 && post.standing.steps == 0 {
+                post.warn(
+                    "it looks only at step 0, which has passed; set it in rules.json".to_owned(),
+                );
+            }
+        }
+        self.step = Some((step, self.posts.len()));
+        self.due().next().is_some()
+    }
+
+    /// Whether any watchpoint may look at what is seen at `moment` of this step.
+    pub fn concerns(&mut self, moment: Moment) -> bool {
+        self.due().any(|post| post.watchpoint().concerns(moment))
+    }
+
+    /// Whether a sighting at `moment` need not be made if its tensors are all finite.
+    pub fn ignores_finite(&mut self, moment: Moment) -> bool {
+        self.due().all(|post| !post.watchpoint().concerns(moment) || post.ignores_finite())
+    }
+
+    /// Whether a hit in this step would pause or end the job.
+    pub fn may_stop_job(&mut self) -> bool {
+        self.due().any(|post| post.watchpoint().on_hit.stops_job())
+    }
+
+    /// What is needed of the tensor `name` of the call `entry`, if anything looks at it.
+    pub fn need(&mut self, moment: Moment, entry: &str, name: &str) -> Option<Need> {
+        let watchpoints = self.due().map(|post| &post.standing.watchpoint);
+        watchpoints.filter(|it| it.chooses(moment, entry, name)).fold(None, |need, it| {
+            let need: Need = need.unwrap_or_default();
+            Some(Need {
+                values: need.values || it.condition.needs_values(),
+                origin: need.origin || it.condition.is_overflow(),
+                at_once: need.at_once || it.on_hit != Action::Log && !moment.is_exchange(),
+            })
+        })
+    }
+
+    /// Takes the next sighting of the step.
+    pub fn look(&mut self, observation: &Observation) -> Vec<Finding> {
+        self.collect(|post| post.look(observation))
+    }
+
+    /// Takes the end of a forward or a backward pass.
+    pub fn end_pass(&mut self) -> Vec<Finding> {
+        self.collect(Post::end_pass)
+    }
+
+    /// Notes that a scaler has skipped this step's update, so that there is none to be seen.
+    pub fn skip_update(&mut self) {
+        self.due().for_each(Post::skip_update);
+    }
+
+    /// Ends the step.
+    pub fn end_step(&mut self) {
+        let Some((step, whole)) = self.step.take() else { return };
+        let posts = self.posts.iter_mut().take(whole);
+        posts.filter(|post| post.watchpoint().is_due(step)).for_each(Post::end_step);
+    }
+
+    /// Notes something that keeps all watchpoints from seeing.
+    pub fn warn(&mut self, text: &str) {
+        self.posts.iter_mut().for_each(|post| post.warn(text.to_owned()));
+    }
+
+    /// The warnings since the last call.
+    pub fn fresh_warnings(&mut self) -> Vec<String> {
+        self.posts.iter_mut().flat_map(Post::fresh_warnings).collect()
+    }
+
+    fn collect(&mut self, mut find: impl FnMut(&mut Post) -> Vec<Finding>) -> Vec<Finding> {
+        let step = self.step.map_or(0, |(step, _)| step);
+        self.due().flat_map(|post| find(post.at(step))).collect()
+    }
+
+    fn due(&mut self) -> impl Iterator<Item = &mut Post> {
+        let step = self.step;
+        self.posts
+            .iter_mut()
+            .filter(move |it| step.is_some_and(|(step, _)| it.watchpoint().is_due(step)))
+    }
+
+    fn has(&self, watchpoint: &Watchpoint) -> bool {
+        self.posts.iter().any(|post| post.watchpoint() == watchpoint)
+    }
+
+    fn post(&mut self, watchpoint: Watchpoint, is_rule: bool) {
+        if !self.has(&watchpoint) {
+            let mut post = Post::new(watchpoint, is_rule);
+            if let Some(at) = self.removed.iter().position(|it| it.watchpoint == post.standing.id) {
+                post.standing.left_out = self.removed.remove(at);
+            }
+            self.posts.push(post);
+        }
+    }
+
+    fn retain(&mut self, keeps: impl Fn(&Post) -> bool) {
+        if let Some((_, whole)) = &mut self.step {
+            *whole = self.posts.iter().take(*whole).filter(|post| keeps(post)).count();
+        }
+        let removed = self.posts.extract_if(.., |post| !keeps(post));
+        self.removed.extend(removed.map(|post| post.standing.left_out).filter(|it| it.count > 0));
+        self.removed.drain(..self.removed.len().saturating_sub(4 * MAX_WATCHPOINTS));
+    }
+}
