@@ -10,7 +10,7 @@ use dyn_prof_protocol::pause::Control;
 use dyn_prof_protocol::status::RankStatus;
 
 const CHILD_DIR: &str = "CONTROL_TEST_DIR";
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 fn step_when(control: &ControlDir, is_reached: impl Fn(&RankStatus) -> bool) -> u64 {
     let started = Instant::now();
@@ -18,7 +18,7 @@ fn step_when(control: &ControlDir, is_reached: impl Fn(&RankStatus) -> bool) -> 
         if let Some(rank) = Snapshot::take(control).ranks().find(|rank| is_reached(rank)) {
             return rank.step;
         }
-        assert!(started.elapsed() < PATIENCE);
+        assert!(started.elapsed() < TIMEOUT);
         std::thread::sleep(Duration::from_millis(5));
     }
 }
@@ -28,7 +28,7 @@ fn a_rust_job_pauses_steps_and_exits_with_the_status_that_was_asked() {
     if let Some(dir) = std::env::var_os(CHILD_DIR) {
         assert!(dyn_prof::init(dir));
         let started = Instant::now();
-        while started.elapsed() < PATIENCE {
+        while started.elapsed() < TIMEOUT {
             std::thread::sleep(Duration::from_millis(1));
             dyn_prof::step();
         }

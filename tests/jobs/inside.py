@@ -8,8 +8,8 @@ from pathlib import Path
 
 import dyn_prof
 
-sys.path.append(str(Path(__file__).parent.parent))
-from harness import PATIENCE_S, ask, read_trace
+sys.path.append(str(Path(__file__).parents[1] / "support"))
+from harness import TIMEOUT_S, ask, read_trace
 
 _seen = set()
 
@@ -39,7 +39,7 @@ def events_in(receipt, **fields):
 
 
 def step_until(condition, train=lambda: None):
-    deadline = time.monotonic() + PATIENCE_S / 2
+    deadline = time.monotonic() + TIMEOUT_S / 2
     while not condition():
         assert time.monotonic() < deadline, dyn_prof.status()
         train()

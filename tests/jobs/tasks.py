@@ -11,7 +11,7 @@ from pathlib import Path
 
 import dyn_prof
 
-sys.path.append(str(Path(__file__).parent.parent))
+sys.path.append(str(Path(__file__).parents[1] / "support"))
 from harness import read_trace, steps_of, strict_json, wait_for
 
 FORWARD, BACKWARD, UPDATE = "gelu", "gelu_backward", "sqrt"

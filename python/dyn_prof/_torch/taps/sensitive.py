@@ -1,7 +1,7 @@
 """What torch computes in another way under any dispatch mode, and so must run with ours off.
 
 These are the callers of `at::isTensorSubclassLike` in torch 2.4 to 2.16, but for those whose two
-ways give the same bits and strides. `tests/test_operators_unchanged.py` looks for others.
+ways give the same bits and strides. `tests/dump/test_operators_unchanged.py` looks for others.
 """
 
 from collections.abc import Callable

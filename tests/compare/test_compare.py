@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 import pytest
-from harness import PATIENCE_S, ask, command
+from harness import TIMEOUT_S, ask, command
 
 LAYER = "Module.fc.Linear.forward.0"
 
@@ -128,7 +128,7 @@ def test_a_dump_takes_little_memory_or_is_refused(tmp_path):
 
     def search(room):
         script = [sys.executable, "-c", WITH_ROOM, str(room), "compare", tmp_path]
-        return subprocess.run(script, capture_output=True, text=True, timeout=PATIENCE_S)
+        return subprocess.run(script, capture_output=True, text=True, timeout=TIMEOUT_S)
 
     assert search(4 * size).stdout.startswith("No NaN or Inf in 60000 entries")
     refused = search(size)
@@ -136,7 +136,7 @@ def test_a_dump_takes_little_memory_or_is_refused(tmp_path):
 
 
 def test_the_files_of_torch_save_are_read_value_by_value(tmp_path):
-    cases = int(subprocess.check_output([sys.executable, "-c", SAVE, tmp_path], timeout=PATIENCE_S))
+    cases = int(subprocess.check_output([sys.executable, "-c", SAVE, tmp_path], timeout=TIMEOUT_S))
 
     same = ask("compare", tmp_path / "saved", tmp_path / "copied")
     changed = ask("compare", tmp_path / "saved", tmp_path / "changed", expect=1)

@@ -5,7 +5,7 @@ import os
 import signal
 
 import pytest
-from harness import numbered, read_trace, steps_of, wait_for
+from harness import numbered, read_trace, steps_of, torchrun, wait_for
 
 IN_LOCKSTEP = """
     import itertools, multiprocessing
@@ -38,10 +38,6 @@ DDP = """
             model(torch.ones(4, 8)).sum().backward()
         dyn_prof.step()
 """
-
-
-def torchrun(ranks):
-    return ("-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={ranks}")
 
 
 def assert_same_steps(receipts, ranks):

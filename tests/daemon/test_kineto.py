@@ -2,13 +2,11 @@
 
 import json
 import os
-import socket
-import struct
 import sys
 
 import pytest
-from daemons import gputrace, nputrace, printed
-from harness import JOBS, PATIENCE_S, ask, numbered, read_trace, wait_for
+from daemons import Poller, gputrace, nputrace, printed
+from harness import JOBS, SUPPORT, TIMEOUT_S, ask, numbered, read_trace, wait_for
 
 
 def kineto_env(daemon, job):
@@ -89,20 +87,6 @@ def test_a_process_of_both_kinds_is_traced_once(job, daemon, short_dir):
     process.finish()
 
 
-class Poller(socket.socket):
-    """Polls as Kineto does, for the turns that real torch cannot be made to take."""
-
-    def __init__(self, directory, pid):
-        super().__init__(socket.AF_UNIX, socket.SOCK_DGRAM)
-        self.daemon, self.pid = f"{directory}/dynolog", pid
-        self.bind(f"{directory}/dynoconfigclient{pid}")
-        self.settimeout(PATIENCE_S)
-
-    def poll(self, mask=2):
-        payload = struct.pack("=iiqi", mask, 1, 0, self.pid)
-        self.sendto(struct.pack("=Q32s", len(payload), b"req") + payload, self.daemon)
-
-
 def test_a_process_that_an_answer_would_abort_gets_none(daemon, short_dir):
     (short_dir / "alias").symlink_to(short_dir)
     with Poller(short_dir / "alias", 2**30) as poller:
@@ -128,7 +112,7 @@ def test_a_config_waits_for_a_free_poll_and_a_death_is_an_outcome(daemon, short_
         poller.setblocking(False)
         with pytest.raises(BlockingIOError):
             poller.recv(4096)
-        poller.settimeout(PATIENCE_S)
+        poller.settimeout(TIMEOUT_S)
         poller.poll()
         assert f"REQUEST_TRACE_ID={capture}\n".encode() in poller.recv(4096)
 
@@ -138,8 +122,8 @@ def test_a_config_waits_for_a_free_poll_and_a_death_is_an_outcome(daemon, short_
 def test_only_a_kineto_that_has_a_trace_directory_is_held_to_it(job, daemon, short_dir):
     code = """
         import mmap
-        sys.path.append(os.environ["TESTS"])
-        from test_kineto import Poller
+        sys.path.append(os.environ["SUPPORT"])
+        from daemons import Poller
         with open(os.environ["LIBRARY"]) as file:
             library = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
         poller = Poller(os.environ["KINETO_IPC_SOCKET_DIR"], os.getpid())
@@ -151,7 +135,7 @@ def test_only_a_kineto_that_has_a_trace_directory_is_held_to_it(job, daemon, sho
         library = job.workdir / name / "libtorch_cpu.so"
         library.parent.mkdir()
         library.write_text(contents)
-        env = {"KINETO_ONDEMAND_TRACE_DIR": "/elsewhere", "LIBRARY": library, "TESTS": JOBS.parent}
+        env = {"KINETO_ONDEMAND_TRACE_DIR": "/elsewhere", "LIBRARY": library, "SUPPORT": SUPPORT}
         pid = job.script(code, daemon.env | env).pid
         wait_for(lambda: daemon.sees(pid))
         return daemon.call(gputrace(short_dir / "t.json", pids=[pid]))

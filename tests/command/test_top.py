@@ -10,7 +10,7 @@ import termios
 from fcntl import ioctl
 
 import pytest
-from harness import COMMAND, PATIENCE_S, ask, command, wait_for
+from harness import COMMAND, TIMEOUT_S, ask, command, wait_for
 
 LEAVES_THE_ALTERNATE_SCREEN, SHOWS_THE_CURSOR = b"\x1b[?1049l", b"\x1b[?25h"
 
@@ -88,7 +88,7 @@ def test_every_ending_gives_the_terminal_back(top, ending):
 def test_it_ends_when_its_terminal_is_gone(top):
     with open(os.devnull) as nothing:  # noqa: PTH123
         os.dup2(nothing.fileno(), top.master)
-    assert top.process.wait(PATIENCE_S) == 1
+    assert top.process.wait(TIMEOUT_S) == 1
 
 
 def test_without_a_terminal_it_points_to_status(job):

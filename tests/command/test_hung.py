@@ -8,9 +8,7 @@ from pathlib import Path
 
 import dyn_prof
 import pytest
-from harness import JOBS, ask, command, wait_for
-from test_command import OtherHost
-from test_ranks import torchrun
+from harness import JOBS, OtherHost, ask, command, torchrun, wait_for
 
 # More interpreters to read the stacks of, separated as in PATH.
 PYTHONS = [sys.executable, *filter(None, os.environ.get("OTHER_PYTHONS", "").split(os.pathsep))]

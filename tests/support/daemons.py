@@ -7,7 +7,7 @@ import socket
 import struct
 from pathlib import Path
 
-from harness import COMMAND, PATIENCE_S, wait_for
+from harness import COMMAND, TIMEOUT_S, wait_for
 
 STATUS = b'{"fn":"getStatus"}'
 VERSION = b'{"fn":"getVersion"}'
@@ -111,7 +111,7 @@ class Daemon:
             connection = socket.socket()
         finally:
             os.seteuid(own)
-        connection.settimeout(PATIENCE_S)
+        connection.settimeout(TIMEOUT_S)
         connection.connect(("127.0.0.1", self.port))
         return connection
 
@@ -122,3 +122,17 @@ class Daemon:
         """What `dyno status` says of `pid`. Other jobs may be running on this host."""
         processes = self.call(STATUS, user)["processes"]
         return [it for it in processes if it["pid"] == pid]
+
+
+class Poller(socket.socket):
+    """Polls as Kineto does, for the turns that real torch cannot be made to take."""
+
+    def __init__(self, directory, pid):
+        super().__init__(socket.AF_UNIX, socket.SOCK_DGRAM)
+        self.daemon, self.pid = f"{directory}/dynolog", pid
+        self.bind(f"{directory}/dynoconfigclient{pid}")
+        self.settimeout(TIMEOUT_S)
+
+    def poll(self, mask=2):
+        payload = struct.pack("=iiqi", mask, 1, 0, self.pid)
+        self.sendto(struct.pack("=Q32s", len(payload), b"req") + payload, self.daemon)

@@ -8,7 +8,7 @@ import subprocess
 import sys
 
 import pytest
-from harness import COMMAND, JOBS, PATIENCE_S, Job, wait_for
+from harness import COMMAND, JOBS, TIMEOUT_S, Job, wait_for
 
 BRIDGE_ADDRESS = "10.213.0.254"
 
@@ -74,7 +74,7 @@ class Host(Job):
 
     def command(self, verb, *flags):
         arguments = [*self.namespaces.enter, COMMAND, verb, self.path, *map(str, flags)]
-        return subprocess.run(arguments, capture_output=True, text=True, timeout=PATIENCE_S).stdout
+        return subprocess.run(arguments, capture_output=True, text=True, timeout=TIMEOUT_S).stdout
 
     def ask(self, verb, *flags):
         return json.loads(self.command(verb, *flags, "--json"))

@@ -16,12 +16,13 @@ from pathlib import Path
 
 import fork_server
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 JOBS = ROOT / "tests" / "jobs"
+SUPPORT = ROOT / "tests" / "support"
 SHARED = ROOT.parent / "shared"
 COMMAND = Path(sys.executable).parent / "dyn-prof"
 # Only a failing test waits this long.
-PATIENCE_S = 90
+TIMEOUT_S = 90
 
 # Read from its source, since importing torch here would slow every run.
 _PROFILER = Path(importlib.util.find_spec("torch").origin).parent / "autograd" / "profiler.py"
@@ -30,7 +31,7 @@ PROFILES_ALL_THREADS = "def _stop_collection" in _PROFILER.read_text()
 
 def wait_for(condition, what=None, pause_s=0.01):
     """Returns the first true value of `condition()`."""
-    deadline = time.monotonic() + PATIENCE_S
+    deadline = time.monotonic() + TIMEOUT_S
     while not (value := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what or condition}"
         time.sleep(pause_s)
@@ -40,7 +41,7 @@ def wait_for(condition, what=None, pause_s=0.01):
 def command(*arguments, **options):
     """Runs `dyn-prof`, and returns the completed process."""
     arguments = [COMMAND, *map(str, arguments)]
-    return subprocess.run(arguments, capture_output=True, text=True, timeout=PATIENCE_S, **options)
+    return subprocess.run(arguments, capture_output=True, text=True, timeout=TIMEOUT_S, **options)
 
 
 def ask(*arguments, expect=0):
@@ -75,6 +76,10 @@ def steps_of(receipt):
     return list(range(receipt["first_step"], receipt["last_step"] + 1))
 
 
+def torchrun(ranks):
+    return ("-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={ranks}")
+
+
 class Process(subprocess.Popen):
     """A process in a group of its own.
 
@@ -104,7 +109,7 @@ class Process(subprocess.Popen):
     def finish(self, expect=0):
         """Closes its input, which ends `loop.py`. Checks its status, and returns its output."""
         self.stdin.close()
-        assert self.wait(PATIENCE_S) == expect, self.output
+        assert self.wait(TIMEOUT_S) == expect, self.output
         return self.output
 
     def destroy(self):
@@ -229,3 +234,41 @@ class Job:
     def close(self):
         for process in self.processes:
             process.destroy()
+
+
+def inbox(job):
+    return sorted(job.dir.glob("inbox/*.json"))
+
+
+class OtherHost:
+    """A host with one rank, which the command knows only through the job's files."""
+
+    def __init__(self, job, name="far", rank=1):
+        self.dir, self.name = job.dir, name
+        self.rank = {"rank": rank, "host": name, "pid": 7, "token": 99, "status": "IDLE"}
+        self.file = job.dir / "status" / "far.json"
+        job.dir.mkdir(mode=0o700, exist_ok=True)
+        self.file.parent.mkdir(exist_ok=True)
+        self.report()
+
+    def report(self, **keys):
+        draft = self.file.with_suffix(".draft")
+        draft.write_text(json.dumps({"format": 1, "host": self.name, "ranks": [self.rank]} | keys))
+        draft.replace(self.file)
+
+    def hear(self, job):
+        capture = wait_for(lambda: inbox(job))[0].stem
+        self.rank |= {"heard": 1, "owes": [capture]}
+        self.report(delivered={capture: 0})
+        return capture
+
+    def answer(self, capture, **keys):
+        receipt = {"format": 1, "id": capture, "task": "profile", "outcome": "done"}
+        receipt |= {"lockstep": False, "files": [], "stall_ms": 0, "warnings": []}
+        path = self.dir / "captures" / capture / f"rank{self.rank['rank']}.receipt.json"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(receipt | self.rank | keys))
+
+    def fall_silent(self):
+        long_ago = time.time() - 100
+        os.utime(self.file, (long_ago, long_ago))

@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 import pytest
-from harness import COMMAND, JOBS, PATIENCE_S, ask, numbered, read_trace, steps_of, wait_for
+from harness import COMMAND, JOBS, TIMEOUT_S, ask, numbered, read_trace, steps_of, wait_for
 
 SECRET = "a secret that is long enough to be accepted"
 
@@ -240,7 +240,7 @@ def test_with_a_secret_every_command_reaches_every_host(cluster):
     ask("resume", second.dir)
 
     ask("terminate", first.dir, "--yes", "--exit-code", 7)
-    assert [process.wait(PATIENCE_S) for process in cluster.processes] == [7, 7]
+    assert [process.wait(TIMEOUT_S) for process in cluster.processes] == [7, 7]
     stored = cluster.stored("ours.multi_get(['host/1', 'host/2', 'request/1', 'request/2'])")
     written = [
         it.read_bytes() for job in cluster.hosts for it in job.dir.rglob("*.*") if it.is_file()

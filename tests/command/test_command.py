@@ -8,12 +8,23 @@ import select
 import shutil
 import signal
 import subprocess
-import time
 from pathlib import Path
 
 import dyn_prof
 import pytest
-from harness import COMMAND, ROOT, SHARED, ask, command, numbered, read_trace, steps_of, wait_for
+from harness import (
+    COMMAND,
+    ROOT,
+    SHARED,
+    OtherHost,
+    ask,
+    command,
+    inbox,
+    numbered,
+    read_trace,
+    steps_of,
+    wait_for,
+)
 
 FAR_STEP = 10**9
 FOREVER = 10**6
@@ -26,10 +37,6 @@ def start(job, *arguments):
     return lambda expect=0: json.loads(process.finish(expect))
 
 
-def inbox(job):
-    return sorted(job.dir.glob("inbox/*.json"))
-
-
 def column(rows, key):
     return [row[key] for row in rows]
 
@@ -37,40 +44,6 @@ def column(rows, key):
 def suspend(process):
     process.send_signal(signal.SIGSTOP)
     os.waitid(os.P_PID, process.pid, os.WSTOPPED)
-
-
-class OtherHost:
-    """A host with one rank, which the command knows only through the job's files."""
-
-    def __init__(self, job, name="far", rank=1):
-        self.dir, self.name = job.dir, name
-        self.rank = {"rank": rank, "host": name, "pid": 7, "token": 99, "status": "IDLE"}
-        self.file = job.dir / "status" / "far.json"
-        job.dir.mkdir(mode=0o700, exist_ok=True)
-        self.file.parent.mkdir(exist_ok=True)
-        self.report()
-
-    def report(self, **keys):
-        draft = self.file.with_suffix(".draft")
-        draft.write_text(json.dumps({"format": 1, "host": self.name, "ranks": [self.rank]} | keys))
-        draft.replace(self.file)
-
-    def hear(self, job):
-        capture = wait_for(lambda: inbox(job))[0].stem
-        self.rank |= {"heard": 1, "owes": [capture]}
-        self.report(delivered={capture: 0})
-        return capture
-
-    def answer(self, capture, **keys):
-        receipt = {"format": 1, "id": capture, "task": "profile", "outcome": "done"}
-        receipt |= {"lockstep": False, "files": [], "stall_ms": 0, "warnings": []}
-        path = self.dir / "captures" / capture / f"rank{self.rank['rank']}.receipt.json"
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(json.dumps(receipt | self.rank | keys))
-
-    def fall_silent(self):
-        long_ago = time.time() - 100
-        os.utime(self.file, (long_ago, long_ago))
 
 
 class TestStatus:
