@@ -28,10 +28,10 @@ def joining() -> Iterator[None]:
         from _dyn_prof_start import after_import
 
         thread = threading.get_ident()
-        after_import("torch", lambda _: _catch_up(calls, thread))
+        after_import("torch", lambda _: _run_deferred(calls, thread))
 
 
-def put_off(call: Callable[[], None]) -> bool:
+def defer(call: Callable[[], None]) -> bool:
     """Has `call` made once torch is imported, and says so, if `init` has come before that."""
     if _calls is None or "torch" in sys.modules:
         return False
@@ -39,7 +39,7 @@ def put_off(call: Callable[[], None]) -> bool:
     return True
 
 
-def _catch_up(calls: list[Callable[[], None]], thread: int) -> None:
+def _run_deferred(calls: list[Callable[[], None]], thread: int) -> None:
     # What torch keeps for each thread would be given to one that does not train.
     if thread == threading.get_ident():
         with Contained("the first step was not seen"):
@@ -47,7 +47,7 @@ def _catch_up(calls: list[Callable[[], None]], thread: int) -> None:
                 call()
 
 
-class StandIn(Probe):
+class PlaceholderProbe(Probe):
     """Holds the place of a probe of tensors, and fails if none has taken it by the step's end."""
 
     name = "torch"

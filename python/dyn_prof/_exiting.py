@@ -19,7 +19,7 @@ from dyn_prof import _native
 _TICK_S = 0.05
 # How long the two threads wait for each other. One may need a lock that the other holds, and the
 # main one may be in a call that no signal ends.
-_PATIENCE_S = 30.0
+_TIMEOUT_S = 30.0
 # How long a thread that steps on after its `SystemExit` may keep the process after the main one.
 _GRACE_S = 2.0
 _PACKAGE = __file__.removesuffix("_exiting.py")
@@ -29,29 +29,31 @@ class _Exit:
     def __init__(self, error: SystemExit, status: int) -> None:
         self._error, self._status = error, status
         self._stepper = threading.current_thread()
-        self._told = {get_ident()}
+        self._raised_on = {get_ident()}
         # Those that caught the exception, and stepped again.
-        self._stubborn: set[int] = set()
-        self._has_main_heard = self._has_main_raised = self._is_in_exit_handlers = False
+        self._still_stepping: set[int] = set()
+        self._is_main_notified = self._has_main_raised = self._is_in_exit_handlers = False
 
     def note_repeat(self) -> None:
-        (self._stubborn if get_ident() in self._told else self._told).add(get_ident())
+        (self._still_stepping if get_ident() in self._raised_on else self._raised_on).add(
+            get_ident()
+        )
 
     def end_main_thread(self) -> None:
         """Runs on the main thread, wherever that was interrupted."""
-        if self._has_main_heard or self._is_in_exit_handlers:
+        if self._is_main_notified or self._is_in_exit_handlers:
             return
-        self._has_main_heard = True
+        self._is_main_notified = True
         # Autograd hands its thread's exception to the caller of `backward()`.
         if get_ident() in self._unwinding_threads() or _is_ending(sys._getframe()):
             return
-        end = time.monotonic() + _PATIENCE_S
+        end = time.monotonic() + _TIMEOUT_S
         has_unwound = self._wait_for_unwinding(
             lambda: time.monotonic() > end or self._is_main_needed()
         )
         if not has_unwound and time.monotonic() <= end:
             # It goes on until the next interruption.
-            self._has_main_heard = False
+            self._is_main_notified = False
             return
         self._has_main_raised = True
         raise SystemExit(self._status)
@@ -61,27 +63,32 @@ class _Exit:
         self._wait_for_unwinding(lambda: False)
         # Before 3.13, Python does not wait for a thread whose `join` was interrupted.
         ident = self._stepper.ident
-        while not self._stepper.daemon and ident in sys._current_frames().keys() - self._stubborn:
+        while (
+            not self._stepper.daemon
+            and ident in sys._current_frames().keys() - self._still_stepping
+        ):
             time.sleep(_TICK_S)
         # The script may have come to its own end. If it failed, its status must show that.
         if not self._has_main_raised and not hasattr(sys, "last_value"):
             _native.exit_finally_with(self._status)
 
-    def see_through(self) -> None:
+    def watchdog(self) -> None:
         """Ends the process itself if nothing else is going to."""
         since = time.monotonic()
         while not self._is_in_exit_handlers:
             time.sleep(_TICK_S)
-            if not self._has_main_heard:
+            if not self._is_main_notified:
                 # A signal that comes just before a system call does not end it.
                 _native.interrupt_main(_on_signal)
-            if self._unwinding_threads() or (self._has_main_heard and not self._is_kept_by_ours()):
+            if self._unwinding_threads() or (
+                self._is_main_notified and not self._is_kept_by_ours()
+            ):
                 since = time.monotonic()
-            elif time.monotonic() - since > (_GRACE_S if self._has_main_heard else _PATIENCE_S):
+            elif time.monotonic() - since > (_GRACE_S if self._is_main_notified else _TIMEOUT_S):
                 self._force()
 
     def _force(self) -> None:
-        who = "the thread that steps" if self._has_main_heard else "the main thread"
+        who = "the thread that steps" if self._is_main_notified else "the main thread"
         _native.log_warning(f"{who} does not end, so the process exits without it")
         try:
             atexit._run_exitfuncs()
@@ -94,7 +101,9 @@ class _Exit:
         """Whether Python is waiting to exit, and only for threads that will not end."""
         main = threading.main_thread()
         others = {it.ident for it in threading.enumerate() if not it.daemon and it is not main}
-        return others <= self._stubborn and _is_ending(sys._current_frames().get(main.ident or 0))
+        return others <= self._still_stepping and _is_ending(
+            sys._current_frames().get(main.ident or 0)
+        )
 
     def _unwinding_threads(self) -> set[int]:
         """Those that are in a ``finally`` or ``except`` block for the first `SystemExit`."""
@@ -135,10 +144,10 @@ def begin(error: SystemExit) -> None:
     _exit = _Exit(error, error.args[0])
     atexit.register(_exit.before_exit_handlers)
     _native.interrupt_main(_on_signal)
-    start_new_thread(_exit.see_through, ())
+    start_new_thread(_exit.watchdog, ())
 
 
-def tend_on_main_thread() -> None:
+def interrupt_main_thread() -> None:
     """After SIGTERM, has it stop its profiler, even from within a `sleep` or a wait for a lock."""
     _native.interrupt_main(_on_signal)
 

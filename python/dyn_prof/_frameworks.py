@@ -9,17 +9,18 @@ import sys
 from typing import Any
 
 from dyn_prof import _before_torch, _exiting, _native
+from dyn_prof._detect import framework_in_use, process_group
 from dyn_prof._native import Capture, Observer, is_dying, wait_for_death
 from dyn_prof.backend import Backend, Probe
 
 _PROBES = {
-    "torch": ("dyn_prof._torch.probe", "TorchProbe"),
+    "torch": ("dyn_prof._torch.profile.probe", "TorchProbe"),
     "torch_npu": ("dyn_prof._npu.probe", "NpuProbe"),
     "jax": ("dyn_prof._jax", "JaxProbe"),
 }
 _TENSOR_PROBES = {
     "dump": ("dyn_prof._torch.dump", "DumpProbe"),
-    "crosscheck": ("dyn_prof._torch.crosscheck", "CrosscheckProbe"),
+    "crosscheck": ("dyn_prof._torch.crosscheck.probe", "CrosscheckProbe"),
 }
 _NAMES = ("auto", *_PROBES, "native")
 
@@ -36,7 +37,7 @@ class Frameworks:
         backend = self._chosen()
         if backend == "native":
             if self._backend == "auto":
-                _before_torch.put_off(_native.begin_capture_again)
+                _before_torch.defer(_native.begin_capture_again)
             return None
         return (_load(*_PROBES[backend]) if isinstance(backend, str) else backend)(capture)
 
@@ -45,12 +46,12 @@ class Frameworks:
         return self._chosen() != "native"
 
     def _chosen(self) -> str | Backend:
-        return _framework_in_use() if self._backend == "auto" else self._backend
+        return framework_in_use() if self._backend == "auto" else self._backend
 
     def tensor_probe(self, capture: Capture) -> Probe | None:
         """The probe for a task that looks at tensors, whichever backend profiles."""
-        if _before_torch.put_off(_native.begin_capture_again):
-            return _before_torch.StandIn()
+        if _before_torch.defer(_native.begin_capture_again):
+            return _before_torch.PlaceholderProbe()
         if "torch" not in sys.modules:
             return None
         return _load(*_TENSOR_PROBES[capture.request["task"]])(capture)
@@ -61,7 +62,7 @@ class Frameworks:
             _new_watcher(observer).recheck()
             return
         if cue == "look" and self._watcher is None:
-            if _before_torch.put_off(_native.watch_from_here):
+            if _before_torch.defer(_native.watch_from_here):
                 return
             self._watcher = _new_watcher(observer)
         watcher = self._watcher
@@ -71,19 +72,19 @@ class Frameworks:
             getattr(watcher, cue)()
 
     def defer(self) -> str | None:
-        """Where this thread is, if no probe may be driven there. The core hears once it left."""
+        """Where this thread is, if no probe may be driven there. Calls the core once it left."""
         if "torch" not in sys.modules:
             return None
-        from dyn_prof._torch.deferring import defer
+        from dyn_prof._torch.safe_points import defer
 
         return defer(wait_for_death) if is_dying() else defer()
 
     def interrupt(self, thread: int) -> None:
         """Has the thread with this native id tend its capture soon."""
         if is_dying() and thread == os.getpid():
-            _exiting.tend_on_main_thread()
+            _exiting.interrupt_main_thread()
         elif "torch" in sys.modules:
-            from dyn_prof._torch.deferring import interrupt
+            from dyn_prof._torch.safe_points import interrupt
 
             interrupt(thread)
 
@@ -95,7 +96,7 @@ class Frameworks:
 
     def placement(self) -> tuple[int, int] | None:
         """The rank and size of the process group, once there is one."""
-        if c10d := _process_group():
+        if c10d := process_group():
             return c10d.get_rank(), c10d.get_world_size()
         jax = getattr(sys.modules.get("jax._src.distributed"), "global_state", None)
         return (jax.process_id, jax.num_processes) if jax and jax.client else None
@@ -110,7 +111,7 @@ class Frameworks:
 
     def collective_timeout(self) -> float | None:
         """The seconds for which the job's collectives wait for a rank, if it has any."""
-        if not _process_group():
+        if not process_group():
             return None
         from dyn_prof._torch.timeouts import shortest_timeout
 
@@ -118,7 +119,7 @@ class Frameworks:
 
     def collective_counts(self) -> tuple[int, int]:
         """How many collectives this rank has run: in all, and with every other rank."""
-        if not _process_group():
+        if not process_group():
             return 0, 0
         from dyn_prof._torch.timeouts import collective_counts
 
@@ -128,31 +129,25 @@ class Frameworks:
         """Starts or stops looking for a module to pause at."""
         if "torch" not in sys.modules:
             raise RuntimeError("the job has not imported torch")
-        from dyn_prof._torch.holding import follow_modules
+        from dyn_prof._torch.pause import follow_modules
 
         follow_modules(is_wanted)
 
     def guard_updates(self, is_wanted: bool) -> None:
         """Starts or stops asking whether to skip each update of torch's optimizers."""
         if "torch" in sys.modules:
-            from dyn_prof._torch.discarding import guard
+            from dyn_prof._torch.skip_update import hooks
 
             if is_wanted:
-                guard.install()
+                hooks.install()
             else:
-                guard.remove()
-
-
-def is_compiling() -> bool:
-    """Whether Dynamo is tracing this call. A native one would break its graph."""
-    compiler = sys.modules.get("torch.compiler")
-    return hasattr(compiler, "is_dynamo_compiling") and compiler.is_dynamo_compiling()  # type: ignore[union-attr]
+                hooks.remove()
 
 
 def _new_watcher(observer: Observer) -> Any:
     if "torch" not in sys.modules:
         raise RuntimeError("the job had not imported torch")
-    from dyn_prof._torch.watch import Watcher
+    from dyn_prof._torch.watch.watcher import Watcher
 
     return Watcher(observer)
 
@@ -160,26 +155,3 @@ def _new_watcher(observer: Observer) -> Any:
 def _load(module: str, name: str) -> Backend:
     backend: Backend = getattr(importlib.import_module(module), name)
     return backend
-
-
-def _process_group() -> Any:
-    # Not `torch.distributed`, which is in `sys.modules` long before it has its functions.
-    c10d: Any = sys.modules.get("torch.distributed.distributed_c10d")
-    return c10d if hasattr(c10d, "get_world_size") and c10d.is_initialized() else None
-
-
-def _framework_in_use() -> str:
-    if sys.modules.get("torch_npu"):
-        return "torch_npu"
-    torch = sys.modules.get("torch")
-    # Torch often only loads a JAX job's data. Making a torch optimizer imports Dynamo.
-    torch_trains = torch and ("torch._dynamo" in sys.modules or torch.cuda.is_initialized())
-    if jax_is_running() and not torch_trains:
-        return "jax"
-    return "torch" if torch else "native"
-
-
-def jax_is_running() -> bool:
-    """Libraries import JAX without using it, and to profile it would be to start it."""
-    bridge: Any = sys.modules.get("jax._src.xla_bridge")
-    return hasattr(bridge, "backends_are_initialized") and bridge.backends_are_initialized()

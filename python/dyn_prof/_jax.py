@@ -10,9 +10,9 @@ from typing import Any
 import jax.profiler
 from jax._src import profiler as internals
 
-from dyn_prof._frameworks import jax_is_running
+from dyn_prof._detect import jax_is_running
 from dyn_prof._native import Capture
-from dyn_prof._watch import Watch
+from dyn_prof._start_hook import StartHook
 from dyn_prof.backend import Probe
 
 _IGNORED = ("record_shapes", "profile_memory", "with_flops", "with_modules")
@@ -30,7 +30,7 @@ class JaxProbe(Probe):
         self._label: Any = None
         self._recorded: bytes | None = None
         self._started_ns = 0
-        self._watch = Watch([(internals._profiler, "ProfilerSession")], self._yield)
+        self._start_hook = StartHook([(internals._profiler, "ProfilerSession")], self._yield)
         request = capture.request
         if ignored := [option for option in _IGNORED if request[option]]:
             capture.warn(f"the jax backend ignores {', '.join(ignored)}")
@@ -52,7 +52,7 @@ class JaxProbe(Probe):
         # What `start_trace` makes. In our own hands it can stop at the boundary and be exported
         # later, and the script's own `start_trace` does not raise.
         self._session = internals._profiler.ProfilerSession(options)
-        self._watch.install()
+        self._start_hook.install()
         self._label_step(step)
 
     def step(self, step: int) -> None:
@@ -103,7 +103,7 @@ class JaxProbe(Probe):
             self._label.__enter__()
 
     def _stop_session(self) -> bytes:
-        self._watch.remove()
+        self._start_hook.remove()
         self._label_step(None)
         return bytes(self._session.stop())
 

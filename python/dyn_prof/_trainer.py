@@ -5,7 +5,7 @@ from dyn_prof._calls import StrPath
 from dyn_prof.backend import Backend
 
 
-class Follower:
+class StepCallback:
     def __init__(
         self,
         path: StrPath | None = None,
@@ -18,7 +18,7 @@ class Follower:
         self._step = 0
 
     def _begin(self, step: int) -> None:
-        _auto.retire()
+        _auto.disable()
         # First, so that a request for a step before the checkpoint is not armed.
         self._step = step
         _calls.set_state({"cur_step": step})

@@ -4,12 +4,12 @@ from typing import Any
 
 from transformers import TrainerCallback
 
-from dyn_prof._trainer import Follower
+from dyn_prof._trainer import StepCallback
 
 __all__ = ["DynProfCallback"]
 
 
-class DynProfCallback(Follower, TrainerCallback):
+class DynProfCallback(StepCallback, TrainerCallback):
     """Joins the job in `path`. Step N is the work done while `state.global_step` is N."""
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:

@@ -5,7 +5,7 @@ import importlib.util
 import sys
 from typing import TYPE_CHECKING, Any
 
-from dyn_prof._trainer import Follower
+from dyn_prof._trainer import StepCallback
 
 __all__ = ["DynProfCallback"]
 
@@ -25,7 +25,7 @@ else:
     Callback = _callback_base()
 
 
-class DynProfCallback(Follower, Callback):
+class DynProfCallback(StepCallback, Callback):
     """Joins the job in `path`. Step N is the work done while `trainer.global_step` is N."""
 
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:

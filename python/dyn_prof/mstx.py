@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
 from dyn_prof import _native
-from dyn_prof._frameworks import is_compiling
+from dyn_prof._detect import is_compiling
 from dyn_prof._mirror import Mirror
 
 __all__ = ["annotate", "mark", "range_end", "range_pop", "range_push", "range_start"]

@@ -1,4 +1,4 @@
-//! What the recorders of dumps and of checks do first, for each call that a tap has seen.
+//! What the recorders of dumps and of checks do first, for each call that the hooks have seen.
 
 use dyn_prof::embed::{Hold, Throttle};
 use pyo3::exceptions::PyRuntimeError;
@@ -6,7 +6,7 @@ use pyo3::prelude::*;
 
 use crate::interrupt;
 
-/// Raises once the capture has fallen short. The tap then gives up, and the first reason stands.
+/// Raises once the capture has fallen short. The hooks then stop, and the first reason stands.
 pub fn begin_call(throttle: &Throttle) -> PyResult<Hold<'_>> {
     let hold = throttle.hold();
     if !interrupt::after(throttle.goes_on())? {

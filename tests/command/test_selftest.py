@@ -82,7 +82,7 @@ def test_a_healthy_machine_gets_a_report_without_problems(selftest):
 
 def test_each_kind_of_harm_is_found(selftest, gpu_env):
     harm = """
-    from dyn_prof._torch.crosscheck import CrosscheckProbe
+    from dyn_prof._torch.crosscheck.probe import CrosscheckProbe
     CrosscheckProbe.start = lambda self, step: 1 / 0
 
     def fault(is_first_step, captures):

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import dyn_prof
 import pytest
 import torch
-from dyn_prof._torch.watch import Watcher
+from dyn_prof._torch.watch.watcher import Watcher
 from harness import ask, wait_for
 from nested_backward import on_autograds_thread
 from nets import Training

@@ -9,7 +9,7 @@ from harness import ask, command, wait_for
 HELD_WITHIN = """
 import datetime, os, sys, threading, time
 import dyn_prof, torch, torch.distributed as dist
-from dyn_prof._torch import holding
+from dyn_prof._torch import pause
 from nets import Training, residue
 
 def serve():
@@ -19,7 +19,7 @@ def serve():
 def on_gradient(grad):
     if dist.get_rank() == 1 and os.path.exists("hit"):
         os.remove("hit")
-        holding.hold("a test", "head", {"head.output.0": grad})
+        pause.hold("a test", "head", {"head.output.0": grad})
 
 dist.init_process_group("gloo")
 dyn_prof.init(os.environ["DIR"])
@@ -133,12 +133,12 @@ def test_across_hosts_a_held_rank_strands_nobody_and_terminate_runs_finally_bloc
     step = first[0][0]
     assert first == [(step, None)] * 2
     ask("resume", job.dir, "--to", "head")
-    evaluate("sorted(holding.at_hand())", "['head.input.0', 'head.output.0']")
+    evaluate("sorted(pause.activations())", "['head.input.0', 'head.output.0']")
 
     far.workdir.joinpath("hit").touch()
     assert places(ask("resume", job.dir, "--steps", 1000)) == [(step, "head")]
     assert places(ask("resume", job.dir, "--steps", 2)) == [(step + 2, None)] * 2
-    evaluate("holding.at_hand(), residue(training.net)", "({}, [])")
+    evaluate("pause.activations(), residue(training.net)", "({}, [])")
 
     # Only the rank that is held is told of a short timeout, so a slow machine fails no collective.
     ask("pause", job.dir, "--timeout", "1h")

@@ -225,9 +225,9 @@ def test_an_absent_reference_drops_the_calls_and_says_so(check, tmp_path):
 
 
 def test_a_forged_call_cannot_reach_a_file(tmp_path):
-    from dyn_prof._torch.reference import for_strangers
+    from dyn_prof._torch.crosscheck.reference import restricted_reference
 
-    reference = for_strangers("cpu", [], 1 << 20)
+    reference = restricted_reference("cpu", [], 1 << 20)
     for op, args in [
         ("aten.from_file.default", [str(tmp_path / "made"), True, 4]),
         ("aten.__class__.default", []),

@@ -137,7 +137,7 @@ def test_no_activation_outlives_its_step():
 
 def test_a_fault_in_the_dump_fails_only_the_dump(monkeypatch):
     expected, _ = train(Training(), contextlib.nullcontext())
-    monkeypatch.setattr("dyn_prof._torch.taps.modules.Call.parameters", lambda _: 1 / 0)
+    monkeypatch.setattr("dyn_prof._torch.hooks.modules.Call.parameters", lambda _: 1 / 0)
     digest, receipt = train(Training(), dyn_prof.dump(level="mix"))
     assert (digest, receipt["outcome"]) == (expected, "failed")
     assert "ZeroDivisionError" in receipt["reason"]

@@ -124,7 +124,7 @@ def test_gradients_are_still_dumped_after_a_swap(dump, swapping):
 
 
 def test_a_step_without_end_takes_no_more_memory_as_it_goes(tmp_path, monkeypatch):
-    monkeypatch.setattr("dyn_prof._torch.taps.modules._MAX_GRAPHLESS_CALLS", 100)
+    monkeypatch.setattr("dyn_prof._torch.hooks.modules._MAX_NO_GRAD_CALLS", 100)
     teacher, student, x = nn.Tanh(), nn.Linear(1, 1), torch.ones(1, requires_grad=True)
 
     def objects_after(calls):

@@ -10,8 +10,8 @@ import torch
 from dumps import entries_of, file_of
 from dyn_prof._frameworks import Frameworks
 from dyn_prof._torch import tensors
-from dyn_prof._torch.taps import gradients
-from dyn_prof._torch.taps.base import tensors_in
+from dyn_prof._torch.hooks import gradients
+from dyn_prof._torch.tensors import tensors_in
 from harness import JOBS, wait_for
 from nets import residue
 from torch import nn
@@ -145,9 +145,9 @@ def test_hooks_fall_silent_within_a_step_once_the_budget_is_spent(tmp_path, monk
     with getattr(dyn_prof, task)(tmp_path / "prof", **options) as recording:
         for _ in range(500):
             layer(x)
-        # Each tap asks this first of every call.
+        # Each hook asks this first of every call.
         seen = []
-        monkeypatch.setattr("dyn_prof._torch.taps.compiled.is_faking", lambda: seen.append(1))
+        monkeypatch.setattr("dyn_prof._torch.hooks.compiled.is_faking", lambda: seen.append(1))
         layer(x).sum().backward()
         modes = torch._C._len_torch_dispatch_stack()
         timeout[0] = None

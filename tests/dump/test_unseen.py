@@ -290,7 +290,7 @@ def test_a_normalization_may_start_with_zero_weights_and_a_linear_layer_may_not(
 @pytest.mark.parametrize("has_module", [True, False])
 def test_a_pause_for_the_loss_comes_within_its_backward_call(control, monkeypatch, has_module):
     held, x = [], torch.ones(2, requires_grad=True)
-    monkeypatch.setattr("dyn_prof._torch.holding.hold", lambda *it: held.append(set(it[2])))
+    monkeypatch.setattr("dyn_prof._torch.pause.hold", lambda *it: held.append(set(it[2])))
     dyn_prof.watch("tensor_overflow", on_hit="pause")
     dyn_prof.step()
     ((nn.Tanh()(x) if has_module else x).sum() + math.nan).backward()

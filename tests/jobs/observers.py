@@ -4,7 +4,7 @@ import contextlib
 from functools import partial
 
 import dyn_prof
-from dyn_prof._torch import holding
+from dyn_prof._torch import pause
 
 
 @contextlib.contextmanager
@@ -21,11 +21,11 @@ def _watching():
 @contextlib.contextmanager
 def _seeking():
     """The hooks of `dyn-prof resume --to`, for a module that never comes."""
-    holding.follow_modules(True)
+    pause.follow_modules(True)
     try:
         yield
     finally:
-        holding.follow_modules(False)
+        pause.follow_modules(False)
 
 
 @contextlib.contextmanager

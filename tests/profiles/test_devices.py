@@ -3,7 +3,7 @@
 STAND_IN = """
     import contextlib, threading, torch
     from inside import *
-    from dyn_prof._torch import devices, session
+    from dyn_prof._torch.profile import devices, session
 
     calls, warnings = [], []
 

@@ -5,7 +5,7 @@ import pytest
 SETUP = """
     import threading, torch
     from inside import *
-    from dyn_prof._torch import libtorch, session
+    from dyn_prof._torch.profile import libtorch, session
 
     def train():
         torch.ones(4, 4).mm(torch.ones(4, 4))
@@ -241,7 +241,7 @@ def test_weights_are_bit_identical_with_and_without_captures(job):
 def test_a_handler_that_raises_waits_for_the_profiler_to_start_and_stop(job):
     code = """
     import signal
-    from dyn_prof._torch.session import Session
+    from dyn_prof._torch.profile.session import Session
 
     def handler(*_):
         raise TimeoutError

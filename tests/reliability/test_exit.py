@@ -94,7 +94,7 @@ def test_exit_gives_up_on_an_export_that_never_ends(job, stuck):
 TORCH = """
     import signal, torch
     from inside import *
-    from dyn_prof._torch.session import Session
+    from dyn_prof._torch.profile.session import Session
 
     dyn_prof.init(DIR)
 """

@@ -11,11 +11,11 @@ from collections.abc import Callable
 from typing import Any
 
 from dyn_prof import _calls, _native
+from dyn_prof._detect import is_compiling
 from dyn_prof._faults import Contained
-from dyn_prof._frameworks import is_compiling
 
 _joined = False
-_retired = False
+_disabled = False
 _counted = 0
 
 
@@ -29,26 +29,26 @@ def is_wanted() -> bool:
 
 def begin() -> None:
     """Counts steps from now on, until the script shows that it counts them itself."""
-    if is_wanted() and not _retired:
+    if is_wanted() and not _disabled:
         _native.intercept_step(_take_over)
 
 
-def step(following: int | None = None) -> None:
-    """Ends a step. `following` is the number of the next, if a trainer gives it one."""
+def step(next_step: int | None = None) -> None:
+    """Ends a step. `next_step` is the number of the next, if a trainer gives it one."""
     global _counted
-    if _retired or (not _joined and is_helper()):
+    if _disabled or (not _joined and is_worker_process()):
         return
     _counted += 1
-    if not _joined and _join_late(following):
+    if not _joined and _join_late(next_step):
         return
-    if following is None:
+    if next_step is None:
         _native.counted_step()
     else:
-        _native.step_to(following)
+        _native.step_to(next_step)
 
 
 def jump_to(step: int) -> None:
-    if not _retired:
+    if not _disabled:
         _native.set_step(step)
 
 
@@ -77,20 +77,20 @@ def has_joined() -> bool:
 
 def is_waiting() -> bool:
     """Whether it has yet to join, and will."""
-    return not (_joined or _retired)
+    return not (_joined or _disabled)
 
 
-def retire() -> None:
-    """Leaves the counting to a trainer's callback."""
-    global _retired
-    _retired = True
+def disable() -> None:
+    """Stops counting, and leaves it to a trainer's callback."""
+    global _disabled
+    _disabled = True
     _native.intercept_step(None)
 
 
 def _take_over() -> None:
     """Stands in for the script's first `step()`, which covers all that was counted before it."""
-    retire()
-    if not _joined and (is_helper() or _join_late(None)):
+    disable()
+    if not _joined and (is_worker_process() or _join_late(None)):
         return
     if _counted == 0:
         _native.step()
@@ -98,7 +98,7 @@ def _take_over() -> None:
         _native.set_step(max(current_step() - _counted, 0) + 1)
 
 
-def is_helper() -> bool:
+def is_worker_process() -> bool:
     """Whether this is a loader's worker, or a spawned process still importing the script."""
     data, processes = map(sys.modules.get, ("torch.utils.data", "multiprocessing.process"))
     if processes is not None and getattr(processes.current_process(), "_inheriting", False):
@@ -108,18 +108,18 @@ def is_helper() -> bool:
 
 def join() -> None:
     """Joins the job in the step that begins, unless this process is no rank."""
-    if is_waiting() and not is_helper():
+    if is_waiting() and not is_worker_process():
         _join()
 
 
-def _join_late(following: int | None) -> bool:
+def _join_late(next_step: int | None) -> bool:
     """Joins as the first step ends. Returns False if the script had, so the step is open."""
     status = _calls.status()
     if status["dir"] is not None:
         _join()
         return False
     step = status["step"]
-    _native.set_step(step + 1 if following is None else following)
+    _native.set_step(step + 1 if next_step is None else next_step)
     _join()
     if _native.is_step_asked_for(step):
         _native.log_warning(

@@ -10,8 +10,9 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from dyn_prof import _auto, _native, _threads
-from dyn_prof._frameworks import is_compiling
+from dyn_prof import _auto, _native
+from dyn_prof._detect import is_compiling
+from dyn_prof._torch import threads
 
 # Up to two of the threads that have made a call.
 _callers: set[int] = set()
@@ -34,7 +35,7 @@ def install(module: types.ModuleType, name: str) -> None:
         setattr(owner, last, type(stored)(_counting(stored.__func__)))
     else:
         setattr(owner, last, _counting(target) if is_plain else _Counting(target))
-    _threads.has_step_function = True
+    threads.has_step_function = True
     _auto.begin()
     atexit.register(_report_if_unused, name)
 
@@ -104,7 +105,7 @@ def _begin_step() -> None:
     if not is_compiling():
         _auto.join()
         _native.begin_request()
-        _threads.enter()
+        threads.enter()
 
 
 def _end_step(ends_request: bool = False) -> None:
@@ -117,9 +118,9 @@ def _end_step(ends_request: bool = False) -> None:
     finally:
         # A loop on one thread is seen between its calls too, and coroutines share their thread.
         if ends_request and len(_callers) > 1:
-            _threads.leave()
+            threads.leave()
         else:
-            _threads.leave_ended()
+            threads.leave_ended()
 
 
 def _report_if_unused(name: str) -> None:

@@ -13,7 +13,7 @@ import torch
 
 from dyn_prof import _auto, _native
 from dyn_prof._auto import trainers
-from dyn_prof._frameworks import is_compiling
+from dyn_prof._detect import is_compiling
 
 _patches = contextlib.ExitStack()
 _is_waiting = False
@@ -56,7 +56,7 @@ def expect() -> None:
 
 
 def look_up_late(owner: type, name: str) -> None:
-    """In `scaler.scale(model(x))` the method is looked up before joining can put a tap on it."""
+    """In `scaler.scale(model(x))` the method is looked up before joining can put a hook on it."""
     if not _is_waiting or name not in vars(owner):
         return
     from dyn_prof._torch.patching import replace
@@ -78,12 +78,12 @@ def look_up_late(owner: type, name: str) -> None:
 
 def _join_if_training() -> None:
     global _is_waiting
-    from dyn_prof._torch.taps import compiled
+    from dyn_prof._torch.hooks import compiled
 
     if not _is_waiting or torch.compiler.is_compiling() or compiled.is_tracing():
         return
-    is_training = torch.is_grad_enabled() and not trainers.is_leading()
-    if not _auto.is_waiting() or (is_training and not _auto.is_helper()):
+    is_training = torch.is_grad_enabled() and not trainers.is_running()
+    if not _auto.is_waiting() or (is_training and not _auto.is_worker_process()):
         _is_waiting = False
         _patches.close()
         _auto.join()

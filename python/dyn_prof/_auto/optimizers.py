@@ -10,8 +10,8 @@ import torch
 
 from dyn_prof import _auto, _native
 from dyn_prof._auto import first_step, trainers
+from dyn_prof._detect import is_compiling
 from dyn_prof._faults import Contained
-from dyn_prof._frameworks import is_compiling
 
 # Each thread numbers the nodes of its autograd graphs, so this moves with each forward pass.
 _next_node = torch._C._autograd._get_sequence_nr
@@ -69,7 +69,7 @@ def follow_deepspeed(module: Any) -> None:
             jump(engine)
 
     def jump(engine: Any, *_: object, **__: object) -> None:
-        if id(engine) in _alive and not trainers.is_leading():
+        if id(engine) in _alive and not trainers.is_running():
             _auto.jump_to(engine.global_steps)
             first_step.expect()
             for name in ("backward", "scale"):
@@ -146,7 +146,7 @@ _graph_must_be_whole._dynamo_marked_constant = True  # type: ignore[attr-defined
 
 @torch._disable_dynamo  # type: ignore[attr-defined]
 def _enter(optimizer: object, closure: object) -> None:
-    if trainers.is_leading():
+    if trainers.is_running():
         trainers.note_update()
         # No step must wait for it once the trainer is done.
         _updates.remove(id(optimizer))
@@ -173,12 +173,12 @@ def _begin(optimizer: object, closure: object) -> int:
         is_new_pass = has_moved or callable(closure) or _is_engine(optimizer)
     ended = _updates.begin(key, groups, is_new_pass)
     if len(_new) > 1 and key in _new and not _is_engine(optimizer):
-        _set_spares_aside(optimizer)
+        _ignore_unused(optimizer)
     _new.clear()
     return ended
 
 
-def _set_spares_aside(first: object) -> None:
+def _ignore_unused(first: object) -> None:
     """Of those that were made with `first`, some may be for a later phase, or never be used."""
     updated = _parameters_of(first)
     for key in _new - {id(first)}:
@@ -195,7 +195,7 @@ def _leave() -> None:
 @torch._disable_dynamo  # type: ignore[attr-defined]
 def _complete(optimizer: Any) -> None:
     global _engines_step
-    if _thread.depth == 0 and not trainers.is_leading():
+    if _thread.depth == 0 and not trainers.is_running():
         if _is_engine(optimizer):
             _engines_step = optimizer.global_steps
         _end_step_if_complete()
@@ -223,7 +223,7 @@ def _end_steps(count: int) -> None:
 
 
 def _follow_backward() -> bool:
-    """Has the step looked at as this backward pass ends. Returns whether that is news."""
+    """Has the step looked at as this backward pass ends. Returns whether that was still to do."""
     global _is_updating_in_backward
     from dyn_prof._torch import scopes
 

@@ -15,7 +15,7 @@ _step: int | None = None
 _has_updated = False
 
 
-def is_leading() -> bool:
+def is_running() -> bool:
     return _depth > 0 or _step is not None
 
 
@@ -33,27 +33,27 @@ def follow_transformers(module: Any) -> None:
     _auto.after(handler, "on_train_begin", lambda *args, **kw: _begin(step_of(*args, **kw)))
     _auto.after(handler, "on_step_end", lambda *args, **kw: _follow(step_of(*args, **kw)))
     _auto.after(handler, "on_train_end", lambda *_, **__: _end())
-    _lead_within(module.Trainer, "train")
+    _track_depth(module.Trainer, "train")
 
 
 def follow_lightning(module: Any) -> None:
-    def hear(trainer: Any, hook_name: str, *_: object, **__: object) -> None:
+    def on_hook(trainer: Any, hook_name: str, *_: object, **__: object) -> None:
         if hook_name == "on_train_start":
             _begin(trainer.global_step)
         elif hook_name == "on_train_batch_end":
             _follow(trainer.global_step)
 
     loop = module._FitLoop
-    _auto.after(module.call, "_call_callback_hooks", hear)
-    _lead_within(loop, "run")
+    _auto.after(module.call, "_call_callback_hooks", on_hook)
+    _track_depth(loop, "run")
 
 
-def _lead_within(owner: type, name: str) -> None:
+def _track_depth(owner: type, name: str) -> None:
     """A trainer that raises tells no callback, and the script may train on without it."""
     train = getattr(owner, name)
 
     @functools.wraps(train)
-    def lead(*args: Any, **kwargs: Any) -> Any:
+    def tracked(*args: Any, **kwargs: Any) -> Any:
         global _depth
         _depth += 1
         try:
@@ -62,7 +62,7 @@ def _lead_within(owner: type, name: str) -> None:
             _end()
             _depth -= 1
 
-    setattr(owner, name, lead)
+    setattr(owner, name, tracked)
 
 
 def _begin(step: int) -> None:

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from dyn_prof._torch import rivals
-from dyn_prof._watch import Watch
+from dyn_prof._start_hook import StartHook
+from dyn_prof._torch.profile import user_profiler
 
 _PATHS = "torch_npu.profiler._profiler_path_creator"
 _MESSAGES = "torch_npu.profiler.analysis.prof_common_func._constant"
@@ -24,13 +24,15 @@ class Session:
         self._paths: Any = importlib.import_module(_PATHS).ProfPathCreator()
         self._scripts_last_trace = None
         self._profile: Any = None
-        # It keeps its state where torch's own profiler does, so that is a rival too.
-        self._watch = Watch([(self._paths, "create_prof_dir"), *rivals.ENTRANCES], self._yield)
+        # It keeps its state where torch's own profiler does, so that one conflicts too.
+        self._start_hook = StartHook(
+            [(self._paths, "create_prof_dir"), *user_profiler.ENTRY_POINTS], self._yield
+        )
         self.yielded = False
         """Whether the script took the profiler before recording was over."""
 
     def prepare(self, directory: Path, **options: object) -> None:
-        if self._paths.is_prof_inited or rivals.is_profiling():
+        if self._paths.is_prof_inited or user_profiler.is_profiling():
             raise RuntimeError("the script is running its own profiler, which comes first")
         self._scripts_last_trace = self._paths._prof_path
         with self._catching_messages(), self._keeping_scripts_settings():
@@ -45,7 +47,7 @@ class Session:
             if hasattr(self._profile, "_set_step_num_offset_for_dynamic_prof"):
                 self._profile._set_step_num_offset_for_dynamic_prof(0)
             self._profile.start()
-        self._watch.install()
+        self._start_hook.install()
 
     def record(self, step: int) -> None:
         # It counts one on, and labels the step with that.
@@ -54,7 +56,7 @@ class Session:
             self._advance(self._actions.RECORD)
 
     def stop(self) -> None:
-        self._watch.remove()
+        self._start_hook.remove()
         if self._profile is None:
             return
         with self._catching_messages():

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
-from dyn_prof._torch import census, holding
-from dyn_prof._torch.taps.names import class_name, join, unwrapped, walk
+from dyn_prof._torch import pause
+from dyn_prof._torch.find_models import find_models
+from dyn_prof._torch.hooks.names import class_name, join, unwrapped, walk
 
 _C: Any = torch._C
 _Named = tuple[str, str, torch.Tensor | None]
@@ -22,13 +23,13 @@ class Contents(NamedTuple):
 
 def contents() -> Contents:
     found = Contents([], [])
-    for prefix, model in census.models().items():
+    for prefix, model in find_models().items():
         for path, module in walk(model, prefix):
             if unwrapped(module) is module:
                 found.modules.append((path, class_name(module)))
             with _C.DisableTorchFunction():
                 found.tensors.extend(_own_tensors(path, module))
-    found.tensors.extend((name, "activation", it) for name, it in holding.at_hand().items())
+    found.tensors.extend((name, "activation", it) for name, it in pause.activations().items())
     return found
 
 

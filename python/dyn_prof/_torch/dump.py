@@ -1,4 +1,4 @@
-"""The task `dump`: names the calls that the taps see, and hands their tensors to the recorder."""
+"""The task `dump`: names the calls that the hooks see, and hands their tensors to the recorder."""
 
 import weakref
 from typing import Any
@@ -6,32 +6,33 @@ from typing import Any
 import torch
 
 from dyn_prof._native import Capture, DumpEntry, DumpRecorder
-from dyn_prof._torch.tapping import CaptureListener, TappingProbe, Whereabouts
-from dyn_prof._torch.taps.base import Tap, in_backward, tensors_in
-from dyn_prof._torch.taps.gradients import Grads
-from dyn_prof._torch.taps.modules import Call
-from dyn_prof._torch.taps.operators import RAISED, OperatorTap
-from dyn_prof._torch.taps.scaling import Scaling, ScalingTap
-from dyn_prof._torch.taps.schemas import Kind, Operator
+from dyn_prof._torch.hook_probe import CaptureListener, HookProbe, ModuleTracker
+from dyn_prof._torch.hooks.base import Hooks
+from dyn_prof._torch.hooks.calls import Call, Grads
+from dyn_prof._torch.hooks.operators import RAISED, OperatorHooks
+from dyn_prof._torch.hooks.scaling import Scaling, ScalingHooks
+from dyn_prof._torch.hooks.schemas import Kind, Operator
+from dyn_prof._torch.scopes import in_backward
+from dyn_prof._torch.tensors import tensors_in
 
 
-class DumpProbe(TappingProbe):
+class DumpProbe(HookProbe):
     def __init__(self, capture: Capture) -> None:
         self._recorder = DumpRecorder(capture)
         self._modules = _Modules(capture, self._recorder)
         self._operators = _Operators(capture, self._recorder, self._modules)
-        modules, operators = self._modules.tap, OperatorTap(self._operators)
-        taps: dict[str, list[Tap]] = {
+        modules, operators = self._modules.hooks, OperatorHooks(self._operators)
+        hook_sets: dict[str, list[Hooks]] = {
             "L0": [modules],
             "L1": [operators],
             "mix": [modules, operators],
         }
         level = capture.request["dump"]["level"]
         # An operator's parent is the module whose backward pass has begun.
-        modules.is_prompt = level == "mix"
-        scaling = ScalingTap(self._note_scaling, self._modules.fail)
+        modules.reports_early = level == "mix"
+        scaling = ScalingHooks(self._note_scaling, self._modules.fail)
         self._scaled_passes = 0
-        super().__init__(capture, [scaling, *taps[level]])
+        super().__init__(capture, [scaling, *hook_sets[level]])
 
     def begin_step(self, step: int) -> bool:
         self._scaled_passes = 0
@@ -76,8 +77,8 @@ class _Container:
         return self.entry
 
 
-class _Modules(Whereabouts):
-    """A call's note is its entry while it runs, and then its stack."""
+class _Modules(ModuleTracker):
+    """A call's `data` is its entry while it runs, and then its stack."""
 
     def __init__(self, capture: Capture, recorder: DumpRecorder) -> None:
         super().__init__(capture, "dump")
@@ -96,24 +97,24 @@ class _Modules(Whereabouts):
 
     def forward_begins(self, call: Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         parent = _entry_of(call.parent, "forward")
-        call.note = entry = self._recorder.open(call.entry("forward"), parent, False)
-        if call.is_mere_container:
-            call.note = _Container(entry, args, kwargs)
+        call.data = entry = self._recorder.open(call.entry("forward"), parent, False)
+        if call.is_only_container:
+            call.data = _Container(entry, args, kwargs)
         else:
             entry.add_inputs(args, kwargs)
 
     def forward_ends(self, call: Call, output: object, parameters: dict[str, torch.Tensor]) -> None:
-        entry, call.note, buffers = call.note, None, call.buffers()
-        if call.is_mere_container:
+        entry, call.data, buffers = call.data, None, call.buffers()
+        if call.is_only_container:
             if call.callees and not (parameters or buffers or entry.has_made(output)):
                 entry.entry.discard()
                 return
             entry = entry.with_inputs()
-        elif (parent := call.parent) is not None and type(parent.note) is _Container:
-            parent.note.has_received(output)
+        elif (parent := call.parent) is not None and type(parent.data) is _Container:
+            parent.data.has_received(output)
         entry.add_output(output)
         entry.add_state(parameters, buffers)
-        call.note = entry.close()
+        call.data = entry.close()
 
     def loss(self, number: int, losses: list[torch.Tensor]) -> None:
         entry = self._recorder.open(f"Loss.{number}.forward", None, False)
@@ -121,12 +122,12 @@ class _Modules(Whereabouts):
         entry.close()
 
     def backward_begins(self, call: Call, grads: Grads) -> DumpEntry | None:
-        if call.is_mere_container:
+        if call.is_only_container:
             return None
-        if self.tap.is_prompt:
+        if self.hooks.reports_early:
             super().backward_begins(call, grads)
         parent = _entry_of(call.parent, "backward")
-        entry = self._recorder.open(self._unused(call), parent, True, call.note)
+        entry = self._recorder.open(self._unused(call), parent, True, call.data)
         entry.add_inputs(grads, None)
         return entry
 
@@ -134,14 +135,14 @@ class _Modules(Whereabouts):
         """A second pass through one graph takes a number that no forward call has."""
         name, label = call.entry("backward"), call.name.label
         while name in self._backward_names:
-            number = max(self.tap.calls_of(call.name), self._spare_numbers.get(label, 0))
+            number = max(self.hooks.calls_of(call.name), self._spare_numbers.get(label, 0))
             name, self._spare_numbers[label] = f"{label}.backward.{number}", number + 1
         self._backward_names.add(name)
         return name
 
     def backward_ends(self, call: Call, begun: DumpEntry | None, grads: Grads) -> None:
         if begun is not None:
-            if self.tap.is_prompt:
+            if self.hooks.reports_early:
                 super().backward_ends(call, begun, grads)
             begun.add_output(grads)
             begun.close()
@@ -152,7 +153,7 @@ class _Modules(Whereabouts):
             label = call.name.label
             number = self._grad_counts[label] = self._grad_counts.get(label, -1) + 1
             own, parent = f"{label}.parameters_grad.{number}", _entry_of(call.parent, "backward")
-            entry = self._recorder.open(own, parent, True, call.note)
+            entry = self._recorder.open(own, parent, True, call.data)
         entry.add_gradient(name, grad)
         if is_last or self._grads.setdefault(call, entry) is not entry:
             entry.close()
@@ -203,4 +204,4 @@ class _Operators(CaptureListener):
 
 def _entry_of(call: Call | None, direction: str) -> str | None:
     """As in msprobe, a model that only holds other modules is no entry's parent."""
-    return None if call is None or call.is_mere_container else call.entry(direction)
+    return None if call is None or call.is_only_container else call.entry(direction)

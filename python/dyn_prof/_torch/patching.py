@@ -1,22 +1,32 @@
-"""Puts a function of ours around one of torch's, for a while."""
+"""Puts a function of ours around one of torch's for a while, without Dynamo compiling it."""
 
 import contextlib
 import functools
 from collections.abc import Callable, Generator, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
 from dyn_prof import _native
-from dyn_prof._torch.taps.base import never_compiled
 
 Steps = Generator[None, None, None]
 Around = Callable[..., Steps]
 """Takes a call's arguments, and yields once for the call. It goes on even if that raised."""
 
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 _frames: Any = torch._C._dynamo.eval_frame
 # A dump and a watchpoint may patch one function, and end in either order.
 _deferred: dict[tuple[int, str, int], Callable[[], None]] = {}
+
+
+def never_compiled(function: _Function, callees: str = "SKIP") -> _Function:
+    """Has Dynamo leave the frames of `function` alone, which would use up its recompile limit."""
+    if hasattr(_frames, "set_code_exec_strategy"):
+        actions = _frames._FrameAction.SKIP, getattr(_frames._FrameAction, callees)
+        _frames.set_code_exec_strategy(function.__code__, _frames._FrameExecStrategy(*actions))
+    else:
+        _frames.skip_code(function.__code__)
+    return function
 
 
 def patch(owner: Any, name: str, around: Around) -> Callable[[], None]:
@@ -71,12 +81,7 @@ def wrapped(function: Callable[..., Any], around: Around) -> Callable[..., Any]:
             _advance(steps)
 
     # Dynamo must skip this frame alone. What it calls is compiled or not as it would have been.
-    if hasattr(_frames, "set_code_exec_strategy"):
-        actions = _frames._FrameAction.SKIP, _frames._FrameAction.DEFAULT
-        _frames.set_code_exec_strategy(wrapper.__code__, _frames._FrameExecStrategy(*actions))
-    else:
-        _frames.skip_code(wrapper.__code__)
-    return functools.wraps(function)(wrapper)
+    return functools.wraps(function)(never_compiled(wrapper, callees="DEFAULT"))
 
 
 @never_compiled

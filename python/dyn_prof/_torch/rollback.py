@@ -14,7 +14,7 @@ from torch import nn
 from torch.optim import Optimizer
 from torch.utils._python_dispatch import _disable_current_modes
 
-from dyn_prof._torch.taps.base import tensors_in
+from dyn_prof._torch.tensors import tensors_in
 
 _SMALL_BYTES = 1 << 30
 

@@ -13,9 +13,13 @@ from typing import Any
 import torch
 
 from dyn_prof import _native
-from dyn_prof._torch.taps.base import never_compiled
+from dyn_prof._torch.patching import never_compiled
 
 _set_eval_frame = torch._C._dynamo.eval_frame.set_eval_frame
+
+
+def in_backward() -> bool:
+    return torch._C._current_graph_task_id() != -1
 
 
 def is_capturing_graph() -> bool:

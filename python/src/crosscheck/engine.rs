@@ -14,9 +14,9 @@ pub struct TorchEngine;
 impl Engine for TorchEngine {
     fn start(&self, setup: &Setup) -> Result<Box<dyn Checker>, String> {
         let reference = attached(|py| {
-            let module = py.import("dyn_prof._torch.reference")?;
+            let module = py.import("dyn_prof._torch.crosscheck.reference")?;
             let arguments = (&setup.device, &setup.imports, setup.max_output_bytes);
-            Ok(module.call_method1("for_strangers", arguments)?.unbind())
+            Ok(module.call_method1("restricted_reference", arguments)?.unbind())
         });
         let remedy = "it needs torch, a device that is there, and modules that can be imported";
         Ok(Box::new(Torch(reference.map_err(|error| format!("{error}; {remedy}"))?)))

@@ -1,4 +1,4 @@
-//! What `_torch/crosscheck.py` records an operator check with.
+//! What `_torch/crosscheck/probe.py` records an operator check with.
 
 mod arguments;
 mod engine;
@@ -63,7 +63,7 @@ impl CheckRecorder {
 
     /// Copies the inputs of a call, unless it has an `obstacle` or is not chosen.
     ///
-    /// Raises once the capture has fallen short, so that the tap gives up.
+    /// Raises once the capture has fallen short, so that the hooks stop.
     fn open(
         &self,
         op: &str,

@@ -1,4 +1,4 @@
-//! A recorded call, handed to the `Reference` of `_torch/reference.py`.
+//! A recorded call, handed to the `Reference` of `crosscheck/reference.py`.
 
 use std::sync::Arc;
 

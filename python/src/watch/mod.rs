@@ -1,4 +1,4 @@
-//! Watchpoints: the calls that set them, and what `_torch/watch.py` shows them tensors with.
+//! Watchpoints: the calls that set them, and what `watcher.py` shows them tensors with.
 
 mod observer;
 mod suspects;

@@ -66,7 +66,7 @@ struct State {
 #[derive(FromPyObject)]
 struct Call(String, String, Option<usize>);
 
-/// What a call made its tensors from: `_Sources` of `watch.py`.
+/// What a call made its tensors from: `_Sources` of `watcher.py`.
 #[derive(FromPyObject)]
 struct Sources<'py> {
     inputs: Bound<'py, PyDict>,
@@ -129,7 +129,7 @@ impl Observer {
         self.watch.warn(text);
     }
 
-    /// Takes a `Scaling` of `taps/scaling.py`, for the gradients that are seen from now on.
+    /// Takes a `Scaling` of `hooks/scaling.py`, for the gradients that are seen from now on.
     fn set_scaling(&self, py: Python<'_>, scaling: Option<(f64, f64, bool, bool)>) {
         self.state(py).scaling = scaling.map(|(scale, min_scale, is_dynamic, is_loss_finite)| {
             Scaling { scale, min_scale, is_dynamic, is_loss_finite }

@@ -1,4 +1,4 @@
-//! Asks `_torch/suspects.py` which operators may have made a NaN or an infinity.
+//! Asks `nan_origin.py` which operators may have made a NaN or an infinity.
 
 use dyn_prof_analysis::conditions::{Moment, Suspect};
 use pyo3::prelude::*;
@@ -14,7 +14,7 @@ pub fn find(
     end: Option<u64>,
 ) -> Vec<Suspect> {
     let py = outputs.py();
-    let found = py.import("dyn_prof._torch.suspects").and_then(|module| match (moment, end) {
+    let found = py.import("dyn_prof._torch.watch.nan_origin").and_then(|module| match (moment, end) {
         (Moment::Output, _) => module.call_method1("of_outputs", (outputs, inputs))?.extract(),
         (_, Some(end)) => module.call_method1("of_gradients", (end,))?.extract(),
         (_, None) => Ok(Vec::new()),

@@ -1,0 +1,1 @@
+"""The `torch` backend: the task `profile`, through torch's own profiler."""

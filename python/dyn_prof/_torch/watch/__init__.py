@@ -1,0 +1,1 @@
+"""Watchpoints: hands the job's tensors to Rust, which judges them."""
