@@ -14,7 +14,8 @@ pub fn find(
     end: Option<u64>,
 ) -> Vec<Suspect> {
     let py = outputs.py();
-    let found = py.import("dyn_prof._torch.watch.nan_origin").and_then(|module| match (moment, end) {
+    let module = py.import("dyn_prof._torch.watch.nan_origin");
+    let found = module.and_then(|module| match (moment, end) {
         (Moment::Output, _) => module.call_method1("of_outputs", (outputs, inputs))?.extract(),
         (_, Some(end)) => module.call_method1("of_gradients", (end,))?.extract(),
         (_, None) => Ok(Vec::new()),
