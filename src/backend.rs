@@ -11,8 +11,8 @@ use serde_json::Value;
 
 use crate::Capture;
 use crate::capture::CollectiveCounts;
-use crate::job::Look;
-use crate::watch::{Cue, Watch};
+use crate::job::InspectRequest;
+use crate::watch::{WatchPhase, Watchpoints};
 
 /// Why a probe could not go on. Its text becomes the receipt's `reason`.
 pub type Error = Box<dyn std::error::Error + Send + Sync>;
@@ -69,13 +69,13 @@ pub trait Backend: Send + Sync {
 
     /// Looks at the job's models. It is called on the job's own thread, and holds it.
     #[doc(hidden)]
-    fn inspect(&self, _: &Look) -> Result<(Finding, Option<Tensor>), Error> {
+    fn inspect(&self, _: &InspectRequest) -> Result<(Finding, Option<Tensor>), Error> {
         Err("inspect looks at PyTorch's tensors, and the job runs no Python".into())
     }
 
-    /// Does what `cue` says for the watchpoints, on the job's own thread.
+    /// Does what `phase` says for the watchpoints, on the job's own thread.
     #[doc(hidden)]
-    fn watch(&self, _: &Watch, _: Cue) -> Result<(), Error> {
+    fn watch(&self, _: &Watchpoints, _: WatchPhase) -> Result<(), Error> {
         Err("watchpoints look at PyTorch's tensors, and the job runs no Python".into())
     }
 
@@ -141,8 +141,8 @@ pub trait Backend: Send + Sync {
 /// [`stop`](Self::stop) and `close` are still called, once.
 pub trait Probe: Send {
     /// How it must be driven.
-    fn manner(&self) -> Manner {
-        Manner::default()
+    fn traits(&self) -> ProbeTraits {
+        ProbeTraits::default()
     }
 
     /// Warm-up begins.
@@ -183,7 +183,7 @@ pub trait Probe: Send {
 /// How a [`Probe`] must be driven.
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
-pub struct Manner {
+pub struct ProbeTraits {
     /// Its name in receipts.
     pub name: String,
     /// Whether only the thread that prepared it may start, step and stop it.
@@ -203,7 +203,7 @@ pub struct Manner {
     pub can_be_taken_over: bool,
 }
 
-impl Default for Manner {
+impl Default for ProbeTraits {
     fn default() -> Self {
         Self {
             name: "custom".to_owned(),
@@ -293,8 +293,8 @@ impl Backend for Native {
 }
 
 impl Probe for Native {
-    fn manner(&self) -> Manner {
+    fn traits(&self) -> ProbeTraits {
         // Each marker is copied into a larger event before it is written.
-        Manner { name: "native".to_owned(), memory_factor: 4.0, ..Manner::default() }
+        ProbeTraits { name: "native".to_owned(), memory_factor: 4.0, ..ProbeTraits::default() }
     }
 }

@@ -9,7 +9,7 @@ use dyn_prof_protocol::receipt::Receipt;
 use dyn_prof_protocol::request::{self, MAX_STEP};
 use serde_json::{Map, Value};
 
-use crate::job::exit_patience;
+use crate::job::exit_timeout;
 use crate::log::Level;
 use crate::process::Process;
 
@@ -40,7 +40,7 @@ impl Block {
         }
         let spec = CaptureSpec::new(Origin::Block, parsed);
         let (id, receipt) =
-            process.with_stepper(|stepper| stepper.as_mut()?.start_order(spec))??;
+            process.with_stepper(|stepper| stepper.as_mut()?.start_capture(spec))??;
         Some(Self { id, began: Instant::now(), receipt })
     }
 
@@ -50,10 +50,10 @@ impl Block {
             stepper.as_mut().map(|stepper| stepper.conclude(&self.id, raised))
         });
         // A forked child that leaves the block is in no job, and has nothing to wait for.
-        let patience = was_ended.flatten().map(|()| exit_patience(self.began.elapsed()));
+        let max_wait = was_ended.flatten().map(|()| exit_timeout(self.began.elapsed()));
         // The other ranks may be waiting in a collective. The capture has shed its values by then.
         let timeout = Process::current().job().and_then(|job| job.backend.collective_timeout());
-        let patience = patience.unwrap_or_default().min(timeout.unwrap_or(Duration::MAX) / 2);
-        self.receipt.recv_timeout(patience).ok()
+        let max_wait = max_wait.unwrap_or_default().min(timeout.unwrap_or(Duration::MAX) / 2);
+        self.receipt.recv_timeout(max_wait).ok()
     }
 }

@@ -18,9 +18,9 @@ pub use dyn_prof_protocol::text::shortened;
 pub use crate::backend::{Interrupted, Native, StackReader};
 pub use crate::block::Block;
 pub use crate::capture::{CollectiveCounts, Hold, Throttle};
-pub use crate::crosscheck::{Comparison, Crosscheck, Reference, Site, Verdicts, Workers};
+pub use crate::crosscheck::{Comparison, Crosscheck, Reference, Site, ReportSink, Workers};
 pub use crate::dump::{Choice, Dump, Entry};
-pub use crate::job::Look;
+pub use crate::job::InspectRequest;
 pub use crate::job::overlap::begin_request;
 pub use crate::launch::is_step_asked_for;
 pub use crate::log::Level;
@@ -31,7 +31,7 @@ pub use crate::sigterm::{
 };
 pub use crate::stderr::is_usable as stderr_is_usable;
 pub use crate::updates::{Call as OptimizerCall, Updates};
-pub use crate::watch::{Cue, Watch};
+pub use crate::watch::{WatchPhase, Watchpoints};
 pub use dyn_prof_protocol::watchpoint::{Action, Hit, Need};
 
 /// [`Options::init`] for a runtime that calls [`shutdown`](crate::shutdown) at exit itself.

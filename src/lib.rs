@@ -2,12 +2,12 @@
 //!
 //! ```no_run
 //! # fn train(_: u32) {}
-//! crate::init("run/prof");
+//! dyn_prof::init("run/prof");
 //! for batch in 0..1000 {
-//!     let range = crate::mstx::range("train");
+//!     let range = dyn_prof::mstx::range("train");
 //!     train(batch);
 //!     drop(range);
-//!     crate::step();
+//!     dyn_prof::step();
 //! }
 //! ```
 //!
@@ -41,7 +41,7 @@ use std::path::Path;
 pub use dyn_prof_protocol::public_status::{Paused, Status};
 pub use dyn_prof_protocol::status::State;
 
-pub use crate::backend::{Backend, Error, Manner, Placement, Probe};
+pub use crate::backend::{Backend, Error, ProbeTraits, Placement, Probe};
 pub use crate::capture::Capture;
 pub use crate::options::Options;
 use crate::process::{Process, Stepped};

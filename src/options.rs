@@ -9,7 +9,7 @@ use crate::process::{self, Process};
 /// [`init`](crate::init), with choices.
 ///
 /// ```no_run
-/// crate::Options::new().config("/etc/prof/profiler_config.json").init("run/prof");
+/// dyn_prof::Options::new().config("/etc/prof/profiler_config.json").init("run/prof");
 /// ```
 #[derive(Clone)]
 #[must_use]

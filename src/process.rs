@@ -19,7 +19,7 @@ use parking_lot::Mutex;
 
 use crate::job::{Job, Stepper, overlap, preemption};
 use crate::log::{self, Level};
-use crate::mstx::Recorder;
+use crate::mstx::MarkerRecorder;
 use crate::{Options, Placement, Status, sigterm, stderr};
 
 static CURRENT: AtomicPtr<Process> = AtomicPtr::new(null_mut());
@@ -52,7 +52,7 @@ pub struct Process {
     job: Mutex<Option<Arc<Job>>>,
     /// Where the counter will start, if it was set before `init`.
     first_step: AtomicU64,
-    pub recorder: Recorder,
+    pub recorder: MarkerRecorder,
 }
 
 impl Process {
@@ -132,7 +132,7 @@ impl Process {
         if !stepper.advance() {
             return Stepped::Idle;
         }
-        self.contain(|| stepper.attend()).flatten().map_or(Stepped::Worked, Stepped::Terminated)
+        self.contain(|| stepper.handle_boundary()).flatten().map_or(Stepped::Worked, Stepped::Terminated)
     }
 
     /// Ends a step and begins `step`, for a job whose own counter need not rise by one.
@@ -142,7 +142,7 @@ impl Process {
             if step > stepper.step() {
                 return stepper.skip_to(step);
             }
-            let exit = stepper.advance().then(|| stepper.attend()).flatten();
+            let exit = stepper.advance().then(|| stepper.handle_boundary()).flatten();
             stepper.jump_to(step);
             exit
         });
@@ -175,8 +175,8 @@ impl Process {
     pub fn tend(&self) {
         // The thread of ours that has asked the job's for this may still have the stepper.
         let waits = !INSIDE.get() && !host::is_own_thread();
-        let patience = Duration::from_millis(if waits { 50 } else { 0 });
-        if let Some(mut stepper) = self.stepper.try_lock_for(patience)
+        let max_wait = Duration::from_millis(if waits { 50 } else { 0 });
+        if let Some(mut stepper) = self.stepper.try_lock_for(max_wait)
             && let Some(stepper) = stepper.as_mut()
         {
             self.contain(|| stepper.tend());

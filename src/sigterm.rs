@@ -74,8 +74,8 @@ pub fn freeze_main_thread() -> bool {
     if can_be_told && STATE.compare_exchange(SAVING, FREEZING, SeqCst, SeqCst).is_ok() {
         // SAFETY: it takes only numbers. A process's id is also that of its main thread.
         unsafe { libc::syscall(libc::SYS_tgkill, libc::getpid(), libc::getpid(), SIGTERM) };
-        let patience = futex::Timespec { tv_sec: 1, tv_nsec: 0 };
-        let _ = futex::wait(&STATE, futex::Flags::PRIVATE, FREEZING, Some(&patience));
+        let max_wait = futex::Timespec { tv_sec: 1, tv_nsec: 0 };
+        let _ = futex::wait(&STATE, futex::Flags::PRIVATE, FREEZING, Some(&max_wait));
     }
     STATE.load(SeqCst) == FROZEN
 }

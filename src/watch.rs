@@ -16,20 +16,20 @@ const REMEMBERED: usize = 1000;
 
 /// What a backend is to do for the watchpoints.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Cue {
+pub enum WatchPhase {
     /// Look at the step that begins.
-    Look,
+    BeginStep,
     /// Look at what the step that has ended did to the weights.
     EndStep,
     /// Remove all hooks.
-    Rest,
+    Idle,
     /// Look once at the weights, the gradients and the activations at hand.
     Recheck,
 }
 
 /// A rank's watchpoints. Clones are the same ones.
 #[derive(Clone)]
-pub struct Watch(Arc<Shared>);
+pub struct Watchpoints(Arc<Shared>);
 
 struct Shared {
     /// Never held across a call to the job or a backend.
@@ -40,7 +40,7 @@ struct Shared {
     is_trial: bool,
 }
 
-impl Watch {
+impl Watchpoints {
     pub(crate) fn new(job: Weak<Job>) -> Self {
         Self(Arc::new(Shared {
             judge: Mutex::default(),

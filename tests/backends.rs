@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use dyn_prof::{Backend, Capture, Error, Manner, Options, Probe};
+use dyn_prof::{Backend, Capture, Error, ProbeTraits, Options, Probe};
 use parking_lot::Mutex;
 use serde_json::Value;
 
@@ -30,9 +30,9 @@ impl Backend for Mine {
 struct Mined(Mine);
 
 impl Probe for Mined {
-    fn manner(&self) -> Manner {
-        let _ = self.0.enter("manner");
-        Manner::default()
+    fn traits(&self) -> ProbeTraits {
+        let _ = self.0.enter("traits");
+        ProbeTraits::default()
     }
 
     fn prepare(&mut self) -> Result<(), Error> {
@@ -87,7 +87,7 @@ fn capture(dir: &Path) -> Result<Value, Error> {
 fn a_panic_in_any_phase_fails_only_that_capture() -> Result<(), Error> {
     let (root, mine) = (tempfile::tempdir()?, Mine::default());
     assert!(Options::new().backend(mine.clone()).init(root.path()));
-    for phase in ["probe", "manner", "prepare", "start", "step", "stop", "finish", "close", "drop"]
+    for phase in ["probe", "traits", "prepare", "start", "step", "stop", "finish", "close", "drop"]
     {
         *mine.0.lock() = Some(phase);
         let receipt = capture(root.path())?;

@@ -104,7 +104,7 @@ class CheckRecorder:
         self,
         call: OpenCall,
         outputs: list[Any] | None,
-        manner: tuple[float, bool],
+        precision: tuple[float, bool],
         module: str | None,
         is_backward: bool,
     ) -> None: ...

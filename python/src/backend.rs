@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use dyn_prof::embed::{
-    CollectiveCounts, Cue, Look, Native, StackReader, Store, TcpStore, Thread, Watch,
+    CollectiveCounts, WatchPhase, InspectRequest, Native, StackReader, Store, TcpStore, Thread, Watchpoints,
 };
-use dyn_prof::{Backend, Error, Manner, Placement, Probe};
+use dyn_prof::{Backend, Error, ProbeTraits, Placement, Probe};
 use dyn_prof_analysis::inspect::Finding;
 use dyn_prof_analysis::tensor::Tensor;
 use pyo3::intern;
@@ -20,7 +20,7 @@ pub struct PyBackend(pub Py<PyAny>, pub Interpreter);
 
 impl PyBackend {
     /// The probe that `method` makes, if it makes one.
-    fn ask(
+    fn make_probe(
         &self,
         method: &str,
         capture: &dyn_prof::Capture,
@@ -30,10 +30,10 @@ impl PyBackend {
             if probe.is_none() {
                 return Ok(None);
             }
-            let manner = manner_of(&probe)?;
+            let traits = traits_of(&probe)?;
             let is_atomic = flag_of(&probe, "_is_atomic")?;
             Ok(Some(
-                Box::new(PyProbe { manner, is_atomic, probe: probe.unbind(), closed: false }) as _
+                Box::new(PyProbe { traits, is_atomic, probe: probe.unbind(), closed: false }) as _
             ))
         })
     }
@@ -41,12 +41,12 @@ impl PyBackend {
 
 impl Backend for PyBackend {
     fn probe(&self, capture: &dyn_prof::Capture) -> Result<Box<dyn Probe>, Error> {
-        self.ask("probe", capture)?.map_or_else(|| Native.probe(capture), Ok)
+        self.make_probe("probe", capture)?.map_or_else(|| Native.probe(capture), Ok)
     }
 
     fn tensor_probe(&self, capture: &dyn_prof::Capture) -> Result<Box<dyn Probe>, Error> {
         let absent = "this task looks at PyTorch's tensors, and the job has not imported torch";
-        self.ask("tensor_probe", capture)?.ok_or_else(|| absent.into())
+        self.make_probe("tensor_probe", capture)?.ok_or_else(|| absent.into())
     }
 
     fn needs_scratch(&self) -> bool {
@@ -66,19 +66,19 @@ impl Backend for PyBackend {
         Ok(Some(Box::new(TcpStore::connect(&host, port)?)))
     }
 
-    fn watch(&self, watch: &Watch, cue: Cue) -> Result<(), Error> {
-        let cue = match cue {
-            Cue::Look => "look",
-            Cue::EndStep => "end_step",
-            Cue::Rest => "rest",
-            Cue::Recheck => "recheck",
+    fn watch(&self, watch: &Watchpoints, phase: WatchPhase) -> Result<(), Error> {
+        let phase = match phase {
+            WatchPhase::BeginStep => "look",
+            WatchPhase::EndStep => "end_step",
+            WatchPhase::Idle => "rest",
+            WatchPhase::Recheck => "recheck",
         };
         attached(|py| {
-            self.0.call_method1(py, "watch", (cue, Observer::new(watch.clone()))).map(drop)
+            self.0.call_method1(py, "watch", (phase, Observer::new(watch.clone()))).map(drop)
         })
     }
 
-    fn inspect(&self, look: &Look) -> Result<(Finding, Option<Tensor>), Error> {
+    fn inspect(&self, look: &InspectRequest) -> Result<(Finding, Option<Tensor>), Error> {
         crate::inspect::inspect(&self.0, look)
     }
 
@@ -145,26 +145,26 @@ fn flag_of(probe: &Bound<'_, PyAny>, name: &str) -> PyResult<bool> {
     probe.getattr_opt(name)?.map_or(Ok(false), |value| value.is_truthy())
 }
 
-fn manner_of(probe: &Bound<'_, PyAny>) -> PyResult<Manner> {
+fn traits_of(probe: &Bound<'_, PyAny>) -> PyResult<ProbeTraits> {
     let flag = |name| flag_of(probe, name);
-    let mut manner = Manner::default();
-    manner.thread_bound = flag("thread_bound")?;
-    manner.labels_steps = flag("labels_steps")?;
-    manner.expects_kernels = flag("expects_kernels")?;
-    manner.is_shared = flag("_is_shared")?;
-    manner.can_be_taken_over = flag("_can_be_taken_over")?;
+    let mut traits = ProbeTraits::default();
+    traits.thread_bound = flag("thread_bound")?;
+    traits.labels_steps = flag("labels_steps")?;
+    traits.expects_kernels = flag("expects_kernels")?;
+    traits.is_shared = flag("_is_shared")?;
+    traits.can_be_taken_over = flag("_can_be_taken_over")?;
     if let Some(name) = probe.getattr_opt("name")? {
-        manner.name = name.extract()?;
+        traits.name = name.extract()?;
     }
     if let Some(factor) = probe.getattr_opt("memory_factor")? {
-        manner.memory_factor = factor.extract()?;
+        traits.memory_factor = factor.extract()?;
     }
-    Ok(manner)
+    Ok(traits)
 }
 
 struct PyProbe {
     probe: Py<PyAny>,
-    manner: Manner,
+    traits: ProbeTraits,
     /// Whether the job's signal handlers must wait for its calls.
     is_atomic: bool,
     closed: bool,
@@ -185,8 +185,8 @@ impl PyProbe {
 }
 
 impl Probe for PyProbe {
-    fn manner(&self) -> Manner {
-        self.manner.clone()
+    fn traits(&self) -> ProbeTraits {
+        self.traits.clone()
     }
 
     fn prepare(&mut self) -> Result<(), Error> {

@@ -49,12 +49,12 @@ impl Callers {
 
 /// The same, with each stack's innermost frames kept as text.
 #[derive(Default)]
-pub struct SpeltStacks {
+pub struct FormattedStacks {
     callers: Callers,
     stacks: Vec<Arc<[String]>>,
 }
 
-impl SpeltStacks {
+impl FormattedStacks {
     /// The number of the present stack.
     pub fn identify(&mut self, py: Python<'_>) -> PyResult<usize> {
         const KEPT: usize = 32;

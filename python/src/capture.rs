@@ -49,7 +49,7 @@ impl Capture {
     }
 
     fn _fail(&self, reason: &Bound<'_, PyAny>) {
-        self.0.fall_short(embed::Outcome::Failed, text_of(reason));
+        self.0.end_early(embed::Outcome::Failed, text_of(reason));
     }
 
     fn _add_stall(&self, seconds: f64) {
@@ -57,7 +57,7 @@ impl Capture {
     }
 
     fn _truncate(&self, reason: &Bound<'_, PyAny>) {
-        self.0.fall_short(embed::Outcome::Truncated, text_of(reason));
+        self.0.end_early(embed::Outcome::Truncated, text_of(reason));
     }
 
     fn _profiler_options<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {

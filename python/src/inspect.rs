@@ -1,14 +1,14 @@
 //! Looking up a name among the job's modules and tensors. A name is compared, and never evaluated.
 
 use dyn_prof::Error;
-use dyn_prof::embed::Look;
+use dyn_prof::embed::InspectRequest;
 use dyn_prof_analysis::inspect::{self, Finding, Listed, Module, Shown, is_under};
 use dyn_prof_analysis::tensor::Tensor;
 use pyo3::prelude::*;
 use pyo3::types::{PyList, PyType};
 
 use crate::interrupt::attached;
-use crate::tensor::{self, Seen};
+use crate::tensor::{self, TensorHandle};
 
 const NO_MODEL: &str =
     "found no torch.nn.Module in the job; name the model with dyn_prof.register(model)";
@@ -23,25 +23,25 @@ struct Contents<'py> {
 
 type Found = Result<(Finding, Option<Tensor>), String>;
 
-pub fn inspect(frameworks: &Py<PyAny>, look: &Look) -> Result<(Finding, Option<Tensor>), Error> {
+pub fn inspect(frameworks: &Py<PyAny>, request: &InspectRequest) -> Result<(Finding, Option<Tensor>), Error> {
     let found = attached(|py| {
         match tensor::uncompiled(py, || frameworks.bind(py).call_method0("contents")) {
-            Some(contents) => Ok(find(py, contents?.extract()?, look)),
+            Some(contents) => Ok(find(py, contents?.extract()?, request)),
             None => Ok(Err("it has not imported torch, whose tensors inspect looks at".to_owned())),
         }
     });
     Ok(found??)
 }
 
-fn find(py: Python<'_>, Contents { modules, tensors }: Contents<'_>, look: &Look) -> Found {
-    let name = look.name.as_str();
+fn find(py: Python<'_>, Contents { modules, tensors }: Contents<'_>, request: &InspectRequest) -> Found {
+    let name = request.name.as_str();
     if let Some((_, kind, tensor)) = tensors.iter().find(|(known, ..)| known == name) {
-        return show(py, &Seen::of(tensor).ok_or_else(|| absent(name, kind))?, kind, look);
+        return show(py, &TensorHandle::of(tensor).ok_or_else(|| absent(name, kind))?, kind, request);
     }
     let under = modules.iter().filter(|(path, _)| is_under(path, name)).cloned();
     let listed = tensors.iter().filter(|(known, ..)| is_under(known, name));
     let listed = listed.filter_map(|(name, kind, tensor)| {
-        Some(Listed::new(name.clone(), kind.clone(), Seen::of(tensor)?.into_facts()))
+        Some(Listed::new(name.clone(), kind.clone(), TensorHandle::of(tensor)?.into_facts()))
     });
     let finding = Finding {
         modules: under.map(|(path, class)| Module { path, class }).collect(),
@@ -56,7 +56,7 @@ fn find(py: Python<'_>, Contents { modules, tensors }: Contents<'_>, look: &Look
             inspect::unknown(name, known)
         });
     }
-    if look.slice.is_some() || look.wants_copy {
+    if request.slice.is_some() || request.wants_copy {
         return Err(format!(
             "{name} is no tensor; leave out --slice and --save to list those in it"
         ));
@@ -81,8 +81,8 @@ fn absent(name: &str, kind: &str) -> String {
     )
 }
 
-fn show(py: Python<'_>, tensor: &Seen<'_>, kind: &str, look: &Look) -> Found {
-    let Look { name, slice, wants_copy, room } = look;
+fn show(py: Python<'_>, tensor: &TensorHandle<'_>, kind: &str, request: &InspectRequest) -> Found {
+    let InspectRequest { name, slice, wants_copy, room } = request;
     let listed = Listed::new(name.clone(), kind.to_owned(), tensor.facts().clone());
     if (*wants_copy || tensor.is_on_device()) && listed.bytes.is_some_and(|bytes| bytes > *room) {
         return Err(format!("the host has too little free memory for a copy of {name}"));

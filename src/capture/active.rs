@@ -15,9 +15,9 @@ use super::Capture;
 use super::delivery::{Delivery, Part};
 use super::sampler::Sampler;
 use crate::backend::Interrupted;
-use crate::controller::{Ask, LAG, ProfilerOptions, Shortfall};
+use crate::controller::{QueuedRequest, LAG, ProfilerOptions, StopReason};
 use crate::job::Job;
-use crate::{Error, Manner, Probe};
+use crate::{Error, ProbeTraits, Probe};
 
 /// How long a start waits for the last profile to be finished. That is enough for a short one.
 const PROFILER_WAIT: Duration = Duration::from_millis(100);
@@ -28,7 +28,7 @@ pub struct Active {
     /// The captures that have handed the probe over. The first one made it.
     earlier: Vec<Part>,
     probe: Option<Box<dyn Probe>>,
-    manner: Manner,
+    traits: ProbeTraits,
     phase: Phase,
     /// The steps that passed while the profiler was not free.
     missed: Option<RangeInclusive<u64>>,
@@ -46,13 +46,13 @@ enum Phase {
 }
 
 impl Active {
-    pub fn new(ask: Arc<Ask>, options: ProfilerOptions, job: &Arc<Job>) -> Self {
+    pub fn new(queued: Arc<QueuedRequest>, options: ProfilerOptions, job: &Arc<Job>) -> Self {
         Self {
-            part: new_part(ask, options, job),
+            part: new_part(queued, options, job),
             job: job.clone(),
             earlier: Vec::new(),
             probe: None,
-            manner: Manner::default(),
+            traits: ProbeTraits::default(),
             phase: Phase::Made,
             missed: None,
             owner: (gettid(), Instant::now()),
@@ -60,16 +60,16 @@ impl Active {
         }
     }
 
-    pub fn ask(&self) -> &Ask {
-        &self.part.capture.0.ask
+    pub fn queued(&self) -> &QueuedRequest {
+        &self.part.capture.0.queued
     }
 
     pub fn capture(&self) -> &Capture {
         &self.part.capture
     }
 
-    pub fn manner(&self) -> &Manner {
-        &self.manner
+    pub fn traits(&self) -> &ProbeTraits {
+        &self.traits
     }
 
     pub fn is_profile(&self) -> bool {
@@ -82,35 +82,35 @@ impl Active {
 
     /// Whether the next profile could take the probe over as it runs.
     pub fn can_hand_over(&self) -> bool {
-        self.manner.is_shared && self.manner.labels_steps && self.is_recording()
+        self.traits.is_shared && self.traits.labels_steps && self.is_recording()
     }
 
     /// Makes and prepares the probe. `in_step` says that this is not the job's own thread.
-    pub fn prepare(&mut self, in_step: bool) -> Result<(), Shortfall> {
+    pub fn prepare(&mut self, in_step: bool) -> Result<(), StopReason> {
         let (capture, backend) = (self.capture(), &self.job.backend);
-        let (probe, manner) = guarded(capture, "start", || {
+        let (probe, traits) = guarded(capture, "start", || {
             let probe = match capture.spec().request.task {
                 Task::Profile => backend.probe(capture)?,
                 _ => backend.tensor_probe(capture)?,
             };
-            let manner = probe.manner();
-            Ok((probe, manner))
+            let traits = probe.traits();
+            Ok((probe, traits))
         })?;
-        self.manner = manner;
+        self.traits = traits;
         self.name_backend();
-        if in_step && self.manner.thread_bound {
+        if in_step && self.traits.thread_bound {
             let reason =
                 "the job is not stepping, and this profiler can only start on the job's own thread";
-            return Err(Shortfall(Outcome::Failed, reason.to_owned()));
+            return Err(StopReason(Outcome::Failed, reason.to_owned()));
         }
         self.probe = Some(probe);
         self.prepare_if_free(PROFILER_WAIT)
     }
 
     fn name_backend(&mut self) {
-        self.part.receipt.backend = Some(self.manner.name.clone());
-        let npu_only = self.ask().spec.request.npu_only_options();
-        if !npu_only.is_empty() && self.manner.name != "torch_npu" {
+        self.part.receipt.backend = Some(self.traits.name.clone());
+        let npu_only = self.queued().spec.request.npu_only_options();
+        if !npu_only.is_empty() && self.traits.name != "torch_npu" {
             self.capture().warn(format!(
                 "experimental_config is for torch_npu, so these are ignored: {}",
                 npu_only.join(", ")
@@ -118,7 +118,7 @@ impl Active {
         }
     }
 
-    fn prepare_if_free(&mut self, wait: Duration) -> Result<(), Shortfall> {
+    fn prepare_if_free(&mut self, wait: Duration) -> Result<(), StopReason> {
         if self.phase != Phase::Made {
             return Ok(());
         }
@@ -141,7 +141,7 @@ impl Active {
     }
 
     /// Records `step`, which begins.
-    pub fn record(&mut self, step: u64) -> Result<(), Shortfall> {
+    pub fn record(&mut self, step: u64) -> Result<(), StopReason> {
         self.prepare_if_free(Duration::ZERO)?;
         if self.phase == Phase::Made {
             self.missed = Some(self.missed.as_ref().map_or(step, |it| *it.start())..=step);
@@ -151,15 +151,15 @@ impl Active {
         recorder.end_step();
         self.advance_probe(step)?;
         if !recorder.is_on() {
-            recorder.switch_on(self.part.capture.0.ask.clone());
+            recorder.switch_on(self.part.capture.0.queued.clone());
             self.start_sampling();
         }
         recorder.begin_step(step);
         Ok(())
     }
 
-    fn advance_probe(&mut self, step: u64) -> Result<(), Shortfall> {
-        self.inherited_shortfall().map_or(Ok(()), Err)?;
+    fn advance_probe(&mut self, step: u64) -> Result<(), StopReason> {
+        self.inherited_stop_reason().map_or(Ok(()), Err)?;
         let is_between_captures = !self.job.process.recorder.is_on();
         match (std::mem::replace(&mut self.phase, Phase::Recording(step)), &mut self.probe) {
             (Phase::Recording(last), _) if last == step && is_between_captures => Ok(()),
@@ -169,8 +169,8 @@ impl Active {
     }
 
     /// What the probe has reported since it was handed over, to the only capture that it knows.
-    fn inherited_shortfall(&self) -> Option<Shortfall> {
-        self.earlier.first()?.capture.0.shortfall.lock().take()
+    fn inherited_stop_reason(&self) -> Option<StopReason> {
+        self.earlier.first()?.capture.0.stop_reason.lock().take()
     }
 
     fn start_sampling(&mut self) {
@@ -187,9 +187,9 @@ impl Active {
     pub fn hand_over(
         &mut self,
         lockstep: bool,
-        next: Arc<Ask>,
+        next: Arc<QueuedRequest>,
         step: u64,
-    ) -> Result<(), Shortfall> {
+    ) -> Result<(), StopReason> {
         self.end_part(lockstep, true);
         let next = new_part(next, self.capture().0.options, &self.job);
         let last = self.capture().clone();
@@ -205,19 +205,19 @@ impl Active {
         if is_owner {
             self.owner.1 = Instant::now();
         }
-        is_owner || !self.manner.thread_bound || self.phase == Phase::Made
+        is_owner || !self.traits.thread_bound || self.phase == Phase::Made
     }
 
     /// Lets any thread call the probe.
     pub fn unbind(&mut self) {
-        self.manner.thread_bound = false;
+        self.traits.thread_bound = false;
     }
 
     /// Goes on without the probe, which cannot be reached in a process that is about to die.
     pub fn abandon_probe(&mut self) {
         // Even to drop it may take the GIL.
         std::mem::forget(self.probe.take());
-        self.manner = Manner { name: std::mem::take(&mut self.manner.name), ..Manner::default() };
+        self.traits = ProbeTraits { name: std::mem::take(&mut self.traits.name), ..ProbeTraits::default() };
         if self.is_profile() {
             let first = self.earlier.first().unwrap_or(&self.part);
             first.capture.warn(
@@ -256,32 +256,32 @@ impl Active {
     }
 
     /// Drops a probe that records nothing. Returns the request.
-    pub fn discard(mut self) -> Arc<Ask> {
+    pub fn discard(mut self) -> Arc<QueuedRequest> {
         self.end_part(true, false);
-        self.part.capture.0.ask.clone()
+        self.part.capture.0.queued.clone()
     }
 
     /// Stops the probe, and returns the rest of the work for another thread.
-    pub fn stop(mut self, lockstep: bool, shortfall: Option<Shortfall>) -> Delivery {
-        let failed = matches!(shortfall, Some(Shortfall(Outcome::Failed, _)));
+    pub fn stop(mut self, lockstep: bool, stop_reason: Option<StopReason>) -> Delivery {
+        let failed = matches!(stop_reason, Some(StopReason(Outcome::Failed, _)));
         self.end_part(lockstep, !failed);
         let stopped = if self.is_drivable() {
             self.call("stop", |probe| probe.stop())
         } else {
             let reason = "the thread that started the profiler did not come back to stop it; call start, step and shutdown from one thread";
-            Err(Shortfall(Outcome::Failed, reason.to_owned()))
+            Err(StopReason(Outcome::Failed, reason.to_owned()))
         };
-        let shortfalls = [shortfall, self.inherited_shortfall(), stopped.err()];
-        for Shortfall(outcome, reason) in shortfalls.into_iter().flatten() {
+        let stop_reasons = [stop_reason, self.inherited_stop_reason(), stopped.err()];
+        for StopReason(outcome, reason) in stop_reasons.into_iter().flatten() {
             self.part.receipt.fall_short(outcome, reason);
         }
-        let is_in_use = self.manner.is_shared && self.phase != Phase::Made;
+        let is_in_use = self.traits.is_shared && self.phase != Phase::Made;
         self.earlier.push(self.part);
         Delivery {
             took: self.began.elapsed(),
             parts: self.earlier,
             probe: self.probe,
-            manner: self.manner,
+            traits: self.traits,
             profiler: is_in_use.then(|| self.job.profiler.reserve()),
         }
     }
@@ -310,17 +310,17 @@ impl Active {
         &mut self,
         phase: &str,
         call: impl FnOnce(&mut dyn Probe) -> Result<(), Error>,
-    ) -> Result<(), Shortfall> {
+    ) -> Result<(), StopReason> {
         let probe = self.probe.as_deref_mut();
         probe.map_or(Ok(()), |probe| guarded(&self.part.capture, phase, || call(probe)))
     }
 }
 
-fn new_part(ask: Arc<Ask>, options: ProfilerOptions, job: &Arc<Job>) -> Part {
+fn new_part(queued: Arc<QueuedRequest>, options: ProfilerOptions, job: &Arc<Job>) -> Part {
     let rank = job.placement().rank;
-    let mut receipt = Receipt::new(ask.id.clone(), &ask.spec, rank);
+    let mut receipt = Receipt::new(queued.id.clone(), &queued.spec, rank);
     receipt.step_ms_before = job.member.step_time().map(millis);
-    Part { capture: Capture::new(ask, options, rank, job), receipt, recording: None, sampler: None }
+    Part { capture: Capture::new(queued, options, rank, job), receipt, recording: None, sampler: None }
 }
 
 /// [`contained`], for a call whose time counts as a stall.
@@ -328,7 +328,7 @@ fn guarded<T>(
     capture: &Capture,
     phase: &str,
     call: impl FnOnce() -> Result<T, Error>,
-) -> Result<T, Shortfall> {
+) -> Result<T, StopReason> {
     let started = Instant::now();
     let result = contained(phase, call);
     capture.add_stall(started.elapsed());
@@ -339,14 +339,14 @@ fn guarded<T>(
 pub(super) fn contained<T>(
     phase: &str,
     call: impl FnOnce() -> Result<T, Error>,
-) -> Result<T, Shortfall> {
+) -> Result<T, StopReason> {
     let failed = |why: &dyn std::fmt::Display| {
-        Shortfall(Outcome::Failed, format!("the backend could not {phase}: {why}"))
+        StopReason(Outcome::Failed, format!("the backend could not {phase}: {why}"))
     };
     match catch_unwind(AssertUnwindSafe(call)) {
         Ok(Ok(value)) => Ok(value),
         Ok(Err(error)) if error.is::<Interrupted>() => {
-            Err(Shortfall(Outcome::Truncated, error.to_string()))
+            Err(StopReason(Outcome::Truncated, error.to_string()))
         }
         Ok(Err(error)) => Err(failed(&error)),
         Err(panic) => {

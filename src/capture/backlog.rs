@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex};
 
 /// How long small items may lie unnoticed. Waking a thread for each would cost more than they do.
-const LINGER: Duration = Duration::from_millis(10);
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 /// A queue whose items each carry their [`Claim`] on a [`Quota`].
 pub struct Backlog<T> {
@@ -37,16 +37,16 @@ impl<T> Backlog<T> {
         !state.is_closed
     }
 
-    /// Whether `quota` has room for `bytes`, now or within the `patience` that is asked for then.
+    /// Whether `quota` has room for `bytes`, now or within the `max_wait` that is asked for then.
     pub fn wait_for_room(
         &self,
         quota: &Quota,
         bytes: usize,
-        patience: impl FnOnce() -> Duration,
+        max_wait: impl FnOnce() -> Duration,
     ) -> bool {
         quota.has_room(bytes) || {
             self.has_work.notify_all();
-            quota.wait_for_room(bytes, patience())
+            quota.wait_for_room(bytes, max_wait())
         }
     }
 
@@ -59,7 +59,7 @@ impl<T> Backlog<T> {
     pub fn pop(&self) -> Option<T> {
         let mut state = self.state.lock();
         while state.items.is_empty() && !state.is_closed {
-            self.has_work.wait_for(&mut state, LINGER);
+            self.has_work.wait_for(&mut state, POLL_INTERVAL);
         }
         state.items.pop_front()
     }
@@ -76,7 +76,7 @@ pub struct Quota {
     shared: Arc<Shared>,
     max_bytes: usize,
     /// Once none has been given back for this long, nobody waits until some are.
-    max_silence: Duration,
+    stall_timeout: Duration,
 }
 
 struct Shared {
@@ -89,9 +89,9 @@ struct Shared {
 pub struct Claim(Arc<Shared>, usize);
 
 impl Quota {
-    pub fn new(max_bytes: usize, max_silence: Duration) -> Self {
+    pub fn new(max_bytes: usize, stall_timeout: Duration) -> Self {
         let shared = Shared { usage: (0, Instant::now()).into(), has_room: Condvar::new() };
-        Self { shared: Arc::new(shared), max_bytes, max_silence }
+        Self { shared: Arc::new(shared), max_bytes, stall_timeout }
     }
 
     /// Takes `bytes`, whether or not there is room.
@@ -105,10 +105,10 @@ impl Quota {
         self.fits(self.shared.usage.lock().0, bytes)
     }
 
-    fn wait_for_room(&self, bytes: usize, patience: Duration) -> bool {
-        let (end, mut usage) = (Instant::now() + patience, self.shared.usage.lock());
+    fn wait_for_room(&self, bytes: usize, max_wait: Duration) -> bool {
+        let (end, mut usage) = (Instant::now() + max_wait, self.shared.usage.lock());
         while !self.fits(usage.0, bytes) {
-            let until = end.min(usage.1 + self.max_silence);
+            let until = end.min(usage.1 + self.stall_timeout);
             if Instant::now() >= until {
                 return false;
             }
@@ -156,7 +156,7 @@ mod tests {
 
     #[test]
     fn a_thread_that_is_stuck_is_not_waited_for() {
-        let (backlog, quota) = (Backlog::default(), Quota::new(1, LINGER));
+        let (backlog, quota) = (Backlog::default(), Quota::new(1, POLL_INTERVAL));
         backlog.push(quota.claim(1));
         assert!(!backlog.wait_for_room(&quota, 1, || ENDLESS));
     }

@@ -49,7 +49,7 @@ pub struct CollectiveCounts {
 }
 
 #[derive(Debug, Default)]
-pub struct Budget {
+pub struct TimeBudget {
     /// The shortest timeout of the job's collectives, and how many ranks record.
     peers: Option<(Duration, u32)>,
     counts: CollectiveCounts,
@@ -62,7 +62,7 @@ pub struct Budget {
     at_full: Duration,
 }
 
-impl Budget {
+impl TimeBudget {
     /// Takes the timeout of the job's collectives, if it has any, and the number of ranks that record.
     pub fn set_peers(&mut self, timeout: Option<Duration>, ranks: u32) {
         self.peers = timeout.map(|timeout| (timeout, ranks.clamp(1, MAX_STAGES)));
@@ -137,7 +137,7 @@ mod tests {
     /// A rank whose work takes all the time that it is given.
     #[derive(Default)]
     struct Rank {
-        budget: Budget,
+        budget: TimeBudget,
         now: Duration,
     }
 
@@ -205,7 +205,7 @@ mod tests {
 
     #[test]
     fn holds_count_while_they_last_and_once_where_they_overlap() {
-        let mut budget = Budget::default();
+        let mut budget = TimeBudget::default();
         budget.begin_hold(SECOND);
         budget.begin_hold(2 * SECOND);
         budget.end_hold(3 * SECOND);

@@ -17,11 +17,11 @@ use super::profiler::Reservation;
 use super::sampler::Sampler;
 use super::scratch::Scratch;
 use super::{Capture, analyse, attachments, keep_raw_trace};
-use crate::controller::Shortfall;
+use crate::controller::StopReason;
 use crate::job::Job;
 use crate::memory::{self, MIB};
 use crate::mstx::Recording;
-use crate::{Error, Manner, Probe};
+use crate::{Error, ProbeTraits, Probe};
 
 /// A probe that has stopped, and the captures that it recorded: one, unless it was handed over.
 pub struct Delivery {
@@ -29,7 +29,7 @@ pub struct Delivery {
     pub took: Duration,
     pub(super) parts: Vec<Part>,
     pub(super) probe: Option<Box<dyn Probe>>,
-    pub(super) manner: Manner,
+    pub(super) traits: ProbeTraits,
     pub(super) profiler: Option<Reservation>,
 }
 
@@ -45,7 +45,7 @@ pub(super) struct Part {
 struct Output {
     /// The capture that the probe was made for, whose scratch space holds its files.
     capture: Capture,
-    manner: Manner,
+    traits: ProbeTraits,
     is_shared: bool,
 }
 
@@ -57,7 +57,7 @@ impl Delivery {
     /// Does all the rest, for as long as that takes.
     pub fn run(mut self, job: &Job) {
         let Some(capture) = self.parts.first().map(|part| part.capture.clone()) else { return };
-        if let Err(Shortfall(_, reason)) = self.finish_probe() {
+        if let Err(StopReason(_, reason)) = self.finish_probe() {
             self.parts.iter_mut().for_each(|it| it.receipt.fall_short(Outcome::Failed, &reason));
         }
         drop(self.profiler.take());
@@ -68,7 +68,7 @@ impl Delivery {
         self.receipts().for_each(|receipt| job.exported(&receipt.id, raw_trace.clone()));
 
         let warnings = capture.0.warnings.lock().clone();
-        let output = Output { capture, manner: self.manner, is_shared: self.parts.len() > 1 };
+        let output = Output { capture, traits: self.traits, is_shared: self.parts.len() > 1 };
         for part in &mut self.parts {
             warnings.iter().for_each(|warning| part.capture.warn(warning));
             part.write_results(job, &output);
@@ -83,7 +83,7 @@ impl Delivery {
         }
     }
 
-    fn finish_probe(&mut self) -> Result<(), Shortfall> {
+    fn finish_probe(&mut self) -> Result<(), StopReason> {
         let Some(mut probe) = self.probe.take() else { return Ok(()) };
         let is_wanted = self.parts.iter().any(Part::has_results);
         let finished = contained("finish", || if is_wanted { probe.finish() } else { Ok(()) });
@@ -138,11 +138,11 @@ impl Part {
     /// Takes in what a task's own threads have to say.
     fn conclude(&mut self) {
         let shared = &self.capture.0;
-        let conclusion = shared.conclusion.lock().take();
-        if let Some(conclusion) = conclusion {
-            conclusion(&mut self.receipt);
+        let finalizer = shared.finalizer.lock().take();
+        if let Some(finalizer) = finalizer {
+            finalizer(&mut self.receipt);
         }
-        if let Some(Shortfall(outcome, reason)) = shared.shortfall.lock().take()
+        if let Some(StopReason(outcome, reason)) = shared.stop_reason.lock().take()
             && self.receipt.reason.as_ref() != Some(&reason)
         {
             self.receipt.fall_short(outcome, reason);
@@ -155,10 +155,10 @@ impl Part {
         output: &Output,
         recording: Recording,
     ) -> Result<(), Error> {
-        let ask = self.capture.0.ask.clone();
-        let request = &ask.spec.request;
+        let queued = self.capture.0.queued.clone();
+        let request = &queued.spec.request;
         let promised = recording.steps();
-        let (mut spans, mut thread_names) = recording.into_spans(!output.manner.labels_steps);
+        let (mut spans, mut thread_names) = recording.into_spans(!output.traits.labels_steps);
         let (sampled, tracks) = self.sampled_spans();
         spans.extend(sampled);
         thread_names.extend(tracks);
@@ -192,14 +192,14 @@ impl Part {
             }
         };
         let unwritable = |error| {
-            let kept = raw.as_ref().and_then(|it| keep_raw_trace(it, &ask.id, self.receipt.rank));
+            let kept = raw.as_ref().and_then(|it| keep_raw_trace(it, &queued.id, self.receipt.rank));
             format!("{error}; {}", kept.as_deref().unwrap_or("mend that, or set prof_dir"))
         };
         let (path, sealed, trace, dir) =
             self.capture.write_results(write).map_err(unwritable)??;
         self.receipt.files.push(path.clone());
         let room = max_bytes.saturating_sub(sealed.bytes);
-        certify(&mut self.receipt, &promised, sealed, &output.manner);
+        fill_receipt(&mut self.receipt, &promised, sealed, &output.traits);
 
         if request.analyse {
             match analyse::write_summary(trace, &path, &dir, self.receipt.rank) {
@@ -247,7 +247,7 @@ impl Part {
 }
 
 /// Makes `receipt` say what the trace holds, rather than what it was meant to.
-fn certify(receipt: &mut Receipt, promised: &[u64], sealed: Sealed, manner: &Manner) {
+fn fill_receipt(receipt: &mut Receipt, promised: &[u64], sealed: Sealed, traits: &ProbeTraits) {
     let (present, absent): (Vec<u64>, Vec<u64>) =
         promised.iter().partition(|step| sealed.steps.binary_search(step).is_ok());
     (receipt.first_step, receipt.last_step) = (present.first().copied(), present.last().copied());
@@ -263,7 +263,7 @@ fn certify(receipt: &mut Receipt, promised: &[u64], sealed: Sealed, manner: &Man
             if receipt.outcome == Outcome::Done { Outcome::Failed } else { receipt.outcome };
         receipt.fall_short(outcome, format!("the backend's trace lacks step {step}"));
     }
-    if manner.expects_kernels && sealed.kernels == 0 {
+    if traits.expects_kernels && sealed.kernels == 0 {
         let warning = "the trace holds no GPU kernels: these steps ran none, or CUPTI is missing, forbidden or used by another tool";
         receipt.warnings.push(warning.to_owned());
     }
@@ -277,10 +277,10 @@ mod tests {
 
     use super::*;
 
-    fn certified(sealed: Sealed, expects_kernels: bool) -> Receipt {
+    fn filled(sealed: Sealed, expects_kernels: bool) -> Receipt {
         let spec = CaptureSpec::new(Origin::Save, request::parse(br#"{"start_step": 5}"#).unwrap());
         let mut receipt = Receipt::new(Id::fresh(), &spec, 0);
-        certify(&mut receipt, &[5, 6], sealed, &Manner { expects_kernels, ..Manner::default() });
+        fill_receipt(&mut receipt, &[5, 6], sealed, &ProbeTraits { expects_kernels, ..ProbeTraits::default() });
         receipt
     }
 
@@ -288,7 +288,7 @@ mod tests {
     fn only_a_trace_with_all_its_steps_is_done() {
         let with = |steps: &[u64], cut| {
             let receipt =
-                certified(Sealed { steps: steps.to_vec(), cut, ..Sealed::default() }, false);
+                filled(Sealed { steps: steps.to_vec(), cut, ..Sealed::default() }, false);
             (receipt.outcome, receipt.last_step)
         };
         assert_eq!(with(&[5, 6], false), (Outcome::Done, Some(6)));
@@ -299,7 +299,7 @@ mod tests {
     #[test]
     fn a_gpu_capture_without_kernels_gets_a_warning() {
         let warnings = |kernels| {
-            certified(Sealed { steps: vec![5, 6], kernels, ..Sealed::default() }, true).warnings
+            filled(Sealed { steps: vec![5, 6], kernels, ..Sealed::default() }, true).warnings
         };
         assert!(warnings(0)[0].contains("no GPU kernels"));
         assert!(warnings(1).is_empty());

@@ -38,7 +38,7 @@ pub(crate) use self::scratch::{check as check_scratch, sweep as sweep_scratch};
 pub(crate) use self::spool::Spool;
 pub(crate) use self::throttle::OUT_OF_TIME;
 pub use self::throttle::{Hold, Throttle};
-use crate::controller::{Ask, ProfilerOptions, Shortfall};
+use crate::controller::{QueuedRequest, ProfilerOptions, StopReason};
 use crate::job::Job;
 
 /// A capture, as its [`Probe`](crate::Probe) sees it. Clones are the same capture.
@@ -46,7 +46,7 @@ use crate::job::Job;
 pub struct Capture(Arc<Shared>);
 
 struct Shared {
-    ask: Arc<Ask>,
+    queued: Arc<QueuedRequest>,
     request: Value,
     options: ProfilerOptions,
     /// The most bytes that its probe can have recorded, if that is known.
@@ -62,18 +62,18 @@ struct Shared {
     warnings: Mutex<Vec<String>>,
     stall: Mutex<Duration>,
     /// What went wrong outside the probe's calls.
-    shortfall: Mutex<Option<Shortfall>>,
-    conclusion: Mutex<Option<Conclusion>>,
+    stop_reason: Mutex<Option<StopReason>>,
+    finalizer: Mutex<Option<Finalizer>>,
 }
 
 /// Waits for results other than a trace, and puts them in the receipt.
-type Conclusion = Box<dyn FnOnce(&mut Receipt) + Send>;
+type Finalizer = Box<dyn FnOnce(&mut Receipt) + Send>;
 
 impl Capture {
-    fn new(ask: Arc<Ask>, options: ProfilerOptions, rank: u32, job: &Arc<Job>) -> Self {
+    fn new(queued: Arc<QueuedRequest>, options: ProfilerOptions, rank: u32, job: &Arc<Job>) -> Self {
         Self(Arc::new(Shared {
-            request: serde_json::to_value(&ask.spec.request).unwrap_or_default(),
-            ask,
+            request: serde_json::to_value(&queued.spec.request).unwrap_or_default(),
+            queued,
             options,
             recording_bound: OnceLock::new(),
             ends_within_step: false.into(),
@@ -84,14 +84,14 @@ impl Capture {
             destination: Mutex::default(),
             warnings: Mutex::default(),
             stall: Mutex::default(),
-            shortfall: Mutex::default(),
-            conclusion: Mutex::default(),
+            stop_reason: Mutex::default(),
+            finalizer: Mutex::default(),
         }))
     }
 
     /// The id of its request.
     pub fn id(&self) -> &str {
-        self.0.ask.id.as_str()
+        self.0.queued.id.as_str()
     }
 
     /// The rank that records it.
@@ -147,25 +147,25 @@ impl Capture {
 
     /// Has it end at its next boundary, and not as done. Any thread may call this.
     #[doc(hidden)]
-    pub fn fall_short(&self, outcome: Outcome, reason: impl Into<String>) {
-        let shortfall =
-            self.0.shortfall.lock().get_or_insert(Shortfall(outcome, reason.into())).clone();
+    pub fn end_early(&self, outcome: Outcome, reason: impl Into<String>) {
+        let stop_reason =
+            self.0.stop_reason.lock().get_or_insert(StopReason(outcome, reason.into())).clone();
         if let Some(job) = self.0.job.upgrade() {
-            job.cut_short(&self.0.ask.id, shortfall);
+            job.cut_short(&self.0.queued.id, stop_reason);
         }
     }
 
-    /// Has `conclusion` run on the thread that finishes it, whatever comes of the probe.
-    pub(crate) fn conclude_with(&self, conclusion: impl FnOnce(&mut Receipt) + Send + 'static) {
-        *self.0.conclusion.lock() = Some(Box::new(conclusion));
+    /// Has `finalizer` run on the thread that finishes it, whatever comes of the probe.
+    pub(crate) fn on_finish(&self, finalizer: impl FnOnce(&mut Receipt) + Send + 'static) {
+        *self.0.finalizer.lock() = Some(Box::new(finalizer));
     }
 
-    pub(crate) fn has_fallen_short(&self) -> bool {
-        self.0.shortfall.lock().is_some()
+    pub(crate) fn is_ending_early(&self) -> bool {
+        self.0.stop_reason.lock().is_some()
     }
 
     pub(crate) fn spec(&self) -> &CaptureSpec {
-        &self.0.ask.spec
+        &self.0.queued.spec
     }
 
     /// The step that the job is in.

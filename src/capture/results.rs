@@ -82,7 +82,7 @@ impl Capture {
         let access = || job.control.reopen().map_or_else(|_| Access::private(), |it| it.access());
         let make = |path: &Path| Dir::make(path, access());
         match (place, self.promised_path(job).and_then(Path::parent)) {
-            (Place::Spare, _) => spare_dir(&self.0.ask.id),
+            (Place::Spare, _) => spare_dir(&self.0.queued.id),
             (Place::Chosen, Some(parent)) => make(parent),
             (Place::Chosen, None) if self.spec().request.prof_dir.is_some() => {
                 make(&self.root(job))?.make_child(self.id())

@@ -98,10 +98,10 @@ pub fn sweep(control: &ControlDir) {
 
 fn sweep_in(parent: &Path, prefix: &str) {
     /// Longer than it takes to lock a new one.
-    const YOUTH: Duration = Duration::from_secs(2);
+    const MIN_AGE: Duration = Duration::from_secs(2);
     let is_own_and_old = |it: std::fs::Metadata| {
         let age = it.modified().ok().and_then(|at| at.elapsed().ok());
-        it.is_dir() && it.uid() == host::user() && age.is_some_and(|age| age > YOUTH)
+        it.is_dir() && it.uid() == host::user() && age.is_some_and(|age| age > MIN_AGE)
     };
     for entry in std::fs::read_dir(parent).into_iter().flatten().flatten() {
         if entry.file_name().to_string_lossy().starts_with(prefix)

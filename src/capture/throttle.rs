@@ -1,4 +1,4 @@
-//! A capture's [`Budget`] on the real clock, and the count of what it has shed.
+//! A capture's [`TimeBudget`] on the real clock, and the count of what it has shed.
 
 use std::sync::atomic::Ordering::Acquire;
 use std::time::{Duration, Instant};
@@ -8,8 +8,8 @@ use dyn_prof_protocol::receipt::{Outcome, Receipt, Shed};
 use parking_lot::Mutex;
 
 use super::Capture;
-use super::budget::{Budget, Work};
-use crate::job::{exit_patience, preemption};
+use super::budget::{TimeBudget, Work};
+use crate::job::{exit_timeout, preemption};
 
 /// What torch and our Python take over each call, outside any hold.
 const CALL_OVERHEAD: Duration = Duration::from_micros(25);
@@ -28,7 +28,7 @@ pub struct Throttle {
 
 #[derive(Default)]
 struct State {
-    budget: Budget,
+    budget: TimeBudget,
     next_poll: Duration,
     /// When the job can wait no longer for the files.
     deadline: Option<Instant>,
@@ -59,13 +59,13 @@ impl Throttle {
         self.state.lock().budget.charge(CALL_OVERHEAD);
         if self.left(Work::Hooks).is_zero() {
             let reason = format!("it ended within a step, with the rest uncounted: {OUT_OF_TIME}");
-            self.capture.fall_short(Outcome::Truncated, reason);
+            self.capture.end_early(Outcome::Truncated, reason);
         }
-        !self.capture.has_fallen_short()
+        !self.capture.is_ending_early()
     }
 
     /// For how long the job's thread, which is about to wait, may do so for `work`.
-    pub(crate) fn patience(&self, work: Work) -> Duration {
+    pub(crate) fn max_wait(&self, work: Work) -> Duration {
         self.poll();
         self.left(work)
     }
@@ -112,10 +112,10 @@ impl Throttle {
     fn time_to_leave(&self) -> Option<Duration> {
         let job = self.capture.0.job.upgrade().filter(|job| job.closing.load(Acquire))?;
         if job.is_preempted() {
-            return Some(preemption::patience() / 4);
+            return Some(preemption::max_wait() / 4);
         }
         let peers = self.state.lock().budget.closing().unwrap_or(Duration::MAX);
-        Some(peers.min(exit_patience(self.began.elapsed()) / 2))
+        Some(peers.min(exit_timeout(self.began.elapsed()) / 2))
     }
 
     fn end_in(&self, time: Duration) {
@@ -123,7 +123,7 @@ impl Throttle {
         *deadline = deadline.iter().copied().chain(Instant::now().checked_add(time)).min();
     }
 
-    pub(crate) fn certify(&self, receipt: &mut Receipt) {
+    pub(crate) fn fill_receipt(&self, receipt: &mut Receipt) {
         let state = self.state.lock();
         receipt.shed = Some(state.shed);
         if let Some((first, others)) = state.reasons.split_first() {

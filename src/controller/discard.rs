@@ -10,7 +10,7 @@ pub struct Discard {
 }
 
 impl Discard {
-    pub fn hear(&mut self, control: &Control) {
+    pub fn receive(&mut self, control: &Control) {
         match *control {
             Control::Discard { from, through } => {
                 let (first, last) = self.steps.unwrap_or((from, through));
@@ -61,7 +61,7 @@ mod tests {
 
     fn skipped(controls: &[Control]) -> Vec<u64> {
         let mut discard = Discard::default();
-        controls.iter().for_each(|control| discard.hear(control));
+        controls.iter().for_each(|control| discard.receive(control));
         let is_skipped = |step: &u64| {
             discard.reach(*step);
             discard.covers(*step)

@@ -49,11 +49,11 @@ impl Queue<'_> {
             .waiting
             .iter()
             .enumerate()
-            .filter(|(_, it)| it.is_for(self.rank) && !it.is_withheld);
+            .filter(|(_, it)| it.is_for(self.rank) && !it.awaits_admission);
         let (start, index) = mine
-            .filter_map(|(index, it)| Some((it.appointment().filter(|&at| at >= step)?, index)))
+            .filter_map(|(index, it)| Some((it.fixed_start().filter(|&at| at >= step)?, index)))
             .min()?;
-        let next = &self.waiting[index].ask.spec.request;
+        let next = &self.waiting[index].queued.spec.request;
         let is_alike = next.task == Task::Profile
             && (&next.activities, next.export, next.detach_cupti)
                 == (&request.activities, request.export, request.detach_cupti);
@@ -71,7 +71,7 @@ impl Queue<'_> {
             let Some((index, start)) = self.follower(request, end, self.time_of(length)) else {
                 break;
             };
-            (request, step) = (&self.waiting[index].ask.spec.request, start);
+            (request, step) = (&self.waiting[index].queued.spec.request, start);
             options = options.with(request);
         }
         options

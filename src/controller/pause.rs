@@ -1,4 +1,4 @@
-//! When a rank is held, freed or ended. Pure: commands, steps and time in, verdicts out.
+//! When a rank is held, freed or ended. Pure: commands, steps and time in, decisions out.
 //!
 //! Every hold has a deadline on the rank's own clock. That is its lease, or sooner if other ranks
 //! may be waiting for it in a collective, which is assumed until a client has seen all of them held
@@ -22,7 +22,7 @@ use dyn_prof_protocol::text::{counted, printable, shortened};
 use super::Now;
 
 /// How many commands may wait for their boundaries. More add nothing: the earliest takes effect.
-const GOALS: usize = 4;
+const MAX_GOALS: usize = 4;
 /// The share of a collective's timeout for which a rank may keep the others waiting.
 const SAFE_SHARE: f64 = 0.75;
 /// A further share, which is split among the ranks so that their holds fit in it end to end.
@@ -38,7 +38,7 @@ pub trait Voters {
 
 /// What a rank does at a boundary.
 #[derive(Debug, Clone, PartialEq)]
-pub enum Verdict {
+pub enum PauseDecision {
     Go,
     Hold,
     Exit { code: u8, why: String },
@@ -46,7 +46,7 @@ pub enum Verdict {
 
 /// A hold that ended with no command to end it.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Lapse {
+pub struct LeaseExpiry {
     pub why: String,
     /// Whether the others may be bound for a pause that this rank has dropped.
     pub must_free_others: bool,
@@ -110,21 +110,21 @@ pub struct Pauser {
     hit_step: Option<u64>,
     /// For how long it may have kept others waiting in its latest steps, perhaps in one collective.
     kept_waiting: Vec<(u64, Duration)>,
-    held_in_all: Duration,
+    total_held: Duration,
     /// The status of an exit that has begun, and that every further boundary repeats.
     pub final_exit: Option<u8>,
 }
 
 impl Pauser {
     /// Takes the command `id`, in `step` or at the boundary before it.
-    pub fn hear(&mut self, id: Id, control: Control, step: u64, time: Duration) {
+    pub fn receive(&mut self, id: Id, control: Control, step: u64, time: Duration) {
         match control {
             Control::RollCall | Control::Discard { .. } => {}
             Control::Terminate { code, at, why } => {
                 self.release(time);
                 self.drop_pauses();
                 let at = at.map_or(Boundary::Undecided(id), Boundary::Before);
-                self.aim(Goal { at, why, then: Then::Exit(code) });
+                self.add_goal(Goal { at, why, then: Then::Exit(code) });
             }
             _ if self.is_ending() => {}
             Control::Pause { .. } if self.is_held() => {
@@ -133,7 +133,7 @@ impl Pauser {
             Control::Pause { lease_ms } => {
                 self.lease = Some(Duration::from_millis(lease_ms));
                 let why = "asked by dyn-prof pause".to_owned();
-                self.aim(Goal { at: Boundary::Undecided(id), why, then: Then::Hold });
+                self.add_goal(Goal { at: Boundary::Undecided(id), why, then: Then::Hold });
             }
             Control::Renew { lease_ms, all_at } if self.is_engaged() => {
                 self.lease = Some(Duration::from_millis(lease_ms));
@@ -174,17 +174,17 @@ impl Pauser {
             None => format!("ran {}", counted(count as usize, "step")),
         };
         self.sought = module.map(|glob| format!("{}.$", glob.trim_matches('.')).into());
-        self.aim(Goal { at: Boundary::Before(target), why, then: Then::Hold });
+        self.add_goal(Goal { at: Boundary::Before(target), why, then: Then::Hold });
     }
 
-    fn aim(&mut self, goal: Goal) {
-        if self.goals.len() < GOALS {
+    fn add_goal(&mut self, goal: Goal) {
+        if self.goals.len() < MAX_GOALS {
             self.goals.push(goal);
         }
     }
 
     /// Takes the boundary before `now.step`, and takes it again after each hold there.
-    pub fn boundary(&mut self, now: Now, voters: &impl Voters) -> Verdict {
+    pub fn boundary(&mut self, now: Now, voters: &impl Voters) -> PauseDecision {
         for goal in &mut self.goals {
             if let Boundary::Undecided(id) = &goal.at
                 && let Tally::Decided(step) = voters.vote_on(id, now.step)
@@ -196,12 +196,12 @@ impl Pauser {
         if let Some(index) = self.goals.iter().position(is_due) {
             let Goal { why, then, .. } = self.goals.remove(index);
             if let Then::Exit(code) = then {
-                *self = Self { held_in_all: self.held_in_all, ..Self::default() };
-                return Verdict::Exit { code, why };
+                *self = Self { total_held: self.total_held, ..Self::default() };
+                return PauseDecision::Exit { code, why };
             }
             self.begin_hold(&why, None, then == Then::HoldAlone, now.step, now.time);
         }
-        if self.is_held() { Verdict::Hold } else { Verdict::Go }
+        if self.is_held() { PauseDecision::Hold } else { PauseDecision::Go }
     }
 
     /// Notes that any hold in `step` is after a hit.
@@ -214,7 +214,7 @@ impl Pauser {
         if self.goals.iter().all(|goal| goal.then == Then::Hold) {
             self.has_dropped_goal |= self.goals.iter().any(|goal| goal.then == Then::Hold);
             self.drop_pauses();
-            self.aim(Goal { at: Boundary::Before(step), why, then: Then::HoldAlone });
+            self.add_goal(Goal { at: Boundary::Before(step), why, then: Then::HoldAlone });
         }
     }
 
@@ -251,7 +251,7 @@ impl Pauser {
     }
 
     /// Frees the rank if its hold has reached its deadline.
-    pub fn lapse(&mut self, time: Duration) -> Option<Lapse> {
+    pub fn expire(&mut self, time: Duration) -> Option<LeaseExpiry> {
         let (deadline, hold) = self.deadline().zip(self.hold.as_ref())?;
         if time < deadline {
             return None;
@@ -264,7 +264,7 @@ impl Pauser {
         };
         let must_free_others = self.has_dropped_goal;
         self.free(time);
-        Some(Lapse { why, must_free_others })
+        Some(LeaseExpiry { why, must_free_others })
     }
 
     /// When the present hold ends, unless a command comes first.
@@ -297,7 +297,7 @@ impl Pauser {
 
     fn release(&mut self, time: Duration) {
         let Some(hold) = self.hold.take() else { return };
-        self.held_in_all += time.saturating_sub(hold.since);
+        self.total_held += time.saturating_sub(hold.since);
         let awaited = hold.awaited_since.map(|since| (hold.step, time.saturating_sub(since)));
         self.kept_waiting.extend(awaited);
     }
@@ -339,13 +339,13 @@ impl Pauser {
     }
 
     /// The time that it has spent in holds that are over.
-    pub fn held_in_all(&self) -> Duration {
-        self.held_in_all
+    pub fn total_held(&self) -> Duration {
+        self.total_held
     }
 
     /// `time` on a clock that stands still during holds.
     pub fn running_time(&self, time: Duration) -> Duration {
-        self.hold.as_ref().map_or(time, |hold| hold.since).saturating_sub(self.held_in_all)
+        self.hold.as_ref().map_or(time, |hold| hold.since).saturating_sub(self.total_held)
     }
 
     /// The first step whose boundary it needs to see.

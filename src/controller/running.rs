@@ -7,15 +7,15 @@ use dyn_prof_monitor::segment::{Question, Tally};
 use dyn_prof_protocol::receipt::Outcome;
 use dyn_prof_protocol::status::State;
 
-use super::{Action, Ask, Now, Outlook, Peers, ProfilerOptions, Shortfall};
+use super::{Action, QueuedRequest, Now, ScheduleStatus, Peers, ProfilerOptions, StopReason};
 
 #[derive(Debug)]
 pub struct Running {
-    pub ask: Arc<Ask>,
+    pub queued: Arc<QueuedRequest>,
     /// The step that the rank is in.
     pub step: u64,
     /// Why it must end early.
-    pub shortfall: Option<Shortfall>,
+    pub stop_reason: Option<StopReason>,
     /// The options of its profiler, if another capture could take that over.
     pub shared: Option<ProfilerOptions>,
     pub began: Duration,
@@ -32,14 +32,14 @@ pub struct Running {
 }
 
 impl Running {
-    pub fn new(ask: Arc<Ask>, now: Now, lockstep: bool) -> Self {
+    pub fn new(queued: Arc<QueuedRequest>, now: Now, lockstep: bool) -> Self {
         Self {
-            warmup: ask.spec.request.warmup,
+            warmup: queued.spec.request.warmup,
             lead: 0,
-            ask,
+            queued,
             shared: None,
             step: now.step,
-            shortfall: None,
+            stop_reason: None,
             start_step: now.step,
             steps_done: 0,
             began: now.time,
@@ -50,8 +50,8 @@ impl Running {
     }
 
     /// One that takes over a running profiler, and so warms up from before its `start_step`.
-    pub fn early(ask: Arc<Ask>, now: Now, start_step: u64, options: ProfilerOptions) -> Self {
-        let running = Self::new(ask, now, true);
+    pub fn early(queued: Arc<QueuedRequest>, now: Now, start_step: u64, options: ProfilerOptions) -> Self {
+        let running = Self::new(queued, now, true);
         let lead = start_step.saturating_sub(now.step);
         let warmup = running.warmup.saturating_add(lead);
         Self { start_step, warmup, lead, shared: Some(options), ..running }
@@ -76,7 +76,7 @@ impl Running {
         self.step = now.step;
         let is_recording = self.recording_since.is_some();
         if is_recording && self.is_complete(now, peers) {
-            self.shortfall = None;
+            self.stop_reason = None;
             Some(self.stop(None))
         } else if self.must_end(now) {
             Some(self.stop(None))
@@ -94,18 +94,18 @@ impl Running {
             return Some(self.stop(None));
         }
         let cannot_warm_up =
-            self.recording_since.is_none() && self.ask.spec.request.duration_ms.is_some();
+            self.recording_since.is_none() && self.queued.spec.request.duration_ms.is_some();
         self.lockstep &= !cannot_warm_up;
         cannot_warm_up.then(|| self.start(now))
     }
 
-    /// The action that ends it, for the reason that it already has or else for `shortfall`.
-    pub fn stop(&mut self, shortfall: Option<Shortfall>) -> Action {
-        Action::Stop { lockstep: self.lockstep, shortfall: self.shortfall.take().or(shortfall) }
+    /// The action that ends it, for the reason that it already has or else for `stop_reason`.
+    pub fn stop(&mut self, stop_reason: Option<StopReason>) -> Action {
+        Action::Stop { lockstep: self.lockstep, stop_reason: self.stop_reason.take().or(stop_reason) }
     }
 
     fn is_complete(&mut self, now: Now, peers: &impl Peers) -> bool {
-        if self.ask.spec.request.last_step().is_some_and(|last| now.step > last) {
+        if self.queued.spec.request.last_step().is_some_and(|last| now.step > last) {
             return true;
         }
         if let Some(left) = self.steps_left() {
@@ -114,9 +114,9 @@ impl Running {
         if !self.lockstep {
             return self.time_is_up(now);
         }
-        let tally = match peers.tally(&self.ask, Question::Stop) {
+        let tally = match peers.tally(&self.queued, Question::Stop) {
             Tally::Closed if !self.time_is_up(now) => return false,
-            Tally::Closed | Tally::Open => peers.vote(&self.ask, Question::Stop, now.step),
+            Tally::Closed | Tally::Open => peers.vote(&self.queued, Question::Stop, now.step),
             decided => decided,
         };
         let Tally::Decided(agreed) = tally else { return false };
@@ -129,34 +129,34 @@ impl Running {
 
     /// Including the one that the rank is in, unless it goes by time.
     fn steps_left(&self) -> Option<u64> {
-        let request = &self.ask.spec.request;
+        let request = &self.queued.spec.request;
         let length = self.warmup.saturating_add(request.active);
         request.duration_ms.is_none().then(|| length.saturating_sub(self.steps_done))
     }
 
     fn time_is_up(&self, now: Now) -> bool {
-        let timed = self.recording_since.zip(self.ask.spec.request.duration_ms);
+        let timed = self.recording_since.zip(self.queued.spec.request.duration_ms);
         timed.is_some_and(|(since, ms)| now.time.saturating_sub(since) >= Duration::from_millis(ms))
     }
 
     pub fn must_end(&mut self, now: Now) -> bool {
-        let limit = self.ask.spec.request.limits.max_seconds;
+        let limit = self.queued.spec.request.limits.max_seconds;
         if now.time.saturating_sub(self.began).as_secs_f64() >= limit {
             let reason = format!(
                 "it reached limits.max_seconds ({limit}); raise that, or ask for fewer steps"
             );
-            self.shortfall.get_or_insert(Shortfall(Outcome::Truncated, reason));
+            self.stop_reason.get_or_insert(StopReason(Outcome::Truncated, reason));
         }
-        self.shortfall.is_some()
+        self.stop_reason.is_some()
     }
 
-    pub fn outlook(&self) -> Outlook {
+    pub fn status(&self) -> ScheduleStatus {
         let window_end = self.steps_left().map(|left| self.step.saturating_add(left));
-        Outlook {
+        ScheduleStatus {
             state: State::Running,
             start_step: Some(self.start_step),
-            stop_step: self.ask.stop_step(window_end.or(self.agreed_stop)),
-            capture: Some(self.ask.id.clone()),
+            stop_step: self.queued.stop_step(window_end.or(self.agreed_stop)),
+            capture: Some(self.queued.id.clone()),
         }
     }
 }

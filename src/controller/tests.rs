@@ -34,8 +34,8 @@ impl Rank {
     fn perform(&mut self, actions: Vec<Action>) {
         for action in actions {
             let (id, answer) = match (action, &mut self.running) {
-                (Action::Prepare(ask), running @ None) => {
-                    *running = Some((ask.id.clone(), Vec::new()));
+                (Action::Prepare(queued), running @ None) => {
+                    *running = Some((queued.id.clone(), Vec::new()));
                     continue;
                 }
                 (action @ (Action::Start(step) | Action::Step(step)), Some((_, steps))) => {
@@ -43,17 +43,17 @@ impl Rank {
                     steps.push(step);
                     continue;
                 }
-                (Action::Stop { lockstep, shortfall }, running @ Some(_)) => {
+                (Action::Stop { lockstep, stop_reason }, running @ Some(_)) => {
                     let (id, steps) = running.take().unwrap();
-                    (id, Answer { steps, lockstep, outcome: shortfall.map(|it| it.0) })
+                    (id, Answer { steps, lockstep, outcome: stop_reason.map(|it| it.0) })
                 }
                 (Action::HandOver { lockstep, next }, running @ Some(_)) => {
                     let (id, steps) = running.replace((next.id.clone(), Vec::new())).unwrap();
                     self.handovers += 1;
                     (id, Answer { steps, lockstep, outcome: None })
                 }
-                (Action::Dismiss(ask, shortfall), _) => {
-                    (ask.id.clone(), Answer { outcome: Some(shortfall.0), ..Answer::default() })
+                (Action::Dismiss(queued, stop_reason), _) => {
+                    (queued.id.clone(), Answer { outcome: Some(stop_reason.0), ..Answer::default() })
                 }
                 (action, running) => panic!("{action:?} while running {running:?}"),
             };
@@ -63,7 +63,7 @@ impl Rank {
 
     fn listen(&mut self, earliest: u64) {
         while let Some(message) = self.unheard.pop_front() {
-            let actions = self.controller.hear(message, earliest);
+            let actions = self.controller.receive(message, earliest);
             self.perform(actions);
         }
     }
@@ -84,32 +84,32 @@ struct World {
 struct Others<'a>(&'a [AtomicU64], Vec<(u32, u64, Option<Id>)>);
 
 impl Others<'_> {
-    fn ballot(&self, ask: &Ask, question: Question) -> Ballot<'_> {
+    fn ballot(&self, queued: &QueuedRequest, question: Question) -> Ballot<'_> {
         // A cell for each request, which `send` numbers by its millisecond.
-        let number: u64 = ask.id.as_str()[16..19].parse().unwrap();
+        let number: u64 = queued.id.as_str()[16..19].parse().unwrap();
         Ballot::of(self.0, number * 2 + question as u64)
     }
 
-    fn selected(&self, ask: &Ask) -> impl Iterator<Item = (u64, Option<&Id>)> {
-        let selected = self.1.iter().filter(|(rank, ..)| ask.spec.request.selects(*rank));
+    fn selected(&self, queued: &QueuedRequest) -> impl Iterator<Item = (u64, Option<&Id>)> {
+        let selected = self.1.iter().filter(|(rank, ..)| queued.spec.request.selects(*rank));
         selected.map(|(_, step, capture)| (*step, capture.as_ref()))
     }
 }
 
 impl Peers for Others<'_> {
-    fn busy(&self, ask: &Ask) -> Busy {
+    fn busy(&self, queued: &QueuedRequest) -> Busy {
         let is_busy =
-            self.selected(ask).any(|(_, capture)| capture.is_some_and(|id| *id != ask.id));
+            self.selected(queued).any(|(_, capture)| capture.is_some_and(|id| *id != queued.id));
         if is_busy { Busy::Capturing } else { Busy::No }
     }
 
-    fn tally(&self, ask: &Ask, question: Question) -> Tally {
-        self.ballot(ask, question).tally()
+    fn tally(&self, queued: &QueuedRequest, question: Question) -> Tally {
+        self.ballot(queued, question).tally()
     }
 
-    fn vote(&self, ask: &Ask, question: Question, step: u64) -> Tally {
-        let fastest = || self.selected(ask).map(|(step, _)| step).max();
-        Tally::Decided(self.ballot(ask, question).vote(step, fastest))
+    fn vote(&self, queued: &QueuedRequest, question: Question, step: u64) -> Tally {
+        let fastest = || self.selected(queued).map(|(step, _)| step).max();
+        Tally::Decided(self.ballot(queued, question).vote(step, fastest))
     }
 }
 
@@ -140,7 +140,7 @@ impl World {
         message.id
     }
 
-    fn ask(&mut self, origin: Origin, request: Request) -> Id {
+    fn queued(&mut self, origin: Origin, request: Request) -> Id {
         let spec = CaptureSpec::new(origin, ParsedRequest { request, warnings: Vec::new() });
         self.send(Command::Capture(Box::new(spec)))
     }
@@ -161,7 +161,7 @@ impl World {
         self.ranks[index].step += 1 + self.skipped;
         let others = self.ranks.iter().enumerate().filter(|(other, _)| *other != index);
         let others =
-            others.map(|(_, it)| (it.controller.rank, it.step, it.controller.outlook().capture));
+            others.map(|(_, it)| (it.controller.rank, it.step, it.controller.status().capture));
         let (others, now) = (Others(&self.ballots, others.collect()), self.now(index));
         let rank = &mut self.ranks[index];
         rank.listen(now.step);
@@ -169,7 +169,7 @@ impl World {
         if now.step >= rank.controller.wake_step() {
             let actions = rank.controller.boundary(now, &others);
             let prepared = actions.iter().find_map(|it| match it {
-                Action::Prepare(ask) => Some(rank.controller.profiler_options(ask, now)),
+                Action::Prepare(queued) => Some(rank.controller.profiler_options(queued, now)),
                 _ => None,
             });
             prepared.filter(|_| self.shares).inspect(|it| rank.controller.share_profiler(*it));
@@ -217,13 +217,13 @@ fn a_start_time_or_a_rounded_start_waits_without_blocking_others() {
 #[test]
 fn a_withheld_request_waits_until_some_rank_has_its_verdict() {
     let mut world = World::new(2);
-    let ids = [Start::Soon, Start::At(5)].map(|it| world.ask(Origin::Command, request(it, 0, 2)));
+    let ids = [Start::Soon, Start::At(5)].map(|it| world.queued(Origin::Command, request(it, 0, 2)));
     for rank in &mut world.ranks {
         rank.listen(1);
-        ids.iter().for_each(|id| rank.controller.withhold(id, true));
+        ids.iter().for_each(|id| rank.controller.set_awaits_admission(id, true));
     }
     world.run(10);
-    world.ranks[0].controller.withhold(&ids[0], false);
+    world.ranks[0].controller.set_awaits_admission(&ids[0], false);
     world.run(10);
     for rank in 0..2 {
         assert_eq!(world.answer(rank, &ids[0]), &done(11..13));
@@ -236,10 +236,10 @@ fn a_counter_that_skips_numbers_gives_whole_steps_in_lockstep() {
     for shares in [false, true] {
         let mut world = World { skipped: 2, shares, ..World::new(2) };
         let asked = [(Start::At(10), 1, 2), (Start::At(29), 1, 1), (Start::At(36), 0, 1)];
-        let ids = asked.map(|it| world.ask(Origin::Command, request(it.0, it.1, it.2)));
+        let ids = asked.map(|it| world.queued(Origin::Command, request(it.0, it.1, it.2)));
         world.run(20);
         world.step(0);
-        let soon = world.ask(Origin::Command, request(Start::Soon, 0, 2));
+        let soon = world.queued(Origin::Command, request(Start::Soon, 0, 2));
         world.step(1);
         world.run(20);
         for rank in 0..2 {
@@ -253,7 +253,7 @@ fn a_counter_that_skips_numbers_gives_whole_steps_in_lockstep() {
 #[test]
 fn the_first_step_can_be_asked_for_only_before_the_job() {
     let mut world = World::new(1);
-    let late = world.ask(Origin::Save, request(Start::First, 0, 1));
+    let late = world.queued(Origin::Save, request(Start::First, 0, 1));
     world.run(2);
     assert_eq!(world.answer(0, &late).outcome, Some(Outcome::Missed));
 }
@@ -264,10 +264,10 @@ fn a_profiler_is_handed_over_to_a_profile_that_is_near_and_that_it_serves() {
         let mut world = World { shares: true, ..World::new(1) };
         let mut next = request(Start::At(start), 1, 2);
         change(&mut next);
-        let first = world.ask(Origin::Command, request(Start::At(3), 0, 2));
-        let early = is_asked_early.then(|| world.ask(Origin::Command, next.clone()));
+        let first = world.queued(Origin::Command, request(Start::At(3), 0, 2));
+        let early = is_asked_early.then(|| world.queued(Origin::Command, next.clone()));
         world.run(3);
-        let second = early.unwrap_or_else(|| world.ask(Origin::Command, next));
+        let second = early.unwrap_or_else(|| world.queued(Origin::Command, next));
         world.run(200);
         assert_eq!(world.answer(0, &first), &done(3..5));
         assert_eq!(world.answer(0, &second), &done(start + 1..start + 3));
@@ -286,7 +286,7 @@ enum Event {
     Step(usize),
     /// A rank's agent reads the messages in the middle of a step.
     Listen(usize),
-    Ask(Origin, Box<Request>),
+    QueuedRequest(Origin, Box<Request>),
     Withdraw,
     Cancel,
 }
@@ -311,11 +311,11 @@ fn any_event() -> impl Strategy<Value = Event> {
     let start = prop_oneof![Just(Start::Soon), (1..60u64).prop_map(Start::At)];
     let origin = prop::sample::select(vec![Origin::Save, Origin::Command, Origin::Trigger]);
     let ranks = prop::option::of(prop::collection::vec(0..RANKS as u32, 1..3));
-    let ask = (origin, any_request(start), ranks).prop_map(|(origin, mut request, ranks)| {
+    let queued = (origin, any_request(start), ranks).prop_map(|(origin, mut request, ranks)| {
         (request.is_rank, request.rank_list) = (ranks.is_some(), ranks.unwrap_or_default());
-        Event::Ask(origin, request)
+        Event::QueuedRequest(origin, request)
     });
-    prop_oneof![60 => passing_time(), 8 => ask, 1 => Just(Event::Withdraw), 1 => Just(Event::Cancel)]
+    prop_oneof![60 => passing_time(), 8 => queued, 1 => Just(Event::Withdraw), 1 => Just(Event::Cancel)]
 }
 
 /// Plays `events`, and returns the requests among them.
@@ -328,8 +328,8 @@ fn play(world: &mut World, events: Vec<Event>) -> Vec<(Id, Request)> {
                 let rank = &mut world.ranks[index];
                 rank.listen(rank.step + 1);
             }
-            Event::Ask(origin, request) => {
-                asked.push((world.ask(origin, *request.clone()), *request))
+            Event::QueuedRequest(origin, request) => {
+                asked.push((world.queued(origin, *request.clone()), *request))
             }
             Event::Withdraw => drop(world.send(Command::Withdraw)),
             Event::Cancel => drop(world.send(Command::Cancel(None))),
@@ -370,10 +370,10 @@ proptest! {
 
     #[test]
     fn ranks_keep_step_however_their_boundaries_interleave(
-        rounds in prop::collection::vec((any_request(Just(Start::Soon)), prop::collection::vec(passing_time(), 0..30)), 1..QUEUE),
+        rounds in prop::collection::vec((any_request(Just(Start::Soon)), prop::collection::vec(passing_time(), 0..30)), 1..MAX_WAITING),
     ) {
         let mut world = World::new(RANKS as u32);
-        let events = rounds.into_iter().flat_map(|(request, rest)| [Event::Ask(Origin::Command, request)].into_iter().chain(rest));
+        let events = rounds.into_iter().flat_map(|(request, rest)| [Event::QueuedRequest(Origin::Command, request)].into_iter().chain(rest));
         let asked = play(&mut world, events.collect());
         world.run(600);
         for (id, _) in asked {
@@ -386,8 +386,8 @@ proptest! {
 #[test]
 fn a_request_for_now_waits_for_one_that_it_would_make_miss_its_step() {
     let mut world = World::new(1);
-    let fixed = world.ask(Origin::Save, request(Start::At(4), 0, 2));
-    let soon = world.ask(Origin::Command, request(Start::Soon, 0, 5));
+    let fixed = world.queued(Origin::Save, request(Start::At(4), 0, 2));
+    let soon = world.queued(Origin::Command, request(Start::Soon, 0, 5));
     world.run(20);
     assert_eq!(*world.answer(0, &fixed), done(4..6));
     assert_eq!(*world.answer(0, &soon), done(7..12));
@@ -396,9 +396,9 @@ fn a_request_for_now_waits_for_one_that_it_would_make_miss_its_step() {
 #[test]
 fn a_trigger_gives_way_to_a_person_but_not_to_a_far_step() {
     let mut world = World::new(1);
-    let saved = world.ask(Origin::Save, request(Start::At(100), 0, 2));
-    let running = world.ask(Origin::Trigger, request(Start::Soon, 0, 1000));
-    let waiting = world.ask(Origin::Trigger, request(Start::At(200), 0, 1));
+    let saved = world.queued(Origin::Save, request(Start::At(100), 0, 2));
+    let running = world.queued(Origin::Trigger, request(Start::Soon, 0, 1000));
+    let waiting = world.queued(Origin::Trigger, request(Start::At(200), 0, 1));
     world.run(110);
     let cancelled = Some(Outcome::Cancelled);
     assert_eq!(*world.answer(0, &running), Answer { outcome: cancelled, ..done(1..100) });
@@ -410,10 +410,10 @@ fn a_trigger_gives_way_to_a_person_but_not_to_a_far_step() {
 fn the_queue_is_bounded() {
     let mut world = World::new(1);
     let ids: Vec<_> =
-        (0..=QUEUE).map(|_| world.ask(Origin::Command, request(Start::At(99), 0, 1))).collect();
+        (0..=MAX_WAITING).map(|_| world.queued(Origin::Command, request(Start::At(99), 0, 1))).collect();
     world.run(1);
-    assert_eq!(world.ranks[0].answers.keys().collect::<Vec<_>>(), [&ids[QUEUE]]);
-    assert_eq!(world.answer(0, &ids[QUEUE]).outcome, Some(Outcome::Failed));
+    assert_eq!(world.ranks[0].answers.keys().collect::<Vec<_>>(), [&ids[MAX_WAITING]]);
+    assert_eq!(world.answer(0, &ids[MAX_WAITING]).outcome, Some(Outcome::Failed));
 }
 
 #[test]
@@ -421,7 +421,7 @@ fn a_rank_gives_up_on_the_agreed_step_only_if_that_is_both_many_steps_and_long_a
     for (ahead, waits) in [(900, true), (1100, false)] {
         let mut world = World::new(2);
         world.ranks[1].step = ahead;
-        let id = world.ask(Origin::Command, request(Start::Soon, 0, 1));
+        let id = world.queued(Origin::Command, request(Start::Soon, 0, 1));
         world.run(1200);
         let answer = world.answer(0, &id);
         assert_eq!(
@@ -436,7 +436,7 @@ fn the_time_limit_truncates() {
     let mut world = World::new(1);
     let mut endless = request(Start::Soon, 0, 1_000_000);
     endless.limits.max_seconds = 0.1;
-    let id = world.ask(Origin::Command, endless);
+    let id = world.queued(Origin::Command, endless);
     world.run(20);
     assert_eq!(*world.answer(0, &id), Answer { outcome: Some(Outcome::Truncated), ..done(1..11) });
 }
@@ -444,10 +444,10 @@ fn the_time_limit_truncates() {
 #[test]
 fn a_timed_request_needs_no_steps() {
     let mut world = World::new(1);
-    let counted = world.ask(Origin::Command, request(Start::Soon, 0, 1));
+    let counted = world.queued(Origin::Command, request(Start::Soon, 0, 1));
     let mut timed = request(Start::Soon, 2, 1);
     timed.duration_ms = Some(50);
-    let timed = world.ask(Origin::Command, timed);
+    let timed = world.queued(Origin::Command, timed);
     world.ranks[0].listen(1);
     for _ in 0..10 {
         world.time += STEP_TIME;

@@ -1,6 +1,6 @@
-//! The task `crosscheck`: takes calls from the job's threads to a reference, and verdicts to files.
+//! The task `crosscheck`: takes calls from the job's threads to a reference, and its reports to files.
 
-mod ledger;
+mod writer;
 mod selection;
 mod summary;
 mod workers;
@@ -15,28 +15,28 @@ use dyn_prof_protocol::receipt::Outcome;
 use dyn_prof_protocol::request::{CrosscheckOptions, DumpMode};
 use parking_lot::{Mutex, RwLock};
 
-use self::ledger::{Ledger, Settled};
+use self::writer::{ReportWriter, CheckedCall};
 use self::selection::Selection;
 use self::summary::Summary;
 pub use self::workers::{Comparison, Workers};
 use crate::capture::{Backlog, Claim, Quota, Throttle, Work};
-use crate::dump::{DISK_SILENCE, SLOW_DISK};
+use crate::dump::{DISK_STALL_TIMEOUT, SLOW_DISK};
 use crate::memory::MIB;
 use crate::{Capture, Error};
 
-/// About what a verdict takes in memory.
-const VERDICT_BYTES: usize = 1024;
-/// How long the end of a check waits for the verdicts that are left, unless the job cannot.
-const CLOSING: Duration = Duration::from_secs(60);
+/// About what a report takes in memory.
+const REPORT_BYTES: usize = 1024;
+/// How long the end of a check waits for the reports that are left, unless the job cannot.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(60);
 const TOO_SLOW: &str =
     "the job could not be held any longer; set sample or allow, or check fewer ranks";
 
 /// What reruns calls and judges them.
 pub trait Reference: Send + Sync {
-    /// Takes the call `number`. It may wait for room, for as long as [`Verdicts::patience`] says.
+    /// Takes the call `number`. It may wait for room, for as long as [`ReportSink::max_wait`] says.
     fn submit(&self, number: u64, step: u64, call: Arc<Call>);
-    /// Returns once [`Verdicts::deliver`] has had every call. It drops those left after `patience`.
-    fn close(&self, patience: Duration);
+    /// Returns once [`ReportSink::deliver`] has had every call. It drops those left after `max_wait`.
+    fn close(&self, max_wait: Duration);
 }
 
 /// Where in the job a call was made.
@@ -52,7 +52,7 @@ pub struct Site {
 
 /// Where a [`Reference`] sends what came of each call.
 #[derive(Clone)]
-pub struct Verdicts(Arc<Shared>);
+pub struct ReportSink(Arc<Shared>);
 
 struct Shared {
     capture: Capture,
@@ -60,10 +60,10 @@ struct Shared {
     /// A thread that submits a call reads it all the while, so that the end can wait for that call.
     has_ended: RwLock<bool>,
     throttle: Throttle,
-    settled: Backlog<(Settled, Claim)>,
-    /// For the calls that are to be saved, and for the verdicts without one.
+    checked: Backlog<(CheckedCall, Claim)>,
+    /// For the calls that are to be saved, and for the reports without one.
     calls: Quota,
-    verdicts: Quota,
+    reports: Quota,
 }
 
 #[derive(Default)]
@@ -73,7 +73,7 @@ struct State {
     /// The first recorded step, and the present one.
     steps: Option<(u64, u64)>,
     calls: u64,
-    pending: HashMap<u64, Settled>,
+    pending: HashMap<u64, CheckedCall>,
 }
 
 /// One rank's operator check, while it runs.
@@ -86,7 +86,7 @@ impl Crosscheck {
     /// Starts the check of `capture`. `connect` is given the bytes that its reference may hold.
     pub fn begin(
         capture: &Capture,
-        connect: impl FnOnce(&CrosscheckOptions, usize, Verdicts) -> Result<Arc<dyn Reference>, Error>,
+        connect: impl FnOnce(&CrosscheckOptions, usize, ReportSink) -> Result<Arc<dyn Reference>, Error>,
     ) -> Result<Self, Error> {
         let request = &capture.spec().request;
         // A call may be held here and on the wire, and its rerun is up to four times as large.
@@ -96,32 +96,32 @@ impl Crosscheck {
             state: Mutex::default(),
             has_ended: RwLock::default(),
             throttle: Throttle::new(capture.clone()),
-            settled: Backlog::default(),
-            calls: Quota::new(bytes, DISK_SILENCE),
-            verdicts: Quota::new(bytes, DISK_SILENCE),
+            checked: Backlog::default(),
+            calls: Quota::new(bytes, DISK_STALL_TIMEOUT),
+            reports: Quota::new(bytes, DISK_STALL_TIMEOUT),
         });
-        let reference = connect(&request.crosscheck, bytes, Verdicts(shared.clone()))?;
+        let reference = connect(&request.crosscheck, bytes, ReportSink(shared.clone()))?;
 
         let (theirs, to_close) = (shared.clone(), reference.clone());
-        let run = move || Ledger::run(&theirs.capture, &theirs.throttle, &theirs.settled);
-        let ledger =
-            host::spawn("dyn-prof-ledger", run).inspect_err(|_| reference.close(Duration::ZERO))?;
+        let run = move || ReportWriter::run(&theirs.capture, &theirs.throttle, &theirs.checked);
+        let writer =
+            host::spawn("dyn-prof-report", run).inspect_err(|_| reference.close(Duration::ZERO))?;
         let theirs = shared.clone();
-        capture.conclude_with(move |receipt| {
-            let until = Instant::now() + theirs.throttle.close().unwrap_or(CLOSING).min(CLOSING);
+        capture.on_finish(move |receipt| {
+            let until = Instant::now() + theirs.throttle.close().unwrap_or(CLOSE_TIMEOUT).min(CLOSE_TIMEOUT);
             if let Some(mut has_ended) = theirs.has_ended.try_write_until(until) {
                 *has_ended = true;
             }
             to_close.close(until.saturating_duration_since(Instant::now()));
-            theirs.settled.close();
+            theirs.checked.close();
             let state = std::mem::take(&mut *theirs.state.lock());
-            receipt.warnings.extend(state.selection.doubts(theirs.options()));
+            receipt.warnings.extend(state.selection.warnings(theirs.options()));
             (receipt.first_step, receipt.last_step) = state.steps.unzip();
-            match ledger.join() {
-                Ok(ledger) => ledger.certify(&state.summary, receipt),
-                Err(_) => receipt.fall_short(Outcome::Failed, "the ledger's thread panicked"),
+            match writer.join() {
+                Ok(writer) => writer.fill_receipt(&state.summary, receipt),
+                Err(_) => receipt.fall_short(Outcome::Failed, "the check's writer panicked"),
             }
-            theirs.throttle.certify(receipt);
+            theirs.throttle.fill_receipt(receipt);
         });
         Ok(Self { shared, reference })
     }
@@ -186,7 +186,7 @@ impl Crosscheck {
         let (number, step) = (state.calls, state.steps.map_or(0, |(_, step)| step));
         state.calls += 1;
         let (report, kept) = (Report::Checked(Vec::new()), may_be_saved.then(|| call.clone()));
-        state.pending.insert(number, Settled { number, step, op, site, report, call: kept });
+        state.pending.insert(number, CheckedCall { number, step, op, site, report, call: kept });
         drop(state);
         self.reference.submit(number, step, call);
     }
@@ -197,54 +197,54 @@ impl Shared {
         &self.capture.spec().request.crosscheck
     }
 
-    /// Hands a verdict to the ledger. To wait for the disk is to hold up the reference, and so the job.
-    fn record(&self, mut settled: Settled) {
-        let is_wrong = settled.report.mismatch().is_some();
-        let patience = |work| match self.throttle.is_overdue() {
+    /// Hands a report to the writer. To wait for the disk is to hold up the reference, and so the job.
+    fn record(&self, mut checked: CheckedCall) {
+        let is_wrong = checked.report.mismatch().is_some();
+        let max_wait = |work| match self.throttle.is_overdue() {
             true => Duration::ZERO,
             false => self.throttle.left(work),
         };
-        if let Some(bytes) = settled.call.as_ref().map(|call| call.bytes()) {
+        if let Some(bytes) = checked.call.as_ref().map(|call| call.bytes()) {
             let work = if is_wrong { Work::Entries } else { Work::Values };
-            if self.settled.wait_for_room(&self.calls, bytes, || patience(work)) {
-                self.settled.push((settled, self.calls.claim(bytes)));
+            if self.checked.wait_for_room(&self.calls, bytes, || max_wait(work)) {
+                self.checked.push((checked, self.calls.claim(bytes)));
                 return;
             }
             self.throttle.shed(SLOW_DISK, |shed| shed.values += 1);
-            settled.call = None;
+            checked.call = None;
         }
         // The receipt names what is wrong, whatever comes of the files.
         if is_wrong
-            || self.settled.wait_for_room(&self.verdicts, VERDICT_BYTES, || patience(Work::Entries))
+            || self.checked.wait_for_room(&self.reports, REPORT_BYTES, || max_wait(Work::Entries))
         {
-            self.settled.push((settled, self.verdicts.claim(VERDICT_BYTES)));
+            self.checked.push((checked, self.reports.claim(REPORT_BYTES)));
         } else {
             self.throttle.shed(SLOW_DISK, |shed| shed.entries += 1);
         }
     }
 }
 
-impl Verdicts {
+impl ReportSink {
     /// The rank whose calls they are.
     pub fn rank(&self) -> u32 {
         self.0.capture.rank()
     }
 
     /// For how long the job's thread may wait for the reference to have room.
-    pub fn patience(&self) -> Duration {
-        self.0.throttle.patience(Work::Entries)
+    pub fn max_wait(&self) -> Duration {
+        self.0.throttle.max_wait(Work::Entries)
     }
 
     /// Takes the report on the call `number`, or why that call was dropped.
     pub fn deliver(&self, number: u64, report: Result<Report, String>) {
         let mut state = self.0.state.lock();
-        let Some(mut settled) = state.pending.remove(&number) else { return };
-        state.summary.count(&settled.op, &report);
+        let Some(mut checked) = state.pending.remove(&number) else { return };
+        state.summary.count(&checked.op, &report);
         drop(state);
         let Ok(report @ Report::Checked(_)) = report else { return };
         if self.0.options().dump_mode == DumpMode::Auto && report.mismatch().is_none() {
-            settled.call = None;
+            checked.call = None;
         }
-        self.0.record(Settled { report, ..settled });
+        self.0.record(CheckedCall { report, ..checked });
     }
 }

@@ -33,7 +33,7 @@ impl Selection {
     }
 
     /// A warning for each pattern that was of no use.
-    pub fn doubts(&self, options: &CrosscheckOptions) -> Vec<String> {
+    pub fn warnings(&self, options: &CrosscheckOptions) -> Vec<String> {
         let patterns = options.allow.iter().chain(&options.dump_list);
         let unmatched = patterns.filter(|it| !self.operators.keys().any(|op| it.matches(op)));
         unmatched
@@ -71,6 +71,6 @@ mod tests {
             [1, 0, 0]
         );
         assert!((98..=102).contains(&checked("aten.mm.default", 1000)));
-        assert_eq!(selection.doubts(&options).len(), 1);
+        assert_eq!(selection.warnings(&options).len(), 1);
     }
 }

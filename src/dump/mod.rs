@@ -28,7 +28,7 @@ use crate::memory::MIB;
 use crate::{Capture, Error};
 
 /// How long the job waits for a disk that finishes nothing.
-pub(crate) const DISK_SILENCE: Duration = Duration::from_secs(5);
+pub(crate) const DISK_STALL_TIMEOUT: Duration = Duration::from_secs(5);
 pub(crate) const SLOW_DISK: &str =
     "the disk could not keep up; set prof_dir to a faster one, or ask for less";
 const TOO_LARGE: &str = "a tensor was too large to copy; raise limits.max_disk_mb above its size, and limits.max_memory_mb above twice that, or four times on a device";
@@ -89,14 +89,14 @@ impl Dump {
         let writer = Writer::new(capture.clone(), throttle.clone(), Arc::clone(&backlog));
         let thread = host::spawn("dyn-prof-dump", move || writer.run())?;
         let (to_close, theirs) = (Arc::clone(&backlog), throttle.clone());
-        capture.conclude_with(move |receipt| {
+        capture.on_finish(move |receipt| {
             theirs.close();
             to_close.close();
             match thread.join() {
-                Ok(written) => written.certify(receipt),
+                Ok(written) => written.fill_receipt(receipt),
                 Err(_) => receipt.fall_short(Outcome::Failed, "the dump's writer panicked"),
             }
-            theirs.certify(receipt);
+            theirs.fill_receipt(receipt);
         });
         let request = &capture.spec().request;
         let state = State {
@@ -109,7 +109,7 @@ impl Dump {
         };
         // Shares, so that the backlog alone never brings the process to its limit.
         let quota =
-            |share| Quota::new((request.limits.max_memory_mb * MIB / share) as usize, DISK_SILENCE);
+            |share| Quota::new((request.limits.max_memory_mb * MIB / share) as usize, DISK_STALL_TIMEOUT);
         let (values, entries) = (quota(4.0), quota(16.0));
         Ok(Self {
             capture: capture.clone(),
@@ -158,7 +158,7 @@ impl Dump {
             self.backlog.push(Item::EndOfBlock);
         }
         self.backlog.close();
-        state.selection.doubts().for_each(|doubt| self.capture.warn(doubt));
+        state.selection.warnings().for_each(|warning| self.capture.warn(warning));
     }
 
     /// Whether [`open`](Self::open) may wait for the writer.
@@ -274,7 +274,7 @@ impl Dump {
         if self.throttle.left(work).is_zero() {
             return Err(OUT_OF_TIME);
         }
-        let has_room = self.backlog.wait_for_room(quota, bytes, || self.throttle.patience(work));
+        let has_room = self.backlog.wait_for_room(quota, bytes, || self.throttle.max_wait(work));
         has_room.then_some(()).ok_or(SLOW_DISK)
     }
 
@@ -284,7 +284,7 @@ impl Dump {
     }
 
     fn is_whole(&self, state: &State) -> bool {
-        state.is_whole && !self.capture.has_fallen_short()
+        state.is_whole && !self.capture.is_ending_early()
     }
 
     fn end_step(&self, state: &mut State) {

@@ -74,7 +74,7 @@ impl Selection {
     }
 
     /// A warning for each pattern that was of no use.
-    pub fn doubts(&self) -> impl Iterator<Item = String> {
+    pub fn warnings(&self) -> impl Iterator<Item = String> {
         self.unmatched.iter().map(|(key, pattern)| {
             format!(
                 "dump.{key}: {:?} matched no entry; dump one step without it to see the names",
@@ -127,7 +127,7 @@ mod tests {
             chosen.extend((!sides.is_empty()).then(|| name.to_owned() + &sides.replace("><", "")));
             open.push(choice);
         }
-        (chosen, selection.doubts().count())
+        (chosen, selection.warnings().count())
     }
 
     #[test]

@@ -24,7 +24,7 @@ const TENSOR_HEADER: usize = 1024;
 pub struct StepFiles {
     capture: Capture,
     step: u64,
-    home: Home,
+    step_dir: StepDir,
     names: Names,
     entries: Members,
     parents: Members,
@@ -41,7 +41,7 @@ pub struct StepFiles {
 }
 
 /// A rank's directory for a step, which no other process has.
-struct Home {
+struct StepDir {
     dir: Dir,
     tensors: Option<Dir>,
     /// How the journal and the entries begin: a JSON object that is still open.
@@ -61,7 +61,7 @@ pub struct Done {
     pub has_lost_tensors: bool,
 }
 
-impl Home {
+impl StepDir {
     fn make(results: &Dir, capture: &Capture, step: u64) -> io::Result<Self> {
         let options = &capture.spec().request.dump;
         results.check_writable()?;
@@ -101,8 +101,8 @@ impl Home {
 impl StepFiles {
     pub fn begin(capture: &Capture, step: u64, room: u64) -> io::Result<Self> {
         capture.write_results(|results| {
-            let home = Home::make(results, capture, step)?;
-            let Home { dir, header, .. } = &home;
+            let step_dir = StepDir::make(results, capture, step)?;
+            let StepDir { dir, header, .. } = &step_dir;
             let mut journal = Spool::new(dir)?;
             journal.push(format!("{header}}}\n"));
             journal.publish([JOURNAL.to_owned()])?;
@@ -119,7 +119,7 @@ impl StepFiles {
                 tensor_count: 0,
                 tensor_bytes: 0,
                 has_lost_tensors: false,
-                home,
+                step_dir,
             })
         })
     }
@@ -127,7 +127,7 @@ impl StepFiles {
     /// Runs `write`, and if that fails, again once all is in a directory that works.
     fn write_or_move<T>(&mut self, write: impl Fn(&mut Self) -> io::Result<T>) -> io::Result<T> {
         write(self).or_else(|error| {
-            let mut fault = Some(error).filter(|_| self.home.dir.is_in_place());
+            let mut fault = Some(error).filter(|_| self.step_dir.dir.is_in_place());
             self.capture.clone().write_results(|results| {
                 // One that was removed can be made again, where one that is full cannot.
                 fault.take().map_or(Ok(()), Err)?;
@@ -138,7 +138,7 @@ impl StepFiles {
     }
 
     fn move_to(&mut self, results: &Dir) -> io::Result<()> {
-        let (old, new) = (&self.home, Home::make(results, &self.capture, self.step)?);
+        let (old, new) = (&self.step_dir, StepDir::make(results, &self.capture, self.step)?);
         let mut journal = self.journal.copy_to(&new.dir, old.header.len(), &new.header)?;
         let entries = self.entries.file.copy_to(&new.dir, old.header.len(), &new.header)?;
         let parents = self.parents.file.copy_to(&new.dir, 0, "")?;
@@ -146,7 +146,7 @@ impl StepFiles {
         journal.publish([JOURNAL.to_owned()])?;
         // What is left there would pass for a step that was cut short.
         let _ = (old.dir.remove(JOURNAL), old.dir.remove_child(TENSORS));
-        (self.home, self.journal) = (new, journal);
+        (self.step_dir, self.journal) = (new, journal);
         (self.entries.file, self.parents.file) = (entries, parents);
         Ok(())
     }
@@ -189,7 +189,7 @@ impl StepFiles {
     pub fn save(&mut self, name: &str, format: Format, tensor: &Tensor) -> io::Result<bool> {
         let fits = (tensor.bytes.len() + TENSOR_HEADER) as u64 <= self.room;
         self.write_or_move(|files| {
-            let Some(tensors) = files.home.tensors.as_ref().filter(|_| fits) else {
+            let Some(tensors) = files.step_dir.tensors.as_ref().filter(|_| fits) else {
                 return Ok(false);
             };
             let draft = tensors.draft()?;
@@ -211,7 +211,7 @@ impl StepFiles {
 
     pub fn finish(mut self, is_complete: bool, stacks: &[Vec<String>]) -> io::Result<Done> {
         // First, since a move may find that the step is no longer complete.
-        self.write_or_move(|files| match files.home.dir.is_in_place() {
+        self.write_or_move(|files| match files.step_dir.dir.is_in_place() {
             true => files.journal.flush(),
             false => Err(io::ErrorKind::NotFound.into()),
         })?;
@@ -222,7 +222,7 @@ impl StepFiles {
     }
 
     fn publish(&mut self, stacks: &[Vec<String>]) -> io::Result<Done> {
-        let mut by_stack = Members::begin(&self.home.dir, "{")?;
+        let mut by_stack = Members::begin(&self.step_dir.dir, "{")?;
         for (number, names) in &self.stacks {
             let frames = json!(stacks.get(*number));
             by_stack.add(&format!("\"{number}\""), &format!("[[{names}],{frames}]"));
@@ -240,8 +240,8 @@ impl StepFiles {
             done.paths.push(members.file.publish([name.to_owned()])?);
         }
         done.paths.rotate_right(1);
-        done.paths.extend(self.home.tensors.as_ref().map(|dir| dir.path().to_owned()));
-        self.home.dir.remove(JOURNAL).map(|()| done)
+        done.paths.extend(self.step_dir.tensors.as_ref().map(|dir| dir.path().to_owned()));
+        self.step_dir.dir.remove(JOURNAL).map(|()| done)
     }
 }
 

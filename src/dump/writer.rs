@@ -135,14 +135,14 @@ impl Writer {
 
     fn give_up(&mut self, outcome: Outcome, reason: String) {
         self.written.was_given_up = true;
-        self.capture.fall_short(outcome, reason);
+        self.capture.end_early(outcome, reason);
         self.backlog.close();
         while self.backlog.pop().is_some() {}
     }
 }
 
 impl Written {
-    pub fn certify(mut self, receipt: &mut Receipt) {
+    pub fn fill_receipt(mut self, receipt: &mut Receipt) {
         let gone = self.steps.extract_if(.., |(_, files)| !files.iter().all(|it| it.exists()));
         let gone: Vec<_> = gone.map(|(step, _)| step).collect();
         if let Some((first, last)) = gone.first().zip(gone.last()) {

@@ -8,7 +8,7 @@ use dyn_prof_protocol::receipt::Outcome;
 
 use super::Job;
 use super::desk::Desk;
-use crate::controller::{Action, Shortfall};
+use crate::controller::{Action, StopReason};
 use crate::log::Level;
 
 /// How long the job's own thread is held while earlier captures are measured.
@@ -47,7 +47,7 @@ impl Job {
             && desk.controller.open_requests().any(|open| *open == id)
         {
             // If the monitor's own directory had room, ranks that waited would fall out of step.
-            desk.controller.withhold(&id, spec.admitted_to.is_none());
+            desk.controller.set_awaits_admission(&id, spec.admitted_to.is_none());
             self.aside("dyn-prof-admit", move |job| job.judge(&id, &spec));
         }
     }
@@ -60,13 +60,13 @@ impl Job {
         let verdict = self.admission.judge(id, spec, PATIENCE, &|| ());
         let verdict = verdict.unwrap_or_else(|| Err(self.admission.still_measuring(&spec.request)));
         self.at_desk(|desk| match verdict {
-            Ok(()) => desk.controller.withhold(id, false),
+            Ok(()) => desk.controller.set_awaits_admission(id, false),
             Err(why) if desk.controller.is_running(id) => {
-                desk.controller.cut_short(Shortfall(Outcome::Truncated, why));
+                desk.controller.cut_short(StopReason(Outcome::Truncated, why));
             }
             Err(why) => {
-                let refusal = Shortfall(Outcome::Failed, why);
-                let actions = desk.controller.dismiss(|ask| ask.id == *id, refusal);
+                let refusal = StopReason(Outcome::Failed, why);
+                let actions = desk.controller.dismiss(|queued| queued.id == *id, refusal);
                 self.send_dismissals(desk, actions);
             }
         });

@@ -13,7 +13,7 @@ use dyn_prof_protocol::status::State;
 
 use super::Job;
 use super::limits::Usage;
-use crate::controller::Shortfall;
+use crate::controller::StopReason;
 use crate::log::Level;
 use crate::memory;
 
@@ -39,7 +39,7 @@ impl Agent {
             self.mend(job);
             let (seen, state) = job.at_desk(|desk| {
                 job.catch_up(desk, job.member.step().saturating_add(1));
-                (desk.cursor, desk.controller.outlook().state)
+                (desk.cursor, desk.controller.status().state)
             });
             self.stand_for_monitor(job);
             check_limits(job);
@@ -99,28 +99,28 @@ impl Agent {
 }
 
 fn check_limits(job: &Job) {
-    let Some(allowance) = job.desk.lock().allowance.as_ref().map(|it| it.1) else { return };
+    let Some(budget) = job.desk.lock().budget.as_ref().map(|it| it.1) else { return };
     let Some(resident) = memory::resident() else { return };
     // It takes many files to find out.
-    let available = allowance.has_grown(resident).then(memory::available).flatten();
+    let available = budget.has_grown(resident).then(memory::available).flatten();
     let available = available.map(|bytes| bytes / job.member.segment().ranks().len().max(1) as u64);
     let exceeded = job.at_desk(|desk| {
         let now = job.now(desk, job.member.step());
-        let (capture, allowance) = desk.allowance.as_mut()?;
+        let (capture, budget) = desk.budget.as_mut()?;
         let recorded =
             capture.recording_bound().map(|it| it.saturating_add(job.process.recorder.bytes()));
-        if let Some(shortfall) = allowance.check(Usage { resident, recorded, available }, now.time)
+        if let Some(stop_reason) = budget.check(Usage { resident, recorded, available }, now.time)
         {
-            desk.controller.cut_short(shortfall);
+            desk.controller.cut_short(stop_reason);
         }
-        let is_urgent = allowance.is_overdrawn(now.time);
-        Some((capture.clone(), desk.controller.shortfall(now)?, is_urgent))
+        let is_urgent = budget.is_past_grace(now.time);
+        Some((capture.clone(), desk.controller.stop_reason(now)?, is_urgent))
     });
-    let Some((capture, Shortfall(outcome, reason), is_urgent)) = exceeded else { return };
+    let Some((capture, StopReason(outcome, reason), is_urgent)) = exceeded else { return };
     if capture.spec().request.task != Task::Profile {
         // Its hooks fall silent by themselves. One that is cancelled may end its step.
         if outcome == Outcome::Truncated {
-            capture.fall_short(outcome, reason);
+            capture.end_early(outcome, reason);
         }
     } else if is_urgent {
         job.aside("dyn-prof-limit", |job| job.process.tend());

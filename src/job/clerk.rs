@@ -78,7 +78,7 @@ fn save_counts(job: &Job, hits: &mut HitWriter) -> bool {
 
 fn look_after_captures(job: &Job) {
     let (state, overdue) =
-        job.at_desk(|desk| (desk.controller.outlook().state, desk.overdue(patience)));
+        job.at_desk(|desk| (desk.controller.status().state, desk.overdue(max_wait)));
     overdue.into_iter().for_each(|receipt| job.answer(receipt));
     if state != State::Idle && !job.is_preempted() && job.in_step() > job.stall_time() {
         job.process.tend();
@@ -86,6 +86,6 @@ fn look_after_captures(job: &Job) {
 }
 
 /// How long a capture that ran for `took` may take to finish: far more than any should.
-fn patience(took: Duration) -> Duration {
+fn max_wait(took: Duration) -> Duration {
     Duration::from_secs(120) + took * 20
 }

@@ -12,8 +12,8 @@ use dyn_prof_protocol::receipt::{Outcome, Receipt};
 use dyn_prof_protocol::status::{RankRecord, State};
 
 use super::errands::Errand;
-use super::limits::Allowance;
-use crate::controller::{Ask, Controller, Discard, Pauser};
+use super::limits::MemoryBudget;
+use crate::controller::{QueuedRequest, Controller, Discard, Pauser};
 use crate::{Capture, Placement};
 
 /// As many as fit in a slot.
@@ -26,7 +26,7 @@ struct Debt {
     claimed: bool,
     exporting: bool,
     /// What was asked, from the start of its capture until that has stopped.
-    ask: Option<Arc<Ask>>,
+    queued: Option<Arc<QueuedRequest>>,
     finishing: Option<Finishing>,
     /// What its backend has exported.
     raw_trace: Option<PathBuf>,
@@ -59,7 +59,7 @@ pub struct Desk {
     /// Work for the job's own thread.
     pub errands: Vec<Errand>,
     /// The running capture, and what it may use.
-    pub allowance: Option<(Capture, Allowance)>,
+    pub budget: Option<(Capture, MemoryBudget)>,
     /// Whether there are watchpoints, or hooks of theirs.
     pub is_watching: bool,
     resident_before_last: Option<u64>,
@@ -91,23 +91,23 @@ impl Desk {
     }
 
     pub fn owe(&mut self, id: &Id) {
-        let (id, (ask, finishing, raw_trace)) = (id.clone(), Default::default());
-        self.debts.push(Debt { id, claimed: false, exporting: false, ask, finishing, raw_trace });
+        let (id, (queued, finishing, raw_trace)) = (id.clone(), Default::default());
+        self.debts.push(Debt { id, claimed: false, exporting: false, queued, finishing, raw_trace });
     }
 
     /// Takes on a capture as it starts, so that it is owed at every moment until its receipt.
-    pub fn begin(&mut self, ask: &Arc<Ask>) {
-        self.owe(&ask.id);
-        self.update(&ask.id, |debt| (debt.exporting, debt.ask) = (true, Some(ask.clone())));
+    pub fn begin(&mut self, queued: &Arc<QueuedRequest>) {
+        self.owe(&queued.id);
+        self.update(&queued.id, |debt| (debt.exporting, debt.queued) = (true, Some(queued.clone())));
     }
 
     /// Starts the clock on a capture that has stopped.
     pub fn finish(&mut self, receipt: &Receipt, took: Duration) {
         self.resident_before_last = self.resident_before_capture();
-        self.allowance = None;
+        self.budget = None;
         let finishing =
             Finishing { receipt: Box::new(receipt.clone()), since: Instant::now(), took };
-        self.update(&receipt.id, |debt| (debt.ask, debt.finishing) = (None, Some(finishing)));
+        self.update(&receipt.id, |debt| (debt.queued, debt.finishing) = (None, Some(finishing)));
     }
 
     pub fn exported(&mut self, id: &Id, raw_trace: Option<PathBuf>) {
@@ -135,7 +135,7 @@ impl Desk {
 
     /// Whether the backend is still busy with a capture that no longer runs.
     pub fn is_exporting(&self) -> bool {
-        let running = self.controller.outlook().capture;
+        let running = self.controller.status().capture;
         self.debts.iter().any(|debt| debt.exporting && Some(&debt.id) != running.as_ref())
     }
 
@@ -145,23 +145,23 @@ impl Desk {
 
     /// Whether any receipt that it owes may come with results.
     pub fn has_captures(&self) -> bool {
-        self.debts.iter().any(|debt| debt.ask.is_some() || debt.finishing.is_some())
+        self.debts.iter().any(|debt| debt.queued.is_some() || debt.finishing.is_some())
     }
 
     /// The process's memory as the running or else the last capture began.
     pub fn resident_before_capture(&self) -> Option<u64> {
-        self.allowance.as_ref().map(|it| it.1.resident_at_start()).or(self.resident_before_last)
+        self.budget.as_ref().map(|it| it.1.resident_at_start()).or(self.resident_before_last)
     }
 
     /// Whether a capture has yet to be stopped.
     pub fn is_recording(&self) -> bool {
-        self.debts.iter().any(|debt| debt.ask.is_some())
+        self.debts.iter().any(|debt| debt.queued.is_some())
     }
 
     /// Receipts for all the captures, since the process cannot wait for them any longer.
     pub fn give_up(&mut self) -> Vec<Receipt> {
-        let stuck = self.debts.iter().filter_map(|debt| debt.ask.as_ref()).map(|ask| {
-            let mut receipt = Receipt::new(ask.id.clone(), &ask.spec, self.controller.rank);
+        let stuck = self.debts.iter().filter_map(|debt| debt.queued.as_ref()).map(|queued| {
+            let mut receipt = Receipt::new(queued.id.clone(), &queued.spec, self.controller.rank);
             receipt.fall_short(Outcome::Failed, "gave up on stopping the backend");
             receipt
         });
@@ -178,13 +178,13 @@ impl Desk {
             .unwrap_or_default()
     }
 
-    /// Receipts for the captures that have been finishing for longer than `patience` gives them.
-    pub fn overdue(&mut self, patience: impl Fn(Duration) -> Duration) -> Vec<Receipt> {
+    /// Receipts for the captures that have been finishing for longer than `max_wait` gives them.
+    pub fn overdue(&mut self, max_wait: impl Fn(Duration) -> Duration) -> Vec<Receipt> {
         let unclaimed = self.debts.iter_mut().filter(|debt| !debt.claimed);
         unclaimed
             .filter_map(|debt| {
                 let Finishing { mut receipt, since, .. } =
-                    debt.finishing.take_if(|it| it.since.elapsed() >= patience(it.took))?;
+                    debt.finishing.take_if(|it| it.since.elapsed() >= max_wait(it.took))?;
                 let stuck = if debt.exporting {
                     "the backend's export"
                 } else {
@@ -217,7 +217,7 @@ impl Desk {
     }
 
     pub fn record(&self) -> RankRecord {
-        let outlook = self.controller.outlook();
+        let status = self.controller.status();
         let debts = self.debts.iter().rev().map(|debt| &debt.id);
         let mut owes: Vec<_> =
             self.controller.open_requests().chain(debts).take(SHOWN_DEBTS).cloned().collect();
@@ -228,10 +228,10 @@ impl Desk {
             world_size: self.world_size,
             pid: std::process::id(),
             job_id: self.job_id,
-            status: if self.pauser.is_held() { State::Paused } else { outlook.state },
-            start_step: outlook.start_step,
-            stop_step: outlook.stop_step,
-            capture: outlook.capture,
+            status: if self.pauser.is_held() { State::Paused } else { status.state },
+            start_step: status.start_step,
+            stop_step: status.stop_step,
+            capture: status.capture,
             exporting: self.is_exporting(),
             owes,
             outcomes: self.outcomes.clone(),

@@ -33,10 +33,10 @@ impl Job {
         self.at_boundary(self.stall_time().saturating_sub(self.in_step()), errand).ok()
     }
 
-    /// The same, if that comes within `patience`. The error says why it was not run.
+    /// The same, if that comes within `max_wait`. The error says why it was not run.
     pub fn at_boundary<T: Send + 'static>(
         &self,
-        patience: Duration,
+        max_wait: Duration,
         errand: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T, String> {
         let (key, (sender, receiver)) = (host::unique(), mpsc::channel());
@@ -46,7 +46,7 @@ impl Job {
                 desk.errands.push(Errand { key, work });
             }
         });
-        let done = receiver.recv_timeout(patience).or_else(|_| {
+        let done = receiver.recv_timeout(max_wait).or_else(|_| {
             // If it is no longer on the desk, it is being run.
             drop(self.at_desk(|desk| {
                 desk.errands.extract_if(.., |errand| errand.key == key).collect::<Vec<_>>()

@@ -8,9 +8,9 @@ use dyn_prof_os::host;
 use dyn_prof_protocol::message::Command;
 use dyn_prof_protocol::pause::Control;
 
-use super::peers::Neighbours;
+use super::peers::LocalPeers;
 use super::{Job, steady_time};
-use crate::controller::{Collectives, Now, Verdict};
+use crate::controller::{Collectives, Now, PauseDecision};
 use crate::log::Level;
 
 /// How often a held thread lets its runtime look for signals. All else wakes it at once.
@@ -85,17 +85,17 @@ impl Job {
                 return passage;
             }
             self.learn_collectives();
-            let verdict = self.at_desk(|desk| {
+            let decision = self.at_desk(|desk| {
                 let now = Now { time: steady_time(), ..self.now(desk, step) };
-                desk.pauser.boundary(now, &Neighbours(&self.member))
+                desk.pauser.boundary(now, &LocalPeers(&self.member))
             });
-            match verdict {
-                Verdict::Go => {
+            match decision {
+                PauseDecision::Go => {
                     self.follow_modules();
                     return passage;
                 }
-                Verdict::Hold => self.sit_out(),
-                Verdict::Exit { code, why } => {
+                PauseDecision::Hold => self.sit_out(),
+                PauseDecision::Exit { code, why } => {
                     self.take_leave(step, code, &why);
                     return Passage::Exit(code);
                 }
@@ -140,18 +140,18 @@ impl Job {
         let place = pause.place(step);
         self.log.write(Level::Warning, &format!("rank {rank} is paused {place}: {}", pause.why));
 
-        let mut lapse = None;
+        let mut expiry = None;
         let waited = self.backend.wait(&mut || {
             self.run_errands();
-            lapse = self.at_desk(|desk| desk.pauser.lapse(steady_time()));
+            expiry = self.at_desk(|desk| desk.pauser.expire(steady_time()));
             self.doze()
         });
         if waited.is_err() {
             self.let_go();
-        } else if lapse.as_ref().is_some_and(|lapse| lapse.must_free_others) {
+        } else if expiry.as_ref().is_some_and(|expiry| expiry.must_free_others) {
             self.announce(Command::Control(Control::Resume));
         }
-        let why = waited.err().map(|error| error.to_string()).or(lapse.map(|lapse| lapse.why));
+        let why = waited.err().map(|error| error.to_string()).or(expiry.map(|expiry| expiry.why));
         let resumes = format!("rank {rank} resumes in step {step}");
         match why {
             Some(why) => self.log.write(Level::Warning, &format!("{resumes}: {why}")),

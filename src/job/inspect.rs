@@ -15,7 +15,7 @@ use crate::memory;
 
 /// What a backend is to look at.
 #[derive(Debug)]
-pub struct Look {
+pub struct InspectRequest {
     /// A tensor or a module. Empty is everything.
     pub name: String,
     /// The elements to show.
@@ -33,7 +33,7 @@ pub fn inspect(job: &Job, inspection: Inspection) -> Result<Finding, String> {
     let format = format.transpose()?;
     // Every rank of the host may be asked at once, and a device's tensor is copied twice.
     let copies = 3 * job.member.segment().ranks().len().max(1) as u64;
-    let look = Look {
+    let request = InspectRequest {
         name,
         slice: slice.map(|text| text.parse()).transpose()?,
         wants_copy: format.is_some(),
@@ -41,7 +41,7 @@ pub fn inspect(job: &Job, inspection: Inspection) -> Result<Finding, String> {
     };
     let (backend, member) = (job.backend.clone(), job.member.clone());
     let (step, seen) = job.at_boundary(Duration::from_millis(patience_ms), move || {
-        (member.step(), backend.inspect(&look))
+        (member.step(), backend.inspect(&request))
     })?;
     let (finding, copy) = seen.map_err(|error| error.to_string())?;
     let file = format.zip(copy).map(|(format, copy)| save(job, format, &copy)).transpose();

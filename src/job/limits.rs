@@ -5,7 +5,7 @@ use std::time::Duration;
 use dyn_prof_protocol::receipt::Outcome;
 use dyn_prof_protocol::request::{Compression, Limits, Request};
 
-use crate::controller::Shortfall;
+use crate::controller::StopReason;
 use crate::memory::MIB;
 
 /// How long a capture that must end may wait for a boundary, before it is ended within the step.
@@ -31,10 +31,10 @@ pub struct Usage {
 
 /// What a capture may add to the process.
 #[derive(Debug, Clone, Copy)]
-pub struct Allowance {
+pub struct MemoryBudget {
     limits: Limits,
     resident_at_start: u64,
-    /// See [`Manner::memory_factor`](crate::Manner::memory_factor).
+    /// See [`ProbeTraits::memory_factor`](crate::ProbeTraits::memory_factor).
     memory_factor: f64,
     /// Bytes recorded for each byte of the trace, at the most.
     bytes_per_disk_byte: f64,
@@ -47,7 +47,7 @@ pub struct Allowance {
     exceeded_at: Option<Duration>,
 }
 
-impl Allowance {
+impl MemoryBudget {
     pub fn new(
         request: &Request,
         memory_factor: f64,
@@ -77,22 +77,22 @@ impl Allowance {
     }
 
     /// Whether the capture has had its chance to end at a boundary.
-    pub fn is_overdrawn(&self, time: Duration) -> bool {
+    pub fn is_past_grace(&self, time: Duration) -> bool {
         self.exceeded_at.is_some_and(|then| time >= then + GRACE)
     }
 
     /// Why the capture must end, if it must.
-    pub fn check(&mut self, usage: Usage, time: Duration) -> Option<Shortfall> {
+    pub fn check(&mut self, usage: Usage, time: Duration) -> Option<StopReason> {
         let reason = self.excess(usage, time)?;
         self.exceeded_at.get_or_insert(time);
-        Some(Shortfall(Outcome::Truncated, reason))
+        Some(StopReason(Outcome::Truncated, reason))
     }
 
     /// Why a recording that could not be stopped in time must not be finished, if so.
-    pub fn refusal(&self, usage: Usage) -> Option<Shortfall> {
+    pub fn refusal(&self, usage: Usage) -> Option<StopReason> {
         let (limit, recorded) = (self.limits.max_memory_mb, self.growth(usage).1);
         (recorded > NOISE_MIB && recorded * self.memory_factor > limit * OVERSHOOT).then(|| {
-            Shortfall(Outcome::Failed, format!(
+            StopReason(Outcome::Failed, format!(
                 "it recorded {recorded:.0} MiB where it could not be stopped, and was dropped, since finishing that would pass limits.max_memory_mb ({limit}); raise that"
             ))
         })
@@ -154,9 +154,9 @@ mod tests {
     #[test]
     fn a_capture_ends_while_there_is_still_room_and_time_to_finish_it() {
         let reason = |request: &Request, timeout, grown_mib: u64, free_mib: u64| {
-            let mut allowance = Allowance::new(request, 8.0, timeout, 1000 << 20);
+            let mut budget = MemoryBudget::new(request, 8.0, timeout, 1000 << 20);
             let (resident, available) = ((1000 + grown_mib) << 20, Some(free_mib << 20));
-            allowance.check(Usage { resident, available, recorded: None }, MS).map(|it| it.1)
+            budget.check(Usage { resident, available, recorded: None }, MS).map(|it| it.1)
         };
         let mut request = request();
         assert_eq!(reason(&request, Some(MS * 60_000), 70, 10_000), None);
@@ -172,7 +172,7 @@ mod tests {
     fn the_jobs_own_growth_counts_once() {
         let must_end = |mib: u64| {
             let usage = Usage { resident: mib << 20, recorded: Some(10 << 20), available: None };
-            Allowance::new(&request(), 8.0, None, 0).check(usage, MS).is_some()
+            MemoryBudget::new(&request(), 8.0, None, 0).check(usage, MS).is_some()
         };
         assert_eq!([700, 750].map(must_end), [false, true]);
     }
@@ -180,12 +180,12 @@ mod tests {
     #[test]
     fn steady_growth_is_foreseen_and_one_jump_is_not() {
         let first_refused = |growth: &[u64]| {
-            let mut allowance = Allowance::new(&request(), 8.0, None, 0);
+            let mut budget = MemoryBudget::new(&request(), 8.0, None, 0);
             let mut checks = (0..).step_by(25).map(|ms| MS * ms).zip(growth);
             let (time, grown) = checks.find(|(at, mib)| {
-                allowance.check(Usage { resident: *mib << 20, ..Usage::default() }, *at).is_some()
+                budget.check(Usage { resident: *mib << 20, ..Usage::default() }, *at).is_some()
             })?;
-            assert!(!allowance.is_overdrawn(time) && allowance.is_overdrawn(time + GRACE));
+            assert!(!budget.is_past_grace(time) && budget.is_past_grace(time + GRACE));
             Some(*grown)
         };
         assert_eq!(first_refused(&[0, 15, 30, 45, 60, 75]), Some(30));

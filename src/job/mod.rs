@@ -57,14 +57,14 @@ use parking_lot::{Condvar, Mutex};
 
 use self::clerk::Chore;
 use self::desk::Desk;
-pub use self::inspect::Look;
-pub use self::stay::exit_patience;
+pub use self::inspect::InspectRequest;
+pub use self::stay::exit_timeout;
 pub use self::stepper::Stepper;
 use crate::capture::{Profiler, spare_dir};
-use crate::controller::{Action, Now, Shortfall};
+use crate::controller::{Action, Now, StopReason};
 use crate::log::{Level, Log};
 use crate::process::Process;
-use crate::watch::Watch;
+use crate::watch::Watchpoints;
 use crate::{Backend, Placement, Status};
 
 pub struct Job {
@@ -74,7 +74,7 @@ pub struct Job {
     pub member: Arc<Member>,
     pub backend: Arc<dyn Backend>,
     pub log: Arc<Log>,
-    pub watch: Watch,
+    pub watch: Watchpoints,
     pub profiler: Profiler,
     admission: Arc<Admission>,
     config: PathBuf,
@@ -109,10 +109,10 @@ impl Job {
     /// Changes the desk, and publishes what follows from that.
     fn at_desk<T>(&self, change: impl FnOnce(&mut Desk) -> T) -> T {
         let mut desk = self.desk.lock();
-        let (was_held, held_before) = (desk.pauser.is_held(), desk.pauser.held_in_all());
+        let (was_held, held_before) = (desk.pauser.is_held(), desk.pauser.total_held());
         let result = change(&mut desk);
         if was_held {
-            self.member.excuse(desk.pauser.held_in_all().saturating_sub(held_before));
+            self.member.excuse(desk.pauser.total_held().saturating_sub(held_before));
             self.stirred.notify_all();
         }
         self.guard_receipts(&desk);
@@ -138,7 +138,7 @@ impl Job {
     }
 
     fn hear(&self, desk: &mut Desk, message: Message, earliest: u64) {
-        if !message.binds(self.member.token()) || desk.controller.has_heard(&message.id) {
+        if !message.binds(self.member.token()) || desk.controller.has_received(&message.id) {
             return;
         }
         let is_closing = self.closing.load(Acquire);
@@ -151,8 +151,8 @@ impl Job {
             }
             Command::Control(control) => {
                 let (id, step) = (message.id.clone(), self.member.step());
-                desk.pauser.hear(id, control.clone(), step, steady_time());
-                desk.discard.hear(control);
+                desk.pauser.receive(id, control.clone(), step, steady_time());
+                desk.discard.receive(control);
                 if matches!(control, Control::Discard { .. }) {
                     // The job's own thread may not stop again before its optimizer.
                     self.aside("dyn-prof-discard", Self::guard_updates);
@@ -160,7 +160,7 @@ impl Job {
             }
             _ => {}
         }
-        self.take_on(desk, message, |desk, message| desk.controller.hear(message, earliest));
+        self.take_on(desk, message, |desk, message| desk.controller.receive(message, earliest));
         if is_closing {
             self.turn_away(desk);
         }
@@ -175,10 +175,10 @@ impl Job {
     /// Passes the dismissals among `actions` to the clerk, and returns the rest.
     fn send_dismissals(&self, desk: &mut Desk, mut actions: Vec<Action>) -> Vec<Action> {
         actions.retain(|action| {
-            let Action::Dismiss(ask, shortfall) = action else { return true };
-            let mut receipt = Receipt::new(ask.id.clone(), &ask.spec, desk.controller.rank);
-            receipt.fall_short(shortfall.0, &shortfall.1);
-            desk.owe(&ask.id);
+            let Action::Dismiss(queued, stop_reason) = action else { return true };
+            let mut receipt = Receipt::new(queued.id.clone(), &queued.spec, desk.controller.rank);
+            receipt.fall_short(stop_reason.0, &stop_reason.1);
+            desk.owe(&queued.id);
             let _ = self.chores.send(Chore::Answer(Box::new(receipt)));
             false
         });
@@ -217,10 +217,10 @@ impl Job {
     }
 
     /// Has the capture `id` end at its next chance, if it still runs.
-    pub fn cut_short(&self, id: &Id, shortfall: Shortfall) {
+    pub fn cut_short(&self, id: &Id, stop_reason: StopReason) {
         self.at_desk(|desk| {
             if desk.controller.is_running(id) {
-                desk.controller.cut_short(shortfall);
+                desk.controller.cut_short(stop_reason);
             }
         });
     }

@@ -26,9 +26,9 @@ pub fn waiting<T>(end_step: impl FnOnce() -> T) -> T {
 }
 
 /// Where and when a capture began to record.
-pub struct Onset(ThreadId, u64);
+pub struct RecordingStart(ThreadId, u64);
 
-impl Onset {
+impl RecordingStart {
     pub fn now() -> Self {
         Self(thread::current().id(), host::now_ns())
     }

@@ -10,7 +10,7 @@ use super::desk::Desk;
 use super::limits::FINISHED_MIB_PER_SECOND;
 use super::stay::{chosen_patience, wait_until};
 use super::{Job, Stepper, steady_time};
-use crate::controller::Shortfall;
+use crate::controller::StopReason;
 use crate::memory::{self, MIB};
 use crate::sigterm;
 
@@ -23,7 +23,7 @@ const RECEIPT_GRACE: Duration = Duration::from_secs(4);
 pub const RETRY: Duration = Duration::from_millis(50);
 
 /// How long results may take, unless the recording is large.
-pub fn patience() -> Duration {
+pub fn max_wait() -> Duration {
     patience_for(0)
 }
 
@@ -59,9 +59,9 @@ impl Job {
     }
 
     /// Why a request ends as `outcome`, in a rank that takes no more.
-    pub(super) fn departure(&self, outcome: Outcome) -> Shortfall {
+    pub(super) fn departure(&self, outcome: Outcome) -> StopReason {
         let what = if sigterm::is_dying() { "got SIGTERM" } else { "exited" };
-        Shortfall(outcome, format!("the job {what} in step {}", self.member.step()))
+        StopReason(outcome, format!("the job {what} in step {}", self.member.step()))
     }
 
     /// Holds the job's thread, so that it neither trains on, runs a handler nor exits otherwise.
@@ -78,8 +78,8 @@ impl Job {
         let started = Instant::now();
         if !sigterm::is_dying() {
             // It outlives the signal, but SIGKILL will follow.
-            let shortfall = Shortfall(Outcome::Truncated, "the job got SIGTERM".to_owned());
-            return self.at_desk(|desk| desk.controller.cut_short(shortfall));
+            let stop_reason = StopReason(Outcome::Truncated, "the job got SIGTERM".to_owned());
+            return self.at_desk(|desk| desk.controller.cut_short(stop_reason));
         }
         let has_results = self.at_desk(|desk| {
             self.closing.store(true, Release);
@@ -119,7 +119,7 @@ impl Job {
                 !desk.is_recording()
             })
         };
-        if wait_until(STEP_GRACE.min(patience() / 4), has_stopped) {
+        if wait_until(STEP_GRACE.min(max_wait() / 4), has_stopped) {
             return;
         }
         self.aside("dyn-prof-stop", |job| {
@@ -127,14 +127,14 @@ impl Job {
             while job.desk.lock().is_recording() {
                 // If the GIL is never given up, this thread must wait for it with no lock held.
                 job.backend.placement();
-                if started.elapsed() > (patience() / 4).min(TURN_GRACE) {
+                if started.elapsed() > (max_wait() / 4).min(TURN_GRACE) {
                     job.process.try_with_stepper(Stepper::take_over_probe);
                 }
                 job.process.tend();
                 std::thread::sleep(RETRY);
             }
         });
-        if !wait_until(patience() / 2, has_stopped) {
+        if !wait_until(max_wait() / 2, has_stopped) {
             self.process.try_with_stepper(Stepper::abandon_probe);
         }
     }

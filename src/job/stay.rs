@@ -26,7 +26,7 @@ use crate::capture::{self, Profiler};
 use crate::launch::dir_from_environment;
 use crate::log::{self, Level, Log};
 use crate::process::Process;
-use crate::watch::Watch;
+use crate::watch::Watchpoints;
 use crate::{Options, Placement, sigterm};
 
 /// How long leaving waits for anything that is only tidiness.
@@ -62,7 +62,7 @@ impl Job {
         let (chores, clerks_chores) = mpsc::channel();
         let job = Arc::new_cyclic(|this| Self {
             this: this.clone(),
-            watch: Watch::new(this.clone()),
+            watch: Watchpoints::new(this.clone()),
             profiler: Profiler::default(),
             process,
             admission: Admission::new(control.clone(), workdir.clone(), check_scratch),
@@ -137,8 +137,8 @@ impl Job {
     /// Waits a bounded time for the receipts that are owed, and leaves.
     pub fn leave(self: &Arc<Self>) {
         let is_clear = || self.desk.lock().is_clear();
-        let patience = exit_patience(self.desk.lock().longest_capture());
-        if !wait_until(patience, is_clear) {
+        let max_wait = exit_timeout(self.desk.lock().longest_capture());
+        if !wait_until(max_wait, is_clear) {
             self.give_up_on_results();
             wait_until(GRACE, is_clear);
         }
@@ -216,7 +216,7 @@ impl Job {
 }
 
 /// How long exit waits for a capture that ran for `took`. Finishing takes a few times as long.
-pub fn exit_patience(took: Duration) -> Duration {
+pub fn exit_timeout(took: Duration) -> Duration {
     chosen_patience().unwrap_or((Duration::from_secs(20) + took * 10).min(Duration::from_secs(300)))
 }
 
@@ -225,10 +225,10 @@ pub(super) fn chosen_patience() -> Option<Duration> {
     Duration::try_from_secs_f64(seconds).ok()
 }
 
-pub(super) fn wait_until(patience: Duration, is_done: impl Fn() -> bool) -> bool {
+pub(super) fn wait_until(max_wait: Duration, is_done: impl Fn() -> bool) -> bool {
     let started = Instant::now();
     while !is_done() {
-        if started.elapsed() >= patience {
+        if started.elapsed() >= max_wait {
             return false;
         }
         std::thread::sleep(Duration::from_millis(1));

@@ -16,11 +16,11 @@ use super::Job;
 use super::clerk::Chore;
 use super::desk::Desk;
 use super::holding::Passage;
-use super::limits::{Allowance, Usage};
-use super::overlap::Onset;
-use super::peers::{Neighbours, was_cut_off};
+use super::limits::{MemoryBudget, Usage};
+use super::overlap::RecordingStart;
+use super::peers::{LocalPeers, was_cut_off};
 use crate::capture::Active;
-use crate::controller::{Action, Ask, Now, Shortfall};
+use crate::controller::{Action, QueuedRequest, Now, StopReason};
 use crate::log::Level;
 use crate::memory;
 
@@ -30,9 +30,9 @@ pub struct Stepper {
     /// The numbers passed over at the boundary that is being taken.
     skipped: u64,
     active: Option<Active>,
-    onset: Option<Onset>,
+    recording_start: Option<RecordingStart>,
     /// Whether the captures are being driven in the middle of a step.
-    standing_in: bool,
+    is_mid_step: bool,
     deferred: Option<Deferred>,
     /// Whether the capture began at `init`, and has seen no boundary since.
     is_in_first_step: bool,
@@ -53,8 +53,8 @@ impl Stepper {
             step,
             skipped: 0,
             active: None,
-            onset: None,
-            standing_in: false,
+            recording_start: None,
+            is_mid_step: false,
             deferred: None,
             is_in_first_step: false,
         }
@@ -62,7 +62,7 @@ impl Stepper {
 
     /// Takes the boundary before the job's first step.
     pub fn begin(&mut self) {
-        self.attend();
+        self.handle_boundary();
         self.is_in_first_step = self.active.is_some();
     }
 
@@ -70,11 +70,11 @@ impl Stepper {
     pub fn begin_capture_again(&mut self) {
         let Some(stand_in) = self.active.take_if(|_| self.is_in_first_step) else { return };
         let start = stand_in.is_recording().then_some(Action::Start(self.step));
-        let ask = stand_in.discard();
-        self.decide(|_, _| [Action::Prepare(ask)].into_iter().chain(start).collect());
+        let queued = stand_in.discard();
+        self.decide(|_, _| [Action::Prepare(queued)].into_iter().chain(start).collect());
     }
 
-    /// Ends a step, and says whether [`attend`](Self::attend) must follow. This is all of an idle step.
+    /// Ends a step, and says whether [`handle_boundary`](Self::handle_boundary) must follow. This is all of an idle step.
     #[inline]
     pub fn advance(&mut self) -> bool {
         let now_ns = host::now_ns();
@@ -84,11 +84,11 @@ impl Stepper {
         self.job.needs_attention(self.step)
     }
 
-    /// Ends a step, and begins `step`, which is further on than the next. Returns as `attend` does.
+    /// Ends a step, and begins `step`, which is further on than the next. Returns as `handle_boundary` does.
     pub fn skip_to(&mut self, step: u64) -> Option<u8> {
         self.job.member.skip(self.step + 1..step);
         (self.skipped, self.step) = (step - self.step - 1, step - 1);
-        let exit = self.advance().then(|| self.attend()).flatten();
+        let exit = self.advance().then(|| self.handle_boundary()).flatten();
         self.skipped = 0;
         exit
     }
@@ -99,7 +99,7 @@ impl Stepper {
 
     /// Takes the boundary before the current step. Returns an exit status if the job must end here.
     #[cold]
-    pub fn attend(&mut self) -> Option<u8> {
+    pub fn handle_boundary(&mut self) -> Option<u8> {
         let job = self.job.clone();
         self.is_in_first_step = false;
         job.end_watched_step();
@@ -115,7 +115,7 @@ impl Stepper {
             // What was asked for during the pause may start here.
             Passage::AfterHold if self.deferred.is_some() => {}
             Passage::AfterHold => {
-                self.decide(|desk, now| desk.controller.jump(now, &Neighbours(&job.member)));
+                self.decide(|desk, now| desk.controller.jump(now, &LocalPeers(&job.member)));
             }
             Passage::Exit(code) => return Some(code),
         }
@@ -135,14 +135,14 @@ impl Stepper {
 
     /// Lets [`tend`](Self::tend) stop the probe for the main thread, if the probe can bear that.
     pub fn take_over_probe(&mut self) {
-        let can_bear = |it: &&mut Active| it.manner().can_be_taken_over && it.owner() == getpid();
+        let can_bear = |it: &&mut Active| it.traits().can_be_taken_over && it.owner() == getpid();
         self.active.iter_mut().filter(can_bear).for_each(Active::unbind);
     }
 
     /// Ends the capture with what needs no call to its probe.
     pub fn abandon_probe(&mut self) {
         self.active.iter_mut().for_each(Active::abandon_probe);
-        self.standing_in = true;
+        self.is_mid_step = true;
         self.abort(self.job.departure(Outcome::Truncated));
     }
 
@@ -156,8 +156,8 @@ impl Stepper {
             job.catch_up(desk, step);
             desk.controller.wake_step() <= step
         });
-        if self.active.is_some() && self.onset.as_ref().is_some_and(Onset::missed_this_request) {
-            return self.decide(|desk, now| desk.controller.jump(now, &Neighbours(&job.member)));
+        if self.active.is_some() && self.recording_start.as_ref().is_some_and(RecordingStart::missed_this_request) {
+            return self.decide(|desk, now| desk.controller.jump(now, &LocalPeers(&job.member)));
         }
         if is_due && let Some(place) = job.backend.defer() {
             self.deferred.get_or_insert(Deferred { step, place });
@@ -172,7 +172,7 @@ impl Stepper {
             if !active.is_drivable() {
                 if active.is_orphaned() {
                     let reason = "another thread took over the steps".to_owned();
-                    self.abort(Shortfall(Outcome::Failed, reason));
+                    self.abort(StopReason(Outcome::Failed, reason));
                 } else {
                     active.note_foreign_step();
                 }
@@ -180,9 +180,9 @@ impl Stepper {
             }
         }
         self.decide(|desk, now| {
-            let mut actions = desk.controller.boundary(now, &Neighbours(&job.member));
+            let mut actions = desk.controller.boundary(now, &LocalPeers(&job.member));
             for action in &mut actions {
-                if let (Action::Dismiss(_, Shortfall(Outcome::Missed, why)), Some(text)) =
+                if let (Action::Dismiss(_, StopReason(Outcome::Missed, why)), Some(text)) =
                     (action, &merged)
                 {
                     why.clone_from(text);
@@ -206,7 +206,7 @@ impl Stepper {
             job.member.jump_to(step, host::now_ns());
             desk.pauser.jump(old, step);
             job.catch_up(desk, step);
-            let actions = desk.controller.jump(now, &Neighbours(&job.member));
+            let actions = desk.controller.jump(now, &LocalPeers(&job.member));
             renumbers.then_some(Action::Step(step)).into_iter().chain(actions).collect()
         });
         self.watch_from_here();
@@ -222,13 +222,13 @@ impl Stepper {
         let path = config.unwrap_or(&job.config);
         let file = ConfigFile::read(path).map_err(|error| ConfigFile::unreadable(path, &error));
         match file.and_then(|file| file.parse(path)) {
-            Ok(parsed) => drop(self.start_order(CaptureSpec::new(Origin::Code, parsed))),
+            Ok(parsed) => drop(self.start_capture(CaptureSpec::new(Origin::Code, parsed))),
             Err(error) => job.log.write(Level::Error, &error),
         }
     }
 
     /// Starts `spec` now, if it is for this rank. Returns its id, and where its receipt will come.
-    pub fn start_order(&mut self, mut spec: CaptureSpec) -> Option<(Id, mpsc::Receiver<Receipt>)> {
+    pub fn start_capture(&mut self, mut spec: CaptureSpec) -> Option<(Id, mpsc::Receiver<Receipt>)> {
         let job = self.job.clone();
         job.find_placement();
         if !spec.request.selects(job.placement().rank) {
@@ -239,9 +239,9 @@ impl Stepper {
         let (id, (sender, receiver)) = (Id::fresh(), mpsc::channel());
         job.admit_now(&id, &mut spec);
         job.awaited.lock().insert(id.clone(), sender);
-        let ask = Ask { id: id.clone(), spec, local: true };
+        let queued = QueuedRequest { id: id.clone(), spec, local: true };
         self.decide(|desk, now| {
-            desk.controller.start_now(ask, now).unwrap_or_else(|running| {
+            desk.controller.start_now(queued, now).unwrap_or_else(|running| {
                 job.log.write(
                     Level::Error,
                     &format!("start does nothing while capture {running} is running"),
@@ -256,9 +256,9 @@ impl Stepper {
     /// Ends the capture `id`, if it still runs.
     pub fn conclude(&mut self, id: &Id, raised: Option<&str>) {
         if let Some((active, raised)) =
-            self.active.as_ref().filter(|it| it.ask().id == *id).zip(raised)
+            self.active.as_ref().filter(|it| it.queued().id == *id).zip(raised)
         {
-            active.capture().fall_short(Outcome::Truncated, format!("the block raised {raised}"));
+            active.capture().end_early(Outcome::Truncated, format!("the block raised {raised}"));
         }
         self.decide(|desk, _| desk.controller.conclude(id).into_iter().collect());
     }
@@ -271,17 +271,17 @@ impl Stepper {
         if self.deferred.is_some() && is_jobs_thread {
             return self.drive_captures();
         }
-        let (is_overdrawn, must_end) = job.at_desk(|desk| {
+        let (is_past_grace, must_end) = job.at_desk(|desk| {
             let now = job.now(desk, self.step);
-            let is_overdrawn =
-                desk.allowance.as_ref().is_some_and(|it| it.1.is_overdrawn(now.time));
-            (is_overdrawn, desk.controller.shortfall(now).is_some())
+            let is_past_grace =
+                desk.budget.as_ref().is_some_and(|it| it.1.is_past_grace(now.time));
+            (is_past_grace, desk.controller.stop_reason(now).is_some())
         });
         let is_profile = self.active.as_ref().is_some_and(Active::is_profile);
         if job.is_preempted() {
             // Hooks can be silenced from any thread, and what they leave behind no longer matters.
             self.active.iter_mut().filter(|_| !is_profile).for_each(Active::unbind);
-        } else if !(is_overdrawn && is_profile || job.in_step() > job.stall_time()) {
+        } else if !(is_past_grace && is_profile || job.in_step() > job.stall_time()) {
             return;
         }
         if let Some(active) = &mut self.active
@@ -291,9 +291,9 @@ impl Stepper {
                 job.backend.interrupt(active.owner().as_raw_nonzero().get());
             }
         } else if !is_jobs_thread || is_profile && job.backend.defer().is_none() {
-            self.standing_in = true;
+            self.is_mid_step = true;
             self.decide(|desk, now| desk.controller.stalled(now));
-            self.standing_in = false;
+            self.is_mid_step = false;
         }
     }
 
@@ -323,33 +323,33 @@ impl Stepper {
             let now = Now { skipped: self.skipped, ..job.now(desk, self.step) };
             let actions = decide(desk, now);
             for action in &actions {
-                if let Action::Prepare(ask) | Action::HandOver { next: ask, .. } = action {
-                    desk.begin(ask);
+                if let Action::Prepare(queued) | Action::HandOver { next: queued, .. } = action {
+                    desk.begin(queued);
                 }
             }
             job.send_dismissals(desk, actions)
         });
         let starts = actions.iter().any(|action| matches!(action, Action::Start(_)));
-        if let Err(shortfall) = actions.into_iter().try_for_each(|action| self.perform(action)) {
-            self.abort(shortfall);
+        if let Err(stop_reason) = actions.into_iter().try_for_each(|action| self.perform(action)) {
+            self.abort(stop_reason);
         }
         if starts {
-            self.onset = Some(Onset::now());
+            self.recording_start = Some(RecordingStart::now());
         }
     }
 
-    fn abort(&mut self, shortfall: Shortfall) {
+    fn abort(&mut self, stop_reason: StopReason) {
         // A fault outranks whatever the capture was about to end for.
         if let Some(Action::Stop { lockstep, .. }) =
-            self.job.at_desk(|desk| desk.controller.abort(shortfall.clone()))
+            self.job.at_desk(|desk| desk.controller.abort(stop_reason.clone()))
         {
-            self.stop(lockstep, Some(shortfall));
+            self.stop(lockstep, Some(stop_reason));
         }
     }
 
-    fn perform(&mut self, action: Action) -> Result<(), Shortfall> {
+    fn perform(&mut self, action: Action) -> Result<(), StopReason> {
         match (action, &mut self.active) {
-            (Action::Prepare(ask), _) => self.prepare(ask),
+            (Action::Prepare(queued), _) => self.prepare(queued),
             (Action::Start(step) | Action::Step(step), Some(active)) => {
                 let could_hand_over = active.can_hand_over();
                 active.record(step)?;
@@ -359,13 +359,13 @@ impl Stepper {
                 Ok(())
             }
             (Action::HandOver { lockstep, next }, Some(active)) => {
-                let lockstep = lockstep && !was_cut_off(&self.job.member, active.ask());
+                let lockstep = lockstep && !was_cut_off(&self.job.member, active.queued());
                 active.hand_over(lockstep, next, self.step)?;
                 self.begin_checking_limits();
                 Ok(())
             }
-            (Action::Stop { lockstep, shortfall }, _) => {
-                self.stop(lockstep, shortfall);
+            (Action::Stop { lockstep, stop_reason }, _) => {
+                self.stop(lockstep, stop_reason);
                 Ok(())
             }
             (
@@ -375,50 +375,50 @@ impl Stepper {
         }
     }
 
-    fn prepare(&mut self, ask: Arc<Ask>) -> Result<(), Shortfall> {
+    fn prepare(&mut self, queued: Arc<QueuedRequest>) -> Result<(), StopReason> {
         let job = &self.job;
         let options =
-            job.at_desk(|desk| desk.controller.profiler_options(&ask, job.now(desk, self.step)));
-        self.active.insert(Active::new(ask, options, job)).prepare(self.standing_in)?;
+            job.at_desk(|desk| desk.controller.profiler_options(&queued, job.now(desk, self.step)));
+        self.active.insert(Active::new(queued, options, job)).prepare(self.is_mid_step)?;
         self.begin_checking_limits();
         Ok(())
     }
 
     fn begin_checking_limits(&self) {
         let (job, Some(active)) = (&self.job, &self.active) else { return };
-        let (capture, manner) = (active.capture().clone(), active.manner());
+        let (capture, traits) = (active.capture().clone(), active.traits());
         job.log
             .write(Level::Info, &format!("capture {} starts in step {}", capture.id(), self.step));
-        let holds_job = active.is_profile() && manner.thread_bound && !manner.is_shared;
+        let holds_job = active.is_profile() && traits.thread_bound && !traits.is_shared;
         let timeout = holds_job.then(|| job.backend.collective_timeout()).flatten();
         // A profiler that was handed over still holds all that it has recorded.
-        let earlier = job.desk.lock().allowance.take().map(|it| it.1.resident_at_start());
-        let allowance = earlier.or_else(memory::resident).map(|resident| {
-            Allowance::new(&capture.spec().request, manner.memory_factor, timeout, resident)
+        let earlier = job.desk.lock().budget.take().map(|it| it.1.resident_at_start());
+        let budget = earlier.or_else(memory::resident).map(|resident| {
+            MemoryBudget::new(&capture.spec().request, traits.memory_factor, timeout, resident)
         });
-        job.desk.lock().allowance = allowance.map(|it| (capture, it));
+        job.desk.lock().budget = budget.map(|it| (capture, it));
         // The agent may be in an idle rank's long sleep.
         job.member.segment().wake_all();
     }
 
     /// Only a profiler that belongs to one thread can be out of reach when its limit is met.
-    fn refusal_of(&self, active: &Active) -> Option<Shortfall> {
+    fn refusal_of(&self, active: &Active) -> Option<StopReason> {
         let recorded =
-            active.capture().recording_bound().filter(|_| active.manner().thread_bound)?;
+            active.capture().recording_bound().filter(|_| active.traits().thread_bound)?;
         let usage =
             Usage { resident: memory::resident()?, recorded: Some(recorded), available: None };
-        self.job.desk.lock().allowance.as_ref()?.1.refusal(usage)
+        self.job.desk.lock().budget.as_ref()?.1.refusal(usage)
     }
 
-    fn stop(&mut self, lockstep: bool, shortfall: Option<Shortfall>) {
+    fn stop(&mut self, lockstep: bool, stop_reason: Option<StopReason>) {
         let Some(active) = self.active.take() else { return };
-        let shortfall = self.refusal_of(&active).inspect(|_| active.mark_too_large()).or(shortfall);
-        if self.standing_in {
+        let stop_reason = self.refusal_of(&active).inspect(|_| active.mark_too_large()).or(stop_reason);
+        if self.is_mid_step {
             active.capture().warn(format!("it ended in the middle of step {}", self.step));
             active.end_within_step();
         }
-        let lockstep = lockstep && !was_cut_off(&self.job.member, active.ask());
-        let delivery = active.stop(lockstep, shortfall);
+        let lockstep = lockstep && !was_cut_off(&self.job.member, active.queued());
+        let delivery = active.stop(lockstep, stop_reason);
         let receipts: Vec<_> = delivery.receipts().cloned().collect();
         self.job.at_desk(|desk| receipts.iter().for_each(|it| desk.finish(it, delivery.took)));
         let job = self.job.clone();

@@ -20,7 +20,7 @@ use super::clerk::Chore;
 use super::desk::Desk;
 use crate::dump::file_name;
 use crate::log::Level;
-use crate::watch::Cue;
+use crate::watch::WatchPhase;
 
 impl Job {
     /// Takes the watchpoints in `rules.json`. If that is invalid, the monitor says so.
@@ -48,7 +48,7 @@ impl Job {
     pub(super) fn end_watched_step(&self) {
         if self.desk.lock().is_watching {
             self.desk.lock().is_ending_step = true;
-            self.cue(Cue::EndStep);
+            self.phase(WatchPhase::EndStep);
             self.desk.lock().is_ending_step = false;
             self.watch.with_judge(Judge::end_step);
             for warning in self.watch.with_judge(Judge::fresh_warnings) {
@@ -68,18 +68,18 @@ impl Job {
             })
         });
         if let Some(is_due) = is_due {
-            self.cue(if is_due { Cue::Look } else { Cue::Rest });
+            self.phase(if is_due { WatchPhase::BeginStep } else { WatchPhase::Idle });
         }
     }
 
     pub(super) fn stop_watching(&self) {
         if self.at_desk(|desk| std::mem::take(&mut desk.is_watching)) {
-            self.cue(Cue::Rest);
+            self.phase(WatchPhase::Idle);
         }
     }
 
-    fn cue(&self, cue: Cue) {
-        if let Err(error) = self.backend.watch(&self.watch, cue) {
+    fn phase(&self, phase: WatchPhase) {
+        if let Err(error) = self.backend.watch(&self.watch, phase) {
             self.watch.warn(&format!("a step was not seen: {error}"));
         }
     }
@@ -129,7 +129,7 @@ impl Job {
             judge.begin_step(self.member.step())
         });
         self.at_boundary(PATIENCE, move || {
-            backend.watch(&trial, Cue::Recheck).map_err(|error| error.to_string())?;
+            backend.watch(&trial, WatchPhase::Recheck).map_err(|error| error.to_string())?;
             trial.with_judge(Judge::end_step);
             warnings.extend(trial.with_judge(Judge::fresh_warnings));
             Ok(Recheck { hits: trial.hits(), warnings })

@@ -18,7 +18,7 @@ thread_local! {
 /// ```
 /// use tracing_subscriber::layer::SubscriberExt;
 ///
-/// let subscriber = tracing_subscriber::registry().with(crate::mstx::TracingLayer::default());
+/// let subscriber = tracing_subscriber::registry().with(dyn_prof::mstx::TracingLayer::default());
 /// ```
 #[derive(Debug, Default)]
 #[non_exhaustive]

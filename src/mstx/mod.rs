@@ -3,7 +3,7 @@
 //! Outside a capture they cost a few loads and keep nothing.
 //!
 //! ```
-//! use crate::mstx::{self, Domain};
+//! use dyn_prof::mstx::{self, Domain};
 //!
 //! const IO: Domain = Domain::new("io");
 //!
@@ -22,7 +22,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 #[cfg(feature = "tracing")]
 pub use self::layer::TracingLayer;
-pub(crate) use self::recorder::{Recorder, Recording};
+pub(crate) use self::recorder::{MarkerRecorder, Recording};
 use crate::process::Process;
 
 /// Marks this instant, in the default domain.
@@ -71,7 +71,7 @@ impl Drop for Range {
     }
 }
 
-fn recorder() -> Option<&'static Recorder> {
+fn recorder() -> Option<&'static MarkerRecorder> {
     Process::existing().map(|process| &process.recorder).filter(|recorder| recorder.is_on())
 }
 

@@ -10,14 +10,14 @@ use dyn_prof_os::host;
 use dyn_prof_protocol::text::shortened;
 use parking_lot::Mutex;
 
-use crate::controller::Ask;
+use crate::controller::QueuedRequest;
 
 const MESSAGE_BYTES: usize = 4096;
 /// What a marker takes besides its text, with the room that its lists keep.
 const MARKER_BYTES: usize = 256;
 
 #[derive(Default)]
-pub struct Recorder {
+pub struct MarkerRecorder {
     on: AtomicBool,
     /// The most that the markers of its latest recording take.
     bytes: AtomicU64,
@@ -58,7 +58,7 @@ pub struct Marker {
 }
 
 pub struct Recording {
-    ask: Arc<Ask>,
+    queued: Arc<QueuedRequest>,
     /// Unix time less the monotonic clock's.
     pub(super) epoch_ns: u64,
     pub(super) steps: Vec<(u64, Interval)>,
@@ -78,7 +78,7 @@ impl Recording {
     }
 }
 
-impl Recorder {
+impl MarkerRecorder {
     #[inline]
     pub fn is_on(&self) -> bool {
         self.on.load(Relaxed)
@@ -88,12 +88,12 @@ impl Recorder {
         self.bytes.load(Relaxed)
     }
 
-    pub fn switch_on(&self, ask: Arc<Ask>) {
+    pub fn switch_on(&self, queued: Arc<QueuedRequest>) {
         self.bytes.store(0, Relaxed);
         let unix = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
         let epoch_ns = unix.wrapping_sub(host::now_ns());
         let recording = Recording {
-            ask,
+            queued,
             epoch_ns,
             steps: Vec::new(),
             markers: Vec::new(),
@@ -132,7 +132,7 @@ impl Recorder {
     pub(super) fn add(&self, domain: &str, message: &str, range_id: Option<u64>) {
         let mut recording = self.recording.lock();
         let Some(recording) =
-            recording.as_mut().filter(|it| it.ask.spec.request.records_domain(domain))
+            recording.as_mut().filter(|it| it.queued.spec.request.records_domain(domain))
         else {
             return;
         };

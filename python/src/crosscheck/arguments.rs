@@ -7,7 +7,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyComplex, PyDict, PyFloat, PyInt, PyString, PyTuple};
 
 use crate::nested;
-use crate::tensor::Seen;
+use crate::tensor::TensorHandle;
 
 /// Why a call cannot be checked.
 type Obstacle = &'static str;
@@ -70,7 +70,7 @@ impl Copier {
         if let Some(scalar) = scalar(value) {
             return Ok(scalar);
         }
-        if let Some(seen) = Seen::of(value) {
+        if let Some(seen) = TensorHandle::of(value) {
             let index = self.keep(copy(&seen, self.room)?);
             return Ok(Argument::Tensor {
                 index,
@@ -106,12 +106,12 @@ pub fn result_of(value: &Bound<'_, PyAny>, max_bytes: usize) -> Result<Tensor, O
         Some(Argument::Bool(flag)) => (Dtype::Bool, vec![flag.into()]),
         Some(Argument::Int(number)) => (Dtype::I64, number.to_le_bytes().into()),
         Some(Argument::Float(bits)) => (Dtype::F64, bits.to_le_bytes().into()),
-        _ => return copy(&Seen::of(value).ok_or(NOT_DATA)?, max_bytes),
+        _ => return copy(&TensorHandle::of(value).ok_or(NOT_DATA)?, max_bytes),
     };
     Ok(Tensor { dtype, shape: Vec::new(), bytes })
 }
 
-fn copy(seen: &Seen<'_>, max_bytes: usize) -> Result<Tensor, Obstacle> {
+fn copy(seen: &TensorHandle<'_>, max_bytes: usize) -> Result<Tensor, Obstacle> {
     if seen.is_in_graph() {
         return Err("a CUDA graph is being captured");
     }

@@ -16,14 +16,14 @@ use pyo3::types::{PyDict, PyTuple};
 
 use self::arguments::{Copier, TOO_LARGE};
 pub use self::engine::TorchEngine;
-use crate::callers::SpeltStacks;
+use crate::callers::FormattedStacks;
 use crate::capture::Capture;
 use crate::{interrupt, throttle};
 
 #[pyclass(frozen)]
 pub struct CheckRecorder {
     check: Crosscheck,
-    stacks: Mutex<SpeltStacks>,
+    stacks: Mutex<FormattedStacks>,
 }
 
 /// A call whose inputs have been copied, and which has yet to return.
@@ -38,12 +38,12 @@ impl CheckRecorder {
     /// `reference` is the `Reference` that reruns calls here, unless the request names another.
     #[new]
     fn new(capture: &Capture, reference: Py<PyAny>) -> PyResult<Self> {
-        let check = Crosscheck::begin(&capture.0, |options, max_bytes, verdicts| {
+        let check = Crosscheck::begin(&capture.0, |options, max_bytes, reports| {
             if options.reference.is_some() {
-                return remote::connect(options, max_bytes, verdicts);
+                return remote::connect(options, max_bytes, reports);
             }
             let reference = Arc::new(reference);
-            let workers = Workers::start(max_bytes, verdicts, move |call| {
+            let workers = Workers::start(max_bytes, reports, move |call| {
                 rerun::begin_check(reference.clone(), call)
             })?;
             Ok(workers as Arc<dyn Reference>)
@@ -80,12 +80,12 @@ impl CheckRecorder {
         interrupt::after(signature.ok().map(open))
     }
 
-    /// Has `call` checked. `manner` is its working precision, and whether it sums narrowly.
+    /// Has `call` checked. `precision` is its working precision, and whether it sums narrowly.
     fn close(
         &self,
         mut call: PyRefMut<'_, OpenCall>,
         outputs: Option<Vec<Bound<'_, PyAny>>>,
-        manner: (f64, bool),
+        precision: (f64, bool),
         module: Option<String>,
         is_backward: bool,
     ) -> PyResult<()> {
@@ -101,7 +101,7 @@ impl CheckRecorder {
                 return interrupt::after(());
             }
         }
-        (signature.working_epsilon, signature.sums_narrowly) = manner;
+        (signature.working_epsilon, signature.sums_narrowly) = precision;
         let mut stacks = self.stacks.lock_py_attached(py).unwrap_or_else(PoisonError::into_inner);
         let stack = stacks.identify(py).map(|number| stacks.get(number))?;
         drop(stacks);

@@ -6,7 +6,7 @@ use dyn_prof_analysis::tensor::Stats;
 use pyo3::prelude::*;
 use pyo3::sync::MutexExt;
 
-use crate::tensor::{Batch, Measure, Seen};
+use crate::tensor::{Batch, Measure, TensorHandle};
 
 /// Its lock is never held while Python code runs, in which this very thread may stop the dump.
 #[derive(Default)]
@@ -23,8 +23,8 @@ struct State {
 }
 
 impl Awaited {
-    /// [`Seen::measure`], with a ticket for what comes later.
-    pub fn measure(&self, py: Python<'_>, tensor: &Seen<'_>) -> Measure {
+    /// [`TensorHandle::measure`], with a ticket for what comes later.
+    pub fn measure(&self, py: Python<'_>, tensor: &TensorHandle<'_>) -> Measure {
         let mut own = Batch::default();
         let measure = tensor.measure(&mut own);
         let Measure::Later(index) = measure else { return measure };

@@ -8,7 +8,7 @@ use pyo3::types::{PyBool, PyFloat, PyInt, PyString};
 use super::DumpRecorder;
 use crate::interrupt;
 use crate::nested::{Group, Node};
-use crate::tensor::{Measure, Seen};
+use crate::tensor::{Measure, TensorHandle};
 
 /// Torch's types whose text is their value. A device's is left out, to compare across devices.
 const SPELT: [&str; 3] = ["torch.dtype", "torch.layout", "torch.memory_format"];
@@ -30,7 +30,7 @@ impl<'a> Describer<'a> {
     /// With a `stem`, tensors are saved in files whose names begin with it.
     pub fn node(&self, node: Node<'_>, stem: Option<String>) -> Value {
         match node {
-            Node::Tensor(tensor) => Seen::of(&tensor).map_or(Value::None, |seen| {
+            Node::Tensor(tensor) => TensorHandle::of(&tensor).map_or(Value::None, |seen| {
                 Value::Tensor(Box::new(self.tensor(tensor.py(), &seen, stem)))
             }),
             Node::Other(value) => scalar(&value).unwrap_or_else(|| other(&value)),
@@ -58,7 +58,7 @@ impl<'a> Describer<'a> {
         Value::List(items)
     }
 
-    fn tensor(&self, py: Python<'_>, tensor: &Seen<'_>, stem: Option<String>) -> Described {
+    fn tensor(&self, py: Python<'_>, tensor: &TensorHandle<'_>, stem: Option<String>) -> Described {
         let facts = tensor.facts().clone();
         let mut described =
             Described { facts, stats: None, ticket: None, checksum: None, file: None };

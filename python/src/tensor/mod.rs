@@ -26,7 +26,7 @@ const LARGE: usize = 1 << 16;
 ///
 /// Where its note says so, the values have another shape or type than the facts: a sparse tensor's
 /// are those that it stores, and a quantized one's are floats.
-pub struct Seen<'py> {
+pub struct TensorHandle<'py> {
     py: Python<'py>,
     torch: &'static Torch,
     facts: Facts,
@@ -67,7 +67,7 @@ struct Found<'py> {
     is_in_graph: bool,
 }
 
-impl<'py> Seen<'py> {
+impl<'py> TensorHandle<'py> {
     /// Looks at `value`, if it is a tensor.
     pub fn of(value: &Bound<'py, PyAny>) -> Option<Self> {
         let py = value.py();

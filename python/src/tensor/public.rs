@@ -4,7 +4,7 @@ use dyn_prof_analysis::tensor::{Facts, Stats};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 
-use super::{Batch, Measure, Seen};
+use super::{Batch, Measure, TensorHandle};
 use crate::interrupt;
 
 /// `TensorStats` of `_stats.py`.
@@ -57,7 +57,7 @@ pub fn measure_tensors(
     let mut batch = Batch::default();
     let mut measured = Vec::new();
     for tensor in tensors {
-        let Some(seen) = interrupt::after(Seen::of(&tensor))? else {
+        let Some(seen) = interrupt::after(TensorHandle::of(&tensor))? else {
             let kind = tensor.get_type().name()?;
             return Err(PyTypeError::new_err(format!("expected a torch.Tensor, not {kind}")));
         };

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::{Mutex, MutexGuard, PoisonError, TryLockError};
 
-use dyn_prof::embed::{Action, Hit, Need, Watch};
+use dyn_prof::embed::{Action, Hit, Need, Watchpoints};
 use dyn_prof_analysis::conditions::{Form, Moment, Observation, ObservedTensor, Scaling};
 use dyn_prof_analysis::tensor::Tensor;
 use pyo3::prelude::*;
@@ -12,10 +12,10 @@ use pyo3::sync::MutexExt;
 use pyo3::types::PyDict;
 
 use super::suspects;
-use crate::callers::SpeltStacks;
+use crate::callers::FormattedStacks;
 use crate::interrupt;
 use crate::nested::{self, Node};
-use crate::tensor::{self, Batch, Measure, Seen};
+use crate::tensor::{self, Batch, Measure, TensorHandle};
 
 /// For the copies of a step's weights, for one tensor's values, and for a hit's tensors.
 const MAX_COPIED_BYTES: usize = 1 << 30;
@@ -38,18 +38,18 @@ const MOMENTS: [Moment; 10] = [
 
 /// Why a rank must pause, and at which module.
 type Pause = Option<(String, String)>;
-type Named<'py> = Vec<(String, Seen<'py>)>;
+type Named<'py> = Vec<(String, TensorHandle<'py>)>;
 
 #[pyclass(frozen)]
 pub struct Observer {
-    watch: Watch,
+    watch: Watchpoints,
     /// Autograd has a thread for each device.
     state: Mutex<State>,
 }
 
 #[derive(Default)]
 struct State {
-    stacks: SpeltStacks,
+    stacks: FormattedStacks,
     /// The numbers that Python knows those by. Lower ones have been forgotten.
     stack_numbers: Range<usize>,
     batch: Batch,
@@ -77,7 +77,7 @@ struct Sources<'py> {
 }
 
 impl Observer {
-    pub fn new(watch: Watch) -> Self {
+    pub fn new(watch: Watchpoints) -> Self {
         Self { watch, state: Mutex::default() }
     }
 
@@ -280,7 +280,7 @@ impl Observer {
         let mut state = self.state(py);
         (state.previous, state.previous_bytes) = Default::default();
         if state.stack_numbers.len() >= MAX_STACKS {
-            state.stacks = SpeltStacks::default();
+            state.stacks = FormattedStacks::default();
             state.stack_numbers.start = state.stack_numbers.end;
         }
     }
@@ -292,7 +292,7 @@ impl State {
         tensors: &Named<'_>,
         tickets: &mut Vec<Option<usize>>,
     ) -> Vec<ObservedTensor> {
-        let measure = |(name, seen): &(String, Seen<'_>)| {
+        let measure = |(name, seen): &(String, TensorHandle<'_>)| {
             let (stats, ticket) = match seen.measure(&mut self.batch) {
                 Measure::Now(stats) => (Some(stats), None),
                 Measure::Later(ticket) => (None, Some(ticket)),
@@ -312,9 +312,9 @@ impl State {
 fn named<'py>(module: &str, values: Node<'py>) -> Named<'py> {
     fn collect<'py>(name: String, node: Node<'py>, found: &mut Named<'py>) {
         match node {
-            Node::Tensor(tensor) => found.extend(Seen::of(&tensor).map(|it| (name, it))),
+            Node::Tensor(tensor) => found.extend(TensorHandle::of(&tensor).map(|it| (name, it))),
             Node::Unseen(value, why) => {
-                found.extend(Seen::unseen(value.py(), why).map(|it| (name, it)));
+                found.extend(TensorHandle::unseen(value.py(), why).map(|it| (name, it)));
             }
             Node::Group(group) => {
                 let dot = if name.is_empty() { "" } else { "." };
@@ -330,12 +330,12 @@ fn named<'py>(module: &str, values: Node<'py>) -> Named<'py> {
     found
 }
 
-fn copy(seen: &Seen<'_>, max_bytes: usize) -> Option<Tensor> {
+fn copy(seen: &TensorHandle<'_>, max_bytes: usize) -> Option<Tensor> {
     (seen.facts().dense_bytes() <= max_bytes).then(|| seen.to_tensor())?
 }
 
 fn copies<'a, 'py: 'a>(
-    tensors: impl Iterator<Item = &'a (String, Seen<'py>)>,
+    tensors: impl Iterator<Item = &'a (String, TensorHandle<'py>)>,
 ) -> Vec<(String, Tensor)> {
     let mut room = MAX_COPIED_BYTES;
     let fitting = tensors.filter_map(|(name, seen)| {

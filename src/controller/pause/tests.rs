@@ -92,12 +92,12 @@ impl World {
         let others = Others { cells: &self.cells, fastest: others.map(|it| it.1.step).max() };
 
         let rank = &mut self.ranks[index];
-        let has_heard = !rank.unheard.is_empty();
+        let has_received = !rank.unheard.is_empty();
         for (id, control) in rank.unheard.drain(..) {
-            rank.pauser.hear(id, control, step, time);
+            rank.pauser.receive(id, control, step, time);
         }
-        if let Some(lapse) = rank.pauser.lapse(time) {
-            if lapse.must_free_others {
+        if let Some(expiry) = rank.pauser.expire(time) {
+            if expiry.must_free_others {
                 self.send(Control::Resume);
             }
             return true;
@@ -105,12 +105,12 @@ impl World {
         let blocked = rank.pauser.running_time(time) - rank.began;
         rank.pauser.collectives = Some(Collectives { timeout: TIMEOUT, ranks, blocked });
         rank.phase = match rank.phase {
-            _ if rank.pauser.is_held() => return has_heard,
+            _ if rank.pauser.is_held() => return has_received,
             Phase::Boundary if step < rank.pauser.wake_step() => Phase::Receiving { since: time },
             Phase::Boundary => match rank.pauser.boundary(now(step, time), &others) {
-                Verdict::Go => Phase::Receiving { since: time },
-                Verdict::Hold => Phase::Boundary,
-                Verdict::Exit { code, .. } => Phase::Exited(code),
+                PauseDecision::Go => Phase::Receiving { since: time },
+                PauseDecision::Hold => Phase::Boundary,
+                PauseDecision::Exit { code, .. } => Phase::Exited(code),
             },
             Phase::Receiving { .. } if has_input => Phase::Forward,
             Phase::Forward | Phase::Update if rank.is_doomed || rank.pauser.seeks("head") => {
@@ -126,7 +126,7 @@ impl World {
                 Phase::Boundary
             }
             Phase::Receiving { .. } | Phase::Collective { .. } | Phase::Exited(_) => {
-                return has_heard;
+                return has_received;
             }
         };
         true
@@ -318,7 +318,7 @@ fn holds_on_successive_stages_share_one_timeout() {
     world.ranks.iter_mut().for_each(|rank| rank.is_doomed = true);
     world.pass(TIMEOUT);
     assert!(!world.comes_to_rest());
-    let held: Vec<_> = world.ranks.iter().map(|it| it.pauser.held_in_all().as_secs()).collect();
+    let held: Vec<_> = world.ranks.iter().map(|it| it.pauser.total_held().as_secs()).collect();
     assert_eq!(
         held,
         [300, 150, 22, 22],
@@ -359,7 +359,7 @@ fn steps_stay_exact_when_the_counter_is_set() {
 fn a_module_is_sought_by_the_end_of_its_name() {
     let mut pauser = Pauser::default();
     let control = Control::Steps { from: 0, count: 1, module: Some("blocks.1".to_owned()) };
-    pauser.hear(Id::fresh(), control, 0, Duration::ZERO);
+    pauser.receive(Id::fresh(), control, 0, Duration::ZERO);
     let names = ["blocks.1", "net.blocks.1", "blocks.1.norm", "blocks.10"];
     assert_eq!(names.map(|name| pauser.seeks(name)), [true, true, false, false]);
 }

@@ -1,4 +1,4 @@
-//! The thread that turns verdicts into a check's files, within its limit on the disk.
+//! The thread that turns the reports on calls into a check's files, within its limit on the disk.
 
 use std::io;
 use std::path::PathBuf;
@@ -40,7 +40,7 @@ const COLUMNS: [&str; 16] = [
 ];
 
 /// A call that has been checked.
-pub struct Settled {
+pub struct CheckedCall {
     pub number: u64,
     pub step: u64,
     pub op: String,
@@ -50,7 +50,7 @@ pub struct Settled {
     pub call: Option<Arc<Call>>,
 }
 
-pub struct Ledger {
+pub struct ReportWriter {
     capture: Capture,
     mismatches: Vec<(u64, Mismatch)>,
     details: Option<PathBuf>,
@@ -59,48 +59,48 @@ pub struct Ledger {
     bytes: u64,
 }
 
-impl Ledger {
+impl ReportWriter {
     pub fn run(
         capture: &Capture,
         throttle: &Throttle,
-        backlog: &Backlog<(Settled, Claim)>,
+        backlog: &Backlog<(CheckedCall, Claim)>,
     ) -> Self {
-        let mut ledger = Self {
+        let mut writer = Self {
             capture: capture.clone(),
             mismatches: Vec::new(),
             details: None,
             calls: Vec::new(),
             bytes: 0,
         };
-        if let Err(error) = ledger.write_details(throttle, backlog) {
-            capture.fall_short(Outcome::Failed, unwritable(&error));
+        if let Err(error) = writer.write_details(throttle, backlog) {
+            capture.end_early(Outcome::Failed, unwritable(&error));
         }
         // The receipt can still name what is wrong.
-        while let Some((settled, _)) = backlog.pop() {
-            ledger.list(&settled, None);
+        while let Some((checked, _)) = backlog.pop() {
+            writer.list(&checked, None);
         }
-        ledger
+        writer
     }
 
     fn write_details(
         &mut self,
         throttle: &Throttle,
-        backlog: &Backlog<(Settled, Claim)>,
+        backlog: &Backlog<(CheckedCall, Claim)>,
     ) -> io::Result<()> {
         let (mut details, mut header) = (self.capture.write_results(Spool::new)?, Vec::new());
         write_row(&mut header, COLUMNS)?;
         details.push(header);
-        while let Some((mut settled, _claim)) = backlog.pop() {
-            if settled.call.take_if(|_| throttle.is_overdue()).is_some() {
+        while let Some((mut checked, _claim)) = backlog.pop() {
+            if checked.call.take_if(|_| throttle.is_overdue()).is_some() {
                 throttle.shed(SLOW_DISK, |shed| shed.values += 1);
             }
-            let file = self.save(&settled);
-            self.list(&settled, file.as_ref().ok().cloned().flatten());
+            let file = self.save(&checked);
+            self.list(&checked, file.as_ref().ok().cloned().flatten());
             let (file, mut rows) = (file?, Vec::new());
-            if let Report::Checked(verdicts) = &settled.report {
+            if let Report::Checked(verdicts) = &checked.report {
                 verdicts
                     .iter()
-                    .try_for_each(|it| write_row(&mut rows, cells(&settled, it, file.as_ref())))?;
+                    .try_for_each(|it| write_row(&mut rows, cells(&checked, it, file.as_ref())))?;
             }
             if self.takes(rows.len()) {
                 details.push(rows);
@@ -126,8 +126,8 @@ impl Ledger {
         })
     }
 
-    fn save(&mut self, settled: &Settled) -> io::Result<Option<PathBuf>> {
-        let Some(encoded) = settled.call.as_ref().map(|call| call.encode()) else {
+    fn save(&mut self, checked: &CheckedCall) -> io::Result<Option<PathBuf>> {
+        let Some(encoded) = checked.call.as_ref().map(|call| call.encode()) else {
             return Ok(None);
         };
         let encoded =
@@ -136,7 +136,7 @@ impl Ledger {
             return Ok(None);
         };
         let name = file_name(
-            &format!("step{}.{}.{}", settled.step, settled.number, settled.op),
+            &format!("step{}.{}.{}", checked.step, checked.number, checked.op),
             Format::Safetensors,
         );
         let save_in = |dir: &Dir| dir.draft_of(&content)?.publish([name.clone()]);
@@ -159,34 +159,34 @@ impl Ledger {
         } else {
             let reason =
                 "the files were cut at limits.max_disk_mb; raise that, or save fewer calls";
-            self.capture.fall_short(Outcome::Truncated, reason);
+            self.capture.end_early(Outcome::Truncated, reason);
         }
         fits
     }
 
-    fn list(&mut self, settled: &Settled, file: Option<PathBuf>) {
-        let Some(verdict) = settled.report.mismatch() else { return };
-        let alike = self.mismatches.iter().filter(|(_, it)| it.op == settled.op).count();
+    fn list(&mut self, checked: &CheckedCall, file: Option<PathBuf>) {
+        let Some(verdict) = checked.report.mismatch() else { return };
+        let alike = self.mismatches.iter().filter(|(_, it)| it.op == checked.op).count();
         if self.mismatches.len() < LISTED.0 && alike < LISTED.1 {
             let mismatch = Mismatch {
-                op: settled.op.clone(),
-                step: settled.step,
-                module: settled.site.module.clone(),
-                direction: direction(&settled.site).to_owned(),
+                op: checked.op.clone(),
+                step: checked.step,
+                module: checked.site.module.clone(),
+                direction: direction(&checked.site).to_owned(),
                 output: verdict.output,
                 error: verdict.error.clone().unwrap_or_default(),
                 max_rel_error: verdict.max_rel_error,
-                stack: settled.site.stack.to_vec(),
+                stack: checked.site.stack.to_vec(),
                 file,
             };
-            self.mismatches.push((settled.number, mismatch));
+            self.mismatches.push((checked.number, mismatch));
         }
     }
 
-    pub fn certify(mut self, summary: &Summary, receipt: &mut Receipt) {
+    pub fn fill_receipt(mut self, summary: &Summary, receipt: &mut Receipt) {
         match self.write_summary(summary) {
             Ok(path) => receipt.files.push(path),
-            Err(error) => self.capture.fall_short(Outcome::Failed, unwritable(&error)),
+            Err(error) => self.capture.end_early(Outcome::Failed, unwritable(&error)),
         }
         if self.calls.extract_if(.., |it| !it.is_in_place()).count() > 0 {
             receipt.fall_short(Outcome::Truncated, "some saved calls were removed meanwhile");
@@ -224,13 +224,13 @@ impl Ledger {
     }
 }
 
-fn cells<'a>(settled: &'a Settled, verdict: &'a Verdict, file: Option<&PathBuf>) -> [Cell<'a>; 16] {
+fn cells<'a>(checked: &'a CheckedCall, verdict: &'a Verdict, file: Option<&PathBuf>) -> [Cell<'a>; 16] {
     [
-        Cell::Number(settled.step as f64),
-        Cell::Number(settled.number as f64),
-        settled.op.as_str().into(),
-        settled.site.module.as_deref().into(),
-        direction(&settled.site).into(),
+        Cell::Number(checked.step as f64),
+        Cell::Number(checked.number as f64),
+        checked.op.as_str().into(),
+        checked.site.module.as_deref().into(),
+        direction(&checked.site).into(),
         Cell::Number(verdict.output as f64),
         verdict.dtype.as_str().into(),
         verdict.reference_dtype.as_str().into(),
