@@ -3,22 +3,12 @@
 use std::fmt;
 use std::time::Duration;
 
-use dyn_prof_analysis::inspect::Finding;
-use dyn_prof_analysis::tensor::Tensor;
-use dyn_prof_monitor::store::Store;
-use dyn_prof_protocol::stacks::Thread;
 use serde_json::Value;
 
 use crate::Capture;
-use crate::capture::CollectiveCounts;
-use crate::job::InspectRequest;
-use crate::watch::{WatchPhase, Watchpoints};
 
 /// Why a probe could not go on. Its text becomes the receipt's `reason`.
 pub type Error = Box<dyn std::error::Error + Send + Sync>;
-
-/// Gives the stacks of the job's threads if they can be read now, and waits for none of them.
-pub type StackReader = Box<dyn FnMut() -> Option<Vec<Thread>> + Send>;
 
 /// A profiler that dyn_prof can drive.
 ///
@@ -44,93 +34,14 @@ pub trait Backend: Send + Sync {
     /// Makes the probe for one capture. This must not start anything yet.
     fn probe(&self, capture: &Capture) -> Result<Box<dyn Probe>, Error>;
 
-    /// Makes the probe for a task that looks at tensors.
-    #[doc(hidden)]
-    fn tensor_probe(&self, _: &Capture) -> Result<Box<dyn Probe>, Error> {
-        Err("this task looks at PyTorch's tensors, and the job runs no Python".into())
-    }
-
-    /// Whether its probes write to [`Capture::trace_path`].
-    #[doc(hidden)]
-    fn needs_scratch(&self) -> bool {
-        true
-    }
-
     /// This process's place in its job, once the framework knows it. It outranks the environment.
     fn placement(&self) -> Option<Placement> {
         None
     }
 
-    /// A new connection to the job's store, once [`placement`](Self::placement) has answered.
-    #[doc(hidden)]
-    fn store(&self) -> Result<Option<Box<dyn Store>>, Error> {
-        Ok(None)
-    }
-
-    /// Looks at the job's models. It is called on the job's own thread, and holds it.
-    #[doc(hidden)]
-    fn inspect(&self, _: &InspectRequest) -> Result<(Finding, Option<Tensor>), Error> {
-        Err("inspect looks at PyTorch's tensors, and the job runs no Python".into())
-    }
-
-    /// Does what `phase` says for the watchpoints, on the job's own thread.
-    #[doc(hidden)]
-    fn watch(&self, _: &Watchpoints, _: WatchPhase) -> Result<(), Error> {
-        Err("watchpoints look at PyTorch's tensors, and the job runs no Python".into())
-    }
-
-    /// This process's Python threads. It must not wait for any of them, or for the GIL.
-    #[doc(hidden)]
-    fn threads(&self) -> Result<Vec<Thread>, Error> {
-        Err("it runs no Python; use a debugger for a native program's stacks".into())
-    }
-
-    /// What samples the same for `with_stack`, unless that is left to the probe.
-    #[doc(hidden)]
-    fn stack_reader(&self) -> Result<Option<StackReader>, Error> {
-        Ok(None)
-    }
-
-    /// Where this thread is, such as "a backward pass", if no probe may be driven there. The backend
-    /// then has [`tend`](crate::embed::tend) called once the job has left that place.
-    #[doc(hidden)]
-    fn defer(&self) -> Option<String> {
-        None
-    }
-
-    /// Has the thread with this id call [`tend`](crate::embed::tend) soon, if it can be made to.
-    #[doc(hidden)]
-    fn interrupt(&self, _thread: i32) {}
-
     /// How long the job's collectives wait for a rank. A pause that may keep one waiting is shorter.
     fn collective_timeout(&self) -> Option<Duration> {
         None
-    }
-
-    /// Tells when this rank has run a collective, after which the others are no longer ahead of it.
-    #[doc(hidden)]
-    fn collective_counts(&self) -> CollectiveCounts {
-        CollectiveCounts::default()
-    }
-
-    /// Calls `turn`, which sleeps, until it returns false, and lets the job's other threads run.
-    /// An error says why the job must go on sooner.
-    #[doc(hidden)]
-    fn wait(&self, turn: &mut (dyn FnMut() -> bool + Send)) -> Result<(), Error> {
-        while turn() {}
-        Ok(())
-    }
-
-    /// Starts or stops looking for a module to pause at.
-    #[doc(hidden)]
-    fn follow_modules(&self, _is_wanted: bool) -> Result<(), Error> {
-        Err("the job runs no Python".into())
-    }
-
-    /// Starts or stops skipping the optimizers' updates. Any thread may call this.
-    #[doc(hidden)]
-    fn guard_updates(&self, _is_wanted: bool) -> Result<(), Error> {
-        Ok(())
     }
 }
 
@@ -281,14 +192,6 @@ impl Backend for Native {
         }
         capture.bound_recording(|| 0);
         Ok(Box::new(Self))
-    }
-
-    fn needs_scratch(&self) -> bool {
-        false
-    }
-
-    fn stack_reader(&self) -> Result<Option<StackReader>, Error> {
-        Err("the job runs no Python".into())
     }
 }
 

@@ -15,33 +15,42 @@
 //! leaves a trace of the same steps. No call here panics or returns an error: what goes wrong is
 //! logged, and the job goes on.
 
-mod backend;
-mod block;
-mod capture;
-mod controller;
-mod crosscheck;
-mod dump;
+// Each group uses only those below it.
 #[doc(hidden)]
 pub mod embed;
-mod job;
-mod launch;
-mod log;
-mod memory;
 pub mod mstx;
 mod options;
 mod process;
+
+mod rank;
+
+mod queries;
+mod services;
+mod tasks;
+
+mod context;
+
+mod backend;
+mod capture;
+mod controller;
+mod markers;
+mod runtime;
+
+mod exit_timeouts;
+mod launch;
+mod log;
+mod memory;
 mod sigterm;
-mod sources;
 mod stderr;
+mod tensor_files;
 mod updates;
-mod watch;
 
 use std::path::Path;
 
 pub use dyn_prof_protocol::public_status::{Paused, Status};
 pub use dyn_prof_protocol::status::State;
 
-pub use crate::backend::{Backend, Error, ProbeTraits, Placement, Probe};
+pub use crate::backend::{Backend, Error, Placement, Probe, ProbeTraits};
 pub use crate::capture::Capture;
 pub use crate::options::Options;
 use crate::process::{Process, Stepped};
@@ -61,7 +70,7 @@ pub fn init(path: impl AsRef<Path>) -> bool {
 /// and [`std::process::exit`]: exit handlers run, and destructors do not.
 #[inline]
 pub fn step() {
-    if let Stepped::Terminated(code) = embed::step() {
+    if let Stepped::Terminated(code) = embed::steps::step() {
         shutdown();
         std::process::exit(code.into());
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use crate::backend::{Backend, Native};
 use crate::process::{self, Process};
+use crate::runtime::{Custom, Runtime};
 
 /// [`init`](crate::init), with choices.
 ///
@@ -14,14 +15,14 @@ use crate::process::{self, Process};
 #[derive(Clone)]
 #[must_use]
 pub struct Options {
-    pub(crate) config: Option<PathBuf>,
-    pub(crate) backend: Arc<dyn Backend>,
+    config: Option<PathBuf>,
+    runtime: Arc<dyn Runtime>,
 }
 
 impl Options {
     /// The control directory's own request file, and the native backend.
     pub fn new() -> Self {
-        Self { config: None, backend: Arc::new(Native) }
+        Self { config: None, runtime: Arc::new(Native) }
     }
 
     /// Takes requests from the file `path`, which may be on a read-only mount.
@@ -31,13 +32,13 @@ impl Options {
 
     /// Records with `backend`.
     pub fn backend(self, backend: impl Backend + 'static) -> Self {
-        Self { backend: Arc::new(backend), ..self }
+        Self { runtime: Arc::new(Custom(backend)), ..self }
     }
 
     /// Joins the job whose control directory is `path`, and says whether that worked.
     pub fn init(self, path: impl AsRef<Path>) -> bool {
         process::shut_down_at_exit();
-        Process::current().init(path.as_ref(), self)
+        Process::current().init(path.as_ref(), self.config, self.runtime)
     }
 }
 

@@ -4,7 +4,7 @@
 use std::cell::Cell;
 use std::os::fd::AsRawFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::ptr::null_mut;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
@@ -17,10 +17,11 @@ use dyn_prof_protocol::request::MAX_STEP;
 use dyn_prof_protocol::status::{RankRecord, RankStatus};
 use parking_lot::Mutex;
 
-use crate::job::{Job, Stepper, overlap, preemption};
 use crate::log::{self, Level};
-use crate::mstx::MarkerRecorder;
-use crate::{Options, Placement, Status, sigterm, stderr};
+use crate::markers::MarkerRecorder;
+use crate::rank::{Rank, Stepper, StepperLock, overlap, preemption};
+use crate::runtime::Runtime;
+use crate::{Placement, Status, sigterm, stderr};
 
 static CURRENT: AtomicPtr<Process> = AtomicPtr::new(null_mut());
 /// The descriptor that says that this process is in a job, or -1.
@@ -49,10 +50,10 @@ pub struct Process {
     /// Contended only if two threads step at once.
     stepper: Mutex<Option<Stepper>>,
     /// For the calls that must not wait for a step to end.
-    job: Mutex<Option<Arc<Job>>>,
+    rank: Mutex<Option<Arc<Rank>>>,
     /// Where the counter will start, if it was set before `init`.
     first_step: AtomicU64,
-    pub recorder: MarkerRecorder,
+    pub markers: MarkerRecorder,
 }
 
 impl Process {
@@ -81,21 +82,26 @@ impl Process {
         }
     }
 
-    pub fn init(&'static self, path: &Path, options: Options) -> bool {
+    pub fn init(
+        &'static self,
+        path: &Path,
+        config: Option<PathBuf>,
+        runtime: Arc<dyn Runtime>,
+    ) -> bool {
         let joined = self.with_stepper(|stepper| {
-            if let Some(job) = self.job() {
-                let dir = job.control.path().display();
+            if let Some(rank) = self.rank() {
+                let dir = rank.context.control.path().display();
                 self.log(Level::Warning, &format!("init was already called, for {dir}; call shutdown first to change it"));
                 return false;
             }
             stderr::remember();
             let first_step = self.first_step.load(Relaxed);
-            match Job::join(self, path, options, first_step) {
-                Ok(job) => {
+            match Rank::join(path, config, runtime, self, &self.markers, first_step) {
+                Ok(rank) => {
                     self.first_step.store(0, Relaxed);
-                    LOCK_DESCRIPTOR.store(job.member.lock_descriptor().as_raw_fd(), Release);
-                    *self.job.lock() = Some(job.clone());
-                    stepper.insert(Stepper::new(job, first_step)).begin();
+                    LOCK_DESCRIPTOR.store(rank.context.member.lock_descriptor().as_raw_fd(), Release);
+                    *self.rank.lock() = Some(rank.clone());
+                    stepper.insert(Stepper::new(rank, first_step)).begin();
                     true
                 }
                 Err(error) => {
@@ -132,7 +138,9 @@ impl Process {
         if !stepper.advance() {
             return Stepped::Idle;
         }
-        self.contain(|| stepper.handle_boundary()).flatten().map_or(Stepped::Worked, Stepped::Terminated)
+        self.contain(|| stepper.handle_boundary())
+            .flatten()
+            .map_or(Stepped::Worked, Stepped::Terminated)
     }
 
     /// Ends a step and begins `step`, for a job whose own counter need not rise by one.
@@ -151,8 +159,8 @@ impl Process {
 
     /// Holds this thread within a step. It may be inside another call, or be a framework's own.
     pub fn hold(&self, why: &str, module: &str) {
-        if let Some(job) = self.job() {
-            self.contain(|| job.hold_within_step(why, module));
+        if let Some(rank) = self.rank() {
+            self.contain(|| rank.services.pause.hold_within_step(why, module));
         }
     }
 
@@ -171,39 +179,20 @@ impl Process {
         });
     }
 
-    /// Does, between two boundaries, what a capture cannot wait for. Any thread may call this.
-    pub fn tend(&self) {
-        // The thread of ours that has asked the job's for this may still have the stepper.
-        let waits = !INSIDE.get() && !host::is_own_thread();
-        let max_wait = Duration::from_millis(if waits { 50 } else { 0 });
-        if let Some(mut stepper) = self.stepper.try_lock_for(max_wait)
-            && let Some(stepper) = stepper.as_mut()
-        {
-            self.contain(|| stepper.tend());
-        }
-    }
-
     /// Holds this thread of a dying process, and lets it stop its profiler meanwhile. It returns at
     /// once from inside another call, and from where no probe may be driven.
     pub fn wait_for_death(&self) {
-        let job = self.job().filter(|_| !INSIDE.get());
-        if job.is_some_and(|job| self.contain(|| job.backend.defer()) == Some(None)) {
+        let rank = self.rank().filter(|_| !INSIDE.get());
+        if rank.is_some_and(|rank| self.contain(|| rank.context.runtime.defer()) == Some(None)) {
             while sigterm::is_dying() {
-                self.tend();
+                self.poll_capture();
                 std::thread::sleep(preemption::RETRY);
             }
         }
     }
 
-    /// Runs `work`, unless another thread is stuck with the stepper.
-    pub fn try_with_stepper(&self, work: fn(&mut Stepper)) {
-        if let Some(mut stepper) = self.stepper.try_lock_for(Duration::from_secs(1)) {
-            self.contain(|| stepper.as_mut().map(work));
-        }
-    }
-
     pub fn status(&self) -> Status {
-        self.job().and_then(|job| self.contain(|| job.status())).unwrap_or_else(|| {
+        self.rank().and_then(|rank| self.contain(|| rank.status())).unwrap_or_else(|| {
             let Placement { rank, world_size } = Placement::from_environment();
             let (host, pid) = (host::name().to_owned(), std::process::id());
             let record = RankRecord { rank, world_size, pid, ..RankRecord::default() };
@@ -214,27 +203,27 @@ impl Process {
 
     pub fn shutdown(&self) {
         // A thread that is held at a boundary has the stepper.
-        self.job().inspect(|job| job.let_go());
+        self.rank().inspect(|rank| rank.services.pause.release());
         let ended = self.with_stepper(|stepper| {
-            let job = stepper.take()?.close();
-            job.leave();
+            let rank = stepper.take()?.close();
+            rank.leave();
             stderr::forget();
             LOCK_DESCRIPTOR.store(-1, Release);
-            self.job.lock().take()
+            self.rank.lock().take()
         });
         // Outside the lock: dropping a backend may run its framework's code.
         drop(ended);
     }
 
     pub fn log(&self, level: Level, text: &str) {
-        match self.job() {
-            Some(job) => job.log.write(level, text),
+        match self.rank() {
+            Some(rank) => rank.context.log.write(level, text),
             None => log::to_stderr(level, text),
         }
     }
 
-    pub fn job(&self) -> Option<Arc<Job>> {
-        self.job.lock().clone()
+    pub fn rank(&self) -> Option<Arc<Rank>> {
+        self.rank.lock().clone()
     }
 
     /// Runs `work`, unless this thread is inside another call, as a signal handler may be.
@@ -255,6 +244,25 @@ impl Process {
         result
             .inspect_err(|_| self.log(Level::Error, "dyn_prof has a bug; please report the panic"))
             .ok()
+    }
+}
+
+impl StepperLock for Process {
+    fn poll_capture(&self) {
+        // The thread of ours that has asked the job's for this may still have the stepper.
+        let waits = !INSIDE.get() && !host::is_own_thread();
+        let max_wait = Duration::from_millis(if waits { 50 } else { 0 });
+        if let Some(mut stepper) = self.stepper.try_lock_for(max_wait)
+            && let Some(stepper) = stepper.as_mut()
+        {
+            self.contain(|| stepper.poll_capture());
+        }
+    }
+
+    fn try_with_stepper(&self, work: fn(&mut Stepper)) {
+        if let Some(mut stepper) = self.stepper.try_lock_for(Duration::from_secs(1)) {
+            self.contain(|| stepper.as_mut().map(work));
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use dyn_prof::{Backend, Capture, Error, ProbeTraits, Options, Probe};
+use dyn_prof::{Backend, Capture, Error, Options, Probe, ProbeTraits};
 use parking_lot::Mutex;
 use serde_json::Value;
 

@@ -2,19 +2,21 @@
 
 use std::time::Duration;
 
-use dyn_prof::embed::{
-    CollectiveCounts, WatchPhase, InspectRequest, Native, StackReader, Store, TcpStore, Thread, Watchpoints,
+use dyn_prof::embed::runtime::{
+    CollectiveCounts, InspectRequest, Native, Runtime, StackReader, WatchPhase, Watchpoints,
 };
-use dyn_prof::{Backend, Error, ProbeTraits, Placement, Probe};
+use dyn_prof::{Backend, Error, Placement, Probe, ProbeTraits};
 use dyn_prof_analysis::inspect::Finding;
 use dyn_prof_analysis::tensor::Tensor;
+use dyn_prof_monitor::store::{Store, TcpStore};
+use dyn_prof_protocol::stacks::Thread;
 use pyo3::intern;
 use pyo3::prelude::*;
 
 use crate::capture::Capture;
 use crate::stacks::Interpreter;
-use crate::watch::Observer;
-use crate::{handlers, holding, interrupt};
+use crate::watchpoints::Observer;
+use crate::{interrupt, pause};
 
 pub struct PyBackend(pub Py<PyAny>, pub Interpreter);
 
@@ -44,6 +46,20 @@ impl Backend for PyBackend {
         self.make_probe("probe", capture)?.map_or_else(|| Native.probe(capture), Ok)
     }
 
+    fn placement(&self) -> Option<Placement> {
+        let placement =
+            attached(|py| self.0.call_method0(py, "placement")?.extract::<Option<(u32, u32)>>(py));
+        placement.ok()?.map(|(rank, world_size)| Placement::new(rank, world_size))
+    }
+
+    fn collective_timeout(&self) -> Option<Duration> {
+        let seconds =
+            attached(|py| self.0.call_method0(py, "collective_timeout")?.extract::<Option<_>>(py));
+        Duration::try_from_secs_f64(seconds.ok()??).ok()
+    }
+}
+
+impl Runtime for PyBackend {
     fn tensor_probe(&self, capture: &dyn_prof::Capture) -> Result<Box<dyn Probe>, Error> {
         let absent = "this task looks at PyTorch's tensors, and the job has not imported torch";
         self.make_probe("tensor_probe", capture)?.ok_or_else(|| absent.into())
@@ -51,12 +67,6 @@ impl Backend for PyBackend {
 
     fn needs_scratch(&self) -> bool {
         attached(|py| self.0.call_method0(py, "needs_scratch")?.extract(py)).unwrap_or(false)
-    }
-
-    fn placement(&self) -> Option<Placement> {
-        let placement =
-            attached(|py| self.0.call_method0(py, "placement")?.extract::<Option<(u32, u32)>>(py));
-        placement.ok()?.map(|(rank, world_size)| Placement::new(rank, world_size))
     }
 
     fn store(&self) -> Result<Option<Box<dyn Store>>, Error> {
@@ -100,19 +110,13 @@ impl Backend for PyBackend {
         let _ = attached(|py| self.0.call_method1(py, "interrupt", (thread,)).map(drop));
     }
 
-    fn collective_timeout(&self) -> Option<Duration> {
-        let seconds =
-            attached(|py| self.0.call_method0(py, "collective_timeout")?.extract::<Option<_>>(py));
-        Duration::try_from_secs_f64(seconds.ok()??).ok()
-    }
-
     fn collective_counts(&self) -> CollectiveCounts {
         let counts = attached(|py| self.0.call_method0(py, "collective_counts")?.extract(py));
         counts.map(|(any, full)| CollectiveCounts { any, full }).unwrap_or_default()
     }
 
     fn wait(&self, turn: &mut (dyn FnMut() -> bool + Send)) -> Result<(), Error> {
-        holding::wait(turn)
+        pause::wait(turn)
     }
 
     fn follow_modules(&self, is_wanted: bool) -> Result<(), Error> {
@@ -179,7 +183,7 @@ impl PyProbe {
                 (Some(method), None) => method.call0().map(drop),
                 (None, _) => Ok(()),
             };
-            if self.is_atomic { handlers::postponing(py, call) } else { call() }
+            if self.is_atomic { interrupt::postponing_handlers(py, call) } else { call() }
         })
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use dyn_prof::embed::{Frame, is_jobs_own};
+use dyn_prof_protocol::stacks::{Frame, is_jobs_own};
 use pyo3::prelude::*;
 use pyo3::{ffi, intern};
 

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use dyn_prof::embed;
+use dyn_prof_protocol::receipt::Outcome;
 use pyo3::prelude::*;
 
 use crate::interrupt::attached;
@@ -49,7 +49,7 @@ impl Capture {
     }
 
     fn _fail(&self, reason: &Bound<'_, PyAny>) {
-        self.0.end_early(embed::Outcome::Failed, text_of(reason));
+        self.0.end_early(Outcome::Failed, text_of(reason));
     }
 
     fn _add_stall(&self, seconds: f64) {
@@ -57,7 +57,7 @@ impl Capture {
     }
 
     fn _truncate(&self, reason: &Bound<'_, PyAny>) {
-        self.0.end_early(embed::Outcome::Truncated, text_of(reason));
+        self.0.end_early(Outcome::Truncated, text_of(reason));
     }
 
     fn _profiler_options<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
@@ -72,7 +72,7 @@ impl Capture {
         self.0.is_too_large()
     }
 
-    fn _between_steps(&self, py: Python<'_>, errand: Py<PyAny>) {
-        py.detach(|| self.0.between_steps(move || drop(attached(|py| errand.call0(py).map(drop)))));
+    fn _between_steps(&self, py: Python<'_>, call: Py<PyAny>) {
+        py.detach(|| self.0.between_steps(move || drop(attached(|py| call.call0(py).map(drop)))));
     }
 }

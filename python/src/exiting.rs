@@ -4,13 +4,14 @@ use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::Relaxed;
 
 use dyn_prof::embed;
+use dyn_prof_os::host::is_main_thread;
 use pyo3::exceptions::PySystemExit;
 use pyo3::ffi;
 use pyo3::prelude::*;
 
 use crate::interrupt;
+use crate::polling::call_on_main_thread;
 use crate::signals::Disposition;
-use crate::tending::call_on_main_thread;
 
 /// The signal that was reserved, or 0.
 static SIGNAL: AtomicI32 = AtomicI32::new(0);
@@ -19,7 +20,7 @@ static STATUS: AtomicI32 = AtomicI32::new(0);
 /// The exception with which `step()` ends the job.
 pub fn begin(py: Python<'_>, status: u8) -> PyErr {
     let exit = PySystemExit::new_err(status);
-    if !embed::is_main_thread() {
+    if !is_main_thread() {
         let module = py.import("dyn_prof._exiting");
         if let Err(error) = module.and_then(|it| it.call_method1("begin", (exit.value(py),))) {
             embed::log(embed::Level::Error, &format!("cannot end the main thread: {error}"));

@@ -1,16 +1,12 @@
-//! The job's signal handlers: telling what they raise from a fault of ours, and making them wait.
+//! The job's signal handlers: telling what they raise from a fault of ours.
 //!
 //! Python runs a handler wherever the main thread is, so its exception comes out of our code like
 //! any other. Only the traceback shows the difference.
 
-use dyn_prof::embed;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyDict, PyInt, PySet, PyTuple};
-
-use crate::interrupt;
-use crate::signals::Disposition;
+use pyo3::types::{PyInt, PySet, PyTuple};
 
 /// `CO_VARARGS`.
 const TAKES_MORE_ARGUMENTS: u32 = 4;
@@ -30,35 +26,6 @@ pub fn have_raised(py: Python<'_>, error: &PyErr) -> bool {
     })
 }
 
-/// Runs `work`, and only then the handlers of the signals that came meanwhile.
-///
-/// An exception in the middle of starting or stopping a profiler would leave it running for ever.
-pub fn postponing<T>(py: Python<'_>, work: impl FnOnce() -> PyResult<T>) -> PyResult<T> {
-    if !embed::is_main_thread() {
-        return work();
-    }
-    let (module, frames_by_signal) = (py.import("_signal")?, PyDict::new(py));
-    let set = |number, handler: &Bound<'_, PyAny>| {
-        let disposition = Disposition::of(number);
-        // It runs the handlers that are due first, and fails if one raises.
-        let try_once = |_| interrupt::ok(py, module.call_method1("signal", (number, handler)));
-        (0..3).find_map(try_once);
-        disposition.set(number);
-    };
-    let (note, handlers) = (frames_by_signal.getattr("__setitem__")?, installed(py)?);
-    handlers.iter().for_each(|(number, _)| set(*number, &note));
-    let result = work();
-    handlers.iter().for_each(|(number, handler)| set(*number, handler));
-    for (number, handler) in handlers {
-        if let Some(frame) = frames_by_signal.get_item(number)?
-            && let Err(raised) = handler.call1((number, frame))
-        {
-            interrupt::pass_on(raised);
-        }
-    }
-    result
-}
-
 /// Notes the handlers that are installed now.
 pub fn remember(py: Python<'_>) {
     let _ = try_remember(py);
@@ -70,7 +37,7 @@ fn try_remember(py: Python<'_>) -> PyResult<()> {
 }
 
 /// Each signal that has a handler in Python, with that.
-fn installed(py: Python<'_>) -> PyResult<Vec<(i32, Bound<'_, PyAny>)>> {
+pub fn installed(py: Python<'_>) -> PyResult<Vec<(i32, Bound<'_, PyAny>)>> {
     static GETSIGNAL: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
     let getsignal = GETSIGNAL.import(py, "_signal", "getsignal")?;
     let all = (1..=libc::SIGRTMAX()).filter_map(|it| Some((it, getsignal.call1((it,)).ok()?)));

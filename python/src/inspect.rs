@@ -1,7 +1,7 @@
 //! Looking up a name among the job's modules and tensors. A name is compared, and never evaluated.
 
 use dyn_prof::Error;
-use dyn_prof::embed::InspectRequest;
+use dyn_prof::embed::runtime::InspectRequest;
 use dyn_prof_analysis::inspect::{self, Finding, Listed, Module, Shown, is_under};
 use dyn_prof_analysis::tensor::Tensor;
 use pyo3::prelude::*;
@@ -23,7 +23,10 @@ struct Contents<'py> {
 
 type Found = Result<(Finding, Option<Tensor>), String>;
 
-pub fn inspect(frameworks: &Py<PyAny>, request: &InspectRequest) -> Result<(Finding, Option<Tensor>), Error> {
+pub fn inspect(
+    frameworks: &Py<PyAny>,
+    request: &InspectRequest,
+) -> Result<(Finding, Option<Tensor>), Error> {
     let found = attached(|py| {
         match tensor::uncompiled(py, || frameworks.bind(py).call_method0("contents")) {
             Some(contents) => Ok(find(py, contents?.extract()?, request)),
@@ -33,10 +36,19 @@ pub fn inspect(frameworks: &Py<PyAny>, request: &InspectRequest) -> Result<(Find
     Ok(found??)
 }
 
-fn find(py: Python<'_>, Contents { modules, tensors }: Contents<'_>, request: &InspectRequest) -> Found {
+fn find(
+    py: Python<'_>,
+    Contents { modules, tensors }: Contents<'_>,
+    request: &InspectRequest,
+) -> Found {
     let name = request.name.as_str();
     if let Some((_, kind, tensor)) = tensors.iter().find(|(known, ..)| known == name) {
-        return show(py, &TensorHandle::of(tensor).ok_or_else(|| absent(name, kind))?, kind, request);
+        return show(
+            py,
+            &TensorHandle::of(tensor).ok_or_else(|| absent(name, kind))?,
+            kind,
+            request,
+        );
     }
     let under = modules.iter().filter(|(path, _)| is_under(path, name)).cloned();
     let listed = tensors.iter().filter(|(known, ..)| is_under(known, name));

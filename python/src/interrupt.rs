@@ -3,10 +3,14 @@
 
 use std::cell::Cell;
 
-use dyn_prof::embed::{self, Interrupted};
+use dyn_prof::embed;
+use dyn_prof::embed::runtime::Interrupted;
+use dyn_prof_os::host::is_main_thread;
 use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
+use pyo3::types::PyDict;
 
+use crate::signals::Disposition;
 use crate::{handlers, parking};
 
 thread_local! {
@@ -57,7 +61,7 @@ pub fn raise_later(error: Bound<'_, PyAny>) {
 /// Keeps what is the job's for [`after`], which the next `step()` calls if nothing does sooner.
 pub fn pass_on(error: PyErr) {
     PENDING.set(Some(error));
-    embed::wake_at_next_step();
+    embed::steps::wake_at_next_step();
 }
 
 /// Whether this thread has been interrupted.
@@ -71,4 +75,33 @@ pub fn is_pending() -> bool {
 /// `value`, unless this thread was interrupted on the way to it.
 pub fn after<T>(value: T) -> PyResult<T> {
     PENDING.take().map_or(Ok(value), Err)
+}
+
+/// Runs `work`, and only then the handlers of the signals that came meanwhile.
+///
+/// An exception in the middle of starting or stopping a profiler would leave it running for ever.
+pub fn postponing_handlers<T>(py: Python<'_>, work: impl FnOnce() -> PyResult<T>) -> PyResult<T> {
+    if !is_main_thread() {
+        return work();
+    }
+    let (module, frames_by_signal) = (py.import("_signal")?, PyDict::new(py));
+    let set = |number, handler: &Bound<'_, PyAny>| {
+        let disposition = Disposition::of(number);
+        // It runs the handlers that are due first, and fails if one raises.
+        let try_once = |_| ok(py, module.call_method1("signal", (number, handler)));
+        (0..3).find_map(try_once);
+        disposition.set(number);
+    };
+    let (note, handlers) = (frames_by_signal.getattr("__setitem__")?, handlers::installed(py)?);
+    handlers.iter().for_each(|(number, _)| set(*number, &note));
+    let result = work();
+    handlers.iter().for_each(|(number, handler)| set(*number, handler));
+    for (number, handler) in handlers {
+        if let Some(frame) = frames_by_signal.get_item(number)?
+            && let Err(raised) = handler.call1((number, frame))
+        {
+            pass_on(raised);
+        }
+    }
+    result
 }

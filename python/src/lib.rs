@@ -9,27 +9,27 @@ mod crosscheck;
 mod dump;
 mod exiting;
 mod handlers;
-mod holding;
 mod inspect;
 mod interrupt;
 mod libtorch;
 mod markers;
 mod nested;
+mod objects;
 mod parking;
+mod pause;
+mod polling;
 mod preemption;
 mod signals;
 mod spawn;
 mod stacks;
 mod step;
-mod tending;
 mod tensor;
 mod throttle;
-mod watch;
+mod watchpoints;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use dyn_prof::Options;
 use dyn_prof::embed::{self, Level};
 use pyo3::prelude::*;
 
@@ -44,9 +44,8 @@ fn init(
     backend: Py<PyAny>,
 ) -> PyResult<bool> {
     preemption::prepare(py)?;
-    let options = Options::new().backend(PyBackend(backend, Interpreter::current(py)));
-    let options = config.into_iter().fold(options, Options::config);
-    interrupt::after(py.detach(|| embed::init(&path, options)))
+    let runtime = PyBackend(backend, Interpreter::current(py));
+    interrupt::after(py.detach(|| embed::init(&path, config, runtime)))
 }
 
 #[pyfunction]
@@ -84,7 +83,7 @@ fn log_warning(text: &Bound<'_, PyAny>) {
 
 #[pyfunction]
 fn is_dying() -> bool {
-    embed::is_dying()
+    embed::sigterm::is_dying()
 }
 
 #[pyfunction]
@@ -122,8 +121,6 @@ mod _native {
     #[pymodule_export]
     use super::exiting::{exit_finally_with, interrupt_main, reserve_signal};
     #[pymodule_export]
-    use super::holding::{hold, is_sought};
-    #[pymodule_export]
     use super::inspect::instances_of;
     #[pymodule_export]
     use super::interrupt::{is_from_signal_handler, raise_later};
@@ -136,20 +133,22 @@ mod _native {
     #[pymodule_export]
     use super::nested::find_tensors;
     #[pymodule_export]
+    use super::pause::{hold, is_sought};
+    #[pymodule_export]
+    use super::polling::{
+        CallAfterFree, begin_capture_again, call_on_main_thread, tend, tend_or_raise,
+        watch_from_here,
+    };
+    #[pymodule_export]
     use super::preemption::wait_for_death;
     #[pymodule_export]
     use super::spawn::run_program;
     #[pymodule_export]
     use super::step::{counted_step, step_to};
     #[pymodule_export]
-    use super::tending::{
-        CallAfterFree, begin_capture_again, call_on_main_thread, tend, tend_or_raise,
-        watch_from_here,
-    };
-    #[pymodule_export]
     use super::tensor::public::measure_tensors;
     #[pymodule_export]
-    use super::watch::{Observer, add_watchpoints, hits_json, remove_watchpoints};
+    use super::watchpoints::{Observer, add_watchpoints, hits_json, remove_watchpoints};
     #[pymodule_export]
     use super::{
         init, is_dying, log_error, log_warning, run_command, set_step, shutdown, start,

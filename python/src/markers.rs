@@ -16,25 +16,25 @@ pub fn text_of(value: &Bound<'_, PyAny>) -> String {
 
 #[pyfunction]
 pub fn mark(message: &Bound<'_, PyAny>, domain: &Bound<'_, PyAny>) {
-    if embed::is_recording() {
-        embed::mark_in(&text_of(domain), &text_of(message));
+    if embed::markers::is_recording() {
+        embed::markers::mark_in(&text_of(domain), &text_of(message));
     }
 }
 
 #[pyfunction]
 pub fn begin_range(message: &Bound<'_, PyAny>, domain: &Bound<'_, PyAny>) -> u64 {
-    if embed::is_recording() {
-        embed::begin_range(&text_of(domain), &text_of(message))
+    if embed::markers::is_recording() {
+        embed::markers::begin_range(&text_of(domain), &text_of(message))
     } else {
-        embed::next_range_id()
+        embed::markers::next_range_id()
     }
 }
 
 #[pyfunction]
 pub fn end_range(id: &Bound<'_, PyAny>) {
-    if embed::is_recording()
+    if embed::markers::is_recording()
         && let Ok(id) = id.extract()
     {
-        embed::end_range(id);
+        embed::markers::end_range(id);
     }
 }

@@ -8,16 +8,16 @@ use pyo3::types::PyCFunction;
 use crate::exiting;
 use crate::signals::Disposition;
 
-/// See `embed::wait_for_death`.
+/// See `embed::sigterm::wait_for_death`.
 #[pyfunction]
 pub fn wait_for_death(py: Python<'_>) {
-    py.detach(embed::wait_for_death);
+    py.detach(embed::sigterm::wait_for_death);
 }
 
 /// Does its work once in a process.
 pub fn prepare(py: Python<'_>) -> PyResult<()> {
     static DONE: PyOnceLock<()> = PyOnceLock::new();
-    embed::on_dying(alert_main_thread);
+    embed::sigterm::on_dying(alert_main_thread);
     DONE.get_or_try_init(py, || follow_handlers(py)).copied()
 }
 
@@ -36,7 +36,7 @@ fn follow_handlers(py: Python<'_>) -> PyResult<()> {
     let follower = PyCFunction::new_closure(py, Some(c"signal"), None, move |arguments, named| {
         let earlier = set_handler.call(arguments.py(), arguments, named);
         if Disposition::of(libc::SIGTERM).is_default() {
-            embed::guard_receipts();
+            embed::sigterm::guard_receipts();
         }
         earlier
     })?;

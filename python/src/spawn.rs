@@ -8,7 +8,7 @@ use std::ffi::{CString, OsString, c_char, c_int, c_void};
 use std::os::unix::ffi::OsStringExt;
 use std::{io, mem, ptr};
 
-use dyn_prof::embed::without_signals;
+use dyn_prof_os::host::without_signals;
 use pyo3::prelude::*;
 
 const STACK_BYTES: usize = 256 << 10;

@@ -8,6 +8,10 @@ use parking_lot::{Condvar, Mutex};
 
 /// How long small items may lie unnoticed. Waking a thread for each would cost more than they do.
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
+/// How long the job waits for a disk that finishes nothing.
+pub const DISK_STALL_TIMEOUT: Duration = Duration::from_secs(5);
+pub const SLOW_DISK: &str =
+    "the disk could not keep up; set prof_dir to a faster one, or ask for less";
 
 /// A queue whose items each carry their [`Claim`] on a [`Quota`].
 pub struct Backlog<T> {

@@ -1,45 +1,55 @@
 //! One capture on one rank: what its probe may use, its recording, and its files.
 
-mod active;
-mod analyse;
-mod attachments;
 mod backlog;
-mod budget;
-mod delivery;
-mod profiler;
+mod memory_budget;
 mod results;
-mod sampler;
-mod samples;
 mod scratch;
 mod spool;
 mod throttle;
+mod time_budget;
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
+use dyn_prof_monitor::control::ControlDir;
+use dyn_prof_protocol::id::{Id, Token};
 use dyn_prof_protocol::message::CaptureSpec;
 use dyn_prof_protocol::receipt::{Outcome, Receipt};
+use dyn_prof_protocol::status::millis;
 use parking_lot::Mutex;
 use serde_json::Value;
 
-pub(crate) use self::active::Active;
-pub(crate) use self::backlog::{Backlog, Claim, Quota};
-pub use self::budget::CollectiveCounts;
-pub(crate) use self::budget::Work;
-pub(crate) use self::profiler::Profiler;
+pub(crate) use self::backlog::{Backlog, Claim, DISK_STALL_TIMEOUT, Quota, SLOW_DISK};
+pub(crate) use self::memory_budget::{MemoryBudget, Usage};
 use self::results::Destination;
 pub(crate) use self::results::{keep_raw_trace, spare_dir};
-use self::scratch::Scratch;
-pub(crate) use self::scratch::{check as check_scratch, sweep as sweep_scratch};
+pub(crate) use self::scratch::{Scratch, check as check_scratch, sweep as sweep_scratch};
 pub(crate) use self::spool::Spool;
 pub(crate) use self::throttle::OUT_OF_TIME;
 pub use self::throttle::{Hold, Throttle};
-use crate::controller::{QueuedRequest, ProfilerOptions, StopReason};
-use crate::job::Job;
+pub use self::time_budget::CollectiveCounts;
+pub(crate) use self::time_budget::Work;
+use crate::controller::{ProfilerOptions, QueuedRequest, StopReason};
+
+/// What a capture needs of the rank that records it.
+pub(crate) trait CaptureContext: Send + Sync {
+    fn control(&self) -> &ControlDir;
+    fn workdir(&self) -> &Path;
+    fn step(&self) -> u64;
+    fn world_size(&self) -> Option<u32>;
+    fn collective_timeout(&self) -> Option<Duration>;
+    fn collective_counts(&self) -> CollectiveCounts;
+    /// Whether the rank is leaving its job, at exit or after SIGTERM.
+    fn is_closing(&self) -> bool;
+    /// Has the capture `id` end at its next chance, if it still runs.
+    fn cut_short(&self, id: &Id, reason: StopReason);
+    /// See [`Capture::between_steps`].
+    fn between_steps(&self, call: Box<dyn FnOnce() + Send>);
+}
 
 /// A capture, as its [`Probe`](crate::Probe) sees it. Clones are the same capture.
 #[derive(Clone)]
@@ -56,7 +66,9 @@ struct Shared {
     /// Set if its recording must be dropped, and not finished.
     is_too_large: AtomicBool,
     rank: u32,
-    job: Weak<Job>,
+    token: Token,
+    /// Weak, since hooks that are never removed may keep the capture for good.
+    context: Weak<dyn CaptureContext>,
     scratch: Mutex<Option<Scratch>>,
     destination: Mutex<Destination>,
     warnings: Mutex<Vec<String>>,
@@ -70,7 +82,13 @@ struct Shared {
 type Finalizer = Box<dyn FnOnce(&mut Receipt) + Send>;
 
 impl Capture {
-    fn new(queued: Arc<QueuedRequest>, options: ProfilerOptions, rank: u32, job: &Arc<Job>) -> Self {
+    pub(crate) fn new(
+        queued: Arc<QueuedRequest>,
+        options: ProfilerOptions,
+        rank: u32,
+        token: Token,
+        context: Weak<dyn CaptureContext>,
+    ) -> Self {
         Self(Arc::new(Shared {
             request: serde_json::to_value(&queued.spec.request).unwrap_or_default(),
             queued,
@@ -79,7 +97,8 @@ impl Capture {
             ends_within_step: false.into(),
             is_too_large: false.into(),
             rank,
-            job: Arc::downgrade(job),
+            token,
+            context,
             scratch: Mutex::default(),
             destination: Mutex::default(),
             warnings: Mutex::default(),
@@ -87,6 +106,10 @@ impl Capture {
             stop_reason: Mutex::default(),
             finalizer: Mutex::default(),
         }))
+    }
+
+    fn context(&self) -> io::Result<Arc<dyn CaptureContext>> {
+        self.0.context.upgrade().ok_or_else(|| io::Error::other("the job has ended"))
     }
 
     /// The id of its request.
@@ -118,7 +141,7 @@ impl Capture {
     }
 
     /// A path in the scratch directory, which is made when it is first needed.
-    fn in_scratch(&self, path: fn(&Scratch) -> PathBuf) -> io::Result<PathBuf> {
+    pub(crate) fn in_scratch(&self, path: fn(&Scratch) -> PathBuf) -> io::Result<PathBuf> {
         let mut slot = self.0.scratch.lock();
         let scratch = slot.take().filter(Scratch::exists).map_or_else(|| self.new_scratch(), Ok)?;
         Ok(path(slot.insert(scratch)))
@@ -127,13 +150,13 @@ impl Capture {
     fn new_scratch(&self) -> io::Result<Scratch> {
         /// The least and the most room that a raw trace is expected to need.
         const ROOM: (u64, u64) = (64 << 20, 1 << 30);
-        let job = self.0.job.upgrade().ok_or_else(|| io::Error::other("the job has ended"))?;
+        let context = self.context()?;
         let bytes = self.recording_bound().unwrap_or_default().clamp(ROOM.0, ROOM.1);
-        Scratch::new(&job.control, bytes, |text| self.warn(text))
+        Scratch::new(context.control(), bytes, |text| self.warn(text))
     }
 
     /// That path, if the probe wrote anything there.
-    fn written(&self, path: fn(&Scratch) -> PathBuf) -> Option<PathBuf> {
+    pub(crate) fn written(&self, path: fn(&Scratch) -> PathBuf) -> Option<PathBuf> {
         self.0.scratch.lock().as_ref().map(path).filter(|path| path.exists())
     }
 
@@ -150,14 +173,59 @@ impl Capture {
     pub fn end_early(&self, outcome: Outcome, reason: impl Into<String>) {
         let stop_reason =
             self.0.stop_reason.lock().get_or_insert(StopReason(outcome, reason.into())).clone();
-        if let Some(job) = self.0.job.upgrade() {
-            job.cut_short(&self.0.queued.id, stop_reason);
+        if let Ok(context) = self.context() {
+            context.cut_short(&self.0.queued.id, stop_reason);
         }
     }
 
     /// Has `finalizer` run on the thread that finishes it, whatever comes of the probe.
     pub(crate) fn on_finish(&self, finalizer: impl FnOnce(&mut Receipt) + Send + 'static) {
         *self.0.finalizer.lock() = Some(Box::new(finalizer));
+    }
+
+    /// Runs its finalizer, and puts in `receipt` why it ended early, if it did.
+    pub(crate) fn finalize(&self, receipt: &mut Receipt) {
+        let finalizer = self.0.finalizer.lock().take();
+        if let Some(finalizer) = finalizer {
+            finalizer(receipt);
+        }
+        if let Some(StopReason(outcome, reason)) = self.take_stop_reason()
+            && receipt.reason.as_ref() != Some(&reason)
+        {
+            receipt.fall_short(outcome, reason);
+        }
+    }
+
+    /// Lets go of its directories, and moves its warnings and its stall to `receipt`.
+    pub(crate) fn close(&self, receipt: &mut Receipt) {
+        drop(self.0.scratch.lock().take());
+        drop(std::mem::take(&mut *self.0.destination.lock()));
+        receipt.warnings.append(&mut self.0.warnings.lock());
+        receipt.stall_ms = millis(*self.0.stall.lock());
+    }
+
+    pub(crate) fn take_stop_reason(&self) -> Option<StopReason> {
+        self.0.stop_reason.lock().take()
+    }
+
+    pub(crate) fn warnings(&self) -> Vec<String> {
+        self.0.warnings.lock().clone()
+    }
+
+    pub(crate) fn has_scratch(&self) -> bool {
+        self.0.scratch.lock().is_some()
+    }
+
+    pub(crate) fn queued(&self) -> &Arc<QueuedRequest> {
+        &self.0.queued
+    }
+
+    pub(crate) fn mark_ends_within_step(&self) {
+        self.0.ends_within_step.store(true, Relaxed);
+    }
+
+    pub(crate) fn mark_too_large(&self) {
+        self.0.is_too_large.store(true, Relaxed);
     }
 
     pub(crate) fn is_ending_early(&self) -> bool {
@@ -170,7 +238,7 @@ impl Capture {
 
     /// The step that the job is in.
     pub(crate) fn step(&self) -> Option<u64> {
-        self.0.job.upgrade().map(|job| job.member.step())
+        self.context().ok().map(|context| context.step())
     }
 
     /// Adds to the receipt's `stall_ms` a time for which another thread held the job.
@@ -179,13 +247,12 @@ impl Capture {
         *self.0.stall.lock() += time;
     }
 
-    /// Has the job's own thread run `errand` between two steps. `None` if no step ends in time.
+    /// Has the job's own thread run `call` between two steps, unless no step ends in time.
     #[doc(hidden)]
-    pub fn between_steps<T: Send + 'static>(
-        &self,
-        errand: impl FnOnce() -> T + Send + 'static,
-    ) -> Option<T> {
-        self.0.job.upgrade()?.between_steps(errand)
+    pub fn between_steps(&self, call: impl FnOnce() + Send + 'static) {
+        if let Ok(context) = self.context() {
+            context.between_steps(Box::new(call));
+        }
     }
 
     /// What its profiler must record, for itself and for the captures that will take that over.

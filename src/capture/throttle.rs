@@ -1,6 +1,5 @@
 //! A capture's [`TimeBudget`] on the real clock, and the count of what it has shed.
 
-use std::sync::atomic::Ordering::Acquire;
 use std::time::{Duration, Instant};
 
 use dyn_prof_protocol::message::Origin;
@@ -8,8 +7,9 @@ use dyn_prof_protocol::receipt::{Outcome, Receipt, Shed};
 use parking_lot::Mutex;
 
 use super::Capture;
-use super::budget::{TimeBudget, Work};
-use crate::job::{exit_timeout, preemption};
+use super::time_budget::{TimeBudget, Work};
+use crate::exit_timeouts::{exit_timeout, sigterm_timeout};
+use crate::sigterm;
 
 /// What torch and our Python take over each call, outside any hold.
 const CALL_OVERHEAD: Duration = Duration::from_micros(25);
@@ -50,7 +50,7 @@ impl Throttle {
         Hold(self)
     }
 
-    /// Takes a call that the hooks have seen. If it says no, they must fall silent.
+    /// Takes a call that the hooks have seen. If it says no, they must stop recording.
     pub fn goes_on(&self) -> bool {
         let now = self.began.elapsed();
         if now >= self.state.lock().next_poll {
@@ -72,7 +72,7 @@ impl Throttle {
 
     pub(crate) fn begin_step(&self) {
         self.poll();
-        let counts = self.capture.0.job.upgrade().map(|job| job.backend.collective_counts());
+        let counts = self.capture.context().map(|context| context.collective_counts());
         self.state.lock().budget.begin_step(counts.unwrap_or_default(), self.began.elapsed());
     }
 
@@ -110,9 +110,9 @@ impl Throttle {
 
     /// If the job is leaving, the part of its wait for the files that values may take.
     fn time_to_leave(&self) -> Option<Duration> {
-        let job = self.capture.0.job.upgrade().filter(|job| job.closing.load(Acquire))?;
-        if job.is_preempted() {
-            return Some(preemption::max_wait() / 4);
+        self.capture.context().ok().filter(|context| context.is_closing())?;
+        if sigterm::is_dying() {
+            return Some(sigterm_timeout(0) / 4);
         }
         let peers = self.state.lock().budget.closing().unwrap_or(Duration::MAX);
         Some(peers.min(exit_timeout(self.began.elapsed()) / 2))
@@ -134,9 +134,9 @@ impl Throttle {
 
     /// The backend may need the GIL, so no lock is held meanwhile.
     fn poll(&self) {
-        let Some(job) = self.capture.0.job.upgrade() else { return };
-        let timeout = job.backend.collective_timeout();
-        let world_size = job.placement().world_size.unwrap_or(u32::MAX);
+        let Ok(context) = self.capture.context() else { return };
+        let timeout = context.collective_timeout();
+        let world_size = context.world_size().unwrap_or(u32::MAX);
         let listed = self.capture.spec().request.ranks().map_or(u32::MAX, |it| it.len() as u32);
         let mut state = self.state.lock();
         state.budget.set_peers(timeout, world_size.min(listed));

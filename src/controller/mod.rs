@@ -3,7 +3,6 @@
 //! It knows nothing of files, threads or frameworks, and of the other ranks only what [`Peers`]
 //! tells it.
 
-mod discard;
 mod handover;
 mod pause;
 mod running;
@@ -22,10 +21,9 @@ use dyn_prof_protocol::receipt::Outcome;
 use dyn_prof_protocol::request::{MAX_STEP, Start};
 use dyn_prof_protocol::status::State;
 
-pub use self::discard::Discard;
 pub use self::handover::ProfilerOptions;
 use self::handover::Queue;
-pub use self::pause::{Collectives, Pauser, PauseDecision, Voters};
+pub use self::pause::{Collectives, PauseDecision, Pauser, Voters};
 use self::running::Running;
 use self::waiting::Waiting;
 
@@ -166,7 +164,8 @@ impl Controller {
                 self.dismiss(is_save, cancelled("the file was saved with start_step 0"))
             }
             Command::Cancel(only) => {
-                let is_meant = |queued: &QueuedRequest| only.as_ref().is_none_or(|id| *id == queued.id);
+                let is_meant =
+                    |queued: &QueuedRequest| only.as_ref().is_none_or(|id| *id == queued.id);
                 let stop_reason = cancelled("cancelled by a command");
                 if self.running.as_ref().is_some_and(|running| is_meant(&running.queued)) {
                     self.cut_short(stop_reason.clone());
@@ -176,7 +175,8 @@ impl Controller {
             Command::Capture(spec) => {
                 let queued = QueuedRequest { id: message.id, spec: *spec, local: message.local };
                 let replaced = cancelled(&format!("replaced by a newer save, {}", queued.id));
-                let mut actions = self.dismiss(|other| is_save(&queued) && is_save(other), replaced);
+                let mut actions =
+                    self.dismiss(|other| is_save(&queued) && is_save(other), replaced);
                 actions.extend(self.enqueue(Waiting::new(Arc::new(queued)), earliest));
                 actions
             }
@@ -244,8 +244,11 @@ impl Controller {
         let handover = self.running.take().and_then(|ended| {
             let Action::Stop { lockstep, stop_reason: None } = stop else { return None };
             let took = now.time.saturating_sub(ended.began);
-            let (index, start) =
-                self.queue(now).follower(&ended.queued.spec.request, now.step - now.skipped, took)?;
+            let (index, start) = self.queue(now).follower(
+                &ended.queued.spec.request,
+                now.step - now.skipped,
+                took,
+            )?;
             let options =
                 ended.shared.filter(|it| it.serve(&self.waiting[index].queued.spec.request))?;
             let next = self.waiting.remove(index).queued;
@@ -285,7 +288,8 @@ impl Controller {
         let Some(wanted) = theirs.find(|waiting| waiting.could_start(now)) else {
             return Vec::new();
         };
-        let stop_reason = StopReason(Outcome::Cancelled, format!("it gave way to {}", wanted.queued.id));
+        let stop_reason =
+            StopReason(Outcome::Cancelled, format!("it gave way to {}", wanted.queued.id));
         if self.running.as_ref().is_some_and(|running| is_triggered(&running.queued)) {
             self.cut_short(stop_reason.clone());
         }

@@ -7,7 +7,7 @@ use dyn_prof_monitor::segment::{Question, Tally};
 use dyn_prof_protocol::receipt::Outcome;
 use dyn_prof_protocol::status::State;
 
-use super::{Action, QueuedRequest, Now, ScheduleStatus, Peers, ProfilerOptions, StopReason};
+use super::{Action, Now, Peers, ProfilerOptions, QueuedRequest, ScheduleStatus, StopReason};
 
 #[derive(Debug)]
 pub struct Running {
@@ -50,7 +50,12 @@ impl Running {
     }
 
     /// One that takes over a running profiler, and so warms up from before its `start_step`.
-    pub fn early(queued: Arc<QueuedRequest>, now: Now, start_step: u64, options: ProfilerOptions) -> Self {
+    pub fn early(
+        queued: Arc<QueuedRequest>,
+        now: Now,
+        start_step: u64,
+        options: ProfilerOptions,
+    ) -> Self {
         let running = Self::new(queued, now, true);
         let lead = start_step.saturating_sub(now.step);
         let warmup = running.warmup.saturating_add(lead);
@@ -101,7 +106,10 @@ impl Running {
 
     /// The action that ends it, for the reason that it already has or else for `stop_reason`.
     pub fn stop(&mut self, stop_reason: Option<StopReason>) -> Action {
-        Action::Stop { lockstep: self.lockstep, stop_reason: self.stop_reason.take().or(stop_reason) }
+        Action::Stop {
+            lockstep: self.lockstep,
+            stop_reason: self.stop_reason.take().or(stop_reason),
+        }
     }
 
     fn is_complete(&mut self, now: Now, peers: &impl Peers) -> bool {

@@ -52,9 +52,10 @@ impl Rank {
                     self.handovers += 1;
                     (id, Answer { steps, lockstep, outcome: None })
                 }
-                (Action::Dismiss(queued, stop_reason), _) => {
-                    (queued.id.clone(), Answer { outcome: Some(stop_reason.0), ..Answer::default() })
-                }
+                (Action::Dismiss(queued, stop_reason), _) => (
+                    queued.id.clone(),
+                    Answer { outcome: Some(stop_reason.0), ..Answer::default() },
+                ),
                 (action, running) => panic!("{action:?} while running {running:?}"),
             };
             assert_eq!(self.answers.insert(id, answer), None, "a second receipt");
@@ -217,7 +218,8 @@ fn a_start_time_or_a_rounded_start_waits_without_blocking_others() {
 #[test]
 fn a_withheld_request_waits_until_some_rank_has_its_verdict() {
     let mut world = World::new(2);
-    let ids = [Start::Soon, Start::At(5)].map(|it| world.queued(Origin::Command, request(it, 0, 2)));
+    let ids =
+        [Start::Soon, Start::At(5)].map(|it| world.queued(Origin::Command, request(it, 0, 2)));
     for rank in &mut world.ranks {
         rank.listen(1);
         ids.iter().for_each(|id| rank.controller.set_awaits_admission(id, true));
@@ -409,8 +411,9 @@ fn a_trigger_gives_way_to_a_person_but_not_to_a_far_step() {
 #[test]
 fn the_queue_is_bounded() {
     let mut world = World::new(1);
-    let ids: Vec<_> =
-        (0..=MAX_WAITING).map(|_| world.queued(Origin::Command, request(Start::At(99), 0, 1))).collect();
+    let ids: Vec<_> = (0..=MAX_WAITING)
+        .map(|_| world.queued(Origin::Command, request(Start::At(99), 0, 1)))
+        .collect();
     world.run(1);
     assert_eq!(world.ranks[0].answers.keys().collect::<Vec<_>>(), [&ids[MAX_WAITING]]);
     assert_eq!(world.answer(0, &ids[MAX_WAITING]).outcome, Some(Outcome::Failed));

@@ -8,7 +8,7 @@ use dyn_prof_protocol::receipt::Outcome;
 use dyn_prof_protocol::request::Start;
 use dyn_prof_protocol::status::State;
 
-use super::{QueuedRequest, Busy, LAG, Now, ScheduleStatus, Peers, StopReason};
+use super::{Busy, LAG, Now, Peers, QueuedRequest, ScheduleStatus, StopReason};
 
 /// How many steps before a rounded start the ranks begin to agree on it.
 const ROUNDING_LEAD: u64 = 8;
@@ -104,8 +104,8 @@ pub fn choose(
     peers: &impl Peers,
 ) -> Option<(usize, bool)> {
     let mine = || queue.iter().enumerate().filter(|(_, waiting)| waiting.is_for(rank));
-    if let Some((index, _)) =
-        mine().find(|(_, it)| !it.awaits_admission && it.fixed_start().is_some_and(|at| now.begins(at)))
+    if let Some((index, _)) = mine()
+        .find(|(_, it)| !it.awaits_admission && it.fixed_start().is_some_and(|at| now.begins(at)))
     {
         return Some((index, true));
     }

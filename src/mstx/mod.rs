@@ -14,15 +14,13 @@
 
 #[cfg(feature = "tracing")]
 mod layer;
-mod recorder;
-mod tracks;
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 #[cfg(feature = "tracing")]
 pub use self::layer::TracingLayer;
-pub(crate) use self::recorder::{MarkerRecorder, Recording};
+use crate::markers::MarkerRecorder;
 use crate::process::Process;
 
 /// Marks this instant, in the default domain.
@@ -72,7 +70,7 @@ impl Drop for Range {
 }
 
 fn recorder() -> Option<&'static MarkerRecorder> {
-    Process::existing().map(|process| &process.recorder).filter(|recorder| recorder.is_on())
+    Process::existing().map(|process| &process.markers).filter(|recorder| recorder.is_on())
 }
 
 #[doc(hidden)]

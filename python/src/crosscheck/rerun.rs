@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use dyn_prof::embed::{Comparison, shortened};
+use dyn_prof::embed::tasks::Comparison;
 use dyn_prof_analysis::crosscheck::{self, Argument, Call, Report, Rerun};
 use dyn_prof_analysis::tensor::Tensor;
+use dyn_prof_protocol::text::shortened;
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;

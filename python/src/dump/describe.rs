@@ -1,7 +1,8 @@
 //! Python values as a dump holds them. None of the job's own code is run to find out.
 
-use dyn_prof::embed::{SummaryMode, shortened};
 use dyn_prof_analysis::dump::{Described, Value};
+use dyn_prof_protocol::request::SummaryMode;
+use dyn_prof_protocol::text::shortened;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyFloat, PyInt, PyString};
 

@@ -113,7 +113,7 @@ impl Libtorch {
     /// Freezes the main thread of a dying process, and makes its running profiler this thread's.
     fn take_over(&self, address: usize) -> PyResult<()> {
         // This thread has the GIL, so the other is not frozen with it.
-        if !dyn_prof::embed::freeze_main_thread() {
+        if !dyn_prof::embed::sigterm::freeze_main_thread() {
             return Err(raised("its thread could not be stopped".into()));
         }
         // SAFETY: a `shared_ptr` with no control block owns nothing. The state stays alive through

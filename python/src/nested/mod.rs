@@ -9,7 +9,8 @@ use std::collections::HashSet;
 use pyo3::prelude::*;
 use pyo3::types::PyString;
 
-pub use self::parts::{Key, attributes_of_tensor, instance_dict, items, plain_items};
+use self::parts::attributes_of_tensor;
+pub use self::parts::{Key, items, plain_items};
 use self::parts::{Kind, Parts};
 use crate::tensor;
 
@@ -64,6 +65,11 @@ impl<'py> Node<'py> {
             Self::Other(_) | Self::Unseen(..) => {}
         }
     }
+}
+
+/// Whether `value` is an ordinary tensor on the host, holds no others, and has no NaN or infinity.
+pub fn is_plainly_finite(value: &Bound<'_, PyAny>) -> bool {
+    tensor::is_plain_and_finite(value) && attributes_of_tensor(value).is_none()
 }
 
 /// The tensors in lists, tuples, dicts and dataclasses, and then those in other objects.

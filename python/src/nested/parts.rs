@@ -10,6 +10,8 @@ use pyo3::types::{
 };
 use pyo3::{ffi, intern};
 
+use crate::objects::instance_dict;
+
 /// An item's place in its container.
 pub enum Key<'py> {
     Index(usize),
@@ -300,17 +302,6 @@ pub fn attributes_of_tensor<'py>(tensor: &Bound<'py, PyAny>) -> Option<Bound<'py
         |class: &Bound<'py, PyType>| class.getattr(intern!(py, "__torch_dispatch__")).ok();
     let is_wrapper = !handler(&tensor.get_type())?.is(handler(known.tensor.as_ref()?.bind(py))?);
     (!is_wrapper && !is_any(tensor, &known.parameter)).then_some(attributes)
-}
-
-/// The dict that the object really has, whatever its class says of `__dict__`.
-pub fn instance_dict<'py>(value: &Bound<'py, PyAny>) -> Option<Bound<'py, PyDict>> {
-    // SAFETY: the thread is attached and `value` is alive. The result is a new reference, or null
-    // with an exception set.
-    let dict = unsafe {
-        let dict = ffi::PyObject_GenericGetDict(value.as_ptr(), std::ptr::null_mut());
-        Bound::from_owned_ptr_or_err(value.py(), dict)
-    };
-    dict.ok()?.cast_into().ok()
 }
 
 /// The `__dict__` of each class of `value`.

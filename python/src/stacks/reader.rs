@@ -7,7 +7,7 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 
 use dyn_prof::Error;
-use dyn_prof::embed::{Frame, Stack, Thread};
+use dyn_prof_protocol::stacks::{Frame, Stack, Thread};
 
 use super::layout::{self, Layout};
 use super::memory::{Address, Fields, Memory};

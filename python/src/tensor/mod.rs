@@ -8,8 +8,8 @@ mod host;
 pub mod public;
 mod torch;
 
-use dyn_prof::embed;
 use dyn_prof_analysis::tensor::{Facts, Stats, Tensor, View};
+use dyn_prof_os::host::without_signals;
 use pyo3::intern;
 use pyo3::prelude::*;
 
@@ -17,7 +17,7 @@ pub use self::batch::Batch;
 
 use self::host::Host;
 use self::torch::Torch;
-use crate::nested;
+use crate::objects::instance_dict;
 
 /// With fewer elements than this, the work is over before another thread could use the GIL.
 const LARGE: usize = 1 << 16;
@@ -133,7 +133,7 @@ impl<'py> TensorHandle<'py> {
         }
         match self.torch.threads(self.py) {
             0 | 1 => self.py.detach(|| view.stats()),
-            threads => self.py.detach(|| embed::without_signals(|| view.stats_on(threads))),
+            threads => self.py.detach(|| without_signals(|| view.stats_on(threads))),
         }
     }
 
@@ -171,8 +171,8 @@ pub fn is_tensor(value: &Bound<'_, PyAny>) -> bool {
     Torch::imported(value.py()).is_some_and(|torch| torch.is_tensor(value))
 }
 
-/// Whether `value` is an ordinary tensor on the host, holds no others, and has no NaN or infinity.
-pub fn is_plainly_finite(value: &Bound<'_, PyAny>) -> bool {
+/// Whether `value` is an ordinary tensor on the host, and has no NaN or infinity.
+pub fn is_plain_and_finite(value: &Bound<'_, PyAny>) -> bool {
     let py = value.py();
     let Some(torch) = Torch::imported(py) else { return false };
     let is_finite = |view: View<'_>| match view.len() {
@@ -181,7 +181,6 @@ pub fn is_plainly_finite(value: &Bound<'_, PyAny>) -> bool {
         _ => torch.threads(py) <= 1 && py.detach(|| view.is_finite()),
     };
     torch.is_plain(value)
-        && nested::attributes_of_tensor(value).is_none()
         && torch.undisturbed(py, || plain_host(torch, value)?.with_view(is_finite)) == Some(true)
 }
 
@@ -220,7 +219,7 @@ fn plain_host<'py>(torch: &Torch, tensor: &Bound<'py, PyAny>) -> Option<Host<'py
 fn is_sharded(parameter: &Bound<'_, PyAny>) -> bool {
     let py = parameter.py();
     let marks = [intern!(py, "ds_tensor"), intern!(py, "_fsdp_flattened")];
-    nested::instance_dict(parameter)
+    instance_dict(parameter)
         .is_some_and(|state| marks.iter().any(|mark| state.contains(mark).unwrap_or(false)))
 }
 

@@ -1,0 +1,151 @@
+//! What a rank's status is made of. One lock guards it, so that other processes see it consistent.
+
+use std::collections::BTreeMap;
+
+use dyn_prof_monitor::segment::Member;
+use dyn_prof_protocol::id::Ticket;
+use dyn_prof_protocol::pause::PauseState;
+use dyn_prof_protocol::status::{RankRecord, State};
+
+use super::boundary_calls::BoundaryCall;
+use super::pending::PendingReceipts;
+use crate::backend::Placement;
+use crate::capture::{Capture, MemoryBudget};
+use crate::controller::{Controller, Pauser};
+
+/// How many open requests fit in a slot.
+const MAX_SHOWN: usize = 32;
+
+#[derive(Default)]
+pub struct RankState {
+    pub controller: Controller,
+    pub pauser: Pauser,
+    pub receipts: PendingReceipts,
+    pub identity: Identity,
+    pub memory: CaptureMemory,
+    /// Whether the rank is ready to skip the updates that it was told to.
+    pub guards_updates: bool,
+    /// The next ticket to read.
+    pub cursor: Ticket,
+    pub calls: Vec<BoundaryCall>,
+    wake_steps: BTreeMap<&'static str, u64>,
+    published: Option<RankRecord>,
+}
+
+/// Which job the process is part of. Its rank is the controller's.
+#[derive(Default)]
+pub struct Identity {
+    /// Whether the rank came from the backend, and not from the environment.
+    pub is_final: bool,
+    world_size: Option<u32>,
+    job_id: Option<u64>,
+    /// The step at which to ask the backend for the rank again, and the steps to wait after that.
+    next_lookup: (u64, u64),
+}
+
+impl Identity {
+    /// Puts off the next lookup until the job is twice as old, so that lookups cost nothing.
+    pub fn postpone_lookup(&mut self, step: u64) {
+        if step >= self.next_lookup.0 {
+            let wait = self.next_lookup.1.max(1);
+            self.next_lookup = (step.saturating_add(wait), wait.saturating_mul(2));
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct CaptureMemory {
+    /// The running capture, and what it may use.
+    pub budget: Option<(Capture, MemoryBudget)>,
+    resident_before_last: Option<u64>,
+}
+
+impl CaptureMemory {
+    /// The process's memory as the running or else the last capture began.
+    pub fn resident_before_capture(&self) -> Option<u64> {
+        self.budget.as_ref().map(|it| it.1.resident_at_start()).or(self.resident_before_last)
+    }
+
+    pub fn end_capture(&mut self) {
+        *self = Self { budget: None, resident_before_last: self.resident_before_capture() };
+    }
+}
+
+impl RankState {
+    pub fn new(placement: Placement) -> Self {
+        let mut state = Self::default();
+        state.place(placement);
+        state.identity.job_id = std::env::var("SLURM_JOB_ID").ok().and_then(|id| id.parse().ok());
+        state
+    }
+
+    pub fn placement(&self) -> Placement {
+        Placement { rank: self.controller.rank, world_size: self.identity.world_size }
+    }
+
+    pub fn place(&mut self, placement: Placement) {
+        (self.controller.rank, self.identity.world_size) = (placement.rank, placement.world_size);
+    }
+
+    /// Whether the backend is still busy with a capture that no longer runs.
+    pub fn is_exporting(&self) -> bool {
+        self.receipts.is_exporting(self.controller.status().capture.as_ref())
+    }
+
+    /// Sets the first step whose boundary `service` needs to see. Idle steps call no service.
+    pub fn wake_at(&mut self, service: &'static str, step: Option<u64>) {
+        self.wake_steps.insert(service, step.unwrap_or(u64::MAX));
+    }
+
+    /// The first step whose boundary anything needs to see.
+    pub fn wake_step(&self) -> u64 {
+        let lookup = if self.identity.is_final { u64::MAX } else { self.identity.next_lookup.0 };
+        let planned = self.controller.wake_step().min(self.pauser.wake_step()).min(lookup);
+        if self.calls.is_empty() {
+            self.wake_steps.values().copied().fold(planned, u64::min)
+        } else {
+            0
+        }
+    }
+
+    pub fn record(&self) -> RankRecord {
+        let status = self.controller.status();
+        let pending = self.receipts.newest_first();
+        let mut owes: Vec<_> =
+            self.controller.open_requests().chain(pending).take(MAX_SHOWN).cloned().collect();
+        owes.sort();
+        owes.dedup();
+        RankRecord {
+            rank: self.controller.rank,
+            world_size: self.identity.world_size,
+            pid: std::process::id(),
+            job_id: self.identity.job_id,
+            status: if self.pauser.is_held() { State::Paused } else { status.state },
+            start_step: status.start_step,
+            stop_step: status.stop_step,
+            capture: status.capture,
+            exporting: self.is_exporting(),
+            owes,
+            outcomes: self.receipts.outcomes.clone(),
+            error: self.receipts.error.clone(),
+            heard: self.cursor,
+            pause_state: PauseState {
+                guards_updates: self.guards_updates,
+                ..self.pauser.pause_state()
+            },
+        }
+    }
+
+    /// Shows the record to other processes, if it has changed.
+    pub fn publish(&mut self, member: &Member) {
+        let record = self.record();
+        if self.published.as_ref() != Some(&record) {
+            member.publish(self.published.insert(record));
+        }
+    }
+
+    /// Makes the next [`publish`](Self::publish) write, changed or not.
+    pub fn forget_published(&mut self) {
+        self.published = None;
+    }
+}

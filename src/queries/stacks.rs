@@ -1,0 +1,42 @@
+//! What this rank's threads are doing. Unlike other replies these are kept, since a trigger may ask.
+
+use std::sync::Arc;
+
+use dyn_prof_monitor::replies::ReplyStore;
+use dyn_prof_monitor::retention::prune_stacks;
+use dyn_prof_os::host;
+use dyn_prof_protocol::FORMAT;
+use dyn_prof_protocol::id::Id;
+use dyn_prof_protocol::stacks::RankStacks;
+use dyn_prof_protocol::status::millis;
+
+use crate::context::Context;
+use crate::log::Level;
+
+/// Saves this rank's stacks under `id`. It waits for nothing, so the rank's state may be locked.
+pub fn save_stacks(context: &Arc<Context>, id: &Id, why: Option<String>) {
+    let (theirs, id) = (context.clone(), id.clone());
+    context.spawn("dyn-prof-stacks", move || write_stacks(&theirs, id, why));
+}
+
+fn write_stacks(context: &Context, id: Id, why: Option<String>) {
+    let threads = context.runtime.threads();
+    let stacks = RankStacks {
+        format: FORMAT,
+        id,
+        why,
+        rank: context.placement().rank,
+        host: host::name().to_owned(),
+        pid: std::process::id(),
+        token: context.member.token(),
+        step: context.member.step(),
+        in_step_ms: millis(context.member.in_step()),
+        error: threads.as_ref().err().map(ToString::to_string),
+        threads: threads.unwrap_or_default(),
+    };
+    match ReplyStore::Stacks.put(&context.control, &stacks.id, stacks.rank, &stacks) {
+        Ok(path) => context.log.write(Level::Info, &format!("saved {}", path.display())),
+        Err(error) => context.log.write(Level::Error, &format!("cannot save stacks: {error}")),
+    }
+    let _ = prune_stacks(&context.control, &stacks.id);
+}

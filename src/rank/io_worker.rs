@@ -1,0 +1,60 @@
+//! The thread for a rank's short work that may have to wait for a disk or the runtime.
+
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::time::Duration;
+
+use dyn_prof_monitor::retention::prune_logs;
+use dyn_prof_monitor::segment;
+use dyn_prof_protocol::status::State;
+
+use super::Rank;
+use crate::capture::sweep_scratch;
+use crate::context::IoTask;
+
+const TICK: Duration = Duration::from_millis(250);
+
+pub fn run(rank: &Rank, tasks: &Receiver<IoTask>) {
+    segment::sweep();
+    sweep_scratch(&rank.context.control);
+    // One rank of each host is enough, while each of a sweep's runs is a job of its own.
+    let world_size = rank.context.placement().world_size.unwrap_or(1);
+    if world_size <= 1 || rank.context.member.keep_leading() {
+        let _ = prune_logs(&rank.context.control, world_size);
+    }
+    let first_step = rank.context.member.step();
+    loop {
+        match tasks.recv_timeout(TICK) {
+            Ok(IoTask::Answer(receipt)) => rank.answer(*receipt),
+            Ok(IoTask::Run(work)) => work(),
+            Ok(IoTask::Quit) | Err(RecvTimeoutError::Disconnected) => {
+                return rank.services.each(|service| service.flush(true));
+            }
+            Err(RecvTimeoutError::Timeout) => {
+                // Once the job steps, it finds its rank by itself.
+                if rank.context.member.step() == first_step {
+                    rank.context.find_placement();
+                }
+                check_captures(rank);
+            }
+        }
+        rank.services.each(|service| service.flush(false));
+    }
+}
+
+fn check_captures(rank: &Rank) {
+    let (state, overdue) = rank
+        .context
+        .update(|state| (state.controller.status().state, state.receipts.overdue(finish_timeout)));
+    overdue.into_iter().for_each(|receipt| rank.answer(receipt));
+    if state != State::Idle
+        && !rank.context.is_preempted()
+        && rank.context.in_step() > rank.context.stall_time()
+    {
+        rank.stepper.poll_capture();
+    }
+}
+
+/// How long a capture that ran for `took` may take to finish: far more than any should.
+fn finish_timeout(took: Duration) -> Duration {
+    Duration::from_secs(120) + took * 20
+}

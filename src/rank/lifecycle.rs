@@ -1,0 +1,224 @@
+//! Joining a job, and leaving it.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering::Release;
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+
+use dyn_prof_monitor::admission::Admission;
+use dyn_prof_monitor::config_file::ConfigFile;
+use dyn_prof_monitor::control::{CONFIG, ControlDir, INBOX, STATUS};
+use dyn_prof_monitor::inbox::Inbox;
+use dyn_prof_monitor::settings::Settings;
+use dyn_prof_os::host;
+use dyn_prof_protocol::message::Message;
+use dyn_prof_protocol::status::other_hosts_file;
+use parking_lot::Mutex;
+
+use super::connector::RuntimeStore;
+use super::message_loop::MessageLoop;
+use super::profiler::Profiler;
+use super::{Rank, StepperLock, io_worker};
+use crate::context::{Context, IoTask};
+use crate::exit_timeouts::exit_timeout;
+use crate::launch::dir_from_environment;
+use crate::log::{self, Level};
+use crate::markers::MarkerRecorder;
+use crate::runtime::Runtime;
+use crate::services::Services;
+use crate::{capture, sigterm};
+
+/// How long leaving waits for anything that is only tidiness.
+const GRACE: Duration = Duration::from_secs(2);
+const IO_THREAD: &str = "dyn-prof-io";
+
+impl Rank {
+    pub fn join(
+        path: &Path,
+        config: Option<PathBuf>,
+        runtime: Arc<dyn Runtime>,
+        stepper: &'static dyn StepperLock,
+        markers: &'static MarkerRecorder,
+        step: u64,
+    ) -> io::Result<Arc<Self>> {
+        let path = if path == "" { &dir_from_environment()? } else { path };
+        let control = ControlDir::make_named(path)?;
+        let config = match config {
+            Some(config) => std::path::absolute(config)?,
+            None => control.offer_template().map(|()| control.path().join(CONFIG))?,
+        };
+        let (sender, io_tasks) = mpsc::channel();
+        let context =
+            Arc::new(Context::join(control.clone(), runtime.clone(), markers, sender, step)?);
+        let check_scratch = move || match capture::check_scratch() {
+            Err(error) if runtime.needs_scratch() => Err(error),
+            _ => Ok(()),
+        };
+        let rank = Arc::new_cyclic(|this| Self {
+            this: this.clone(),
+            services: Services::new(&context),
+            admission: Admission::new(control, context.workdir.clone(), check_scratch),
+            context,
+            stepper,
+            config,
+            profiler: Profiler::default(),
+            awaited: Mutex::default(),
+            threads: Mutex::default(),
+        });
+        let this = rank.this.clone();
+        let save = move || drop(this.upgrade().inspect(|rank| rank.save_captures()));
+        let _ = rank.context.on_sigterm.set(Arc::new(save));
+        rank.context.log.write(
+            Level::Info,
+            &format!("joined {} in step {step}", rank.context.control.path().display()),
+        );
+        // After joining, so that a save is either in this reading or still to be posted.
+        let file = ConfigFile::read(&rank.config).ok();
+        if let Some(file) = &file {
+            rank.arm(file, step);
+        } else if !rank.config.exists() {
+            rank.context
+                .log
+                .write(Level::Warning, &format!("{} does not exist yet", rank.config.display()));
+        }
+        rank.services.each(|service| service.start());
+        rank.start_threads(file, io_tasks).inspect_err(|_| rank.leave())?;
+        Ok(rank)
+    }
+
+    /// Accepts the request that was saved before the job began, if its step is still to come.
+    fn arm(&self, file: &ConfigFile, step: u64) {
+        if let Ok(parsed) = file.parse(&self.config)
+            && let Some(start) = parsed.request.start_in_new_job(step)
+        {
+            let saves = self.context.member.segment().job().unwrap_or_default().saves;
+            let mut message = Message::of_save(saves.id_of(file.stamp), parsed);
+            self.admit(&mut message);
+            self.context.update(|state| {
+                self.accept(state, message, |state, message| state.controller.arm(message, start));
+            });
+        }
+    }
+
+    fn start_threads(
+        self: &Arc<Self>,
+        file: Option<ConfigFile>,
+        io_tasks: mpsc::Receiver<IoTask>,
+    ) -> io::Result<()> {
+        let mut message_loop = MessageLoop::new(Settings {
+            control: self.context.control.clone(),
+            workdir: self.context.workdir.clone(),
+            admission: self.admission.clone(),
+            config: self.config.clone(),
+            config_at_init: file.map(|file| file.stamp),
+            use_events: std::env::var_os("DYN_PROF_WATCH").is_none_or(|how| how != "poll"),
+            connector: Arc::new(RuntimeStore(Arc::downgrade(&self.context))),
+            logger: self.context.log.clone(),
+        });
+        // Now, so that the job has a monitor by the time `init` returns.
+        message_loop.try_become_monitor(self);
+        let (rank, mut threads) = (self.clone(), self.threads.lock());
+        threads.push(host::spawn("dyn-prof-messages", move || message_loop.run(&rank))?);
+        let rank = self.clone();
+        threads.push(host::spawn(IO_THREAD, move || io_worker::run(&rank, &io_tasks))?);
+        Ok(())
+    }
+
+    /// Waits a bounded time for the pending receipts, and leaves.
+    pub fn leave(self: &Arc<Self>) {
+        let is_answered = || self.context.state.lock().receipts.is_empty();
+        let max_wait = exit_timeout(self.context.state.lock().receipts.longest_capture());
+        if !wait_until(max_wait, is_answered) {
+            self.give_up_on_results();
+            wait_until(GRACE, is_answered);
+        }
+
+        self.context.update(|_| {
+            self.context.closed.store(true, Release);
+            sigterm::stop_deferring();
+        });
+        if sigterm::is_dying() {
+            self.wait_for_death();
+        }
+        let mut threads = std::mem::take(&mut *self.threads.lock());
+        // The I/O thread ends last, since requests are answered for as long as they can come.
+        let io_thread = threads.pop_if(|it| it.thread().name() == Some(IO_THREAD));
+        // A relay that is inside a call to the store has its timeouts to wait for first.
+        let has_relay = self.context.placement().world_size.is_some_and(|size| size > 1);
+        wait_until(if has_relay { GRACE * 5 } else { GRACE }, || {
+            self.context.member.segment().wake_all();
+            threads.iter().all(|thread| thread.is_finished())
+        });
+        self.spawn("dyn-prof-leave", |rank| {
+            rank.answer_last_requests();
+            rank.context.send_io(IoTask::Quit);
+        });
+        wait_until(GRACE, || io_thread.as_ref().is_none_or(|it| it.is_finished()));
+
+        let record = self.context.member.segment().job();
+        if let (true, Some(record)) = (self.context.member.leave(), record) {
+            let control = self.context.control.clone();
+            let names = [other_hosts_file(&record.status_file), record.status_file];
+            let remove =
+                move || drop(control.part(STATUS).map(|dir| names.map(|it| dir.remove(&it))));
+            if let Ok(thread) = host::spawn("dyn-prof-leave", remove) {
+                wait_until(GRACE, || thread.is_finished());
+            }
+        }
+        self.context.log.write(Level::Info, "left the job");
+        self.context.log.close();
+    }
+
+    /// Answers the captures that are not finished as failed.
+    pub(super) fn give_up_on_results(&self) {
+        let receipts = {
+            let mut state = self.context.state.lock();
+            let rank = state.controller.rank;
+            state.receipts.give_up(rank)
+        };
+        if receipts.is_empty() {
+            return;
+        }
+        let text = "leaving with results unwritten; DYN_PROF_EXIT_TIMEOUT sets the seconds to wait";
+        self.context.log.write(Level::Error, text);
+        // Not on the I/O thread, which may be waiting for the same backend.
+        for mut receipt in receipts {
+            let raw = self.context.state.lock().receipts.take_raw_trace(&receipt.id);
+            self.spawn("dyn-prof-leave", move |rank| {
+                let id = &receipt.id;
+                if let Some(kept) =
+                    raw.and_then(|raw| capture::keep_raw_trace(&raw, id, receipt.rank))
+                {
+                    // The log and the receipt may be on the disk that is stuck.
+                    log::to_stderr(Level::Warning, &format!("capture {id}: {kept}"));
+                    receipt.warnings.push(kept);
+                }
+                rank.answer(receipt);
+            });
+        }
+    }
+
+    /// Answers what was asked since the message loop and the monitor last looked.
+    fn answer_last_requests(&self) {
+        let inbox = self.context.control.part(INBOX);
+        let unread = inbox.iter().flat_map(|dir| Inbox::default().collect(dir, Instant::now()));
+        let unread: Vec<_> = unread.flatten().collect();
+        let earliest = self.context.member.step().saturating_add(1);
+        self.context.update(|state| {
+            self.catch_up(state, earliest);
+            unread.into_iter().for_each(|message| self.receive(state, message, earliest));
+        });
+    }
+}
+
+pub(super) fn wait_until(max_wait: Duration, is_done: impl Fn() -> bool) -> bool {
+    let started = Instant::now();
+    while !is_done() {
+        if started.elapsed() >= max_wait {
+            return false;
+        }
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    true
+}

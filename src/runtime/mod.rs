@@ -1,0 +1,128 @@
+//! What a rank asks of the language and the framework that the job runs on.
+
+mod watchpoints;
+
+use std::time::Duration;
+
+use dyn_prof_analysis::inspect::{Finding, Slice};
+use dyn_prof_analysis::tensor::Tensor;
+use dyn_prof_monitor::store::Store;
+use dyn_prof_protocol::stacks::Thread;
+
+pub use self::watchpoints::{HitHandler, WatchPhase, Watchpoints};
+use crate::backend::{Backend, Error, Native, Placement, Probe};
+use crate::capture::{Capture, CollectiveCounts};
+
+/// Gives the stacks of the job's threads if they can be read now, and waits for none of them.
+pub type StackReader = Box<dyn FnMut() -> Option<Vec<Thread>> + Send>;
+
+/// What a runtime is to inspect.
+#[derive(Debug)]
+pub struct InspectRequest {
+    /// A tensor or a module. Empty is everything.
+    pub name: String,
+    /// The elements to show.
+    pub slice: Option<Slice>,
+    /// Whether to bring a copy of the tensor.
+    pub wants_copy: bool,
+    /// The most bytes that a copy on the host may have.
+    pub room: u64,
+}
+
+/// A [`Backend`] that can also see into the job. The defaults are those of a job without Python.
+pub trait Runtime: Backend {
+    /// Makes the probe for a task that looks at tensors.
+    fn tensor_probe(&self, _: &Capture) -> Result<Box<dyn Probe>, Error> {
+        Err("this task looks at PyTorch's tensors, and the job runs no Python".into())
+    }
+
+    /// Whether its probes write to [`Capture::trace_path`].
+    fn needs_scratch(&self) -> bool {
+        true
+    }
+
+    /// A new connection to the job's store, once [`placement`](Backend::placement) has answered.
+    fn store(&self) -> Result<Option<Box<dyn Store>>, Error> {
+        Ok(None)
+    }
+
+    /// Looks at the job's models. It is called on the job's own thread, and holds it.
+    fn inspect(&self, _: &InspectRequest) -> Result<(Finding, Option<Tensor>), Error> {
+        Err("inspect looks at PyTorch's tensors, and the job runs no Python".into())
+    }
+
+    /// Does what `phase` says for the watchpoints, on the job's own thread.
+    fn watch(&self, _: &Watchpoints, _: WatchPhase) -> Result<(), Error> {
+        Err("watchpoints look at PyTorch's tensors, and the job runs no Python".into())
+    }
+
+    /// This process's Python threads. It must not wait for any of them, or for the GIL.
+    fn threads(&self) -> Result<Vec<Thread>, Error> {
+        Err("it runs no Python; use a debugger for a native program's stacks".into())
+    }
+
+    /// What samples the same for `with_stack`, unless that is left to the probe.
+    fn stack_reader(&self) -> Result<Option<StackReader>, Error> {
+        Ok(None)
+    }
+
+    /// Where this thread is, such as "a backward pass", if no probe may be driven there. The runtime
+    /// then has [`poll_capture`](crate::embed::steps::poll_capture) called once the job has left that place.
+    fn defer(&self) -> Option<String> {
+        None
+    }
+
+    /// Has the thread with this id call [`poll_capture`](crate::embed::steps::poll_capture) soon, if it can be made to.
+    fn interrupt(&self, _thread: i32) {}
+
+    /// Tells when this rank has run a collective, after which the others are no longer ahead of it.
+    fn collective_counts(&self) -> CollectiveCounts {
+        CollectiveCounts::default()
+    }
+
+    /// Calls `turn`, which sleeps, until it returns false, and lets the job's other threads run.
+    /// An error says why the job must go on sooner.
+    fn wait(&self, turn: &mut (dyn FnMut() -> bool + Send)) -> Result<(), Error> {
+        while turn() {}
+        Ok(())
+    }
+
+    /// Starts or stops looking for a module to pause at.
+    fn follow_modules(&self, _is_wanted: bool) -> Result<(), Error> {
+        Err("the job runs no Python".into())
+    }
+
+    /// Starts or stops skipping the optimizers' updates. Any thread may call this.
+    fn guard_updates(&self, _is_wanted: bool) -> Result<(), Error> {
+        Ok(())
+    }
+}
+
+impl Runtime for Native {
+    fn needs_scratch(&self) -> bool {
+        false
+    }
+
+    fn stack_reader(&self) -> Result<Option<StackReader>, Error> {
+        Err("the job runs no Python".into())
+    }
+}
+
+/// A Rust program that brings its own backend.
+pub struct Custom<B>(pub B);
+
+impl<B: Backend> Runtime for Custom<B> {}
+
+impl<B: Backend> Backend for Custom<B> {
+    fn probe(&self, capture: &Capture) -> Result<Box<dyn Probe>, Error> {
+        self.0.probe(capture)
+    }
+
+    fn placement(&self) -> Option<Placement> {
+        self.0.placement()
+    }
+
+    fn collective_timeout(&self) -> Option<Duration> {
+        self.0.collective_timeout()
+    }
+}

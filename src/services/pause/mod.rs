@@ -1,0 +1,250 @@
+//! The service that pauses or ends the job. It holds one of the job's threads for as long as
+//! the [`Pauser`](crate::controller::Pauser) says.
+
+mod discard;
+mod terminate;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, SeqCst};
+use std::time::{Duration, Instant};
+
+use dyn_prof_monitor::segment::LinkState;
+use dyn_prof_os::host;
+use dyn_prof_protocol::message::{Command, Message};
+use dyn_prof_protocol::pause::Control;
+
+use self::terminate::Terminator;
+use super::Service;
+use super::broadcast::broadcast;
+use crate::context::{Context, LocalPeers, RankState, steady_time};
+use crate::controller::{Collectives, Now, PauseDecision};
+use crate::log::Level;
+
+/// How often a held thread lets its runtime look for signals. All else wakes it at once.
+const SIGNAL_TICK: Duration = Duration::from_millis(100);
+/// How long the job's store must outlive a `terminate`, for the other hosts to read that there.
+const RELAY_GRACE: Duration = Duration::from_millis(1500);
+
+/// What became of a boundary.
+pub enum BoundaryOutcome {
+    Passed,
+    AfterHold,
+    Exit(u8),
+}
+
+/// Its [`Pauser`](crate::controller::Pauser) is in the rank's state, whose clock and status need it.
+pub struct PauseService {
+    context: Arc<Context>,
+    pub terminator: Terminator,
+    /// Whether the runtime reports modules to the pauser.
+    follows_modules: AtomicBool,
+    is_step_over: AtomicBool,
+}
+
+impl Service for PauseService {
+    fn receive(&self, state: &mut RankState, message: &Message) {
+        if let Command::Control(control) = &message.command {
+            state.pauser.receive(
+                message.id.clone(),
+                control.clone(),
+                self.context.member.step(),
+                steady_time(),
+            );
+            self.terminator.receive(state, control);
+        }
+    }
+}
+
+impl PauseService {
+    pub fn new(context: &Arc<Context>) -> Self {
+        Self {
+            context: context.clone(),
+            terminator: Terminator::new(context),
+            follows_modules: false.into(),
+            is_step_over: false.into(),
+        }
+    }
+
+    /// Runs `work` on a step that has ended. A pause that it asks for is taken at the boundary.
+    pub fn after_step(&self, work: impl FnOnce()) {
+        self.is_step_over.store(true, SeqCst);
+        work();
+        self.is_step_over.store(false, SeqCst);
+    }
+
+    /// Frees the rank and removes its hooks, once it accepts no more commands.
+    pub fn close(&self) {
+        self.release();
+        self.terminator.stop_discarding();
+        self.follow_modules();
+    }
+
+    /// Makes this rank pause at the boundary that is being taken, or else at its next.
+    fn hold_at_boundary(&self, why: &str) {
+        self.context
+            .update(|state| state.pauser.hold_before(self.context.member.step(), why.to_owned()));
+    }
+
+    /// Holds the calling thread here, at `module`, within a step, unless that step is over.
+    pub fn hold_within_step(&self, why: &str, module: &str) {
+        if self.is_step_over.load(SeqCst) {
+            return self.hold_at_boundary(why);
+        }
+        self.learn_collectives();
+        self.context.update(|state| {
+            if !self.context.closing.load(Acquire) {
+                state.pauser.hold_within(self.context.member.step(), why, module, steady_time());
+            }
+        });
+        self.wait_while_held();
+        // Hooks are removed only at a boundary, since this may be inside one of them.
+        if self.context.state.lock().pauser.is_seeking() {
+            self.follow_modules();
+        }
+    }
+
+    /// Whether `resume --to` or `--next` is looking for a module with one of these `names`.
+    pub fn seeks(&self, names: &[&str]) -> bool {
+        let state = self.context.state.lock();
+        names.iter().any(|name| state.pauser.seeks(name))
+    }
+
+    /// Frees this rank unasked. If it was held, the others are freed too, since it may need them.
+    pub fn release(&self) {
+        let was_held = self.context.update(|state| {
+            let was_held = state.pauser.is_held();
+            state.pauser.free(steady_time());
+            was_held
+        });
+        if was_held {
+            broadcast(&self.context, Command::Control(Control::Resume));
+        }
+    }
+
+    /// Takes the boundary before `step`, and stays there while the rank is paused.
+    pub fn pass_boundary(&self, step: u64, catch_up: impl Fn(&mut RankState)) -> BoundaryOutcome {
+        if let Some(code) = self.context.state.lock().pauser.final_exit {
+            return BoundaryOutcome::Exit(code);
+        }
+        let mut outcome = BoundaryOutcome::Passed;
+        loop {
+            self.follow_modules();
+            let is_engaged = self.context.update(|state| {
+                catch_up(state);
+                self.terminator.edit(state, |discard| discard.reach(step));
+                state.pauser.is_engaged()
+            });
+            self.terminator.guard_updates();
+            if !is_engaged {
+                return outcome;
+            }
+            self.learn_collectives();
+            let decision = self.context.update(|state| {
+                let now = Now { time: steady_time(), ..self.context.now(state, step) };
+                state.pauser.boundary(now, &LocalPeers(&self.context.member))
+            });
+            match decision {
+                PauseDecision::Go => {
+                    self.follow_modules();
+                    return outcome;
+                }
+                PauseDecision::Hold => self.wait_while_held(),
+                PauseDecision::Exit { code, why } => {
+                    self.prepare_exit(step, code, &why);
+                    return BoundaryOutcome::Exit(code);
+                }
+            }
+            outcome = BoundaryOutcome::AfterHold;
+        }
+    }
+
+    fn learn_collectives(&self) {
+        let (member, timeout) = (&self.context.member, self.context.runtime.collective_timeout());
+        let here = || member.segment().ranks().len() as u32;
+        let ranks = self.context.placement().world_size.unwrap_or_else(here);
+        // A rank that is a step ahead has waited through whatever held up this one's last step.
+        let last_step = member.segment().step_times(member.token()).pop().unwrap_or_default();
+        let delay = last_step.saturating_sub(member.step_time().unwrap_or_default());
+        let blocked = member.in_step().saturating_add(delay);
+        let collectives = timeout.map(|timeout| Collectives { timeout, ranks, blocked });
+        self.context.update(|state| state.pauser.collectives = collectives);
+    }
+
+    /// Has the runtime report modules while one is sought, and no longer.
+    fn follow_modules(&self) {
+        let change = {
+            let mut state = self.context.state.lock();
+            let is_seeking = state.pauser.is_seeking();
+            state.wake_at("modules", is_seeking.then_some(0));
+            (self.follows_modules.swap(is_seeking, SeqCst) || is_seeking).then_some(is_seeking)
+        };
+        let Some(is_seeking) = change else { return };
+        match self.context.runtime.follow_modules(is_seeking) {
+            Err(error) if is_seeking => {
+                self.hold_at_boundary(&format!("it cannot stop at a module: {error}"));
+            }
+            _ => {}
+        }
+    }
+
+    /// Returns once the rank is not held.
+    fn wait_while_held(&self) {
+        let Some(pause) = self.context.state.lock().pauser.pause_state().pause else { return };
+        let (rank, step) = (self.context.placement().rank, self.context.member.step());
+        let place = pause.place(step);
+        self.context
+            .log
+            .write(Level::Warning, &format!("rank {rank} is paused {place}: {}", pause.why));
+
+        let mut expiry = None;
+        let waited = self.context.runtime.wait(&mut || {
+            self.context.run_boundary_calls();
+            expiry = self.context.update(|state| state.pauser.expire(steady_time()));
+            self.sleep_while_held()
+        });
+        if waited.is_err() {
+            self.release();
+        } else if expiry.as_ref().is_some_and(|expiry| expiry.must_free_others) {
+            broadcast(&self.context, Command::Control(Control::Resume));
+        }
+        let why = waited.err().map(|error| error.to_string()).or(expiry.map(|expiry| expiry.why));
+        let resumes = format!("rank {rank} resumes in step {step}");
+        match why {
+            Some(why) => self.context.log.write(Level::Warning, &format!("{resumes}: {why}")),
+            None => self.context.log.write(Level::Info, &resumes),
+        }
+    }
+
+    /// Sleeps until there may be something to do. Returns false at once if the rank is not held.
+    fn sleep_while_held(&self) -> bool {
+        let mut state = self.context.state.lock();
+        let Some(deadline) = state.pauser.deadline() else { return false };
+        if state.calls.is_empty() {
+            self.context
+                .changed
+                .wait_for(&mut state, deadline.saturating_sub(steady_time()).min(SIGNAL_TICK));
+        }
+        true
+    }
+
+    fn prepare_exit(&self, step: u64, code: u8, why: &str) {
+        let rank = self.context.placement().rank;
+        let text = format!("rank {rank} exits with status {code} before step {step}: {why}");
+        self.context.log.write(Level::Warning, &text);
+        self.follow_modules();
+        if host::is_main_thread() {
+            self.terminator.stop_discarding();
+        } else {
+            // A pool's worker goes on to its next task, which must not train while the process ends.
+            self.context.update(|state| state.pauser.final_exit = Some(code));
+        }
+        if self.context.member.segment().link().state() == LinkState::Up {
+            let started = Instant::now();
+            let _ = self.context.runtime.wait(&mut || {
+                std::thread::sleep(SIGNAL_TICK);
+                started.elapsed() < RELAY_GRACE
+            });
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! Tasks: work over a window of steps, which ends in a receipt.
+//!
+//! The rank decides when a task runs, drives its [`Probe`], and writes its receipt. To add one, add
+//! a variant to [`request::Task`] and a module here, and fill in the two matches below.
+
+pub mod crosscheck;
+pub mod dump;
+mod profile;
+
+use dyn_prof_protocol::receipt::Receipt;
+use dyn_prof_protocol::request;
+
+use crate::backend::{Error, Probe, ProbeTraits};
+use crate::capture::Capture;
+use crate::context::Context;
+use crate::markers::Recording;
+
+/// The state of one capture of the task `kind`.
+pub fn new(kind: request::Task) -> Box<dyn Task> {
+    match kind {
+        request::Task::Profile => Box::new(profile::Profile::default()),
+        request::Task::Dump | request::Task::Crosscheck => Box::new(TensorTask),
+    }
+}
+
+/// Whether it needs the process's one profiler, which records until its probe is stopped.
+pub fn uses_profiler(kind: request::Task) -> bool {
+    match kind {
+        request::Task::Profile => true,
+        request::Task::Dump | request::Task::Crosscheck => false,
+    }
+}
+
+/// What a task does for one capture.
+pub trait Task: Send {
+    /// Makes the probe that the rank drives through the window. This must not start anything yet.
+    fn probe(&self, context: &Context, capture: &Capture) -> Result<Box<dyn Probe>, Error>;
+
+    /// The first recorded step begins. This holds the job.
+    fn start(&mut self, _: &Context, _: &Capture) {}
+
+    /// The window is over, whether or not it began. This holds the job.
+    fn stop(&mut self) {}
+
+    /// Writes its files through [`Capture::write_results`], and lists them in the receipt. It runs
+    /// on a thread of its own, once the probe has finished, unless the capture has failed.
+    fn write_results(
+        &mut self,
+        _: &Context,
+        _: &Capture,
+        _: &ProbeOutput,
+        _: Recording,
+        _: &mut Receipt,
+    ) -> Result<(), Error> {
+        Ok(())
+    }
+}
+
+/// What a probe has left for the captures that it recorded.
+pub struct ProbeOutput {
+    /// The capture that the probe was made for, whose scratch space holds its files.
+    pub capture: Capture,
+    pub traits: ProbeTraits,
+    /// Whether it was handed on to later captures.
+    pub is_shared: bool,
+}
+
+/// A task that hooks the framework. The runtime's probe feeds a [`dump::Dump`] or a
+/// [`crosscheck::Crosscheck`], which writes as it goes and fills in the receipt at the end.
+struct TensorTask;
+
+impl Task for TensorTask {
+    fn probe(&self, context: &Context, capture: &Capture) -> Result<Box<dyn Probe>, Error> {
+        context.runtime.tensor_probe(capture)
+    }
+}
