@@ -92,6 +92,18 @@ impl Log {
         }
     }
 
+    pub fn info(&self, text: impl AsRef<str>) {
+        self.write(Level::Info, text.as_ref());
+    }
+
+    pub fn warn(&self, text: impl AsRef<str>) {
+        self.write(Level::Warning, text.as_ref());
+    }
+
+    pub fn error(&self, text: impl AsRef<str>) {
+        self.write(Level::Error, text.as_ref());
+    }
+
     /// Writes what is queued, waiting about a second at most.
     pub fn close(&self) {
         drop(self.worker.lock().take());

@@ -154,7 +154,7 @@ def interrupt_main_thread() -> None:
 
 def _on_signal(number: int = 0, _frame: object = None) -> None:
     if _native.is_dying():
-        _native.tend()
+        _native.poll_capture()
         if not _is_in_our_hook(sys._getframe().f_back):
             _native.wait_for_death()
     elif _exit is not None:

@@ -56,20 +56,20 @@ class Frameworks:
             return None
         return _load(*_TENSOR_PROBES[capture.request["task"]])(capture)
 
-    def watch(self, cue: str, observer: Observer) -> None:
-        """Calls the method `cue` of the watcher, which lasts from a "look" to a "rest"."""
-        if cue == "recheck":
+    def watch(self, phase: str, observer: Observer) -> None:
+        """Calls the method `phase` of the watcher, which lasts from "begin_step" to "idle"."""
+        if phase == "recheck":
             _new_watcher(observer).recheck()
             return
-        if cue == "look" and self._watcher is None:
+        if phase == "begin_step" and self._watcher is None:
             if _before_torch.defer(_native.watch_from_here):
                 return
             self._watcher = _new_watcher(observer)
         watcher = self._watcher
-        if cue == "rest":
+        if phase == "idle":
             self._watcher = None
         if watcher is not None:
-            getattr(watcher, cue)()
+            getattr(watcher, phase)()
 
     def defer(self) -> str | None:
         """Where this thread is, if no probe may be driven there. Calls the core once it left."""
@@ -80,7 +80,7 @@ class Frameworks:
         return defer(wait_for_death) if is_dying() else defer()
 
     def interrupt(self, thread: int) -> None:
-        """Has the thread with this native id tend its capture soon."""
+        """Has the thread with this native id poll its capture soon."""
         if is_dying() and thread == os.getpid():
             _exiting.interrupt_main_thread()
         elif "torch" in sys.modules:

@@ -78,9 +78,9 @@ impl Runtime for PyBackend {
 
     fn watch(&self, watch: &Watchpoints, phase: WatchPhase) -> Result<(), Error> {
         let phase = match phase {
-            WatchPhase::BeginStep => "look",
+            WatchPhase::BeginStep => "begin_step",
             WatchPhase::EndStep => "end_step",
-            WatchPhase::Idle => "rest",
+            WatchPhase::Idle => "idle",
             WatchPhase::Recheck => "recheck",
         };
         attached(|py| {

@@ -1,4 +1,4 @@
-//! The calling thread's Python stack, cheaply: each distinct one is spelt out once, and numbered.
+//! The calling thread's Python stack, cheaply: each distinct one is formatted once, and numbered.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -41,9 +41,9 @@ impl Callers {
             let code = frame.getattr(intern!(py, "f_code"))?;
             self.codes.insert(code.as_ptr() as usize, code.unbind());
         }
-        let (number, spelt) = (self.numbers.len(), present_stack(py)?);
+        let (number, frames) = (self.numbers.len(), present_stack(py)?);
         self.numbers.insert(key, number);
-        Ok((number, Some(spelt)))
+        Ok((number, Some(frames)))
     }
 }
 

@@ -136,8 +136,8 @@ mod _native {
     use super::pause::{hold, is_sought};
     #[pymodule_export]
     use super::polling::{
-        CallAfterFree, begin_capture_again, call_on_main_thread, tend, tend_or_raise,
-        watch_from_here,
+        CallAfterFree, begin_capture_again, call_on_main_thread, poll_capture,
+        poll_capture_or_raise, watch_from_here,
     };
     #[pymodule_export]
     use super::preemption::wait_for_death;

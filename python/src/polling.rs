@@ -10,7 +10,7 @@ use crate::interrupt;
 
 /// See `embed::steps::poll_capture`. What interrupts it is kept for the next `step()`.
 #[pyfunction]
-pub fn tend(py: Python<'_>) {
+pub fn poll_capture(py: Python<'_>) {
     py.detach(embed::steps::poll_capture);
 }
 
@@ -26,10 +26,10 @@ pub fn watch_from_here(py: Python<'_>) {
     py.detach(embed::watchpoints::watch_from_here);
 }
 
-/// The same as [`tend`], from where an interrupt can be raised.
+/// The same as [`poll_capture`], from where an interrupt can be raised.
 #[pyfunction]
-pub fn tend_or_raise(py: Python<'_>) -> PyResult<()> {
-    tend(py);
+pub fn poll_capture_or_raise(py: Python<'_>) -> PyResult<()> {
+    poll_capture(py);
     interrupt::after(())
 }
 

@@ -6,7 +6,7 @@ use pyo3::prelude::*;
 
 use crate::interrupt;
 
-/// Raises once the capture has fallen short. The hooks then stop, and the first reason stands.
+/// Raises once the capture is ending early. The hooks then stop, and the first reason stands.
 pub fn begin_call(throttle: &Throttle) -> PyResult<Hold<'_>> {
     let hold = throttle.hold();
     if !interrupt::after(throttle.goes_on())? {

@@ -22,7 +22,7 @@ const BYTES_PER_SECOND: f64 = 500e6;
 pub enum Work {
     /// Tensors' files and checksums, and saved calls.
     Values,
-    /// A dump's entries with their statistics, and a check's verdicts.
+    /// A dump's entries with their statistics, and a check's reports.
     Entries,
     /// The hooks themselves, which count what is shed.
     Hooks,

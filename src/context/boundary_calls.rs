@@ -1,7 +1,6 @@
 //! Work that other threads hand to the job's own, which does it between two steps.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::Ordering::Acquire;
 use std::sync::mpsc;
 use std::time::Duration;
 
@@ -25,7 +24,7 @@ impl Context {
         let (key, (sender, receiver)) = (host::unique(), mpsc::channel());
         let work = Box::new(move || drop(sender.send(catch_unwind(AssertUnwindSafe(call)))));
         self.update(|state| {
-            if !self.closing.load(Acquire) {
+            if !self.is_closing() {
                 state.calls.push(BoundaryCall { key, work });
             }
         });
@@ -38,7 +37,7 @@ impl Context {
         });
         match done {
             Ok(result) => result.map_err(|_| "dyn_prof panicked; please report this".to_owned()),
-            Err(_) if self.closing.load(Acquire) => Err("it is exiting".to_owned()),
+            Err(_) if self.is_closing() => Err("it is exiting".to_owned()),
             Err(_) => Err(format!(
                 "step {} has not ended; give a longer --timeout, or see `dyn-prof stacks`",
                 self.member.step()

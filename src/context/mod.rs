@@ -13,7 +13,7 @@ use std::sync::{Arc, OnceLock, mpsc};
 use std::time::Duration;
 
 use dyn_prof_monitor::control::ControlDir;
-use dyn_prof_monitor::segment::Member;
+use dyn_prof_monitor::segment::{Member, Segment};
 use dyn_prof_os::host;
 use dyn_prof_protocol::id::Id;
 use dyn_prof_protocol::receipt::Receipt;
@@ -25,7 +25,7 @@ use crate::backend::Placement;
 use crate::capture::{CaptureContext, CollectiveCounts};
 use crate::controller::{Now, StopReason};
 use crate::exit_timeouts::{RECEIPT_GRACE, sigterm_timeout};
-use crate::log::{Level, Log};
+use crate::log::Log;
 use crate::markers::MarkerRecorder;
 use crate::runtime::Runtime;
 use crate::sigterm;
@@ -130,6 +130,19 @@ impl Context {
         }
     }
 
+    /// The step that the rank is in.
+    pub fn step(&self) -> u64 {
+        self.member.step()
+    }
+
+    pub fn segment(&self) -> &Segment {
+        self.member.segment()
+    }
+
+    pub fn is_closing(&self) -> bool {
+        self.closing.load(Acquire)
+    }
+
     pub fn placement(&self) -> Placement {
         self.state.lock().placement()
     }
@@ -185,7 +198,7 @@ impl Context {
     /// Runs `work` on a new thread, since in a hung job the I/O thread may be hung too.
     pub fn spawn(&self, name: &str, work: impl FnOnce() + Send + 'static) {
         if let Err(error) = host::spawn(name, work) {
-            self.log.write(Level::Error, &format!("cannot start the thread {name}: {error}"));
+            self.log.error(format!("cannot start the thread {name}: {error}"));
         }
     }
 }
@@ -216,7 +229,7 @@ impl CaptureContext for Context {
     }
 
     fn is_closing(&self) -> bool {
-        self.closing.load(Acquire)
+        self.is_closing()
     }
 
     fn cut_short(&self, id: &Id, reason: StopReason) {

@@ -286,7 +286,7 @@ fn a_profiler_is_handed_over_to_a_profile_that_is_near_and_that_it_serves() {
 #[derive(Debug, Clone)]
 enum Event {
     Step(usize),
-    /// A rank's agent reads the messages in the middle of a step.
+    /// A rank's message loop reads the messages in the middle of a step.
     Listen(usize),
     QueuedRequest(Origin, Box<Request>),
     Withdraw,

@@ -47,7 +47,7 @@ impl Block {
     /// Ends it, and waits a bounded time for its files. `raised` names what cut the block short.
     pub fn end(self, raised: Option<&str>) -> Option<Receipt> {
         let was_ended = Process::current().with_stepper(|stepper| {
-            stepper.as_mut().map(|stepper| stepper.conclude(&self.id, raised))
+            stepper.as_mut().map(|stepper| stepper.end_block(&self.id, raised))
         });
         // A forked child that leaves the block is in no job, and has nothing to wait for.
         let max_wait = was_ended.flatten().map(|()| exit_timeout(self.began.elapsed()));

@@ -21,7 +21,7 @@ pub fn answer(context: &Context, inspection: Inspection) -> Result<Finding, Stri
         save_as.map(|it| Format::from_extension(&it).ok_or("it knows no such kind of file"));
     let format = format.transpose()?;
     // Every rank of the host may be asked at once, and a device's tensor is copied twice.
-    let copies = 3 * context.member.segment().ranks().len().max(1) as u64;
+    let copies = 3 * context.segment().ranks().len().max(1) as u64;
     let request = InspectRequest {
         name,
         slice: slice.map(|text| text.parse()).transpose()?,

@@ -8,7 +8,6 @@ pub mod watchpoints;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Acquire;
 
 use dyn_prof_monitor::replies::ReplyStore;
 use dyn_prof_protocol::FORMAT;
@@ -19,13 +18,12 @@ use serde_json::Value;
 
 pub use self::stacks::save_stacks;
 use crate::context::Context;
-use crate::log::Level;
 use crate::services::Services;
 
 /// It runs on a thread of its own, and may wait for the GIL, a disk or [`Context::at_boundary`].
 fn answer(context: &Context, services: &Services, query: Query) -> Result<Value, String> {
     match query {
-        _ if context.closing.load(Acquire) => Err("it is exiting".to_owned()),
+        _ if context.is_closing() => Err("it is exiting".to_owned()),
         Query::Watch(query) => watchpoints::answer(context, &services.watchpoints, query),
         Query::Inspect(inspection) => to_json(inspect::answer(context, inspection)?),
     }
@@ -46,7 +44,7 @@ pub fn reply(context: &Arc<Context>, services: &Services, id: &Id, query: Query)
         if let Err(error) =
             ReplyStore::Replies.put(&context.control, &id, rank, &Reply { label, result })
         {
-            context.log.write(Level::Error, &format!("cannot answer the query {id}: {error}"));
+            context.log.error(format!("cannot answer the query {id}: {error}"));
         }
     });
 }

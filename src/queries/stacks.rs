@@ -11,7 +11,6 @@ use dyn_prof_protocol::stacks::RankStacks;
 use dyn_prof_protocol::status::millis;
 
 use crate::context::Context;
-use crate::log::Level;
 
 /// Saves this rank's stacks under `id`. It waits for nothing, so the rank's state may be locked.
 pub fn save_stacks(context: &Arc<Context>, id: &Id, why: Option<String>) {
@@ -29,14 +28,14 @@ fn write_stacks(context: &Context, id: Id, why: Option<String>) {
         host: host::name().to_owned(),
         pid: std::process::id(),
         token: context.member.token(),
-        step: context.member.step(),
+        step: context.step(),
         in_step_ms: millis(context.member.in_step()),
         error: threads.as_ref().err().map(ToString::to_string),
         threads: threads.unwrap_or_default(),
     };
     match ReplyStore::Stacks.put(&context.control, &stacks.id, stacks.rank, &stacks) {
-        Ok(path) => context.log.write(Level::Info, &format!("saved {}", path.display())),
-        Err(error) => context.log.write(Level::Error, &format!("cannot save stacks: {error}")),
+        Ok(path) => context.log.info(format!("saved {}", path.display())),
+        Err(error) => context.log.error(format!("cannot save stacks: {error}")),
     }
     let _ = prune_stacks(&context.control, &stacks.id);
 }

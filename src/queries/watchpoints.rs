@@ -57,7 +57,7 @@ fn recheck(context: &Context, service: &WatchpointService) -> Result<Recheck, St
             format!("watchpoint {id} is about a step's change, so it was not rechecked")
         }));
         judge.remove(&ids);
-        judge.begin_step(context.member.step())
+        judge.begin_step(context.step())
     });
     context.at_boundary(TIMEOUT, move || {
         runtime.watch(&trial, WatchPhase::Recheck).map_err(|error| error.to_string())?;

@@ -9,7 +9,6 @@ use dyn_prof_protocol::receipt::Outcome;
 use super::Rank;
 use crate::context::RankState;
 use crate::controller::{Action, StopReason};
-use crate::log::Level;
 
 /// How long the job's own thread is held while earlier captures are measured.
 const BLOCKING_TIMEOUT: Duration = Duration::from_secs(10);
@@ -55,7 +54,7 @@ impl Rank {
     fn check_quota(&self, id: &Id, spec: &CaptureSpec) {
         if spec.admitted_to.is_none() {
             let text = format!("capture {id} waits for earlier captures to be measured");
-            self.context.log.write(Level::Info, &text);
+            self.context.log.info(&text);
         }
         let result = self.admission.judge(id, spec, BACKGROUND_TIMEOUT, &|| ());
         let result = result.unwrap_or_else(|| Err(self.admission.still_measuring(&spec.request)));

@@ -21,7 +21,7 @@ pub fn run(rank: &Rank, tasks: &Receiver<IoTask>) {
     if world_size <= 1 || rank.context.member.keep_leading() {
         let _ = prune_logs(&rank.context.control, world_size);
     }
-    let first_step = rank.context.member.step();
+    let first_step = rank.context.step();
     loop {
         match tasks.recv_timeout(TICK) {
             Ok(IoTask::Answer(receipt)) => rank.answer(*receipt),
@@ -31,7 +31,7 @@ pub fn run(rank: &Rank, tasks: &Receiver<IoTask>) {
             }
             Err(RecvTimeoutError::Timeout) => {
                 // Once the job steps, it finds its rank by itself.
-                if rank.context.member.step() == first_step {
+                if rank.context.step() == first_step {
                     rank.context.find_placement();
                 }
                 check_captures(rank);

@@ -29,7 +29,7 @@ use crate::runtime::Runtime;
 use crate::services::Services;
 use crate::{capture, sigterm};
 
-/// How long leaving waits for anything that is only tidiness.
+/// How long leaving waits for each step of its clean-up.
 const GRACE: Duration = Duration::from_secs(2);
 const IO_THREAD: &str = "dyn-prof-io";
 
@@ -69,18 +69,15 @@ impl Rank {
         let this = rank.this.clone();
         let save = move || drop(this.upgrade().inspect(|rank| rank.save_captures()));
         let _ = rank.context.on_sigterm.set(Arc::new(save));
-        rank.context.log.write(
-            Level::Info,
-            &format!("joined {} in step {step}", rank.context.control.path().display()),
-        );
+        rank.context
+            .log
+            .info(format!("joined {} in step {step}", rank.context.control.path().display()));
         // After joining, so that a save is either in this reading or still to be posted.
         let file = ConfigFile::read(&rank.config).ok();
         if let Some(file) = &file {
             rank.arm(file, step);
         } else if !rank.config.exists() {
-            rank.context
-                .log
-                .write(Level::Warning, &format!("{} does not exist yet", rank.config.display()));
+            rank.context.log.warn(format!("{} does not exist yet", rank.config.display()));
         }
         rank.services.each(|service| service.start());
         rank.start_threads(file, io_tasks).inspect_err(|_| rank.leave())?;
@@ -92,7 +89,7 @@ impl Rank {
         if let Ok(parsed) = file.parse(&self.config)
             && let Some(start) = parsed.request.start_in_new_job(step)
         {
-            let saves = self.context.member.segment().job().unwrap_or_default().saves;
+            let saves = self.context.segment().job().unwrap_or_default().saves;
             let mut message = Message::of_save(saves.id_of(file.stamp), parsed);
             self.admit(&mut message);
             self.context.update(|state| {
@@ -147,7 +144,7 @@ impl Rank {
         // A relay that is inside a call to the store has its timeouts to wait for first.
         let has_relay = self.context.placement().world_size.is_some_and(|size| size > 1);
         wait_until(if has_relay { GRACE * 5 } else { GRACE }, || {
-            self.context.member.segment().wake_all();
+            self.context.segment().wake_all();
             threads.iter().all(|thread| thread.is_finished())
         });
         self.spawn("dyn-prof-leave", |rank| {
@@ -156,7 +153,7 @@ impl Rank {
         });
         wait_until(GRACE, || io_thread.as_ref().is_none_or(|it| it.is_finished()));
 
-        let record = self.context.member.segment().job();
+        let record = self.context.segment().job();
         if let (true, Some(record)) = (self.context.member.leave(), record) {
             let control = self.context.control.clone();
             let names = [other_hosts_file(&record.status_file), record.status_file];
@@ -166,7 +163,7 @@ impl Rank {
                 wait_until(GRACE, || thread.is_finished());
             }
         }
-        self.context.log.write(Level::Info, "left the job");
+        self.context.log.info("left the job");
         self.context.log.close();
     }
 
@@ -181,7 +178,7 @@ impl Rank {
             return;
         }
         let text = "leaving with results unwritten; DYN_PROF_EXIT_TIMEOUT sets the seconds to wait";
-        self.context.log.write(Level::Error, text);
+        self.context.log.error(text);
         // Not on the I/O thread, which may be waiting for the same backend.
         for mut receipt in receipts {
             let raw = self.context.state.lock().receipts.take_raw_trace(&receipt.id);
@@ -204,7 +201,7 @@ impl Rank {
         let inbox = self.context.control.part(INBOX);
         let unread = inbox.iter().flat_map(|dir| Inbox::default().collect(dir, Instant::now()));
         let unread: Vec<_> = unread.flatten().collect();
-        let earliest = self.context.member.step().saturating_add(1);
+        let earliest = self.context.step().saturating_add(1);
         self.context.update(|state| {
             self.catch_up(state, earliest);
             unread.into_iter().for_each(|message| self.receive(state, message, earliest));

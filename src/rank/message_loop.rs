@@ -13,7 +13,6 @@ use dyn_prof_protocol::status::State;
 use super::Rank;
 use crate::capture::Usage;
 use crate::controller::StopReason;
-use crate::log::Level;
 use crate::{memory, tasks};
 
 const IDLE_TICK: Duration = Duration::from_millis(250);
@@ -37,13 +36,12 @@ impl MessageLoop {
         while !rank.context.closed.load(Acquire) {
             self.repair_segment(rank);
             let (seen, state) = rank.context.update(|state| {
-                rank.catch_up(state, rank.context.member.step().saturating_add(1));
+                rank.catch_up(state, rank.context.step().saturating_add(1));
                 (state.cursor, state.controller.status().state)
             });
             self.try_become_monitor(rank);
             check_limits(rank);
             rank.context
-                .member
                 .segment()
                 .wait(seen, if state == State::Idle { IDLE_TICK } else { BUSY_TICK });
         }
@@ -69,13 +67,10 @@ impl MessageLoop {
         if self.monitor.is_none() && rank.context.member.try_lead() {
             match Monitor::spawn(rank.context.member.clone(), self.settings.clone()) {
                 Ok(monitor) => {
-                    rank.context.log.write(Level::Info, "this rank is now its host's monitor");
+                    rank.context.log.info("this rank is now its host's monitor");
                     self.monitor = Some(monitor);
                 }
-                Err(error) => rank
-                    .context
-                    .log
-                    .write(Level::Error, &format!("cannot start the monitor: {error}")),
+                Err(error) => rank.context.log.error(format!("cannot start the monitor: {error}")),
             }
         }
     }
@@ -86,16 +81,13 @@ impl MessageLoop {
         }
         rank.context.state.lock().forget_published();
         if !std::mem::replace(&mut self.reported_damage, true) {
-            let path = rank.context.member.segment().name().path();
-            let effect = if rank.context.member.segment().is_private() {
+            let path = rank.context.segment().name().path();
+            let effect = if rank.context.segment().is_private() {
                 "cut short; requests still work, but ranks no longer agree on steps until a restart"
             } else {
                 "overwritten, and has been mended"
             };
-            rank.context.log.write(
-                Level::Warning,
-                &format!("the shared memory {} was {effect}", path.display()),
-            );
+            rank.context.log.warn(format!("the shared memory {} was {effect}", path.display()));
         }
     }
 }
@@ -108,9 +100,9 @@ fn check_limits(rank: &Rank) {
     // It takes many files to find out.
     let available = budget.has_grown(resident).then(memory::available).flatten();
     let available =
-        available.map(|bytes| bytes / rank.context.member.segment().ranks().len().max(1) as u64);
+        available.map(|bytes| bytes / rank.context.segment().ranks().len().max(1) as u64);
     let exceeded = rank.context.update(|state| {
-        let now = rank.context.now(state, rank.context.member.step());
+        let now = rank.context.now(state, rank.context.step());
         let (capture, budget) = state.memory.budget.as_mut()?;
         let recorded =
             capture.recording_bound().map(|it| it.saturating_add(rank.context.markers.bytes()));

@@ -25,7 +25,6 @@ mod stepper;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
-use std::sync::atomic::Ordering::Acquire;
 use std::sync::{Arc, Weak, mpsc};
 use std::thread::JoinHandle;
 
@@ -41,7 +40,6 @@ use parking_lot::Mutex;
 use self::profiler::Profiler;
 pub use self::stepper::Stepper;
 use crate::context::{Context, RankState};
-use crate::log::Level;
 use crate::queries;
 use crate::services::Services;
 
@@ -70,16 +68,16 @@ pub struct Rank {
 impl Rank {
     /// Hands the controller the new messages. `earliest` is the first boundary still to come.
     fn catch_up(&self, state: &mut RankState, earliest: u64) {
-        let (from, head) = (state.cursor, self.context.member.segment().generation());
+        let (from, head) = (state.cursor, self.context.segment().generation());
         state.cursor = head;
         let mut unread = head.wrapping_sub(from);
-        for (_, message) in self.context.member.segment().messages(from, head) {
+        for (_, message) in self.context.segment().messages(from, head) {
             unread -= 1;
             self.receive(state, message, earliest);
         }
         if unread > 0 {
             let text = "requests may have been lost: the shared memory was damaged, or this rank was stopped for long; ask again";
-            self.context.log.write(Level::Warning, text);
+            self.context.log.warn(text);
         }
     }
 
@@ -88,7 +86,7 @@ impl Rank {
         {
             return;
         }
-        let is_closing = self.context.closing.load(Acquire);
+        let is_closing = self.context.is_closing();
         match &message.command {
             Command::Stacks { why } => {
                 queries::save_stacks(&self.context, &message.id, why.clone())
@@ -112,7 +110,7 @@ impl Rank {
 
     pub fn status(&self) -> Status {
         self.context.find_placement();
-        let step = self.context.member.step();
+        let step = self.context.step();
         let record = self.context.update(|state| {
             self.catch_up(state, step.saturating_add(1));
             state.record()
@@ -126,7 +124,7 @@ impl Rank {
             overdue: self.context.member.is_overdue(),
             ..RankStatus::default()
         };
-        let job = self.context.member.segment().job().map(|job| JobStatus {
+        let job = self.context.segment().job().map(|job| JobStatus {
             dir: job.dir,
             poll_interval_ms: job.poll_interval_ms,
             last_error: job.last_error,

@@ -16,14 +16,14 @@ use crate::{memory, sigterm};
 /// How long an ordinary step may take to end, before the capture is stopped within it.
 const STEP_GRACE: Duration = Duration::from_millis(500);
 /// How long a profiler of one thread waits for that thread to stop it.
-const TURN_GRACE: Duration = Duration::from_secs(2);
+const OWNER_GRACE: Duration = Duration::from_secs(2);
 pub const RETRY: Duration = Duration::from_millis(50);
 
 impl Rank {
     /// Why a request ends as `outcome`, in a rank that takes no more.
     pub(super) fn exit_reason(&self, outcome: Outcome) -> StopReason {
         let what = if sigterm::is_dying() { "got SIGTERM" } else { "exited" };
-        StopReason(outcome, format!("the job {what} in step {}", self.context.member.step()))
+        StopReason(outcome, format!("the job {what} in step {}", self.context.step()))
     }
 
     /// Holds the job's thread, so that it neither trains on, runs a handler nor exits otherwise.
@@ -47,7 +47,7 @@ impl Rank {
             self.context.closing.store(true, Release);
             state.calls.clear();
             state.controller.cut_short(self.exit_reason(Outcome::Truncated));
-            self.catch_up(state, self.context.member.step().saturating_add(1));
+            self.catch_up(state, self.context.step().saturating_add(1));
             self.dismiss_waiting(state);
             state.receipts.has_captures()
         });
@@ -91,7 +91,7 @@ impl Rank {
             while rank.context.state.lock().receipts.is_recording() {
                 // If the GIL is never given up, this thread must wait for it with no lock held.
                 rank.context.runtime.placement();
-                if started.elapsed() > (sigterm_timeout(0) / 4).min(TURN_GRACE) {
+                if started.elapsed() > (sigterm_timeout(0) / 4).min(OWNER_GRACE) {
                     rank.stepper.try_with_stepper(Stepper::take_over_probe);
                 }
                 rank.stepper.poll_capture();

@@ -42,10 +42,10 @@ impl Rank {
                 "capture {id} ended after its receipt was written, with {:?}",
                 receipt.files
             );
-            return self.context.log.write(Level::Warning, &text);
+            return self.context.log.warn(&text);
         }
         for warning in &receipt.warnings {
-            self.context.log.write(Level::Info, &format!("capture {id}: {warning}"));
+            self.context.log.info(format!("capture {id}: {warning}"));
         }
         let level = match receipt.outcome {
             Outcome::Done | Outcome::Cancelled => Level::Info,
@@ -68,7 +68,7 @@ impl Rank {
             {
                 text += &format!("; it is in {} instead", path.display());
             }
-            self.context.log.write(Level::Error, &text);
+            self.context.log.error(&text);
             shortened(&text, 300)
         });
         self.context.update(|state| state.receipts.complete(id, receipt.outcome, error));

@@ -18,7 +18,6 @@ use super::overlap::RecordingStart;
 use crate::capture::{MemoryBudget, Usage};
 use crate::context::{Context, IoTask, LocalPeers, RankState, was_cut_off};
 use crate::controller::{Action, Now, QueuedRequest, StopReason};
-use crate::log::Level;
 use crate::memory;
 use crate::services::BoundaryOutcome;
 
@@ -69,13 +68,13 @@ impl Stepper {
 
     /// Starts the first step's capture anew, for a framework that was loaded after `init`.
     pub fn begin_capture_again(&mut self) {
-        let Some(stand_in) = self.active.take_if(|_| self.is_in_first_step) else { return };
-        let start = stand_in.is_recording().then_some(Action::Start(self.step));
-        let queued = stand_in.discard();
+        let Some(placeholder) = self.active.take_if(|_| self.is_in_first_step) else { return };
+        let start = placeholder.is_recording().then_some(Action::Start(self.step));
+        let queued = placeholder.discard();
         self.decide(|_, _| [Action::Prepare(queued)].into_iter().chain(start).collect());
     }
 
-    /// Ends a step, and says whether [`handle_boundary`](Self::handle_boundary) must follow. This is all of an idle step.
+    /// Ends a step, and says whether its boundary must be handled. This is all of an idle step.
     #[inline]
     pub fn advance(&mut self) -> bool {
         let now_ns = host::now_ns();
@@ -85,7 +84,7 @@ impl Stepper {
         self.context.needs_attention(self.step)
     }
 
-    /// Ends a step, and begins `step`, which is further on than the next. Returns as `handle_boundary` does.
+    /// Ends a step, and begins `step`, which is further on than the next. Returns any exit status.
     pub fn skip_to(&mut self, step: u64) -> Option<u8> {
         self.context.member.skip(self.step + 1..step);
         (self.skipped, self.step) = (step - self.step - 1, step - 1);
@@ -139,10 +138,10 @@ impl Stepper {
         }
     }
 
-    /// Lets [`poll_capture`](Self::poll_capture) stop the probe for the main thread, if the probe can bear that.
+    /// Lets another thread stop the probe for the main thread, if the probe allows that.
     pub fn take_over_probe(&mut self) {
-        let can_bear = |it: &&mut Active| it.traits().can_be_taken_over && it.owner() == getpid();
-        self.active.iter_mut().filter(can_bear).for_each(Active::unbind);
+        let allows = |it: &&mut Active| it.traits().can_be_taken_over && it.owner() == getpid();
+        self.active.iter_mut().filter(allows).for_each(Active::unbind);
     }
 
     /// Ends the capture with what needs no call to its probe.
@@ -233,7 +232,7 @@ impl Stepper {
         let file = ConfigFile::read(path).map_err(|error| ConfigFile::unreadable(path, &error));
         match file.and_then(|file| file.parse(path)) {
             Ok(parsed) => drop(self.start_capture(CaptureSpec::new(Origin::Code, parsed))),
-            Err(error) => rank.context.log.write(Level::Error, &error),
+            Err(error) => rank.context.log.error(error),
         }
     }
 
@@ -255,10 +254,9 @@ impl Stepper {
         let queued = QueuedRequest { id: id.clone(), spec, local: true };
         self.decide(|state, now| {
             state.controller.start_now(queued, now).unwrap_or_else(|running| {
-                rank.context.log.write(
-                    Level::Error,
-                    &format!("start does nothing while capture {running} is running"),
-                );
+                rank.context
+                    .log
+                    .error(format!("start does nothing while capture {running} is running"));
                 rank.awaited.lock().remove(&id);
                 Vec::new()
             })
@@ -267,7 +265,7 @@ impl Stepper {
     }
 
     /// Ends the capture `id`, if it still runs.
-    pub fn conclude(&mut self, id: &Id, raised: Option<&str>) {
+    pub fn end_block(&mut self, id: &Id, raised: Option<&str>) {
         if let Some((active, raised)) =
             self.active.as_ref().filter(|it| it.queued().id == *id).zip(raised)
         {
@@ -401,9 +399,7 @@ impl Stepper {
     fn begin_checking_limits(&self) {
         let (rank, Some(active)) = (&self.rank, &self.active) else { return };
         let (capture, traits) = (active.capture().clone(), active.traits());
-        rank.context
-            .log
-            .write(Level::Info, &format!("capture {} starts in step {}", capture.id(), self.step));
+        rank.context.log.info(format!("capture {} starts in step {}", capture.id(), self.step));
         let holds_job = active.is_profile() && traits.thread_bound && !traits.is_shared;
         let timeout = holds_job.then(|| rank.context.runtime.collective_timeout()).flatten();
         // A profiler that was handed over still holds all that it has recorded.
@@ -414,7 +410,7 @@ impl Stepper {
         });
         rank.context.state.lock().memory.budget = budget.map(|it| (capture, it));
         // The message loop may be in an idle rank's long sleep.
-        rank.context.member.segment().wake_all();
+        rank.context.segment().wake_all();
     }
 
     /// Only a profiler that belongs to one thread can be out of reach when its limit is met.

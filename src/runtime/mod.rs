@@ -66,13 +66,13 @@ pub trait Runtime: Backend {
         Ok(None)
     }
 
-    /// Where this thread is, such as "a backward pass", if no probe may be driven there. The runtime
-    /// then has [`poll_capture`](crate::embed::steps::poll_capture) called once the job has left that place.
+    /// Where this thread is, such as "a backward pass", if no probe may be driven there. Once the
+    /// job has left that place, the runtime calls `embed::steps::poll_capture`.
     fn defer(&self) -> Option<String> {
         None
     }
 
-    /// Has the thread with this id call [`poll_capture`](crate::embed::steps::poll_capture) soon, if it can be made to.
+    /// Has the thread with this id call `embed::steps::poll_capture` soon, if it can.
     fn interrupt(&self, _thread: i32) {}
 
     /// Tells when this rank has run a collective, after which the others are no longer ahead of it.

@@ -28,7 +28,7 @@ pub enum WatchPhase {
 pub trait HitHandler: Send + Sync {
     fn rank(&self) -> u32;
     fn handle(self: Arc<Self>, hit: &Hit, is_logged: bool);
-    /// See [`Watchpoints::keep`].
+    /// See [`Watchpoints::save_tensors`].
     fn save_tensors(self: Arc<Self>, hit: &Hit, tensors: Vec<(String, Tensor)>);
 }
 
@@ -101,7 +101,7 @@ impl Watchpoints {
     }
 
     /// Judges `observation`, or without one the end of a pass. To pause is left to the caller.
-    pub fn look(&self, observation: Option<&Observation>) -> Vec<Hit> {
+    pub fn check(&self, observation: Option<&Observation>) -> Vec<Hit> {
         let findings = self.with_judge(|judge| match observation {
             Some(observation) => judge.look(observation),
             None => judge.end_pass(),
@@ -110,7 +110,7 @@ impl Watchpoints {
     }
 
     /// Has `tensors`, which were at hand for `hit`, saved beside it.
-    pub fn keep(&self, hit: &Hit, tensors: Vec<(String, Tensor)>) {
+    pub fn save_tensors(&self, hit: &Hit, tensors: Vec<(String, Tensor)>) {
         if let Some(handler) = self.0.handler.upgrade() {
             handler.save_tensors(hit, tensors);
         }

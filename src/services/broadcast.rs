@@ -9,9 +9,8 @@ use dyn_prof_protocol::message::{Command, Message};
 use dyn_prof_protocol::pause::Control;
 
 use crate::context::Context;
-use crate::log::Level;
 
-/// How long the ranks have to hear a message: a few of the longest intervals between polls.
+/// How long the ranks have to receive a message: a few of the longest intervals between polls.
 const DELIVERY_TIMEOUT: Duration = Duration::from_secs(15);
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -19,8 +18,8 @@ const POLL_INTERVAL: Duration = Duration::from_millis(100);
 pub fn broadcast(context: &Arc<Context>, command: Command) {
     let message = Message::new(command);
     // A capture must pass the monitor, which checks the quota.
-    let is_posted = matches!(message.command, Command::Control(_))
-        && context.member.segment().post(&message).is_ok();
+    let is_posted =
+        matches!(message.command, Command::Control(_)) && context.segment().post(&message).is_ok();
     if !is_posted || has_ranks_elsewhere(context) {
         in_background(context, "a command may not have reached every rank", |context| {
             deliver(context, message)
@@ -29,7 +28,7 @@ pub fn broadcast(context: &Arc<Context>, command: Command) {
 }
 
 pub fn has_ranks_elsewhere(context: &Context) -> bool {
-    let here = context.member.segment().ranks().len();
+    let here = context.segment().ranks().len();
     context.placement().world_size.is_some_and(|size| size as usize > here)
 }
 
@@ -41,28 +40,28 @@ pub fn in_background(
     let theirs = context.clone();
     context.spawn("dyn-prof-broadcast", move || {
         if let Err(error) = work(&theirs) {
-            theirs.log.write(Level::Error, &format!("{failure}: {error}"));
+            theirs.log.error(format!("{failure}: {error}"));
         }
     });
 }
 
-/// Puts `message` in the inbox, and waits until every rank has heard it.
+/// Puts `message` in the inbox, and waits until every rank has received it.
 pub fn deliver(context: &Context, message: Message) -> io::Result<()> {
     let (id, mut job) = (message.id.clone(), Snapshot::take_all(&context.control));
     let is_roll_call = message.command == Command::Control(Control::RollCall);
     if is_roll_call && !job.status().absent_ranks().is_empty() {
         return Err(io::Error::other("some of its ranks are absent"));
     }
-    let mut unheard: Vec<_> = job.ranks().map(|rank| rank.token).collect();
+    let mut missing: Vec<_> = job.ranks().map(|rank| rank.token).collect();
     let (sent, started) = (job.send(message)?, Instant::now());
-    while !unheard.is_empty() && started.elapsed() < DELIVERY_TIMEOUT {
+    while !missing.is_empty() && started.elapsed() < DELIVERY_TIMEOUT {
         std::thread::sleep(POLL_INTERVAL);
         job = job.retake();
         let is_excused = |token| !is_roll_call && job.rank(token).is_none();
-        unheard.retain(|&token| !job.has_heard(token, &id) && !is_excused(token));
+        missing.retain(|&token| !job.has_heard(token, &id) && !is_excused(token));
     }
     sent.withdraw();
-    if unheard.is_empty() {
+    if missing.is_empty() {
         return Ok(());
     }
     Err(io::Error::other(

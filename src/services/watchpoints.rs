@@ -21,7 +21,6 @@ use super::Service;
 use super::broadcast::broadcast;
 use super::pause::PauseService;
 use crate::context::{Context, IoTask, RankState};
-use crate::log::Level;
 use crate::runtime::{HitHandler, WatchPhase, Watchpoints};
 use crate::tensor_files::{file_name, write_tensor};
 
@@ -84,9 +83,7 @@ impl WatchpointService {
         if let Err(error) = file.writer.append(&self.context.control, hit)
             && !std::mem::replace(&mut file.has_lost_hits, true)
         {
-            self.context
-                .log
-                .write(Level::Error, &format!("cannot store hits ({error}), such as {hit}"));
+            self.context.log.error(format!("cannot store hits ({error}), such as {hit}"));
         }
     }
 
@@ -116,7 +113,7 @@ impl Service for WatchpointService {
             self.pause.after_step(|| self.enter(WatchPhase::EndStep));
             self.set.with_judge(Judge::end_step);
             for warning in self.set.with_judge(Judge::fresh_warnings) {
-                self.context.log.write(Level::Warning, &warning);
+                self.context.log.warn(warning);
             }
         }
     }
@@ -164,12 +161,12 @@ impl HitHandler for WatchpointService {
         let (context, stored) = (&self.context, hit.clone());
         if is_logged {
             let line = hit.line.as_ref().map(|it| format!(" ({it})")).unwrap_or_default();
-            context.log.write(Level::Warning, &format!("{hit}{line}"));
+            context.log.warn(format!("{hit}{line}"));
         }
         self.on_io_thread(move |this| this.store(&stored));
         match hit.action {
             Action::Log => {}
-            Action::Pause => context.update(|state| state.pauser.note_hit(context.member.step())),
+            Action::Pause => context.update(|state| state.pauser.note_hit(context.step())),
             Action::Terminate => self.pause.terminator.terminate_all(&hit.to_string()),
             Action::Dump => {
                 if let Some(parsed) = dump_request(hit) {
@@ -196,10 +193,8 @@ impl HitHandler for WatchpointService {
             let saved = save();
             self.on_io_thread(|this| this.file.lock().writer.make_room(&this.context.control));
             match saved {
-                Ok(path) => log.write(Level::Warning, &format!("a hit's tensors are in {path}")),
-                Err(error) => {
-                    log.write(Level::Error, &format!("cannot save a hit's tensors: {error}"))
-                }
+                Ok(path) => log.warn(format!("a hit's tensors are in {path}")),
+                Err(error) => log.error(format!("cannot save a hit's tensors: {error}")),
             }
         });
     }

@@ -82,12 +82,12 @@ def test_threads_that_come_and_go_neither_crash_the_job_nor_hide_the_main_one(jo
     process.finish()
 
 
-def test_a_rank_that_holds_the_gil_in_c_answers_though_its_clerk_is_stuck_too(job):
+def test_a_rank_that_holds_the_gil_in_c_answers_though_its_io_thread_is_stuck_too(job):
     job.script("""
         import ctypes, threading
 
         def placement(self):
-            # Until the job steps, the clerk keeps asking for its rank.
+            # Until the job steps, the I/O thread keeps asking for its rank.
             if threading.current_thread() is not threading.main_thread():
                 asked.set()
                 threading.Event().wait()
@@ -103,9 +103,9 @@ def test_a_rank_that_holds_the_gil_in_c_answers_though_its_clerk_is_stuck_too(jo
         hold_the_gil()
     """)
     wait_for(lambda: "holding" in job.processes[0].output)
-    main, clerk = ask("stacks", job.dir)["groups"]
+    main, io_thread = ask("stacks", job.dir)["groups"]
     assert functions(main) == ["hold_the_gil", "<module>"]
-    assert "placement" in functions(clerk)
+    assert "placement" in functions(io_thread)
 
 
 def test_the_rank_stuck_before_an_all_reduce_is_singled_out_and_both_go_overdue(job):

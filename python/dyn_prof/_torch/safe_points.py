@@ -18,7 +18,7 @@ from dyn_prof._torch.scopes import in_backward
 _waiting_for_graph = contextlib.ExitStack()
 
 
-def defer(callback: Callable[[], object] = _native.tend) -> str | None:
+def defer(callback: Callable[[], object] = _native.poll_capture) -> str | None:
     """If this thread is at an unsafe place, names it, and has `callback` called after that."""
     if in_backward():
         for thread, frame in scopes.backward_callers():
@@ -33,7 +33,9 @@ def defer(callback: Callable[[], object] = _native.tend) -> str | None:
     return None
 
 
-def interrupt(native_id: int, callback: Callable[[], object] = _native.tend_or_raise) -> None:
+def interrupt(
+    native_id: int, callback: Callable[[], object] = _native.poll_capture_or_raise
+) -> None:
     """Has that thread call `callback`: at once if it is the main one, else as a call returns."""
     if native_id == os.getpid():
         return _native.call_on_main_thread(callback)

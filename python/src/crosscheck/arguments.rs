@@ -70,8 +70,8 @@ impl Copier {
         if let Some(scalar) = scalar(value) {
             return Ok(scalar);
         }
-        if let Some(seen) = TensorHandle::of(value) {
-            let index = self.keep(copy(&seen, self.room)?);
+        if let Some(handle) = TensorHandle::of(value) {
+            let index = self.keep(copy(&handle, self.room)?);
             return Ok(Argument::Tensor {
                 index,
                 strides: self.note_place(value).map_err(|_| NOT_DATA)?,
@@ -111,14 +111,14 @@ pub fn result_of(value: &Bound<'_, PyAny>, max_bytes: usize) -> Result<Tensor, O
     Ok(Tensor { dtype, shape: Vec::new(), bytes })
 }
 
-fn copy(seen: &TensorHandle<'_>, max_bytes: usize) -> Result<Tensor, Obstacle> {
-    if seen.is_in_graph() {
+fn copy(handle: &TensorHandle<'_>, max_bytes: usize) -> Result<Tensor, Obstacle> {
+    if handle.is_in_graph() {
         return Err("a CUDA graph is being captured");
     }
-    if seen.facts().dense_bytes() > max_bytes {
+    if handle.facts().dense_bytes() > max_bytes {
         return Err(TOO_LARGE);
     }
-    let dense = seen.facts().note.is_none().then(|| seen.to_tensor()).flatten();
+    let dense = handle.facts().note.is_none().then(|| handle.to_tensor()).flatten();
     dense.ok_or("a tensor is not an ordinary dense one")
 }
 

@@ -63,7 +63,7 @@ impl CheckRecorder {
 
     /// Copies the inputs of a call, unless it has an `obstacle` or is not chosen.
     ///
-    /// Raises once the capture has fallen short, so that the hooks stop.
+    /// Raises once the capture is ending early, so that the hooks stop.
     fn open(
         &self,
         op: &str,

@@ -12,7 +12,7 @@ use crate::nested::{Group, Node};
 use crate::tensor::{Measure, TensorHandle};
 
 /// Torch's types whose text is their value. A device's is left out, to compare across devices.
-const SPELT: [&str; 3] = ["torch.dtype", "torch.layout", "torch.memory_format"];
+const SHOWN_AS_TEXT: [&str; 3] = ["torch.dtype", "torch.layout", "torch.memory_format"];
 const MAX_TEXT: usize = 200;
 const IN_GRAPH: &str =
     "a CUDA graph was captured, and the values of the tensors in it were not seen";
@@ -31,8 +31,8 @@ impl<'a> Describer<'a> {
     /// With a `stem`, tensors are saved in files whose names begin with it.
     pub fn node(&self, node: Node<'_>, stem: Option<String>) -> Value {
         match node {
-            Node::Tensor(tensor) => TensorHandle::of(&tensor).map_or(Value::None, |seen| {
-                Value::Tensor(Box::new(self.tensor(tensor.py(), &seen, stem)))
+            Node::Tensor(tensor) => TensorHandle::of(&tensor).map_or(Value::None, |handle| {
+                Value::Tensor(Box::new(self.tensor(tensor.py(), &handle, stem)))
             }),
             Node::Other(value) => scalar(&value).unwrap_or_else(|| other(&value)),
             Node::Unseen(value, why) => {
@@ -113,6 +113,7 @@ fn kind_of(value: &Bound<'_, PyAny>) -> String {
 
 fn other(value: &Bound<'_, PyAny>) -> Value {
     let kind = kind_of(value);
-    let text = SPELT.contains(&kind.as_str()).then(|| interrupt::ok(value.py(), value.str()));
+    let text =
+        SHOWN_AS_TEXT.contains(&kind.as_str()).then(|| interrupt::ok(value.py(), value.str()));
     Value::Plain(kind, text.flatten().map(|text| text.to_string_lossy().into_owned().into()))
 }

@@ -65,7 +65,7 @@ impl DumpRecorder {
         self.dump.stop();
     }
 
-    /// Raises once the capture has fallen short, so that the hooks stop.
+    /// Raises once the capture is ending early, so that the hooks stop.
     #[pyo3(signature = (name, parent, is_backward, stack = None))]
     fn open(
         this: Bound<'_, Self>,

@@ -57,11 +57,11 @@ pub fn measure_tensors(
     let mut batch = Batch::default();
     let mut measured = Vec::new();
     for tensor in tensors {
-        let Some(seen) = interrupt::after(TensorHandle::of(&tensor))? else {
+        let Some(handle) = interrupt::after(TensorHandle::of(&tensor))? else {
             let kind = tensor.get_type().name()?;
             return Err(PyTypeError::new_err(format!("expected a torch.Tensor, not {kind}")));
         };
-        measured.push((seen.measure(&mut batch), seen.into_facts()));
+        measured.push((handle.measure(&mut batch), handle.into_facts()));
     }
     let fetched = batch.fetch(py);
     let finish = |(measure, facts)| match measure {

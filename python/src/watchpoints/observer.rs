@@ -20,7 +20,7 @@ use crate::tensor::{Batch, Measure, TensorHandle};
 
 /// For the copies of a step's weights, for one tensor's values, and for a hit's tensors.
 const MAX_COPIED_BYTES: usize = 1 << 30;
-/// A step need not end, so what it gathers has bounds: distinct stacks, and unjudged sightings.
+/// A step need not end, so what it gathers has bounds: distinct stacks, and observations that wait to be checked.
 const MAX_STACKS: usize = 1 << 14;
 const MAX_HELD: usize = 1 << 12;
 /// Python names a moment by its place here.
@@ -43,7 +43,7 @@ type Named<'py> = Vec<(String, TensorHandle<'py>)>;
 
 #[pyclass(frozen)]
 pub struct Observer {
-    watch: Watchpoints,
+    watchpoints: Watchpoints,
     /// Autograd has a thread for each device.
     state: Mutex<State>,
 }
@@ -78,8 +78,8 @@ struct Sources<'py> {
 }
 
 impl Observer {
-    pub fn new(watch: Watchpoints) -> Self {
-        Self { watch, state: Mutex::default() }
+    pub fn new(watchpoints: Watchpoints) -> Self {
+        Self { watchpoints, state: Mutex::default() }
     }
 
     fn state(&self, py: Python<'_>) -> MutexGuard<'_, State> {
@@ -106,7 +106,7 @@ impl Observer {
                 if index + 1 == count {
                     examine(&mut observation);
                 }
-                self.watch.look(Some(&observation))
+                self.watchpoints.check(Some(&observation))
             };
         state.held.drain(..).enumerate().flat_map(judge).collect()
     }
@@ -115,19 +115,19 @@ impl Observer {
 #[pymethods]
 impl Observer {
     fn concerns(&self, moment: usize) -> bool {
-        MOMENTS.get(moment).is_some_and(|moment| self.watch.concerns(*moment))
+        MOMENTS.get(moment).is_some_and(|moment| self.watchpoints.concerns(*moment))
     }
 
     fn may_stop_job(&self) -> bool {
-        self.watch.may_stop_job()
+        self.watchpoints.may_stop_job()
     }
 
     fn skip_update(&self) {
-        self.watch.skip_update();
+        self.watchpoints.skip_update();
     }
 
     fn warn(&self, text: &str) {
-        self.watch.warn(text);
+        self.watchpoints.warn(text);
     }
 
     /// Takes a `Scaling` of `hooks/scaling.py`, for the gradients that are seen from now on.
@@ -153,7 +153,7 @@ impl Observer {
     #[pyo3(signature = (moment, value, /))]
     fn can_skip(&self, moment: usize, value: &Bound<'_, PyAny>) -> bool {
         let is_finite = |it: &Bound<'_, PyAny>| it.is_none() || nested::is_plainly_finite(it);
-        MOMENTS.get(moment).is_some_and(|moment| self.watch.ignores_finite(*moment))
+        MOMENTS.get(moment).is_some_and(|moment| self.watchpoints.ignores_finite(*moment))
             // What waits for a device may change what the judge ignores.
             && !self.is_waiting(value.py())
             && match nested::plain_items(value) {
@@ -178,8 +178,8 @@ impl Observer {
             return Ok(None);
         }
         let search = if moment == Moment::Output { Node::with_attributes } else { Node::of };
-        let needed = |(name, seen): (String, _)| {
-            Some((self.watch.need(moment, &entry, &name)?, (name, seen)))
+        let needed = |(name, handle): (String, _)| {
+            Some((self.watchpoints.need(moment, &entry, &name)?, (name, handle)))
         };
         let (needs, tensors): (Vec<Need>, Named<'_>) =
             named(&module, search(tensors)).into_iter().filter_map(needed).unzip();
@@ -189,10 +189,10 @@ impl Observer {
 
         let (mut state, mut tickets) = (self.state(py), Vec::new());
         let mut observed = state.measure(&tensors, &mut tickets);
-        for ((tensor, (_, seen)), _) in
+        for ((tensor, (_, handle)), _) in
             observed.iter_mut().zip(&tensors).zip(&needs).filter(|it| it.1.values)
         {
-            tensor.values = copy(seen, MAX_COPIED_BYTES);
+            tensor.values = copy(handle, MAX_COPIED_BYTES);
             tensor.previous =
                 (moment == Moment::Update).then(|| state.previous.remove(&tensor.name)).flatten();
         }
@@ -237,7 +237,8 @@ impl Observer {
         });
         drop(state);
         for hit in hits.iter().filter(|hit| hit.action == Action::Dump && hit.module == module) {
-            self.watch.keep(hit, copies(tensors.iter().chain(sources().iter().flatten())));
+            self.watchpoints
+                .save_tensors(hit, copies(tensors.iter().chain(sources().iter().flatten())));
         }
         interrupt::after(pause_for(&hits))
     }
@@ -245,19 +246,19 @@ impl Observer {
     /// Copies those of a module's `weights` whose change is watched.
     fn remember(&self, call: Call, weights: &Bound<'_, PyDict>) -> PyResult<()> {
         let mut state = self.state(weights.py());
-        for (name, seen) in named(&call.0, Node::of(weights)) {
-            if self.watch.need(Moment::Update, &call.1, &name).is_none() {
+        for (name, handle) in named(&call.0, Node::of(weights)) {
+            if self.watchpoints.need(Moment::Update, &call.1, &name).is_none() {
                 continue;
             }
-            match copy(&seen, MAX_COPIED_BYTES - state.previous_bytes.min(MAX_COPIED_BYTES)) {
+            match copy(&handle, MAX_COPIED_BYTES - state.previous_bytes.min(MAX_COPIED_BYTES)) {
                 Some(copy) => {
                     state.previous_bytes += copy.bytes.len();
                     state.previous.insert(name, copy);
                 }
                 // Its update will be reported as not judged.
-                None if !seen.has_values() => {}
+                None if !handle.has_values() => {}
                 None => self
-                    .watch
+                    .watchpoints
                     .warn("not all weights could be copied within 1 GiB; narrow its match"),
             }
         }
@@ -267,7 +268,7 @@ impl Observer {
     /// A forward or a backward pass has ended.
     fn end_pass(&self, py: Python<'_>) -> PyResult<Pause> {
         let mut hits = self.release(py, &mut self.state(py), |_| {});
-        hits.extend(self.watch.look(None));
+        hits.extend(self.watchpoints.check(None));
         interrupt::after(pause_for(&hits))
     }
 
@@ -293,15 +294,15 @@ impl State {
         tensors: &Named<'_>,
         tickets: &mut Vec<Option<usize>>,
     ) -> Vec<ObservedTensor> {
-        let measure = |(name, seen): &(String, TensorHandle<'_>)| {
-            let (stats, ticket) = match seen.measure(&mut self.batch) {
+        let measure = |(name, handle): &(String, TensorHandle<'_>)| {
+            let (stats, ticket) = match handle.measure(&mut self.batch) {
                 Measure::Now(stats) => (Some(stats), None),
                 Measure::Later(ticket) => (None, Some(ticket)),
                 Measure::Unseen => (None, None),
             };
             self.is_waiting |= ticket.is_some();
             tickets.push(ticket);
-            let facts = seen.facts();
+            let facts = handle.facts();
             let form = Form::new(&facts.dtype, facts.requires_grad, facts.shape.len());
             ObservedTensor { name: name.clone(), form, stats, ..ObservedTensor::default() }
         };
@@ -331,16 +332,16 @@ fn named<'py>(module: &str, values: Node<'py>) -> Named<'py> {
     found
 }
 
-fn copy(seen: &TensorHandle<'_>, max_bytes: usize) -> Option<Tensor> {
-    (seen.facts().dense_bytes() <= max_bytes).then(|| seen.to_tensor())?
+fn copy(handle: &TensorHandle<'_>, max_bytes: usize) -> Option<Tensor> {
+    (handle.facts().dense_bytes() <= max_bytes).then(|| handle.to_tensor())?
 }
 
 fn copies<'a, 'py: 'a>(
     tensors: impl Iterator<Item = &'a (String, TensorHandle<'py>)>,
 ) -> Vec<(String, Tensor)> {
     let mut room = MAX_COPIED_BYTES;
-    let fitting = tensors.filter_map(|(name, seen)| {
-        let copy = copy(seen, room)?;
+    let fitting = tensors.filter_map(|(name, handle)| {
+        let copy = copy(handle, room)?;
         room = room.saturating_sub(copy.bytes.len());
         Some((name.clone(), copy))
     });

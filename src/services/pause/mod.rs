@@ -6,7 +6,7 @@ mod terminate;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{Acquire, SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use dyn_prof_monitor::segment::LinkState;
@@ -19,7 +19,6 @@ use super::Service;
 use super::broadcast::broadcast;
 use crate::context::{Context, LocalPeers, RankState, steady_time};
 use crate::controller::{Collectives, Now, PauseDecision};
-use crate::log::Level;
 
 /// How often a held thread lets its runtime look for signals. All else wakes it at once.
 const SIGNAL_TICK: Duration = Duration::from_millis(100);
@@ -48,7 +47,7 @@ impl Service for PauseService {
             state.pauser.receive(
                 message.id.clone(),
                 control.clone(),
-                self.context.member.step(),
+                self.context.step(),
                 steady_time(),
             );
             self.terminator.receive(state, control);
@@ -82,8 +81,7 @@ impl PauseService {
 
     /// Makes this rank pause at the boundary that is being taken, or else at its next.
     fn hold_at_boundary(&self, why: &str) {
-        self.context
-            .update(|state| state.pauser.hold_before(self.context.member.step(), why.to_owned()));
+        self.context.update(|state| state.pauser.hold_before(self.context.step(), why.to_owned()));
     }
 
     /// Holds the calling thread here, at `module`, within a step, unless that step is over.
@@ -93,8 +91,8 @@ impl PauseService {
         }
         self.learn_collectives();
         self.context.update(|state| {
-            if !self.context.closing.load(Acquire) {
-                state.pauser.hold_within(self.context.member.step(), why, module, steady_time());
+            if !self.context.is_closing() {
+                state.pauser.hold_within(self.context.step(), why, module, steady_time());
             }
         });
         self.wait_while_held();
@@ -191,11 +189,9 @@ impl PauseService {
     /// Returns once the rank is not held.
     fn wait_while_held(&self) {
         let Some(pause) = self.context.state.lock().pauser.pause_state().pause else { return };
-        let (rank, step) = (self.context.placement().rank, self.context.member.step());
+        let (rank, step) = (self.context.placement().rank, self.context.step());
         let place = pause.place(step);
-        self.context
-            .log
-            .write(Level::Warning, &format!("rank {rank} is paused {place}: {}", pause.why));
+        self.context.log.warn(format!("rank {rank} is paused {place}: {}", pause.why));
 
         let mut expiry = None;
         let waited = self.context.runtime.wait(&mut || {
@@ -211,8 +207,8 @@ impl PauseService {
         let why = waited.err().map(|error| error.to_string()).or(expiry.map(|expiry| expiry.why));
         let resumes = format!("rank {rank} resumes in step {step}");
         match why {
-            Some(why) => self.context.log.write(Level::Warning, &format!("{resumes}: {why}")),
-            None => self.context.log.write(Level::Info, &resumes),
+            Some(why) => self.context.log.warn(format!("{resumes}: {why}")),
+            None => self.context.log.info(resumes),
         }
     }
 
@@ -231,7 +227,7 @@ impl PauseService {
     fn prepare_exit(&self, step: u64, code: u8, why: &str) {
         let rank = self.context.placement().rank;
         let text = format!("rank {rank} exits with status {code} before step {step}: {why}");
-        self.context.log.write(Level::Warning, &text);
+        self.context.log.warn(&text);
         self.follow_modules();
         if host::is_main_thread() {
             self.terminator.stop_discarding();
@@ -239,7 +235,7 @@ impl PauseService {
             // A pool's worker goes on to its next task, which must not train while the process ends.
             self.context.update(|state| state.pauser.final_exit = Some(code));
         }
-        if self.context.member.segment().link().state() == LinkState::Up {
+        if self.context.segment().link().state() == LinkState::Up {
             let started = Instant::now();
             let _ = self.context.runtime.wait(&mut || {
                 std::thread::sleep(SIGNAL_TICK);

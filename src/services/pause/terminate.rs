@@ -15,7 +15,6 @@ use parking_lot::Mutex;
 use super::SIGNAL_TICK;
 use super::discard::Discard;
 use crate::context::{Context, RankState};
-use crate::log::Level;
 use crate::services::broadcast::{broadcast, deliver, has_ranks_elsewhere, in_background};
 
 /// How long the ranks have to get ready to skip an update.
@@ -54,7 +53,7 @@ impl Terminator {
     ///
     /// It waits for them to hear, since they get this rank's gradients once it goes on.
     pub fn terminate_all(&self, why: &str) {
-        let (step, why) = (self.context.member.step(), why.to_owned());
+        let (step, why) = (self.context.step(), why.to_owned());
         if self.discard.lock().is_final_from(step) {
             return;
         }
@@ -82,7 +81,7 @@ impl Terminator {
             Ok(())
         };
         if is_spread {
-            if self.context.member.segment().link().state() != LinkState::Up {
+            if self.context.segment().link().state() != LinkState::Up {
                 return Err(io::Error::other("some ranks are absent, or share no store with this"));
             }
             tell(Control::RollCall)?;
@@ -92,13 +91,13 @@ impl Terminator {
         let is_ready = |rank: &RankStatus| rank.record.pause_state.guards_updates;
         let are_all_ready = || match is_spread {
             true => Snapshot::take_all(&self.context.control).ranks().all(is_ready),
-            false => self.context.member.segment().ranks().iter().all(is_ready),
+            false => self.context.segment().ranks().iter().all(is_ready),
         };
         let started = Instant::now();
         while !are_all_ready() {
             if started.elapsed() > READY_TIMEOUT {
                 let text = format!("some ranks may have applied the update of step {step}");
-                self.context.log.write(Level::Error, &text);
+                self.context.log.error(&text);
                 break;
             }
             std::thread::sleep(POLL_INTERVAL);
@@ -111,16 +110,14 @@ impl Terminator {
     pub(super) fn guard_updates(&self) {
         let (is_ordered, is_due, was_ready) = {
             let (state, discard) = (self.context.state.lock(), self.discard.lock());
-            let is_due = discard.covers(self.context.member.step());
+            let is_due = discard.covers(self.context.step());
             (discard.is_ordered(), is_due, state.guards_updates)
         };
         let is_over = was_ready && !is_ordered;
         if (is_due || is_over)
             && let Err(error) = self.context.runtime.guard_updates(is_due)
         {
-            self.context
-                .log
-                .write(Level::Error, &format!("cannot skip the optimizer's update: {error}"));
+            self.context.log.error(format!("cannot skip the optimizer's update: {error}"));
             if is_due {
                 return;
             }

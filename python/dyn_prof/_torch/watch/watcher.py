@@ -75,7 +75,7 @@ class Watcher(Listener):
         self._used = WeakKeyDictionary()
         self._shards = Shards()
 
-    def look(self) -> None:
+    def begin_step(self) -> None:
         self._moments = {it for it in range(_Moment.DELIVERED + 1) if self._observer.concerns(it)}
         self._hooks.follows_backward = _Moment.PASSED_GRADIENT in self._moments
         self._hooks.reports_early = _Moment.RECEIVED_GRADIENT in self._moments
@@ -106,7 +106,7 @@ class Watcher(Listener):
         if compiled.has_run():
             self.warn(compiled.UNSEEN)
 
-    def rest(self) -> None:
+    def idle(self) -> None:
         for hooks in (self._hooks, self._scaling, self._communication):
             hooks.remove()
         self._used.clear()
