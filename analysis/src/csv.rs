@@ -3,6 +3,8 @@
 use std::borrow::Cow;
 use std::io::{self, Write};
 
+use csv::{QuoteStyle, WriterBuilder};
+
 /// One field of a row.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Cell<'a> {
@@ -38,41 +40,36 @@ impl<T: Into<Self>> From<Option<T>> for Cell<'_> {
     }
 }
 
-/// Writes one line, in several small writes: give it a buffer.
+impl<'a> Cell<'a> {
+    fn into_field(self) -> Cow<'a, str> {
+        let text = match self {
+            Self::Empty => return "".into(),
+            // Unlike `Display`, this gives very large and very small numbers an exponent.
+            Self::Number(number) if number.is_finite() => {
+                return format!("{number:?}").trim_end_matches(".0").to_owned().into();
+            }
+            Self::Number(number) => number.to_string().into(),
+            Self::Text(text) => text,
+        };
+        let is_formula =
+            text.starts_with(['\t', '\r']) || text.trim_start().starts_with(['=', '+', '-', '@']);
+        if is_formula { format!("'{text}").into() } else { text }
+    }
+}
+
+/// Writes one line.
 pub fn write_row<'a>(
     mut out: impl Write,
     cells: impl IntoIterator<Item = impl Into<Cell<'a>>>,
 ) -> io::Result<()> {
-    for (index, cell) in cells.into_iter().enumerate() {
-        if index > 0 {
-            out.write_all(b",")?;
-        }
-        match cell.into() {
-            Cell::Empty => {}
-            Cell::Text(text) => write_text(&mut out, &text)?,
-            Cell::Number(number) if !number.is_finite() => {
-                write_text(&mut out, &number.to_string())?;
-            }
-            Cell::Number(number) => {
-                // Unlike `Display`, this gives very large and very small numbers an exponent.
-                let digits = format!("{number:?}");
-                out.write_all(digits.trim_end_matches(".0").as_bytes())?;
-            }
-        }
-    }
-    out.write_all(b"\n")
-}
-
-fn write_text(mut out: impl Write, text: &str) -> io::Result<()> {
-    let is_formula =
-        text.starts_with(['\t', '\r']) || text.trim_start().starts_with(['=', '+', '-', '@']);
-    let guard = if is_formula { "'" } else { "" };
+    let fields: Vec<_> = cells.into_iter().map(|it| it.into().into_field()).collect();
     // Some locales split cells at a semicolon or a tab.
-    if text.contains(['"', ',', ';', '\t', '\r', '\n']) {
-        write!(out, "\"{guard}{}\"", text.replace('"', "\"\""))
-    } else {
-        write!(out, "{guard}{text}")
-    }
+    let is_ambiguous = fields.iter().any(|it| it.contains([';', '\t']));
+    let style = if is_ambiguous { QuoteStyle::NonNumeric } else { QuoteStyle::Necessary };
+    // Into memory, since it would flush `out` after each line.
+    let mut line = WriterBuilder::new().quote_style(style).from_writer(Vec::new());
+    line.write_record(fields.iter().map(|it| it.as_bytes()))?;
+    out.write_all(&line.into_inner().map_err(|it| it.into_error())?)
 }
 
 #[cfg(test)]

@@ -14,10 +14,10 @@ use dyn_prof_protocol::message::{CaptureSpec, Command, Message};
 use dyn_prof_protocol::request::{Request, Task, path};
 
 use crate::control::{CAPTURES, ControlDir};
-use crate::quota::{Quota, Verdict, results_root};
+use crate::quota::{Decision, Quota, results_root};
 
 /// How long a request waits for a disk to take one small file. A slow disk is no reason to refuse.
-const WRITE_PATIENCE: Duration = Duration::from_secs(1);
+const WRITE_TIMEOUT: Duration = Duration::from_secs(1);
 const TICK: Duration = Duration::from_millis(100);
 
 /// The checks of one process.
@@ -40,18 +40,13 @@ impl Admission {
     }
 
     /// Admits or refuses the capture of `message`, unless [`judge`](Self::judge) cannot tell yet.
-    pub fn check(
-        self: &Arc<Self>,
-        message: &mut Message,
-        patience: Duration,
-        meanwhile: &dyn Fn(),
-    ) {
+    pub fn check(self: &Arc<Self>, message: &mut Message, timeout: Duration, meanwhile: &dyn Fn()) {
         if let Command::Capture(spec) = &mut message.command
             && spec.refusal.is_none()
         {
-            let verdict = self.judge(&message.id, spec, patience, meanwhile);
-            spec.admitted_to = (verdict == Some(Ok(()))).then(|| self.digest(&spec.request));
-            spec.refusal = verdict.and_then(Result::err);
+            let decision = self.judge(&message.id, spec, timeout, meanwhile);
+            spec.admitted_to = (decision == Some(Ok(()))).then(|| self.digest(&spec.request));
+            spec.refusal = decision.and_then(Result::err);
         }
     }
 
@@ -62,26 +57,26 @@ impl Admission {
 
     /// Whether the results of `spec` can be written and have room, if that is known in time.
     ///
-    /// Earlier captures are measured for up to `patience`, and `meanwhile` is called as that goes on.
+    /// Earlier captures are measured for up to `timeout`, and `meanwhile` is called as that goes on.
     pub fn judge(
         self: &Arc<Self>,
         id: &Id,
         spec: &CaptureSpec,
-        patience: Duration,
+        timeout: Duration,
         meanwhile: &dyn Fn(),
-    ) -> Option<Verdict> {
+    ) -> Option<Decision> {
         if let Some(Err(why)) = spec.request.prof_dir.as_deref().map(path::expand) {
             return Some(Err(format!("prof_dir: {why}")));
         }
         let (this, asked) = (self.clone(), spec.clone());
-        let check = move |verdict: &Sender<_>| drop(verdict.send(this.check_directories(&asked)));
-        if let refusal @ Some(Err(_)) = first_verdict(WRITE_PATIENCE, meanwhile, check) {
+        let check = move |decision: &Sender<_>| drop(decision.send(this.check_directories(&asked)));
+        if let refusal @ Some(Err(_)) = first_decision(WRITE_TIMEOUT, meanwhile, check) {
             return refusal;
         }
 
         let (this, id, request) = (self.clone(), id.clone(), spec.request.clone());
-        first_verdict(patience, meanwhile, move |verdict| {
-            let tell = |it| drop(verdict.send(it));
+        first_decision(timeout, meanwhile, move |decision| {
+            let tell = |it| drop(decision.send(it));
             this.quota.make_room(&this.control, &this.root(&request), &id, &request, &tell);
         })
     }
@@ -102,7 +97,7 @@ impl Admission {
         results_root(request, &self.control, &self.workdir)
     }
 
-    fn check_directories(&self, spec: &CaptureSpec) -> Verdict {
+    fn check_directories(&self, spec: &CaptureSpec) -> Decision {
         let unwritable = |path: &Path, error: io::Error| {
             format!("cannot write in {}: {error}; mend that, or set prof_dir", path.display())
         };
@@ -123,18 +118,18 @@ impl Admission {
     }
 }
 
-/// Runs `work` on a thread of its own, which may go on after its verdict or after `patience`.
-fn first_verdict(
-    patience: Duration,
+/// Runs `work` on a thread of its own, which may go on after its verdict or after `timeout`.
+fn first_decision(
+    timeout: Duration,
     meanwhile: &dyn Fn(),
-    work: impl FnOnce(&Sender<Verdict>) + Send + 'static,
-) -> Option<Verdict> {
+    work: impl FnOnce(&Sender<Decision>) + Send + 'static,
+) -> Option<Decision> {
     let (started, (sender, receiver)) = (Instant::now(), mpsc::channel());
     host::spawn("dyn-prof-admit", move || work(&sender)).ok()?;
     loop {
         match receiver.recv_timeout(TICK) {
-            Err(RecvTimeoutError::Timeout) if started.elapsed() < patience => meanwhile(),
-            verdict => return verdict.ok(),
+            Err(RecvTimeoutError::Timeout) if started.elapsed() < timeout => meanwhile(),
+            decision => return decision.ok(),
         }
     }
 }

@@ -108,7 +108,7 @@ impl HitWriter {
         self.hits.insert(file).write_all((serde_json::to_string(hit)? + "\n").as_bytes())
     }
 
-    /// Saves what this process has left out and deleted, and says whether that was news.
+    /// Saves what this process has left out and deleted, and says whether that had changed.
     pub fn save_missing(
         &mut self,
         control: &ControlDir,

@@ -40,7 +40,7 @@ pub fn is_within(path: &Path, root: &Path) -> bool {
 }
 
 /// Nothing against a request, or why it is refused.
-pub type Verdict = Result<(), String>;
+pub type Decision = Result<(), String>;
 
 /// What is known of each directory of results.
 #[derive(Default)]
@@ -68,7 +68,7 @@ impl Quota {
         root: &Path,
         own: &Id,
         request: &Request,
-        tell: &dyn Fn(Verdict),
+        tell: &dyn Fn(Decision),
     ) {
         // Nothing is written through a link in place of `captures/`, so nothing is deleted either.
         if request.prof_dir.is_none() && root.is_symlink() {
@@ -263,10 +263,10 @@ mod tests {
             self.control.path().join(CAPTURES)
         }
 
-        fn ask(&self, limit_mb: f64, deletes: bool) -> Verdict {
+        fn ask(&self, limit_mb: f64, deletes: bool) -> Decision {
             let (mut request, first) = (Request::default(), OnceCell::new());
             (request.limits.max_total_mb, request.limits.delete_oldest) = (limit_mb, deletes);
-            let tell = |verdict| drop(first.set(verdict));
+            let tell = |decision| drop(first.set(decision));
             self.quota.make_room(&self.control, &self.root(), &Id::fresh(), &request, &tell);
             first.into_inner().unwrap()
         }

@@ -44,7 +44,7 @@ impl StoredReply for RankStacks {
 }
 
 impl ReplyStore {
-    /// Where the answers to `command` go, if they go on a shelf.
+    /// Where the answers to `command` go, if it has any but receipts.
     pub fn of(command: &Command) -> Option<Self> {
         match command {
             Command::Stacks { .. } => Some(Self::Stacks),

@@ -103,7 +103,7 @@ pub enum Writer {
 
 /// What to make of a look.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Verdict {
+pub(crate) enum Change {
     Unchanged,
     LookAgain(Instant),
     Saved(Id),
@@ -132,16 +132,11 @@ impl Detector {
         self.rewritten |= writer == Writer::Writing;
     }
 
-    pub fn judge(
-        &mut self,
-        stamp: Stamp,
-        is_valid: impl FnOnce() -> bool,
-        now: Instant,
-    ) -> Verdict {
+    pub fn judge(&mut self, stamp: Stamp, is_valid: impl FnOnce() -> bool, now: Instant) -> Change {
         if !self.is_new(stamp) {
             self.saves.latest = Some(stamp);
             self.forget();
-            return Verdict::Unchanged;
+            return Change::Unchanged;
         }
         let since = self.candidate.filter(|(seen, _)| *seen == stamp).map_or(now, |(_, at)| at);
         self.candidate = Some((stamp, since));
@@ -153,10 +148,10 @@ impl Detector {
                 (Writer::Writing, _) | (Writer::Unknown, false) => SETTLE_OPEN,
             };
         if now < settled_at {
-            return Verdict::LookAgain(settled_at);
+            return Change::LookAgain(settled_at);
         }
         self.forget();
-        Verdict::Saved(self.saves.accept(stamp))
+        Change::Saved(self.saves.accept(stamp))
     }
 
     fn is_new(&self, stamp: Stamp) -> bool {
@@ -194,9 +189,9 @@ mod tests {
         let mut now = start;
         loop {
             match detector.judge(stamp, || valid, now) {
-                Verdict::Unchanged => return None,
-                Verdict::LookAgain(at) => now = at,
-                Verdict::Saved(id) => return Some((id, now - start)),
+                Change::Unchanged => return None,
+                Change::LookAgain(at) => now = at,
+                Change::Saved(id) => return Some((id, now - start)),
             }
         }
     }
@@ -222,7 +217,7 @@ mod tests {
         let now = Instant::now();
         detector.hear(Writer::Writing);
         let half = Stamp { digest: 2, ..NEW };
-        assert_eq!(detector.judge(half, || false, now), Verdict::LookAgain(now + SETTLE_OPEN));
+        assert_eq!(detector.judge(half, || false, now), Change::LookAgain(now + SETTLE_OPEN));
         detector.hear(Writer::Finished);
         let whole = Stamp { digest: 3, ..NEW };
         assert_eq!(settle(&mut detector, whole, true), Some((whole.id(), SETTLE_CLOSED)));

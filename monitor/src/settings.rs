@@ -15,7 +15,7 @@ use crate::segment::Member;
 use crate::store::Connector;
 
 /// How long a monitor or a relay waits for earlier captures to be measured. Then the ranks do.
-const QUOTA_PATIENCE: Duration = Duration::from_secs(2);
+const QUOTA_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Where the monitor says what is wrong.
 pub trait Logger: Send + Sync {
@@ -51,7 +51,7 @@ pub struct Settings {
 impl Settings {
     /// Hands `message` to the ranks of the host whose monitor is `member`.
     pub(crate) fn post(&self, member: &Member, mut message: Message) -> io::Result<Ticket> {
-        self.admission.check(&mut message, QUOTA_PATIENCE, &|| _ = member.keep_leading());
+        self.admission.check(&mut message, QUOTA_TIMEOUT, &|| _ = member.keep_leading());
         let segment = member.segment();
         let posted = segment.post(&message);
         match (posted, &mut message.command) {

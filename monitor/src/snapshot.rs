@@ -61,9 +61,9 @@ pub struct Snapshot {
     /// The processes that read this directory's inbox.
     near: HashSet<Token>,
     /// Whether the store carries any command to the rest.
-    is_sealed: bool,
+    has_secret: bool,
     /// The hosts in the store whose secret is not this host's.
-    strangers: Vec<HostStatus>,
+    with_other_secret: Vec<HostStatus>,
     asks_store: bool,
     is_cut_off: bool,
 }
@@ -72,9 +72,9 @@ pub struct Snapshot {
 fn gathered_by(segment: &Segment) -> Option<(String, Duration)> {
     const FRESH: Duration = Duration::from_secs(1);
     /// By then a relay that was stopped has been replaced, and a silent store counts as lost.
-    const PATIENCE: Duration = Duration::from_secs(6);
+    const TIMEOUT: Duration = Duration::from_secs(6);
     let (link, started) = (segment.link(), Instant::now());
-    while link.state() == LinkState::Up && started.elapsed() < PATIENCE {
+    while link.state() == LinkState::Up && started.elapsed() < TIMEOUT {
         link.watch();
         if link.since_gathered().is_some_and(|age| age < FRESH) {
             break;
@@ -117,8 +117,8 @@ impl Snapshot {
             stale: Vec::new(),
             known: HashSet::new(),
             near: HashSet::new(),
-            is_sealed: false,
-            strangers: Vec::new(),
+            has_secret: false,
+            with_other_secret: Vec::new(),
             asks_store,
             is_cut_off: segments.iter().any(|it| it.link().state() == LinkState::Lost),
         };
@@ -128,8 +128,10 @@ impl Snapshot {
             let mut others = Vec::new();
             for (name, age) in relayed {
                 let Ok(read) = read_json::<OtherHosts>(&dir, &name) else { continue };
-                snapshot.is_sealed |= read.is_sealed;
-                snapshot.strangers.extend(read.strangers.into_iter().filter(|_| age < STALE_AFTER));
+                snapshot.has_secret |= read.has_secret;
+                snapshot
+                    .with_other_secret
+                    .extend(read.with_other_secret.into_iter().filter(|_| age < STALE_AFTER));
                 others.extend(
                     read.hosts.into_iter().map(|(it, ms)| (it, Duration::from_millis(ms) + age)),
                 );
@@ -196,7 +198,7 @@ impl Snapshot {
         let mut status = JobStatus::new(self.dir().to_owned(), &self.hosts, self.stale.clone());
         status.is_cut_off = self.is_cut_off;
         status.warnings.extend(self.is_cut_off.then(|| format!("{NO_STORE}, so it works alone")));
-        status.warnings.extend(self.strangers.iter().map(|it| other_secret(&it.host)));
+        status.warnings.extend(self.with_other_secret.iter().map(|it| other_secret(&it.host)));
         status
     }
 
@@ -232,7 +234,7 @@ impl Snapshot {
         self.ranks().next().is_some()
     }
 
-    /// Whether the process `token` was seen in a segment, where news of it is never late.
+    /// Whether the process `token` was seen in a segment, where its status is never late.
     pub fn is_local(&self, token: Token) -> bool {
         let mut ranks = self.hosts[..self.local_hosts].iter().flat_map(|host| &host.ranks);
         ranks.any(|rank| rank.token == token)
@@ -243,7 +245,7 @@ impl Snapshot {
         self.near.contains(&token)
     }
 
-    /// Why no news comes through the job's store, if none does.
+    /// Why nothing comes through the job's store, if nothing does.
     pub fn outage(&self) -> Option<&'static str> {
         let is_deserted = self.local_hosts == 0;
         let deserted =
@@ -253,7 +255,7 @@ impl Snapshot {
 
     /// The ranks that `command` cannot get to from here, each with the reason and its remedy.
     pub fn out_of_reach(&self, command: &Command) -> Vec<(&RankStatus, String)> {
-        let is_barred = self.is_cut_off || command.needs_secret() && !self.is_sealed;
+        let is_barred = self.is_cut_off || command.needs_secret() && !self.has_secret;
         let barred = self.ranks().filter(|_| is_barred).map(|rank| {
             let host = &rank.host;
             (
@@ -266,8 +268,8 @@ impl Snapshot {
                 },
             )
         });
-        let strangers = self.strangers.iter().flat_map(|host| &host.ranks);
-        let all = barred.chain(strangers.map(|rank| (rank, other_secret(&rank.host))));
+        let with_other_secret = self.with_other_secret.iter().flat_map(|host| &host.ranks);
+        let all = barred.chain(with_other_secret.map(|rank| (rank, other_secret(&rank.host))));
         let far = all.filter(|(rank, _)| !self.is_near(rank.token));
         far.map(|(rank, why)| (rank, format!("cannot be asked: {why}"))).collect()
     }

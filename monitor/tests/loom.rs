@@ -4,12 +4,12 @@
 
 #[path = "../src/segment/ballot.rs"]
 mod ballot;
-#[path = "../src/segment/board.rs"]
-mod board;
 #[path = "../src/segment/frame.rs"]
 mod frame;
-#[path = "../src/segment/note.rs"]
-mod note;
+#[path = "../src/segment/message_ring.rs"]
+mod message_ring;
+#[path = "../src/segment/shared_cell.rs"]
+mod shared_cell;
 
 use std::array::from_fn;
 
@@ -19,27 +19,32 @@ use loom::sync::atomic::{self, AtomicU32, AtomicU64};
 use loom::thread;
 
 use ballot::{Ballot, Counter, Tally};
-use board::Board;
-use note::Note;
+use message_ring::MessageRing;
+use shared_cell::SharedCell;
 
 fn zeros<const N: usize>() -> [AtomicU64; N] {
     from_fn(|_| AtomicU64::new(0))
 }
 
-fn board() -> Board<2, 8> {
-    Board { head: AtomicU32::new(0), reserved: AtomicU32::new(0), entries: zeros(), words: zeros() }
+fn message_ring() -> MessageRing<2, 8> {
+    MessageRing {
+        head: AtomicU32::new(0),
+        reserved: AtomicU32::new(0),
+        entries: zeros(),
+        words: zeros(),
+    }
 }
 
 #[test]
 fn a_reader_that_sees_a_ticket_gets_its_whole_message() {
     loom::model(|| {
-        let board = Arc::new(board());
+        let message_ring = Arc::new(message_ring());
         let monitor = thread::spawn({
-            let board = board.clone();
-            move || board.post(b"request")
+            let message_ring = message_ring.clone();
+            move || message_ring.post(b"request")
         });
-        if board.head() == 1 {
-            assert_eq!(board.read(0).unwrap(), b"request");
+        if message_ring.head() == 1 {
+            assert_eq!(message_ring.read(0).unwrap(), b"request");
         }
         assert_eq!(monitor.join().unwrap(), Some(0));
     });
@@ -48,29 +53,30 @@ fn a_reader_that_sees_a_ticket_gets_its_whole_message() {
 #[test]
 fn two_monitors_at_once_lose_no_message() {
     loom::model(|| {
-        let board = Arc::new(board());
+        let message_ring = Arc::new(message_ring());
         let deposed = thread::spawn({
-            let board = board.clone();
-            move || board.post(b"old").unwrap()
+            let message_ring = message_ring.clone();
+            move || message_ring.post(b"old").unwrap()
         });
-        let new = board.post(b"new").unwrap();
+        let new = message_ring.post(b"new").unwrap();
         let old = deposed.join().unwrap();
-        assert_eq!(board.head(), 2);
-        assert_eq!(board.read(old).unwrap(), b"old");
-        assert_eq!(board.read(new).unwrap(), b"new");
+        assert_eq!(message_ring.head(), 2);
+        assert_eq!(message_ring.read(old).unwrap(), b"old");
+        assert_eq!(message_ring.read(new).unwrap(), b"new");
     });
 }
 
 #[test]
 fn a_note_that_is_being_replaced_reads_as_the_old_value_or_the_new() {
     loom::model(|| {
-        let note = Arc::new(Note::<3> { edition: AtomicU64::new(0), pages: [zeros(), zeros()] });
-        note.write(b"old");
+        let shared_cell =
+            Arc::new(SharedCell::<3> { edition: AtomicU64::new(0), pages: [zeros(), zeros()] });
+        shared_cell.write(b"old");
         let writer = thread::spawn({
-            let note = note.clone();
-            move || note.write(b"new")
+            let shared_cell = shared_cell.clone();
+            move || shared_cell.write(b"new")
         });
-        assert!(matches!(&note.read().unwrap()[..], b"old" | b"new"));
+        assert!(matches!(&shared_cell.read().unwrap()[..], b"old" | b"new"));
         writer.join().unwrap();
     });
 }

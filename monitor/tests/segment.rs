@@ -24,15 +24,15 @@ use dyn_prof_protocol::status::{HostStatus, RankRecord, RankStatus};
 use tempfile::TempDir;
 
 const SLOTS: u32 = 256;
-const BOARD_ENTRIES: usize = 64;
+const RING_ENTRIES: usize = 64;
 const LEASE: Duration = Duration::from_secs(3);
 /// Only a failing test waits this long.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 fn wait_for(what: &str, mut condition: impl FnMut() -> bool) {
     let started = Instant::now();
     while !condition() {
-        assert!(started.elapsed() < PATIENCE, "gave up waiting for {what}");
+        assert!(started.elapsed() < TIMEOUT, "gave up waiting for {what}");
         std::thread::sleep(Duration::from_millis(2));
     }
 }
@@ -264,7 +264,7 @@ fn a_sweep_removes_the_dead_and_spares_the_living() {
 #[test]
 fn a_lapped_reader_gets_the_newest_messages_whole_and_in_order() {
     // Small messages run out of entries, and large ones out of room.
-    for (bytes, count, kept) in [(1, 150, BOARD_ENTRIES), (600_000, 5, 3)] {
+    for (bytes, count, kept) in [(1, 150, RING_ENTRIES), (600_000, 5, 3)] {
         let job = Job::new();
         let member = job.join(0);
         let posted: Vec<_> = (0..count).map(|_| save_with(&"x".repeat(bytes))).collect();

@@ -12,7 +12,7 @@ use crate::id::{Id, Ticket, Token};
 use crate::pause::{Pause, PauseState};
 use crate::receipt::Outcome;
 
-/// Why a host that [is cut off](JobStatus::is_cut_off) has no news of the others.
+/// Why a host that [is cut off](JobStatus::is_cut_off) hears nothing of the others.
 pub const NO_STORE: &str = "this host cannot reach the job's store";
 /// What to do about hosts that the store cannot carry a command to.
 pub const SECRET_REMEDY: &str = "start every rank with the same DYN_PROF_SECRET";
@@ -186,9 +186,9 @@ pub struct OtherHosts {
     /// Each host's latest status, and for how many milliseconds it has been silent.
     pub hosts: Vec<(HostStatus, u64)>,
     /// Whether these hosts share a secret, so that the store carries any command to them.
-    pub is_sealed: bool,
-    /// What the live hosts whose secret differs say of themselves. Nothing vouches for it.
-    pub strangers: Vec<HostStatus>,
+    pub has_secret: bool,
+    /// What the live hosts whose secret differs say of themselves. It cannot be verified.
+    pub with_other_secret: Vec<HostStatus>,
 }
 
 /// A host that has stopped reporting.

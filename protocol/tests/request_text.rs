@@ -9,25 +9,39 @@ fn value_of(text: &str) -> Result<Value, RequestError> {
     parse(file.as_bytes()).map(|parsed| parsed.request.metadata["it"].clone())
 }
 
-fn encodings(text: &str) -> [Vec<u8>; 5] {
+fn encodings(text: &str) -> [Vec<u8>; 4] {
+    let marked = format!("\u{FEFF}{text}");
     [
         text.into(),
-        text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
-        text.encode_utf16().flat_map(u16::to_be_bytes).collect(),
-        text.chars().map(u32::from).flat_map(u32::to_le_bytes).collect(),
-        text.chars().map(u32::from).flat_map(u32::to_be_bytes).collect(),
+        marked.clone().into(),
+        marked.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        marked.encode_utf16().flat_map(u16::to_be_bytes).collect(),
     ]
 }
 
 #[test]
-fn every_unicode_encoding_and_line_end_reads_alike() {
-    for mark in ["", "\u{FEFF}"] {
-        for end in ["\n", "\r\n", "\r"] {
-            let text = format!("{mark}# 注{end}{{{end}\"prof_dir\": \"größe/🔥\"{end}}}{end}");
-            for bytes in encodings(&text) {
-                assert_eq!(parse(&bytes).unwrap().request.prof_dir, Some("größe/🔥".into()));
-            }
+fn every_encoding_and_line_end_reads_alike() {
+    for end in ["\n", "\r\n", "\r"] {
+        for bytes in encodings(&format!("# 注{end}{{{end}\"prof_dir\": \"größe/🔥\"{end}}}{end}"))
+        {
+            assert_eq!(parse(&bytes).unwrap().request.prof_dir, Some("größe/🔥".into()));
         }
+    }
+}
+
+#[test]
+fn other_encodings_are_refused_with_the_remedy() {
+    let utf32 = |text: &str, bytes: fn(u32) -> [u8; 4]| {
+        text.chars().map(u32::from).flat_map(bytes).collect()
+    };
+    let files: [Vec<u8>; 4] = [
+        "{}".encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        "{}".encode_utf16().flat_map(u16::to_be_bytes).collect(),
+        utf32("\u{FEFF}{}", u32::to_le_bytes),
+        utf32("\u{FEFF}{}", u32::to_be_bytes),
+    ];
+    for bytes in files {
+        assert!(parse(&bytes).unwrap_err().to_string().ends_with("save the file as UTF-8"));
     }
 }
 
@@ -72,7 +86,7 @@ fn a_fault_is_given_with_its_place_and_remedy() {
         (b"", "line 1, column 1", "empty"),
         (b"// nothing\n", "line 2, column 1", "empty"),
         (b"[1]", "line 1, column 1", "an object"),
-        (b"\0\0\0\0", "line 1, column 1", "an object"),
+        (b"\0\0\0\0", "line 1, column 1", "not UTF-8 text"),
         (b"{\r\n\"warmup\": 1\r\n\"active\": 2}", "line 3, column 1", "a comma"),
         (b"{\r\"warmup\": [1", "line 2, column 13", "ends too soon"),
         (b"{\"warmup\" = 1}", "line 1, column 11", "a colon"),

@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 use dyn_prof_analysis::conditions::{Moment, Observation};
 use dyn_prof_analysis::tensor::Tensor;
 use dyn_prof_os::host;
-use dyn_prof_protocol::watchpoint::{Finding, Hit, Judge, LeftOut, Need};
+use dyn_prof_protocol::watchpoint::{Hit, Judge, LeftOut, Need, NewHit};
 use parking_lot::Mutex;
 
 /// How many of its latest hits a rank remembers.
@@ -126,7 +126,7 @@ impl Watchpoints {
         self.with_judge(|judge| judge.warn(text));
     }
 
-    fn record(&self, Finding { hit, is_logged }: Finding) -> Option<Hit> {
+    fn record(&self, NewHit { hit, is_logged }: NewHit) -> Option<Hit> {
         let handler = self.0.handler.upgrade()?;
         let (rank, host, pid) = (handler.rank(), host::name().to_owned(), std::process::id());
         let hit = Hit { rank, host, pid, ..hit };

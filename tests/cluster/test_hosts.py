@@ -99,7 +99,7 @@ class Cluster:
         return ast.literal_eval(self.store.output.rpartition("\nvalue ")[2].partition("\n")[0])
 
     def append_request(self, value):
-        self.stored(f"ours.set(f\"request/{{ours.add('news', 1) % 2**32}}\", {value!r})")
+        self.stored(f"ours.set(f\"request/{{ours.add('counter', 1) % 2**32}}\", {value!r})")
 
 
 @pytest.fixture
@@ -109,8 +109,10 @@ def cluster(new_job):
 
 def forged_terminate():
     command = {"control": {"terminate": {"code": 9, "at": None, "why": "forged"}}}
-    sealed = {"command": command, "audience": None, "sender": "x", "challenges": [0]}
-    return json.dumps({"id": "20260101-000000-000-00000001", "seat": 9, "ask": {"sealed": sealed}})
+    signed = {"command": command, "audience": None, "sender": "x", "nonces": [0]}
+    return json.dumps(
+        {"id": "20260101-000000-000-00000001", "host_number": 9, "ask": {"signed": signed}}
+    )
 
 
 def assert_same_steps(receipts, count):
@@ -199,7 +201,7 @@ def test_the_store_is_treated_as_the_network(cluster):
     assert Path(other["files"][0]).is_relative_to(second.dir), "the store must not learn a value"
 
     request = {"profile": {"is_save": False, "request": {"start_step": -1, "active": 0}}}
-    invalid = json.dumps({"id": "20260101-000000-000-00000000", "seat": 9, "ask": request})
+    invalid = json.dumps({"id": "20260101-000000-000-00000000", "host_number": 9, "ask": request})
     for entry in ("[[[", invalid.replace("20260101", "../../.."), invalid):
         cluster.append_request(entry)
     wait_for(lambda: "ignored request" in second.logs())
@@ -232,7 +234,7 @@ def test_with_a_secret_every_command_reaches_every_host(cluster):
     [far] = ask("inspect", first.dir, "bias", "--rank", 1, "--slice", ":")["ranks"]
     assert (far["rank"], far["tensor"]["slice"]["values"]) == (1, [1, 1])
     assert not list(first.dir.glob("replies/*")) + list(second.dir.glob("replies/*"))
-    answers = [f"answers/{seat}/{number}" for seat in (1, 2) for number in (1, 2)]
+    answers = [f"answers/{host}/{number}" for host in (1, 2) for number in (1, 2)]
     assert cluster.stored("ours.add('answers/1', 0) + ours.add('answers/2', 0)") == 2
     assert cluster.stored(f"[key for key in {answers} if ours.check([key])]") == []
     saving = ask("inspect", first.dir, "bias", "--rank", 1, "--save", "t.pt", expect=1)
@@ -257,8 +259,10 @@ def test_a_forged_or_replayed_command_is_not_carried_out(cluster):
         """The counter has no seal, so hosts can be made to read its first request again."""
 
         def is_read_again():
-            cluster.stored("(ours.add('news', -(ours.add('news', 0) % 2**32)), time.sleep(0.3))")
-            cluster.stored("(ours.add('news', 1), time.sleep(0.3))")
+            cluster.stored(
+                "(ours.add('counter', -(ours.add('counter', 0) % 2**32)), time.sleep(0.3))"
+            )
+            cluster.stored("(ours.add('counter', 1), time.sleep(0.3))")
             return advice in first.logs() + second.logs()
 
         wait_for(is_read_again)

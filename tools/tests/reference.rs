@@ -5,7 +5,7 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use dyn_prof_tools::{Checker, Engine, Setup, run_with};
-use dyn_prof_transport::{Address, Client, ClientOptions, Patience};
+use dyn_prof_transport::{Address, Client, ClientOptions, Timeouts};
 
 /// Answers with its setup and the call.
 struct Echo(String);
@@ -48,9 +48,9 @@ fn it_serves_with_its_flags_until_it_is_told_to_end() {
 
     let (sender, outcomes) = mpsc::channel();
     let options = ClientOptions { rank: 0, certs_dir: None, max_bytes: 4 << 20 };
-    let patience = Patience { absence: Duration::from_secs(60), ..Patience::default() };
+    let timeouts = Timeouts { absence: Duration::from_secs(60), ..Timeouts::default() };
     let report = move |_, outcome| sender.send(outcome).unwrap();
-    let client = Client::start_with(Address::Dir(dir.path().into()), options, patience, report);
+    let client = Client::start_with(Address::Dir(dir.path().into()), options, timeouts, report);
     let client = client.unwrap();
     client.send(0, 0, "call".into());
     assert_eq!(outcomes.recv().unwrap().unwrap(), br#"xpu ["a", "b"] 2097152 call"#);

@@ -60,7 +60,7 @@ impl Frame {
         Self { payload: Arc::new(numbers.iter().flat_map(|it| it.to_le_bytes()).collect()), ..self }
     }
 
-    /// The number at `index` in the payload of a greeting.
+    /// The number at `index` in the payload of a handshake.
     pub fn number(&self, index: usize) -> Result<u64, Fault> {
         let bytes = self.payload.as_chunks().0.get(index).ok_or(Fault::Damaged)?;
         Ok(u64::from_le_bytes(*bytes))

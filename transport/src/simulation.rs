@@ -1,4 +1,4 @@
-//! An outbox and a roster, joined by two queues that lose what is in them.
+//! A client's calls and a server's sessions, joined by two queues that lose what is in them.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -7,10 +7,10 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use crate::Dropped;
-use crate::client::outbox::{Outbox, Outcome};
+use crate::client::in_flight::{InFlight, Outcome};
 use crate::frame::{Frame, Kind};
 use crate::protocol::{Fault, MAX_VERDICT, WINDOW_CALLS};
-use crate::server::roster::{MAX_SESSIONS, Roster, Ticket};
+use crate::server::sessions::{MAX_SESSIONS, Sessions, Ticket};
 
 const MAX_PAYLOAD: u64 = 8;
 
@@ -30,8 +30,8 @@ enum Event {
 }
 
 struct World {
-    outbox: Outbox,
-    roster: Roster<Frame>,
+    in_flight: InFlight,
+    server: Sessions<Frame>,
     ticket: Ticket,
     to_server: VecDeque<Frame>,
     to_client: VecDeque<Frame>,
@@ -42,23 +42,23 @@ struct World {
     checked: Vec<u64>,
 }
 
-fn greet(outbox: &mut Outbox, roster: &mut Roster<Frame>, new: u64) -> Ticket {
-    let hello = outbox.hello();
-    let ticket = roster.join(&hello, "here", new).unwrap().unwrap();
-    let received = roster.holder(ticket).unwrap().session.received();
+fn greet(in_flight: &mut InFlight, server: &mut Sessions<Frame>, new: u64) -> Ticket {
+    let hello = in_flight.hello();
+    let ticket = server.join(&hello, "here", new).unwrap().unwrap();
+    let received = server.holder(ticket).unwrap().session.received();
     let welcome = Frame::new(Kind::Welcome, 0, received);
-    outbox.resume(&hello, &welcome.with_numbers(&[ticket.session, MAX_PAYLOAD])).unwrap();
+    in_flight.resume(&hello, &welcome.with_numbers(&[ticket.session, MAX_PAYLOAD])).unwrap();
     ticket
 }
 
 impl World {
     fn new() -> Self {
-        let (mut outbox, mut roster) = (Outbox::new(0, 1000), Roster::new());
-        let ticket = greet(&mut outbox, &mut roster, 1);
+        let (mut in_flight, mut server) = (InFlight::new(0, 1000), Sessions::new());
+        let ticket = greet(&mut in_flight, &mut server, 1);
         let (to_server, to_client, running, checked) = Default::default();
         Self {
-            outbox,
-            roster,
+            in_flight,
+            server,
             ticket,
             to_server,
             to_client,
@@ -74,41 +74,41 @@ impl World {
         match event {
             Event::Send => self.send(self.sent.to_le_bytes().into()),
             Event::SendTooLarge => self.send(vec![0; 9]),
-            Event::Write => self.to_server.extend(self.outbox.batch()),
+            Event::Write => self.to_server.extend(self.in_flight.batch()),
             Event::Receive => match self.to_server.pop_front()? {
                 Frame { kind: Kind::Ack, sequence, .. } => {
-                    self.roster.holder(self.ticket).unwrap().session.acknowledge(sequence).unwrap();
+                    self.server.holder(self.ticket).unwrap().session.acknowledge(sequence).unwrap();
                 }
-                call => self.roster.admit(self.ticket, &call, call.clone()).unwrap(),
+                call => self.server.admit(self.ticket, &call, call.clone()).unwrap(),
             },
             Event::Start => {
-                let (session, call) = self.roster.next()?;
+                let (session, call) = self.server.next()?;
                 self.checked.push(call.step);
                 self.running.push((session, call));
             }
             Event::Finish => {
                 let (session, call) = self.running.pop()?;
-                self.roster
+                self.server
                     .get(session)?
                     .session
                     .answer(call.sequence, Some(call.payload.to_vec()));
             }
             Event::Answer => {
-                self.to_client.extend(self.roster.holder(self.ticket).unwrap().session.batch());
-                self.outbox.answer(self.to_client.pop_front()?).unwrap();
+                self.to_client.extend(self.server.holder(self.ticket).unwrap().session.batch());
+                self.in_flight.answer(self.to_client.pop_front()?).unwrap();
             }
             Event::Cut => {
                 self.to_server.clear();
                 self.to_client.clear();
                 self.sessions += 1;
-                self.ticket = greet(&mut self.outbox, &mut self.roster, self.sessions);
+                self.ticket = greet(&mut self.in_flight, &mut self.server, self.sessions);
             }
             Event::Restart => {
-                self.roster = Roster::new();
+                self.server = Sessions::new();
                 self.happen(Event::Cut);
             }
             Event::GiveUp => {
-                self.outbox.abandon(Dropped::Unreachable);
+                self.in_flight.abandon(Dropped::Unreachable);
                 self.happen(Event::Cut);
             }
         }
@@ -116,7 +116,7 @@ impl World {
     }
 
     fn send(&mut self, payload: Vec<u8>) {
-        self.outbox.push(self.sent, self.sent, payload);
+        self.in_flight.push(self.sent, self.sent, payload);
         self.sent += 1;
     }
 
@@ -127,7 +127,7 @@ impl World {
                 self.happen(event);
             }
         }
-        self.outbox.take_outcomes()
+        self.in_flight.take_outcomes()
     }
 }
 
@@ -165,12 +165,12 @@ proptest! {
 fn the_client_keeps_to_the_window_and_the_server_holds_it_to_that() {
     let mut world = World::new();
     (0..=WINDOW_CALLS).for_each(|_| world.send(Vec::new()));
-    assert!(!world.outbox.has_room_for(0), "empty calls take room too");
+    assert!(!world.in_flight.has_room_for(0), "empty calls take room too");
     world.happen(Event::Write);
     assert_eq!(world.to_server.len(), WINDOW_CALLS);
     while world.happen(Event::Receive).is_some() {}
 
-    let session = &mut world.roster.holder(world.ticket).unwrap().session;
+    let session = &mut world.server.holder(world.ticket).unwrap().session;
     let call = |sequence| Frame::new(Kind::Call, 0, sequence);
     assert_eq!(session.admit(&call(WINDOW_CALLS as u64)), Err(Fault::Overrun));
     assert_eq!(session.admit(&call(0)), Err(Fault::OutOfTurn));
@@ -180,7 +180,7 @@ fn the_client_keeps_to_the_window_and_the_server_holds_it_to_that() {
 #[test]
 fn verdicts_are_kept_within_bounds() {
     let mut world = World::new();
-    let session = &mut world.roster.holder(world.ticket).unwrap().session;
+    let session = &mut world.server.holder(world.ticket).unwrap().session;
     let mut answer = |sequence, bytes| {
         session.admit(&Frame::new(Kind::Call, 0, sequence)).unwrap();
         session.answer(sequence, Some(vec![0; bytes]))
@@ -192,31 +192,31 @@ fn verdicts_are_kept_within_bounds() {
 
 #[test]
 fn clients_take_turns_and_a_link_that_was_replaced_has_no_say() {
-    let mut roster = Roster::new();
-    let [mut greedy, mut modest] = [0, 1].map(|rank| Outbox::new(rank, 1000));
-    let tickets = [greet(&mut greedy, &mut roster, 1), greet(&mut modest, &mut roster, 2)];
+    let mut server = Sessions::new();
+    let [mut greedy, mut modest] = [0, 1].map(|rank| InFlight::new(rank, 1000));
+    let tickets = [greet(&mut greedy, &mut server, 1), greet(&mut modest, &mut server, 2)];
     let call = |sequence| Frame::new(Kind::Call, 0, sequence);
     for (client, sequence) in [(0, 0), (0, 1), (0, 2), (1, 0)] {
-        roster.admit(tickets[client], &call(sequence), call(sequence)).unwrap();
+        server.admit(tickets[client], &call(sequence), call(sequence)).unwrap();
     }
-    assert_eq!([(); 4].map(|()| roster.next().unwrap().0), [1, 2, 1, 1]);
+    assert_eq!([(); 4].map(|()| server.next().unwrap().0), [1, 2, 1, 1]);
 
-    roster.join(&modest.hello(), "here", 3).unwrap();
-    assert_eq!(roster.admit(tickets[1], &call(1), call(1)), Err(Fault::OutOfTurn));
+    server.join(&modest.hello(), "here", 3).unwrap();
+    assert_eq!(server.admit(tickets[1], &call(1), call(1)), Err(Fault::OutOfTurn));
 }
 
 #[test]
 fn sessions_are_limited_and_one_without_a_link_expires() {
-    let (mut roster, hello) = (Roster::<()>::new(), Outbox::new(7, 0).hello());
+    let (mut server, hello) = (Sessions::<()>::new(), InFlight::new(7, 0).hello());
     let tickets: Vec<_> =
-        (0..=MAX_SESSIONS as u64).map(|id| roster.join(&hello, "here", id + 1).unwrap()).collect();
+        (0..=MAX_SESSIONS as u64).map(|id| server.join(&hello, "here", id + 1).unwrap()).collect();
     assert!(tickets[MAX_SESSIONS].is_none());
 
     let now = Instant::now();
-    roster.part(tickets[0].unwrap(), now);
-    assert!(roster.expire(now + Duration::from_secs(59)).is_empty());
+    server.disconnect(tickets[0].unwrap(), now);
+    assert!(server.expire(now + Duration::from_secs(59)).is_empty());
     assert_eq!(
-        roster.expire(now + Duration::from_secs(60)),
+        server.expire(now + Duration::from_secs(60)),
         ["rank 7 at here was lost: 0 checked, 0 failed, 0 unchecked, 0 reconnects"]
     );
 }

@@ -25,7 +25,7 @@ pub enum Kind {
 
 /// An entry in which something is wrong.
 #[derive(Debug)]
-pub struct Finding {
+pub struct Fault {
     /// Its index in each dump that has it.
     pub indices: [Option<usize>; 2],
     /// How many entries come before it.
@@ -56,7 +56,7 @@ impl Kind {
     }
 }
 
-impl Finding {
+impl Fault {
     /// Its dumps, each with its index there.
     pub fn places<'a>(
         &self,
@@ -81,17 +81,17 @@ impl Finding {
     }
 }
 
-/// The one to name among the `findings` of a rank's step, which are in order of completion.
-pub fn culprit<'a>(findings: &'a [Finding], dumps: &[&Dump<'_>]) -> Option<&'a Finding> {
-    let mut recorded = findings.iter().filter(|it| it.kind != Kind::Unrecorded);
-    let Some(first) = recorded.next() else { return findings.first() };
-    let ran_first = |it: &Finding| {
+/// The one to name among the `faults` of a rank's step, which are in order of completion.
+pub fn culprit<'a>(faults: &'a [Fault], dumps: &[&Dump<'_>]) -> Option<&'a Fault> {
+    let mut recorded = faults.iter().filter(|it| it.kind != Kind::Unrecorded);
+    let Some(first) = recorded.next() else { return faults.first() };
+    let ran_first = |it: &Fault| {
         (0..dumps.len()).any(|side| {
             let indices = first.indices[side].zip(it.indices[side]);
             indices.is_some_and(|(inner, outer)| dumps[side].ancestors(inner).any(|it| it == outer))
         })
     };
-    let is_forward = |it: &Finding| it.name(dumps).is_some_and(|it| it.phase() == Phase::Forward);
+    let is_forward = |it: &Fault| it.name(dumps).is_some_and(|it| it.phase() == Phase::Forward);
     let later = match first.kind {
         // The cause is a module that is still running, or has nothing to do with this entry.
         Kind::Input => recorded.find(|it| match it.kind {

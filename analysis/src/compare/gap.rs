@@ -17,7 +17,7 @@ pub struct Gap {
 
 /// What was found of one value, and how.
 #[derive(Debug, Default)]
-pub struct Verdict {
+pub struct Agreement {
     /// `None` if the dumps do not show enough.
     pub gap: Option<Gap>,
     pub mode: Option<Mode>,
@@ -54,7 +54,7 @@ impl Gap {
     }
 }
 
-impl Verdict {
+impl Agreement {
     pub fn difference(&self) -> Option<&str> {
         self.gap.as_ref()?.difference.as_deref()
     }
@@ -70,7 +70,7 @@ impl Verdict {
     }
 }
 
-impl From<Gap> for Verdict {
+impl From<Gap> for Agreement {
     fn from(gap: Gap) -> Self {
         Self { gap: Some(gap), ..Self::default() }
     }

@@ -2,7 +2,7 @@
 
 use super::described::{Described, is_fill};
 use super::entry::{Entry, Item, Role, Value};
-use super::gap::{Gap, Verdict, against, brief};
+use super::gap::{Agreement, Gap, against, brief};
 use super::measure::Measure;
 use super::name::Phase;
 use super::noise::{MAX_SCATTER, Noise, spacing};
@@ -72,7 +72,7 @@ impl<'a> Judge<'a> {
     }
 
     /// On an `item` that the `entry` of the run called `lacking` does not have.
-    fn one_sided(&self, entry: &Entry<'_>, item: &Item<'_>, lacking: &str) -> Verdict {
+    fn one_sided(&self, entry: &Entry<'_>, item: &Item<'_>, lacking: &str) -> Agreement {
         let [a, b] = self.measure.dumps;
         let is_recorded = a.has(item.role)
             && b.has(item.role)
@@ -82,13 +82,13 @@ impl<'a> Judge<'a> {
             || item.is_buffer()
             || entry.may_hide(item)
         {
-            return Verdict::default();
+            return Agreement::default();
         }
         // A module also lists the parameters of those below it that it did not call.
         let is_own_weight = (item.role == Role::Parameter || entry.phase == Phase::Gradients)
             && item.path.matches('.').count() <= 1;
         let gap = Gap::total(format!("it is missing from {lacking}"));
-        Verdict { is_formal: !is_own_weight, ..gap.into() }
+        Agreement { is_formal: !is_own_weight, ..gap.into() }
     }
 
     fn items(
@@ -97,10 +97,10 @@ impl<'a> Judge<'a> {
         [a, b]: [&Item<'_>; 2],
         inputs: &mut Inputs,
         changes_type: bool,
-    ) -> Verdict {
-        let formal = |gap: Gap| Verdict { is_formal: a.role != Role::Output, ..gap.into() };
+    ) -> Agreement {
+        let formal = |gap: Gap| Agreement { is_formal: a.role != Role::Output, ..gap.into() };
         let verdict = match (&a.value, &b.value) {
-            (Value::Tensor(it), _) | (_, Value::Tensor(it)) if it.is_object => Verdict::default(),
+            (Value::Tensor(it), _) | (_, Value::Tensor(it)) if it.is_object => Agreement::default(),
             (Value::Tensor(x), Value::Tensor(y)) => self.tensors(entry, a, [x, y], inputs),
             // Some arguments are limits of the type, such as `finfo.eps`.
             (Value::Float(x), Value::Float(y)) if changes_type => formal(self.floats(*x, *y)),
@@ -108,7 +108,7 @@ impl<'a> Judge<'a> {
             (Value::Plain(x), Value::Plain(y)) => {
                 formal(Gap::unless_equal("it", x, y).unwrap_or_default())
             }
-            (Value::Opaque, _) | (_, Value::Opaque) => Verdict::default(),
+            (Value::Opaque, _) | (_, Value::Opaque) => Agreement::default(),
             (x, y) => formal(Gap::total(format!("it is {}", against(shown(x), shown(y))))),
         };
         if a.role != Role::Output {
@@ -123,7 +123,7 @@ impl<'a> Judge<'a> {
         item: &Item<'_>,
         tensors: [&Described<'_>; 2],
         inputs: &Inputs,
-    ) -> Verdict {
+    ) -> Agreement {
         let ([a, b], role) = (tensors, item.role);
         let learns = a.requires_grad.zip(b.requires_grad).filter(|_| role == Role::Parameter);
         if let Some(gap) = learns.and_then(|(a, b)| Gap::unless_equal("requires_grad", a, b)) {
@@ -132,7 +132,7 @@ impl<'a> Judge<'a> {
         let allowance = self.allowance(entry, item, tensors);
         let mut verdict = match form(a, b) {
             Some(gap) => {
-                Verdict { is_formal: role == Role::Input || item.is_buffer(), ..gap.into() }
+                Agreement { is_formal: role == Role::Input || item.is_buffer(), ..gap.into() }
             }
             None => self.measure.tensors(tensors, allowance),
         };
@@ -147,7 +147,7 @@ impl<'a> Judge<'a> {
             // Where few values were touched by it, the rest can be compared from here on.
             if a.is_exact() || !inputs.are_undecided || verdict.scatter() > MAX_SCATTER / 2.0 {
                 self.noise.leave_undecided(entry, tensors);
-                return Verdict { is_undecided: true, ..Verdict::default() };
+                return Agreement { is_undecided: true, ..Agreement::default() };
             }
             verdict.gap.iter_mut().for_each(|gap| gap.difference = None);
         }
@@ -158,7 +158,7 @@ impl<'a> Judge<'a> {
         verdict
     }
 
-    fn note_noise(&mut self, [a, b]: [&Described<'_>; 2], verdict: &Verdict) {
+    fn note_noise(&mut self, [a, b]: [&Described<'_>; 2], verdict: &Agreement) {
         // msprobe's statistics of a half type are too coarse to show that it has noise.
         let may_hide_noise = verdict.mode == Some(Mode::Statistics)
             && self.measure.dumps.iter().any(|it| it.is_msprobes);

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::described::{Described, is_fill};
-use super::gap::{Gap, Verdict, against, brief};
+use super::gap::{Agreement, Gap, against, brief};
 use super::read::Dump;
 use super::tolerance::Allowance;
 use super::{Mode, statistics};
@@ -17,8 +17,8 @@ pub struct Measure<'a> {
 }
 
 impl Measure<'_> {
-    pub fn tensors(&self, [a, b]: [&Described<'_>; 2], allowance: Allowance) -> Verdict {
-        let mut verdict = Verdict::default();
+    pub fn tensors(&self, [a, b]: [&Described<'_>; 2], allowance: Allowance) -> Agreement {
+        let mut verdict = Agreement::default();
         let two_writers = self.dumps[0].is_msprobes != self.dumps[1].is_msprobes;
         let by_statistics = || statistics::gap(a, b, allowance, two_writers);
         let found = self.modes.iter().find_map(|&mode| {
@@ -30,14 +30,14 @@ impl Measure<'_> {
             Some((mode, gap?))
         });
         let (mode, gap) = found.unzip();
-        Verdict { gap, mode, ..verdict }
+        Agreement { gap, mode, ..verdict }
     }
 
     fn by_values(
         &self,
         described: [&Described<'_>; 2],
         allowance: Allowance,
-        verdict: &mut Verdict,
+        verdict: &mut Agreement,
     ) -> Option<Gap> {
         let path = |at: usize| self.dumps[at].tensor_path(described[at].file.as_ref()?);
         let mut read = |path: PathBuf| {

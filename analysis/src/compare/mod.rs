@@ -13,19 +13,19 @@ mod find;
 mod gap;
 mod json;
 mod judge;
-mod ledger;
 mod measure;
 mod name;
 mod noise;
 mod non_finite;
+mod observations;
 mod pair;
 mod pairing;
 mod ranks;
 mod read;
+mod report;
 mod rounding;
 mod scaling;
 mod sequence;
-mod sightings;
 mod sketch;
 mod statistics;
 mod table;
@@ -41,10 +41,10 @@ use serde::Serialize;
 
 pub use self::blame::Kind;
 use self::find::{Place, Side};
-use self::ledger::Ledger;
 use self::noise::Noise;
+pub use self::observations::replay;
 use self::read::{Dump, Files};
-pub use self::sightings::replay;
+use self::report::ReportBuilder;
 pub use self::tolerance::Tolerance;
 
 /// What two tensors are compared by.
@@ -168,23 +168,23 @@ pub fn compare(
     csv: Option<&mut dyn Write>,
 ) -> Result<Report, Error> {
     let (a, b) = (Side::find(a, options)?, Side::find(b, options)?);
-    let mut ledger = Ledger::new(options, csv)?;
+    let mut builder = ReportBuilder::new(options, csv)?;
     let mut noises: HashMap<_, Noise> = HashMap::new();
-    for pair in pairing::pairs([&a, &b], &mut ledger.report.warnings)? {
-        ledger.enter(pair.place);
+    for pair in pairing::pairs([&a, &b], &mut builder.report.warnings)? {
+        builder.enter(pair.place);
         match pair.files {
             [Some(a), Some(b)] => {
                 let [a, b] = &Files::read([a, b])?;
                 let dumps = [&Dump::new(a)?, &Dump::new(b)?];
                 let noise = noises.entry(pair.place.rank).or_default();
-                let findings = walk::differences(dumps, options, noise, &mut ledger)?;
-                ledger.findings(&findings, &dumps);
+                let faults = walk::differences(dumps, options, noise, &mut builder)?;
+                builder.faults(&faults, &dumps);
             }
-            [None, _] => ledger.missing_dump("A")?,
-            [_, None] => ledger.missing_dump("B")?,
+            [None, _] => builder.missing_dump("A")?,
+            [_, None] => builder.missing_dump("B")?,
         }
     }
-    ledger.close()
+    builder.close()
 }
 
 /// Looks for NaN and infinity in the dumps under `path`. `csv` gets a row per tensor.
@@ -193,15 +193,15 @@ pub fn find_non_finite(
     options: &Options,
     csv: Option<&mut dyn Write>,
 ) -> Result<Report, Error> {
-    let mut ledger = Ledger::new(options, csv)?;
+    let mut builder = ReportBuilder::new(options, csv)?;
     for (place, file) in Side::find(path, options)?.dumps {
-        ledger.enter(place);
+        builder.enter(place);
         let [files] = &Files::read([&file])?;
         let dump = Dump::new(files)?;
-        let findings = non_finite::findings(&dump, &mut ledger)?;
-        ledger.findings(&findings, &[&dump]);
+        let faults = non_finite::faults(&dump, &mut builder)?;
+        builder.faults(&faults, &[&dump]);
     }
-    ledger.close()
+    builder.close()
 }
 
 impl Mode {

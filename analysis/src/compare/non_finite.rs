@@ -4,13 +4,13 @@
 //! worse. Loss scaling makes gradients overflow on purpose, and then skips the update.
 
 use super::Error;
-use super::blame::{Finding, Kind};
+use super::blame::{Fault, Kind};
 use super::described::{Described, is_fill};
 use super::entry::{Entry, Item, Role, Value};
-use super::gap::{Gap, Verdict};
-use super::ledger::Ledger;
+use super::gap::{Agreement, Gap};
 use super::name::Phase;
 use super::read::Dump;
+use super::report::ReportBuilder;
 use super::scaling::LossScale;
 use crate::conditions::{Suspect, may_buffer_hold, may_make_mask};
 
@@ -18,40 +18,41 @@ use crate::conditions::{Suspect, may_buffer_hold, may_make_mask};
 const NEAR_OVERFLOW: f64 = 1e30;
 
 /// The entries that are not finite, or made the -Inf that led to that, in order of completion.
-pub fn findings(dump: &Dump<'_>, ledger: &mut Ledger<'_>) -> Result<Vec<Finding>, Error> {
+pub fn faults(dump: &Dump<'_>, builder: &mut ReportBuilder<'_>) -> Result<Vec<Fault>, Error> {
     let overflow = handled_overflow(dump);
     if let Some(at) = overflow {
-        ledger.overflow(dump.records[at].name.as_str());
+        builder.overflow(dump.records[at].name.as_str());
     }
-    let (mut findings, mut first_mask) = (Vec::new(), None);
+    let (mut faults, mut first_mask) = (Vec::new(), None);
     for (position, entry) in dump.entries().enumerate() {
-        ledger.entries += 1;
-        let found = finding(dump, &entry, position);
+        builder.entries += 1;
+        let found = fault(dump, &entry, position);
         // Operators outside the backward pass unscale and clip what has overflowed.
-        let is_scaled = |found: &Finding| {
+        let is_scaled = |found: &Fault| {
             entry.phase != Phase::Forward || !entry.name.is_firm() && found.kind != Kind::Output
         };
         let is_handled =
-            overflow.is_some() && findings.is_empty() && found.as_ref().is_some_and(is_scaled);
+            overflow.is_some() && faults.is_empty() && found.as_ref().is_some_and(is_scaled);
         for (item, tensor) in entry.tensors() {
             let trouble = trouble(&entry, item, tensor).filter(|_| !is_handled);
             let gap = trouble.map(Gap::total).or((!item.is_unseen()).then(Gap::default));
-            let verdict = Verdict { gap: gap.filter(|_| tensor.len() > 0.0), ..Verdict::default() };
-            ledger.value(entry.name.as_str(), [Some(item), None], &verdict)?;
+            let verdict =
+                Agreement { gap: gap.filter(|_| tensor.len() > 0.0), ..Agreement::default() };
+            builder.value(entry.name.as_str(), [Some(item), None], &verdict)?;
         }
-        findings.extend(found.filter(|_| !is_handled));
+        faults.extend(found.filter(|_| !is_handled));
         if first_mask.is_none() && !is_handled && entry.tensors().any(|it| it.1.non_finite()[2]) {
             first_mask = Some(entry.name.to_string());
         }
     }
-    match findings.first() {
+    match faults.first() {
         Some(first) => {
             let source = source_of_negative_infinity(dump, first);
-            findings.splice(..0, source);
+            faults.splice(..0, source);
         }
-        None => ledger.first_mask = ledger.first_mask.take().or(first_mask),
+        None => builder.first_mask = builder.first_mask.take().or(first_mask),
     }
-    Ok(findings)
+    Ok(faults)
 }
 
 /// The index of the first entry that is not finite, if a smaller loss scale may be all it needs.
@@ -75,7 +76,7 @@ pub fn handled_overflow(dump: &Dump<'_>) -> Option<usize> {
     (is_gradient && dump.entries().any(can_overflow)).then_some(first)
 }
 
-fn finding(dump: &Dump<'_>, entry: &Entry<'_>, position: usize) -> Option<Finding> {
+fn fault(dump: &Dump<'_>, entry: &Entry<'_>, position: usize) -> Option<Fault> {
     let (item, trouble) =
         entry.tensors().find_map(|(item, it)| Some((item, trouble(entry, item, it)?)))?;
     let has_unseen = entry.items.iter().any(|it| it.role != Role::Output && it.is_unseen());
@@ -95,13 +96,13 @@ fn finding(dump: &Dump<'_>, entry: &Entry<'_>, position: usize) -> Option<Findin
     Some(found_at(position, kind, item, format!("{preface}{} {trouble}", item.path)))
 }
 
-fn found_at(position: usize, kind: Kind, item: &Item<'_>, reason: String) -> Finding {
+fn found_at(position: usize, kind: Kind, item: &Item<'_>, reason: String) -> Fault {
     let (indices, value) = ([Some(position), None], Some(item.path.as_str().into()));
-    Finding { indices, position, kind, value, reason: reason.into(), is_clear: true }
+    Fault { indices, position, kind, value, reason: reason.into(), is_clear: true }
 }
 
 /// Where the -Inf that `victim` took in was computed, as by a logarithm, unless it was asked for.
-fn source_of_negative_infinity(dump: &Dump<'_>, victim: &Finding) -> Option<Finding> {
+fn source_of_negative_infinity(dump: &Dump<'_>, victim: &Fault) -> Option<Fault> {
     let harmed = dump.records[victim.position].entry();
     let takes_it = victim.kind == Kind::Output && negative_infinity(&harmed, Role::Input).is_some();
     if !takes_it {

@@ -1,9 +1,9 @@
 //! An entry beside its counterpart, and what the verdicts on their values come to.
 
 use super::Mode;
-use super::blame::{Finding, Kind};
+use super::blame::{Fault, Kind};
 use super::entry::{Entry, Item, Role};
-use super::gap::Verdict;
+use super::gap::Agreement;
 use super::name::Phase;
 use super::read::Dump;
 use super::scaling::Scales;
@@ -19,14 +19,14 @@ pub struct Pair<'a> {
     pub entries: [Entry<'a>; 2],
     /// A's in their order, and then those that only B has.
     pub values: Vec<Judged>,
-    pub finding: Option<Finding>,
+    pub fault: Option<Fault>,
 }
 
 /// One place in two entries.
 pub struct Judged {
     /// The index of its item on each side.
     places: [Option<usize>; 2],
-    pub verdict: Verdict,
+    pub verdict: Agreement,
 }
 
 impl Judged {
@@ -39,9 +39,9 @@ impl<'a> Pair<'a> {
     /// With no verdicts yet.
     pub fn new(dumps: [&'a Dump<'a>; 2], indices: [usize; 2], position: usize) -> Self {
         let entries = [0, 1].map(|side| dumps[side].records[indices[side]].entry());
-        let unjudged = |places| Judged { places, verdict: Verdict::default() };
+        let unjudged = |places| Judged { places, verdict: Agreement::default() };
         let values = counterparts(&entries).into_iter().map(unjudged).collect();
-        Self { indices, position, entries, values, finding: None }
+        Self { indices, position, entries, values, fault: None }
     }
 
     pub fn unscale(&mut self, scales: Scales) {
@@ -53,18 +53,18 @@ impl<'a> Pair<'a> {
         }
     }
 
-    /// Sums up the verdicts in `finding`.
+    /// Sums up the verdicts in `fault`.
     pub fn conclude(&mut self, dumps: [&Dump<'_>; 2]) {
         self.forgive_formalities();
-        self.finding = self.first_difference(dumps);
+        self.fault = self.first_difference(dumps);
     }
 
-    fn first_difference(&self, dumps: [&Dump<'_>; 2]) -> Option<Finding> {
+    fn first_difference(&self, dumps: [&Dump<'_>; 2]) -> Option<Fault> {
         let differing = || self.verdicts().filter(|(_, it)| it.difference().is_some());
         // Other arguments explain other results. One that only one run passes, or passes in
         // another kind of type, is how two implementations differ, and explains nothing.
         let is_incomparable =
-            |item: &Item<'_>, it: &Verdict| it.is_formal && !self.is_comparable(&item.path);
+            |item: &Item<'_>, it: &Agreement| it.is_formal && !self.is_comparable(&item.path);
         let (item, verdict) =
             differing().min_by_key(|(item, it)| (is_incomparable(item, it), item.role))?;
         let inputs = self.verdicts().filter(|(item, it)| item.role == Role::Input && !it.is_formal);
@@ -97,7 +97,7 @@ impl<'a> Pair<'a> {
             }
             _ => (Kind::Output, "its inputs agree, but ".into()),
         };
-        Some(Finding {
+        Some(Fault {
             indices: self.indices.map(Some),
             position: self.position,
             kind,
@@ -107,7 +107,7 @@ impl<'a> Pair<'a> {
         })
     }
 
-    fn verdicts(&self) -> impl Iterator<Item = (&Item<'a>, &Verdict)> {
+    fn verdicts(&self) -> impl Iterator<Item = (&Item<'a>, &Agreement)> {
         self.values.iter().filter_map(|it| {
             let [a, b] = it.items(&self.entries);
             Some((a.or(b)?, &it.verdict))
@@ -146,7 +146,7 @@ impl<'a> Pair<'a> {
 }
 
 /// msprobe has only the extremes of integers, and any two batches of tokens may share those.
-fn is_vague_input(item: &Item<'_>, verdict: &Verdict) -> bool {
+fn is_vague_input(item: &Item<'_>, verdict: &Agreement) -> bool {
     let is_range = item.tensor().is_some_and(|it| {
         it.is_exact() && it.figures.mean.is_none() && it.figures.max != it.figures.min
     });

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::Difference;
-use super::blame::{Finding, Kind};
+use super::blame::{Fault, Kind};
 use super::described::digest;
 use super::entry::Role;
 use super::read::Dump;
@@ -35,37 +35,36 @@ impl Candidate {
 
     pub fn new(
         difference: Difference,
-        culprit: &Finding,
-        findings: &[Finding],
+        culprit: &Fault,
+        faults: &[Fault],
         dumps: &[&Dump<'_>],
     ) -> Self {
         // B is the run in doubt.
         let side = dumps.len() - 1;
         let dump = dumps[side];
-        let entry = |finding: &Finding| Some(dump.records[finding.indices[side]?].entry());
-        let outputs = |finding: &Finding| -> Vec<u64> {
-            let entry = entry(finding);
+        let entry = |fault: &Fault| Some(dump.records[fault.indices[side]?].entry());
+        let outputs = |fault: &Fault| -> Vec<u64> {
+            let entry = entry(fault);
             entry
                 .iter()
                 .flat_map(|it| it.tensors_of(Role::Output))
                 .map(|it| it.fingerprint())
                 .collect()
         };
-        let result = |it: &Finding| {
-            Some(digest((dump.records[it.indices[side]?].name.as_str(), outputs(it))))
-        };
-        let given = findings.first().filter(|it| it.kind == Kind::Input).and_then(|first| {
+        let result =
+            |it: &Fault| Some(digest((dump.records[it.indices[side]?].name.as_str(), outputs(it))));
+        let given = faults.first().filter(|it| it.kind == Kind::Input).and_then(|first| {
             let entry = entry(first)?;
             let mut tensors = entry.tensors();
             tensors
                 .find(|(item, _)| Some(&*item.path) == first.value.as_deref())
                 .map(|it| it.1.fingerprint())
         });
-        let kept = || findings.iter().take(KEPT);
+        let kept = || faults.iter().take(KEPT);
         Self {
             // An update is made of the gradients of all ranks.
             is_cause: culprit.kind.is_cause() && !culprit.may_be_updated(dumps),
-            onset: findings.first().map_or(0, |it| it.position),
+            onset: faults.first().map_or(0, |it| it.position),
             given,
             gave: kept().flat_map(outputs).collect(),
             result: result(culprit).filter(|_| culprit.kind == Kind::Output),

@@ -5,7 +5,7 @@
 use super::Mode;
 use super::described::Described;
 use super::entry::{Entry, Item, Role};
-use super::gap::Verdict;
+use super::gap::Agreement;
 use super::name::Phase;
 use super::noise::{GAIN, Noise};
 
@@ -29,7 +29,7 @@ pub struct Inputs {
 pub struct Case<'a> {
     pub entry: &'a Entry<'a>,
     pub tensors: [&'a Described<'a>; 2],
-    pub verdict: &'a Verdict,
+    pub verdict: &'a Agreement,
     pub inputs: &'a Inputs,
     pub noise: &'a Noise,
 }
@@ -41,7 +41,7 @@ impl Inputs {
         Self { follow_noise: noise.is_present(), are_undecided, ..Self::default() }
     }
 
-    pub fn add(&mut self, items: [&Item<'_>; 2], verdict: &Verdict) {
+    pub fn add(&mut self, items: [&Item<'_>; 2], verdict: &Agreement) {
         if !verdict.is_formal {
             self.differ |= verdict.difference().is_some();
             self.scatter = self.scatter.max(verdict.scatter());

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use super::entry::{Item, Value};
 use super::find::Place;
-use super::gap::Verdict;
+use super::gap::Agreement;
 use crate::csv::{Cell, write_row};
 
 /// The newest layout, which every row states.
@@ -20,7 +20,7 @@ pub struct Row<'a> {
     pub entry: &'a str,
     pub path: &'a str,
     pub items: [Option<&'a Item<'a>>; 2],
-    pub verdict: Option<&'a Verdict>,
+    pub verdict: Option<&'a Agreement>,
     pub reason: Option<&'a str>,
     /// Whether it is of an entry that only one run made, and that is no difference.
     pub is_unpaired: bool,

@@ -7,15 +7,15 @@ use std::collections::HashMap;
 use std::mem;
 
 use super::align::{Alignment, Excuse, Met};
-use super::blame::{Finding, Kind};
+use super::blame::{Fault, Kind};
 use super::entry::{Entry, Role};
 use super::judge::Judge;
-use super::ledger::Ledger;
 use super::name::Phase;
 use super::noise::Noise;
 use super::non_finite::handled_overflow;
 use super::pair::Pair;
 use super::read::Dump;
+use super::report::ReportBuilder;
 use super::scaling::Scales;
 use super::table::Row;
 use super::{Error, Options};
@@ -31,15 +31,15 @@ pub fn differences(
     dumps: [&Dump<'_>; 2],
     options: &Options,
     noise: &mut Noise,
-    ledger: &mut Ledger<'_>,
-) -> Result<Vec<Finding>, Error> {
+    builder: &mut ReportBuilder<'_>,
+) -> Result<Vec<Fault>, Error> {
     let scales = Scales::of(dumps);
     let alignment = Alignment::of(dumps, scales);
     // At one scale, an overflow that only one run has is a difference.
     let overflow =
         scales.map(Scales::larger).and_then(|it| Some((it, handled_overflow(dumps[it])?)));
     if let Some((side, index)) = overflow {
-        ledger.overflow(&format!("{} in {}", dumps[side].records[index].name, SIDES[side]));
+        builder.overflow(&format!("{} in {}", dumps[side].records[index].name, SIDES[side]));
     }
     let has_overflowed = |met: &Met| {
         overflow.is_some_and(|(side, first)| {
@@ -51,8 +51,8 @@ pub fn differences(
         alignment: &alignment,
         scales,
         judge: Judge::new(dumps, options, noise, alignment.is_alike),
-        ledger,
-        findings: Vec::new(),
+        builder,
+        faults: Vec::new(),
         stretch: Stretch::default(),
         makers: HashMap::new(),
     };
@@ -70,8 +70,8 @@ struct Walk<'a, 'b> {
     alignment: &'a Alignment,
     scales: Option<Scales>,
     judge: Judge<'a>,
-    ledger: &'a mut Ledger<'b>,
-    findings: Vec<Finding>,
+    builder: &'a mut ReportBuilder<'b>,
+    faults: Vec<Fault>,
     stretch: Stretch<'a>,
     /// The lone entry that made each tensor, by its side and fingerprint.
     makers: HashMap<(usize, u64), Lone>,
@@ -104,7 +104,7 @@ impl<'a> Walk<'a, '_> {
         let record = &self.dumps[side].records[index];
         match self.alignment.excuses[side][index] {
             _ if record.name.is_loss_scale() => {}
-            Some(Excuse::NotRecorded) => self.ledger.left_out.entries += 1,
+            Some(Excuse::NotRecorded) => self.builder.left_out.entries += 1,
             _ if self.dumps[1 - side].is_cut_short => {
                 self.lacking(lone, Kind::Unrecorded, ", whose dump was cut short")?;
             }
@@ -115,7 +115,7 @@ impl<'a> Walk<'a, '_> {
             Some(excuse) => {
                 let entry = record.entry();
                 self.judge.see(&entry);
-                self.ledger.unpaired(record.name.as_str(), SIDES[side])?;
+                self.builder.unpaired(record.name.as_str(), SIDES[side])?;
                 if excuse == Excuse::OtherWay {
                     (self.stretch.lone[side], self.stretch.run) = (Some(lone), 0);
                     self.note_maker(lone, &entry);
@@ -132,7 +132,7 @@ impl<'a> Walk<'a, '_> {
         }
         self.judge.pair(&mut pair);
         pair.conclude(self.dumps);
-        if pair.finding.is_none() {
+        if pair.fault.is_none() {
             // What passes values on, or has none to show, does not say that the runs have met.
             let passes_on = self.alignment.excuses[0][indices[0]] == Some(Excuse::PassesOn);
             if !passes_on && pair.values.iter().any(|it| it.verdict.mode.is_some()) {
@@ -173,22 +173,22 @@ impl<'a> Walk<'a, '_> {
             && !self.stretch.is_real
             && phase == Phase::Backward
             && matches!(name.class(), "add" | "add_")
-            && pair.finding.as_ref().is_some_and(|it| it.kind == Kind::Input)
+            && pair.fault.as_ref().is_some_and(|it| it.kind == Kind::Input)
     }
 
     /// Takes `pair` for two look-alikes.
     fn dismiss(&mut self, pair: &Pair<'a>) -> Result<(), Error> {
         let mut names = pair.entries.iter().map(|it| it.name.as_str()).zip(SIDES);
-        names.try_for_each(|(name, side)| self.ledger.unpaired(name, side))
+        names.try_for_each(|(name, side)| self.builder.unpaired(name, side))
     }
 
     /// Notes that the outputs of `entry` come of `lone`. That matters only for the first difference.
     fn note_maker(&mut self, lone: Lone, entry: &Entry<'_>) {
-        let made = entry.tensors_of(Role::Output).filter(|_| self.findings.is_empty());
+        let made = entry.tensors_of(Role::Output).filter(|_| self.faults.is_empty());
         self.makers.extend(made.map(|it| ((lone.side, it.undivided_fingerprint()), lone)));
     }
 
-    fn finish(mut self) -> Result<Vec<Finding>, Error> {
+    fn finish(mut self) -> Result<Vec<Fault>, Error> {
         self.release()?;
         // Nothing follows the last entries that could show what they did.
         let last = self.stretch.lone.map(|it| Some((it?, self.entry(it?))));
@@ -203,18 +203,17 @@ impl<'a> Walk<'a, '_> {
             _ => last.iter().flatten().any(|(_, entry)| entry.name.is_call()),
         };
         let [in_a, in_b] = self.stretch.lone;
-        if let Some(lone) = in_b.or(in_a).filter(|_| ends_otherwise && self.findings.is_empty()) {
+        if let Some(lone) = in_b.or(in_a).filter(|_| ends_otherwise && self.faults.is_empty()) {
             self.lacking(lone, Kind::Missing, ", and the runs end with other values")?;
         }
-        self.findings.sort_by_key(|it| it.position);
-        Ok(self.findings)
+        self.faults.sort_by_key(|it| it.position);
+        Ok(self.faults)
     }
 
     /// Takes the pairs that were held back for real differences.
     fn release(&mut self) -> Result<(), Error> {
         for (pair, lone_before) in mem::take(&mut self.stretch.held) {
-            if let Some(lone) = self.source(&pair, lone_before).filter(|_| self.findings.is_empty())
-            {
+            if let Some(lone) = self.source(&pair, lone_before).filter(|_| self.faults.is_empty()) {
                 let after =
                     format!(", and the values differ after it, in {}", pair.entries[1].name);
                 self.lacking(lone, Kind::Missing, &after)?;
@@ -226,7 +225,7 @@ impl<'a> Walk<'a, '_> {
 
     /// The lone entry from which the inputs of `pair` that differ came.
     fn source(&self, pair: &Pair<'a>, lone_before: Option<Lone>) -> Option<Lone> {
-        pair.finding.as_ref().filter(|it| it.kind == Kind::Input)?;
+        pair.fault.as_ref().filter(|it| it.kind == Kind::Input)?;
         let maker = |side: usize| {
             let differing = pair.values.iter().filter(|it| it.verdict.difference().is_some());
             let mut tensors = differing.filter_map(|it| it.items(&pair.entries)[side]?.tensor());
@@ -244,9 +243,9 @@ impl<'a> Walk<'a, '_> {
     fn lacking(&mut self, lone: Lone, kind: Kind, more: &str) -> Result<(), Error> {
         let Lone { side, index, position } = lone;
         let reason = format!("it is missing from {}{more}", SIDES[1 - side]);
-        self.ledger.row(&Row::lacking(self.dumps[side].records[index].name.as_str(), &reason))?;
+        self.builder.row(&Row::lacking(self.dumps[side].records[index].name.as_str(), &reason))?;
         let indices = [0, 1].map(|it| (it == side).then_some(index));
-        self.findings.push(Finding {
+        self.faults.push(Fault {
             indices,
             position,
             kind,
@@ -258,15 +257,15 @@ impl<'a> Walk<'a, '_> {
     }
 
     fn record(&mut self, pair: Pair<'a>) -> Result<(), Error> {
-        self.ledger.entries += 1;
+        self.builder.entries += 1;
         for judged in &pair.values {
-            self.ledger.value(
+            self.builder.value(
                 pair.entries[0].name.as_str(),
                 judged.items(&pair.entries),
                 &judged.verdict,
             )?;
         }
-        self.findings.extend(pair.finding);
+        self.faults.extend(pair.fault);
         Ok(())
     }
 }

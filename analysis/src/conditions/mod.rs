@@ -20,7 +20,7 @@ pub(crate) use self::expected::may_buffer_hold;
 use self::figure::Figure;
 pub(crate) use self::operators::may_make_mask;
 pub use self::operators::{Operator, Suspect};
-pub use self::origin::{Blame, Trail};
+pub use self::origin::{Blame, OriginSearch};
 pub use self::scaling::{Overflows, Scaling};
 use crate::tensor::{Dtype, Stats, Tensor};
 
@@ -171,7 +171,7 @@ struct Written {
 
 /// What a condition makes of a tensor.
 #[derive(Debug, Clone, PartialEq)]
-pub enum Verdict {
+pub enum Evaluation {
     /// It does not hold.
     Clear,
     /// It holds.
@@ -208,7 +208,7 @@ impl Condition {
         self.kind.moment
     }
 
-    /// Whether it looks for NaN and infinity, which spread, so that only the first is news.
+    /// Whether it looks for NaN and infinity, which spread, so that only the first is a hit.
     pub fn is_overflow(&self) -> bool {
         self.figure() == Figure::NonFinite
     }
@@ -229,12 +229,12 @@ impl Condition {
     }
 
     /// Judges `tensor`, whose values have been multiplied by `scale`, as it would be without that.
-    pub fn judge(&self, tensor: &ObservedTensor, scale: f64) -> Verdict {
+    pub fn judge(&self, tensor: &ObservedTensor, scale: f64) -> Evaluation {
         let (figure, threshold) = (self.figure(), self.threshold());
         let actual = match figure.of(tensor, scale, |key| self.param(key)) {
             Ok(Some(actual)) => actual,
-            Ok(None) => return Verdict::Clear,
-            Err(why) => return Verdict::Unjudged(why),
+            Ok(None) => return Evaluation::Clear,
+            Err(why) => return Evaluation::Unjudged(why),
         };
         let (holds, relation) = match self.comparison.and_then(|key| key.rsplit('_').next()) {
             Some("gt") => (actual > threshold, "above"),
@@ -243,7 +243,7 @@ impl Condition {
             None => ((actual > 0.0) == self.is_overflow(), ""),
         };
         let detail = match (holds, figure, tensor.stats) {
-            (false, ..) => return Verdict::Clear,
+            (false, ..) => return Evaluation::Clear,
             (_, Figure::NonFinite, Some(stats)) => {
                 let (nan, inf, count) = (stats.nan_count, stats.inf_count(), stats.count);
                 format!("{nan} NaN and {inf} Inf among {count} values")
@@ -251,7 +251,7 @@ impl Condition {
             (_, Figure::Changed, _) => "no element changed".to_owned(),
             _ => format!("{} is {}, {relation} {threshold:?}", figure.name(), rounded(actual)),
         };
-        Verdict::Hit { actual, detail }
+        Evaluation::Hit { actual, detail }
     }
 
     fn figure(&self) -> Figure {

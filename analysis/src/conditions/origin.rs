@@ -32,7 +32,7 @@ pub struct Blame {
 
 /// One step's search. It blames once, since all that follows a NaN is NaN.
 #[derive(Debug, Default)]
-pub struct Trail {
+pub struct OriginSearch {
     has_blamed: bool,
     /// The latest module to make -Inf, with how many.
     suspect: Option<(Blame, u64)>,
@@ -42,7 +42,7 @@ pub struct Trail {
     exchange: Option<Moment>,
 }
 
-impl Trail {
+impl OriginSearch {
     /// Takes the next module to complete, forward or backward, or a gradient seen between two.
     pub fn follow(&mut self, observation: &Observation) -> Option<Blame> {
         if observation.moment.is_exchange() {

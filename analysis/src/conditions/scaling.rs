@@ -4,8 +4,8 @@ use super::{Moment, Observation, ObservedTensor};
 
 /// The steps in a row that may overflow at one scale. A scaler that adapts may count far fewer
 /// steps than we do, if gradients are accumulated.
-const FIXED_PATIENCE: u64 = 3;
-const DYNAMIC_PATIENCE: u64 = 100;
+const MAX_FIXED_OVERFLOWS: u64 = 3;
+const MAX_DYNAMIC_OVERFLOWS: u64 = 100;
 /// From gradients under this, no sum or product of a sane module overflows a type wider than float16.
 const FAR_FROM_OVERFLOW: f64 = 1e19;
 
@@ -52,7 +52,7 @@ impl Overflows {
             self.steps = if is_stuck { self.steps + 1 } else { 1 };
             self.last = Some((step, scale));
         }
-        self.steps <= if is_dynamic { DYNAMIC_PATIENCE } else { FIXED_PATIENCE }
+        self.steps <= if is_dynamic { MAX_DYNAMIC_OVERFLOWS } else { MAX_FIXED_OVERFLOWS }
     }
 }
 

@@ -66,11 +66,11 @@ fn each_condition_and_comparison_fires_and_holds_its_fire() {
         let condition = condition(text).unwrap();
         let verdict = condition.judge(&observed(fires), 1.0);
         assert!(
-            matches!(verdict, Verdict::Hit { actual, .. } if actual == *expected),
+            matches!(verdict, Evaluation::Hit { actual, .. } if actual == *expected),
             "{text}: {verdict:?}"
         );
-        assert_eq!(condition.judge(&observed(quiet), 1.0), Verdict::Clear, "{text}");
-        assert_eq!(condition.judge(&observed(&[]), 1.0), Verdict::Clear, "{text}");
+        assert_eq!(condition.judge(&observed(quiet), 1.0), Evaluation::Clear, "{text}");
+        assert_eq!(condition.judge(&observed(&[]), 1.0), Evaluation::Clear, "{text}");
     }
     assert!(names().all(|name| cases.iter().any(|case| case.0.starts_with(name))));
 }
@@ -80,12 +80,12 @@ fn what_cannot_be_judged_is_not_called_clear() {
     let judge = |text, tensor| condition(text).unwrap().judge(&tensor, 1.0);
     assert_eq!(
         judge("tensor_too_large max_gt=1", observed(&[NAN, 5.0])),
-        Verdict::Unjudged("it holds NaN")
+        Evaluation::Unjudged("it holds NaN")
     );
-    assert!(matches!(judge("tensor_overflow", ObservedTensor::default()), Verdict::Unjudged(_)));
-    assert!(matches!(judge("weight_not_changed", observed(&[1.0])), Verdict::Unjudged(_)));
+    assert!(matches!(judge("tensor_overflow", ObservedTensor::default()), Evaluation::Unjudged(_)));
+    assert!(matches!(judge("weight_not_changed", observed(&[1.0])), Evaluation::Unjudged(_)));
     let both_nan = ObservedTensor { previous: Some(tensor(&[NAN])), ..observed(&[NAN]) };
-    assert!(matches!(judge("weight_not_changed equal_nan=1", both_nan), Verdict::Hit { .. }));
+    assert!(matches!(judge("weight_not_changed equal_nan=1", both_nan), Evaluation::Hit { .. }));
 }
 
 #[test]
@@ -107,7 +107,7 @@ fn bad_parameters_get_the_remedy() {
 
 /// The modules that are blamed among `calls`, each a name, an input and an output.
 fn blamed(calls: &[(&str, &[f64], &[f64])]) -> Vec<String> {
-    let mut trail = Trail::default();
+    let mut search = OriginSearch::default();
     let observation = |&(module, input, output): &(&str, &[f64], &[f64])| Observation {
         moment: Moment::Output,
         module: module.to_owned(),
@@ -116,8 +116,8 @@ fn blamed(calls: &[(&str, &[f64], &[f64])]) -> Vec<String> {
         inputs: vec![observed(input)],
         ..Observation::default()
     };
-    let mut found: Vec<_> = calls.iter().filter_map(|it| trail.follow(&observation(it))).collect();
-    found.extend(trail.end_pass());
+    let mut found: Vec<_> = calls.iter().filter_map(|it| search.follow(&observation(it))).collect();
+    found.extend(search.end_pass());
     found.into_iter().map(|blame| blame.observation.module).collect()
 }
 

@@ -2,11 +2,10 @@
 
 use super::Verdict;
 use super::screen::screen;
+use super::tolerance::MASK;
 use super::tolerance::Tolerance;
 use crate::tensor::{Tensor, walk_together};
 
-/// Values this far below zero may be masks, which say nothing of the scale of the others.
-pub const MASK: f64 = -1e4;
 /// How many standard errors make a bias certain.
 const SIGNIFICANCE: f64 = 6.0;
 

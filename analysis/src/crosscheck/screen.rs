@@ -1,7 +1,7 @@
 //! A quick pass for the usual output: finite, unmasked and plainly right.
 
 use super::Verdict;
-use super::judge::MASK;
+use super::tolerance::MASK;
 use super::tolerance::Tolerance;
 use crate::tensor::Tensor;
 

@@ -3,6 +3,9 @@
 use super::Call;
 use crate::tensor::{Dtype, Tensor};
 
+/// Values this far below zero may be masks, which say nothing of the scale of the others.
+pub const MASK: f64 = -1e4;
+
 /// Kernels for narrower types compute in `f32`.
 const SINGLE: f64 = f32::EPSILON as f64;
 

@@ -4,8 +4,9 @@ use std::ops::Range;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use crate::dump::Strict;
 use crate::tensor::{Dtype, View};
 
 const MOST_ELEMENTS: usize = 100_000;
@@ -113,10 +114,7 @@ impl Excerpt {
 
 fn to_json(value: f64, dtype: Dtype) -> Value {
     match value {
-        f64::INFINITY => "Infinity".into(),
-        f64::NEG_INFINITY => "-Infinity".into(),
-        _ if value.is_nan() => "NaN".into(),
-        _ if dtype.is_float() => value.into(),
+        _ if dtype.is_float() || !value.is_finite() => json!(Strict(value)),
         _ if dtype == Dtype::Bool => (value != 0.0).into(),
         ..0.0 => (value as i64).into(),
         _ => (value as u64).into(),

@@ -11,7 +11,7 @@ use super::Store;
 use super::feed::decode;
 use crate::segment::{Question, Segment, Tally};
 
-/// How long news takes to reach another host.
+/// How long a message takes to reach another host.
 #[derive(Debug, Clone, Copy)]
 pub struct Latency {
     /// A call to the store, with the wait for the GIL.

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::Store;
 use super::copies::{Copies, Save};
 use super::feed::decode;
-use super::moment::Moment;
+use super::host_instant::HostInstant;
 
 /// A key of the store that holds the latest of one kind.
 #[derive(Serialize, Deserialize)]
@@ -26,7 +26,7 @@ impl Claims {
 
     /// Notes one that another host passed on.
     pub fn hear(&mut self, save: Save) {
-        self.copies.hear(save, Moment::now());
+        self.copies.hear(save, HostInstant::now());
     }
 
     /// Makes `own` the latest, unless it is a copy of that. Says whether it did.
@@ -35,7 +35,7 @@ impl Claims {
         for _ in 0..8 {
             let latest = store.get(&self.key)?.pop().flatten().unwrap_or_default();
             decode(&latest).into_iter().for_each(|save| self.hear(save));
-            if self.copies.is_copy(&own, skew, Moment::now()) {
+            if self.copies.is_copy(&own, skew, HostInstant::now()) {
                 return Ok(false);
             }
             if store.compare_set(&self.key[0], &latest, &claim)? == claim {

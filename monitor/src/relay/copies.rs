@@ -5,7 +5,7 @@ use std::time::Duration;
 use dyn_prof_protocol::id::Id;
 use serde::{Deserialize, Serialize};
 
-use super::moment::Moment;
+use super::host_instant::HostInstant;
 
 /// A mounted file reaches its hosts minutes apart.
 pub const MOUNT_SKEW: Duration = Duration::from_secs(300);
@@ -24,7 +24,7 @@ pub struct Save {
 pub struct Copies {
     latest: Option<Save>,
     /// Since when this host's own copy of it may be expected.
-    awaited_since: Option<Moment>,
+    awaited_since: Option<HostInstant>,
 }
 
 impl Copies {
@@ -34,14 +34,14 @@ impl Copies {
     }
 
     /// Notes that `save` is now the job's latest.
-    pub fn hear(&mut self, save: Save, now: Moment) {
+    pub fn hear(&mut self, save: Save, now: HostInstant) {
         if self.latest.as_ref() != Some(&save) {
             *self = Self { latest: Some(save), awaited_since: Some(now) };
         }
     }
 
     /// Whether this host's `own` save is the job's latest. Each save has one copy per host.
-    pub fn is_copy(&mut self, own: &Save, skew: Duration, now: Moment) -> bool {
+    pub fn is_copy(&mut self, own: &Save, skew: Duration, now: HostInstant) -> bool {
         let is_awaited = self.awaited_since.take().is_some_and(|since| now < since + skew);
         self.latest
             .as_ref()
@@ -57,7 +57,7 @@ mod tests {
     fn only_the_first_equal_save_soon_after_is_a_copy() {
         let save =
             |millis: i64, digest| Save { id: Id::of_save(millis * 1_000_000, digest), digest };
-        let start = Moment::now();
+        let start = HostInstant::now();
         let verdicts = |own: &[Save], after| {
             let mut copies = Copies::default();
             copies.hear(save(1, 7), start);

@@ -3,17 +3,17 @@
 //!
 //! | Key | Holds |
 //! |---|---|
-//! | `news` | the number of hosts that have joined, and of requests, in one counter |
-//! | `seat/<name>` | the number that a host got when it joined |
+//! | `counter` | the number of hosts that have joined, and of requests, together |
+//! | `host_number/<name>` | the number that a host got when it joined |
 //! | `request/<n>` | the requests, in the order in which every host reads them |
 //! | `sent/<id>`, `last_save`, `last_firing` | which host passes on a request that several were given |
 //! | `step/<id>/<question>` | the step that won |
-//! | `clock`, `host/<seat>` | a counter that heartbeats advance, and each host's latest status |
-//! | `receipts/<seat>`, `receipts/<seat>/<n>` | the receipts of the requests that a host passed on |
-//! | `answers/<seat>`, `answers/<seat>/<n>` | their stacks and replies, until they are read |
+//! | `clock`, `host/<host>` | a counter that heartbeats advance, and each host's latest status |
+//! | `receipts/<host>`, `receipts/<host>/<n>` | the receipts of the requests that a host passed on |
+//! | `answers/<host>`, `answers/<host>/<n>` | their stacks and replies, until they are read |
 //!
-//! In a job that has a secret, every value carries a [`seal`], and every request quotes the hosts'
-//! [`challenges`]. In any other, [`trust`] lets only profiles through.
+//! In a job that has a secret, every value is [signed](signing), and every request quotes the hosts'
+//! [`nonces`]. In any other, [`trust`] lets only profiles through.
 //!
 //! A host's relay keeps its [`state`] in the segment, for the rank that takes over.
 //!
@@ -22,15 +22,15 @@
 
 mod agreement;
 mod answers;
-mod challenges;
 mod claims;
 mod copies;
 mod exchange;
 mod feed;
-mod moment;
+mod host_instant;
+mod host_reports;
+mod nonces;
 mod receipts;
-mod roster;
-mod seal;
+mod signing;
 mod state;
 mod trust;
 
@@ -44,7 +44,7 @@ use dyn_prof_os::host;
 use dyn_prof_protocol::message::Message;
 
 use self::exchange::Exchange;
-use self::seal::{Sealed, Secret};
+use self::signing::{Secret, SignedStore};
 use self::state::State;
 use crate::control::ControlDir;
 use crate::segment::{LinkState, Member};
@@ -53,7 +53,7 @@ use crate::snapshot::Snapshot;
 use crate::store::{Store, TcpStore};
 
 /// How long a save waits to learn whether another host has passed on the same.
-const CLAIM_PATIENCE: Duration = Duration::from_millis(1500);
+const CLAIM_TIMEOUT: Duration = Duration::from_millis(1500);
 
 /// Whether another host waits for something of `member`'s that the relay can still send.
 pub fn awaits(member: &Member) -> bool {
@@ -77,7 +77,7 @@ pub fn expects_receipts(member: &Member, control: &ControlDir) -> bool {
 /// A message from this host's files.
 struct Outgoing {
     message: Message,
-    /// For a save or a firing: what is the same on every host, and where to say whether it is news to the job.
+    /// For a save or a firing: what is the same on every host, and where to say whether it is new to the job.
     save: Option<(u64, Sender<bool>)>,
 }
 
@@ -105,14 +105,14 @@ impl Relay {
     }
 
     /// Passes on a save or a firing, unless another host has just passed on one with the same
-    /// `digest`. Says whether it is news.
+    /// `digest`. Says whether it is new.
     pub fn share_once(&self, message: &Message, digest: u64) -> bool {
-        let (verdict, is_news) = mpsc::channel();
+        let (verdict, is_new) = mpsc::channel();
         if self.is_up() {
             let _ = self
                 .outgoing
                 .send(Outgoing { message: message.clone(), save: Some((digest, verdict)) });
-            return is_news.recv_timeout(CLAIM_PATIENCE).unwrap_or(true);
+            return is_new.recv_timeout(CLAIM_TIMEOUT).unwrap_or(true);
         }
         true
     }
@@ -160,7 +160,7 @@ fn run(member: &Member, settings: &Settings, name: &str, outgoing: &Receiver<Out
         };
         let result = store.and_then(|store| match store {
             Some(store) => {
-                Exchange::join(Sealed::new(store, secret.clone()), member, settings, name)?
+                Exchange::join(SignedStore::new(store, secret.clone()), member, settings, name)?
                     .run(outgoing)
             }
             None => Ok(()),

@@ -19,7 +19,7 @@ const REMEMBERED: usize = 256;
 #[derive(Serialize, Deserialize)]
 struct Owed {
     id: Id,
-    seat: u32,
+    host_number: u32,
     ticket: Ticket,
     ranks: Vec<Writer>,
 }
@@ -38,25 +38,25 @@ pub struct Receipts {
     /// Receipts for any other id are not written, whatever the store says.
     asked: Vec<Id>,
     feed: Feed,
-    seat: u32,
+    host_number: u32,
 }
 
 impl Receipts {
-    pub fn new(store: &mut dyn Store, seat: u32) -> io::Result<Self> {
-        let cursor = store.add(&feed_of(seat), 0)? as u32;
+    pub fn new(store: &mut dyn Store, host_number: u32) -> io::Result<Self> {
+        let cursor = store.add(&feed_of(host_number), 0)? as u32;
         Ok(Self {
             owed: Vec::new(),
             asked: Vec::new(),
-            feed: Feed::new(feed_of(seat), cursor),
-            seat,
+            feed: Feed::new(feed_of(host_number), cursor),
+            host_number,
         })
     }
 
-    /// Notes that the host in `seat` wants the receipts of `ranks` for the message with `ticket`.
-    pub fn owe(&mut self, id: Id, seat: u32, ticket: Ticket, ranks: &[RankStatus]) {
+    /// Notes that the host `host_number` wants the receipts of `ranks` for the message with `ticket`.
+    pub fn owe(&mut self, id: Id, host_number: u32, ticket: Ticket, ranks: &[RankStatus]) {
         let writer =
             |it: &RankStatus| Writer { token: it.token, rank: it.record.rank, pid: it.record.pid };
-        self.owed.push(Owed { id, seat, ticket, ranks: ranks.iter().map(writer).collect() });
+        self.owed.push(Owed { id, host_number, ticket, ranks: ranks.iter().map(writer).collect() });
     }
 
     /// Whether a receipt of the process `token` has yet to be sent.
@@ -86,7 +86,7 @@ impl Receipts {
         live: &[RankStatus],
     ) -> io::Result<()> {
         let find = |token: Token| live.iter().find(|rank| rank.token == token);
-        for Owed { id, seat, ticket, ranks } in &mut self.owed {
+        for Owed { id, host_number, ticket, ranks } in &mut self.owed {
             let is_through = |writer: &mut Writer| {
                 find(writer.token).is_none_or(|now| {
                     writer.rank = now.record.rank;
@@ -98,7 +98,7 @@ impl Receipts {
                 .filter_map(|writer| control.receipt_of(id, writer.rank, writer.pid))
                 .collect();
             if !receipts.is_empty() {
-                feed::append(store, feed_of(*seat), &serde_json::to_vec(&receipts)?)?;
+                feed::append(store, feed_of(*host_number), &serde_json::to_vec(&receipts)?)?;
             }
         }
         self.owed.retain(|owed| !owed.ranks.is_empty());
@@ -115,7 +115,7 @@ impl Receipts {
         if !self.has_asked() {
             return Ok(());
         }
-        let head = store.add(&feed_of(self.seat), 0)? as u32;
+        let head = store.add(&feed_of(self.host_number), 0)? as u32;
         let (numbers, sent): (Vec<_>, Vec<Vec<Receipt>>) =
             self.feed.read::<Vec<Receipt>>(store, head)?.into_iter().unzip();
         let mut collected: BTreeMap<_, Vec<_>> = BTreeMap::new();
@@ -127,6 +127,6 @@ impl Receipts {
     }
 }
 
-fn feed_of(seat: u32) -> String {
-    format!("receipts/{seat}")
+fn feed_of(host_number: u32) -> String {
+    format!("receipts/{host_number}")
 }

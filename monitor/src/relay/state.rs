@@ -10,14 +10,14 @@ use super::Store;
 use super::answers::Answers;
 use super::claims::Claims;
 use super::feed::Feed;
+use super::host_reports::HostReports;
 use super::receipts::Receipts;
-use super::roster::Roster;
 use crate::segment::Segment;
 
 #[derive(Serialize, Deserialize)]
 pub struct State {
     /// The host's number in the store.
-    pub seat: u32,
+    pub host_number: u32,
     /// The store's. The job cannot tell it once it has destroyed its process group.
     pub address: Option<SocketAddr>,
     pub requests: Feed,
@@ -25,21 +25,21 @@ pub struct State {
     pub firings: Claims,
     pub receipts: Receipts,
     pub answers: Answers,
-    pub roster: Roster,
+    pub host_reports: HostReports,
 }
 
 impl State {
-    /// That of a host which takes `seat` when the job has made `requests`.
-    pub fn new(store: &mut dyn Store, seat: u32, requests: u32) -> io::Result<Self> {
+    /// That of a host which takes `host_number` when the job has made `requests`.
+    pub fn new(store: &mut dyn Store, host_number: u32, requests: u32) -> io::Result<Self> {
         Ok(Self {
-            seat,
+            host_number,
             address: store.address(),
             requests: Feed::new("request".to_owned(), requests),
             saves: Claims::new(store, "last_save")?,
             firings: Claims::new(store, "last_firing")?,
-            receipts: Receipts::new(store, seat)?,
-            answers: Answers::new(seat),
-            roster: Roster::new(seat),
+            receipts: Receipts::new(store, host_number)?,
+            answers: Answers::new(host_number),
+            host_reports: HostReports::new(host_number),
         })
     }
 

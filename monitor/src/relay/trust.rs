@@ -7,32 +7,32 @@ use dyn_prof_protocol::message::{CaptureSpec, Cause, Command, Message, Origin};
 use dyn_prof_protocol::request::{self, Request, Task, path};
 use serde::{Deserialize, Serialize};
 
-use super::challenges::Challenges;
-use super::moment::Moment;
+use super::host_instant::HostInstant;
+use super::nonces::Nonces;
 use crate::config_file::ConfigFile;
 use crate::control::{INBOX, RULES, STATUS, read_json};
 use crate::quota::is_within;
 use crate::settings::Settings;
 
-/// All that travels. Only `Sealed` has room for all that a host's own files may ask.
+/// All that travels. Only `Signed` has room for all that a host's own files may ask.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Ask {
+pub enum RemoteCommand {
     Profile { is_save: bool, trigger: Option<Cause>, request: serde_json::Value },
     Withdraw,
     Cancel(Option<Id>),
-    Sealed(Box<Vouched>),
+    Signed(Box<SignedCommand>),
 }
 
 /// A command from a host that has the job's secret.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Vouched {
+pub struct SignedCommand {
     command: Command,
     audience: Option<Vec<Token>>,
     /// The name of that host's file in `status/`.
     sender: String,
     /// Filled in as it is sent.
-    pub challenges: Vec<u64>,
+    pub nonces: Vec<u64>,
 }
 
 /// Whether `command` is for every host, also those that its sender could not see.
@@ -40,14 +40,14 @@ pub fn is_for_whole_job(command: &Command) -> bool {
     matches!(command, Command::Capture(_) | Command::Withdraw | Command::Cancel(_))
 }
 
-impl Ask {
+impl RemoteCommand {
     /// `message` as it travels from `sender` in a job that has a secret.
-    pub fn sealed(Message { command, audience, .. }: &Message, sender: &str) -> Self {
-        Self::Sealed(Box::new(Vouched {
+    pub fn signed(Message { command, audience, .. }: &Message, sender: &str) -> Self {
+        Self::Signed(Box::new(SignedCommand {
             audience: audience.clone().filter(|_| !is_for_whole_job(command)),
             command: command.clone(),
             sender: sender.to_owned(),
-            challenges: Vec::new(),
+            nonces: Vec::new(),
         }))
     }
 
@@ -68,37 +68,38 @@ impl Ask {
     pub fn is_firing(&self) -> bool {
         match self {
             Self::Profile { trigger, .. } => trigger.is_some(),
-            Self::Sealed(it) => matches!(&it.command, Command::Capture(it) if it.trigger.is_some()),
+            Self::Signed(it) => {
+                matches!(&it.command, Command::Capture(it) if it.trigger.is_some())
+            }
             _ => false,
         }
     }
 
     /// Whether its sender has this host's control directory, and so finds the answers there.
     pub fn is_from_near(&self, settings: &Settings) -> bool {
-        let Self::Sealed(vouched) = self else { return false };
+        let Self::Signed(vouched) = self else { return false };
         settings.control.part(STATUS).and_then(|dir| dir.modified(&vouched.sender)).is_ok()
     }
 
-    /// The message for this host's ranks. `challenges` are given if its seal has been checked.
+    /// The message for this host's ranks. `nonces` are given if its signature has been checked.
     /// Without one, it is checked as a file would be, and then confined.
     pub fn admit(
         self,
         id: Id,
-        challenges: Option<&mut Challenges>,
+        nonces: Option<&mut Nonces>,
         settings: &Settings,
     ) -> Result<Message, String> {
         let command = match self {
-            Self::Sealed(vouched) => {
-                let challenges =
-                    challenges.ok_or("without a secret, the store carries only profiles")?;
-                challenges.accept(&id, &vouched.challenges, Moment::now())?;
+            Self::Signed(vouched) => {
+                let nonces = nonces.ok_or("without a secret, the store carries only profiles")?;
+                nonces.accept(&id, &vouched.nonces, HostInstant::now())?;
                 return Ok(Message {
                     id,
                     audience: vouched.audience,
                     ..Message::new(vouched.command)
                 });
             }
-            _ if challenges.is_some() => return Err("it quotes no challenge".to_owned()),
+            _ if nonces.is_some() => return Err("it quotes no nonce".to_owned()),
             Self::Withdraw => Command::Withdraw,
             Self::Cancel(only) => Command::Cancel(only),
             Self::Profile { is_save, trigger, request } => {
@@ -113,7 +114,7 @@ impl Ask {
                     None => Origin::Command,
                 };
                 let mut spec = CaptureSpec { trigger, ..CaptureSpec::new(origin, parsed) };
-                confine(&mut spec, &vouched_for(&id, settings), settings);
+                confine(&mut spec, &locally_asked(&id, settings), settings);
                 Command::Capture(Box::new(spec))
             }
         };
@@ -122,7 +123,7 @@ impl Ask {
 }
 
 /// The requests in this host's own files, which a shared directory makes the same as the store's.
-fn vouched_for(id: &Id, settings: &Settings) -> Vec<Request> {
+fn locally_asked(id: &Id, settings: &Settings) -> Vec<Request> {
     let config =
         ConfigFile::read(&settings.config).ok().and_then(|file| request::parse(&file.content).ok());
     let inbox = settings.control.part(INBOX).and_then(|dir| read_json(&dir, &format!("{id}.json")));

@@ -12,9 +12,9 @@ use dyn_prof_protocol::overdue;
 use dyn_prof_protocol::status::median;
 
 use super::ballot::Counter;
-use super::board::Board;
 use super::link::Link;
-use super::note::Note;
+use super::message_ring::MessageRing;
+use super::shared_cell::SharedCell;
 
 /// Part of a segment's name, so that builds with different layouts never meet.
 pub const VERSION: u32 = 2;
@@ -22,11 +22,11 @@ pub const VERSION: u32 = 2;
 pub const SLOTS: usize = 256;
 /// How many step times a slot remembers.
 pub const STEP_TIMES: usize = 128;
-/// How many of them make the median: few enough to follow a change of pace.
+/// How many of them make the median: few enough to follow a change of speed.
 const RECENT_STEPS: usize = 15;
 
 /// 64 messages in 2 MiB, which is room for the largest request.
-pub type Messages = Board<64, { 1 << 18 }>;
+pub type Messages = MessageRing<64, { 1 << 18 }>;
 
 #[repr(C)]
 pub struct Layout {
@@ -36,7 +36,7 @@ pub struct Layout {
     pub lease: Lease,
     pub link: Link,
     /// A `JobRecord`.
-    pub job: Note<1024>,
+    pub job: SharedCell<1024>,
     pub slots: [Slot; SLOTS],
 }
 
@@ -58,7 +58,7 @@ pub struct Slot {
     /// The time of step N is at `(N + 1) % STEP_TIMES`. 0 is none.
     pub step_times_ns: [AtomicU64; STEP_TIMES],
     /// A `RankRecord`.
-    pub record: Note<256>,
+    pub record: SharedCell<256>,
 }
 
 impl Slot {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use dyn_prof_os::host;
 
-use super::note::Note;
+use super::shared_cell::SharedCell;
 
 /// A relay that is silent for this long is stuck, and ranks no longer wait for it.
 const STUCK: Duration = Duration::from_secs(5);
@@ -32,7 +32,7 @@ pub struct Link {
     renewed_ns: AtomicU64,
     watched_ns: AtomicU64,
     gathered_ns: AtomicU64,
-    relay: Note<{ 1 << 13 }>,
+    relay: SharedCell<{ 1 << 13 }>,
 }
 
 fn is_within(time: &AtomicU64, span: Duration) -> bool {
@@ -66,7 +66,7 @@ impl Link {
         self.renewed_ns.store(host::now_ns(), Release);
     }
 
-    /// Says whether this is news.
+    /// Says whether that is a change.
     pub(crate) fn lose(&self) -> bool {
         self.renewed_ns.swap(LOST, AcqRel) != LOST
     }

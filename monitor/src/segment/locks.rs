@@ -32,11 +32,11 @@ impl Lock {
         }
     }
 
-    /// Takes it, unless its holder keeps it for longer than `patience`.
-    pub fn take(self, file: &File, patience: Duration) -> io::Result<()> {
+    /// Takes it, unless its holder keeps it for longer than `timeout`.
+    pub fn take(self, file: &File, timeout: Duration) -> io::Result<()> {
         let started = Instant::now();
         while !self.try_take(file)? {
-            if started.elapsed() > patience {
+            if started.elapsed() > timeout {
                 return Err(io::Error::other("another process has it locked, and may be stopped"));
             }
             std::thread::sleep(Duration::from_millis(1));

@@ -12,7 +12,7 @@ use dyn_prof_protocol::status::RankRecord;
 
 use super::layout::{SLOTS, STEP_TIMES, Slot};
 use super::locks::Lock;
-use super::registry::GATE_PATIENCE;
+use super::registry::GATE_TIMEOUT;
 use super::{JobRecord, Name, Segment, Ticket};
 use crate::control::ControlDir;
 
@@ -192,7 +192,7 @@ impl Member {
 
     /// Leaves the job, and says whether it was the last one in. The last removes the segment.
     pub fn leave(&self) -> bool {
-        let gated = Lock::Gate.take(&self.lock_file, GATE_PATIENCE).is_ok();
+        let gated = Lock::Gate.take(&self.lock_file, GATE_TIMEOUT).is_ok();
         self.slot().token.store(0, Release);
         Lock::Slot(self.index).release(&self.lock_file);
         let last = gated && self.segment.name.remove_if_unused(&self.lock_file);

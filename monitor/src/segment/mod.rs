@@ -3,15 +3,15 @@
 //! A [`Segment`] is anyone's view of it. A [`Member`] is a process's place in it.
 
 mod ballot;
-mod board;
 mod frame;
 mod layout;
 mod link;
 mod locks;
 mod mapping;
 mod member;
-mod note;
+mod message_ring;
 mod registry;
+mod shared_cell;
 
 use std::fs::File;
 use std::io;

@@ -18,7 +18,7 @@ use super::mapping::BYTES;
 use crate::control::ControlDir;
 
 const SHM: &str = "/dev/shm";
-pub(super) const GATE_PATIENCE: Duration = Duration::from_secs(5);
+pub(super) const GATE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The name of a segment: `dyn_prof.v<layout>.<user>.<hash of the control directory's path>`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -91,7 +91,7 @@ impl Name {
     pub(super) fn enter(self) -> io::Result<File> {
         for _ in 0..100 {
             let file = self.open(true)?;
-            Lock::Gate.take(&file, GATE_PATIENCE)?;
+            Lock::Gate.take(&file, GATE_TIMEOUT)?;
             let metadata = file.metadata()?;
             let in_use = Lock::Slots.is_held(&file);
             if metadata.nlink() == 0 {

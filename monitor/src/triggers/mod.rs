@@ -2,7 +2,7 @@
 //!
 //! The monitor works this out from the step times in the segment, so a step pays nothing for it.
 
-mod pace;
+mod slow_steps;
 #[cfg(test)]
 mod tests;
 
@@ -15,16 +15,16 @@ use dyn_prof_protocol::request::{Condition, ParsedRequest, Start, Trigger};
 use dyn_prof_protocol::status::{median, millis};
 use serde::{Deserialize, Serialize};
 
-use self::pace::Pace;
+use self::slow_steps::SlowSteps;
 
 /// How often the ranks should be looked at.
 pub const TICK: Duration = Duration::from_millis(50);
 /// For how long after a capture steps are not judged: other hosts may still be exporting.
-const AFTERMATH: Duration = Duration::from_secs(1);
+const QUIET_AFTER_CAPTURE: Duration = Duration::from_secs(1);
 
 /// One look at a rank.
 #[derive(Debug, Clone, Default)]
-pub struct Look {
+pub struct RankSample {
     /// Which process.
     pub token: Token,
     /// Its rank.
@@ -66,13 +66,13 @@ pub struct Firing {
 
 /// What is known of one rank.
 #[derive(Debug, Default)]
-struct Follower {
+struct RankHistory {
     step: u64,
     receipts: u64,
     /// Steps that began before this one may have been slowed by a capture.
     clean_from: u64,
     /// One for each trigger.
-    paces: Vec<Pace>,
+    slow_steps: Vec<SlowSteps>,
 }
 
 /// A job's triggers, and what they have seen.
@@ -80,7 +80,7 @@ struct Follower {
 pub struct Triggers {
     triggers: Vec<(u64, Trigger)>,
     history: History,
-    followers: HashMap<Token, Follower>,
+    ranks: HashMap<Token, RankHistory>,
     quiet_until: Duration,
 }
 
@@ -108,14 +108,19 @@ impl Triggers {
     }
 
     /// Takes a look at all of the host's ranks at `now`. A step to start at must be `notice` away.
-    pub fn look(&mut self, ranks: &[Look], now: Duration, notice: Duration) -> Option<Firing> {
-        self.followers.retain(|token, _| ranks.iter().any(|rank| rank.token == *token));
-        let has_answered = |rank: &Look| {
-            self.followers.get(&rank.token).is_some_and(|it| it.receipts != rank.receipts)
+    pub fn look(
+        &mut self,
+        ranks: &[RankSample],
+        now: Duration,
+        notice: Duration,
+    ) -> Option<Firing> {
+        self.ranks.retain(|token, _| ranks.iter().any(|rank| rank.token == *token));
+        let has_answered = |rank: &RankSample| {
+            self.ranks.get(&rank.token).is_some_and(|it| it.receipts != rank.receipts)
         };
         let is_capturing = ranks.iter().any(|rank| rank.is_capturing);
         if is_capturing || ranks.iter().any(has_answered) {
-            self.be_quiet_until(now + AFTERMATH);
+            self.be_quiet_until(now + QUIET_AFTER_CAPTURE);
         }
         let runs: Vec<_> = ranks.iter().flat_map(|rank| self.follow(rank, now)).collect();
 
@@ -143,7 +148,7 @@ impl Triggers {
                     }
                     Condition::StallSeconds(seconds) => {
                         // A rank that has made no step yet is starting up.
-                        let is_stuck = |it: &&Look| {
+                        let is_stuck = |it: &&RankSample| {
                             !it.times.is_empty() && it.in_step.as_secs_f64() >= seconds
                         };
                         let stuck = ranks.iter().filter(is_stuck).min_by_key(|rank| rank.step)?;
@@ -168,7 +173,7 @@ impl Triggers {
             self.history
                 .0
                 .iter()
-                .all(|it| it.key != *key || now.saturating_sub(it.at) > AFTERMATH * 5)
+                .all(|it| it.key != *key || now.saturating_sub(it.at) > QUIET_AFTER_CAPTURE * 5)
         };
         let key = self.triggers.iter().find(|(_, it)| it.name == name).map(|(key, _)| *key);
         if let Some(key) = key.filter(is_news) {
@@ -188,27 +193,27 @@ impl Triggers {
 
     /// Takes the steps that `rank` has ended since the last look. Returns the runs of slow ones,
     /// each with the index of its trigger.
-    fn follow(&mut self, rank: &Look, now: Duration) -> Vec<(usize, Cause)> {
+    fn follow(&mut self, rank: &RankSample, now: Duration) -> Vec<(usize, Cause)> {
         // What it did before we looked, or under another count, can teach but not fire.
-        let known = self.followers.remove(&rank.token).filter(|it| it.step <= rank.step);
+        let known = self.ranks.remove(&rank.token).filter(|it| it.step <= rank.step);
         let is_new = known.is_none();
-        let mut follower = known.unwrap_or_default();
-        follower.paces.resize_with(self.triggers.len(), Pace::default);
+        let mut seen = known.unwrap_or_default();
+        seen.slow_steps.resize_with(self.triggers.len(), SlowSteps::default);
         if now < self.quiet_until {
-            follower.clean_from = rank.step.saturating_add(1);
-            follower.paces.iter_mut().for_each(Pace::interrupt);
+            seen.clean_from = rank.step.saturating_add(1);
+            seen.slow_steps.iter_mut().for_each(SlowSteps::interrupt);
         }
         let first = rank.step.saturating_sub(rank.times.len() as u64);
-        let from = follower.step.max(follower.clean_from);
+        let from = seen.step.max(seen.clean_from);
         let mut runs = Vec::new();
         for (step, &time) in (first..rank.step).zip(&rank.times).filter(|(step, _)| *step >= from) {
-            for (index, ((_, trigger), pace)) in
-                self.triggers.iter().zip(&mut follower.paces).enumerate()
+            for (index, ((_, trigger), slow_steps)) in
+                self.triggers.iter().zip(&mut seen.slow_steps).enumerate()
             {
                 match trigger.condition {
-                    Condition::SlowStep { .. } if is_new => pace.learn(time),
+                    Condition::SlowStep { .. } if is_new => slow_steps.learn(time),
                     Condition::SlowStep { factor, count } => {
-                        let times = pace.judge(time, factor, count);
+                        let times = slow_steps.judge(time, factor, count);
                         runs.extend(
                             times.map(|times| (index, cause(trigger, rank.rank, step + 1, &times))),
                         );
@@ -217,14 +222,14 @@ impl Triggers {
                 }
             }
         }
-        self.followers
-            .insert(rank.token, Follower { step: rank.step, receipts: rank.receipts, ..follower });
+        self.ranks
+            .insert(rank.token, RankHistory { step: rank.step, receipts: rank.receipts, ..seen });
         runs
     }
 }
 
 /// The next multiple of `period` that can still be asked for, once it is near.
-fn upcoming(rank: &Look, period: u64, notice: Duration) -> Option<u64> {
+fn upcoming(rank: &RankSample, period: u64, notice: Duration) -> Option<u64> {
     let step_time = median(rank.times.clone())?;
     let steps_in = |time: Duration| time.div_duration_f64(step_time) as u64;
     let earliest = rank.step.saturating_add(steps_in(notice)).saturating_add(2);

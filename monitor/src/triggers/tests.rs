@@ -6,7 +6,7 @@ use super::*;
 
 struct Job {
     triggers: Triggers,
-    rank: Look,
+    rank: RankSample,
     now: Duration,
     fired: Vec<(u64, Command)>,
 }
@@ -15,7 +15,7 @@ impl Job {
     fn new(trigger: &str) -> Self {
         let rules = parse_rules(format!(r#"{{"triggers": [{trigger}]}}"#).as_bytes()).unwrap();
         let triggers = Triggers::new(rules.triggers, History::default());
-        Self { triggers, rank: Look::default(), now: Duration::ZERO, fired: Vec::new() }
+        Self { triggers, rank: RankSample::default(), now: Duration::ZERO, fired: Vec::new() }
     }
 
     fn look(&mut self) {

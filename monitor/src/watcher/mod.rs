@@ -26,7 +26,7 @@ use crate::control::{ControlDir, INBOX};
 use crate::inbox::Inbox;
 use crate::relay::Relay;
 use crate::replies;
-use crate::saves::{Detector, Saves, Verdict};
+use crate::saves::{Change, Detector, Saves};
 use crate::segment::{JobRecord, LinkState, Member};
 use crate::settings::Settings;
 use crate::triggers::{self, Firing};
@@ -51,7 +51,7 @@ impl Monitor {
     /// Starts the monitor of a `member` that has just won the lease.
     pub fn spawn(member: Arc<Member>, settings: Settings) -> io::Result<Self> {
         let (hints, receiver) = mpsc::sync_channel(1024);
-        let mut watch = Watch::new(member, settings, hints.clone());
+        let mut watch = Watcher::new(member, settings, hints.clone());
         let thread = host::spawn("dyn-prof-watch", move || {
             watch.run(&receiver);
             watch.relay.into_iter().for_each(Relay::stop);
@@ -71,7 +71,7 @@ impl Monitor {
     }
 }
 
-struct Watch {
+struct Watcher {
     member: Arc<Member>,
     settings: Settings,
     record: JobRecord,
@@ -88,11 +88,11 @@ struct Watch {
     relay: Option<Relay>,
     hints: SyncSender<Hint>,
     events: Option<(Targets, Option<RecommendedWatcher>)>,
-    /// The standing troubles that have been logged, so that each is logged once.
+    /// The lasting errors that have been logged, so that each is logged once.
     troubles: Vec<&'static str>,
 }
 
-impl Watch {
+impl Watcher {
     fn new(member: Arc<Member>, settings: Settings, hints: SyncSender<Hint>) -> Self {
         let inherited = member.segment().job();
         let is_first = inherited.is_none();
@@ -242,11 +242,11 @@ impl Watch {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {}
             Err(error) => problem = Some(ConfigFile::unreadable(&path, &error)),
             Ok(file) => match self.detector.judge(file.stamp, || file.parse(&path).is_ok(), now) {
-                Verdict::Unchanged => {}
-                Verdict::LookAgain(at) => look_again = Some(at),
-                Verdict::Saved(id) => {
+                Change::Unchanged => {}
+                Change::LookAgain(at) => look_again = Some(at),
+                Change::Saved(id) => {
                     self.invalid = self.post_save(id, &file).err();
-                    // The same mistake saved again is news again.
+                    // The same mistake saved again is logged again.
                     self.record.last_error = None;
                 }
             },

@@ -13,7 +13,7 @@ use dyn_prof_protocol::watchpoint::Watchpoint;
 use super::{ConfigFile, Settings};
 use crate::control::RULES;
 use crate::segment::{LinkState, Segment};
-use crate::triggers::{Firing, History, Look, TICK, Triggers};
+use crate::triggers::{Firing, History, RankSample, TICK, Triggers};
 
 /// A broken file may only be half written, so it is reported once it has stayed so.
 const SETTLE: Duration = Duration::from_millis(200);
@@ -122,7 +122,7 @@ impl RulesFile {
             let record = rank.record;
             let is_finishing =
                 record.exporting || record.status == State::Idle && !record.owes.is_empty();
-            Some(Look {
+            Some(RankSample {
                 token: rank.token,
                 rank: record.rank,
                 step,

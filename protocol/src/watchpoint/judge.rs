@@ -1,13 +1,13 @@
-//! A rank's watchpoints together: sightings in, hits out. Pure.
+//! A rank's watchpoints together: observations in, hits out. Pure.
 
 use dyn_prof_analysis::conditions::{Moment, Observation};
 
-use super::post::Post;
+use super::tracker::Tracker;
 use super::{Action, Hit, LeftOut, MAX_WATCHPOINTS, Watchpoint, WatchpointStatus};
 
-/// A hit that is news. It has yet to say which process it is from.
+/// A hit that is to be recorded. It has yet to say which process it is from.
 #[derive(Debug)]
-pub struct Finding {
+pub struct NewHit {
     /// The hit.
     pub hit: Hit,
     /// Whether the job's log should have a line for it.
@@ -28,100 +28,101 @@ pub struct Need {
 /// A rank's watchpoints.
 #[derive(Default)]
 pub struct Judge {
-    posts: Vec<Post>,
+    trackers: Vec<Tracker>,
     /// What the latest watchpoints to be removed had left out.
     removed: Vec<LeftOut>,
     /// What `rules.json` last held.
     rules: Vec<Watchpoint>,
-    /// The step that is being watched, and how many of the posts were there at its start.
+    /// The step that is being watched, and how many of the watchpoints were there at its start.
     step: Option<(u64, usize)>,
 }
 
 impl Judge {
     /// Whether there is nothing to watch for.
     pub fn is_empty(&self) -> bool {
-        self.posts.is_empty()
+        self.trackers.is_empty()
     }
 
     /// Adds those of `watchpoints` that it lacks, or none.
     pub fn add(&mut self, watchpoints: Vec<Watchpoint>) -> Result<(), String> {
-        if self.posts.len() + watchpoints.iter().filter(|it| !self.has(it)).count()
+        if self.trackers.len() + watchpoints.iter().filter(|it| !self.has(it)).count()
             > MAX_WATCHPOINTS
         {
             return Err(format!("a rank keeps at most {MAX_WATCHPOINTS} watchpoints; remove some"));
         }
-        watchpoints.into_iter().for_each(|watchpoint| self.post(watchpoint, false));
+        watchpoints.into_iter().for_each(|watchpoint| self.track(watchpoint, false));
         Ok(())
     }
 
     /// Removes those whose ids are in `ids`.
     pub fn remove(&mut self, ids: &[String]) {
-        self.retain(|post| !ids.contains(&post.standing.id));
+        self.retain(|tracker| !ids.contains(&tracker.status.id));
     }
 
     /// Puts `rules` in place of the last ones, unless they are the same.
     pub fn set_rules(&mut self, rules: Vec<Watchpoint>) {
         if rules != self.rules {
-            self.retain(|post| !post.is_rule || rules.contains(post.watchpoint()));
-            rules.iter().for_each(|rule| self.post(rule.clone(), true));
+            self.retain(|tracker| !tracker.is_rule || rules.contains(tracker.watchpoint()));
+            rules.iter().for_each(|rule| self.track(rule.clone(), true));
             self.rules = rules;
         }
     }
 
     /// Each watchpoint, and how it has fared.
     pub fn statuses(&self) -> Vec<WatchpointStatus> {
-        self.posts.iter().map(|post| post.standing.clone()).collect()
+        self.trackers.iter().map(|tracker| tracker.status.clone()).collect()
     }
 
     /// What its watchpoints have not recorded. It has yet to say which process it is from.
     pub fn left_out(&self) -> Vec<LeftOut> {
-        let present = self.posts.iter().map(|post| &post.standing.left_out);
+        let present = self.trackers.iter().map(|tracker| &tracker.status.left_out);
         self.removed.iter().chain(present).filter(|it| it.count > 0).cloned().collect()
     }
 
     /// The same watchpoints with no past, which look at any step and only record.
     pub fn afresh(&self) -> Self {
-        let posts = self.posts.iter().map(|post| {
+        let trackers = self.trackers.iter().map(|tracker| {
             let (every, on_hit) = (std::num::NonZeroU64::MIN, Action::Log);
             let mut fresh =
-                Post::new(Watchpoint { every, on_hit, ..post.watchpoint().clone() }, false);
-            fresh.standing.id.clone_from(&post.standing.id);
+                Tracker::new(Watchpoint { every, on_hit, ..tracker.watchpoint().clone() }, false);
+            fresh.status.id.clone_from(&tracker.status.id);
             fresh
         });
-        Self { posts: posts.collect(), ..Self::default() }
+        Self { trackers: trackers.collect(), ..Self::default() }
     }
 
     /// Begins `step`, and says whether any watchpoint looks at it.
     pub fn begin_step(&mut self, step: u64) -> bool {
-        for post in self.posts.iter_mut().filter(|it| it.watchpoint().condition.is_initial()) {
-            if step > 0 && post.standing.steps == 0 {
-                post.warn(
+        for tracker in self.trackers.iter_mut().filter(|it| it.watchpoint().condition.is_initial())
+        {
+            if step > 0 && tracker.status.steps == 0 {
+                tracker.warn(
                     "it looks only at step 0, which has passed; set it in rules.json".to_owned(),
                 );
             }
         }
-        self.step = Some((step, self.posts.len()));
+        self.step = Some((step, self.trackers.len()));
         self.due().next().is_some()
     }
 
     /// Whether any watchpoint may look at what is seen at `moment` of this step.
     pub fn concerns(&mut self, moment: Moment) -> bool {
-        self.due().any(|post| post.watchpoint().concerns(moment))
+        self.due().any(|tracker| tracker.watchpoint().concerns(moment))
     }
 
-    /// Whether a sighting at `moment` need not be made if its tensors are all finite.
+    /// Whether an observation at `moment` need not be made if its tensors are all finite.
     pub fn ignores_finite(&mut self, moment: Moment) -> bool {
-        self.due().all(|post| !post.watchpoint().concerns(moment) || post.ignores_finite())
+        self.due().all(|tracker| !tracker.watchpoint().concerns(moment) || tracker.ignores_finite())
     }
 
     /// Whether a hit in this step would pause or end the job.
     pub fn may_stop_job(&mut self) -> bool {
-        self.due().any(|post| post.watchpoint().on_hit.stops_job())
+        self.due().any(|tracker| tracker.watchpoint().on_hit.stops_job())
     }
 
     /// What is needed of the tensor `name` of the call `entry`, if anything looks at it.
     pub fn need(&mut self, moment: Moment, entry: &str, name: &str) -> Option<Need> {
-        let watchpoints = self.due().map(|post| &post.standing.watchpoint);
+        let watchpoints = self.due().map(|tracker| &tracker.status.watchpoint);
         watchpoints.filter(|it| it.chooses(moment, entry, name)).fold(None, |need, it| {
             let need: Need = need.unwrap_or_default();
             Some(Need {
@@ -132,70 +133,72 @@ impl Judge {
         })
     }
 
-    /// Takes the next sighting of the step.
-    pub fn look(&mut self, observation: &Observation) -> Vec<Finding> {
-        self.collect(|post| post.look(observation))
+    /// Takes the next observation of the step.
+    pub fn look(&mut self, observation: &Observation) -> Vec<NewHit> {
+        self.collect(|tracker| tracker.look(observation))
     }
 
     /// Takes the end of a forward or a backward pass.
-    pub fn end_pass(&mut self) -> Vec<Finding> {
-        self.collect(Post::end_pass)
+    pub fn end_pass(&mut self) -> Vec<NewHit> {
+        self.collect(Tracker::end_pass)
     }
 
     /// Notes that a scaler has skipped this step's update, so that there is none to be seen.
     pub fn skip_update(&mut self) {
-        self.due().for_each(Post::skip_update);
+        self.due().for_each(Tracker::skip_update);
     }
 
     /// Ends the step.
     pub fn end_step(&mut self) {
         let Some((step, whole)) = self.step.take() else { return };
-        let posts = self.posts.iter_mut().take(whole);
-        posts.filter(|post| post.watchpoint().is_due(step)).for_each(Post::end_step);
+        let trackers = self.trackers.iter_mut().take(whole);
+        trackers.filter(|tracker| tracker.watchpoint().is_due(step)).for_each(Tracker::end_step);
     }
 
     /// Notes something that keeps all watchpoints from seeing.
     pub fn warn(&mut self, text: &str) {
-        self.posts.iter_mut().for_each(|post| post.warn(text.to_owned()));
+        self.trackers.iter_mut().for_each(|tracker| tracker.warn(text.to_owned()));
     }
 
     /// The warnings since the last call.
     pub fn fresh_warnings(&mut self) -> Vec<String> {
-        self.posts.iter_mut().flat_map(Post::fresh_warnings).collect()
+        self.trackers.iter_mut().flat_map(Tracker::fresh_warnings).collect()
     }
 
-    fn collect(&mut self, mut find: impl FnMut(&mut Post) -> Vec<Finding>) -> Vec<Finding> {
+    fn collect(&mut self, mut find: impl FnMut(&mut Tracker) -> Vec<NewHit>) -> Vec<NewHit> {
         let step = self.step.map_or(0, |(step, _)| step);
-        self.due().flat_map(|post| find(post.at(step))).collect()
+        self.due().flat_map(|tracker| find(tracker.at(step))).collect()
     }
 
-    fn due(&mut self) -> impl Iterator<Item = &mut Post> {
+    fn due(&mut self) -> impl Iterator<Item = &mut Tracker> {
         let step = self.step;
-        self.posts
+        self.trackers
             .iter_mut()
             .filter(move |it| step.is_some_and(|(step, _)| it.watchpoint().is_due(step)))
     }
 
     fn has(&self, watchpoint: &Watchpoint) -> bool {
-        self.posts.iter().any(|post| post.watchpoint() == watchpoint)
+        self.trackers.iter().any(|tracker| tracker.watchpoint() == watchpoint)
     }
 
-    fn post(&mut self, watchpoint: Watchpoint, is_rule: bool) {
+    fn track(&mut self, watchpoint: Watchpoint, is_rule: bool) {
         if !self.has(&watchpoint) {
-            let mut post = Post::new(watchpoint, is_rule);
-            if let Some(at) = self.removed.iter().position(|it| it.watchpoint == post.standing.id) {
-                post.standing.left_out = self.removed.remove(at);
+            let mut tracker = Tracker::new(watchpoint, is_rule);
+            if let Some(at) = self.removed.iter().position(|it| it.watchpoint == tracker.status.id)
+            {
+                tracker.status.left_out = self.removed.remove(at);
             }
-            self.posts.push(post);
+            self.trackers.push(tracker);
         }
     }
 
-    fn retain(&mut self, keeps: impl Fn(&Post) -> bool) {
+    fn retain(&mut self, keeps: impl Fn(&Tracker) -> bool) {
         if let Some((_, whole)) = &mut self.step {
-            *whole = self.posts.iter().take(*whole).filter(|post| keeps(post)).count();
+            *whole = self.trackers.iter().take(*whole).filter(|tracker| keeps(tracker)).count();
         }
-        let removed = self.posts.extract_if(.., |post| !keeps(post));
-        self.removed.extend(removed.map(|post| post.standing.left_out).filter(|it| it.count > 0));
+        let removed = self.trackers.extract_if(.., |tracker| !keeps(tracker));
+        self.removed
+            .extend(removed.map(|tracker| tracker.status.left_out).filter(|it| it.count > 0));
         self.removed.drain(..self.removed.len().saturating_sub(4 * MAX_WATCHPOINTS));
     }
 }

@@ -3,9 +3,9 @@
 mod echoes;
 mod hit;
 mod judge;
-mod post;
 #[cfg(test)]
 mod tests;
+mod tracker;
 
 use std::num::NonZeroU64;
 
@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::echoes::Echoes;
 pub use self::hit::{Hit, LeftOut};
-pub use self::judge::{Finding, Judge, Need};
+pub use self::judge::{Judge, Need, NewHit};
 use crate::pattern::Pattern;
 
 /// How many watchpoints a rank keeps.

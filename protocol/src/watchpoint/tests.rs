@@ -32,8 +32,8 @@ fn run(judge: &mut Judge, steps: u64, modules: usize, is_zero: impl Fn(u64) -> b
     for step in 0..steps {
         judge.begin_step(step);
         for module in 0..modules {
-            let findings = judge.look(&output(&format!("m{module}"), is_zero(step)));
-            hits.extend(findings.into_iter().map(|it| it.hit));
+            let new_hits = judge.look(&output(&format!("m{module}"), is_zero(step)));
+            hits.extend(new_hits.into_iter().map(|it| it.hit));
         }
         judge.end_step();
     }

@@ -1,8 +1,8 @@
-//! The job's side. Its calls touch only memory, and the courier does all that can block.
+//! The job's side. Its calls touch only memory, and threads of its own do all that can block.
 
-mod courier;
-pub(crate) mod outbox;
-mod pace;
+mod backpressure;
+mod connection;
+pub(crate) mod in_flight;
 
 use std::io;
 use std::panic::{self, AssertUnwindSafe};
@@ -13,15 +13,15 @@ use std::time::{Duration, Instant};
 use dyn_prof_os::host;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-use self::courier::Courier;
-use self::outbox::Outbox;
-use self::pace::Pace;
-pub use self::pace::Patience;
+use self::backpressure::Backpressure;
+pub use self::backpressure::Timeouts;
+use self::connection::Connection;
+use self::in_flight::InFlight;
 use crate::link::HangUp;
 use crate::{Address, Dropped};
 
-/// How long closing waits for the courier to take its leave and clear up.
-const FAREWELL: Duration = Duration::from_secs(1);
+/// How long closing waits for the connection to say `Bye` and clear up.
+const DISCONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Who is calling, and with what.
 #[derive(Debug, Clone)]
@@ -44,7 +44,7 @@ type OnOutcome = dyn Fn(u64, Result<Vec<u8>, String>) + Send + Sync;
 
 struct Shared {
     state: Mutex<State>,
-    /// Wakes the courier: there may be something to write, or the client has closed.
+    /// Wakes the connection's thread: there may be something to write, or the client has closed.
     work: Condvar,
     /// Wakes the job: there may be room, or a reason to wait no longer.
     relief: Condvar,
@@ -52,12 +52,12 @@ struct Shared {
 }
 
 struct State {
-    outbox: Outbox,
-    pace: Pace,
+    in_flight: InFlight,
+    backpressure: Backpressure,
     /// How many threads are handing over outcomes.
     reporting: usize,
     is_closed: bool,
-    /// Whether the courier has a link that it has still to clear away.
+    /// Whether the connection's thread has a link that it has still to clear away.
     is_engaged: bool,
     /// Ends a link whose server has not answered yet.
     greeting: Option<HangUp>,
@@ -73,20 +73,20 @@ impl Client {
         options: ClientOptions,
         on_outcome: impl Fn(u64, Result<Vec<u8>, String>) + Send + Sync + 'static,
     ) -> io::Result<Self> {
-        Self::start_with(address, options, Patience::default(), on_outcome)
+        Self::start_with(address, options, Timeouts::default(), on_outcome)
     }
 
     /// [`start`](Self::start), with other bounds.
     pub fn start_with(
         address: Address,
         options: ClientOptions,
-        patience: Patience,
+        timeouts: Timeouts,
         on_outcome: impl Fn(u64, Result<Vec<u8>, String>) + Send + Sync + 'static,
     ) -> io::Result<Self> {
         let shared = Arc::new(Shared {
             state: Mutex::new(State {
-                outbox: Outbox::new(options.rank, options.max_bytes),
-                pace: Pace::new(patience, Instant::now()),
+                in_flight: InFlight::new(options.rank, options.max_bytes),
+                backpressure: Backpressure::new(timeouts, Instant::now()),
                 reporting: 0,
                 is_closed: false,
                 is_engaged: false,
@@ -96,12 +96,12 @@ impl Client {
             relief: Condvar::new(),
             on_outcome: Box::new(on_outcome),
         });
-        let courier = Courier { shared: shared.clone(), address, options, patience };
-        host::spawn("dyn-prof-courier", move || courier.run())?;
+        let connection = Connection { shared: shared.clone(), address, options, timeouts };
+        host::spawn("dyn-prof-recv", move || connection.run())?;
         Ok(Self { shared, process: std::process::id() })
     }
 
-    /// Queues a call. Where there is no room it waits, within its [`Patience`], or drops the call.
+    /// Queues a call. Where there is no room it waits, within its [`Timeouts`], or drops the call.
     pub fn send(&self, tag: u64, step: u64, payload: Vec<u8>) {
         self.send_within(tag, step, payload, || Duration::MAX);
     }
@@ -115,20 +115,20 @@ impl Client {
         limit: impl FnOnce() -> Duration,
     ) {
         let mut state = self.shared.state.lock();
-        let limit = match state.outbox.has_room_for(payload.len()) {
+        let limit = match state.in_flight.has_room_for(payload.len()) {
             true => Duration::ZERO,
             false => MutexGuard::unlocked(&mut state, limit),
         };
         match self.await_room(&mut state, payload.len(), limit) {
             Ok(()) => {
-                if state.outbox.is_empty() {
-                    state.pace.progressed(Instant::now());
+                if state.in_flight.is_empty() {
+                    state.backpressure.progressed(Instant::now());
                 }
-                state.outbox.push(tag, step, payload);
+                state.in_flight.push(tag, step, payload);
                 self.shared.work.notify_one();
             }
             Err(reason) => {
-                state.outbox.refuse(tag, reason);
+                state.in_flight.refuse(tag, reason);
                 self.shared.report(&mut state);
             }
         }
@@ -147,17 +147,17 @@ impl Client {
                 return Err(Dropped::Closed);
             } else if let Some(reason) = state.drop_all_if_lost(now) {
                 return Err(reason);
-            } else if state.outbox.has_room_for(bytes) {
+            } else if state.in_flight.has_room_for(bytes) {
                 return Ok(());
             }
-            let until = state.pace.wait_for_room(since, limit, now)?;
+            let until = state.backpressure.wait_for_room(since, limit, now)?;
             self.shared.relief.wait_until(state, until);
             let before = std::mem::replace(&mut now, Instant::now());
-            state.pace.held(now - before);
+            state.backpressure.held(now - before);
         }
     }
 
-    /// Waits for verdicts while they come, within its [`Patience`], and drops the other calls.
+    /// Waits for verdicts while they come, within its [`Timeouts`], and drops the other calls.
     /// When it returns, every call that was sent has had its outcome.
     pub fn close(&self) {
         self.close_within(Duration::MAX);
@@ -167,14 +167,14 @@ impl Client {
     pub fn close_within(&self, limit: Duration) {
         let (since, relief) = (Instant::now(), &self.shared.relief);
         let mut state = self.shared.state.lock();
-        while !state.outbox.is_empty() {
-            match state.pace.wait_for_rest(since, limit, Instant::now()) {
+        while !state.in_flight.is_empty() {
+            match state.backpressure.wait_for_rest(since, limit, Instant::now()) {
                 Ok(until) => _ = relief.wait_until(&mut state, until),
-                Err(reason) => state.outbox.abandon(reason),
+                Err(reason) => state.in_flight.abandon(reason),
             }
         }
         self.shared.end(&mut state);
-        relief.wait_while_for(&mut state, |it| it.is_engaged, FAREWELL);
+        relief.wait_while_for(&mut state, |it| it.is_engaged, DISCONNECT_TIMEOUT);
         relief.wait_while(&mut state, |it| it.reporting > 0);
     }
 }
@@ -185,7 +185,7 @@ impl Drop for Client {
         if self.process == std::process::id() {
             let mut state = self.shared.state.lock();
             if !state.is_closed {
-                state.outbox.abandon(Dropped::Closed);
+                state.in_flight.abandon(Dropped::Closed);
                 self.shared.end(&mut state);
             }
         }
@@ -194,7 +194,7 @@ impl Drop for Client {
 
 impl State {
     fn drop_all_if_lost(&mut self, now: Instant) -> Option<Dropped> {
-        self.pace.lost(now).inspect(|reason| self.outbox.abandon(*reason))
+        self.backpressure.lost(now).inspect(|reason| self.in_flight.abandon(*reason))
     }
 }
 
@@ -210,7 +210,7 @@ impl Shared {
 
     /// Hands over the outcomes that there are, without the lock, and wakes whoever waits.
     fn report(&self, state: &mut MutexGuard<State>) {
-        let outcomes = state.outbox.take_outcomes();
+        let outcomes = state.in_flight.take_outcomes();
         if !outcomes.is_empty() {
             state.reporting += 1;
             MutexGuard::unlocked(state, || {

@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 use dyn_prof_os::dir::Dir;
 use dyn_prof_os::host;
 
-use super::{Arrival, Link};
+use super::{Link, NewLink};
 use crate::Dropped;
 
 const PREFIX: &str = "link.";
@@ -47,9 +47,9 @@ pub fn dial(path: &Path, rank: u32, silence: Duration) -> Result<Link, Dropped> 
     Ok(channel.link(TO_CLIENT, TO_SERVER, silence))
 }
 
-pub struct Door(Dir);
+pub struct Acceptor(Dir);
 
-impl Door {
+impl Acceptor {
     pub fn open(path: &Path) -> Result<Self, String> {
         let shown = path.display();
         let failed = |error| format!("cannot write in {shown}: {error}; name another directory");
@@ -63,14 +63,14 @@ impl Door {
         Ok(Self(shared))
     }
 
-    pub fn arrivals(&self, silence: Duration) -> Vec<Arrival> {
+    pub fn accept(&self, silence: Duration) -> Vec<NewLink> {
         std::thread::sleep(SLOWEST_POLL);
         let claim = |name: String| {
             let dir = self.0.child(&name).ok()?;
             dir.names().ok()?.iter().find(|it| *it == OFFER)?;
             dir.rename(OFFER, "claimed").ok()?;
             let link = Channel::new(dir).link(TO_SERVER, TO_CLIENT, silence);
-            Some(Arrival { peer: name, hang_up: link.hang_up.clone(), open: Box::new(|| Ok(link)) })
+            Some(NewLink { peer: name, hang_up: link.hang_up.clone(), open: Box::new(|| Ok(link)) })
         };
         links_in(&self.0).filter_map(claim).collect()
     }

@@ -51,7 +51,7 @@ impl Link {
     }
 }
 
-/// What a failed greeting means to a client: silence is absence, and anything else is a refusal.
+/// What a failed handshake means to a client: silence is absence, and anything else is a refusal.
 pub fn failed_greeting(error: &io::Error) -> Dropped {
     match error.kind() {
         io::ErrorKind::TimedOut | io::ErrorKind::WouldBlock => Dropped::Unreachable,
@@ -60,7 +60,7 @@ pub fn failed_greeting(error: &io::Error) -> Dropped {
 }
 
 /// A client that has proved nothing yet.
-pub struct Arrival {
+pub struct NewLink {
     /// Where it is, for the log.
     pub peer: String,
     pub hang_up: HangUp,
@@ -70,13 +70,13 @@ pub struct Arrival {
 
 /// An address that is bound.
 pub struct Listener {
-    door: Door,
+    acceptor: Acceptor,
     address: Address,
 }
 
-enum Door {
-    Socket(socket::Door),
-    Files(files::Door),
+enum Acceptor {
+    Socket(socket::Acceptor),
+    Files(files::Acceptor),
 }
 
 impl Listener {
@@ -84,16 +84,17 @@ impl Listener {
     pub fn bind(address: &Address, certs_dir: Option<&Path>) -> Result<Self, String> {
         match address {
             Address::Socket { host, port } => {
-                let (door, bound) = socket::Door::open(host, *port, certs_dir)?;
+                let (acceptor, bound) = socket::Acceptor::open(host, *port, certs_dir)?;
                 let address = Address::Socket { host: bound.ip().to_string(), port: bound.port() };
-                Ok(Self { door: Door::Socket(door), address })
+                Ok(Self { acceptor: Acceptor::Socket(acceptor), address })
             }
             Address::Dir(_) if certs_dir.is_some() => {
                 Err("a directory is guarded by its permissions; leave out --certs-dir".into())
             }
-            Address::Dir(path) => {
-                Ok(Self { door: Door::Files(files::Door::open(path)?), address: address.clone() })
-            }
+            Address::Dir(path) => Ok(Self {
+                acceptor: Acceptor::Files(files::Acceptor::open(path)?),
+                address: address.clone(),
+            }),
         }
     }
 
@@ -103,10 +104,10 @@ impl Listener {
     }
 
     /// Waits a moment for clients, whose reads will fail after `silence`.
-    pub(crate) fn arrivals(&self, silence: Duration) -> Vec<Arrival> {
-        match &self.door {
-            Door::Socket(door) => door.arrival(silence).into_iter().collect(),
-            Door::Files(door) => door.arrivals(silence),
+    pub(crate) fn accept(&self, silence: Duration) -> Vec<NewLink> {
+        match &self.acceptor {
+            Acceptor::Socket(acceptor) => acceptor.new_link(silence).into_iter().collect(),
+            Acceptor::Files(acceptor) => acceptor.accept(silence),
         }
     }
 }

@@ -9,13 +9,13 @@ use std::time::Duration;
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use rustls::Connection;
 
-use super::{Arrival, BUFFER, HangUp, Link, failed_greeting};
+use super::{BUFFER, HangUp, Link, NewLink, failed_greeting};
 use crate::{Address, Dropped, tls};
 
 /// A peer that is alive may still be too busy to read, so this is longer than any silence.
-const WRITE_PATIENCE: Duration = Duration::from_secs(60);
-/// How long the door waits before it lets its thread see whether the server is stopping.
-const ACCEPT_PATIENCE: Duration = Duration::from_millis(50);
+const WRITE_TIMEOUT: Duration = Duration::from_secs(60);
+/// How long accepting waits before its thread checks whether the server is stopping.
+const ACCEPT_TIMEOUT: Duration = Duration::from_millis(50);
 
 /// A socket that threads share.
 #[derive(Clone)]
@@ -25,7 +25,7 @@ impl Socket {
     fn new(stream: TcpStream, silence: Duration) -> io::Result<Self> {
         stream.set_nodelay(true)?;
         stream.set_read_timeout(Some(silence))?;
-        stream.set_write_timeout(Some(WRITE_PATIENCE))?;
+        stream.set_write_timeout(Some(WRITE_TIMEOUT))?;
         Ok(Self(Arc::new(stream)))
     }
 
@@ -83,12 +83,12 @@ pub fn dial(
     link.map_err(|error| failed_greeting(&error))
 }
 
-pub struct Door {
+pub struct Acceptor {
     listener: TcpListener,
     tls: Option<tls::Server>,
 }
 
-impl Door {
+impl Acceptor {
     pub fn open(
         host: &str,
         port: u16,
@@ -104,7 +104,7 @@ impl Door {
         }
         let tls = certs_dir.map(tls::Server::load).transpose().map_err(|it| it.to_string())?;
         let listener = TcpListener::bind(&addresses[..]).map_err(failed)?;
-        set_socket_timeout(&listener, Timeout::Recv, Some(ACCEPT_PATIENCE))
+        set_socket_timeout(&listener, Timeout::Recv, Some(ACCEPT_TIMEOUT))
             // A job's ranks all come at once.
             .and_then(|()| rustix::net::listen(&listener, 1024))
             .map_err(|error| failed(error.into()))?;
@@ -112,16 +112,16 @@ impl Door {
         Ok((Self { listener, tls }, bound))
     }
 
-    pub fn arrival(&self, silence: Duration) -> Option<Arrival> {
+    pub fn new_link(&self, silence: Duration) -> Option<NewLink> {
         let accepted = self.listener.accept().inspect_err(|error| {
             if error.kind() != io::ErrorKind::WouldBlock {
                 // Out of descriptors, most likely. Some will be free soon.
-                std::thread::sleep(ACCEPT_PATIENCE);
+                std::thread::sleep(ACCEPT_TIMEOUT);
             }
         });
         let (stream, peer) = accepted.ok()?;
         let (socket, tls) = (Socket::new(stream, silence).ok()?, self.tls.clone());
-        Some(Arrival {
+        Some(NewLink {
             peer: peer.ip().to_string(),
             hang_up: socket.hang_up(),
             open: Box::new(move || match tls {

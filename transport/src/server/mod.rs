@@ -1,9 +1,9 @@
-//! The reference's side: a thread at the door, two for each link, and the workers.
+//! The reference's side: a thread that accepts links, two for each link, and the workers.
 
-mod guest;
+mod connection;
 mod pool;
-pub(crate) mod roster;
 pub(crate) mod session;
+pub(crate) mod sessions;
 
 use std::collections::BTreeMap;
 use std::io;
@@ -15,20 +15,20 @@ use dyn_prof_os::host;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use self::pool::{Pool, Share};
-use self::roster::{MAX_SESSIONS, Roster};
+use self::sessions::{MAX_SESSIONS, Sessions};
 use crate::frame::Frame;
-use crate::link::{Arrival, HangUp, Listener};
+use crate::link::{HangUp, Listener, NewLink};
 use crate::protocol::WINDOW_BYTES;
 
 /// A link that is silent for this long is lost.
 const SILENCE: Duration = Duration::from_secs(30);
 /// How long a client has to prove itself and say hello.
-const GREETING: Duration = Duration::from_secs(5);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 /// How many may be doing so at once. One more costs the oldest its place.
-const MAX_STRANGERS: usize = 256;
+const MAX_HANDSHAKES: usize = 256;
 const MAX_LINKS: usize = 2 * MAX_SESSIONS;
 /// Clients that are turned away keep trying, so the log hears of one in this time.
-const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
+const REFUSAL_LOG_INTERVAL: Duration = Duration::from_secs(10);
 /// How long stopping waits for the checks that are under way.
 const LAST_CHECKS: Duration = Duration::from_secs(10);
 /// As much as a main thread has, which is what frameworks are tested with.
@@ -61,11 +61,11 @@ struct Shared {
 }
 
 struct State {
-    roster: Roster<Call>,
+    sessions: Sessions<Call>,
     /// By order of arrival.
-    links: BTreeMap<u64, Visit>,
+    links: BTreeMap<u64, OpenLink>,
     threads: usize,
-    last_complaint: Option<Instant>,
+    last_logged_refusal: Option<Instant>,
     is_stopping: bool,
 }
 
@@ -74,10 +74,10 @@ struct Call {
     share: Share,
 }
 
-struct Visit {
+struct OpenLink {
     hang_up: HangUp,
     /// When it came, if it has no session yet.
-    stranger_since: Option<Instant>,
+    handshake_since: Option<Instant>,
 }
 
 impl Server {
@@ -90,10 +90,10 @@ impl Server {
     ) -> io::Result<Self> {
         let server = Self(Arc::new(Shared {
             state: Mutex::new(State {
-                roster: Roster::new(),
+                sessions: Sessions::new(),
                 links: BTreeMap::new(),
                 threads: 0,
-                last_complaint: None,
+                last_logged_refusal: None,
                 is_stopping: false,
             }),
             called: Condvar::new(),
@@ -107,7 +107,7 @@ impl Server {
         for _ in 0..options.workers {
             server.0.spawn("dyn-prof-check", |shared| shared.work())?;
         }
-        server.0.spawn("dyn-prof-accept", move |shared| shared.keep_door(&listener))?;
+        server.0.spawn("dyn-prof-accept", move |shared| shared.accept_links(&listener))?;
         Ok(server)
     }
 }
@@ -117,7 +117,7 @@ impl Drop for Server {
         let mut state = self.0.state.lock();
         state.is_stopping = true;
         state.links.values().for_each(|visit| (visit.hang_up)());
-        let lines = state.roster.clear();
+        let lines = state.sessions.clear();
         self.0.called.notify_all();
         self.0.thread_ended.wait_while_for(&mut state, |it| it.threads > 0, LAST_CHECKS);
         drop(state);
@@ -152,7 +152,7 @@ impl Shared {
     fn work(&self) {
         let mut state = self.state.lock();
         while !state.is_stopping {
-            let Some((session, call)) = state.roster.next() else {
+            let Some((session, call)) = state.sessions.next() else {
                 self.called.wait(&mut state);
                 continue;
             };
@@ -163,23 +163,25 @@ impl Shared {
                 share.give_back(Arc::into_inner(payload).unwrap_or_default());
                 verdict.ok()
             });
-            let Some(member) = state.roster.get(session) else { continue };
+            let Some(entry) = state.sessions.get(session) else { continue };
             let cause = if verdict.is_some() { "its verdict is too large" } else { "it panicked" };
-            member.answered.notify_all();
-            if !member.session.answer(sequence, verdict) {
-                let line = format!("{}: a check in step {step} failed: {cause}", member.name());
+            entry.answered.notify_all();
+            if !entry.session.answer(sequence, verdict) {
+                let line = format!("{}: a check in step {step} failed: {cause}", entry.name());
                 MutexGuard::unlocked(&mut state, || (self.log)(line));
             }
         }
     }
 
-    fn keep_door(self: &Arc<Self>, listener: &Listener) {
+    fn accept_links(self: &Arc<Self>, listener: &Listener) {
         let mut number = 0;
         while !self.state.lock().is_stopping {
-            for arrival in listener.arrivals(SILENCE) {
+            for new_link in listener.accept(SILENCE) {
                 number += 1;
-                if self.state.lock().let_in(number, &arrival.hang_up)
-                    && self.spawn("dyn-prof-guest", move |it| it.attend(number, arrival)).is_err()
+                if self.state.lock().admit(number, &new_link.hang_up)
+                    && self
+                        .spawn("dyn-prof-link", move |it| it.serve_link(number, new_link))
+                        .is_err()
                 {
                     self.state.lock().links.remove(&number);
                 }
@@ -189,19 +191,19 @@ impl Shared {
         }
     }
 
-    fn attend(&self, number: u64, Arrival { peer, open, .. }: Arrival) {
+    fn serve_link(&self, number: u64, NewLink { peer, open, .. }: NewLink) {
         let served = open().and_then(|mut link| {
-            let ticket = guest::greet(self, &mut link, &peer)?;
-            self.state.lock().links.entry(number).and_modify(|it| it.stranger_since = None);
-            guest::serve(self, link, ticket);
+            let ticket = connection::handshake(self, &mut link, &peer)?;
+            self.state.lock().links.entry(number).and_modify(|it| it.handshake_since = None);
+            connection::serve(self, link, ticket);
             Ok(())
         });
         let mut state = self.state.lock();
         state.links.remove(&number);
         if let Err(error) = served
-            && state.last_complaint.is_none_or(|at| at.elapsed() > COMPLAINT_INTERVAL)
+            && state.last_logged_refusal.is_none_or(|at| at.elapsed() > REFUSAL_LOG_INTERVAL)
         {
-            state.last_complaint = Some(Instant::now());
+            state.last_logged_refusal = Some(Instant::now());
             drop(state);
             (self.log)(format!("turned away {peer}: {error}"));
         }
@@ -209,23 +211,24 @@ impl Shared {
 }
 
 impl State {
-    fn let_in(&mut self, number: u64, hang_up: &HangUp) -> bool {
+    fn admit(&mut self, number: u64, hang_up: &HangUp) -> bool {
         let has_room = !self.is_stopping && self.links.len() < MAX_LINKS;
         if has_room {
-            let visit = Visit { hang_up: hang_up.clone(), stranger_since: Some(Instant::now()) };
+            let visit =
+                OpenLink { hang_up: hang_up.clone(), handshake_since: Some(Instant::now()) };
             self.links.insert(number, visit);
         }
         has_room
     }
 
-    /// Shows out dawdling strangers, and returns the lines of the sessions that have expired.
+    /// Closes links whose handshake is overdue, and returns a line for each expired session.
     fn sweep(&mut self, now: Instant) -> Vec<String> {
-        let strangers = self.links.values().filter_map(|it| Some((it.stranger_since?, it)));
-        for (newer, (since, visit)) in strangers.rev().enumerate() {
-            if newer >= MAX_STRANGERS || now > since + GREETING {
+        let handshaking = self.links.values().filter_map(|it| Some((it.handshake_since?, it)));
+        for (newer, (since, visit)) in handshaking.rev().enumerate() {
+            if newer >= MAX_HANDSHAKES || now > since + HANDSHAKE_TIMEOUT {
                 (visit.hang_up)();
             }
         }
-        self.roster.expire(now)
+        self.sessions.expire(now)
     }
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use dyn_prof_transport::{Address, Dropped, Patience};
+use dyn_prof_transport::{Address, Dropped, Timeouts};
 use parking_lot::{Mutex, RwLock};
 
 use crate::proxy::Proxy;
@@ -85,13 +85,13 @@ fn survives_kills(job: &Job, address: &Address, kills: usize, moved: impl Fn(Opt
             job.send(100);
         }
     }
-    let tally = job.close();
+    let outcomes = job.close();
 
     let notes = fs::read(dir.path().join("checked")).unwrap();
     let mut seen: Vec<_> = notes.chunks(8).map(tag_of).collect();
     seen.sort();
     assert!(seen.is_sorted_by(|a, b| a < b), "a call was checked twice");
-    assert!(tally.checked.iter().all(|tag| seen.binary_search(tag).is_ok()));
+    assert!(outcomes.checked.iter().all(|tag| seen.binary_search(tag).is_ok()));
 }
 
 #[test]
@@ -106,7 +106,7 @@ fn with_the_reference_killed_behind_a_bad_network_no_call_is_checked_twice() {
 fn with_the_reference_of_a_directory_killed_no_call_is_checked_twice() {
     let dir = tempfile::tempdir().unwrap();
     let address = Address::Dir(dir.path().into());
-    let job = Job::with(&address, 0, None, Patience { absence: Duration::from_secs(2), ..ENDLESS });
+    let job = Job::with(&address, 0, None, Timeouts { absence: Duration::from_secs(2), ..ENDLESS });
     survives_kills(&job, &address, 1, |_| {});
 }
 
@@ -114,7 +114,7 @@ fn with_the_reference_of_a_directory_killed_no_call_is_checked_twice() {
 fn an_absent_reference_is_waited_for_once_and_used_when_it_comes() {
     let dir = tempfile::tempdir().unwrap();
     let address = Address::Dir(dir.path().into());
-    let job = Job::with(&address, 0, None, Patience { absence: 2 * BRIEF, ..ENDLESS });
+    let job = Job::with(&address, 0, None, Timeouts { absence: 2 * BRIEF, ..ENDLESS });
     // If each waited, these would take minutes.
     (0..1000).for_each(|_| job.send(10_000));
     assert!(job.last_is_dropped());
@@ -131,7 +131,7 @@ fn an_absent_reference_is_waited_for_once_and_used_when_it_comes() {
 fn a_port_that_accepts_and_says_nothing_is_an_absent_reference() {
     let mute = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let address = Address::parse(&mute.local_addr().unwrap().to_string()).unwrap();
-    let job = Job::with(&address, 0, None, Patience { absence: BRIEF, ..ENDLESS });
+    let job = Job::with(&address, 0, None, Timeouts { absence: BRIEF, ..ENDLESS });
     job.send(10);
     assert!(job.close().all_dropped_for(Dropped::Unreachable));
 }
@@ -145,7 +145,7 @@ fn a_stuck_check_holds_its_job_once_and_no_other_job() {
             drop(waiter.read());
         }
     });
-    let job = Job::with(&reference.address, 0, None, Patience { verdict: BRIEF, ..ENDLESS });
+    let job = Job::with(&reference.address, 0, None, Timeouts { verdict: BRIEF, ..ENDLESS });
     job.send(11);
     (0..1000).for_each(|_| job.send(10_000));
     assert!(job.last_is_dropped());
@@ -161,8 +161,8 @@ fn a_stuck_check_holds_its_job_once_and_no_other_job() {
 fn a_slow_reference_holds_the_job_only_so_long_in_all() {
     let slowly = |_: &[u8]| std::thread::sleep(Duration::from_millis(50));
     let reference = Reference::watched(&loopback(), None, slowly);
-    let job = Job::with(&reference.address, 0, None, Patience { holding: BRIEF, ..ENDLESS });
+    let job = Job::with(&reference.address, 0, None, Timeouts { holding: BRIEF, ..ENDLESS });
     (0..1000).for_each(|_| job.send(10_000));
-    let tally = job.close();
-    assert!(tally.all_dropped_for(Dropped::Slow) && !tally.checked.is_empty());
+    let outcomes = job.close();
+    assert!(outcomes.all_dropped_for(Dropped::Slow) && !outcomes.checked.is_empty());
 }

@@ -59,10 +59,10 @@ fn a_call_that_is_too_large_or_makes_the_checker_panic_is_dropped_alone() {
     for size in [10, MAX_FRAME + 1, 10, rig::PANICS, 10] {
         job.send(size);
     }
-    let tally = job.close();
-    assert_eq!(tally.checked, [0, 2, 4]);
+    let outcomes = job.close();
+    assert_eq!(outcomes.checked, [0, 2, 4]);
     assert_eq!(
-        tally.dropped,
+        outcomes.dropped,
         [(1, Dropped::TooLarge.to_string()), (3, Dropped::Failed.to_string())]
     );
     assert!(reference.stop()[0].ends_with("a check in step 3 failed: it panicked"));

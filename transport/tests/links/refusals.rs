@@ -6,18 +6,18 @@ use std::net::TcpStream;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use dyn_prof_transport::{Address, Dropped, Listener, Patience};
+use dyn_prof_transport::{Address, Dropped, Listener, Timeouts};
 
 use crate::rig::{BRIEF, ENDLESS, Job, Reference, certificates, loopback, until};
 
-/// The first attempt may outlast the patience on a loaded machine, so this asks until it is told.
+/// The first attempt may outlast the timeout on a loaded machine, so this asks until it is told.
 fn is_told(reason: Dropped, address: &Address, certs_dir: Option<&Path>) {
     until(|| {
-        let job = Job::with(address, 0, certs_dir, Patience { absence: BRIEF, ..ENDLESS });
+        let job = Job::with(address, 0, certs_dir, Timeouts { absence: BRIEF, ..ENDLESS });
         job.send(10);
-        let tally = job.close();
-        assert!(tally.checked.is_empty());
-        tally.all_dropped_for(reason)
+        let outcomes = job.close();
+        assert!(outcomes.checked.is_empty());
+        outcomes.all_dropped_for(reason)
     });
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use dyn_prof_transport::{Address, Client, ClientOptions, Dropped, Patience};
+use dyn_prof_transport::{Address, Client, ClientOptions, Dropped, Timeouts};
 use dyn_prof_transport::{Listener, Server, ServerOptions, tls};
 use parking_lot::Mutex;
 use tempfile::TempDir;
@@ -16,8 +16,8 @@ pub const PANICS: usize = 99_999;
 const LONG: Duration = Duration::from_secs(60);
 pub const BRIEF: Duration = Duration::from_millis(400);
 /// Never runs out, however loaded the machine is.
-pub const ENDLESS: Patience =
-    Patience { absence: LONG, verdict: LONG, holding: LONG, closing: LONG };
+pub const ENDLESS: Timeouts =
+    Timeouts { absence: LONG, verdict: LONG, holding: LONG, closing: LONG };
 
 pub fn until(mut condition: impl FnMut() -> bool) {
     let started = Instant::now();
@@ -102,12 +102,12 @@ pub struct Job {
 }
 
 #[derive(Debug, Default)]
-pub struct Tally {
+pub struct Outcomes {
     pub checked: Vec<u64>,
     pub dropped: Vec<(u64, String)>,
 }
 
-impl Tally {
+impl Outcomes {
     /// Whether some were dropped, and all of those for `reason`.
     pub fn all_dropped_for(&self, reason: Dropped) -> bool {
         !self.dropped.is_empty() && self.dropped.iter().all(|it| it.1 == reason.to_string())
@@ -123,13 +123,13 @@ impl Job {
         address: &Address,
         rank: u32,
         certs_dir: Option<&Path>,
-        patience: Patience,
+        timeouts: Timeouts,
     ) -> Self {
         let options =
             ClientOptions { rank, certs_dir: certs_dir.map(Into::into), max_bytes: 64 << 10 };
         let (outcomes, checked) = (Arc::new(Mutex::new(Vec::new())), Arc::new(AtomicU64::new(0)));
         let (list, count) = (outcomes.clone(), checked.clone());
-        let client = Client::start_with(address.clone(), options, patience, move |tag, outcome| {
+        let client = Client::start_with(address.clone(), options, timeouts, move |tag, outcome| {
             count.fetch_add(outcome.is_ok().into(), Relaxed);
             list.lock().push((tag, outcome));
         });
@@ -155,21 +155,21 @@ impl Job {
     }
 
     /// Closes, and asserts that each call had one outcome and each verdict is its call's own.
-    pub fn close(&self) -> Tally {
+    pub fn close(&self) -> Outcomes {
         self.client.close();
         let (mut outcomes, expected) = (self.outcomes.lock().clone(), self.expected.lock());
         outcomes.sort_by_key(|(tag, _)| *tag);
         assert!(outcomes.iter().map(|(tag, _)| *tag).eq(0..expected.len() as u64));
-        let mut tally = Tally::default();
+        let mut sorted = Outcomes::default();
         for (tag, outcome) in outcomes {
             match outcome {
                 Ok(verdict) => {
                     assert_eq!(verdict, expected[tag as usize]);
-                    tally.checked.push(tag);
+                    sorted.checked.push(tag);
                 }
-                Err(reason) => tally.dropped.push((tag, reason)),
+                Err(reason) => sorted.dropped.push((tag, reason)),
             }
         }
-        tally
+        sorted
     }
 }

@@ -11,15 +11,15 @@ use dyn_prof_protocol::status::{HostStatus, OtherHosts, RankStatus, other_hosts_
 use self::requests::Passed;
 use super::agreement::{self, Latency};
 use super::feed::decode;
-use super::seal::Sealed;
+use super::signing::SignedStore;
 use super::state::State;
 use super::{Outgoing, Store};
 use crate::control::{STATUS, to_json};
 use crate::segment::{LinkState, Member};
 use crate::settings::Settings;
 
-/// In `news`, the seats count in these, and the requests below.
-const SEAT: i64 = 1 << 32;
+/// In `counter`, a host that joins adds this, and a request adds 1.
+const ONE_HOST: i64 = 1 << 32;
 /// Hosts read only the requests made after they joined, so the first waits for all to have done so.
 const ASSEMBLY: Duration = Duration::from_secs(1);
 /// How long a relay waits, as it leaves, for the receipts that other hosts owe it.
@@ -28,48 +28,49 @@ const LAST_RECEIPTS: Duration = Duration::from_secs(3);
 const BUSY_TICK: Duration = Duration::from_millis(5);
 
 pub struct Exchange<'a> {
-    store: Sealed,
+    store: SignedStore,
     name: &'a str,
     member: &'a Member,
     settings: &'a Settings,
     state: State,
-    seats: u32,
+    host_count: u32,
     /// When the other hosts can be taken to have joined.
     assembled: Instant,
     round_trip: Duration,
     unsent: Vec<Passed>,
-    has_met_stranger: bool,
+    has_seen_other_secret: bool,
 }
 
 impl<'a> Exchange<'a> {
     pub fn join(
-        mut store: Sealed,
+        mut store: SignedStore,
         member: &'a Member,
         settings: &'a Settings,
         name: &'a str,
     ) -> io::Result<Self> {
         let segment = member.segment();
-        // The store remembers the seat, since one in an earlier store means nothing in this one.
-        let key = format!("seat/{name}");
+        // The store keeps the host's number, since one from an earlier store means nothing here.
+        let key = format!("host_number/{name}");
         let earlier = store.get(std::slice::from_ref(&key))?.pop().flatten();
         let earlier: Option<u32> = earlier.as_deref().and_then(decode);
-        let news = store.add("news", if earlier.is_some() { 0 } else { SEAT })?;
-        let seat = earlier.unwrap_or((news / SEAT) as u32);
-        store.set(&key, seat.to_string().as_bytes())?;
-        let inherited = State::load(segment).filter(|state| earlier == Some(state.seat));
+        let counter = store.add("counter", if earlier.is_some() { 0 } else { ONE_HOST })?;
+        let host_number = earlier.unwrap_or((counter / ONE_HOST) as u32);
+        store.set(&key, host_number.to_string().as_bytes())?;
+        let inherited = State::load(segment).filter(|state| earlier == Some(state.host_number));
         let is_takeover = inherited.is_some() && segment.link().state() == LinkState::Up;
-        let mut state = inherited.map_or_else(|| State::new(&mut store, seat, news as u32), Ok)?;
+        let mut state =
+            inherited.map_or_else(|| State::new(&mut store, host_number, counter as u32), Ok)?;
         // A monitor that takes over misses nothing. After an outage, what was asked is old.
         if !is_takeover {
-            (state.requests.cursor, state.address) = (news as u32, store.address());
+            (state.requests.cursor, state.address) = (counter as u32, store.address());
         }
         state.save(segment);
         segment.link().renew();
         Ok(Self {
             state,
-            has_met_stranger: false,
+            has_seen_other_secret: false,
             unsent: Vec::new(),
-            seats: (news / SEAT) as u32,
+            host_count: (counter / ONE_HOST) as u32,
             assembled: Instant::now() + if is_takeover { Duration::ZERO } else { ASSEMBLY },
             round_trip: Duration::ZERO,
             store,
@@ -111,7 +112,7 @@ impl<'a> Exchange<'a> {
                 }
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => {
-                    // The store may well have gone first, and that is no news by now.
+                    // The store may well have gone first, and that is expected by now.
                     let _ = self.take_leave();
                     break;
                 }
@@ -129,22 +130,22 @@ impl<'a> Exchange<'a> {
 
     fn latency(&self) -> Latency {
         // About a thousand polls a second in all, up to 500 hosts.
-        let poll = Duration::from_millis(self.seats.clamp(100, 500).into());
+        let poll = Duration::from_millis(self.host_count.clamp(100, 500).into());
         Latency { round_trip: self.round_trip, poll }
     }
 
     fn poll(&mut self, ranks: &[RankStatus]) -> io::Result<()> {
         let started = Instant::now();
-        let news = self.store.add("news", 0)?;
+        let counter = self.store.add("counter", 0)?;
         // Quick to rise and slow to fall, since a lead that is too short breaks the lockstep.
         self.round_trip = started.elapsed().max(self.round_trip.mul_f64(0.9));
-        self.seats = (news / SEAT) as u32;
+        self.host_count = (counter / ONE_HOST) as u32;
         self.store.refused = 0;
-        for (_, passed) in self.state.requests.read(&mut self.store, news as u32)? {
+        for (_, passed) in self.state.requests.read(&mut self.store, counter as u32)? {
             self.receive(passed, ranks);
         }
         if self.store.refused > 0 {
-            self.meet_stranger();
+            self.note_other_secret();
         }
         self.state.answers.send(&mut self.store, &self.settings.control, ranks)?;
         self.state.answers.collect(&mut self.store, self.settings)?;
@@ -153,13 +154,14 @@ impl<'a> Exchange<'a> {
         let ranks = self.member.segment().ranks();
         self.state.receipts.send(&mut self.store, &self.settings.control, &ranks)?;
         let records: Vec<_> = ranks.iter().map(|rank| rank.record.clone()).collect();
-        if self.state.roster.is_due(&records, self.seats) {
+        if self.state.host_reports.is_due(&records, self.host_count) {
             let status = HostStatus { ranks, ..self.member.segment().host_status() };
-            self.state.roster.report(&mut self.store, status, self.seats)?;
+            self.state.host_reports.report(&mut self.store, status, self.host_count)?;
         }
         let is_watched =
             self.member.segment().link().is_watched() && Instant::now() >= self.assembled;
-        let others = is_watched.then(|| self.state.roster.gather(&mut self.store, self.seats));
+        let others =
+            is_watched.then(|| self.state.host_reports.gather(&mut self.store, self.host_count));
         let others = others.transpose()?;
         self.collect_receipts()?;
         others.map_or(Ok(()), |others| self.show(&others))
@@ -176,8 +178,8 @@ impl<'a> Exchange<'a> {
 
     /// Writes the other hosts' status for whoever is looking at this one.
     fn show(&mut self, others: &OtherHosts) -> io::Result<()> {
-        if !others.strangers.is_empty() {
-            self.meet_stranger();
+        if !others.with_other_secret.is_empty() {
+            self.note_other_secret();
         }
         let segment = self.member.segment();
         if let (Ok(dir), Some(job)) = (self.settings.control.part(STATUS), segment.job()) {
@@ -200,7 +202,7 @@ impl<'a> Exchange<'a> {
         self.state.receipts.send(&mut self.store, &self.settings.control, &status.ranks)?;
         self.state.answers.send(&mut self.store, &self.settings.control, &status.ranks)?;
         status.ranks.retain(|rank| rank.token != self.member.token());
-        self.state.roster.report(&mut self.store, status, self.seats)?;
+        self.state.host_reports.report(&mut self.store, status, self.host_count)?;
         self.save();
         self.wait_for_receipts()
     }
@@ -209,7 +211,7 @@ impl<'a> Exchange<'a> {
     fn wait_for_receipts(&mut self) -> io::Result<()> {
         let end = Instant::now() + LAST_RECEIPTS;
         while self.state.receipts.has_asked() && self.member.leads() {
-            let others = self.state.roster.gather(&mut self.store, self.seats)?.hosts;
+            let others = self.state.host_reports.gather(&mut self.store, self.host_count)?.hosts;
             self.collect_receipts()?;
             self.save();
             self.member.segment().link().renew();

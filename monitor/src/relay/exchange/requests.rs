@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::Exchange;
 use crate::relay::Outgoing;
 use crate::relay::copies::{COPY_SKEW, MOUNT_SKEW, Save};
-use crate::relay::trust::{Ask, is_for_whole_job};
+use crate::relay::trust::{RemoteCommand, is_for_whole_job};
 use crate::replies::ReplyStore;
 use crate::snapshot::Snapshot;
 use crate::store::Store;
@@ -23,19 +23,19 @@ const KEPT: u32 = 64;
 pub struct Passed {
     id: Id,
     /// Who passed it on.
-    seat: u32,
+    host_number: u32,
     /// What other hosts would have in common with it, if it is a save or a firing.
     digest: Option<u64>,
-    ask: Ask,
+    ask: RemoteCommand,
 }
 
 impl Exchange<'_> {
     pub(super) fn receive(
         &mut self,
-        Passed { id, seat, digest, ask }: Passed,
+        Passed { id, host_number, digest, ask }: Passed,
         ranks: &[RankStatus],
     ) {
-        if seat == self.state.seat {
+        if host_number == self.state.host_number {
             return;
         }
         if let Some(digest) = digest {
@@ -44,24 +44,24 @@ impl Exchange<'_> {
             claims.hear(Save { id: id.clone(), digest });
         }
         let is_near = ask.is_from_near(self.settings);
-        let challenges = self.store.has_secret().then_some(&mut self.state.roster.challenges);
-        let posted = ask.admit(id.clone(), challenges, self.settings).and_then(|message| {
-            if let Some(shelf) = ReplyStore::of(&message.command).filter(|_| !is_near) {
+        let nonces = self.store.has_secret().then_some(&mut self.state.host_reports.nonces);
+        let posted = ask.admit(id.clone(), nonces, self.settings).and_then(|message| {
+            if let Some(reply_store) = ReplyStore::of(&message.command).filter(|_| !is_near) {
                 let bound = ranks.iter().map(|rank| rank.token).filter(|&it| message.binds(it));
-                self.state.answers.owe(id.clone(), shelf, seat, bound.collect());
+                self.state.answers.owe(id.clone(), reply_store, host_number, bound.collect());
             }
             self.settings.post(self.member, message).map_err(|error| error.to_string())
         });
         match posted {
-            Ok(ticket) => self.state.receipts.owe(id, seat, ticket, ranks),
+            Ok(ticket) => self.state.receipts.owe(id, host_number, ticket, ranks),
             Err(error) => {
                 self.settings.logger.error(&format!("ignored request {id} from the store: {error}"))
             }
         }
     }
 
-    pub(super) fn meet_stranger(&mut self) {
-        if !std::mem::replace(&mut self.has_met_stranger, true) {
+    pub(super) fn note_other_secret(&mut self) {
+        if !std::mem::replace(&mut self.has_seen_other_secret, true) {
             self.settings.logger.warning(&format!(
                 "ignoring a writer to the job's store whose secret is not this host's; \
                  if that is one of the job's hosts, {SECRET_REMEDY}"
@@ -78,8 +78,8 @@ impl Exchange<'_> {
         if is_for_whole_job(command) && !is_current {
             return Ok(());
         }
-        let sealed = self.store.has_secret().then(|| Ask::sealed(&message, self.name));
-        let Some(ask) = sealed.or_else(|| Ask::of(command)) else {
+        let signed = self.store.has_secret().then(|| RemoteCommand::signed(&message, self.name));
+        let Some(ask) = signed.or_else(|| RemoteCommand::of(command)) else {
             // Each host that has this save must act on its own copy.
             let Some((_, verdict)) = save else { return Ok(()) };
             let _ = verdict.send(true);
@@ -87,26 +87,33 @@ impl Exchange<'_> {
         };
         let is_first = match &save {
             Some((digest, verdict)) => {
-                let is_news = self.claim_once(Save { id: id.clone(), digest: *digest }, command)?;
-                let _ = verdict.send(is_news);
-                is_news
+                let is_new = self.claim_once(Save { id: id.clone(), digest: *digest }, command)?;
+                let _ = verdict.send(is_new);
+                is_new
             }
             None => self.store.add(&format!("sent/{id}"), 1)? == 1,
         };
         if is_first {
             match ReplyStore::of(command) {
-                Some(shelf) => self.state.answers.expect(&mut self.store, id.clone(), shelf)?,
+                Some(reply_store) => {
+                    self.state.answers.expect(&mut self.store, id.clone(), reply_store)?
+                }
                 None => self.state.receipts.expect(id.clone()),
             }
             let digest = save.map(|it| it.0);
-            self.unsent.push(Passed { id: message.id, seat: self.state.seat, digest, ask });
+            self.unsent.push(Passed {
+                id: message.id,
+                host_number: self.state.host_number,
+                digest,
+                ask,
+            });
         }
         Ok(())
     }
 
     /// Says that a save or a firing stays here, since it has no command to say so.
     fn warn_of_far_hosts(&mut self, id: &Id) -> io::Result<()> {
-        let others = self.state.roster.gather(&mut self.store, self.seats)?.hosts;
+        let others = self.state.host_reports.gather(&mut self.store, self.host_count)?.hosts;
         let near = Snapshot::take(&self.settings.control);
         if others.iter().flat_map(|(host, _)| &host.ranks).any(|rank| !near.is_near(rank.token)) {
             self.settings.logger.warning(&format!(
@@ -124,26 +131,26 @@ impl Exchange<'_> {
         let config = &self.settings.config;
         let is_mounted =
             config.parent() != Some(self.settings.control.path()) || config.is_symlink();
-        let is_news = self.state.saves.claim(
+        let is_new = self.state.saves.claim(
             &mut self.store,
             own,
             if is_mounted { MOUNT_SKEW } else { COPY_SKEW },
         )?;
-        if !is_news {
+        if !is_new {
             self.settings
                 .logger
                 .note(&format!("{} is a copy of another host's save", config.display()));
         }
-        Ok(is_news)
+        Ok(is_new)
     }
 
     pub(super) fn send_requests(&mut self) -> io::Result<()> {
         for mut passed in std::mem::take(&mut self.unsent) {
-            if let Ask::Sealed(vouched) = &mut passed.ask {
-                vouched.challenges =
-                    self.state.roster.others_challenges(&mut self.store, self.seats)?;
+            if let RemoteCommand::Signed(vouched) = &mut passed.ask {
+                vouched.nonces =
+                    self.state.host_reports.others_nonces(&mut self.store, self.host_count)?;
             }
-            let number = self.store.add("news", 1)? as u32;
+            let number = self.store.add("counter", 1)? as u32;
             self.store.set(&self.state.requests.key(number), &serde_json::to_vec(&passed)?)?;
             self.store.delete(&self.state.requests.key(number.wrapping_sub(KEPT)))?;
         }

@@ -4,7 +4,6 @@
 //! typographic quotes together, and rewriting the text for one would need the same scanner.
 
 mod cursor;
-mod encoding;
 mod grammar;
 mod scalar;
 
@@ -25,5 +24,14 @@ pub(crate) fn read(bytes: &[u8]) -> Result<Map<String, Value>, RequestError> {
     if bytes.len() > MAX_FILE_BYTES {
         return Err(RequestError::TooLarge);
     }
-    grammar::document(&encoding::decode(bytes)?)
+    let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    // Any other Unicode encoding reads as text with zeros in it.
+    match text.split_once(|it| it == '\0' || is_malformed && it == char::REPLACEMENT_CHARACTER) {
+        Some((before, _)) => {
+            let remedy = format!("this is not {} text; save the file as UTF-8", encoding.name());
+            Err(RequestError::after(before, remedy))
+        }
+        None => grammar::document(&text),
+    }
 }

@@ -16,8 +16,8 @@ use super::Store;
 
 /// Whoever reads the store can try guesses at leisure.
 const SHORTEST_SECRET: usize = 32;
-/// A sealed value is this, the tag, and the content.
-const MARK: &[u8] = b"\0sealed\0";
+/// A signed value is this, the tag, and the content.
+const MARK: &[u8] = b"\0signed\0";
 const TAG_BYTES: usize = 32;
 
 /// It has no `Debug`, so that nothing can print it.
@@ -74,7 +74,7 @@ pub enum Opened {
     Foreign(Vec<u8>),
 }
 
-fn seal(secret: Option<&Secret>, key: &str, content: &[u8]) -> Vec<u8> {
+fn signing(secret: Option<&Secret>, key: &str, content: &[u8]) -> Vec<u8> {
     match secret {
         Some(secret) if !content.is_empty() => {
             [MARK, &secret.mac(key, content).finalize().into_bytes(), content].concat()
@@ -98,15 +98,15 @@ fn open(secret: Option<&Secret>, key: &str, value: Vec<u8>) -> Opened {
     }
 }
 
-/// A store in which foreign values read as empty. Counters have no seal, so they decide nothing.
-pub struct Sealed {
+/// A store in which foreign values read as empty. Counters have no signature, so they decide nothing.
+pub struct SignedStore {
     store: Box<dyn Store>,
     secret: Option<Secret>,
     /// How many foreign values have been read as empty.
     pub refused: usize,
 }
 
-impl Sealed {
+impl SignedStore {
     pub fn new(store: Box<dyn Store>, secret: Option<Secret>) -> Self {
         Self { store, secret, refused: 0 }
     }
@@ -132,7 +132,7 @@ impl Sealed {
     }
 }
 
-impl Store for Sealed {
+impl Store for SignedStore {
     fn address(&self) -> Option<SocketAddr> {
         self.store.address()
     }
@@ -142,7 +142,7 @@ impl Store for Sealed {
     }
 
     fn set(&mut self, key: &str, value: &[u8]) -> io::Result<()> {
-        self.store.set(key, &seal(self.secret.as_ref(), key, value))
+        self.store.set(key, &signing(self.secret.as_ref(), key, value))
     }
 
     fn get(&mut self, keys: &[String]) -> io::Result<Vec<Option<Vec<u8>>>> {
@@ -150,7 +150,7 @@ impl Store for Sealed {
     }
 
     fn compare_set(&mut self, key: &str, expected: &[u8], value: &[u8]) -> io::Result<Vec<u8>> {
-        let [expected, value] = [expected, value].map(|it| seal(self.secret.as_ref(), key, it));
+        let [expected, value] = [expected, value].map(|it| signing(self.secret.as_ref(), key, it));
         let held = self.store.compare_set(key, &expected, &value)?;
         Ok(self.admit(open(self.secret.as_ref(), key, held)))
     }
@@ -174,15 +174,15 @@ mod tests {
         let is_ours = |secret: &Option<Secret>, key, value: &[u8]| {
             matches!(open(secret.as_ref(), key, value.to_vec()), Opened::Ours(_))
         };
-        let sealed = seal(ours.as_ref(), "step/1", b"42");
-        assert_eq!(open(ours.as_ref(), "step/1", sealed.clone()), Opened::Ours(b"42".to_vec()));
-        assert!(!is_ours(&ours, "step/2", &sealed) && !is_ours(&ours, "step/1", b"42"));
-        assert!(!is_ours(&other, "step/1", &sealed) && !is_ours(&None, "step/1", &sealed));
-        for index in 0..sealed.len() {
-            let mut changed = sealed.clone();
+        let signed = signing(ours.as_ref(), "step/1", b"42");
+        assert_eq!(open(ours.as_ref(), "step/1", signed.clone()), Opened::Ours(b"42".to_vec()));
+        assert!(!is_ours(&ours, "step/2", &signed) && !is_ours(&ours, "step/1", b"42"));
+        assert!(!is_ours(&other, "step/1", &signed) && !is_ours(&None, "step/1", &signed));
+        for index in 0..signed.len() {
+            let mut changed = signed.clone();
             changed[index] ^= 1;
             assert!(
-                !is_ours(&ours, "step/1", &changed) && !is_ours(&ours, "step/1", &sealed[..index])
+                !is_ours(&ours, "step/1", &changed) && !is_ours(&ours, "step/1", &signed[..index])
             );
         }
     }
@@ -192,7 +192,7 @@ mod tests {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, "a".repeat(SHORTEST_SECRET) + "\n").unwrap();
         let read = Secret::given(None, Some(file.path().into())).unwrap();
-        assert_eq!(seal(read.as_ref(), "k", b"v"), seal(secret("a").as_ref(), "k", b"v"));
+        assert_eq!(signing(read.as_ref(), "k", b"v"), signing(secret("a").as_ref(), "k", b"v"));
 
         let short = || Some(OsString::from("hunter2"));
         for (text, file) in [(short(), None), (None, short()), (short(), short())] {

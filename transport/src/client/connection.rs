@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use dyn_prof_os::host;
 
-use super::{ClientOptions, Patience, Shared};
+use super::{ClientOptions, Shared, Timeouts};
 use crate::frame::{self, Frame, Kind, MAX_GREETING};
 use crate::link::{self, Link, Reader, Writer};
 use crate::protocol::{Fault, HEARTBEAT, MAX_VERDICT};
@@ -18,20 +18,20 @@ use crate::{Address, Dropped};
 const FIRST_RETRY: Duration = Duration::from_millis(5);
 const SLOWEST_RETRY: Duration = Duration::from_millis(500);
 
-pub struct Courier {
+pub struct Connection {
     pub(super) shared: Arc<Shared>,
     pub address: Address,
     pub options: ClientOptions,
-    pub patience: Patience,
+    pub timeouts: Timeouts,
 }
 
-impl Courier {
+impl Connection {
     pub fn run(&self) {
         let mut pause = FIRST_RETRY;
         loop {
             let reason = match self.connect() {
                 Ok(link) => {
-                    self.converse(link);
+                    self.use_link(link);
                     pause = FIRST_RETRY;
                     Dropped::Unreachable
                 }
@@ -39,7 +39,7 @@ impl Courier {
             };
             let (mut state, now) = (self.shared.state.lock(), Instant::now());
             state.is_engaged = false;
-            state.pace.unlinked(reason, now);
+            state.backpressure.unlinked(reason, now);
             state.drop_all_if_lost(now);
             self.shared.report(&mut state);
             self.shared.work.wait_while_for(&mut state, |it| !it.is_closed, pause);
@@ -53,14 +53,14 @@ impl Courier {
     fn connect(&self) -> Result<Link, Dropped> {
         let ClientOptions { rank, certs_dir, .. } = &self.options;
         let mut link =
-            Link::dial(&self.address, certs_dir.as_deref(), *rank, self.patience.absence)?;
+            Link::dial(&self.address, certs_dir.as_deref(), *rank, self.timeouts.absence)?;
         let hello = {
             let mut state = self.shared.state.lock();
             if state.is_closed {
                 return Err(Dropped::Closed);
             }
             (state.is_engaged, state.greeting) = (true, Some(link.hang_up.clone()));
-            state.outbox.hello()
+            state.in_flight.hello()
         };
         let reply = frame::write(std::slice::from_ref(&hello), &mut link.writer)
             .and_then(|()| Frame::read(&mut link.reader, MAX_GREETING));
@@ -74,14 +74,14 @@ impl Courier {
         if reply.kind == Kind::Refusal {
             return Err(Dropped::Full);
         }
-        state.outbox.resume(&hello, &reply).map_err(|_| Dropped::Unreachable)?;
-        state.pace.linked();
+        state.in_flight.resume(&hello, &reply).map_err(|_| Dropped::Unreachable)?;
+        state.backpressure.linked();
         self.shared.report(&mut state);
         Ok(link)
     }
 
     /// Returns when the link has ended and nothing writes to it any more.
-    fn converse(&self, Link { mut reader, mut writer, hang_up }: Link) {
+    fn use_link(&self, Link { mut reader, mut writer, hang_up }: Link) {
         let is_over = Arc::new(AtomicBool::new(false));
         let writing = host::spawn("dyn-prof-send", {
             let (shared, is_over, hang_up) =
@@ -105,8 +105,8 @@ fn read_answers(shared: &Shared, reader: &mut Reader) -> io::Result<Infallible> 
         let frame = Frame::read(reader, MAX_VERDICT)?;
         if frame.kind != Kind::Ack {
             let mut state = shared.state.lock();
-            state.outbox.answer(frame)?;
-            state.pace.progressed(Instant::now());
+            state.in_flight.answer(frame)?;
+            state.backpressure.progressed(Instant::now());
             shared.work.notify_one();
             shared.report(&mut state);
         }
@@ -122,15 +122,15 @@ fn write_calls(shared: &Shared, writer: &mut Writer, is_over: &AtomicBool) -> io
             return Ok(());
         }
         if state.is_closed {
-            let bye = state.outbox.signal(Kind::Bye);
+            let bye = state.in_flight.signal(Kind::Bye);
             drop(state);
             return frame::write(&[bye], writer);
         }
-        let mut batch = state.outbox.batch();
-        if state.outbox.has_outcomes() {
+        let mut batch = state.in_flight.batch();
+        if state.in_flight.has_outcomes() {
             shared.report(&mut state);
         } else if batch.is_empty() && shared.work.wait_until(&mut state, heartbeat).timed_out() {
-            batch.push(state.outbox.signal(Kind::Ack));
+            batch.push(state.in_flight.signal(Kind::Ack));
         }
         drop(state);
         if !batch.is_empty() {

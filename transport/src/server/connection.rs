@@ -1,25 +1,25 @@
-//! One link: its greeting, then a thread that reads calls and one that writes answers.
+//! One link: its handshake, then a thread that reads calls and one that writes answers.
 
 use std::io;
 use std::time::Instant;
 
 use dyn_prof_os::host;
 
-use super::roster::Ticket;
+use super::sessions::Ticket;
 use super::{Call, SILENCE, Shared};
 use crate::frame::{self, Frame, Header, Kind, MAX_GREETING};
 use crate::link::{Link, Reader, Writer};
 use crate::protocol::{Fault, HEARTBEAT};
 
 /// Gives the client a session, or tells it why not.
-pub(super) fn greet(shared: &Shared, link: &mut Link, peer: &str) -> io::Result<Ticket> {
+pub(super) fn handshake(shared: &Shared, link: &mut Link, peer: &str) -> io::Result<Ticket> {
     let hello = match Frame::read(&mut link.reader, MAX_GREETING) {
         Err(error) if matches!(Fault::within(&error), Some(Fault::Version(_))) => {
             return Err(refuse(link, error));
         }
         hello => hello?,
     };
-    let ticket = shared.state.lock().roster.join(&hello, peer, host::unique())?;
+    let ticket = shared.state.lock().sessions.join(&hello, peer, host::unique())?;
     ticket.ok_or_else(|| refuse(link, io::Error::other("there are too many clients")))
 }
 
@@ -41,10 +41,10 @@ pub(super) fn serve(shared: &Shared, link: Link, ticket: Ticket) {
             hang_up();
         });
         if writing.is_ok() && read_calls(shared, &mut reader, ticket).is_ok() {
-            let lines = shared.state.lock().roster.leave(ticket);
+            let lines = shared.state.lock().sessions.leave(ticket);
             shared.log_all(lines);
         }
-        shared.state.lock().roster.part(ticket, Instant::now());
+        shared.state.lock().sessions.disconnect(ticket, Instant::now());
         hang_up();
     });
 }
@@ -56,13 +56,13 @@ fn read_calls(shared: &Shared, reader: &mut Reader, ticket: Ticket) -> io::Resul
         let share = shared.pool.take(header.length, Instant::now() + SILENCE);
         let share = share.ok_or(io::ErrorKind::TimedOut)?;
         let frame = header.read_payload(reader, |length| share.buffer(length))?;
-        let roster = &mut shared.state.lock().roster;
+        let sessions = &mut shared.state.lock().sessions;
         match frame.kind {
             Kind::Call => {
-                roster.admit(ticket, &frame, Call { frame: frame.clone(), share })?;
+                sessions.admit(ticket, &frame, Call { frame: frame.clone(), share })?;
                 shared.called.notify_one();
             }
-            Kind::Ack => roster.holder(ticket)?.session.acknowledge(frame.sequence)?,
+            Kind::Ack => sessions.holder(ticket)?.session.acknowledge(frame.sequence)?,
             Kind::Bye => return Ok(()),
             _ => return Err(Fault::OutOfTurn.into()),
         }
@@ -72,7 +72,7 @@ fn read_calls(shared: &Shared, reader: &mut Reader, ticket: Ticket) -> io::Resul
 fn write_answers(shared: &Shared, writer: &mut Writer, ticket: Ticket) -> io::Result<()> {
     let signal = |kind| {
         let mut state = shared.state.lock();
-        let session = &state.roster.holder(ticket)?.session;
+        let session = &state.sessions.holder(ticket)?.session;
         Ok::<_, Fault>(Frame::new(kind, session.rank, session.received()))
     };
     let terms = [ticket.session, shared.max_frame_bytes as u64];
@@ -90,8 +90,8 @@ fn write_answers(shared: &Shared, writer: &mut Writer, ticket: Ticket) -> io::Re
 fn await_answers(shared: &Shared, ticket: Ticket) -> Result<Vec<Frame>, Fault> {
     let (mut state, heartbeat) = (shared.state.lock(), Instant::now() + HEARTBEAT);
     loop {
-        let member = state.roster.holder(ticket)?;
-        let (batch, answered) = (member.session.batch(), member.answered.clone());
+        let entry = state.sessions.holder(ticket)?;
+        let (batch, answered) = (entry.session.batch(), entry.answered.clone());
         if !batch.is_empty() || answered.wait_until(&mut state, heartbeat).timed_out() {
             return Ok(batch);
         }

@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 
 /// Nanoseconds on the host's monotonic clock.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Moment(u64);
+pub struct HostInstant(u64);
 
-impl Moment {
+impl HostInstant {
     pub fn now() -> Self {
         Self(host::now_ns())
     }
@@ -20,7 +20,7 @@ impl Moment {
     }
 }
 
-impl Add<Duration> for Moment {
+impl Add<Duration> for HostInstant {
     type Output = Self;
 
     fn add(self, time: Duration) -> Self {
@@ -28,7 +28,7 @@ impl Add<Duration> for Moment {
     }
 }
 
-impl Sub for Moment {
+impl Sub for HostInstant {
     type Output = Duration;
 
     fn sub(self, earlier: Self) -> Duration {

@@ -22,7 +22,7 @@ pub struct Ticket {
 }
 
 /// `C` is a call that waits for a worker.
-pub struct Member<C> {
+pub struct Entry<C> {
     pub session: Session,
     /// Wakes the writer of its link.
     pub answered: Arc<Condvar>,
@@ -33,13 +33,13 @@ pub struct Member<C> {
     waiting: VecDeque<C>,
 }
 
-impl<C> Member<C> {
+impl<C> Entry<C> {
     pub fn name(&self) -> String {
         format!("rank {} at {}", self.session.rank, self.peer)
     }
 
     /// Its line in the log.
-    fn epitaph(&self, ending: &str) -> String {
+    fn closing_line(&self, ending: &str) -> String {
         self.answered.notify_all();
         let Session { checked, failed, .. } = self.session;
         let unchecked = self.session.received() - checked - failed;
@@ -51,13 +51,13 @@ impl<C> Member<C> {
     }
 }
 
-pub struct Roster<C> {
-    members: HashMap<u64, Member<C>>,
+pub struct Sessions<C> {
+    members: HashMap<u64, Entry<C>>,
     /// The sessions that have calls waiting. Each gets one checked in turn.
     turns: VecDeque<u64>,
 }
 
-impl<C> Roster<C> {
+impl<C> Sessions<C> {
     pub fn new() -> Self {
         Self { members: HashMap::new(), turns: VecDeque::new() }
     }
@@ -68,16 +68,16 @@ impl<C> Roster<C> {
             return Err(Fault::OutOfTurn);
         }
         let session = hello.number(0)?;
-        if let Some(member) = self.members.get_mut(&session) {
-            member.session.resume(hello.sequence)?;
-            (member.links, member.alone) = (member.links + 1, None);
-            member.answered.notify_all();
-            return Ok(Some(Ticket { session, link: member.links }));
+        if let Some(entry) = self.members.get_mut(&session) {
+            entry.session.resume(hello.sequence)?;
+            (entry.links, entry.alone) = (entry.links + 1, None);
+            entry.answered.notify_all();
+            return Ok(Some(Ticket { session, link: entry.links }));
         }
         if self.members.len() >= MAX_SESSIONS {
             return Ok(None);
         }
-        let member = Member {
+        let entry = Entry {
             session: Session::new(hello.rank),
             answered: Arc::default(),
             peer: peer.to_owned(),
@@ -85,26 +85,26 @@ impl<C> Roster<C> {
             alone: None,
             waiting: VecDeque::new(),
         };
-        self.members.insert(new, member);
+        self.members.insert(new, entry);
         Ok(Some(Ticket { session: new, link: 1 }))
     }
 
-    pub fn get(&mut self, session: u64) -> Option<&mut Member<C>> {
+    pub fn get(&mut self, session: u64) -> Option<&mut Entry<C>> {
         self.members.get_mut(&session)
     }
 
-    /// The member, if `ticket` still holds.
-    pub fn holder(&mut self, ticket: Ticket) -> Result<&mut Member<C>, Fault> {
-        let member = self.get(ticket.session);
-        member.filter(|it| it.links == ticket.link && it.alone.is_none()).ok_or(Fault::OutOfTurn)
+    /// The entry, if `ticket` still holds.
+    pub fn holder(&mut self, ticket: Ticket) -> Result<&mut Entry<C>, Fault> {
+        let entry = self.get(ticket.session);
+        entry.filter(|it| it.links == ticket.link && it.alone.is_none()).ok_or(Fault::OutOfTurn)
     }
 
     /// Queues `call`, which came in `frame`.
     pub fn admit(&mut self, ticket: Ticket, frame: &Frame, call: C) -> Result<(), Fault> {
-        let member = self.holder(ticket)?;
-        member.session.admit(frame)?;
-        member.waiting.push_back(call);
-        if member.waiting.len() == 1 {
+        let entry = self.holder(ticket)?;
+        entry.session.admit(frame)?;
+        entry.waiting.push_back(call);
+        if entry.waiting.len() == 1 {
             self.turns.push_back(ticket.session);
         }
         Ok(())
@@ -122,10 +122,10 @@ impl<C> Roster<C> {
     }
 
     /// Keeps the session of a link that broke.
-    pub fn part(&mut self, ticket: Ticket, now: Instant) {
-        if let Ok(member) = self.holder(ticket) {
-            member.alone = Some(now);
-            member.answered.notify_all();
+    pub fn disconnect(&mut self, ticket: Ticket, now: Instant) {
+        if let Ok(entry) = self.holder(ticket) {
+            entry.alone = Some(now);
+            entry.answered.notify_all();
         }
     }
 
@@ -136,16 +136,16 @@ impl<C> Roster<C> {
 
     /// Ends the sessions whose clients have not come back.
     pub fn expire(&mut self, now: Instant) -> Vec<String> {
-        self.remove("was lost", |_, member| member.alone.is_some_and(|since| now >= since + EXPIRY))
+        self.remove("was lost", |_, entry| entry.alone.is_some_and(|since| now >= since + EXPIRY))
     }
 
     pub fn clear(&mut self) -> Vec<String> {
         self.remove("was cut off", |_, _| true)
     }
 
-    fn remove(&mut self, ending: &str, goes: impl Fn(u64, &Member<C>) -> bool) -> Vec<String> {
-        let gone = self.members.extract_if(|session, member| goes(*session, member));
-        let lines = gone.map(|(_, member)| member.epitaph(ending)).collect();
+    fn remove(&mut self, ending: &str, goes: impl Fn(u64, &Entry<C>) -> bool) -> Vec<String> {
+        let gone = self.members.extract_if(|session, entry| goes(*session, entry));
+        let lines = gone.map(|(_, entry)| entry.closing_line(ending)).collect();
         self.turns.retain(|session| self.members.contains_key(session));
         lines
     }

@@ -22,7 +22,7 @@ struct Call {
 }
 
 #[derive(Debug, Default)]
-pub struct Outbox {
+pub struct InFlight {
     rank: u32,
     max_bytes: usize,
     /// Those that no server has seen. They have no sequence number yet, so a drop leaves no gap.
@@ -40,7 +40,7 @@ pub struct Outbox {
     outcomes: Vec<Outcome>,
 }
 
-impl Outbox {
+impl InFlight {
     pub fn new(rank: u32, max_bytes: usize) -> Self {
         Self { rank, max_bytes, ..Self::default() }
     }

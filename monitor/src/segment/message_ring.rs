@@ -10,7 +10,7 @@ use super::{Ticket, frame};
 /// The monitor is its one writer, but one that was stopped and replaced may wake in the middle
 /// of a post, so posting is safe from several processes.
 #[repr(C)]
-pub struct Board<const ENTRIES: usize, const WORDS: usize> {
+pub struct MessageRing<const ENTRIES: usize, const WORDS: usize> {
     /// The next ticket: the generation that each `step()` loads.
     pub(super) head: AtomicU32,
     pub(super) reserved: AtomicU32,
@@ -19,7 +19,7 @@ pub struct Board<const ENTRIES: usize, const WORDS: usize> {
     pub(super) words: [AtomicU64; WORDS],
 }
 
-impl<const ENTRIES: usize, const WORDS: usize> Board<ENTRIES, WORDS> {
+impl<const ENTRIES: usize, const WORDS: usize> MessageRing<ENTRIES, WORDS> {
     /// The ticket that the next message will get.
     #[inline]
     pub fn head(&self) -> Ticket {

@@ -13,7 +13,7 @@ const START_UP: usize = 20;
 const JITTER: Duration = Duration::from_millis(5);
 
 #[derive(Debug, Default)]
-pub struct Pace {
+pub struct SlowSteps {
     usual: VecDeque<Duration>,
     /// Kept out of the median until the run is over, so that a long `count` does not move it.
     slow: Vec<Duration>,
@@ -21,7 +21,7 @@ pub struct Pace {
     is_reported: bool,
 }
 
-impl Pace {
+impl SlowSteps {
     /// Takes a step that cannot fire anything. It ends a run.
     pub fn learn(&mut self, time: Duration) {
         self.usual.extend(self.slow.drain(..).chain([time]));
@@ -48,7 +48,7 @@ impl Pace {
             return None;
         }
         if self.is_reported {
-            // If the job stays this slow, that becomes its usual pace.
+            // If the job stays this slow, that becomes its usual speed.
             self.learn(time);
             return None;
         }

@@ -3,16 +3,16 @@
 use std::io::Write;
 use std::mem;
 
-use super::blame::{Finding, Kind, culprit};
+use super::blame::{Fault, Kind, culprit};
 use super::entry::Item;
 use super::find::Place;
-use super::gap::Verdict;
+use super::gap::Agreement;
 use super::ranks::{self, Candidate};
 use super::read::Dump;
 use super::table::{self, Row};
 use super::{Difference, Error, Mode, Options, Report};
 
-pub struct Ledger<'a> {
+pub struct ReportBuilder<'a> {
     /// Of the dumps that are being looked at.
     place: Place,
     pub entries: usize,
@@ -30,26 +30,26 @@ pub struct Ledger<'a> {
     candidates: Vec<Candidate>,
     /// The other ranks that show the first difference just as the one that is named does.
     peers: Vec<u32>,
-    unpaired: Tally,
-    undecided: Tally,
-    overflows: Tally,
+    unpaired: Counts,
+    undecided: Counts,
+    overflows: Counts,
 }
 
 #[derive(Default)]
 pub struct LeftOut {
     pub entries: usize,
     tensors: usize,
-    files: Tally,
+    files: Counts,
 }
 
 /// How often something happened, and where first.
 #[derive(Default)]
-struct Tally {
+struct Counts {
     count: usize,
     first: Option<String>,
 }
 
-impl Tally {
+impl Counts {
     fn add(&mut self, place: impl FnOnce() -> String) {
         self.count += 1;
         self.first.get_or_insert_with(place);
@@ -60,7 +60,7 @@ impl Tally {
     }
 }
 
-impl<'a> Ledger<'a> {
+impl<'a> ReportBuilder<'a> {
     pub fn new(
         options: &'a Options,
         mut csv: Option<&'a mut (dyn Write + '_)>,
@@ -78,9 +78,9 @@ impl<'a> Ledger<'a> {
             judged: 0,
             candidates: Vec::new(),
             peers: Vec::new(),
-            unpaired: Tally::default(),
-            undecided: Tally::default(),
-            overflows: Tally::default(),
+            unpaired: Counts::default(),
+            undecided: Counts::default(),
+            overflows: Counts::default(),
         })
     }
 
@@ -89,7 +89,7 @@ impl<'a> Ledger<'a> {
         &mut self,
         entry: &str,
         items: [Option<&Item<'_>>; 2],
-        verdict: &Verdict,
+        verdict: &Agreement,
     ) -> Result<(), Error> {
         let path = items[0].or(items[1]).map_or("", |it| &it.path);
         let is_unseen = items.iter().flatten().any(|it| it.is_unseen());
@@ -127,30 +127,30 @@ impl<'a> Ledger<'a> {
     }
 
     /// Notes all that is wrong in one rank's step.
-    pub fn findings(&mut self, findings: &[Finding], dumps: &[&Dump<'_>]) {
+    pub fn faults(&mut self, faults: &[Fault], dumps: &[&Dump<'_>]) {
         self.report.dumps += 1;
         self.report.warnings.extend(dumps.iter().flat_map(|dump| dump.warnings.iter().cloned()));
         let Place { step, rank } = self.place;
-        let difference = |finding: &Finding| {
+        let difference = |fault: &Fault| {
             // B is the run in doubt, so its code is the one to read.
-            let records = || finding.places(dumps).rev().map(|(dump, at)| &dump.records[at]);
+            let records = || fault.places(dumps).rev().map(|(dump, at)| &dump.records[at]);
             Difference {
-                entry: finding.name(dumps).map(ToString::to_string),
+                entry: fault.name(dumps).map(ToString::to_string),
                 step,
                 rank,
-                reason: finding.reason.to_string(),
-                kind: finding.kind,
-                value: finding.value.as_deref().map(str::to_owned),
+                reason: fault.reason.to_string(),
+                kind: fault.kind,
+                value: fault.value.as_deref().map(str::to_owned),
                 parent: records().find_map(|it| it.parent.as_deref()).map(str::to_owned),
                 stack: records().find_map(|it| it.stack()).unwrap_or_default(),
             }
         };
-        if let Some(culprit) = culprit(findings, dumps).filter(|_| self.is_open()) {
+        if let Some(culprit) = culprit(faults, dumps).filter(|_| self.is_open()) {
             let mut named = difference(culprit);
             named.reason += culprit.kind.caveat();
-            self.candidates.push(Candidate::new(named, culprit, findings, dumps));
+            self.candidates.push(Candidate::new(named, culprit, faults, dumps));
         }
-        self.list(findings.iter().map(difference));
+        self.list(faults.iter().map(difference));
     }
 
     /// Goes on to the dumps at `place`. Steps come in order.
@@ -213,7 +213,7 @@ impl<'a> Ledger<'a> {
                 "dumps whose gradients overflow under loss scaling, which skips their update",
             ),
         ];
-        report.warnings.extend(tallies.iter().filter_map(|(tally, what)| tally.warning(what)));
+        report.warnings.extend(tallies.iter().filter_map(|(counts, what)| counts.warning(what)));
         if let Some(peer) = self.peers.first() {
             report.warnings.push(format!(
                 "other ranks that show it first at the same entry, and may be its origin as well \

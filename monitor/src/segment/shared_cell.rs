@@ -7,12 +7,12 @@ use super::frame;
 
 /// Two pages, so that the last value stays readable while the next is written.
 #[repr(C)]
-pub struct Note<const WORDS: usize> {
+pub struct SharedCell<const WORDS: usize> {
     pub(super) edition: AtomicU64,
     pub(super) pages: [[AtomicU64; WORDS]; 2],
 }
 
-impl<const WORDS: usize> Note<WORDS> {
+impl<const WORDS: usize> SharedCell<WORDS> {
     /// Replaces the value. One that does not fit is refused.
     pub fn write(&self, bytes: &[u8]) -> bool {
         if frame::words_for(bytes.len()) > WORDS {

@@ -1,12 +1,12 @@
-//! One watchpoint at work: what it has seen, and which of that is news. Pure.
+//! One watchpoint at work: what it has seen, and which hits are recorded. Pure.
 
 use std::collections::HashMap;
 
 use dyn_prof_analysis::conditions::{
-    Blame, Moment, Observation, ObservedTensor, Overflows, Trail, Verdict,
+    Blame, Evaluation, Moment, Observation, ObservedTensor, OriginSearch, Overflows,
 };
 
-use super::{Action, Finding, Hit, LeftOut, Watchpoint, WatchpointStatus};
+use super::{Action, Hit, LeftOut, NewHit, Watchpoint, WatchpointStatus};
 use crate::FORMAT;
 use crate::stacks::is_jobs_own;
 
@@ -20,8 +20,8 @@ const MAX_WARNINGS: usize = 8;
 /// More tensors than any model has. A job that makes up new names for ever has them forgotten.
 const MAX_STREAKS: usize = 1 << 17;
 
-pub struct Post {
-    pub standing: WatchpointStatus,
+pub struct Tracker {
+    pub status: WatchpointStatus,
     /// Whether it is from `rules.json`.
     pub is_rule: bool,
     /// How many of its warnings have been passed on.
@@ -46,17 +46,17 @@ struct Streak {
 #[derive(Default)]
 struct ThisStep {
     number: u64,
-    trail: Trail,
+    origin: OriginSearch,
     hits: u64,
     has_acted: bool,
     has_nothing_to_see: bool,
     has_broken_buffer: bool,
 }
 
-impl Post {
+impl Tracker {
     pub fn new(watchpoint: Watchpoint, is_rule: bool) -> Self {
         Self {
-            standing: WatchpointStatus {
+            status: WatchpointStatus {
                 id: watchpoint.id(),
                 left_out: LeftOut {
                     watchpoint: watchpoint.id(),
@@ -80,7 +80,7 @@ impl Post {
     }
 
     pub fn watchpoint(&self) -> &Watchpoint {
-        &self.standing.watchpoint
+        &self.status.watchpoint
     }
 
     /// Tells it which step it is in.
@@ -89,13 +89,13 @@ impl Post {
         self
     }
 
-    pub fn look(&mut self, observation: &Observation) -> Vec<Finding> {
+    pub fn look(&mut self, observation: &Observation) -> Vec<NewHit> {
         if observation.moment.is_exchange() {
-            self.step.trail.follow(observation);
+            self.step.origin.follow(observation);
             return Vec::new();
         }
         // Once the step is broken, its gradients are so for another reason.
-        let is_excused = !self.step.trail.is_broken()
+        let is_excused = !self.step.origin.is_broken()
             && self.scaled_overflows.excuse(observation, self.step.number);
         let watchpoint = self.watchpoint();
         let is_chosen = |it: &&ObservedTensor| {
@@ -113,7 +113,7 @@ impl Post {
         let is_overflow = watchpoint.condition.is_overflow();
         self.has_matched |= !chosen.is_empty();
         if is_excused {
-            self.step.trail.forget_exchanges();
+            self.step.origin.forget_exchanges();
             return Vec::new();
         }
         let (chosen, unseen): (Vec<_>, Vec<_>) =
@@ -125,9 +125,9 @@ impl Post {
             return self.look_at_buffers(observation, &chosen).into_iter().collect();
         }
         if is_traced && !chosen.is_empty() {
-            let trail = &mut self.step.trail;
+            let origin = &mut self.step.origin;
             let blame =
-                trail.follow(observation).or_else(|| is_urgent.then(|| trail.end_pass())?);
+                origin.follow(observation).or_else(|| is_urgent.then(|| origin.end_pass())?);
             return self.blame(blame);
         }
         chosen.into_iter().filter_map(|tensor| self.judge(observation, tensor, None)).collect()
@@ -139,7 +139,7 @@ impl Post {
         condition.is_overflow()
             && patterns.is_empty()
             && self.has_matched
-            && !self.step.trail.has_suspect()
+            && !self.step.origin.has_suspect()
     }
 
     /// A broken buffer may harm nothing until evaluation, so it is a hit apart from the step's origin.
@@ -147,17 +147,17 @@ impl Post {
         &mut self,
         observation: &Observation,
         buffers: &[&ObservedTensor],
-    ) -> Option<Finding> {
+    ) -> Option<NewHit> {
         let buffer = buffers.iter().find(|it| it.is_broken_buffer())?;
-        let follows = self.step.trail.is_broken() || self.overflowed == Some(self.standing.steps);
+        let follows = self.step.origin.is_broken() || self.overflowed == Some(self.status.steps);
         if follows || std::mem::replace(&mut self.step.has_broken_buffer, true) {
             return None;
         }
         self.judge(observation, buffer, None)
     }
 
-    pub fn end_pass(&mut self) -> Vec<Finding> {
-        let blame = self.step.trail.end_pass();
+    pub fn end_pass(&mut self) -> Vec<NewHit> {
+        let blame = self.step.origin.end_pass();
         self.blame(blame)
     }
 
@@ -167,7 +167,7 @@ impl Post {
 
     /// Ends a step that it looked at from the start.
     pub fn end_step(&mut self) {
-        self.standing.steps += 1;
+        self.status.steps += 1;
         let step = std::mem::take(&mut self.step);
         // Few models have all the activations that the recommended set looks for.
         let Watchpoint { skips_expected, patterns, .. } = self.watchpoint();
@@ -185,7 +185,7 @@ impl Post {
     }
 
     pub fn warn(&mut self, text: String) {
-        let warnings = &mut self.standing.warnings;
+        let warnings = &mut self.status.warnings;
         if warnings.len() < MAX_WARNINGS && !warnings.contains(&text) {
             warnings.push(text);
         }
@@ -193,14 +193,14 @@ impl Post {
 
     /// The warnings since the last call.
     pub fn fresh_warnings(&mut self) -> impl Iterator<Item = String> {
-        let WatchpointStatus { id, watchpoint, warnings, .. } = &self.standing;
+        let WatchpointStatus { id, watchpoint, warnings, .. } = &self.status;
         let fresh = &warnings[std::mem::replace(&mut self.told, warnings.len())..];
         fresh
             .iter()
             .map(move |text| format!("watchpoint {id} ({}): {text}", watchpoint.condition.name()))
     }
 
-    fn blame(&mut self, blame: Option<Blame>) -> Vec<Finding> {
+    fn blame(&mut self, blame: Option<Blame>) -> Vec<NewHit> {
         let Some(blame) = &blame else { return Vec::new() };
         let tensors = blame.observation.tensors.iter();
         tensors.filter_map(|tensor| self.judge(&blame.observation, tensor, Some(blame))).collect()
@@ -211,25 +211,27 @@ impl Post {
         observation: &Observation,
         tensor: &ObservedTensor,
         blame: Option<&Blame>,
-    ) -> Option<Finding> {
+    ) -> Option<NewHit> {
         let &Watchpoint { ref condition, skips_expected, .. } = self.watchpoint();
         let (name, threshold, is_overflow) =
             (condition.name(), condition.threshold(), condition.is_overflow());
         let scale = observation.scaling.map_or(1.0, |it| it.scale).max(f64::MIN_POSITIVE);
         let (actual, detail) = match condition.judge(tensor, scale) {
-            Verdict::Clear => return None,
-            Verdict::Hit { .. } if skips_expected && condition.is_expected(observation, tensor) => {
+            Evaluation::Clear => return None,
+            Evaluation::Hit { .. }
+                if skips_expected && condition.is_expected(observation, tensor) =>
+            {
                 return None;
             }
-            Verdict::Hit { actual, detail } => (actual, detail),
-            Verdict::Unjudged(why) => {
-                if !self.standing.warnings.iter().any(|it| it.ends_with(why)) {
+            Evaluation::Hit { actual, detail } => (actual, detail),
+            Evaluation::Unjudged(why) => {
+                if !self.status.warnings.iter().any(|it| it.ends_with(why)) {
                     self.warn(format!("{} was the first not to be judged, as {why}", tensor.name));
                 }
                 return None;
             }
         };
-        let has_received = is_overflow && self.step.trail.has_received();
+        let has_received = is_overflow && self.step.origin.has_received();
         let received = blame.map_or(has_received, |it| it.is_received);
         let inherited = received || blame.is_some_and(|it| it.has_broken_weights);
         if is_overflow && observation.moment != Moment::Buffer && !self.is_first_overflow(inherited)
@@ -247,7 +249,7 @@ impl Post {
             detail: explained(detail, observation, blame, received),
             module: observation.module.clone(),
             entry: observation.entry.clone(),
-            watchpoint: self.standing.id.clone(),
+            watchpoint: self.status.id.clone(),
             action,
             times,
             inherited: inherited || is_overflow && observation.moment == Moment::Weight,
@@ -258,22 +260,22 @@ impl Post {
             line: observation.stack.iter().find(|frame| is_jobs_own(frame)).cloned(),
             ..Hit::default()
         };
-        Some(Finding { hit, is_logged: self.standing.hits <= MAX_LOGGED || action != Action::Log })
+        Some(NewHit { hit, is_logged: self.status.hits <= MAX_LOGGED || action != Action::Log })
     }
 
     /// Whether an overflow is neither the second of its step, nor the last step's in the weights.
     fn is_first_overflow(&mut self, inherited: bool) -> bool {
-        let now = self.standing.steps;
+        let now = self.status.steps;
         let last = self.overflowed.replace(now);
         last != Some(now) && !(inherited && last.is_some_and(|last| last + 1 == now))
     }
 
-    /// Counts a hit on the tensor `name`. If it is news, says how many there were and what to do.
+    /// Counts a hit on the tensor `name`. If it is to be recorded, says how many there were and what to do.
     fn count(&mut self, name: &str) -> Option<(u64, Action)> {
         if self.streaks.len() >= MAX_STREAKS {
             self.streaks.clear();
         }
-        let (now, streak) = (self.standing.steps, self.streaks.entry(name.to_owned()).or_default());
+        let (now, streak) = (self.status.steps, self.streaks.entry(name.to_owned()).or_default());
         let last = streak.latest.replace(now);
         if last == Some(now) {
             return None;
@@ -282,9 +284,9 @@ impl Post {
         streak.times += 1;
         streak.onsets += u64::from(is_onset);
         let times = streak.times;
-        let is_news =
+        let is_recorded =
             is_onset && streak.onsets <= MAX_RETURNS || times == 10u64.pow(times.ilog10());
-        let has_room = self.step.hits < MAX_HITS_A_STEP && self.standing.hits < MAX_HITS;
+        let has_room = self.step.hits < MAX_HITS_A_STEP && self.status.hits < MAX_HITS;
 
         let action = match self.watchpoint().on_hit {
             _ if !is_onset || self.step.has_acted => Action::Log,
@@ -293,17 +295,17 @@ impl Post {
         };
         if action != Action::Log {
             (self.step.has_acted, self.actions) = (true, self.actions + 1);
-        } else if !is_news || !has_room {
+        } else if !is_recorded || !has_room {
             self.leave_out(name);
             return None;
         }
         self.step.hits += 1;
-        self.standing.hits += 1;
+        self.status.hits += 1;
         Some((times, action))
     }
 
     fn leave_out(&mut self, name: &str) {
-        let left_out = &mut self.standing.left_out;
+        let left_out = &mut self.status.left_out;
         (left_out.count, left_out.last_step) = (left_out.count + 1, self.step.number);
         name.clone_into(&mut left_out.last_name);
     }

@@ -44,7 +44,7 @@ pub fn replay(
                         weights.insert((rank, name_of(entry, item)), (step, path))?;
                     let previous = before.and_then(|path| file::read(path).ok());
                     (then + 1 == step && it.requires_grad != Some(false))
-                        .then(|| ObservedTensor { previous, ..sighted(&dump, entry, item, it) })
+                        .then(|| ObservedTensor { previous, ..observed(&dump, entry, item, it) })
                 },
             );
             let tensors: Vec<_> = changed.collect();
@@ -57,7 +57,7 @@ pub fn replay(
         let watched = dump.entries().filter(|entry| entry.name.is_firm());
         let scaling = scaling(&dump);
         let mut seen = watched
-            .flat_map(|entry| sightings(&dump, &entry, &mut used))
+            .flat_map(|entry| observations(&dump, &entry, &mut used))
             .map(|it| Observation { scaling: scaling.filter(|_| it.moment.is_backward()), ..it });
         visit(step, rank, &mut seen);
     }
@@ -73,10 +73,14 @@ fn scaling(dump: &Dump<'_>) -> Option<Scaling> {
     Some(Scaling { scale, min_scale, is_dynamic: true, is_loss_finite })
 }
 
-fn sightings(dump: &Dump<'_>, entry: &Entry<'_>, used: &mut HashSet<String>) -> Vec<Observation> {
+fn observations(
+    dump: &Dump<'_>,
+    entry: &Entry<'_>,
+    used: &mut HashSet<String>,
+) -> Vec<Observation> {
     let of = |role| {
         let items = entry.tensors().filter(|(item, _)| item.role == role && !item.is_buffer());
-        items.map(|(item, tensor)| sighted(dump, entry, item, tensor)).collect::<Vec<_>>()
+        items.map(|(item, tensor)| observed(dump, entry, item, tensor)).collect::<Vec<_>>()
     };
     let moment = match entry.phase {
         _ if entry.name.is_loss() => Moment::Loss,
@@ -85,7 +89,7 @@ fn sightings(dump: &Dump<'_>, entry: &Entry<'_>, used: &mut HashSet<String>) -> 
         Phase::Gradients => Moment::Gradient,
     };
     let buffers = entry.tensors().filter(|(item, _)| item.is_buffer());
-    let buffers = buffers.map(|(item, tensor)| sighted(dump, entry, item, tensor)).collect();
+    let buffers = buffers.map(|(item, tensor)| observed(dump, entry, item, tensor)).collect();
     let weights = of(Role::Parameter);
     let fresh = weights.iter().filter(|it| used.insert(it.name.clone())).cloned().collect();
     vec![
@@ -123,7 +127,7 @@ fn name_of(entry: &Entry<'_>, item: &Item<'_>) -> String {
     format!("{}.{own}", entry.name.path()).trim_start_matches('.').to_owned()
 }
 
-fn sighted(
+fn observed(
     dump: &Dump<'_>,
     entry: &Entry<'_>,
     item: &Item<'_>,
