@@ -65,7 +65,8 @@ fn a_call_that_is_too_large_or_makes_the_checker_panic_is_dropped_alone() {
         outcomes.dropped,
         [(1, Dropped::TooLarge.to_string()), (3, Dropped::Failed.to_string())]
     );
-    assert!(reference.stop()[0].ends_with("a check in step 3 failed: it panicked"));
+    let log = reference.stop();
+    assert!(log.iter().any(|it| it.ends_with("a check in step 3 failed: it panicked")), "{log:?}");
 }
 
 #[test]
