@@ -77,8 +77,8 @@ impl RemoteCommand {
 
     /// Whether its sender has this host's control directory, and so finds the answers there.
     pub fn is_from_near(&self, settings: &Settings) -> bool {
-        let Self::Signed(vouched) = self else { return false };
-        settings.control.part(STATUS).and_then(|dir| dir.modified(&vouched.sender)).is_ok()
+        let Self::Signed(signed) = self else { return false };
+        settings.control.part(STATUS).and_then(|dir| dir.modified(&signed.sender)).is_ok()
     }
 
     /// The message for this host's ranks. `nonces` are given if its signature has been checked.
@@ -90,13 +90,13 @@ impl RemoteCommand {
         settings: &Settings,
     ) -> Result<Message, String> {
         let command = match self {
-            Self::Signed(vouched) => {
+            Self::Signed(signed) => {
                 let nonces = nonces.ok_or("without a secret, the store carries only profiles")?;
-                nonces.accept(&id, &vouched.nonces, HostInstant::now())?;
+                nonces.accept(&id, &signed.nonces, HostInstant::now())?;
                 return Ok(Message {
                     id,
-                    audience: vouched.audience,
-                    ..Message::new(vouched.command)
+                    audience: signed.audience,
+                    ..Message::new(signed.command)
                 });
             }
             _ if nonces.is_some() => return Err("it quotes no nonce".to_owned()),
@@ -137,9 +137,9 @@ fn locally_asked(id: &Id, settings: &Settings) -> Vec<Request> {
     config.map(|parsed| parsed.request).into_iter().chain(command).chain(triggered).collect()
 }
 
-fn confine(spec: &mut CaptureSpec, vouched: &[Request], settings: &Settings) {
+fn confine(spec: &mut CaptureSpec, local_requests: &[Request], settings: &Settings) {
     let request = &mut spec.request;
-    if vouched.contains(request) {
+    if local_requests.contains(request) {
         return;
     }
     if std::mem::take(&mut request.limits.delete_oldest) {
@@ -155,7 +155,7 @@ fn confine(spec: &mut CaptureSpec, vouched: &[Request], settings: &Settings) {
             .ok()
             .filter(|value| value.starts_with('/') && is_allowed(value.as_ref()))
     };
-    if !vouched.iter().any(|own| own.prof_dir == request.prof_dir)
+    if !local_requests.iter().any(|own| own.prof_dir == request.prof_dir)
         && !path::expand_with(written, variable)
             .is_ok_and(|it| is_allowed(&settings.workdir.join(it)))
     {
