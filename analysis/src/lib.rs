@@ -6,6 +6,7 @@ pub mod crosscheck;
 pub mod csv;
 pub mod dump;
 pub mod inspect;
+pub mod parallel;
 pub mod spelling;
 pub mod summary;
 pub mod tensor;

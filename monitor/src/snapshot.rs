@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use dyn_prof_os::dir::Dir;
@@ -19,34 +19,6 @@ use crate::segment::{self, LinkState, Name, Segment};
 
 /// A report of this age has missed a heartbeat.
 const LATE: Duration = Duration::from_secs(5);
-
-/// The control directories of the live jobs on this host that this user may see.
-pub fn local_jobs() -> Vec<ControlDir> {
-    segment::sweep();
-    let mut dirs: Vec<_> = Segment::all_live()
-        .filter_map(|segment| {
-            let dir = ControlDir::recorded(segment.job()?.dir);
-            segment.name().is_for(&dir).then_some(dir)
-        })
-        .collect();
-    dirs.sort_by(|a, b| a.path().cmp(b.path()));
-    dirs.dedup();
-    dirs
-}
-
-/// The control directory at `path`. It may have been removed, if its job is alive on this host.
-pub fn find(path: &Path) -> io::Result<ControlDir> {
-    ControlDir::find(path).or_else(|error| {
-        let is_meant = |dir: &ControlDir| resolved(path).as_deref() == Some(dir.path());
-        local_jobs().into_iter().find(|dir| dir.is_missing() && is_meant(dir)).ok_or(error)
-    })
-}
-
-/// The canonical form that `path` would have if it existed.
-fn resolved(path: &Path) -> Option<PathBuf> {
-    let path = std::path::absolute(path).ok()?;
-    path.ancestors().find_map(|it| Some(it.canonicalize().ok()?.join(path.strip_prefix(it).ok()?)))
-}
 
 /// What every host of a job said at one moment.
 #[derive(Debug, Clone)]

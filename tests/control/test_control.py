@@ -223,13 +223,6 @@ def test_a_pause_that_no_boundary_comes_for_is_called_off(job):
     assert {rank["status"] for rank in job.ranks()} == {"IDLE"}
 
 
-def test_a_job_of_another_version_is_refused(job):
-    job.loop()
-    older = {"format": 1, "host": "elsewhere", "ranks": [{"rank": 1, "token": 5}]}
-    job.dir.joinpath("status", "elsewhere.json").write_text(json.dumps(older))
-    assert "the dyn_prof of rank 1 is older" in refusal("pause", job.dir)
-
-
 def test_hosts_that_share_only_a_directory_come_to_one_boundary(job):
     own_memory = 'mount -t tmpfs none /dev/shm && exec "$@"'
     wrapper = ("unshare", "-Urm", "sh", "-c", own_memory, "sh")

@@ -2,28 +2,30 @@
 
 use std::io::{self, Write};
 
+use dyn_prof_client::{Failure, Result};
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use crate::failure::{Failure, Result};
 use crate::view::Page;
 
 /// How an answer is printed.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Format {
     Text,
-    /// One document, which has `usual_keys` however early the command failed.
+    /// One document, which has the keys of `empty_json` however early the command failed.
     Json {
-        usual_keys: Value,
+        empty_json: Value,
     },
 }
 
-/// A command's findings, in both formats. A failure does not take their place.
+/// A command's result, in both formats. A failure does not take its place.
 #[derive(Debug, Default)]
 pub struct Answer {
     keys: Map<String, Value>,
     page: Page,
     failure: Option<Failure>,
+    /// What a person is shown instead of `failure`, if the command line does not parse.
+    usage: Option<Page>,
 }
 
 impl Answer {
@@ -44,20 +46,21 @@ impl Answer {
     }
 
     /// Prints it, and returns the exit status.
-    pub fn deliver(self, format: Format) -> u8 {
+    pub fn deliver(mut self, format: Format) -> u8 {
         let status = self.failure.as_ref().map_or(0, Failure::exit_status);
+        let usage = self.usage.take();
         let (output, failure) = match format {
             Format::Text => (self.page.to_string(), self.failure),
-            Format::Json { usual_keys } => (format!("{:#}\n", self.document(usual_keys)), None),
+            Format::Json { empty_json } => (format!("{:#}\n", self.document(empty_json)), None),
         };
         let printed = print(&output);
         if let Some(failure) = failure {
-            complaint(&failure).print_aside();
+            usage.unwrap_or_else(|| error_page(&failure)).print_aside();
         }
         match printed {
             // A reader such as `head` has left because it has all that it wants.
             Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-                complaint(&Failure::bad_answer(format!("cannot write the output: {error}")))
+                error_page(&Failure::bad_answer(format!("cannot write the output: {error}")))
                     .print_aside();
                 status.max(1)
             }
@@ -80,17 +83,24 @@ impl From<Failure> for Answer {
     }
 }
 
+impl From<clap::Error> for Answer {
+    fn from(error: clap::Error) -> Self {
+        let text = error.to_string();
+        let first_paragraph = text.split("\n\n").next().unwrap_or_default();
+        let words = Vec::from_iter(first_paragraph.trim_start_matches("error:").split_whitespace());
+        let failure = Failure::bad_input(format!("{}; see --help", words.join(" ")));
+        Self { usage: Some(Page::of_lines(&text)), ..failure.into() }
+    }
+}
+
 fn print(output: &str) -> io::Result<()> {
     let mut stdout = io::stdout().lock();
     stdout.write_all(output.as_bytes())?;
     stdout.flush()
 }
 
-fn complaint(failure: &Failure) -> Page {
-    match failure {
-        Failure::Usage { explanation, .. } => Page::of_lines(explanation),
-        _ => Page::of_line(format!("error: {failure}")),
-    }
+fn error_page(failure: &Failure) -> Page {
+    Page::of_line(format!("error: {failure}"))
 }
 
 #[cfg(test)]
@@ -100,7 +110,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_failure_joins_the_findings_and_the_usual_keys() {
+    fn a_failure_joins_the_result_and_the_empty_keys() {
         let answer = Answer::default().with("id", "x").unwrap();
         let answer = answer.failing(Some(Failure::bad_answer("rank 1 failed")));
         assert_eq!(

@@ -2,16 +2,16 @@
 
 use std::ffi::{OsStr, OsString};
 
-use clap::Parser;
 use clap::error::ErrorKind;
+use clap::{CommandFactory, Parser};
+use dyn_prof_client::Result;
 
 use crate::answer::{Answer, Format};
-use crate::commands::{self, Command};
+use crate::commands::{self, Command, Context};
 use crate::engine::Engine;
-use crate::failure::Result;
 use crate::view::Page;
 
-pub const NAME: &str = "dyn-prof";
+const NAME: &str = "dyn-prof";
 
 const EXAMPLES: &str = "\
 Examples:
@@ -26,7 +26,7 @@ Exit status: 0 fine; 1 it ran and the answer is bad; 2 bad usage or input.";
 /// Look inside a running training job without restarting it
 #[derive(Debug, Parser)]
 #[command(name = NAME, bin_name = NAME, version, after_help = EXAMPLES, max_term_width = 100)]
-pub struct Cli {
+struct Cli {
     #[command(subcommand)]
     command: Command,
     /// Print one JSON document on stdout, on failure too
@@ -46,7 +46,7 @@ impl Invocation {
     /// Does what the arguments ask.
     pub fn answer(&self, engine: Option<&dyn Engine>) -> Answer {
         let answer = match Cli::try_parse_from(&self.0) {
-            Ok(cli) => cli.command.run(!cli.json, engine),
+            Ok(cli) => cli.command.run(&Context { as_text: !cli.json, engine, cli: Cli::command }),
             Err(error) => answer_unparsed(error),
         };
         answer.unwrap_or_else(Answer::from)
@@ -59,7 +59,7 @@ impl Invocation {
         }
         let command =
             self.own_words().filter_map(OsStr::to_str).find(|word| !word.starts_with('-'));
-        Format::Json { usual_keys: commands::usual_keys(command.unwrap_or_default()) }
+        Format::Json { empty_json: commands::empty_json(command.unwrap_or_default()) }
     }
 
     fn own_words(&self) -> impl Iterator<Item = &OsStr> {
@@ -74,14 +74,12 @@ fn answer_unparsed(error: clap::Error) -> Result<Answer> {
     match error.kind() {
         ErrorKind::DisplayHelp => answer.with("help", text),
         ErrorKind::DisplayVersion => answer.with("version", env!("CARGO_PKG_VERSION")),
-        _ => Err(error.into()),
+        _ => Ok(error.into()),
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use clap::CommandFactory;
-
     use super::*;
 
     fn format_of(line: &str) -> Format {
@@ -94,8 +92,15 @@ mod tests {
     }
 
     #[test]
+    fn every_commands_json_is_an_object() {
+        for command in Cli::command().get_subcommands() {
+            assert!(commands::empty_json(command.get_name()).is_object(), "{command}");
+        }
+    }
+
+    #[test]
     fn json_is_found_on_either_side_of_the_command_but_not_among_operands() {
-        let json = Format::Json { usual_keys: commands::usual_keys("status") };
+        let json = Format::Json { empty_json: commands::empty_json("status") };
         assert_eq!(format_of("dyn-prof --json status"), json);
         assert_eq!(format_of("dyn-prof status --no-such-flag --json"), json);
         assert_eq!(format_of("dyn-prof validate -- --json"), Format::Text);

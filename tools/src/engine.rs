@@ -2,8 +2,6 @@
 
 use std::path::PathBuf;
 
-use crate::failure::Failure;
-
 /// How operators are to be rerun.
 #[derive(Debug, Clone)]
 pub struct Setup {
@@ -25,14 +23,8 @@ pub trait Engine: Sync {
 
 /// Reruns calls, on several threads at once.
 pub trait Checker: Send + Sync {
-    /// The verdict on a call that a job has sent.
+    /// The report on a call that a job has sent.
     fn check(&self, payload: &[u8]) -> Vec<u8>;
-    /// The verdict on a call that was saved.
+    /// The report on a call that was saved.
     fn replay(&self, payload: &[u8]) -> Vec<u8>;
-}
-
-/// The engine, for a command that cannot do without one.
-pub fn required(engine: Option<&dyn Engine>) -> Result<&dyn Engine, Failure> {
-    let remedy = "this needs the Python package and torch; run the dyn-prof that pip installs";
-    engine.ok_or_else(|| Failure::bad_input(remedy))
 }

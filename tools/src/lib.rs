@@ -1,8 +1,7 @@
 //! The `dyn-prof` command.
 //!
-//! Each of the `commands` reads its `flags`, finds its job in `jobs`, talks to it through
-//! `exchange`, and returns an `answer`, whose text is put together by `view`.
-//! The `daemon` does the same for callers that reach it by `rpc`, perhaps over TLS.
+//! Each of the `commands` reads its `flags`, calls `dyn_prof_client`, and returns an `answer`, whose
+//! text is put together by `view`. The `daemon` calls the same client for other hosts and programs.
 //!
 //! Internal to `dyn_prof`: only [`run`] is a stable interface.
 
@@ -10,27 +9,24 @@ mod answer;
 mod cli;
 mod commands;
 mod daemon;
-mod diagnosis;
 mod engine;
-mod exchange;
-mod failure;
 mod flags;
-mod groups;
-mod jobs;
 mod output;
-mod rpc;
+mod selftest;
+mod signals;
 mod top;
-mod traces;
 mod view;
 
 use std::ffi::OsString;
 use std::panic::{self, AssertUnwindSafe};
 
+use dyn_prof_client::Failure;
+
 use crate::cli::Invocation;
+
 #[doc(hidden)]
 pub use crate::daemon::fuzzing;
 pub use crate::engine::{Checker, Engine, Setup};
-use crate::failure::Failure;
 
 /// Runs the command line `args`, which starts with the program's name, and returns its exit status.
 ///

@@ -5,9 +5,8 @@ use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use dyn_prof_client::{Failure, Result};
 use tempfile::NamedTempFile;
-
-use crate::failure::{Failure, Result};
 
 pub struct Output {
     path: PathBuf,

@@ -13,10 +13,9 @@ mod timeline;
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread;
 
+use crate::parallel;
 use crate::trace::{self, TraceError};
 pub use baseline::{Change, Changes};
 pub use model::{Breakdown, Device, Op, Rank, Step, Summary, Total};
@@ -46,25 +45,9 @@ pub fn summarise(source: impl Read, file: &Path) -> Result<Rank, TraceError> {
 
 /// Summarises `files` in parallel, and answers in their order.
 pub fn summarise_files(files: &[PathBuf]) -> Vec<Result<Rank, TraceError>> {
-    let answers: Vec<_> = files.iter().map(|_| OnceLock::new()).collect();
-    let next = AtomicUsize::new(0);
-    let work = || {
-        let tickets = std::iter::repeat_with(|| next.fetch_add(1, Relaxed));
-        for index in tickets.take_while(|&index| index < files.len()) {
-            let file = &files[index];
-            answers[index]
-                .get_or_init(|| summarise(File::open(file).map_err(TraceError::Read)?, file));
-        }
-    };
     let cores = thread::available_parallelism().map_or(1, usize::from);
-    thread::scope(|scope| {
-        for _ in 1..files.len().min(cores).min(MAX_READERS) {
-            // The share of a thread that cannot start falls to the others.
-            let _ = thread::Builder::new().spawn_scoped(scope, work);
-        }
-        work();
-    });
-    answers.into_iter().filter_map(OnceLock::into_inner).collect()
+    let read = |file: &PathBuf| summarise(File::open(file).map_err(TraceError::Read)?, file);
+    parallel::map(files, cores.min(MAX_READERS), read)
 }
 
 impl Summary {

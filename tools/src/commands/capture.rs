@@ -1,20 +1,26 @@
 //! The common part of the commands that ask for a capture: send, wait and report.
 
+use std::path::Path;
 use std::time::Duration;
 
 use clap::Args;
+use dyn_prof_client::capture::{Capture, CaptureStatus};
+use dyn_prof_client::{Result, words};
 use dyn_prof_monitor::snapshot::Snapshot;
-use dyn_prof_protocol::receipt::{Outcome, Receipt};
+use dyn_prof_protocol::id::Id;
+use dyn_prof_protocol::receipt::Receipt;
 use dyn_prof_protocol::request::ParsedRequest;
 
 use crate::answer::Answer;
-use crate::exchange::{Capture, Tally};
-use crate::failure::{Failure, Result};
 use crate::flags::values;
-use crate::view::{self, Page, Progress, words};
+use crate::view::{self, Page, Progress};
 
+pub const EMPTY_JSON: &str = r#"{
+    "id": null, "dir": null, "receipts": [], "missing": [], "pending": [], "warnings": [],
+    "error": null
+}"#;
 /// How long `--no-wait` stays to see the request taken.
-const HANDOVER: Duration = Duration::from_secs(2);
+const ACK_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Args)]
 pub struct WaitFlags {
@@ -28,7 +34,7 @@ pub struct WaitFlags {
 
 impl WaitFlags {
     /// How long to wait for receipts, if there is a limit.
-    pub fn patience(&self) -> Option<Duration> {
+    pub fn timeout(&self) -> Option<Duration> {
         self.no_wait.then_some(Duration::ZERO).or(self.timeout)
     }
 }
@@ -46,69 +52,44 @@ pub fn run(
     let id = capture.id().clone();
 
     let mut page = Page::of_line(format!("capture {id}: {meaning}"));
-    let (tally, failure) = if flags.no_wait {
-        let tally = capture.wait_until_heard(HANDOVER);
+    let (status, failure) = if flags.no_wait {
+        let status = capture.wait_until_heard(ACK_TIMEOUT);
         if !capture.is_heard() {
             warnings.push("some ranks have not heard it yet; check with `dyn-prof status`".into());
         }
-        warnings.extend(words::by_ranks(tally.missing.iter().map(|it| (it.rank, &*it.reason))));
+        warnings.extend(words::by_ranks(status.missing.iter().map(|it| (it.rank, &*it.reason))));
         page.line(format!("receipts will be in {}", capture.receipts_dir().display()));
-        (tally, None)
+        (status, None)
     } else {
         // A doubt about the request is worth more during a long wait than after it.
         let mut heading = page.clone();
         heading.warnings(&warnings);
         let progress = Progress::under(&heading);
-        let tally = capture.wait(flags.timeout, |tally| progress.wait_for(&tally.pending));
-        warnings.extend(tally.disagreement());
-        view::tally::describe(&mut page, &tally, &warnings);
-        let failure = shortfall(&tally, &capture);
-        (tally, failure)
+        let status = capture.wait(flags.timeout, |status| progress.wait_for(&status.pending));
+        warnings.extend(status.disagreement());
+        view::capture::describe(&mut page, &status, &warnings);
+        let failure = capture.failure(&status);
+        (status, failure)
     };
     page.warnings(&warnings);
     if !flags.no_wait {
-        conclude(&mut page, &tally.receipts);
+        conclude(&mut page, &status.receipts);
     }
+    Ok(answer(page, &id, Some(job.dir()), status, warnings)?.failing(failure))
+}
 
-    let answer = Answer::new(page)
+pub fn answer(
+    page: Page,
+    id: &Id,
+    dir: Option<&Path>,
+    status: CaptureStatus,
+    warnings: Vec<String>,
+) -> Result<Answer> {
+    Answer::new(page)
         .with("id", id)?
-        .with("dir", job.dir())?
-        .with("receipts", tally.receipts)?
-        .with("missing", tally.missing)?
-        .with("pending", tally.pending)?
-        .with("warnings", warnings)?;
-    Ok(answer.failing(failure))
-}
-
-/// What keeps `tally` from being a good answer.
-fn shortfall(tally: &Tally, capture: &Capture) -> Option<Failure> {
-    if !tally.pending.is_empty() {
-        return Some(Failure::bad_answer(format!(
-            "timed out {}; the request stands, so look for its receipts in {}, \
-             or end it with `dyn-prof cancel --id {}`",
-            words::waiting(&tally.pending),
-            capture.receipts_dir().display(),
-            capture.id(),
-        )));
-    }
-    let is_wrong =
-        |receipt: &&Receipt| receipt.checks.as_ref().is_some_and(|it| it.mismatch_count > 0);
-    let wrong: Vec<_> =
-        tally.receipts.iter().filter(is_wrong).map(|receipt| receipt.rank).collect();
-    if !wrong.is_empty() {
-        return Some(Failure::bad_answer(format!(
-            "operators gave wrong results on {}",
-            words::ranks(wrong)
-        )));
-    }
-    unfinished(tally)
-}
-
-/// The failure that ranks make which have ended other than done.
-pub fn unfinished(tally: &Tally) -> Option<Failure> {
-    let unfinished = tally.receipts.iter().filter(|receipt| receipt.outcome != Outcome::Done);
-    let ranks = unfinished.map(|receipt| receipt.rank);
-    let ranks: Vec<_> = ranks.chain(tally.missing.iter().map(|absent| absent.rank)).collect();
-    (!ranks.is_empty())
-        .then(|| Failure::bad_answer(format!("the capture is not done on {}", words::ranks(ranks))))
+        .with("dir", dir)?
+        .with("receipts", status.receipts)?
+        .with("missing", status.missing)?
+        .with("pending", status.pending)?
+        .with("warnings", warnings)
 }

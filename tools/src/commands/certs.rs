@@ -6,11 +6,12 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueHint};
+use dyn_prof_client::{Failure, Result};
 use dyn_prof_os::host;
 use dyn_prof_transport::tls;
 
+use super::{Context, Runnable};
 use crate::answer::Answer;
-use crate::failure::{Failure, Result};
 use crate::flags::hosts::{self, HostList};
 use crate::view::Page;
 
@@ -33,8 +34,10 @@ pub struct Certs {
     days: u16,
 }
 
-impl Certs {
-    pub fn run(self) -> Result<Answer> {
+impl Runnable for Certs {
+    const EMPTY_JSON: &str = r#"{"files": [], "error": null}"#;
+
+    fn run(self, _: &Context) -> Result<Answer> {
         let mut names = match self.hosts {
             Some(hosts) => hosts.into_iter().map(|address| address.host).collect(),
             None => vec![host::name().to_owned()],

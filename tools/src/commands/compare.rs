@@ -6,9 +6,10 @@ use std::path::PathBuf;
 
 use clap::{Args, ValueHint};
 use dyn_prof_analysis::compare::{self, Error, Mode, Options, Report, Tolerance};
+use dyn_prof_client::{Failure, Result};
 
+use super::{Context, Runnable};
 use crate::answer::Answer;
-use crate::failure::{Failure, Result};
 use crate::flags::values;
 use crate::output::Output;
 use crate::view::compare::{self as view, Question};
@@ -56,8 +57,13 @@ pub struct Compare {
     force: bool,
 }
 
-impl Compare {
-    pub fn run(self) -> Result<Answer> {
+impl Runnable for Compare {
+    const EMPTY_JSON: &str = r#"{
+        "first_difference": null, "differences": 0, "earliest": [], "mode": null, "dumps": 0,
+        "entries": 0, "warnings": [], "error": null
+    }"#;
+
+    fn run(self, _: &Context) -> Result<Answer> {
         let is_tolerant = !self.tolerance.is_empty() || self.abs_tolerance.is_some();
         if is_tolerant && self.mode == Some(Mode::Checksums) {
             let remedy =
@@ -76,7 +82,7 @@ impl Compare {
             page.line(format!("wrote {}", path.display()));
         }
         Answer::new(page)
-            .failing(view::verdict(&report, question).map(Failure::bad_answer))
+            .failing(view::failure(&report, question).map(Failure::bad_answer))
             .with("first_difference", report.first_difference)?
             .with("differences", report.differences)?
             .with("earliest", report.listed)?
@@ -85,7 +91,9 @@ impl Compare {
             .with("entries", report.entries)?
             .with("warnings", report.warnings)
     }
+}
 
+impl Compare {
     fn report_with_csv(&self, output: &Output) -> Result<Report> {
         output.write(|file| {
             let mut csv = BufWriter::new(file);

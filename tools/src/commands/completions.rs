@@ -1,11 +1,11 @@
 //! `dyn-prof completions`.
 
-use clap::{Args, CommandFactory};
+use clap::Args;
 use clap_complete::Shell;
+use dyn_prof_client::Result;
 
+use super::{Context, Runnable};
 use crate::answer::Answer;
-use crate::cli::{Cli, NAME};
-use crate::failure::Result;
 use crate::view::Page;
 
 const EXAMPLES: &str = "\
@@ -22,10 +22,10 @@ pub struct Completions {
     shell: Shell,
 }
 
-impl Completions {
-    pub fn run(self) -> Result<Answer> {
+impl Runnable for Completions {
+    fn run(self, context: &Context) -> Result<Answer> {
         let mut script = Vec::new();
-        clap_complete::generate(self.shell, &mut Cli::command(), NAME, &mut script);
+        clap_complete::generate(self.shell, &mut (context.cli)(), "dyn-prof", &mut script);
         // clap_complete 4.6 spells our hyphen in two ways for bash, and then completes no flag.
         let script = String::from_utf8_lossy(&script).replace("dyn__subcmd__prof", "dyn__prof");
         Answer::new(Page::verbatim(&script)).with("script", script)

@@ -3,14 +3,14 @@
 use std::path::{self, PathBuf};
 
 use clap::{Args, ValueHint};
+use dyn_prof_client::{Failure, Result};
 use dyn_prof_transport::Address;
 use serde_json::{Map, Value, json};
 
 use super::capture::{self, WaitFlags};
+use super::{Context, Runnable};
 use crate::answer::Answer;
-use crate::failure::{Failure, Result};
-use crate::flags::{RequestFlags, Switch, given};
-use crate::jobs::JobChoice;
+use crate::flags::{JobChoice, RequestFlags, Switch, given};
 use crate::view;
 
 const EXAMPLES: &str = "\
@@ -35,8 +35,10 @@ pub struct Crosscheck {
     request: RequestFlags,
 }
 
-impl Crosscheck {
-    pub fn run(self) -> Result<Answer> {
+impl Runnable for Crosscheck {
+    const EMPTY_JSON: &str = capture::EMPTY_JSON;
+
+    fn run(self, _: &Context) -> Result<Answer> {
         let parsed = self.request.read(self.section.keys()?)?;
         if let Some(reference) = &parsed.request.crosscheck.reference {
             Address::parse(reference)

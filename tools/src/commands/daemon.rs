@@ -4,12 +4,12 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 
 use clap::{Args, ValueHint};
+use dyn_prof_client::{Failure, Result, rpc};
 use dyn_prof_transport::tls;
 
+use super::{Context, Runnable};
 use crate::answer::Answer;
 use crate::daemon::{self, Settings};
-use crate::failure::{Failure, Result};
-use crate::rpc;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -53,8 +53,8 @@ pub struct Daemon {
     enable_ipc_monitor: bool,
 }
 
-impl Daemon {
-    pub fn run(self) -> Result<Answer> {
+impl Runnable for Daemon {
+    fn run(self, _: &Context) -> Result<Answer> {
         // msmonitor's word for plain TCP.
         let certs_dir = self.certs_dir.filter(|dir| dir.as_os_str() != "NO_CERTS");
         if let Some(address) = self.bind.filter(|it| !it.to_canonical().is_loopback())

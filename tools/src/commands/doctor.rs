@@ -4,13 +4,15 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, ValueHint};
+use dyn_prof_client::doctor::{self, Check, Level};
+use dyn_prof_client::{Failure, Result};
 use dyn_prof_protocol::text::counted;
 
+use super::{Context, Runnable};
 use crate::answer::Answer;
-use crate::diagnosis::{self, Finding, Level, selftest};
-use crate::engine::{Engine, required};
-use crate::failure::{Failure, Result};
+use crate::engine::Engine;
 use crate::flags::values;
+use crate::selftest;
 use crate::view::Page;
 
 const SELFTEST_LIMIT: Duration = Duration::from_secs(55);
@@ -38,14 +40,16 @@ pub struct Doctor {
     timeout: Option<Duration>,
 }
 
-impl Doctor {
-    pub fn run(self, engine: Option<&dyn Engine>) -> Result<Answer> {
+impl Runnable for Doctor {
+    const EMPTY_JSON: &str = r#"{"findings": [], "error": null}"#;
+
+    fn run(self, context: &Context) -> Result<Answer> {
         if self.selftest {
-            return test(required(engine)?, self.timeout.unwrap_or(SELFTEST_LIMIT));
+            return test(context.engine()?, self.timeout.unwrap_or(SELFTEST_LIMIT));
         }
-        let (findings, mut page) = (diagnosis::examine(self.dir.as_deref()), Page::default());
-        let failure = list(&mut page, &findings);
-        Ok(Answer::new(page).with("findings", findings)?.failing(failure))
+        let (checks, mut page) = (doctor::examine(self.dir.as_deref()), Page::default());
+        let failure = list(&mut page, &checks);
+        Ok(Answer::new(page).with("findings", checks)?.failing(failure))
     }
 }
 
@@ -59,7 +63,7 @@ fn test(engine: &dyn Engine, limit: Duration) -> Result<Answer> {
         page.line(format!("{name:<8} {}", value.as_str().unwrap_or_default()));
     }
     page.paragraph();
-    let failure = list(&mut page, report.checks.iter().map(|it| &it.finding));
+    let failure = list(&mut page, report.checks.iter().map(|it| &it.result));
     if !report.output.is_empty() {
         page.paragraph();
         page.line("The job's output ended with:");
@@ -72,15 +76,15 @@ fn test(engine: &dyn Engine, limit: Duration) -> Result<Answer> {
     Ok(answer.failing(failure))
 }
 
-/// Writes `findings` on `page`, and returns the failure that they make.
-fn list<'a>(page: &mut Page, findings: impl IntoIterator<Item = &'a Finding>) -> Option<Failure> {
+/// Writes `checks` on `page`, and returns the failure that they make.
+fn list<'a>(page: &mut Page, checks: impl IntoIterator<Item = &'a Check>) -> Option<Failure> {
     let mut problems = 0;
-    for finding in findings {
-        page.line(format!("{:<8} {}", finding.level.word(), finding.text));
-        if let Some(remedy) = &finding.remedy {
+    for result in checks {
+        page.line(format!("{:<8} {}", result.level.word(), result.text));
+        if let Some(remedy) = &result.remedy {
             page.line(format!("{:<8} {remedy}", ""));
         }
-        problems += usize::from(finding.level == Level::Problem);
+        problems += usize::from(result.level == Level::Problem);
     }
     (problems > 0).then(|| Failure::bad_answer(format!("found {}", counted(problems, "problem"))))
 }

@@ -1,14 +1,14 @@
 //! `dyn-prof dump`.
 
 use clap::Args;
+use dyn_prof_client::Result;
 use dyn_prof_protocol::receipt::Receipt;
 use serde_json::{Map, Value, json};
 
 use super::capture::{self, WaitFlags};
+use super::{Context, Runnable};
 use crate::answer::Answer;
-use crate::failure::Result;
-use crate::flags::{RequestFlags, Switch, given};
-use crate::jobs::JobChoice;
+use crate::flags::{JobChoice, RequestFlags, Switch, given};
 use crate::view::Page;
 
 const EXAMPLES: &str = "\
@@ -34,8 +34,10 @@ pub struct Dump {
     request: RequestFlags,
 }
 
-impl Dump {
-    pub fn run(self) -> Result<Answer> {
+impl Runnable for Dump {
+    const EMPTY_JSON: &str = capture::EMPTY_JSON;
+
+    fn run(self, _: &Context) -> Result<Answer> {
         let parsed = self.request.read(self.section.keys())?;
         capture::run(&self.job.one()?, parsed, &self.wait, point_to_compare)
     }

@@ -7,22 +7,17 @@ use std::time::Duration;
 use clap::{Args, ValueHint};
 use dyn_prof_analysis::inspect::{Finding, Slice};
 use dyn_prof_analysis::tensor::file::Format;
-use dyn_prof_monitor::control::{INBOX, REPLIES};
+use dyn_prof_client::{Failure, Result, inspect, jobs};
+use dyn_prof_monitor::control::INBOX;
 use dyn_prof_monitor::snapshot::Snapshot;
-use dyn_prof_protocol::query::{Inspection, Query};
+use dyn_prof_protocol::query::Inspection;
 use serde::Serialize;
 
+use super::{Context, Runnable};
 use crate::answer::Answer;
-use crate::exchange::Missing;
-use crate::exchange::query::{self, Replies};
-use crate::failure::{Failure, Result};
 use crate::flags::values;
-use crate::jobs::JobChoice;
 use crate::output::Output;
-use crate::view::{self, Page, Progress, words};
-
-/// A rank gives up at the timeout, and this is for its reason to arrive.
-const GRACE: Duration = Duration::from_secs(3);
+use crate::view::{self, Page, Progress};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -58,29 +53,28 @@ pub struct Inspect {
 }
 
 #[derive(Serialize)]
-struct RankFinding {
+struct RankAnswer {
     rank: u32,
     #[serde(flatten)]
-    finding: Finding,
+    answer: Finding,
 }
 
 fn slice(text: &str) -> Result<String, String> {
     text.parse::<Slice>().map(|_| text.to_owned())
 }
 
-impl Inspect {
-    pub fn run(self) -> Result<Answer> {
+impl Runnable for Inspect {
+    const EMPTY_JSON: &str =
+        r#"{"dir": null, "ranks": [], "missing": [], "warnings": [], "error": null}"#;
+
+    fn run(self, _: &Context) -> Result<Answer> {
         let (dir, name) = operands(self.dir, self.name);
         if name.is_empty() && (self.slice.is_some() || self.save.is_some()) {
             return Err(Failure::bad_input("--slice and --save need the NAME of a tensor"));
         }
         let target = self.save.as_deref().map(Target::new).transpose()?;
-        let job = JobChoice::of(dir).one()?;
-        let ranks = self.rank.unwrap_or_else(|| likeliest_rank(&job).into_iter().collect());
-        if target.is_some() {
-            check_saver(&job, &ranks)?;
-        }
-
+        let job = jobs::one(dir.as_deref())?;
+        let ranks = self.rank.unwrap_or_else(|| inspect::default_rank(&job).into_iter().collect());
         let inspection = Inspection {
             name,
             slice: self.slice,
@@ -88,37 +82,24 @@ impl Inspect {
             patience_ms: self.timeout.as_millis().try_into().unwrap_or(u64::MAX),
         };
         let progress = Progress::under(&Page::of_line("waiting for the step to end"));
-        let timeout = self.timeout.saturating_add(GRACE);
-        let Replies { answers, mut missing, warnings } =
-            query::ask(&job, Query::Inspect(inspection), Some(&ranks), timeout)?;
+        let replies = inspect::inspect(&job, inspection, &ranks)?;
         drop(progress);
 
-        let (mut page, mut findings) = (Page::default(), Vec::new());
-        for (rank, answer) in answers {
-            match answer.and_then(|it| serde_json::from_value::<Finding>(it).map_err(unreadable)) {
-                Ok(mut finding) => {
-                    let saved = target.as_ref().zip(finding.file.take());
-                    finding.file = saved.map(|(it, name)| it.take(&job, &name)).transpose()?;
-                    view::inspect::describe(&mut page, rank, &finding);
-                    findings.push(RankFinding { rank, finding });
-                }
-                Err(reason) => missing.push(Missing { rank, reason }),
-            }
+        let (mut page, mut answers, failure) = (Page::default(), Vec::new(), replies.failure());
+        for (rank, mut answer) in replies.answers {
+            let saved = target.as_ref().zip(answer.file.take());
+            answer.file = saved.map(|(it, name)| it.take(&job, &name)).transpose()?;
+            view::inspect::describe(&mut page, rank, &answer);
+            answers.push(RankAnswer { rank, answer });
         }
-        missing.sort();
-        page.warnings(&warnings);
-        let reasons = words::by_ranks(missing.iter().map(|it| (it.rank, &*it.reason)));
-        let answer = Answer::new(page)
+        page.warnings(&replies.warnings);
+        Answer::new(page)
+            .failing(failure)
             .with("dir", job.dir())?
-            .with("ranks", findings)?
-            .with("missing", &missing)?
-            .with("warnings", warnings)?;
-        Ok(answer.failing((!reasons.is_empty()).then(|| Failure::bad_answer(reasons.join("; ")))))
+            .with("ranks", answers)?
+            .with("missing", replies.missing)?
+            .with("warnings", replies.warnings)
     }
-}
-
-fn unreadable(error: serde_json::Error) -> String {
-    format!("cannot read its answer ({error}); use the command that came with the job's dyn_prof")
 }
 
 /// A lone operand is the name, unless it looks like a path or is a control directory.
@@ -127,25 +108,6 @@ fn operands(dir: Option<PathBuf>, name: Option<String>) -> (Option<PathBuf>, Str
     match (dir.as_deref().and_then(Path::to_str).filter(is_name), name) {
         (Some(lone), None) => (None, lone.to_owned()),
         (_, name) => (dir, name.unwrap_or_default()),
-    }
-}
-
-/// A rank that is paused within a step leaves the others waiting, where they cannot answer.
-fn likeliest_rank(job: &Snapshot) -> Option<u32> {
-    let order =
-        job.ranks().map(|it| (it.pause().is_none(), !job.is_near(it.token), it.record.rank));
-    order.min().map(|(.., rank)| rank)
-}
-
-fn check_saver(job: &Snapshot, ranks: &[u32]) -> Result<()> {
-    let asked: Vec<_> = job.ranks().filter(|it| ranks.contains(&it.record.rank)).collect();
-    match asked[..] {
-        [_, _, ..] => Err(Failure::bad_input("--save takes one process's tensor; give one --rank")),
-        [far] if !job.is_near(far.token) => Err(Failure::bad_answer(format!(
-            "whole tensors do not travel through the job's store; run this on {}",
-            far.host
-        ))),
-        _ => Ok(()),
     }
 }
 
@@ -166,10 +128,7 @@ impl<'a> Target<'a> {
 
     /// Moves the file `name` here from the job's replies, and returns this path.
     fn take(&self, job: &Snapshot, name: &str) -> Result<String> {
-        let opened = job.control().part(REPLIES).and_then(|dir| dir.take(name));
-        let mut source = opened.map_err(|error| {
-            Failure::bad_answer(format!("cannot read what the job saved: {error}; ask again"))
-        })?;
+        let mut source = inspect::take_saved(job, name)?;
         self.output
             .write(|file| io::copy(&mut source, file).map_err(|it| self.output.failure(&it)))?;
         Ok(self.path.display().to_string())

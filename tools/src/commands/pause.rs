@@ -1,20 +1,18 @@
 //! `dyn-prof pause`, and what `resume` and `terminate` share with it.
 
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use clap::Args;
+use dyn_prof_client::pause::PauseClient;
+use dyn_prof_client::{Failure, Result};
 use dyn_prof_protocol::pause::DEFAULT_LEASE;
 use dyn_prof_protocol::public_status;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
+use super::{Context, Runnable};
 use crate::answer::Answer;
-use crate::exchange::{Reins, standing};
-use crate::failure::{Failure, Result};
-use crate::flags::values;
-use crate::jobs::JobChoice;
+use crate::flags::{JobChoice, values};
+use crate::signals;
 use crate::view::{self, Page, Progress};
 
 const EXAMPLES: &str = "\
@@ -44,7 +42,7 @@ pub struct Pause {
     hold: bool,
 }
 
-/// The job that is to be held, freed or ended.
+/// The job that is to be paused, resumed or terminated.
 #[derive(Debug, Args)]
 pub struct Target {
     #[command(flatten)]
@@ -55,47 +53,50 @@ pub struct Target {
 }
 
 impl Target {
-    pub fn reins(&self) -> Result<Reins> {
-        Reins::take(self.job.one()?, self.wait)
+    pub fn client(&self) -> Result<PauseClient> {
+        Ok(PauseClient::new(self.job.one()?, self.wait))
     }
 }
 
 /// The ranks as they are now, after the line `done` unless the command has failed.
-pub fn answer(reins: &Reins, done: Result<&str>) -> Result<Answer> {
-    let page = page(reins, done.as_deref().ok());
-    Ok(Answer::new(page).with("ranks", public_status::ranks(&reins.status))?.failing(done.err()))
+pub fn answer(client: &PauseClient, done: Result<&str>) -> Result<Answer> {
+    let page = page(client, done.as_deref().ok());
+    Ok(Answer::new(page).with("ranks", public_status::ranks(&client.status))?.failing(done.err()))
 }
 
-fn page(reins: &Reins, heading: Option<&str>) -> Page {
+fn page(client: &PauseClient, heading: Option<&str>) -> Page {
     let mut page = heading.map(Page::of_line).unwrap_or_default();
-    if !reins.ranks().is_empty() {
-        view::job::tabulate(&mut page, reins.ranks());
+    if !client.ranks().is_empty() {
+        view::job::tabulate(&mut page, client.ranks());
     }
-    view::job::pauses(reins.ranks()).iter().for_each(|line| page.line(line));
+    view::job::pauses(client.ranks()).iter().for_each(|line| page.line(line));
     page
 }
 
-impl Pause {
-    pub fn run(self) -> Result<Answer> {
-        let mut reins = self.target.reins()?;
-        let done = self.pause(&mut reins).and_then(|done| match self.hold {
-            true => hold(&mut reins, self.lease()),
+impl Runnable for Pause {
+    const EMPTY_JSON: &str = r#"{"ranks": [], "error": null}"#;
+
+    fn run(self, _: &Context) -> Result<Answer> {
+        let mut client = self.target.client()?;
+        let done = self.pause(&mut client).and_then(|done| match self.hold {
+            true => hold(&mut client, self.lease()),
             false => Ok(done),
         });
-        answer(&reins, done)
+        answer(&client, done)
     }
+}
 
+impl Pause {
     fn lease(&self) -> Duration {
         self.timeout.unwrap_or(DEFAULT_LEASE)
     }
 
-    fn pause(&self, reins: &mut Reins) -> Result<&'static str> {
-        if reins.ranks().iter().all(|rank| rank.pause().is_none()) {
-            reins.call_roll("pause")?;
+    fn pause(&self, client: &mut PauseClient) -> Result<&'static str> {
+        if client.ranks().iter().all(|rank| rank.pause().is_none()) {
             let progress = Progress::under(&Page::of_line("pausing"));
-            reins.pause(self.lease(), |bound| progress.wait_for(bound)).map(|()| "paused")
+            client.pause(self.lease(), |pending| progress.wait_for(pending)).map(|()| "paused")
         } else if self.hold || self.timeout.is_some() {
-            reins.renew(self.lease()).map(|()| "renewed the lease")
+            client.renew(self.lease()).map(|()| "renewed the lease")
         } else {
             Err(Failure::bad_answer(
                 "the job is paused already; give --timeout or --hold to renew its lease, \
@@ -106,27 +107,24 @@ impl Pause {
 }
 
 /// Renews the lease until a signal comes, or the job runs freely.
-fn hold(reins: &mut Reins, lease: Duration) -> Result<&'static str> {
-    let is_signalled = Arc::new(AtomicBool::new(false));
-    for signal in [SIGHUP, SIGINT, SIGTERM] {
-        signal_hook::flag::register(signal, is_signalled.clone()).map_err(Failure::bad_answer)?;
-    }
-    page(reins, Some("holding the job; Ctrl-C resumes it")).print_aside();
+fn hold(client: &mut PauseClient, lease: Duration) -> Result<&'static str> {
+    let is_signalled = signals::catch(&[SIGHUP, SIGINT, SIGTERM]).map_err(Failure::bad_answer)?;
+    page(client, Some("holding the job; Ctrl-C resumes it")).print_aside();
     let mut renewed = Instant::now();
-    while !is_signalled.load(Relaxed) {
+    while !is_signalled() {
         std::thread::sleep(TICK);
-        reins.look_again();
-        if !reins.ranks().iter().any(standing::is_engaged) {
+        client.poll();
+        if !client.is_any_stopping() {
             return Ok("the job is no longer paused");
         }
         if renewed.elapsed() >= HEARTBEAT.min(lease / 4) {
             renewed = Instant::now();
             // A rank that cannot be reached will resume alone, and wait for the others.
-            if let Err(failure) = reins.renew(lease) {
-                let _ = reins.resume();
+            if let Err(failure) = client.renew(lease) {
+                let _ = client.resume();
                 return Err(Failure::bad_answer(format!("the pause was called off: {failure}")));
             }
         }
     }
-    reins.resume().map(|()| "resumed")
+    client.resume().map(|()| "resumed")
 }

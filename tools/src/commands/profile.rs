@@ -1,18 +1,16 @@
 //! `dyn-prof profile`.
 
 use clap::Args;
-use dyn_prof_analysis::summary::{Summary, summarise_files};
+use dyn_prof_client::{Result, traces, words};
 use dyn_prof_protocol::receipt::Receipt;
 use serde_json::{Map, Value, json};
 
 use super::capture::{self, WaitFlags};
-use super::remote;
+use super::{Context, Runnable, remote};
 use crate::answer::Answer;
-use crate::failure::Result;
 use crate::flags::hosts::HostFlags;
-use crate::flags::{RequestFlags, Switch, given, values};
-use crate::jobs::JobChoice;
-use crate::view::{Page, summary, words};
+use crate::flags::{JobChoice, RequestFlags, Switch, given, values};
+use crate::view::{Page, summary};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -50,11 +48,13 @@ pub struct Profile {
     pid: Vec<u32>,
 }
 
-impl Profile {
-    pub fn run(self, as_text: bool) -> Result<Answer> {
+impl Runnable for Profile {
+    const EMPTY_JSON: &str = capture::EMPTY_JSON;
+
+    fn run(self, context: &Context) -> Result<Answer> {
         let parsed = self.request.read(self.trace.keys())?;
         let conclude = |page: &mut Page, receipts: &[Receipt]| {
-            if as_text {
+            if context.as_text {
                 add_summary(page, receipts);
             }
         };
@@ -68,22 +68,15 @@ impl Profile {
 
 /// The capture is as good without it, so a trace that cannot be read here is only a warning.
 fn add_summary(page: &mut Page, receipts: &[Receipt]) {
-    let traces = receipts.iter().filter_map(|it| Some((it.rank, it.files.first()?.clone())));
-    let (numbers, files): (Vec<_>, Vec<_>) = traces.filter(|(_, file)| file.is_file()).unzip();
-    let read = numbers.into_iter().zip(summarise_files(&files));
-    let (read, ranks): (Vec<_>, Vec<_>) =
-        read.filter_map(|(it, rank)| Some((it, rank.ok()?))).unzip();
-
-    let unread = receipts.iter().filter(|it| !it.files.is_empty() && !read.contains(&it.rank));
-    let unread: Vec<_> = unread.map(|receipt| receipt.rank).collect();
+    let (summary, unread) = traces::summarise_receipts(receipts);
     if !unread.is_empty() {
         page.warnings(&[format!(
             "this host cannot read the traces of {}; gather them for `dyn-prof summary`",
             words::ranks(unread)
         )]);
     }
-    if !ranks.is_empty() {
-        summary::brief(page, &Summary::of(ranks));
+    if !summary.ranks.is_empty() {
+        summary::brief(page, &summary);
     }
 }
 

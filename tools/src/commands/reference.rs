@@ -3,13 +3,14 @@
 use std::path::PathBuf;
 
 use clap::{Args, ValueHint, value_parser};
+use dyn_prof_client::{Failure, Result};
 use dyn_prof_transport::{Address, Listener, Server, ServerOptions};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
+use super::{Context, Runnable};
 use crate::answer::Answer;
-use crate::engine::{Engine, Setup, required};
-use crate::failure::{Failure, Result};
+use crate::engine::Setup;
 use crate::view::Page;
 
 const EXAMPLES: &str = "\
@@ -47,9 +48,11 @@ pub struct Reference {
     max_output_mb: u32,
 }
 
-impl Reference {
-    pub fn run(self, engine: Option<&dyn Engine>) -> Result<Answer> {
-        let engine = required(engine)?;
+impl Runnable for Reference {
+    const EMPTY_JSON: &str = r#"{"address": null, "error": null}"#;
+
+    fn run(self, context: &Context) -> Result<Answer> {
+        let engine = context.engine()?;
         // Before the engine, which takes seconds to load.
         let listener =
             Listener::bind(&self.listen, self.certs_dir.as_deref()).map_err(Failure::bad_input)?;
@@ -61,7 +64,7 @@ impl Reference {
         };
         let checker = engine.start(&setup).map_err(Failure::bad_input)?;
 
-        let mut endings = Signals::new([SIGINT, SIGTERM]).map_err(Failure::bad_answer)?;
+        let mut signals = Signals::new([SIGINT, SIGTERM]).map_err(Failure::bad_answer)?;
         let options = ServerOptions {
             workers: self.workers.into(),
             max_frame_bytes: usize::from(self.max_frame_mb) << 20,
@@ -73,7 +76,7 @@ impl Reference {
         let security = if self.certs_dir.is_some() { ", with mutual TLS" } else { "" };
         log(format!("serving a reference on {address}{security}"));
 
-        endings.forever().next();
+        signals.forever().next();
         drop(server);
         log("stopped".into());
         Answer::default().with("address", address)

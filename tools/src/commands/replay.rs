@@ -4,10 +4,11 @@ use std::path::PathBuf;
 
 use clap::{Args, ValueHint};
 use dyn_prof_analysis::crosscheck::{Call, Report};
+use dyn_prof_client::{Failure, Result};
 
+use super::{Context, Runnable};
 use crate::answer::Answer;
-use crate::engine::{Engine, Setup, required};
-use crate::failure::{Failure, Result};
+use crate::engine::Setup;
 use crate::view::Page;
 
 const EXAMPLES: &str = "\
@@ -29,8 +30,10 @@ pub struct Replay {
     imports: Vec<String>,
 }
 
-impl Replay {
-    pub fn run(self, engine: Option<&dyn Engine>) -> Result<Answer> {
+impl Runnable for Replay {
+    const EMPTY_JSON: &str = r#"{"op": null, "saved": null, "replayed": null, "error": null}"#;
+
+    fn run(self, context: &Context) -> Result<Answer> {
         let bad_file = |why: String| {
             Failure::bad_input(format!(
                 "{}: {why}; name a file in a capture's rank<R>.calls/",
@@ -41,7 +44,7 @@ impl Replay {
         let signature = Call::decode(&file).map_err(bad_file)?.signature;
         let setup =
             Setup { device: "cpu".to_owned(), imports: self.imports, max_output_bytes: u64::MAX };
-        let checker = required(engine)?.start(&setup).map_err(Failure::bad_input)?;
+        let checker = context.engine()?.start(&setup).map_err(Failure::bad_input)?;
         let saved: Report = serde_json::from_slice(&checker.check(&file))?;
         let replayed: Report = serde_json::from_slice(&checker.replay(&file))?;
 

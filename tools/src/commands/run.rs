@@ -7,10 +7,11 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use clap::{Args, ValueHint};
+use dyn_prof_client::{Failure, Result};
 use dyn_prof_monitor::control::ControlDir;
 
+use super::{Context, Runnable};
 use crate::answer::Answer;
-use crate::failure::{Failure, Result};
 use crate::view::Page;
 
 const DEFAULT_DIR: &str = "dyn-prof-job";
@@ -38,9 +39,9 @@ pub struct Run {
     command: Vec<OsString>,
 }
 
-impl Run {
+impl Runnable for Run {
     /// Returns only if the command could not be started.
-    pub fn run(self) -> Result<Answer> {
+    fn run(self, _: &Context) -> Result<Answer> {
         let inherited = std::env::var_os("DYN_PROF_DIR").filter(|dir| !dir.is_empty());
         let dir = self.dir.or(inherited.map(PathBuf::from)).unwrap_or(DEFAULT_DIR.into());
         // Now, since a mistake is cheaper before the job has started than after.

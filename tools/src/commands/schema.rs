@@ -1,10 +1,11 @@
 //! `dyn-prof schema`.
 
 use clap::Args;
+use dyn_prof_client::Result;
 use dyn_prof_protocol::request;
 
+use super::{Context, Runnable};
 use crate::answer::Answer;
-use crate::failure::Result;
 use crate::view::Page;
 
 const EXAMPLES: &str = "\
@@ -16,8 +17,8 @@ Examples:
 #[command(after_help = EXAMPLES)]
 pub struct Schema;
 
-impl Schema {
-    pub fn run(self) -> Result<Answer> {
+impl Runnable for Schema {
+    fn run(self, _: &Context) -> Result<Answer> {
         let schema = request::schema();
         let answer = Answer::new(Page::of_lines(&format!("{schema:#}")));
         let mut keys = schema.as_object().into_iter().flatten();

@@ -6,14 +6,14 @@ use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueHint};
 use dyn_prof_analysis::trace::{self, Codec, SliceError, TraceError};
+use dyn_prof_client::{Failure, Result, traces, words};
 use dyn_prof_protocol::text::counted;
 
+use super::{Context, Runnable};
 use crate::answer::Answer;
-use crate::failure::{Failure, Result};
 use crate::flags::values;
 use crate::output::Output;
-use crate::traces;
-use crate::view::{Page, words};
+use crate::view::Page;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -38,8 +38,11 @@ pub struct Slice {
     force: bool,
 }
 
-impl Slice {
-    pub fn run(self) -> Result<Answer> {
+impl Runnable for Slice {
+    const EMPTY_JSON: &str =
+        r#"{"file": null, "steps": [], "events": 0, "kernels": 0, "warnings": [], "error": null}"#;
+
+    fn run(self, _: &Context) -> Result<Answer> {
         let output = Output::new(&self.output, self.force)?;
         let explain = |error| match error {
             SliceError::Trace(TraceError::Write(error)) => output.failure(&error),

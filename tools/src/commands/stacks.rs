@@ -3,18 +3,14 @@
 use std::time::Duration;
 
 use clap::Args;
-use dyn_prof_monitor::control::ControlDir;
-use dyn_prof_monitor::replies::saved_ids;
-use dyn_prof_monitor::retention::removed_stacks;
+use dyn_prof_client::{Failure, Replies, Result, jobs, stacks, words};
 use dyn_prof_protocol::id::Id;
+use dyn_prof_protocol::stacks::RankStacks;
 
+use super::{Context, Runnable};
 use crate::answer::Answer;
-use crate::exchange::Survey;
-use crate::failure::{Failure, Result};
-use crate::flags::values;
-use crate::groups;
-use crate::jobs::JobChoice;
-use crate::view::{self, Page, Progress, words};
+use crate::flags::{JobChoice, values};
+use crate::view::{self, Page, Progress};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -41,53 +37,41 @@ pub struct Stacks {
     timeout: Duration,
 }
 
-impl Stacks {
-    pub fn run(self) -> Result<Answer> {
-        let (control, mut survey) = if self.id.is_some() || self.last {
-            let control = self.job.control()?;
-            let survey = Survey::read(&control, find_saved(&control, self.id)?);
-            (control, survey)
+impl Runnable for Stacks {
+    const EMPTY_JSON: &str = r#"{
+        "id": null, "dir": null, "odd_ranks": [], "groups": [], "ranks": [], "missing": [],
+        "warnings": [], "error": null
+    }"#;
+
+    fn run(self, _: &Context) -> Result<Answer> {
+        let (control, replies) = if self.id.is_some() || self.last {
+            let control = jobs::control(self.job.dir.as_deref())?;
+            let replies = stacks::read(&control, self.id)?;
+            (control, replies)
         } else {
             let job = self.job.one()?;
             let progress = Progress::under(&Page::of_line("asking for stacks"));
-            let survey = Survey::ask(&job, self.timeout, |awaited| progress.wait_for(awaited))?;
-            (job.control().clone(), survey)
+            let replies = stacks::ask(&job, self.timeout, |awaited| progress.wait_for(awaited))?;
+            (job.control().clone(), replies)
         };
 
-        survey.warnings.extend(removed_stacks(&control));
-        let (groups, odd) = groups::group(&survey.ranks);
+        let (groups, odd) = stacks::group(replies.values());
         let mut page = Page::default();
-        view::stacks::describe(&mut page, &survey, &groups, odd.as_ref());
+        view::stacks::describe(&mut page, &replies, &groups, odd.as_ref());
         let answer = Answer::new(page)
-            .with("id", &survey.id)?
+            .with("id", &replies.id)?
             .with("dir", control.path())?
             .with("odd_ranks", odd.map(|odd| odd.ranks).unwrap_or_default())?
             .with("groups", groups)?
-            .with("ranks", &survey.ranks)?
-            .with("missing", &survey.missing)?
-            .with("warnings", &survey.warnings)?;
-        Ok(answer.failing(shortfall(&survey)))
+            .with("ranks", Vec::from_iter(replies.values()))?
+            .with("missing", &replies.missing)?
+            .with("warnings", &replies.warnings)?;
+        Ok(answer.failing(failure(&replies)))
     }
 }
 
-/// `wanted` if it has saved stacks, or with no wish the last id that has.
-fn find_saved(control: &ControlDir, wanted: Option<Id>) -> Result<Id> {
-    let (ids, dir) = (saved_ids(control), control.path().display());
-    match (wanted, ids.last()) {
-        (_, None) => Err(Failure::bad_answer(format!(
-            "no stacks are saved in {dir}; ask the job for some with `dyn-prof stacks`"
-        ))),
-        (None, Some(last)) => Ok(last.clone()),
-        (Some(id), _) if ids.contains(&id) => Ok(id),
-        (Some(id), Some(last)) => Err(Failure::bad_answer(format!(
-            "no stacks are saved as {id} in {dir}; --last shows the latest, {last}{}",
-            removed_stacks(control).map(|it| format!(". {it}")).unwrap_or_default()
-        ))),
-    }
-}
-
-fn shortfall(survey: &Survey) -> Option<Failure> {
-    let who = match (survey.missing.as_slice(), survey.ranks.as_slice()) {
+fn failure(replies: &Replies<RankStacks>) -> Option<Failure> {
+    let who = match (replies.missing.as_slice(), replies.answers.as_slice()) {
         ([], []) => "any rank".to_owned(),
         ([], _) => return None,
         (missing, _) => words::ranks(missing.iter().map(|it| it.rank)),

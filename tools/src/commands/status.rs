@@ -1,14 +1,16 @@
 //! `dyn-prof status`.
 
 use clap::Args;
+use dyn_prof_client::Result;
+use dyn_prof_client::jobs::{self, require_live};
 use dyn_prof_monitor::retention::{removed_logs, removed_stacks};
 use dyn_prof_monitor::snapshot::Snapshot;
 use dyn_prof_protocol::public_status;
 
+use super::{Context, Runnable};
 use crate::answer::Answer;
-use crate::failure::Result;
+use crate::flags::JobChoice;
 use crate::flags::hosts::HostFlags;
-use crate::jobs::{JobChoice, require_live};
 use crate::view::{self, Page};
 
 const EXAMPLES: &str = "\
@@ -27,12 +29,14 @@ pub struct Status {
     hosts: HostFlags,
 }
 
-impl Status {
-    pub fn run(self) -> Result<Answer> {
+impl Runnable for Status {
+    const EMPTY_JSON: &str = r#"{"jobs": [], "error": null}"#;
+
+    fn run(self, _: &Context) -> Result<Answer> {
         if self.hosts.are_given() {
             return super::remote::status(&self.hosts.daemons()?, self.job.for_daemons());
         }
-        let snapshots = self.job.all()?;
+        let snapshots = jobs::all(self.job.dir.as_deref())?;
         let mut jobs: Vec<_> = snapshots.iter().map(Snapshot::status).collect();
         for (job, control) in jobs.iter_mut().zip(snapshots.iter().map(Snapshot::control)) {
             job.warnings.extend(removed_logs(control).into_iter().chain(removed_stacks(control)));

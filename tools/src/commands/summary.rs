@@ -5,11 +5,11 @@ use std::path::PathBuf;
 
 use clap::{Args, ValueHint};
 use dyn_prof_analysis::summary::Changes;
+use dyn_prof_client::{Result, traces};
 
+use super::{Context, Runnable};
 use crate::answer::Answer;
-use crate::failure::Result;
 use crate::output::Output;
-use crate::traces;
 use crate::view::summary::{self as view, Report};
 
 const EXAMPLES: &str = "\
@@ -40,8 +40,13 @@ pub struct Summary {
     force: bool,
 }
 
-impl Summary {
-    pub fn run(self) -> Result<Answer> {
+impl Runnable for Summary {
+    const EMPTY_JSON: &str = r#"{
+        "format": null, "ranks": [], "straggler": null, "findings": [], "changes": null,
+        "warnings": [], "error": null
+    }"#;
+
+    fn run(self, _: &Context) -> Result<Answer> {
         let output = self.html.as_deref().map(|path| Output::new(path, self.force)).transpose()?;
         let mut summary = traces::summarise(&self.paths)?;
         let mut changes = None;

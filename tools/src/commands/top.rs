@@ -3,10 +3,11 @@
 use std::io::{self, IsTerminal};
 
 use clap::Args;
+use dyn_prof_client::{Failure, Result};
 
+use super::{Context, Runnable};
 use crate::answer::Answer;
-use crate::failure::{Failure, Result};
-use crate::jobs::JobChoice;
+use crate::flags::JobChoice;
 use crate::top;
 
 const EXAMPLES: &str = "\
@@ -22,14 +23,12 @@ Keys: p profiles three steps on every rank; arrows, PgUp, PgDn, Home and End scr
 pub struct Top {
     #[command(flatten)]
     job: JobChoice,
-    #[arg(from_global)]
-    json: bool,
 }
 
-impl Top {
-    pub fn run(self) -> Result<Answer> {
+impl Runnable for Top {
+    fn run(self, context: &Context) -> Result<Answer> {
         let has_terminal = io::stdin().is_terminal() && io::stdout().is_terminal();
-        if self.json || !has_terminal {
+        if !context.as_text || !has_terminal {
             return Err(Failure::bad_input(
                 "top needs a terminal, and prints no JSON; in a script use `dyn-prof status --json`",
             ));

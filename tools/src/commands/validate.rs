@@ -3,15 +3,16 @@
 use std::path::PathBuf;
 
 use clap::{Args, ValueHint};
+use dyn_prof_client::{Failure, Result, words};
 use dyn_prof_monitor::control::{CONFIG, RULES};
 use dyn_prof_protocol::request::{ParsedRequest, Request, Start, holds_rules, parse_rules};
 use dyn_prof_protocol::text::counted;
 use serde::Serialize;
 
+use super::{Context, Runnable};
 use crate::answer::Answer;
-use crate::failure::{Failure, Result};
 use crate::flags::read_request_file;
-use crate::view::{Page, words};
+use crate::view::Page;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -34,8 +35,10 @@ struct ShownRequest<'a> {
     ranks: Option<&'a [u32]>,
 }
 
-impl Validate {
-    pub fn run(self) -> Result<Answer> {
+impl Runnable for Validate {
+    const EMPTY_JSON: &str = r#"{"valid": false, "request": null, "warnings": [], "error": null}"#;
+
+    fn run(self, _: &Context) -> Result<Answer> {
         let file = read_request_file(&self.file)?;
         let name = self.file.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
         // A job goes by the name. A draft may have any.
@@ -54,7 +57,9 @@ impl Validate {
             .with("request", (request.start_step != Start::Off).then_some(shown))?
             .with("warnings", warnings)
     }
+}
 
+impl Validate {
     fn check_rules(&self, content: &[u8]) -> Result<Answer> {
         let path = self.file.display();
         let rules = parse_rules(content);

@@ -1,8 +1,7 @@
 //! Who is at the other end of a connection.
 
-use std::fmt;
-use std::io;
 use std::net::{IpAddr, SocketAddr, TcpStream};
+use std::{fmt, io};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Caller {

@@ -3,6 +3,7 @@
 use std::io::{self, Read};
 use std::path::Path;
 
+use dyn_prof_client::rpc::{Accepted, Call, ProfileCall, frame};
 use dyn_prof_os::host;
 use dyn_prof_protocol::id::Id;
 use dyn_prof_protocol::message::{CaptureSpec, Origin};
@@ -10,11 +11,10 @@ use dyn_prof_protocol::request::{self, Start, Task};
 use serde_json::{Value, json};
 
 use super::caller::Caller;
-use super::dyno::{self, Wish};
+use super::dyno::{self, TraceRequest};
 use super::select::Selection;
-use super::survey::Survey;
+use super::targets::Targets;
 use super::{Daemon, log};
-use crate::rpc::{Accepted, Call, ProfileCall, frame};
 
 /// Hundreds of times a call of `dyno`, which leaves room for a request's metadata.
 const MAX_CALL_BYTES: usize = 256 << 10;
@@ -32,20 +32,20 @@ pub fn reply(daemon: &Daemon, caller: Caller, body: &[u8]) -> io::Result<Vec<u8>
 }
 
 fn answer(daemon: &Daemon, caller: Caller, call: Call) -> Result<Value, String> {
-    let survey = || Survey::take(daemon, caller);
+    let targets = || Targets::take(daemon, caller);
     match call {
-        Call::GetStatus => Ok(dyno::status(&survey().report())),
+        Call::GetStatus => Ok(dyno::status(&targets().report())),
         Call::GetVersion => Ok(json!({"version": concat!("dyn-prof ", env!("CARGO_PKG_VERSION"))})),
         Call::DcgmProfPause | Call::DcgmProfResume => Ok(json!({
             "status": false,
             "error": "dyn-prof does not use DCGM; pause it with `dcgmi profile --pause`",
         })),
         Call::SetKinetOnDemandRequest(call) => {
-            let (id, wish) = (Id::fresh(), dyno::read(&call, host::wall_time().as_millis() as u64)?);
-            Ok(survey().dispatch(&id, &wish).reply(&id))
+            let (id, wanted) = (Id::fresh(), dyno::read(&call, host::wall_time().as_millis() as u64)?);
+            Ok(targets().dispatch(&id, &wanted).reply(&id))
         }
         Call::DynProfStatus { dir } => {
-            let mut report = survey().report();
+            let mut report = targets().report();
             if let Some(dir) = dir {
                 report.jobs.retain(|job| job.dir == dir);
                 report.kineto.clear();
@@ -53,7 +53,7 @@ fn answer(daemon: &Daemon, caller: Caller, call: Call) -> Result<Value, String> 
             to_value(report)
         }
         Call::DynProfProfile(call) => to_value(profile(daemon, caller, call)?),
-        Call::DynProfTally { id } => to_value(daemon.ledger.tally(&id, caller).ok_or(format!(
+        Call::DynProfCaptureStatus { id } => to_value(daemon.requests.status(&id, caller).ok_or(format!(
             "the daemon was restarted, or has forgotten the request; look in the job's captures/{id}"
         ))?),
     }
@@ -72,29 +72,30 @@ fn profile(daemon: &Daemon, caller: Caller, call: ProfileCall) -> Result<Accepte
     if request.limits.delete_oldest {
         return Err("the daemon deletes nothing; leave out --delete-oldest".into());
     }
-    let (spec, survey) = (CaptureSpec::new(Origin::Command, parsed), Survey::take(daemon, caller));
+    let (spec, targets) =
+        (CaptureSpec::new(Origin::Command, parsed), Targets::take(daemon, caller));
     if call.pids.is_empty() {
-        let job = only_job(&survey, call.dir.as_deref())?;
+        let job = only_job(&targets, call.dir.as_deref())?;
         job.ask(daemon, &call.id, spec, None)?;
         log(format!("capture {}: {caller} asked for {}", call.id, job.snapshot.dir().display()));
         return Ok(Accepted::default());
     }
     let selection = Selection { job_id: None, pids: call.pids };
-    let wish = Wish { spec, log_file: None, selection, process_limit: usize::MAX };
-    let dispatch = survey.dispatch(&call.id, &wish);
+    let wanted = TraceRequest { spec, log_file: None, selection, process_limit: usize::MAX };
+    let dispatch = targets.dispatch(&call.id, &wanted);
     if dispatch.triggered.is_empty() {
         return Err(dispatch.faults.join("; "));
     }
     Ok(Accepted { warnings: dispatch.faults })
 }
 
-fn only_job<'a>(survey: &'a Survey, dir: Option<&Path>) -> Result<&'a super::jobs::Job, String> {
-    let meant = survey.jobs.iter().filter(|job| dir.is_none_or(|dir| dir == job.snapshot.dir()));
+fn only_job<'a>(targets: &'a Targets, dir: Option<&Path>) -> Result<&'a super::jobs::Job, String> {
+    let meant = targets.jobs.iter().filter(|job| dir.is_none_or(|dir| dir == job.snapshot.dir()));
     if let [job] = Vec::from_iter(meant)[..] {
         return Ok(job);
     }
     let dirs: Vec<_> =
-        survey.jobs.iter().map(|it| it.snapshot.dir().display().to_string()).collect();
+        targets.jobs.iter().map(|it| it.snapshot.dir().display().to_string()).collect();
     Err(match dirs[..] {
         [] => {
             "no live job; start one, or give the daemon --dir if the job is in a container".into()

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+use dyn_prof_client::capture::Capture;
 use dyn_prof_monitor::control::{ControlDir, STATUS};
 use dyn_prof_monitor::segment::Segment;
 use dyn_prof_monitor::snapshot::Snapshot;
@@ -16,7 +17,6 @@ use parking_lot::Mutex;
 
 use super::caller::Caller;
 use super::{Daemon, log, user};
-use crate::exchange::Capture;
 
 /// A job that has live ranks on this host.
 #[derive(Debug, Clone)]
@@ -73,7 +73,7 @@ impl Finder {
             Some((user, path, user::start(user, move |report| report(Ok(look(&own)))).ok()?))
         };
         let looks: Vec<_> = places.filter_map(start).collect();
-        let deadline = Instant::now() + user::PATIENCE;
+        let deadline = Instant::now() + user::TIMEOUT;
         let mut seen = Vec::new();
         for (user, path, work) in looks {
             match work.wait(deadline.saturating_duration_since(Instant::now())) {
@@ -130,7 +130,7 @@ impl Job {
         only: Option<Vec<Token>>,
     ) -> Result<(), String> {
         let followed = only.clone().unwrap_or_else(|| self.tokens());
-        let (entry, outputs) = (daemon.ledger.open(id, self.user)?, daemon.outputs.clone());
+        let (entry, outputs) = (daemon.requests.open(id, self.user)?, daemon.outputs.clone());
         let (job, id) = (self.snapshot.clone(), id.clone());
         let send = move || {
             let request = spec.request.clone();
@@ -150,9 +150,9 @@ impl Job {
             Ok(mut capture) => {
                 entry.update(&capture.wait_until_heard(Duration::ZERO));
                 report(Ok(()));
-                entry.close(&capture.wait(None, |tally| entry.update(tally)));
+                entry.close(&capture.wait(None, |status| entry.update(status)));
             }
         });
-        work?.wait(user::PATIENCE)
+        work?.wait(user::TIMEOUT)
     }
 }

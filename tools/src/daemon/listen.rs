@@ -5,19 +5,19 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, TcpListener, TcpStream};
 use std::sync::Arc;
 use std::time::Duration;
 
+use dyn_prof_client::rpc::Timed;
+use dyn_prof_client::{Failure, Result};
 use dyn_prof_os::host;
 use dyn_prof_transport::tls;
 use parking_lot::{Condvar, Mutex};
 
 use super::caller::Caller;
 use super::{Daemon, log};
-use crate::failure::{Failure, Result};
-use crate::rpc::Timed;
 
 /// How long a client has to send its whole request, and again to take the reply.
-const PATIENCE: Duration = Duration::from_secs(3);
+const CLIENT_TIMEOUT: Duration = Duration::from_secs(3);
 /// How many connections a port serves at once.
-const SEATS: usize = 128;
+const MAX_CONNECTIONS: usize = 128;
 
 /// One request and one reply.
 #[derive(Clone, Copy)]
@@ -27,12 +27,12 @@ pub struct Protocol {
 }
 
 /// A port that is bound.
-pub struct Door {
-    listeners: Vec<TcpListener>,
+pub struct Listener {
+    sockets: Vec<TcpListener>,
     tls: Option<tls::Server>,
 }
 
-impl Door {
+impl Listener {
     /// Binds `port`, which came from `flag`, on `address` or else on loopback.
     pub fn open(
         address: Option<IpAddr>,
@@ -40,7 +40,7 @@ impl Door {
         flag: &str,
         tls: Option<tls::Server>,
     ) -> Result<Self> {
-        let listeners = match address {
+        let sockets = match address {
             Some(address) => TcpListener::bind((address, port)).map(|it| vec![it]),
             // A port that is free in one family may be taken in the other.
             None if port == 0 => {
@@ -48,29 +48,29 @@ impl Door {
             }
             None => loopback(port),
         };
-        let listeners = listeners.map_err(|error| {
+        let sockets = sockets.map_err(|error| {
             Failure::bad_answer(format!(
                 "cannot listen on port {port}: {error}; stop the daemon that has it, or change {flag} or --bind"
             ))
         })?;
-        Ok(Self { listeners, tls })
+        Ok(Self { sockets, tls })
     }
 
     /// Starts serving, and says where.
     pub fn serve(self, name: &str, daemon: &Arc<Daemon>, protocol: Protocol) -> Result<()> {
-        let addresses = self.listeners.iter().filter_map(|it| it.local_addr().ok());
+        let addresses = self.sockets.iter().filter_map(|it| it.local_addr().ok());
         let addresses: Vec<_> = addresses.map(|it| it.to_string()).collect();
         let security = if self.tls.is_some() { ", with mutual TLS" } else { "" };
-        let room = Arc::new(Room {
+        let pool = Arc::new(Pool {
             daemon: daemon.clone(),
             protocol,
             tls: self.tls,
-            guests: Mutex::default(),
-            vacancy: Condvar::new(),
+            connections: Mutex::default(),
+            freed: Condvar::new(),
         });
-        for listener in self.listeners {
-            let room = room.clone();
-            host::spawn("dyn-prof-accept", move || room.accept_from(&listener)).map_err(
+        for listener in self.sockets {
+            let pool = pool.clone();
+            host::spawn("dyn-prof-accept", move || pool.accept_from(&listener)).map_err(
                 |error| {
                     Failure::bad_answer(format!(
                         "cannot start a thread: {error}; raise the limit on tasks"
@@ -92,32 +92,32 @@ fn loopback(port: u16) -> io::Result<Vec<TcpListener>> {
     }
 }
 
-struct Room {
+struct Pool {
     daemon: Arc<Daemon>,
     protocol: Protocol,
     tls: Option<tls::Server>,
     /// Oldest first.
-    guests: Mutex<Vec<Guest>>,
-    vacancy: Condvar,
+    connections: Mutex<Vec<Connection>>,
+    freed: Condvar,
 }
 
-struct Guest {
+struct Connection {
     socket: Arc<TcpStream>,
     from: IpAddr,
     /// Whether we wait for it, rather than it for us.
     is_awaited: bool,
 }
 
-/// A guest's place in the room, until it is dropped.
-struct Seat(Arc<Room>, Arc<TcpStream>);
+/// A connection's place in the pool, until it is dropped.
+struct Permit(Arc<Pool>, Arc<TcpStream>);
 
-impl Room {
+impl Pool {
     fn accept_from(self: &Arc<Self>, listener: &TcpListener) {
         loop {
             match listener.accept() {
                 Ok((socket, peer)) => {
-                    if let Some(seat) = self.admit(socket, peer.ip()) {
-                        let _ = host::spawn("dyn-prof-call", move || drop(seat.attend()));
+                    if let Some(permit) = self.admit(socket, peer.ip()) {
+                        let _ = host::spawn("dyn-prof-call", move || drop(permit.serve()));
                     }
                 }
                 // Out of descriptors, most likely. Some will be free soon.
@@ -126,42 +126,46 @@ impl Room {
         }
     }
 
-    /// Finds `socket` a seat, at the cost of a dawdler if the room is full.
-    fn admit(self: &Arc<Self>, socket: TcpStream, from: IpAddr) -> Option<Seat> {
-        let mut guests = self.guests.lock();
-        if guests.len() >= SEATS {
-            let seated: Vec<_> = guests.iter().map(|it| (it.from, it.is_awaited)).collect();
-            let _ = guests[dawdler(&seated)?].socket.shutdown(Shutdown::Both);
-            let wait = self.vacancy.wait_while_for(&mut guests, |it| it.len() >= SEATS, PATIENCE);
+    /// Admits `socket`. If the pool is full, that closes the slowest connection.
+    fn admit(self: &Arc<Self>, socket: TcpStream, from: IpAddr) -> Option<Permit> {
+        let mut connections = self.connections.lock();
+        if connections.len() >= MAX_CONNECTIONS {
+            let open: Vec<_> = connections.iter().map(|it| (it.from, it.is_awaited)).collect();
+            let _ = connections[slowest(&open)?].socket.shutdown(Shutdown::Both);
+            let wait = self.freed.wait_while_for(
+                &mut connections,
+                |it| it.len() >= MAX_CONNECTIONS,
+                CLIENT_TIMEOUT,
+            );
             if wait.timed_out() {
                 return None;
             }
         }
         let socket = Arc::new(socket);
-        guests.push(Guest { socket: socket.clone(), from, is_awaited: true });
-        Some(Seat(self.clone(), socket))
+        connections.push(Connection { socket: socket.clone(), from, is_awaited: true });
+        Some(Permit(self.clone(), socket))
     }
 }
 
-/// Among the guests that are awaited, the oldest from the address that has the most.
-fn dawdler(guests: &[(IpAddr, bool)]) -> Option<usize> {
-    let crowd = |guest| guests.iter().filter(|other| *other == guest).count();
-    let awaited = guests.iter().enumerate().filter(|(_, (_, is_awaited))| *is_awaited);
-    awaited.rev().max_by_key(|(_, guest)| crowd(*guest)).map(|(index, _)| index)
+/// Among the connections that are awaited, the oldest from the address that has the most.
+fn slowest(connections: &[(IpAddr, bool)]) -> Option<usize> {
+    let peers = |connection| connections.iter().filter(|other| *other == connection).count();
+    let awaited = connections.iter().enumerate().filter(|(_, (_, is_awaited))| *is_awaited);
+    awaited.rev().max_by_key(|(_, connection)| peers(*connection)).map(|(index, _)| index)
 }
 
-impl Seat {
-    fn attend(&self) -> io::Result<()> {
-        let mut socket = Timed::new(&self.1, PATIENCE);
-        let Some(tls) = &self.0.tls else { return self.converse(&mut socket) };
+impl Permit {
+    fn serve(&self) -> io::Result<()> {
+        let mut socket = Timed::new(&self.1, CLIENT_TIMEOUT);
+        let Some(tls) = &self.0.tls else { return self.answer(&mut socket) };
         let mut stream = tls.accept(socket)?;
-        self.converse(&mut stream)?;
+        self.answer(&mut stream)?;
         stream.conn.send_close_notify();
         stream.flush()
     }
 
-    fn converse(&self, stream: &mut (impl Read + Write)) -> io::Result<()> {
-        let Room { daemon, protocol, .. } = &*self.0;
+    fn answer(&self, stream: &mut (impl Read + Write)) -> io::Result<()> {
+        let Pool { daemon, protocol, .. } = &*self.0;
         let request = (protocol.read)(stream)?;
         self.set_awaited(false);
         let reply = (protocol.reply)(daemon, Caller::of(&self.1)?, &request)?;
@@ -171,17 +175,18 @@ impl Seat {
     }
 
     fn set_awaited(&self, is_awaited: bool) {
-        let mut guests = self.0.guests.lock();
-        if let Some(guest) = guests.iter_mut().find(|it| Arc::ptr_eq(&it.socket, &self.1)) {
-            guest.is_awaited = is_awaited;
+        let mut connections = self.0.connections.lock();
+        if let Some(connection) = connections.iter_mut().find(|it| Arc::ptr_eq(&it.socket, &self.1))
+        {
+            connection.is_awaited = is_awaited;
         }
     }
 }
 
-impl Drop for Seat {
+impl Drop for Permit {
     fn drop(&mut self) {
-        self.0.guests.lock().retain(|guest| !Arc::ptr_eq(&guest.socket, &self.1));
-        self.0.vacancy.notify_all();
+        self.0.connections.lock().retain(|connection| !Arc::ptr_eq(&connection.socket, &self.1));
+        self.0.freed.notify_all();
     }
 }
 
@@ -190,9 +195,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_crowd_loses_its_oldest_dawdler_and_nobody_loses_a_call_in_progress() {
-        let (lone, crowd) = (IpAddr::from([10, 0, 0, 1]), IpAddr::from([10, 0, 0, 2]));
-        assert_eq!(dawdler(&[(lone, true), (crowd, false), (crowd, true), (crowd, true)]), Some(2));
-        assert_eq!(dawdler(&[(crowd, false), (crowd, false)]), None);
+    fn the_busiest_address_loses_its_slowest_connection_but_no_call_in_progress() {
+        let (lone, peers) = (IpAddr::from([10, 0, 0, 1]), IpAddr::from([10, 0, 0, 2]));
+        assert_eq!(slowest(&[(lone, true), (peers, false), (peers, true), (peers, true)]), Some(2));
+        assert_eq!(slowest(&[(peers, false), (peers, false)]), None);
     }
 }

@@ -1,40 +1,42 @@
-//! The daemon: a host's door for dynolog's clients, `--hosts` and Prometheus.
+//! The daemon: it serves one host's jobs to dynolog's clients, `--hosts` and Prometheus.
 //!
 //! ```text
-//! listen → caller → calls → dyno → select ─┬→ jobs: the inbox, as the job's user ─┬→ ledger
+//! listen → caller → calls → dyno → select ─┬→ jobs: the inbox, as the job's user ─┬→ requests
 //!              └──→ metrics                └→ kineto: the reply to a poll ────────┘
 //! ```
 //!
 //! It keeps nothing that a job needs. Jobs are found anew for each call, Kineto's processes make
-//! themselves known again, and the ledger only repeats what receipts and files say.
+//! themselves known again, and `requests` only repeats what receipts and files say.
 
 mod caller;
 mod calls;
 mod dyno;
 mod jobs;
 mod kineto;
-mod ledger;
 mod listen;
 mod metrics;
 mod outputs;
 mod procfs;
+mod requests;
 mod select;
-mod survey;
+mod targets;
 mod user;
 
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use dyn_prof_client::{Failure, Result};
 use dyn_prof_os::host;
 use dyn_prof_transport::tls;
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
 
 use self::jobs::Finder;
-use self::kineto::Fabric;
-use self::ledger::Ledger;
-use self::listen::Door;
+use self::kineto::KinetoServer;
+use self::listen::Listener;
 use self::outputs::Outputs;
-use crate::failure::Result;
+use self::requests::Requests;
 use crate::view::Page;
 
 #[derive(Debug)]
@@ -53,30 +55,31 @@ pub struct Settings {
 /// What all connections share.
 struct Daemon {
     finder: Finder,
-    fabric: Option<Arc<Fabric>>,
-    ledger: Ledger,
+    kineto: Option<Arc<KinetoServer>>,
+    requests: Requests,
     outputs: Outputs,
     metrics_user: Option<u32>,
 }
 
 /// Serves until SIGTERM or SIGINT.
 pub fn serve(settings: Settings) -> Result<()> {
-    let endings = block_endings();
-    let open = |port, flag| Door::open(settings.bind, port, flag, settings.tls.clone());
+    // A container's first process has no default action for these.
+    let mut signals = Signals::new([SIGINT, SIGTERM]).map_err(Failure::bad_answer)?;
+    let open = |port, flag| Listener::open(settings.bind, port, flag, settings.tls.clone());
     let rpc = open(settings.port, "--port")?;
     let metrics = settings.metrics_port.map(|port| open(port, "--metrics-port")).transpose()?;
-    let fabric = Fabric::start().inspect_err(|error| {
+    let kineto = KinetoServer::start().inspect_err(|error| {
         log(format!("warning: {error}; only jobs that call dyn_prof.init can be traced"));
     });
     let daemon = Arc::new(Daemon {
         finder: Finder::new(settings.dirs),
-        fabric: fabric.ok(),
-        ledger: Ledger::default(),
+        kineto: kineto.ok(),
+        requests: Requests::default(),
         outputs: Outputs::new(settings.output_roots),
         metrics_user: settings.metrics_user,
     });
-    if let Some(door) = metrics {
-        door.serve(
+    if let Some(listener) = metrics {
+        listener.serve(
             "metrics",
             &daemon,
             listen::Protocol { read: metrics::read, reply: metrics::reply },
@@ -84,22 +87,9 @@ pub fn serve(settings: Settings) -> Result<()> {
     }
     rpc.serve("RPC", &daemon, listen::Protocol { read: calls::read, reply: calls::reply })?;
 
-    // SAFETY: both pointers are to live values.
-    unsafe { libc::sigwait(&endings, &mut 0) };
+    signals.forever().next();
     log(format!("stopping on {}; captures in dyn_prof jobs go on", host::name()));
     Ok(())
-}
-
-/// Keeps the signals that end us for `sigwait`. A container's first process has no default for them.
-fn block_endings() -> libc::sigset_t {
-    // SAFETY: all zeros is a valid set, and each call gets a pointer to that live set.
-    unsafe {
-        let mut endings = std::mem::zeroed();
-        libc::sigaddset(&mut endings, libc::SIGTERM);
-        libc::sigaddset(&mut endings, libc::SIGINT);
-        libc::pthread_sigmask(libc::SIG_BLOCK, &endings, std::ptr::null_mut());
-        endings
-    }
 }
 
 /// Writes one line on stderr, where the service manager adds the time.
@@ -109,6 +99,17 @@ fn log(text: impl AsRef<str>) {
 
 /// The parsers of outside bytes, for the fuzzer. Each panics if it finds a promise broken.
 pub mod fuzzing {
-    pub use super::dyno::fuzz as rpc;
+    use dyn_prof_client::rpc::{Call, frame};
+
     pub use super::kineto::fuzz as datagram;
+
+    /// Takes `bytes` as a connection, and as a call, as far as the text that Kineto would get.
+    pub fn rpc(bytes: &[u8]) {
+        let body = frame::read(&mut &*bytes, bytes.len()).unwrap_or_else(|_| bytes.to_vec());
+        if let Ok(Call::SetKinetOnDemandRequest(call)) = Call::parse(&body)
+            && let Ok(wanted) = super::dyno::read(&call, 0)
+        {
+            super::kineto::check_config(&wanted);
+        }
+    }
 }

@@ -12,12 +12,12 @@ use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
 /// The group of a user who has no account here, as in a container.
 const NOBODY: u32 = 65534;
 /// How long a caller waits for a job's file system.
-pub const PATIENCE: Duration = Duration::from_secs(4);
+pub const TIMEOUT: Duration = Duration::from_secs(4);
 
-/// A thread that works as some user, and its first word.
+/// A thread that works as some user, and the result that it reports.
 pub struct Work<T> {
     pub thread: JoinHandle<()>,
-    word: mpsc::Receiver<Result<T, String>>,
+    result: mpsc::Receiver<Result<T, String>>,
 }
 
 /// Starts `work` as `user`. It reports once through its argument, and may go on after that.
@@ -25,9 +25,9 @@ pub fn start<T: Send + 'static>(
     user: u32,
     work: impl FnOnce(&dyn Fn(Result<T, String>)) + Send + 'static,
 ) -> Result<Work<T>, String> {
-    let (sender, word) = mpsc::channel();
+    let (sender, result) = mpsc::channel();
     let thread = host::spawn("dyn-prof-user", move || {
-        let report = |word| drop(sender.send(word));
+        let report = |result| drop(sender.send(result));
         match assume(user) {
             Ok(()) => work(&report),
             Err(error) => report(Err(format!(
@@ -36,13 +36,13 @@ pub fn start<T: Send + 'static>(
         }
     });
     let thread = thread.map_err(|error| format!("cannot start a thread: {error}; try again"))?;
-    Ok(Work { thread, word })
+    Ok(Work { thread, result })
 }
 
 impl<T> Work<T> {
-    pub fn wait(&self, patience: Duration) -> Result<T, String> {
-        self.word
-            .recv_timeout(patience)
+    pub fn wait(&self, timeout: Duration) -> Result<T, String> {
+        self.result
+            .recv_timeout(timeout)
             .map_err(|_| "its file system does not answer; check the mounts".to_owned())?
     }
 }

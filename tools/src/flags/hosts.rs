@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, ValueHint};
+use dyn_prof_client::Result;
+use dyn_prof_client::rpc::{self, Address, Daemons};
 use dyn_prof_transport::tls;
 
 use super::values;
-use crate::failure::Result;
-use crate::rpc::{self, Address, Daemons};
 
 /// Keeps a slip of the finger from filling memory.
 const MAX_HOSTS: usize = 1 << 16;

@@ -1,17 +1,19 @@
 //! Flags that several commands share, and readers of their values.
 
 pub mod hosts;
+mod job;
 mod request;
 pub mod values;
 
 use std::path::Path;
 
 use clap::Arg;
+use dyn_prof_client::{Failure, Result};
 use dyn_prof_monitor::config_file::ConfigFile;
 use serde_json::{Map, Value};
 
+pub use self::job::JobChoice;
 pub use self::request::RequestFlags;
-use crate::failure::{Failure, Result};
 
 /// Lets `#[arg(switch = true)]` declare a flag for a key that is true or false.
 pub trait Switch {

@@ -4,11 +4,11 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::{Args, ValueHint};
+use dyn_prof_client::{Failure, Result};
 use dyn_prof_protocol::request::{self, ParsedRequest, Start};
 use serde_json::{Map, Number, Value, json};
 
 use super::{Switch, given, read_request_file, values};
-use crate::failure::{Failure, Result};
 
 type Keys = Map<String, Value>;
 
@@ -160,8 +160,9 @@ mod tests {
         std::fs::write(&file, base).unwrap();
         let words = ["test", "--config", file.path().to_str().unwrap()];
         let matches = RequestFlags::augment_args(Command::new("test"))
-            .try_get_matches_from(words.into_iter().chain(line.split_whitespace()))?;
-        RequestFlags::from_arg_matches(&matches)?.read(Keys::new())
+            .try_get_matches_from(words.into_iter().chain(line.split_whitespace()));
+        let matches = matches.map_err(Failure::bad_input)?;
+        RequestFlags::from_arg_matches(&matches).unwrap().read(Keys::new())
     }
 
     #[test]

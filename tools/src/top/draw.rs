@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use dyn_prof_client::overview::{Overview, RecentCapture};
+use dyn_prof_client::words;
 use dyn_prof_protocol::receipt::Outcome;
 use dyn_prof_protocol::status::{JobStatus, RankStatus, State, millis};
 use dyn_prof_protocol::text::printable;
@@ -12,8 +14,8 @@ use ratatui::style::{Style, Stylize};
 use ratatui::text::{Line, Text};
 use ratatui::widgets::{Row, Table};
 
-use super::model::{Look, Model, RecentCapture};
-use crate::view::{self, words};
+use super::model::Model;
+use crate::view;
 
 const KEYS: &str = "q quit  p profile  ↑↓ scroll";
 const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
@@ -36,8 +38,8 @@ const COLUMNS: [(&str, bool, u16); 7] = [
 ];
 
 pub fn draw(frame: &mut Frame, model: &mut Model) {
-    let (mut heading, mut recent) = (heading(&model.look.job), recent(&model.look));
-    let (height, ranks) = (usize::from(frame.area().height), model.look.job.ranks.len());
+    let (mut heading, mut recent) = (heading(&model.overview.job), recent(&model.overview));
+    let (height, ranks) = (usize::from(frame.area().height), model.overview.job.ranks.len());
     // The title, the table's heading and the keys take a line each.
     let spare = height.saturating_sub(3 + ranks.min(FEW_RANKS));
     heading.truncate(1 + spare);
@@ -71,7 +73,7 @@ fn heading(job: &JobStatus) -> Vec<Line<'static>> {
 }
 
 fn rank_table(model: &Model, area: Rect) -> Table<'static> {
-    let Look { job, step_times, .. } = &model.look;
+    let Overview { job, step_times, .. } = &model.overview;
     let times = |rank: &RankStatus| step_times.get(&rank.token).map_or(&[][..], Vec::as_slice);
     let ranks = job.ranks.iter().skip(model.scroll).take(area.height.saturating_sub(1).into());
     let ranks: Vec<_> = ranks.map(|rank| (rank, cells(rank, times(rank)))).collect();
@@ -141,13 +143,13 @@ fn sparkline(times: &[Duration], width: usize) -> String {
 }
 
 /// The hits come first, as what follows them may be cut off.
-fn recent(look: &Look) -> Vec<Line<'static>> {
+fn recent(overview: &Overview) -> Vec<Line<'static>> {
     let section = |title, lines: Vec<_>| {
         let heading = [Line::default(), line(title).bold()];
         if lines.is_empty() { lines } else { heading.into_iter().chain(lines).collect() }
     };
-    let hits = look.hits.iter().map(|hit| line(hit.to_string()).red()).collect();
-    let captures = look.captures.iter().map(|it| capture(it, &look.job)).collect();
+    let hits = overview.hits.iter().map(|hit| line(hit.to_string()).red()).collect();
+    let captures = overview.captures.iter().map(|it| capture(it, &overview.job)).collect();
     [section("RECENT HITS", hits), section("RECENT CAPTURES", captures)].concat()
 }
 
@@ -165,7 +167,7 @@ fn capture(capture: &RecentCapture, job: &JobStatus) -> Line<'static> {
 }
 
 fn footer(model: &Model, room: usize) -> Line<'static> {
-    let (ranks, first) = (model.look.job.ranks.len(), model.scroll + 1);
+    let (ranks, first) = (model.overview.job.ranks.len(), model.scroll + 1);
     let place =
         (ranks > room).then(|| format!("  rows {first}-{} of {ranks}", model.scroll + room));
     match model.notice.as_str() {
@@ -182,7 +184,7 @@ mod tests {
     use ratatui::backend::TestBackend;
     use ratatui::crossterm::event::KeyCode;
 
-    use super::super::model::News;
+    use super::super::model::Update;
     use super::*;
 
     /// Rank 0 had one slow step, rank 1 is overdue, and the others are on hosts out of sight.
@@ -207,7 +209,7 @@ mod tests {
             steps: Some((7, 9)),
             reason: Some("full\n".into()),
         };
-        Model::new(Look { job, step_times, captures: vec![capture], hits: Vec::new() })
+        Model::new(Overview { job, step_times, captures: vec![capture], hits: Vec::new() })
     }
 
     fn screen(model: &mut Model, width: u16, height: u16) -> Vec<String> {
@@ -239,7 +241,7 @@ mod tests {
     #[test]
     fn an_old_figure_shows_its_age() {
         let mut model = model(3);
-        model.look.job.ranks[2].age_ms = 1840.0;
+        model.overview.job.ranks[2].age_ms = 1840.0;
         let rows = screen(&mut model, 54, 11);
         assert_eq!(rows[5], "   2  IDLE             40  1.8 s ago  10.0 ms");
         assert!(rows[3].starts_with("   0  IDLE             40        now"), "{rows:#?}");
@@ -249,7 +251,7 @@ mod tests {
     fn a_small_screen_scrolls_through_many_ranks() {
         let mut model = model(4096);
         let mut press = |key: KeyCode| {
-            model.take(News::Key(key.into()));
+            model.take(Update::Key(key.into()));
             screen(&mut model, 54, 6)
         };
         assert_eq!(press(KeyCode::Up)[3], "   1  IDLE, overdue    40  10.0 ms  ▄▄▄▄");

@@ -11,14 +11,14 @@ use ratatui::crossterm::event::{self, Event};
 use ratatui::crossterm::{cursor, execute, terminal};
 use ratatui::{Frame, Terminal};
 
-use super::model::News;
+use super::model::Update;
 
 /// Gives the terminal back when it is dropped.
 pub struct Screen(Terminal<CrosstermBackend<Stdout>>);
 
 impl Screen {
-    /// Takes the terminal, and sends its keys to `news`.
-    pub fn open(news: Sender<News>) -> io::Result<Self> {
+    /// Takes the terminal, and sends its keys to `updates`.
+    pub fn open(updates: Sender<Update>) -> io::Result<Self> {
         let screen = Self(Terminal::new(CrosstermBackend::new(io::stdout()))?);
         // A panic's message would vanish with the alternate screen.
         let report = panic::take_hook();
@@ -28,7 +28,7 @@ impl Screen {
         }));
         terminal::enable_raw_mode()?;
         execute!(io::stdout(), terminal::EnterAlternateScreen)?;
-        host::spawn("dyn-prof-keys", move || drop(send_keys(&news)))?;
+        host::spawn("dyn-prof-keys", move || drop(send_keys(&updates)))?;
         Ok(screen)
     }
 
@@ -58,12 +58,12 @@ fn restore() {
     }
 }
 
-fn send_keys(news: &Sender<News>) -> io::Result<()> {
+fn send_keys(updates: &Sender<Update>) -> io::Result<()> {
     while is_taken() {
         if event::poll(Duration::from_millis(100))?
             && let Event::Key(key) = event::read()?
         {
-            let _ = news.send(News::Key(key));
+            let _ = updates.send(Update::Key(key));
         }
     }
     Ok(())

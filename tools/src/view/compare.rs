@@ -37,7 +37,7 @@ pub fn text(report: &Report, question: Question) -> Page {
 }
 
 /// Why the answer is bad, if it is.
-pub fn verdict(report: &Report, question: Question) -> Option<String> {
+pub fn failure(report: &Report, question: Question) -> Option<String> {
     let first = place(report.first_difference.as_ref()?);
     Some(match question {
         Question::Differences => {

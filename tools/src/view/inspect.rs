@@ -3,10 +3,11 @@
 use std::collections::HashMap;
 
 use dyn_prof_analysis::inspect::{Excerpt, Figures, Finding, Histogram, Listed, Shown};
+use dyn_prof_client::words;
 use serde_json::Value;
 
+use super::Page;
 use super::page::Column::{Left, Right};
-use super::{Page, words};
 
 const LONGEST_BAR: u64 = 40;
 

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use dyn_prof_client::words;
 use dyn_prof_protocol::status::{JobStatus, RankRecord, RankStatus};
 use dyn_prof_protocol::text::counted;
 
+use super::Page;
 use super::page::Column::{Left, Right};
-use super::{Page, words};
 
 /// Adds all that `job` says of itself.
 pub fn describe(page: &mut Page, job: &JobStatus) {

@@ -1,5 +1,6 @@
 //! Text for people. All of it passes through a [`Page`], which makes it safe for a terminal.
 
+pub mod capture;
 pub mod checks;
 pub mod compare;
 pub mod inspect;
@@ -8,9 +9,7 @@ mod page;
 mod progress;
 pub mod stacks;
 pub mod summary;
-pub mod tally;
 pub mod watchpoints;
-pub mod words;
 
 pub use page::Page;
 pub use progress::Progress;

@@ -4,6 +4,7 @@ use std::fmt;
 use std::io::{self, Write};
 
 use dyn_prof_protocol::text::printable;
+use unicode_width::UnicodeWidthStr;
 
 /// Text in which nothing from outside can act on a terminal or forge a line.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -66,15 +67,12 @@ impl Page {
         let rows = rows.iter().map(|row| row.as_ref().iter().map(|it| printable(it)).collect());
         let rows: Vec<_> = [headings].into_iter().chain(rows).collect();
         let width = |index: usize| {
-            rows.iter()
-                .filter_map(|row| row.get(index))
-                .map(|cell: &String| cell.chars().count())
-                .max()
+            rows.iter().filter_map(|row| row.get(index)).map(|cell: &String| cell.width()).max()
         };
         let widths: Vec<_> = (0..columns.len()).filter_map(width).collect();
         for row in rows {
             let cells = row.iter().zip(columns).zip(&widths).map(|((cell, column), width)| {
-                let padding = " ".repeat(width - cell.chars().count());
+                let padding = " ".repeat(width - cell.width());
                 match column {
                     Column::Left(_) => format!("{cell}{padding}"),
                     Column::Right(_) => format!("{padding}{cell}"),

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
+use dyn_prof_client::{Absent, words};
 use dyn_prof_protocol::text::printable;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use super::{Page, words};
-use crate::exchange::Absent;
+use super::Page;
 
 /// Clears its lines when it is dropped.
 #[derive(Debug)]

@@ -1,17 +1,22 @@
 //! The ranks' stacks, as text.
 
+use dyn_prof_client::stacks::{Group, Odd};
+use dyn_prof_client::{Replies, words};
 use dyn_prof_protocol::stacks::{Frame, RankStacks, is_frameworks, is_jobs_own};
 use dyn_prof_protocol::text::counted;
 
-use super::{Page, words};
-use crate::exchange::Survey;
-use crate::groups::{Group, Odd};
+use super::Page;
 
 /// Adds what stands out and who is missing, then each of `groups`.
-pub fn describe(page: &mut Page, survey: &Survey, groups: &[Group], odd: Option<&Odd>) {
-    let answers = counted(survey.ranks.len(), "rank");
-    page.line(format!("stacks {}: {answers}, innermost call first", survey.id));
-    let whys = survey.ranks.iter().filter_map(|it| Some((it.rank, it.why.as_deref()?)));
+pub fn describe(
+    page: &mut Page,
+    replies: &Replies<RankStacks>,
+    groups: &[Group],
+    odd: Option<&Odd>,
+) {
+    let answers = counted(replies.answers.len(), "rank");
+    page.line(format!("stacks {}: {answers}, innermost call first", replies.id));
+    let whys = replies.values().filter_map(|it| Some((it.rank, it.why.as_deref()?)));
     for line in words::by_ranks(whys) {
         page.line(format!("saved by {line}"));
     }
@@ -20,14 +25,14 @@ pub fn describe(page: &mut Page, survey: &Survey, groups: &[Group], odd: Option<
         let ranks = words::ranks(odd.ranks.iter().copied());
         page.line(format!("odd one out: {ranks}; the others are {others}"));
     }
-    for line in words::by_ranks(survey.missing.iter().map(|it| (it.rank, it.reason.as_str()))) {
+    for line in words::by_ranks(replies.missing.iter().map(|it| (it.rank, it.reason.as_str()))) {
         page.line(line);
     }
-    page.warnings(&survey.warnings);
+    page.warnings(&replies.warnings);
 
     for group in groups {
         page.paragraph();
-        page.line(heading(group, &survey.ranks));
+        page.line(heading(group, replies));
         for same in group.stack.frames.chunk_by(|a, b| a == b) {
             let repeats = (same.len() > 1).then(|| format!(", {} times", same.len()));
             page.line(format!("    {}{}", frame(&same[0]), repeats.unwrap_or_default()));
@@ -38,12 +43,12 @@ pub fn describe(page: &mut Page, survey: &Survey, groups: &[Group], odd: Option<
     }
 }
 
-fn heading(group: &Group, all: &[RankStacks]) -> String {
+fn heading(group: &Group, all: &Replies<RankStacks>) -> String {
     let ranks = words::ranks(group.ranks.iter().copied());
     if !group.stack.main {
         return format!("{ranks}: {}", counted(group.threads, "other thread"));
     }
-    let members = || all.iter().filter(|it| group.ranks.contains(&it.rank));
+    let members = || all.values().filter(|it| group.ranks.contains(&it.rank));
     let steps = || members().map(|it| it.step);
     let steps = words::steps(steps().min().unwrap_or(0), steps().max().unwrap_or(0));
     let longest = words::millis(members().map(|it| it.in_step_ms).fold(0.0, f64::max));

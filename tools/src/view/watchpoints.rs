@@ -2,14 +2,15 @@
 
 use std::collections::BTreeMap;
 
+use dyn_prof_client::watchpoints::Listed;
+use dyn_prof_client::words;
 use dyn_prof_monitor::hits::Missing;
 use dyn_prof_protocol::text::counted;
 use dyn_prof_protocol::watchpoint::{Hit, LeftOut};
 
+use super::Page;
 use super::page::Column::{Left, Right};
 use super::stacks::jobs_own_frames;
-use super::{Page, words};
-use crate::exchange::watchpoints::Listed;
 
 pub fn list(page: &mut Page, watchpoints: &[Listed]) {
     if watchpoints.is_empty() {

@@ -1,22 +1,17 @@
 //! `dyn-prof watch add`, `list` and `remove`.
 
-use std::time::{Duration, Instant};
+use std::path::Path;
 
 use clap::Args;
-use dyn_prof_monitor::snapshot::Snapshot;
-use dyn_prof_protocol::status::State;
-use dyn_prof_protocol::watchpoint::{WatchQuery, Watchpoint};
+use dyn_prof_client::watchpoints::{self, WatchpointList};
+use dyn_prof_client::{Failure, Result, jobs};
+use dyn_prof_protocol::watchpoint::Watchpoint;
 use serde_json::json;
 
 use super::flags::WatchpointFlags;
 use crate::answer::Answer;
-use crate::exchange::watchpoints::Roll;
-use crate::failure::{Failure, Result};
-use crate::jobs::JobChoice;
+use crate::flags::JobChoice;
 use crate::view::{self, Page};
-
-/// How long `add` stays for a first step, to say whether the names matched.
-const FIRST_STEP: Duration = Duration::from_secs(3);
 
 /// Add watchpoints on every rank; they hold from its next step
 #[derive(Debug, Args)]
@@ -39,25 +34,10 @@ impl Add {
         if added.is_empty() {
             return Err(Failure::bad_input("give --condition NAME or --recommended; see --help"));
         }
-        let (job, began) = (self.job.one()?, Instant::now());
         let ids: Vec<_> = added.iter().map(Watchpoint::id).collect();
-        let soon = added.iter().filter(|it| it.every.get() == 1 && it.is_due(1));
-        let soon: Vec<_> = soon.map(Watchpoint::id).collect();
-        let mut roll = Roll::call(&job, WatchQuery::Add(added))?;
-        while roll.failure.is_none() && !roll.has_tried(&soon) && may_step(&job, began) {
-            std::thread::sleep(Duration::from_millis(100));
-            roll = Roll::call(&job, WatchQuery::List)?;
-        }
-        answer(format!("added {}", ids.join(", ")), roll)?.with("added", ids)
+        let list = watchpoints::add(&self.job.one()?, added)?;
+        answer(format!("added {}", ids.join(", ")), list)?.with("added", ids)
     }
-}
-
-/// Whether a whole step of `job` may yet end in the time that is left.
-fn may_step(job: &Snapshot, began: Instant) -> bool {
-    let left_ms = FIRST_STEP.saturating_sub(began.elapsed()).as_secs_f64() * 1e3;
-    let job = job.retake();
-    job.ranks()
-        .all(|it| it.record.status != State::Paused && it.step_ms.is_some_and(|ms| ms < left_ms))
 }
 
 /// Show the watchpoints, with their hits and what they could not see
@@ -69,7 +49,7 @@ pub struct List {
 
 impl List {
     pub fn run(self) -> Result<Answer> {
-        answer(String::new(), Roll::call(&self.job.one()?, WatchQuery::List)?)
+        answer(String::new(), watchpoints::list(&self.job.one()?)?)
     }
 }
 
@@ -89,15 +69,14 @@ pub struct Remove {
 
 impl Remove {
     pub fn run(mut self) -> Result<Answer> {
-        let is_dir =
-            |operand: &String| operand.contains('/') || std::path::Path::new(operand).is_dir();
-        let dir = self.operands.first().is_some_and(is_dir).then(|| self.operands.remove(0).into());
+        let is_dir = |operand: &String| operand.contains('/') || Path::new(operand).is_dir();
+        let dir = self.operands.first().is_some_and(is_dir).then(|| self.operands.remove(0));
         let names: Vec<_> = self.operands.into_iter().chain(self.id).collect();
         if names.is_empty() != self.all {
             return Err(Failure::bad_input("give either --all, or ids from `dyn-prof watch list`"));
         }
-        let job = JobChoice::of(dir).one()?;
-        let present = Roll::call(&job, WatchQuery::List)?.watchpoints;
+        let job = jobs::one(dir.as_deref().map(Path::new))?;
+        let present = watchpoints::list(&job)?.watchpoints;
         let is_named = |name: &String, id: &String, watchpoint: &Watchpoint| {
             name == id || name == watchpoint.condition.name()
         };
@@ -112,17 +91,17 @@ impl Remove {
         let chosen = statuses()
             .filter(|(id, it)| self.all || names.iter().any(|name| is_named(name, id, it)));
         let ids: Vec<_> = chosen.map(|(id, _)| id.clone()).collect();
-        let roll = Roll::call(&job, WatchQuery::Remove(ids.clone()))?;
+        let list = watchpoints::remove(&job, ids.clone())?;
         let heading =
             if ids.is_empty() { String::new() } else { format!("removed {}", ids.join(", ")) };
-        answer(heading, roll)?.with("removed", ids)
+        answer(heading, list)?.with("removed", ids)
     }
 }
 
-fn answer(heading: String, roll: Roll) -> Result<Answer> {
+fn answer(heading: String, list: WatchpointList) -> Result<Answer> {
     let mut page = Page::of_lines(&heading);
-    view::watchpoints::list(&mut page, &roll.watchpoints);
-    page.warnings(&roll.warnings);
-    let answer = Answer::new(page).with("watchpoints", roll.watchpoints)?;
-    Ok(answer.with("warnings", roll.warnings)?.failing(roll.failure))
+    view::watchpoints::list(&mut page, &list.watchpoints);
+    page.warnings(&list.warnings);
+    let answer = Answer::new(page).with("watchpoints", list.watchpoints)?;
+    Ok(answer.with("warnings", list.warnings)?.failing(list.failure))
 }

@@ -2,11 +2,11 @@
 
 use clap::Args;
 use dyn_prof_analysis::conditions;
+use dyn_prof_client::{Failure, Result};
 use dyn_prof_protocol::request::{RequestError, parse_watchpoints};
 use dyn_prof_protocol::watchpoint::Watchpoint;
 use serde_json::{Map, Value, json};
 
-use crate::failure::{Failure, Result};
 use crate::flags::{given, values};
 
 #[derive(Debug, Args)]

@@ -6,9 +6,10 @@ mod hits;
 mod recheck;
 
 use clap::{Args, Subcommand};
+use dyn_prof_client::Result;
 
+use super::{Context, Runnable};
 use crate::answer::Answer;
-use crate::failure::Result;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -35,13 +36,15 @@ enum Verb {
     Recheck(recheck::Recheck),
 }
 
-impl Watch {
-    pub fn run(self, as_text: bool) -> Result<Answer> {
+impl Runnable for Watch {
+    const EMPTY_JSON: &str = r#"{"watchpoints": [], "hits": [], "warnings": [], "error": null}"#;
+
+    fn run(self, context: &Context) -> Result<Answer> {
         match self.verb {
             Verb::Add(command) => command.run(),
             Verb::List(command) => command.run(),
             Verb::Remove(command) => command.run(),
-            Verb::Hits(command) => command.run(as_text),
+            Verb::Hits(command) => command.run(context.as_text),
             Verb::Recheck(command) => command.run(),
         }
     }

@@ -3,15 +3,15 @@
 use std::collections::BTreeMap;
 use std::num::NonZeroU64;
 
+use dyn_prof_client::rpc::TraceCall;
 use dyn_prof_protocol::message::{CaptureSpec, Origin};
 use dyn_prof_protocol::request::{self, MAX_STEP};
 use dyn_prof_protocol::text::shortened;
 use serde_json::{Map, Value, json};
 
-use super::Wish;
+use super::TraceRequest;
 use crate::daemon::select::Selection;
 use crate::flags::{given, values};
-use crate::rpc::TraceCall;
 
 type Read<T> = Result<T, String>;
 
@@ -23,7 +23,7 @@ const DEFAULT_LIMIT: usize = 1000;
 const LATE_MS: u64 = 10_000;
 
 /// What `call` asks, at the Unix time `now_ms`.
-pub fn read(call: &TraceCall, now_ms: u64) -> Read<Wish> {
+pub fn read(call: &TraceCall, now_ms: u64) -> Read<TraceRequest> {
     let mut lines = Lines::parse(&call.config)?;
     if lines.0.contains_key("NPU_MONITOR_START") {
         return Err("dyn-prof has no npu-monitor; use nputrace, or the daemon's /metrics".into());
@@ -64,7 +64,7 @@ pub fn read(call: &TraceCall, now_ms: u64) -> Read<Wish> {
         spec.warnings.push(format!("these keys are ignored: {}", shortened(&unread, 300)));
     }
     let pids = call.pids.iter().copied().filter(|&pid| pid != 0).collect();
-    Ok(Wish {
+    Ok(TraceRequest {
         spec,
         log_file,
         selection: Selection { job_id: (!any_job).then_some(call.job_id), pids },
@@ -184,7 +184,7 @@ mod tests {
 
     use super::*;
 
-    fn wish(config: &str) -> Read<Wish> {
+    fn wanted(config: &str) -> Read<TraceRequest> {
         let config = config.replace(' ', "\n");
         read(&TraceCall { config, pids: vec![0], job_id: 0, process_limit: None }, 100_000)
     }
@@ -192,7 +192,7 @@ mod tests {
     #[test]
     fn iterations_win_over_the_duration_which_has_kinetos_default() {
         let length =
-            |config| wish(config).map(|it| (it.spec.request.active, it.spec.request.duration_ms));
+            |config| wanted(config).map(|it| (it.spec.request.active, it.spec.request.duration_ms));
         assert_eq!(length(""), Ok((1, Some(500))));
         assert_eq!(length("ACTIVITIES_DURATION_SECS=2"), Ok((1, Some(2000))));
         assert_eq!(length("ACTIVITIES_DURATION_MSECS=9 ACTIVITIES_ITERATIONS=3"), Ok((3, None)));
@@ -200,12 +200,13 @@ mod tests {
 
     #[test]
     fn ascends_options_become_torch_npus() {
-        let wish = wish(
+        let wanted = wanted(
             "PROFILE_START_STEP=10 ACTIVITIES_LOG_FILE=/tmp/prof PROFILE_EXPORT_TYPE=Db \
              PROFILE_HOST_SYS=cpu,mem PROFILE_IS_RANK=true PROFILE_RANK_LIST=0,2 NEW_KEY=1",
         );
-        let Wish { spec: CaptureSpec { request, warnings, .. }, log_file, selection, .. } =
-            wish.unwrap();
+        let TraceRequest {
+            spec: CaptureSpec { request, warnings, .. }, log_file, selection, ..
+        } = wanted.unwrap();
         assert_eq!((request.start_step, request.ranks()), (Start::At(10), Some(&[0, 2][..])));
         assert_eq!((request.prof_dir, log_file), (Some("/tmp/prof".into()), None));
         assert_eq!(
@@ -227,7 +228,7 @@ mod tests {
             ("PROFILE_PROFILER_LEVEL=Level9", "profiler_level"),
             ("ACTIVITIES_LOG_FILE=/tmp/a.json/b.json", "before its end"),
         ] {
-            assert!(wish(config).unwrap_err().contains(fault), "{config}");
+            assert!(wanted(config).unwrap_err().contains(fault), "{config}");
         }
     }
 }

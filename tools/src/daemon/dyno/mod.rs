@@ -10,11 +10,10 @@ use dyn_prof_protocol::message::CaptureSpec;
 pub use self::config::read;
 pub use self::reply::{Dispatch, refusal, status};
 use super::select::Selection;
-use crate::rpc::{Call, frame};
 
 /// A capture for some of this host's processes.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Wish {
+pub struct TraceRequest {
     pub spec: CaptureSpec,
     /// A path whose only `.json` is at its end.
     pub log_file: Option<String>,
@@ -27,20 +26,10 @@ pub fn printed_path(log_file: &str, pid: u32) -> PathBuf {
     log_file.replace(".json", &format!("_{pid}.json")).into()
 }
 
-impl Wish {
+impl TraceRequest {
     /// The directory that it names for its results.
     pub fn output_dir(&self) -> Option<&Path> {
         let parent = self.log_file.as_deref().and_then(|file| Path::new(file).parent());
         parent.or(self.spec.request.prof_dir.as_deref())
-    }
-}
-
-/// Takes `bytes` as a connection, and as a call, as far as the text that Kineto would get.
-pub fn fuzz(bytes: &[u8]) {
-    let body = frame::read(&mut &*bytes, bytes.len()).unwrap_or_else(|_| bytes.to_vec());
-    if let Ok(Call::SetKinetOnDemandRequest(call)) = Call::parse(&body)
-        && let Ok(wish) = read(&call, 0)
-    {
-        super::kineto::check_config(&wish);
     }
 }

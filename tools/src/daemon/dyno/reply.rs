@@ -1,11 +1,11 @@
 //! Replies that hold the fields of both dynolog's and msmonitor's.
 
+use dyn_prof_client::rpc::HostReport;
 use dyn_prof_protocol::id::Id;
 use dyn_prof_protocol::status::{RankRecord, State};
 use serde_json::{Value, json};
 
 use crate::flags::given;
-use crate::rpc::HostReport;
 
 /// What became of a request for some processes.
 #[derive(Debug, Clone, Default, PartialEq)]

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use dyn_prof_protocol::id::Id;
 use dyn_prof_protocol::request::{Activity, Compression, Start};
 
-use crate::daemon::dyno::{Wish, printed_path};
+use crate::daemon::dyno::{TraceRequest, printed_path};
 
 /// Kineto wakes once a second, and drops a request whose start has passed by then.
 const START_MARGIN_MS: u64 = 2000;
@@ -32,11 +32,11 @@ pub struct Config {
 }
 
 impl Config {
-    /// `wish` for the process `pid`, whose Kineto has `trace_dir`.
-    pub fn new(id: &Id, wish: &Wish, pid: u32, trace_dir: &str) -> Result<Self, String> {
-        let (spec, request) = (&wish.spec, &wish.spec.request);
+    /// `wanted` for the process `pid`, whose Kineto has `trace_dir`.
+    pub fn new(id: &Id, wanted: &TraceRequest, pid: u32, trace_dir: &str) -> Result<Self, String> {
+        let (spec, request) = (&wanted.spec, &wanted.spec.request);
         let trace_dir = format!("{}/", trace_dir.trim_end_matches('/'));
-        let file = match (&wish.log_file, &request.prof_dir) {
+        let file = match (&wanted.log_file, &request.prof_dir) {
             (Some(file), _) => file.clone(),
             (None, Some(dir)) => dir.join(format!("{id}/trace.json")).display().to_string(),
             (None, None) => format!("{trace_dir}dyn_prof-{id}.json"),
@@ -99,7 +99,7 @@ impl Config {
         if start_ms.is_some_and(|ms| ms > MAX_START_MS) {
             return Err("the start time is too far ahead for Kineto; give Unix milliseconds".into());
         }
-        Ok(Self { lines, start_ms, written, promised, outside, warnings: ignored(wish) })
+        Ok(Self { lines, start_ms, written, promised, outside, warnings: ignored(wanted) })
     }
 
     /// Whether its start time is too near to be kept, if it is sent at `now_ms`.
@@ -130,8 +130,8 @@ fn check_path(file: &str) -> Result<(), String> {
     Ok(())
 }
 
-fn ignored(wish: &Wish) -> Vec<String> {
-    let request = &wish.spec.request;
+fn ignored(wanted: &TraceRequest) -> Vec<String> {
+    let request = &wanted.spec.request;
     let keys = [
         ("metadata", !request.metadata.is_empty()),
         ("analyse", request.analyse),
@@ -139,15 +139,15 @@ fn ignored(wish: &Wish) -> Vec<String> {
         ("limits", request.limits != Default::default()),
         ("experimental_config", !request.npu_only_options().is_empty()),
         ("warmup", request.warmup > 0 && request.duration_ms.is_some()),
-        ("the start time", wish.spec.not_before_ms.is_some() && request.duration_ms.is_none()),
+        ("the start time", wanted.spec.not_before_ms.is_some() && request.duration_ms.is_none()),
     ];
     let given = keys.into_iter().filter(|(_, is_given)| *is_given);
     given.map(|(key, _)| format!("{key} is ignored, as Kineto records this trace")).collect()
 }
 
-/// Panics unless `wish` is refused, or makes a config that Kineto reads whole.
-pub fn check(wish: &Wish) {
-    let Ok(config) = Config::new(&Id::of_save(0, 0), wish, 7, "/tmp") else { return };
+/// Panics unless `wanted` is refused, or makes a config that Kineto reads whole.
+pub fn check(wanted: &TraceRequest) {
+    let Ok(config) = Config::new(&Id::of_save(0, 0), wanted, 7, "/tmp") else { return };
     let text = config.text(0);
     assert!(
         text.lines().all(|line| line.matches('=').count() == 1 && !line.contains('#')),
@@ -162,7 +162,7 @@ pub fn check(wish: &Wish) {
 mod tests {
     use super::*;
     use crate::daemon::dyno;
-    use crate::rpc::TraceCall;
+    use dyn_prof_client::rpc::TraceCall;
 
     fn config(lines: &str) -> Result<Config, String> {
         let call = TraceCall {

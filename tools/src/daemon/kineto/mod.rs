@@ -5,7 +5,7 @@
 
 mod config;
 mod datagram;
-mod errand;
+mod pending;
 mod socket;
 mod trace_dir;
 
@@ -13,6 +13,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use dyn_prof_client::Absent;
+use dyn_prof_client::capture::CaptureStatus;
 use dyn_prof_os::host;
 use dyn_prof_protocol::id::Id;
 use dyn_prof_protocol::receipt::Receipt;
@@ -24,22 +26,21 @@ use self::config::Config;
 pub use self::config::check as check_config;
 use self::datagram::Poll;
 pub use self::datagram::fuzz;
-use self::errand::Errand;
+use self::pending::PendingTrace;
 use self::socket::{Sender, Socket};
 use super::caller::Caller;
-use super::dyno::Wish;
-use super::ledger::Entry;
+use super::dyno::TraceRequest;
+use super::requests::Entry;
 use super::select::{Candidate, Kind};
 use super::{Daemon, log, procfs, user};
-use crate::exchange::{Absent, Tally};
 
 /// Twelve polls. A forked child can keep a dead process's socket open.
-const SILENCE: Duration = Duration::from_secs(60);
+const POLL_TIMEOUT: Duration = Duration::from_secs(60);
 /// So that one user cannot fill the table, or the log.
 const CLIENTS_PER_USER: usize = 1024;
 
 #[derive(Debug)]
-pub struct Fabric {
+pub struct KinetoServer {
     socket: Socket,
     clients: Mutex<HashMap<SocketAddrUnix, Client>>,
 }
@@ -49,32 +50,32 @@ struct Client {
     sender: Sender,
     poll: Poll,
     polled: Instant,
-    errand: Option<Errand>,
+    trace: Option<PendingTrace>,
 }
 
 /// A client, as it was at one moment.
 #[derive(Debug, Clone)]
 pub struct Process {
-    fabric: Arc<Fabric>,
+    kineto: Arc<KinetoServer>,
     address: SocketAddrUnix,
     sender: Sender,
     poll: Poll,
     pub state: State,
-    pub has_errand: bool,
+    pub has_request: bool,
 }
 
 impl Client {
     fn is_alive(&self, address: &SocketAddrUnix) -> bool {
-        self.polled.elapsed() < SILENCE && !socket::is_abandoned(address)
+        self.polled.elapsed() < POLL_TIMEOUT && !socket::is_abandoned(address)
     }
 }
 
-impl Fabric {
+impl KinetoServer {
     pub fn start() -> Result<Arc<Self>, String> {
-        let fabric = Arc::new(Self { socket: Socket::bind()?, clients: Mutex::default() });
-        let own = fabric.clone();
+        let kineto = Arc::new(Self { socket: Socket::bind()?, clients: Mutex::default() });
+        let own = kineto.clone();
         host::spawn("dyn-prof-kineto", move || own.listen()).map_err(|error| error.to_string())?;
-        Ok(fabric)
+        Ok(kineto)
     }
 
     fn listen(&self) {
@@ -92,12 +93,12 @@ impl Fabric {
         let (mut clients, polled) = (self.clients.lock(), Instant::now());
         let Some(client) = clients.get_mut(&address).filter(|it| it.sender.user == sender.user)
         else {
-            clients.retain(|_, client| client.polled.elapsed() < SILENCE);
+            clients.retain(|_, client| client.polled.elapsed() < POLL_TIMEOUT);
             if clients.values().filter(|it| it.sender.user == sender.user).count()
                 < CLIENTS_PER_USER
             {
                 let pid = poll.lineage[0];
-                clients.insert(address.clone(), Client { sender, poll, polled, errand: None });
+                clients.insert(address.clone(), Client { sender, poll, polled, trace: None });
                 drop(clients);
                 if !self.socket.may_answer(&address) {
                     log(format!(
@@ -108,11 +109,11 @@ impl Fabric {
             return;
         };
         (client.poll, client.polled) = (poll, polled);
-        if let Some(errand) = &mut client.errand
-            && let Some(config) = errand.polled(client.poll.is_free, now_ms())
+        if let Some(trace) = &mut client.trace
+            && let Some(config) = trace.polled(client.poll.is_free, now_ms())
             && self.socket.send(&datagram::reply(&config), &address)
         {
-            errand.delivered_ms = Some(now_ms());
+            trace.delivered_ms = Some(now_ms());
         }
     }
 
@@ -124,16 +125,16 @@ impl Fabric {
             caller.reaches(client.sender.user) && self.socket.may_answer(address)
         });
         let process = |(address, client): (&SocketAddrUnix, &Client)| Process {
-            fabric: self.clone(),
+            kineto: self.clone(),
             address: address.clone(),
             sender: client.sender,
             poll: client.poll.clone(),
-            state: match (client.poll.is_free, &client.errand) {
+            state: match (client.poll.is_free, &client.trace) {
                 (false, _) => State::Running,
                 (true, Some(_)) => State::Ready,
                 (true, None) => State::Idle,
             },
-            has_errand: client.errand.is_some(),
+            has_request: client.trace.is_some(),
         };
         usable.map(process).collect()
     }
@@ -158,93 +159,92 @@ impl Process {
             .unwrap_or(0)
     }
 
-    /// Has `wish` wait for its next poll, and follows it to its outcome.
-    pub fn ask(&self, daemon: &Daemon, id: &Id, wish: &Wish) -> Result<(), String> {
+    /// Has `wanted` wait for its next poll, and follows it to its outcome.
+    pub fn ask(&self, daemon: &Daemon, id: &Id, wanted: &TraceRequest) -> Result<(), String> {
         let (pid, user) = (self.poll.lineage[0], self.sender.user);
-        let config = Config::new(id, wish, pid, &trace_dir::of(self.sender.pid))?;
-        let mut receipt = Receipt::new(id.clone(), &wish.spec, self.rank());
+        let config = Config::new(id, wanted, pid, &trace_dir::of(self.sender.pid))?;
+        let mut receipt = Receipt::new(id.clone(), &wanted.spec, self.rank());
         (receipt.pid, receipt.backend) = (pid, Some("kineto".into()));
         receipt.warnings.extend(config.warnings.clone());
 
-        let (entry, outputs) = (daemon.ledger.open(id, user)?, daemon.outputs.clone());
-        let (process, wish) = (self.clone(), wish.clone());
+        let (entry, outputs) = (daemon.requests.open(id, user)?, daemon.outputs.clone());
+        let (process, wanted) = (self.clone(), wanted.clone());
         let work = user::start(user, move |report| {
-            let allowed = wish.output_dir().map_or(Ok(()), |dir| outputs.check(dir, None));
+            let allowed = wanted.output_dir().map_or(Ok(()), |dir| outputs.check(dir, None));
             let allowed = allowed.and_then(|()| process.check_takes_path(&config));
-            let errand = Errand::new(config, wish.spec.request.duration_ms, now_ms());
-            match allowed.and_then(|()| process.hand_over(errand.clone())) {
+            let trace = PendingTrace::new(config, wanted.spec.request.duration_ms, now_ms());
+            match allowed.and_then(|()| process.enqueue(trace.clone())) {
                 Err(error) => report(Err(error)),
                 Ok(warnings) => {
                     receipt.warnings.extend(warnings);
-                    entry.update(&pending(&receipt, "yet to poll for the request"));
+                    entry.update(&still_pending(&receipt, "yet to poll for the request"));
                     report(Ok(()));
-                    process.follow(errand, receipt, &entry);
+                    process.follow(trace, receipt, &entry);
                 }
             }
         });
-        work?.wait(user::PATIENCE)
+        work?.wait(user::TIMEOUT)
     }
 
     fn check_takes_path(&self, config: &Config) -> Result<(), String> {
         match &config.outside {
-            Some(dir) if !trace_dir::is_free_of_it(self.sender.pid) => Err(format!(
+            Some(dir) if !trace_dir::writes_anywhere(self.sender.pid) => Err(format!(
                 "its Kineto writes only under {dir}; choose a path there, or start it with KINETO_ONDEMAND_TRACE_DIR"
             )),
             _ => Ok(()),
         }
     }
 
-    fn hand_over(&self, errand: Errand) -> Result<Vec<String>, String> {
-        let warnings = errand::clear_the_way(&errand.config).map_err(|error| {
+    fn enqueue(&self, trace: PendingTrace) -> Result<Vec<String>, String> {
+        let warnings = pending::prepare_path(&trace.config).map_err(|error| {
             format!(
                 "cannot write {}: {error}; choose another path",
-                errand.config.promised.display()
+                trace.config.promised.display()
             )
         })?;
-        match self.fabric.clients.lock().get_mut(&self.address) {
-            Some(Client { errand: slot @ None, .. }) => *slot = Some(errand),
+        match self.kineto.clients.lock().get_mut(&self.address) {
+            Some(Client { trace: slot @ None, .. }) => *slot = Some(trace),
             _ => return Err("it has just ended, or taken another request; ask again".into()),
         }
         Ok(warnings)
     }
 
-    fn follow(&self, mut errand: Errand, mut receipt: Receipt, entry: &Entry) {
+    fn follow(&self, mut trace: PendingTrace, mut receipt: Receipt, entry: &Entry) {
         loop {
-            std::thread::sleep(errand::TICK);
+            std::thread::sleep(pending::TICK);
             // The file is looked for last, so a process that wrote it and ended has succeeded.
-            let is_alive = self.fabric.clients.lock().get(&self.address).is_some_and(|client| {
-                client.errand.iter().for_each(|latest| errand.clone_from(latest));
+            let is_alive = self.kineto.clients.lock().get(&self.address).is_some_and(|client| {
+                client.trace.iter().for_each(|latest| trace.clone_from(latest));
                 client.is_alive(&self.address)
             });
-            if let Some(bytes) = errand::collect(&errand.config) {
-                (receipt.files, receipt.bytes) =
-                    (vec![errand.config.promised.clone()], Some(bytes));
+            if let Some(bytes) = pending::collect(&trace.config) {
+                (receipt.files, receipt.bytes) = (vec![trace.config.promised.clone()], Some(bytes));
                 break;
             }
-            if let Some((outcome, reason)) = errand.lost(is_alive, now_ms()) {
+            if let Some((outcome, reason)) = trace.lost(is_alive, now_ms()) {
                 receipt.fall_short(outcome, reason);
                 break;
             }
-            if errand.delivered_ms.is_some() {
-                entry.update(&pending(&receipt, "Kineto has the request"));
+            if trace.delivered_ms.is_some() {
+                entry.update(&still_pending(&receipt, "Kineto has the request"));
             }
         }
-        if errand.delivered_ms.is_some_and(|ms| errand.config.is_late(ms)) {
+        if trace.delivered_ms.is_some_and(|ms| trace.config.is_late(ms)) {
             receipt
                 .warnings
                 .push("it polled too late for the start time, and started when it could".into());
         }
-        if let Some(client) = self.fabric.clients.lock().get_mut(&self.address) {
-            client.errand = None;
+        if let Some(client) = self.kineto.clients.lock().get_mut(&self.address) {
+            client.trace = None;
         }
-        entry.close(&Tally { receipts: vec![receipt], ..Tally::default() });
+        entry.close(&CaptureStatus { receipts: vec![receipt], ..CaptureStatus::default() });
     }
 }
 
-fn pending(receipt: &Receipt, activity: &str) -> Tally {
+fn still_pending(receipt: &Receipt, activity: &str) -> CaptureStatus {
     let Receipt { rank, pid, .. } = *receipt;
     let absent = Absent { rank, host: receipt.host.clone(), pid, reason: activity.into() };
-    Tally { pending: vec![absent], ..Tally::default() }
+    CaptureStatus { pending: vec![absent], ..CaptureStatus::default() }
 }
 
 fn now_ms() -> u64 {

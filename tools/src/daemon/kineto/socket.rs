@@ -12,7 +12,7 @@ use rustix::net::{self, SocketAddrUnix};
 const ABSTRACT_NAME: &[u8] = b"dynolog\0";
 const CLIENT_PREFIX: &[u8] = b"dynoconfigclient";
 
-/// Who sent a datagram, by the kernel's word.
+/// Who sent a datagram, as the kernel says.
 #[derive(Debug, Clone, Copy)]
 pub struct Sender {
     pub user: u32,

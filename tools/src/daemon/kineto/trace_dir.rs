@@ -20,7 +20,7 @@ pub fn of(pid: u32) -> String {
 
 /// Whether `pid` is known to write anywhere. Kineto tells no version, but one that has the rule
 /// has the variable's name in it.
-pub fn is_free_of_it(pid: u32) -> bool {
+pub fn writes_anywhere(pid: u32) -> bool {
     let library = procfs::mapped_file(pid, "/libtorch_cpu.so").and_then(|path| {
         // The process chooses the path, and could have put a pipe or a link there.
         let flags = libc::O_NONBLOCK | libc::O_NOFOLLOW;

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use dyn_prof_analysis::summary::{Breakdown, Rank, Step, Summary};
+use dyn_prof_client::words;
 
-use super::html::{each, escape};
+use super::markup::{each, escape};
 use super::rank_label;
-use crate::view::words;
 
 /// The plot's edges, within a picture of 480 by 190.
 const LEFT: f64 = 58.0;

@@ -1,8 +1,8 @@
 //! A summary as one page that needs nothing else. Text from a trace enters only through [`escape`].
 
 use dyn_prof_analysis::summary::Summary;
-use dyn_prof_protocol::text::printable;
 
+use super::markup::{each, escape};
 use super::tables::{self, Figure, Row, Table};
 use super::{Report, charts, no_findings, scope, warnings};
 
@@ -41,17 +41,6 @@ pub fn html(report: Report<'_>) -> String {
 </html>
 "#
     )
-}
-
-/// `text` as it may stand in an element or in a quoted attribute.
-pub fn escape(text: &str) -> String {
-    let entities = [('&', "&amp;"), ('<', "&lt;"), ('>', "&gt;"), ('"', "&quot;"), ('\'', "&#39;")];
-    entities.iter().fold(printable(text), |text, (plain, entity)| text.replace(*plain, entity))
-}
-
-/// The markup of all `items`, end to end.
-pub fn each<T>(items: impl IntoIterator<Item = T>, markup: impl FnMut(T) -> String) -> String {
-    items.into_iter().map(markup).collect()
 }
 
 fn findings(summary: &Summary) -> String {

@@ -2,13 +2,14 @@
 
 mod charts;
 mod html;
+mod markup;
 mod tables;
 mod text;
 
 use dyn_prof_analysis::summary::{Changes, Rank, Summary};
 use dyn_prof_protocol::text::counted;
 
-use super::words;
+use dyn_prof_client::words;
 
 pub use html::html;
 pub use text::{brief, text};

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use dyn_prof_analysis::summary::{Change, Changes, Rank, Summary, Total};
+use dyn_prof_client::words;
 
 use super::rank_label;
-use crate::view::words;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Table {

@@ -1,0 +1,29 @@
+//! Everything that is done to a job from outside it. Nothing here prints or reads arguments.
+//!
+//! Find a job with [`jobs`]. Then [`ask()`] its ranks a query, request a [`capture`], or [`pause`]
+//! it; [`rpc`] reaches the daemons of other hosts. [`traces`], [`stacks`] and [`hits`] read results.
+//!
+//! Internal to `dyn_prof`: nothing here is a stable interface.
+
+#![allow(missing_docs, reason = "a comment that only repeats a name is left out")]
+
+mod ask;
+pub mod cancel;
+pub mod capture;
+mod delivery;
+pub mod doctor;
+mod failure;
+pub mod hits;
+pub mod inspect;
+pub mod jobs;
+pub mod overview;
+pub mod pause;
+pub mod rpc;
+pub mod stacks;
+pub mod traces;
+pub mod watchpoints;
+pub mod words;
+
+pub use self::ask::{Missing, Question, Replies, ask};
+pub use self::delivery::Absent;
+pub use self::failure::{Failure, Result};

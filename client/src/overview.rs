@@ -1,0 +1,128 @@
+//! A job's status with its latest step times, captures and hits, for a live view.
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::{Duration, SystemTime};
+
+use dyn_prof_monitor::control::CAPTURES;
+use dyn_prof_monitor::hits::HitReader;
+use dyn_prof_monitor::snapshot::Snapshot;
+use dyn_prof_protocol::id::{Id, Token};
+use dyn_prof_protocol::receipt::{Outcome, Receipt};
+use dyn_prof_protocol::status::JobStatus;
+use dyn_prof_protocol::watchpoint::{Echoes, Hit};
+
+const RECENT_CAPTURES: usize = 5;
+const RECENT_HITS: usize = 5;
+
+/// A job at one moment.
+#[derive(Debug, Default)]
+pub struct Overview {
+    pub job: JobStatus,
+    /// For the ranks on this host, oldest first.
+    pub step_times: HashMap<Token, Vec<Duration>>,
+    /// Newest first.
+    pub captures: Vec<RecentCapture>,
+    /// Newest first.
+    pub hits: Vec<Hit>,
+}
+
+/// What a capture's receipts say so far.
+#[derive(Debug, Clone)]
+pub struct RecentCapture {
+    pub id: Id,
+    pub outcomes: BTreeMap<Outcome, Vec<u32>>,
+    pub steps: Option<(u64, u64)>,
+    /// The reason for the worst outcome.
+    pub reason: Option<String>,
+}
+
+impl RecentCapture {
+    pub fn new(id: Id, receipts: &[Receipt]) -> Self {
+        let mut outcomes: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for receipt in receipts {
+            outcomes.entry(receipt.outcome).or_default().push(receipt.rank);
+        }
+        let first = receipts.iter().filter_map(|it| it.first_step).min();
+        let last = receipts.iter().filter_map(|it| it.last_step).max();
+        let worst = receipts.iter().max_by_key(|it| it.outcome);
+        Self {
+            id,
+            outcomes,
+            steps: first.zip(last),
+            reason: worst.and_then(|it| it.reason.clone()),
+        }
+    }
+}
+
+/// Reads a job's [`Overview`] again and again.
+pub struct OverviewReader {
+    job: Snapshot,
+    /// A large job has too many receipts to read them all each time.
+    cached: HashMap<Id, Cached>,
+    hit_files: HitReader,
+    echoes: Echoes,
+    hits: Vec<Hit>,
+}
+
+struct Cached {
+    capture: RecentCapture,
+    modified: Option<SystemTime>,
+    /// Whether it was read twice with that time. File times are coarse, so once may miss a receipt.
+    is_confirmed: bool,
+}
+
+impl OverviewReader {
+    pub fn new(job: Snapshot) -> Self {
+        Self {
+            job,
+            cached: HashMap::new(),
+            hit_files: HitReader::default(),
+            echoes: Echoes::default(),
+            hits: Vec::new(),
+        }
+    }
+
+    /// The job, as of the latest [`refresh`](Self::refresh).
+    pub fn job(&self) -> &Snapshot {
+        &self.job
+    }
+
+    pub fn refresh(&mut self) {
+        self.job = self.job.retake();
+    }
+
+    pub fn read(&mut self) -> Overview {
+        let job = self.job.status();
+        let fresh = self.echoes.sort(self.hit_files.fresh(self.job.control())).into_iter();
+        self.hits.splice(..0, fresh.filter(|it| !it.1).map(|(hit, _)| hit).rev());
+        self.hits.truncate(RECENT_HITS);
+        let (step_times, hits) = (self.job.step_times(), self.hits.clone());
+        Overview { step_times, captures: self.recent_captures(&job), hits, job }
+    }
+
+    /// Newest first, with those that have no receipt yet.
+    fn recent_captures(&mut self, job: &JobStatus) -> Vec<RecentCapture> {
+        let control = self.job.control();
+        let dir = control.part(CAPTURES).ok();
+        let names = dir.iter().flat_map(|dir| dir.names().unwrap_or_default());
+        let owed = job.ranks.iter().flat_map(|rank| rank.record.owes.iter().cloned());
+        let mut ids: Vec<Id> = names.filter_map(|name| name.parse().ok()).chain(owed).collect();
+        ids.sort_by(|a, b| b.cmp(a));
+        ids.dedup();
+        ids.truncate(RECENT_CAPTURES);
+
+        self.cached.retain(|id, _| ids.contains(id));
+        let read = |id: Id| {
+            let modified = dir.as_ref().and_then(|dir| dir.modified(id.as_str()).ok());
+            let cached = match self.cached.remove(&id).filter(|it| it.modified == modified) {
+                Some(cached) if cached.is_confirmed => cached,
+                earlier => {
+                    let capture = RecentCapture::new(id.clone(), &control.receipts(&id));
+                    Cached { capture, modified, is_confirmed: earlier.is_some() }
+                }
+            };
+            self.cached.entry(id).or_insert(cached).capture.clone()
+        };
+        ids.into_iter().map(read).collect()
+    }
+}
