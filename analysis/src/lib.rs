@@ -5,6 +5,7 @@ pub mod conditions;
 pub mod crosscheck;
 pub mod csv;
 pub mod dump;
+pub mod finding;
 pub mod inspect;
 pub mod parallel;
 pub mod spelling;

@@ -1,25 +1,9 @@
 //! What a rank's Python threads were doing, as it saves that in `stacks/<id>/`.
 
+pub use dyn_prof_analysis::finding::Frame;
 use serde::{Deserialize, Serialize};
 
 use crate::id::{Id, Token};
-
-/// A call that has not returned.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Frame {
-    /// The function, with its class from Python 3.11 on.
-    pub function: String,
-    /// Its source file.
-    pub file: String,
-    /// The line that it is at, unless the instruction there has none.
-    pub line: Option<u32>,
-}
-
-impl std::fmt::Display for Frame {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "File {}, line {}, in {}", self.file, self.line.unwrap_or(0), self.function)
-    }
-}
 
 /// Whether `frame`, as text, is in neither an installed package, Python's library nor a framework.
 pub fn is_jobs_own(frame: &str) -> bool {

@@ -40,6 +40,12 @@ impl Answer {
         Ok(self)
     }
 
+    /// Adds each field of `value` as a key.
+    pub fn with_fields(mut self, value: impl Serialize) -> Result<Self> {
+        self.keys.extend(serde_json::from_value::<Map<_, _>>(serde_json::to_value(value)?)?);
+        Ok(self)
+    }
+
     /// Makes it a bad answer, if there is a `failure`.
     pub fn failing(self, failure: Option<Failure>) -> Self {
         Self { failure, ..self }

@@ -1,12 +1,12 @@
 //! What traces say: [`summarise`] reads one into a [`Rank`], and a [`Summary`] judges them together.
 
 mod baseline;
-mod findings;
 mod intervals;
 mod model;
 mod nesting;
 mod rank;
 mod role;
+mod rules;
 mod straggler;
 mod timeline;
 
@@ -58,8 +58,11 @@ impl Summary {
             Ok(straggler) => (straggler, Vec::new()),
             Err(unseen) => (None, vec![format!("no straggler was looked for: {unseen}")]),
         };
-        let findings = findings::of(&ranks, straggler.as_ref());
-        Self { format: FORMAT, ranks, straggler: straggler.map(|it| it.rank), findings, warnings }
+        let capture = rules::Capture { ranks: &ranks, straggler };
+        let finding_details: Vec<_> = rules::RULES.iter().flat_map(|rule| rule(&capture)).collect();
+        let sentences = finding_details.iter().map(|it| format!("{}: {}", it.title(), it.body()));
+        let (findings, straggler) = (sentences.collect(), straggler.map(|it| it.rank));
+        Self { format: FORMAT, ranks, straggler, findings, finding_details, warnings }
     }
 }
 

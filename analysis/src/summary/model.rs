@@ -1,9 +1,11 @@
 //! A summary, in the shape of its JSON.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
+
+use crate::finding::Finding;
 
 /// The traces of one capture.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Summary {
     /// The version of this shape.
     pub format: u32,
@@ -13,12 +15,15 @@ pub struct Summary {
     pub straggler: Option<u32>,
     /// What is worth acting on, in sentences.
     pub findings: Vec<String>,
+    /// The same findings, whole. A stored summary may have only the sentences.
+    #[serde(default)]
+    pub finding_details: Vec<Finding>,
     /// What could not be judged across the ranks.
     pub warnings: Vec<String>,
 }
 
 /// One trace. Its lists of names start with the most costly.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Rank {
     /// Its rank, if it says.
     pub rank: Option<u32>,
@@ -63,7 +68,7 @@ impl Rank {
 }
 
 /// One step on one rank.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Step {
     /// The job's number for it.
     pub step: u64,
@@ -77,7 +82,7 @@ pub struct Step {
 }
 
 /// The parts of a step. Each moment counts in exactly one.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Breakdown {
     /// The device computes or copies; without one, an operator runs.
     pub compute_ms: f64,
@@ -108,7 +113,7 @@ impl From<[f64; 5]> for Breakdown {
 }
 
 /// All runs of one operator.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Op {
     /// Its name.
     pub name: String,
@@ -123,7 +128,7 @@ pub struct Op {
 }
 
 /// All events of one name.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Total {
     /// The name.
     pub name: String,
@@ -134,7 +139,7 @@ pub struct Total {
 }
 
 /// The kernels, copies and memsets of all streams together.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Device {
     /// From the first start to the last end.
     pub span_us: f64,

@@ -24,6 +24,8 @@ pub struct Straggler {
     pub extra_data_ms: f64,
     pub late_steps: usize,
     pub judged_steps: usize,
+    pub first_step: u64,
+    pub last_step: u64,
 }
 
 /// Why the ranks cannot be compared.
@@ -98,5 +100,7 @@ fn judge(rank: u32, index: usize, rounds: &[Round<'_>]) -> Option<Straggler> {
         extra_data_ms: median(rounds.iter().map(extra_data))?,
         late_steps,
         judged_steps: rounds.len(),
+        first_step: rounds.first()?.steps[index].step,
+        last_step: rounds.last()?.steps[index].step,
     })
 }

@@ -3,7 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "a test's helpers fail by panicking")]
 
 mod figures;
-mod verdicts;
+mod rules;
 
 use std::path::Path;
 

@@ -42,8 +42,8 @@ pub struct Summary {
 
 impl Runnable for Summary {
     const EMPTY_JSON: &str = r#"{
-        "format": null, "ranks": [], "straggler": null, "findings": [], "changes": null,
-        "warnings": [], "error": null
+        "format": null, "ranks": [], "straggler": null, "findings": [], "finding_details": [],
+        "changes": null, "warnings": [], "error": null
     }"#;
 
     fn run(self, _: &Context) -> Result<Answer> {
@@ -65,12 +65,6 @@ impl Runnable for Summary {
             page.paragraph();
             page.line(format!("wrote {}", path.display()));
         }
-        Answer::new(page)
-            .with("format", summary.format)?
-            .with("ranks", summary.ranks)?
-            .with("straggler", summary.straggler)?
-            .with("findings", summary.findings)?
-            .with("changes", changes)?
-            .with("warnings", summary.warnings)
+        Answer::new(page).with_fields(summary)?.with("changes", changes)
     }
 }

@@ -1,5 +1,6 @@
 //! A summary as one page that needs nothing else. Text from a trace enters only through [`escape`].
 
+use dyn_prof_analysis::finding::Finding;
 use dyn_prof_analysis::summary::Summary;
 
 use super::markup::{each, escape};
@@ -45,11 +46,10 @@ pub fn html(report: Report<'_>) -> String {
 
 fn findings(summary: &Summary) -> String {
     let note = |class: &str, text: &str| format!(r#"<p class="{class}">{}</p>"#, escape(text));
-    let finding = |text: &String| {
-        let (kind, rest) = text.split_at(text.find(':').map_or(0, |colon| colon + 1));
-        format!(r#"<p class="finding"><b>{}</b>{}</p>"#, escape(kind), escape(rest))
+    let finding = |it: &Finding| {
+        format!(r#"<p class="finding"><b>{}:</b> {}</p>"#, it.title(), escape(&it.body()))
     };
-    let findings = match &summary.findings[..] {
+    let findings = match &summary.finding_details[..] {
         [] => note("calm", no_findings(summary)),
         findings => each(findings, finding),
     };

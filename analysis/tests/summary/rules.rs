@@ -1,6 +1,7 @@
 //! Stragglers, findings and changes.
 
 use dyn_prof_analysis::summary::{Changes, Rank, Summary};
+use serde_json::json;
 
 use crate::{LOADER, event, rank, step};
 
@@ -23,6 +24,23 @@ fn the_straggler_is_the_rank_that_does_not_wait() {
     let summary = judge(&[&[50; 4], &[52; 4], &[3; 4]]);
     assert_eq!(summary.straggler, Some(2));
     assert!(summary.findings[0].contains("rank 2 reaches the collectives 48 ms after the rest"));
+}
+
+#[test]
+fn a_finding_is_whole_in_the_json_which_can_be_read_back() {
+    let summary = judge(&[&[50; 4], &[52; 4], &[3; 4]]);
+    let mut written = serde_json::to_value(&summary).unwrap();
+    assert_eq!(serde_json::from_value::<Summary>(written.clone()).unwrap(), summary);
+
+    let details = written.as_object_mut().unwrap().remove("finding_details");
+    let figures = json!({"lag_ms": 48.0, "step_ms": 100.0, "extra_data_ms": 0.0});
+    let expected = json!([{
+        "kind": "straggler", "ranks": [2], "first_step": 1, "last_step": 3, "cause": "unknown",
+        "lost_ms": 144.0, "text": summary.findings[0].strip_prefix("Straggler: "),
+        "evidence": {"figures": figures, "frames": []}, "advice": null,
+    }]);
+    assert_eq!(details, Some(expected));
+    assert_eq!(serde_json::from_value::<Summary>(written).unwrap().findings, summary.findings);
 }
 
 #[test]

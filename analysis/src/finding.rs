@@ -1,0 +1,104 @@
+//! A finding: something about a job that is worth acting on, and what shows it.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// What a rule has found. A rule is a pure function from evidence to findings.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Finding {
+    /// What is wrong.
+    pub kind: Kind,
+    /// The ranks at fault, and never those that only wait.
+    pub ranks: Vec<u32>,
+    /// The first step that shows it.
+    pub first_step: Option<u64>,
+    /// The last.
+    pub last_step: Option<u64>,
+    /// Where the time went.
+    pub cause: Cause,
+    /// The time that it cost over those steps.
+    pub lost_ms: f64,
+    /// A plain sentence, with its numbers.
+    pub text: String,
+    /// What it rests on.
+    pub evidence: Evidence,
+    /// The next thing to do, if the rule knows one.
+    pub advice: Option<String>,
+}
+
+/// What is wrong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    /// The other ranks wait for one.
+    Straggler,
+    /// A rank waits for its data.
+    InputBound,
+    /// No computation hides the collectives.
+    CommunicationBound,
+    /// The device waits for the host.
+    HostBound,
+}
+
+/// Where lost time went.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cause {
+    /// Waiting for a data loader.
+    Data,
+    /// Waiting for a collective, with no rank late.
+    Communication,
+    /// The evidence does not say.
+    Unknown,
+}
+
+/// What a finding rests on.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Evidence {
+    /// Measurements, by name.
+    pub figures: BTreeMap<String, f64>,
+    /// Where the code was, innermost call first.
+    pub frames: Vec<Frame>,
+}
+
+impl<const N: usize> From<[(&str, f64); N]> for Evidence {
+    fn from(figures: [(&str, f64); N]) -> Self {
+        Self { figures: figures.map(|(name, it)| (name.to_owned(), it)).into(), frames: Vec::new() }
+    }
+}
+
+/// A call that has not returned.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Frame {
+    /// The function, with its class from Python 3.11 on.
+    pub function: String,
+    /// Its source file.
+    pub file: String,
+    /// The line that it is at, unless the instruction there has none.
+    pub line: Option<u32>,
+}
+
+impl fmt::Display for Frame {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "File {}, line {}, in {}", self.file, self.line.unwrap_or(0), self.function)
+    }
+}
+
+impl Finding {
+    /// Its kind, as a heading.
+    pub fn title(&self) -> &'static str {
+        match self.kind {
+            Kind::Straggler => "Straggler",
+            Kind::InputBound => "Input-bound",
+            Kind::CommunicationBound => "Communication-bound",
+            Kind::HostBound => "Host-bound",
+        }
+    }
+
+    /// Its text, and then its advice.
+    pub fn body(&self) -> String {
+        self.advice.iter().fold(self.text.clone(), |text, advice| format!("{text} {advice}"))
+    }
+}
