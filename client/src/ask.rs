@@ -110,20 +110,20 @@ pub(crate) fn ask_and_report<T, Q: Question<T>>(
     let audience = job.ranks().filter(|rank| concerns(rank)).map(|rank| rank.token).collect();
     let message = Message { audience: Some(audience), ..Message::new(question.into_command()) };
     let mut delivery = Delivery::of(job, message, concerns)?;
-    let mut collector = Collector::new(Q::File::STORE, delivery.id().clone());
+    let mut collector = Collector::new(Q::File::STORE, delivery.id.clone());
     let (mut files, mut absent) = (Vec::new(), Vec::new());
     delivery.wait(Some(timeout), |delivery| {
         files.extend(collector.collect(job.control()));
-        let silent = delivery.recipients().iter().filter(|it| !collector.has(it.status.token));
+        let silent = delivery.recipients.iter().filter(|it| !collector.has(it.status.token));
         absent = silent.clone().map(silence).collect();
-        let awaited = silent.filter(|it| it.alive || !it.is_steady(delivery.age()));
+        let awaited = silent.filter(|it| it.alive || !it.is_steady(delivery.age));
         let awaited: Vec<_> = awaited.map(silence).collect();
         report(&awaited);
         awaited.is_empty()
     });
     delivery.withdraw();
 
-    absent.extend_from_slice(delivery.unreached());
+    absent.extend_from_slice(&delivery.unreached);
     let absent = absent.into_iter().map(|it| Missing { rank: it.rank, reason: it.reason });
     let mut missing: Vec<_> = absent.collect();
     for Missing { rank, reason } in not_live(job, ranks) {
@@ -131,7 +131,7 @@ pub(crate) fn ask_and_report<T, Q: Question<T>>(
             missing.push(Missing { rank, reason });
         }
     }
-    Ok(Replies::new::<Q>(delivery.id().clone(), files, missing, collector.faults()))
+    Ok(Replies::new::<Q>(delivery.id.clone(), files, missing, collector.faults()))
 }
 
 fn silence(rank: &Recipient) -> Absent {

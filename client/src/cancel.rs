@@ -32,7 +32,7 @@ pub fn cancel(
     let mut delivery = Delivery::send(job, Command::Cancel(only), |_| true)?;
     let mut pending = Vec::new();
     delivery.wait(Some(timeout), |delivery| {
-        pending = delivery.recipients().iter().filter_map(|it| why_pending(it, &ids)).collect();
+        pending = delivery.recipients.iter().filter_map(|it| why_pending(it, &ids)).collect();
         report(&pending);
         pending.is_empty()
     });
@@ -43,9 +43,9 @@ pub fn cancel(
             words::waiting(&pending)
         )
     });
-    let unreached = words::by_ranks(delivery.unreached().iter().map(|it| (it.rank, &*it.reason)));
+    let unreached = words::by_ranks(delivery.unreached.iter().map(|it| (it.rank, &*it.reason)));
     let failure = timed_out.as_ref().or(unreached.first()).map(Failure::bad_answer);
-    Ok(Cancelled { ids, job: delivery.job().status(), failure })
+    Ok(Cancelled { ids, job: delivery.job.status(), failure })
 }
 
 /// Why the cancel has not taken effect on `rank` yet.

@@ -56,7 +56,8 @@ impl RecentCapture {
 
 /// Reads a job's [`Overview`] again and again.
 pub struct OverviewReader {
-    job: Snapshot,
+    /// What the next overview shows. The caller retakes it.
+    pub job: Snapshot,
     /// A large job has too many receipts to read them all each time.
     cached: HashMap<Id, Cached>,
     hit_files: HitReader,
@@ -73,22 +74,8 @@ struct Cached {
 
 impl OverviewReader {
     pub fn new(job: Snapshot) -> Self {
-        Self {
-            job,
-            cached: HashMap::new(),
-            hit_files: HitReader::default(),
-            echoes: Echoes::default(),
-            hits: Vec::new(),
-        }
-    }
-
-    /// The job, as of the latest [`refresh`](Self::refresh).
-    pub fn job(&self) -> &Snapshot {
-        &self.job
-    }
-
-    pub fn refresh(&mut self) {
-        self.job = self.job.retake();
+        let (cached, hit_files, echoes, hits) = Default::default();
+        Self { job, cached, hit_files, echoes, hits }
     }
 
     pub fn read(&mut self) -> Overview {

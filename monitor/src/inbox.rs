@@ -5,7 +5,6 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use dyn_prof_os::dir::Dir;
-use dyn_prof_protocol::FORMAT;
 use dyn_prof_protocol::message::Message;
 
 use crate::control::read_json;
@@ -49,7 +48,6 @@ impl Inbox {
 /// The message in `name`, or `None` if its writer has taken it back.
 fn read(dir: &Dir, name: &str) -> io::Result<Option<Message>> {
     let problem = match read_json::<Message>(dir, name) {
-        Ok(message) if message.format > FORMAT => "it is from a newer dyn-prof".to_owned(),
         Ok(message) if message.audience.is_none() => "it names no audience".to_owned(),
         Ok(message) => return Ok(Some(message)),
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),

@@ -23,7 +23,6 @@ pub struct Message {
     /// The processes that it binds, or `None` for all that hear it.
     pub audience: Option<Vec<Token>>,
     /// Whether it is for this host's processes alone, and must not be passed to other hosts.
-    #[serde(default)]
     pub local: bool,
     /// What is asked.
     pub command: Command,
@@ -64,19 +63,14 @@ pub struct CaptureSpec {
     /// Why it must not run, if that was known before it reached the ranks.
     pub refusal: Option<String>,
     /// A digest of the directory that was found to have room for its results, once one was.
-    #[serde(default)]
     pub admitted_to: Option<u64>,
     /// The exact path of the trace, for the processes that were promised one.
-    #[serde(default)]
     pub trace_paths: BTreeMap<Token, PathBuf>,
     /// A start of -1 waits for this Unix time, in milliseconds.
-    #[serde(default)]
     pub not_before_ms: Option<u64>,
     /// A start of -1 waits for a step that is a multiple of this.
-    #[serde(default)]
     pub round_up: Option<NonZeroU64>,
     /// What fired, if a trigger asks.
-    #[serde(default)]
     pub trigger: Option<Cause>,
 }
 

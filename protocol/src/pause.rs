@@ -6,8 +6,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::id::Id;
 
-/// Both sides must have the same, and a build that cannot pause has 0. It changes with [`Control`].
-pub const PROTOCOL: u32 = 2;
 /// How long a pause lasts unless someone says otherwise: half of NCCL's timeout.
 pub const DEFAULT_LEASE: Duration = Duration::from_secs(300);
 
@@ -100,8 +98,6 @@ impl Pause {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct PauseState {
-    /// Its [`PROTOCOL`].
-    pub protocol: u32,
     /// Its pause, while it is held.
     pub pause: Option<Pause>,
     /// Whether it is on its way to a pause or to its exit.

@@ -1,4 +1,15 @@
-//! Text from outside, made safe to show.
+//! Text from outside: reading a range, and making any text safe to show.
+
+use std::ops::RangeInclusive;
+
+/// Reads `7` or a rising range such as `7-9`, whose ends are read by `number`.
+pub fn range<T: PartialOrd>(
+    text: &str,
+    number: impl Fn(&str) -> Option<T>,
+) -> Option<RangeInclusive<T>> {
+    let (first, last) = text.split_once(['-', '–']).unwrap_or((text, text));
+    Some(number(first)?..=number(last)?).filter(|range| !range.is_empty())
+}
 
 /// `text` on one line, with everything that a terminal would act on escaped.
 pub fn printable(text: &str) -> String {

@@ -16,7 +16,7 @@ use std::time::Duration;
 use dyn_prof_monitor::segment::Tally;
 use dyn_prof_protocol::id::Id;
 use dyn_prof_protocol::pattern::Pattern;
-use dyn_prof_protocol::pause::{Control, DEFAULT_LEASE, PROTOCOL, Pause, PauseState};
+use dyn_prof_protocol::pause::{Control, DEFAULT_LEASE, Pause, PauseState};
 use dyn_prof_protocol::text::{counted, printable, shortened};
 
 use super::Now;
@@ -376,6 +376,6 @@ impl Pauser {
             Boundary::Before(_) => None,
         });
         let (is_bound, undecided) = (!self.goals.is_empty(), undecided.collect());
-        PauseState { protocol: PROTOCOL, pause, is_bound, undecided, ..PauseState::default() }
+        PauseState { pause, is_bound, undecided, ..PauseState::default() }
     }
 }

@@ -23,7 +23,8 @@ use crate::words;
 #[derive(Debug)]
 pub struct Capture {
     delivery: Delivery,
-    warnings: Vec<String>,
+    /// What looked wrong when it was sent.
+    pub warnings: Vec<String>,
 }
 
 impl Capture {
@@ -47,16 +48,11 @@ impl Capture {
     }
 
     pub fn id(&self) -> &Id {
-        self.delivery.id()
-    }
-
-    /// What looked wrong when it was sent.
-    pub fn warnings(&self) -> &[String] {
-        &self.warnings
+        &self.delivery.id
     }
 
     pub fn receipts_dir(&self) -> PathBuf {
-        self.delivery.job().dir().join(CAPTURES).join(self.id().as_str())
+        self.delivery.job.dir().join(CAPTURES).join(self.id().as_str())
     }
 
     /// Whether every selected rank has heard it or is gone.
@@ -117,10 +113,10 @@ impl Capture {
 
 /// Receipts are read after the status, so a rank that owed nothing there has its receipt here.
 fn status_of(delivery: &Delivery) -> CaptureStatus {
-    let (id, age) = (delivery.id(), delivery.age());
-    let receipts = delivery.job().control().receipts(id);
-    let mut status = CaptureStatus::new(id, delivery.recipients(), receipts, age);
-    status.missing.extend_from_slice(delivery.unreached());
+    let (id, age) = (&delivery.id, delivery.age);
+    let receipts = delivery.job.control().receipts(id);
+    let mut status = CaptureStatus::new(id, &delivery.recipients, receipts, age);
+    status.missing.extend_from_slice(&delivery.unreached);
     status
 }
 

@@ -15,14 +15,17 @@ use crate::failure::{Failure, Result};
 /// A message that was sent, and what has become of it as of the latest poll.
 #[derive(Debug)]
 pub struct Delivery {
-    id: Id,
-    job: Snapshot,
-    recipients: Vec<Recipient>,
-    unreached: Vec<Absent>,
+    pub id: Id,
+    pub job: Snapshot,
+    /// In the order of their ranks.
+    pub recipients: Vec<Recipient>,
+    /// The ranks that it concerns and has no way to get to. They are not among the recipients.
+    pub unreached: Vec<Absent>,
     /// The inbox file, until all have heard it.
     file: Option<Sent>,
     sent_at: Instant,
-    age: Duration,
+    /// The time from the sending to the latest poll.
+    pub age: Duration,
 }
 
 impl Delivery {
@@ -61,29 +64,6 @@ impl Delivery {
             sent_at: Instant::now(),
             age: Duration::ZERO,
         })
-    }
-
-    pub fn id(&self) -> &Id {
-        &self.id
-    }
-
-    pub fn job(&self) -> &Snapshot {
-        &self.job
-    }
-
-    /// In the order of their ranks.
-    pub fn recipients(&self) -> &[Recipient] {
-        &self.recipients
-    }
-
-    /// The ranks that it concerns and has no way to get to. They are not among the recipients.
-    pub fn unreached(&self) -> &[Absent] {
-        &self.unreached
-    }
-
-    /// The time from the sending to the latest poll.
-    pub fn age(&self) -> Duration {
-        self.age
     }
 
     /// Whether every recipient has heard it or is gone.

@@ -12,7 +12,7 @@ const LOCAL_GRACE: Duration = Duration::from_millis(200);
 const REMOTE_GRACE: Duration = Duration::from_secs(3);
 
 /// A rank that a message was sent to. Times count from the sending.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct Recipient {
     /// What it said last.
     pub status: RankStatus,
@@ -47,17 +47,7 @@ impl Absent {
 
 impl Recipient {
     pub fn new(status: RankStatus, is_local: bool, is_near: bool) -> Self {
-        let changed_at = Duration::ZERO;
-        Self {
-            status,
-            is_local,
-            is_near,
-            alive: true,
-            outage: None,
-            heard: false,
-            owes: false,
-            changed_at,
-        }
+        Self { status, is_local, is_near, alive: true, ..Self::default() }
     }
 
     /// Takes in one poll of the job. `seen` is its status there, and whether it has heard `id`.

@@ -74,13 +74,13 @@ impl PauseClient {
         let timeout = Duration::from_millis(4000 + slack_ms);
         let mut delivery = Delivery::send(&self.job, Command::Control(control), concerns)?;
         // It polls at least once, even if the message concerns nobody.
-        delivery.wait(Some(timeout), |it| !it.age().is_zero() && it.is_heard());
+        delivery.wait(Some(timeout), |it| !it.age.is_zero() && it.is_heard());
         delivery.withdraw();
-        self.job = delivery.job().clone();
+        self.job = delivery.job.clone();
         self.status = self.job.status();
 
-        let silent = delivery.recipients().iter().filter(|rank| rank.alive && !rank.heard);
-        let unreached = delivery.unreached().iter().map(|it| (it.rank, it.reason.as_str()));
+        let silent = delivery.recipients.iter().filter(|rank| rank.alive && !rank.heard);
+        let unreached = delivery.unreached.iter().map(|it| (it.rank, it.reason.as_str()));
         let remarks = words::by_ranks(unreached.chain(silent.map(|rank| {
             let remark = if rank.is_local {
                 "no acknowledgement; its process may be stopped"

@@ -1,4 +1,4 @@
-//! What is where in a segment. Any change here needs a new [`VERSION`].
+//! What is where in a segment. Any change here or to a message needs a new [`VERSION`].
 //!
 //! Every field is an atomic integer, so any bytes at all are a valid segment, and all zeros is an
 //! empty one. Readers trust no value.

@@ -128,11 +128,10 @@ impl TryFrom<Value> for Span {
     fn try_from(value: Value) -> Checked<Self> {
         let number =
             |value: &Value| as_integer(value)?.try_into().ok().filter(|it| *it <= MAX_STEP);
-        let ends = match value.as_str().and_then(|text| text.split_once(['-', '–'])) {
-            Some((first, last)) => number(&first.into()).zip(number(&last.into())),
-            None => number(&value).map(|only| (only, only)),
+        let span = match value.as_str() {
+            Some(text) => crate::text::range(text, |end| number(&end.into())),
+            None => number(&value).map(|only| only..=only),
         };
-        let span = ends.filter(|(first, last)| first <= last).map(|(first, last)| first..=last);
         span.map(Self).ok_or_else(|| refuse(&value, r#"numbers or rising ranges: [3, "10-12"]"#))
     }
 }

@@ -1,13 +1,11 @@
 //! The common part of the commands that ask for a capture: send, wait and report.
 
-use std::path::Path;
 use std::time::Duration;
 
 use clap::Args;
-use dyn_prof_client::capture::{Capture, CaptureStatus};
+use dyn_prof_client::capture::Capture;
 use dyn_prof_client::{Result, words};
 use dyn_prof_monitor::snapshot::Snapshot;
-use dyn_prof_protocol::id::Id;
 use dyn_prof_protocol::receipt::Receipt;
 use dyn_prof_protocol::request::ParsedRequest;
 
@@ -48,7 +46,7 @@ pub fn run(
 ) -> Result<Answer> {
     let meaning = words::request(&parsed.request);
     let mut capture = Capture::request(job, parsed)?;
-    let mut warnings = capture.warnings().to_vec();
+    let mut warnings = capture.warnings.clone();
     let id = capture.id().clone();
 
     let mut page = Page::of_line(format!("capture {id}: {meaning}"));
@@ -75,21 +73,6 @@ pub fn run(
     if !flags.no_wait {
         conclude(&mut page, &status.receipts);
     }
-    Ok(answer(page, &id, Some(job.dir()), status, warnings)?.failing(failure))
-}
-
-pub fn answer(
-    page: Page,
-    id: &Id,
-    dir: Option<&Path>,
-    status: CaptureStatus,
-    warnings: Vec<String>,
-) -> Result<Answer> {
-    Answer::new(page)
-        .with("id", id)?
-        .with("dir", dir)?
-        .with("receipts", status.receipts)?
-        .with("missing", status.missing)?
-        .with("pending", status.pending)?
-        .with("warnings", warnings)
+    let answer = Answer::new(page).failing(failure).with("id", id)?.with("dir", job.dir())?;
+    answer.with_fields(status)?.with("warnings", warnings)
 }

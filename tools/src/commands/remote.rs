@@ -13,7 +13,7 @@ use dyn_prof_protocol::request::ParsedRequest;
 use dyn_prof_protocol::text::counted;
 use serde_json::{Value, json};
 
-use super::capture::{self, WaitFlags};
+use super::capture::WaitFlags;
 use crate::answer::Answer;
 use crate::flags::given;
 use crate::view::{self, Page, Progress};
@@ -91,9 +91,8 @@ pub fn profile(
             words::waiting(pending)
         ))),
     };
-    let answer =
-        capture::answer(page, &id, dir.as_deref(), status, warnings)?.with("hosts", hosts)?;
-    Ok(answer.failing(failure.or(unfinished)))
+    let answer = Answer::new(page).failing(failure.or(unfinished)).with("id", id)?;
+    answer.with("dir", dir)?.with_fields(status)?.with("warnings", warnings)?.with("hosts", hosts)
 }
 
 /// Adds each host's error to `page`. Returns a result per host, and the failure that they make.

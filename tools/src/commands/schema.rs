@@ -20,8 +20,6 @@ pub struct Schema;
 impl Runnable for Schema {
     fn run(self, _: &Context) -> Result<Answer> {
         let schema = request::schema();
-        let answer = Answer::new(Page::of_lines(&format!("{schema:#}")));
-        let mut keys = schema.as_object().into_iter().flatten();
-        keys.try_fold(answer, |answer, (key, value)| answer.with(key, value))
+        Answer::new(Page::of_lines(&format!("{schema:#}"))).with_fields(schema)
     }
 }

@@ -29,7 +29,7 @@ pub struct Job {
 pub struct Finder {
     /// Those of `--dir`.
     dirs: Vec<PathBuf>,
-    /// Looks that have not come back. A dead mount gets no more threads until they do.
+    /// Reads that have not returned. A dead mount gets no more threads until they do.
     stuck: Mutex<Vec<(PathBuf, JoinHandle<()>)>>,
 }
 
@@ -43,15 +43,15 @@ impl Finder {
         let own_user = dyn_prof_os::host::user();
         let listed = self.dirs.iter().map(|dir| (own_user, dir.clone()));
         let mut owners: BTreeMap<_, _> =
-            self.look_at_each(listed, control_dirs).into_iter().flat_map(|(_, it)| it).collect();
+            self.read_each(listed, control_dirs).into_iter().flat_map(|(_, it)| it).collect();
         let mut places: Vec<_> = Segment::all_live().filter_map(recorded).collect();
         // A segment knows a job's user better than its directory does.
         owners.retain(|dir, owner| !places.contains(&(*owner, dir.clone())));
         places.extend(owners.into_iter().map(|(dir, owner)| (owner, dir)));
         places.retain(|(user, _)| caller.reaches(*user));
 
-        let look = |dir: &Path| Snapshot::take(&ControlDir::recorded(dir.to_owned()));
-        let seen = self.look_at_each(places.into_iter(), look).into_iter();
+        let read = |dir: &Path| Snapshot::take(&ControlDir::recorded(dir.to_owned()));
+        let seen = self.read_each(places.into_iter(), read).into_iter();
         let mut jobs: Vec<_> = seen.map(|(user, snapshot)| Job { user, snapshot }).collect();
         jobs.retain(|job| job.snapshot.ranks_here().next().is_some());
         jobs.sort_by(|a, b| a.snapshot.dir().cmp(b.snapshot.dir()));
@@ -60,22 +60,22 @@ impl Finder {
         jobs
     }
 
-    /// Has each user `look` at a path, all at once. Those that take too long are left out.
-    fn look_at_each<T: Send + 'static>(
+    /// Has each user `read` a path, all at once. Those that take too long are left out.
+    fn read_each<T: Send + 'static>(
         &self,
         places: impl Iterator<Item = (u32, PathBuf)>,
-        look: fn(&Path) -> T,
+        read: fn(&Path) -> T,
     ) -> Vec<(u32, T)> {
         self.stuck.lock().retain(|(_, thread)| !thread.is_finished());
         let places = places.filter(|(_, path)| self.stuck.lock().iter().all(|(it, _)| it != path));
         let start = |(user, path): (u32, PathBuf)| {
             let own = path.clone();
-            Some((user, path, user::start(user, move |report| report(Ok(look(&own)))).ok()?))
+            Some((user, path, user::start(user, move |report| report(Ok(read(&own)))).ok()?))
         };
-        let looks: Vec<_> = places.filter_map(start).collect();
+        let reads: Vec<_> = places.filter_map(start).collect();
         let deadline = Instant::now() + user::TIMEOUT;
         let mut seen = Vec::new();
-        for (user, path, work) in looks {
+        for (user, path, work) in reads {
             match work.wait(deadline.saturating_duration_since(Instant::now())) {
                 Ok(found) => seen.push((user, found)),
                 Err(error) => {

@@ -7,6 +7,7 @@ use std::time::Duration;
 use clap::{Args, ValueHint};
 use dyn_prof_client::Result;
 use dyn_prof_client::rpc::{self, Address, Daemons};
+use dyn_prof_protocol::text::range;
 use dyn_prof_transport::tls;
 
 use super::values;
@@ -82,11 +83,9 @@ fn expand(pattern: &str) -> Option<Vec<String>> {
         // These brackets hold an IPv6 address.
         return Some(vec![pattern.into()]);
     }
-    let numbers = |range: &str| {
-        let (first, last) = range.split_once('-').unwrap_or((range, range));
-        let (numbers, width) =
-            (first.parse::<u32>().ok()?..=last.parse().ok()?, first.len().min(32));
-        (!numbers.is_empty()).then(|| numbers.map(move |number| format!("{number:0width$}")))
+    let numbers = |text: &str| {
+        let width = text.bytes().take_while(u8::is_ascii_digit).count().min(32);
+        Some(range(text, |it| it.parse::<u32>().ok())?.map(move |it| format!("{it:0width$}")))
     };
     let ranges: Vec<_> = ranges.split(',').map(numbers).collect::<Option<_>>()?;
     let endings = expand(suffix)?;

@@ -1,8 +1,10 @@
 //! Readers of flags' values. An error is the remedy; the parser adds the flag and the value.
 
 use std::ops::RangeInclusive;
+use std::str::FromStr;
 use std::time::Duration;
 
+use dyn_prof_protocol::text::range;
 use jiff::SignedDuration;
 use serde_json::{Map, Value};
 
@@ -34,12 +36,7 @@ pub fn start_step(text: &str) -> Parsed<i64> {
 
 /// Ranks and ranges of them, such as `0,2,8-11`.
 pub fn ranks(text: &str) -> Parsed<Vec<u32>> {
-    let range = |part: &str| {
-        let (first, last) = part.split_once('-').unwrap_or((part, part));
-        let range = first.trim().parse::<u32>().ok()?..=last.trim().parse().ok()?;
-        (!range.is_empty()).then_some(range)
-    };
-    let ranges: Option<Vec<_>> = text.split(',').map(range).collect();
+    let ranges: Option<Vec<_>> = text.split(',').map(|it| range(it, whole::<u32>)).collect();
     let ranges = ranges.ok_or("write ranks and rising ranges, such as 0,2 or 0-3")?;
     let ranks: Vec<_> = ranges.into_iter().flatten().take(MAX_RANKS + 1).collect();
     if ranks.len() > MAX_RANKS {
@@ -50,11 +47,11 @@ pub fn ranks(text: &str) -> Parsed<Vec<u32>> {
 
 /// A step or a range of them, such as `120-122`.
 pub fn steps(text: &str) -> Parsed<RangeInclusive<u64>> {
-    let (first, last) = text.split_once('-').unwrap_or((text, text));
-    match (first.trim().parse(), last.trim().parse()) {
-        (Ok(first), Ok(last)) if first <= last => Ok(first..=last),
-        _ => Err("write a step or a rising range, such as 120 or 120-122".into()),
-    }
+    Ok(range(text, whole).ok_or("write a step or a rising range, such as 120 or 120-122")?)
+}
+
+fn whole<T: FromStr>(text: &str) -> Option<T> {
+    text.trim().parse().ok()
 }
 
 /// A JSON object.

@@ -68,8 +68,8 @@ fn heading(job: &JobStatus) -> Vec<Line<'static>> {
     let size = if job.ranks.is_empty() { "no live rank".into() } else { view::job::size(job) };
     let title = line(format!("{size} in {}", job.dir.display())).bold();
     let ended = job.ranks.is_empty().then_some("the job has ended; it shows again if it restarts");
-    let troubles = ended.map(String::from).into_iter().chain(view::job::troubles(job));
-    [title].into_iter().chain(troubles.map(|it| line(it).red())).collect()
+    let problems = ended.map(String::from).into_iter().chain(view::job::problems(job));
+    [title].into_iter().chain(problems.map(|it| line(it).red())).collect()
 }
 
 fn rank_table(model: &Model, area: Rect) -> Table<'static> {

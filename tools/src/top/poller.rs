@@ -21,14 +21,13 @@ pub fn run(mut reader: OverviewReader, profiles: &Receiver<()>, updates: &Sender
     loop {
         match profiles.recv_timeout(REFRESH) {
             Ok(()) => {
-                let notice =
-                    profile(reader.job()).unwrap_or_else(|error| format!("error: {error}"));
+                let notice = profile(&reader.job).unwrap_or_else(|error| format!("error: {error}"));
                 let _ = updates.send(Update::Notice(notice));
             }
             Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => return,
         }
-        reader.refresh();
+        reader.job = reader.job.retake();
         let _ = updates.send(Update::Overview(Box::new(reader.read())));
     }
 }

@@ -11,14 +11,14 @@ use super::page::Column::{Left, Right};
 
 const LONGEST_BAR: u64 = 40;
 
-pub fn describe(page: &mut Page, rank: u32, finding: &Finding) {
+pub fn describe(page: &mut Page, rank: u32, answer: &Finding) {
     page.paragraph();
-    page.line(format!("rank {rank}, step {}", finding.step));
-    match &finding.tensor {
+    page.line(format!("rank {rank}, step {}", answer.step));
+    match &answer.tensor {
         Some(shown) => tensor(page, shown),
-        None => tree(page, finding),
+        None => tree(page, answer),
     }
-    if let Some(file) = &finding.file {
+    if let Some(file) = &answer.file {
         page.paragraph();
         page.line(format!("saved {file}"));
     }

@@ -13,8 +13,8 @@ use super::page::Column::{Left, Right};
 pub fn describe(page: &mut Page, job: &JobStatus) {
     page.line(format!("{}: {}", job.dir.display(), size(job)));
     tabulate(page, &job.ranks);
-    for trouble in troubles(job) {
-        page.line(trouble);
+    for problem in problems(job) {
+        page.line(problem);
     }
 }
 
@@ -28,7 +28,7 @@ pub fn size(job: &JobStatus) -> String {
 }
 
 /// A line for each thing that looks wrong.
-pub fn troubles(job: &JobStatus) -> impl Iterator<Item = String> {
+pub fn problems(job: &JobStatus) -> impl Iterator<Item = String> {
     let stale = job.stale.iter().map(|host| {
         let (name, ranks) = (&host.host, words::ranks(host.ranks.iter().copied()));
         match job.is_cut_off {
@@ -140,7 +140,7 @@ mod tests {
     }
 
     #[test]
-    fn a_troubled_job_shows_all_its_troubles() {
+    fn a_job_shows_all_its_problems() {
         let record = RankRecord {
             pid: 41,
             status: State::Ready,
