@@ -67,13 +67,13 @@ class _Unseen(Exception):
     """Why a tensor's values cannot be seen."""
 
 
-@_unobserved()
 def tensors_in(value: object) -> list[torch.Tensor]:
     """The tensors that a bounded search finds. Those in plain containers come first."""
     plain, in_objects = _native.find_tensors(value)
     return plain + in_objects
 
 
+@_unobserved()
 def find(tensor: Tensor) -> Found:
     found = Found(str(tensor.dtype), tensor.requires_grad)
     try:
