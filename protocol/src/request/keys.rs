@@ -9,6 +9,7 @@ use super::meaning::values::{
     Checked, as_integer, choice, flag, list, object, optional, path, positive, refuse, string,
     whole,
 };
+use super::model::TASKS;
 use super::report::Warnings;
 use super::{
     Activity, Compression, CrosscheckOptions, DumpOptions, Export, Limits, MAX_STEP, ParsedRequest,
@@ -24,8 +25,6 @@ pub(super) const MAX_DURATION_MS: u64 = 1 << 40;
 /// Keeps a slip of the finger from filling memory.
 const MAX_RANKS: usize = 1 << 16;
 
-const TASKS: &[(&str, Task)] =
-    &[("profile", Task::Profile), ("dump", Task::Dump), ("crosscheck", Task::Crosscheck)];
 const ACTIVITIES: &[(&str, Activity)] = &[
     ("CPU", Activity::Cpu),
     ("CUDA", Activity::Cuda),

@@ -136,6 +136,10 @@ pub enum Task {
     Crosscheck,
 }
 
+/// Each task, as a request names it.
+pub(super) const TASKS: &[(&str, Task)] =
+    &[("profile", Task::Profile), ("dump", Task::Dump), ("crosscheck", Task::Crosscheck)];
+
 /// When a capture starts.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
