@@ -10,10 +10,14 @@ FUZZ_SECONDS ?= 45
 
 export PYO3_PYTHON := $(BIN)/python
 
-.PHONY: test lint format venv test-rust test-python test-gpu demo bench soak fuzz clean
+.PHONY: test test-quick lint format venv test-rust test-python test-gpu demo bench soak fuzz clean
 .PHONY: dist test-packages test-matrix test-msprobe test-deepspeed
 
 test: lint test-rust test-python
+
+test-quick: PROFILE := dev
+test-quick: venv
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m quick
 
 lint: $(VENV)/dev.installed
 	cargo fmt --all --check

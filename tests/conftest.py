@@ -21,6 +21,20 @@ def pytest_unconfigure():
     fork_server.stop()
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Marks as `quick` each file's first test and those that start no job, in their first case."""
+    files, functions = set(), set()
+    for item in items:
+        if any(map(item.get_closest_marker, ("slow", "gpu", "msprobe", "deepspeed"))):
+            continue
+        is_cheap = item.function not in functions and "new_job" not in item.fixturenames
+        if is_cheap or item.path not in files:
+            item.add_marker("quick")
+        files.add(item.path)
+        functions.add(item.function)
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("all_threads") and not PROFILES_ALL_THREADS:
         pytest.skip("this torch's profiler belongs to one thread")

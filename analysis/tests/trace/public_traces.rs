@@ -1,5 +1,6 @@
 //! Real traces from Holistic Trace Analysis, which are kept outside the repository.
 
+use std::io::{self, Write};
 use std::{collections::HashSet, fs, path::Path};
 
 use dyn_prof_analysis::trace::{Additions, Codec};
@@ -10,7 +11,8 @@ use crate::support::{Output, seal, seal_with};
 fn load(name: &str) -> Option<Vec<u8>> {
     let directory = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/traces");
     if !directory.is_dir() {
-        eprintln!("skipped: there is no {}", directory.display());
+        // Written to the handle, since the test harness hides what a passing test prints.
+        io::stderr().write_all(b"skipped: ../shared/traces is absent\n").unwrap();
         return None;
     }
     Some(fs::read(directory.join(name)).unwrap())
