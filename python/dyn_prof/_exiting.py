@@ -29,21 +29,19 @@ class _Exit:
     def __init__(self, error: SystemExit, status: int) -> None:
         self._error, self._status = error, status
         self._stepper = threading.current_thread()
-        self._raised_on = {get_ident()}
+        self._told = {get_ident()}
         # Those that caught the exception, and stepped again.
-        self._still_stepping: set[int] = set()
-        self._is_main_notified = self._has_main_raised = self._is_in_exit_handlers = False
+        self._ignoring: set[int] = set()
+        self._is_main_told = self._has_main_raised = self._is_in_exit_handlers = False
 
     def note_repeat(self) -> None:
-        (self._still_stepping if get_ident() in self._raised_on else self._raised_on).add(
-            get_ident()
-        )
+        (self._ignoring if get_ident() in self._told else self._told).add(get_ident())
 
     def end_main_thread(self) -> None:
         """Runs on the main thread, wherever that was interrupted."""
-        if self._is_main_notified or self._is_in_exit_handlers:
+        if self._is_main_told or self._is_in_exit_handlers:
             return
-        self._is_main_notified = True
+        self._is_main_told = True
         # Autograd hands its thread's exception to the caller of `backward()`.
         if get_ident() in self._unwinding_threads() or _is_ending(sys._getframe()):
             return
@@ -53,7 +51,7 @@ class _Exit:
         )
         if not has_unwound and time.monotonic() <= end:
             # It goes on until the next interruption.
-            self._is_main_notified = False
+            self._is_main_told = False
             return
         self._has_main_raised = True
         raise SystemExit(self._status)
@@ -63,10 +61,7 @@ class _Exit:
         self._wait_for_unwinding(lambda: False)
         # Before 3.13, Python does not wait for a thread whose `join` was interrupted.
         ident = self._stepper.ident
-        while (
-            not self._stepper.daemon
-            and ident in sys._current_frames().keys() - self._still_stepping
-        ):
+        while not self._stepper.daemon and ident in sys._current_frames().keys() - self._ignoring:
             time.sleep(_TICK_S)
         # The script may have come to its own end. If it failed, its status must show that.
         if not self._has_main_raised and not hasattr(sys, "last_value"):
@@ -77,18 +72,16 @@ class _Exit:
         since = time.monotonic()
         while not self._is_in_exit_handlers:
             time.sleep(_TICK_S)
-            if not self._is_main_notified:
+            if not self._is_main_told:
                 # A signal that comes just before a system call does not end it.
                 _native.interrupt_main(_on_signal)
-            if self._unwinding_threads() or (
-                self._is_main_notified and not self._is_kept_by_ours()
-            ):
+            if self._unwinding_threads() or (self._is_main_told and not self._is_kept_by_ours()):
                 since = time.monotonic()
-            elif time.monotonic() - since > (_GRACE_S if self._is_main_notified else _TIMEOUT_S):
+            elif time.monotonic() - since > (_GRACE_S if self._is_main_told else _TIMEOUT_S):
                 self._force()
 
     def _force(self) -> None:
-        who = "the thread that steps" if self._is_main_notified else "the main thread"
+        who = "the thread that steps" if self._is_main_told else "the main thread"
         _native.log_warning(f"{who} does not end, so the process exits without it")
         try:
             atexit._run_exitfuncs()
@@ -101,9 +94,7 @@ class _Exit:
         """Whether Python is waiting to exit, and only for threads that will not end."""
         main = threading.main_thread()
         others = {it.ident for it in threading.enumerate() if not it.daemon and it is not main}
-        return others <= self._still_stepping and _is_ending(
-            sys._current_frames().get(main.ident or 0)
-        )
+        return others <= self._ignoring and _is_ending(sys._current_frames().get(main.ident or 0))
 
     def _unwinding_threads(self) -> set[int]:
         """Those that are in a ``finally`` or ``except`` block for the first `SystemExit`."""

@@ -138,10 +138,7 @@ class Frameworks:
         if "torch" in sys.modules:
             from dyn_prof._torch.skip_update import hooks
 
-            if is_wanted:
-                hooks.install()
-            else:
-                hooks.remove()
+            hooks.set_wanted(is_wanted)
 
 
 def _new_watcher(observer: Observer) -> Any:

@@ -2,9 +2,11 @@
 
 import sys
 
+import pytest
 from harness import ROOT
 
 
+@pytest.mark.slow
 def test_the_demo_profiles_both_ranks_and_ends_clean(job):
     output = job.spawn(sys.executable, ROOT / "examples" / "demo.py", job.workdir / "demo").finish()
     traces = list(job.workdir.glob("demo/prof/captures/*/*.pt.trace.json"))

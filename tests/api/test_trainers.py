@@ -3,6 +3,8 @@
 import pytest
 from harness import numbered, read_trace, steps_of
 
+pytestmark = pytest.mark.slow
+
 LIGHTNING = """
     import torch
     from dyn_prof.lightning import DynProfCallback

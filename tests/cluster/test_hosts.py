@@ -14,6 +14,8 @@ from pathlib import Path
 import pytest
 from harness import COMMAND, JOBS, TIMEOUT_S, ask, numbered, read_trace, steps_of, wait_for
 
+pytestmark = pytest.mark.slow
+
 SECRET = "a secret that is long enough to be accepted"
 
 DDP = """

@@ -193,6 +193,7 @@ def serve(tmp_path):
     owner.close()
 
 
+@pytest.mark.slow
 def test_a_reference_over_tls_names_it_and_runs_only_what_is_safe(check, serve, tmp_path):
     certs = tmp_path / "certs"
     ask("certs", certs)

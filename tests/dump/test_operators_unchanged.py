@@ -16,6 +16,8 @@ from torch.autograd import forward_ad
 from torch.utils._python_dispatch import BaseTorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
+pytestmark = pytest.mark.slow
+
 IS_FULL = os.environ.get("SOAK") == "full"
 # One or two for each way in which a mode changes a result.
 COVERING = ["prod", "cumprod", "max", "linalg.svdvals", "linalg.pinv", "masked_select"]

@@ -44,6 +44,7 @@ def assert_files_and_counts_agree(receipt):
     assert unsaved == receipt["shed"]["values"] + receipt["shed"]["statistics"] > 0
 
 
+@pytest.mark.slow
 def test_a_slow_disk_never_makes_a_collective_time_out(job):
     """Each capture would hold rank 1 for over 20 s, in three steps that have no collective."""
     code = """

@@ -1,6 +1,9 @@
 """A job that traces its model gets the graph that it would get if nobody were looking."""
 
+import pytest
 
+
+@pytest.mark.slow
 def test_each_tracer_makes_the_same_graph_under_each_observer(job):
     job.run("""
         import torch

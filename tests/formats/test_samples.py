@@ -190,6 +190,7 @@ def test_stacks(old):
     assert "torch_job" in [it["function"] for it in answer["groups"][0]["frames"]]
 
 
+@pytest.mark.slow
 def test_a_saved_call_is_replayed(old, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(JOBS))
     mismatch = old.receipt("crosscheck")["mismatches"][0]

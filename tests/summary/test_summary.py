@@ -126,6 +126,7 @@ class TestAfterACapture:
         assert "name one capture in" in ask("summary", job.dir, expect=2)["error"]
 
 
+@pytest.mark.slow
 class TestTwoRanks:
     @pytest.fixture(scope="class")
     @staticmethod

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from dyn_prof._start_hook import StartHook
-from dyn_prof._torch.profile import user_profiler
+from dyn_prof._torch.profile.user_profiler import ENTRY_POINTS, is_profiling
 
 _PATHS = "torch_npu.profiler._profiler_path_creator"
 _MESSAGES = "torch_npu.profiler.analysis.prof_common_func._constant"
@@ -25,14 +25,12 @@ class Session:
         self._scripts_last_trace = None
         self._profile: Any = None
         # It keeps its state where torch's own profiler does, so that one conflicts too.
-        self._start_hook = StartHook(
-            [(self._paths, "create_prof_dir"), *user_profiler.ENTRY_POINTS], self._yield
-        )
+        self._start_hook = StartHook([(self._paths, "create_prof_dir"), *ENTRY_POINTS], self._yield)
         self.yielded = False
         """Whether the script took the profiler before recording was over."""
 
     def prepare(self, directory: Path, **options: object) -> None:
-        if self._paths.is_prof_inited or user_profiler.is_profiling():
+        if self._paths.is_prof_inited or is_profiling():
             raise RuntimeError("the script is running its own profiler, which comes first")
         self._scripts_last_trace = self._paths._prof_path
         with self._catching_messages(), self._keeping_scripts_settings():

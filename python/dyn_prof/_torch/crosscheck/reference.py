@@ -61,21 +61,20 @@ class Reference:
         kwargs: dict[str, Any],
         how: tuple[bool, tuple[int, float] | None],
     ) -> Outputs:
-        """`how` says whether the results are floats, and how to perturb the inputs."""
-        rounds, perturbation = how
+        """`how` says whether the results are floats, and what noise to add to the inputs."""
+        rounds, noise = how
         try:
             function = self._find(op)
         except RefusedError as refusal:
             return str(refusal)
         # A comparison with 0.1 means the 0.1 of the job's own type.
         base = checkable(function).base
-        keeps_types = base in _TYPE_BOUND or (base and not rounds and perturbation is None)
+        keeps_types = base in _TYPE_BOUND or (base and not rounds and noise is None)
         why = ""
         for width in (None,) if keeps_types else (torch.float64, torch.float32, None):
             try:
-                return self._run(
-                    function, *_map_leaves((args, kwargs), self._widener(width, perturbation))
-                )
+                widen = self._widener(width, noise)
+                return self._run(function, *_map_leaves((args, kwargs), widen))
             except RefusedError as refusal:
                 return str(refusal)
             except NotImplementedError:
@@ -96,10 +95,7 @@ class Reference:
             # The elements of an expanded tensor share their memory, and cannot be written.
             if 0 in value.strides:
                 return values
-            shape, dtype = values.shape, values.dtype
-            return torch.empty_strided(shape, value.strides, dtype=dtype, device=device).copy_(
-                values
-            )
+            return values.new_empty_strided(values.shape, value.strides).copy_(values)
 
         try:
             return self._run(self._find(op), *_map_leaves((args, kwargs), restore))
@@ -121,10 +117,8 @@ class Reference:
             self._functions[op] = getattr(getattr(getattr(torch.ops, namespace), base), overload)
         return self._functions[op]
 
-    def _widener(self, width: Any, perturbation: tuple[int, float] | None) -> Callable[[Any], Any]:
-        generator = (
-            None if perturbation is None else torch.Generator().manual_seed(perturbation[0] // 2)
-        )
+    def _widener(self, width: Any, noise: tuple[int, float] | None) -> Callable[[Any], Any]:
+        generator = None if noise is None else torch.Generator().manual_seed(noise[0] // 2)
 
         def wider(dtype: Any) -> Any:
             if width is None or not (dtype.is_floating_point or dtype.is_complex):
@@ -137,10 +131,10 @@ class Reference:
                 return wider(value) if isinstance(value, torch.dtype) else value
             # A copy in any case, since an attempt that fails may have written to it.
             values = value.values.to(wider(value.values.dtype), copy=True)
-            if perturbation is not None and (values.is_floating_point() or values.is_complex()):
-                noise = torch.rand(values.shape, generator=generator, dtype=torch.float64) * 2 - 1
-                noise *= perturbation[1] * (-1) ** perturbation[0]
-                values.mul_(1 + noise)
+            if noise is not None and (values.is_floating_point() or values.is_complex()):
+                errors = torch.rand(values.shape, generator=generator, dtype=torch.float64) * 2 - 1
+                errors *= noise[1] * (-1) ** noise[0]
+                values.mul_(1 + errors)
             return values if self.device.type == "cpu" else values.to(self.device)
 
         return widen

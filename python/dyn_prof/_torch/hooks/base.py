@@ -30,6 +30,9 @@ class Hooks:
             self._attach()
         self.is_live = True
 
+    def set_wanted(self, is_wanted: bool) -> None:
+        (self.install if is_wanted else self.remove)()
+
     def remove(self) -> None:
         self.is_live = False
         if self in _installed:

@@ -64,10 +64,8 @@ def _kernel(
     **kwargs: Any,
 ) -> object:
     compiler = _C._dynamo.eval_frame.set_eval_frame(None)
-    outer, dispatch_keys.thread.excluded = (
-        dispatch_keys.thread.excluded,
-        _C._dispatch_tls_local_exclude_set(),
-    )
+    outer = dispatch_keys.thread.excluded
+    dispatch_keys.thread.excluded = _C._dispatch_tls_local_exclude_set()
     try:
         if is_affected is None or not _must_be_unseen(is_affected, keyset, args, kwargs):
             return _with_snapshot(lambda: function.redispatch(keyset & _BELOW, *args, **kwargs))

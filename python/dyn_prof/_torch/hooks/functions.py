@@ -17,11 +17,8 @@ class FunctionHooks(Hooks):
         self._undo: dict[tuple[object, str], Callable[[], None]] = {}
 
     def set_wanted(self, is_wanted: bool) -> None:
-        if is_wanted:
-            self.install()
-            self.update()
-        else:
-            self.remove()
+        super().set_wanted(is_wanted)
+        self.update()
 
     def update(self) -> None:
         """Follows what the job has imported or begun since it was installed."""

@@ -197,10 +197,8 @@ class Watcher(Listener):
 
     def backward_ends(self, call: Call, begun: Grads, grads: Grads) -> None:
         if not self._can_skip(_Moment.PASSED_GRADIENT, grads):
-            place, sources = (
-                _place(call, "backward"),
-                _Sources({"grad_output": begun}, end=call.end),
-            )
+            place = _place(call, "backward")
+            sources = _Sources({"grad_output": begun}, end=call.end)
             self._see(_Moment.PASSED_GRADIENT, place, {"grad_input": grads}, sources)
 
     def parameter_grad(self, call: Call, name: str, grad: torch.Tensor, is_last: bool) -> None:
