@@ -1,4 +1,4 @@
-//! Any raw trace is refused, or sealed as strict JSON that holds what the receipt will say.
+//! Any raw trace is refused, or finalized as strict JSON that holds what the receipt will say.
 //! Its summary adds up, and its slice is strict JSON too.
 
 #![no_main]
@@ -24,7 +24,7 @@ libfuzzer_sys::fuzz_target!(|raw: &[u8]| {
     });
     // The second limit makes it cut most traces.
     for max_bytes in [u64::MAX, raw.len() as u64] {
-        seal(raw, max_bytes);
+        finalize(raw, max_bytes);
     }
     summarise(raw);
     slice(raw);
@@ -53,21 +53,22 @@ fn slice(raw: &[u8]) {
     assert_eq!((sliced.events, sliced.steps), (events as u64, vec![1]));
 }
 
-fn seal(raw: &[u8], max_bytes: u64) {
+fn finalize(raw: &[u8], max_bytes: u64) {
     let mut input = tempfile::NamedTempFile::new().unwrap();
     input.write_all(raw).unwrap();
     let mark = Span { name: "mark".into(), category: "mstx", ..Span::default() };
     let additions = Additions { spans: vec![mark], ..Additions::default() };
     let mut output = tempfile::tempfile().unwrap();
-    let sealed = trace::seal(Some(input.path()), &additions, Codec::Plain, max_bytes, &mut output);
-    let Ok(sealed) = sealed else { return };
+    let finalized =
+        trace::finalize(Some(input.path()), &additions, Codec::Plain, max_bytes, &mut output);
+    let Ok(finalized) = finalized else { return };
 
     let mut text = Vec::new();
     output.rewind().unwrap();
     output.read_to_end(&mut text).unwrap();
     let events = strict(&text)["traceEvents"].as_array().expect("a list of events").len();
-    assert_eq!((sealed.events, sealed.bytes), (events as u64, text.len() as u64));
-    assert!(sealed.bytes <= max_bytes || events == 0);
+    assert_eq!((finalized.events, finalized.bytes), (events as u64, text.len() as u64));
+    assert!(finalized.bytes <= max_bytes || events == 0);
 }
 
 /// Parses with a parser that shares no code with ours.

@@ -258,7 +258,7 @@ def test_a_forged_or_replayed_command_is_not_carried_out(cluster):
     first, second = cluster.hosts
 
     def rewind_and_play(count, advice):
-        """The counter has no seal, so hosts can be made to read its first request again."""
+        """The counter is not signed, so hosts can be made to read its first request again."""
 
         def is_read_again():
             cluster.stored(

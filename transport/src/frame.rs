@@ -78,7 +78,7 @@ impl Frame {
         bytes[8..12].copy_from_slice(&self.rank.to_le_bytes());
         let numbers = [self.sequence, self.step, self.payload.len() as u64, xxh3_64(&self.payload)];
         bytes[12..GUARDED].copy_from_slice(numbers.map(u64::to_le_bytes).as_flattened());
-        seal(&mut bytes);
+        add_checksum(&mut bytes);
         bytes
     }
 }
@@ -96,7 +96,7 @@ fn guard(header: &[u8; HEADER]) -> [u8; 4] {
     (xxh3_64(&header[..GUARDED]) as u32).to_le_bytes()
 }
 
-fn seal(header: &mut [u8; HEADER]) {
+fn add_checksum(header: &mut [u8; HEADER]) {
     let guard = guard(header);
     header[GUARDED..].copy_from_slice(&guard);
 }
@@ -171,7 +171,7 @@ pub fn fuzz(bytes: &[u8]) {
     if let Some((header, rest)) = mended.split_first_chunk_mut::<HEADER>() {
         let payload = &rest[..rest.len().min(header[28].into())];
         header[36..GUARDED].copy_from_slice(&xxh3_64(payload).to_le_bytes());
-        seal(header);
+        add_checksum(header);
     }
     for input in [bytes, &mended] {
         let (mut rest, mut written) = (input, Vec::new());
@@ -235,7 +235,7 @@ mod tests {
         let mut header = call().header();
         assert_eq!(fault_in(&header, 15), Some(Fault::TooLarge));
         header[4] = 2;
-        seal(&mut header);
+        add_checksum(&mut header);
         assert_eq!(fault_in(&header, 16), Some(Fault::Version(2)));
     }
 }

@@ -1,11 +1,11 @@
-//! Chrome traces: [`read`] streams one, [`seal`] turns a backend's raw one into the final file,
+//! Chrome traces: [`read`] streams one, [`finalize`] turns a backend's raw one into the final file,
 //! and [`slice()`] cuts steps out of one.
 
 mod codec;
 mod event;
+mod finalize;
 mod json;
 mod read;
-mod seal;
 mod slice;
 mod time;
 
@@ -13,8 +13,8 @@ use std::io;
 
 pub use codec::Codec;
 pub use event::Event;
+pub use finalize::{Additions, Finalized, Span, finalize};
 pub use read::{Item, Member, read, read_file};
-pub use seal::{Additions, Sealed, Span, seal};
 pub use slice::{SliceError, Sliced, slice};
 
 /// The version of the traces that we write.

@@ -3,7 +3,7 @@
 use dyn_prof_analysis::trace::{Additions, Codec, Span};
 use serde_json::{Value, json};
 
-use crate::support::{CODECS, Output, seal_with};
+use crate::support::{CODECS, Output, finalize_with};
 
 const STEPS: u64 = 12;
 const LAUNCHES: u64 = 20;
@@ -34,11 +34,11 @@ fn lagging_job() -> Vec<u8> {
     json!({"traceEvents": events}).to_string().into_bytes()
 }
 
-fn seal_within(max_bytes: u64, codec: Codec) -> Output {
+fn finalize_within(max_bytes: u64, codec: Codec) -> Output {
     let mark =
         |n| Span { name: "mark".to_owned(), start_ns: n * STEP_US * 1000, ..Span::default() };
     let additions = Additions { spans: (0..STEPS).map(mark).collect(), ..Additions::default() };
-    seal_with(Some(&lagging_job()), &additions, codec, max_bytes).unwrap()
+    finalize_with(Some(&lagging_job()), &additions, codec, max_bytes).unwrap()
 }
 
 fn count(output: &Output, name: &str) -> u64 {
@@ -48,13 +48,13 @@ fn count(output: &Output, name: &str) -> u64 {
 #[test]
 fn leading_steps_are_kept_whole_with_their_late_kernels() {
     for codec in CODECS {
-        let limit = seal_within(u64::MAX, codec).sealed.bytes / 2;
-        let output = seal_within(limit, codec);
-        let steps = output.sealed.steps.len() as u64;
-        assert!(output.sealed.cut && output.sealed.bytes <= limit);
+        let limit = finalize_within(u64::MAX, codec).finalized.bytes / 2;
+        let output = finalize_within(limit, codec);
+        let steps = output.finalized.steps.len() as u64;
+        assert!(output.finalized.cut && output.finalized.bytes <= limit);
         assert!((3..STEPS).contains(&steps), "{codec:?} kept {steps}");
-        assert_eq!(output.sealed.steps, Vec::from_iter(0..steps));
-        assert_eq!(output.sealed.kernels, steps * LAUNCHES);
+        assert_eq!(output.finalized.steps, Vec::from_iter(0..steps));
+        assert_eq!(output.finalized.kernels, steps * LAUNCHES);
         for name in ["launch", "s", "f"] {
             assert_eq!(count(&output, name), steps * LAUNCHES, "{name}");
         }
@@ -65,38 +65,38 @@ fn leading_steps_are_kept_whole_with_their_late_kernels() {
 
 #[test]
 fn every_step_that_fits_is_kept() {
-    let mut bytes = seal_within(u64::MAX, Codec::Plain).sealed.bytes;
-    assert!(!seal_within(bytes, Codec::Plain).sealed.cut);
+    let mut bytes = finalize_within(u64::MAX, Codec::Plain).finalized.bytes;
+    assert!(!finalize_within(bytes, Codec::Plain).finalized.cut);
     for steps in (1..STEPS as usize).rev() {
-        let sealed = seal_within(bytes - 1, Codec::Plain).sealed;
-        assert_eq!(sealed.steps.len(), steps);
-        bytes = sealed.bytes;
-        assert_eq!(seal_within(bytes, Codec::Plain).sealed.steps.len(), steps);
+        let finalized = finalize_within(bytes - 1, Codec::Plain).finalized;
+        assert_eq!(finalized.steps.len(), steps);
+        bytes = finalized.bytes;
+        assert_eq!(finalize_within(bytes, Codec::Plain).finalized.steps.len(), steps);
     }
 }
 
 #[test]
 fn part_of_a_step_is_kept_when_no_whole_one_fits() {
-    let output = seal_within(3000, Codec::Plain);
+    let output = finalize_within(3000, Codec::Plain);
     let launches = output.events().iter().filter(|event| event["name"] == "launch");
     let ids: Vec<_> = launches.map(|event| event["args"]["correlation"].clone()).collect();
-    assert_eq!(ids, Vec::from_iter(0..output.sealed.kernels));
-    assert!((2600..=3000).contains(&output.sealed.bytes), "{:?}", output.sealed);
-    assert!(output.sealed.cut && output.sealed.warnings[0].contains("no whole step"));
+    assert_eq!(ids, Vec::from_iter(0..output.finalized.kernels));
+    assert!((2600..=3000).contains(&output.finalized.bytes), "{:?}", output.finalized);
+    assert!(output.finalized.cut && output.finalized.warnings[0].contains("no whole step"));
 }
 
 #[test]
 fn the_earliest_of_many_events_are_kept_when_there_are_no_steps() {
     let mark = |n: u64| Span { name: n.to_string(), start_ns: n, ..Span::default() };
     let additions = Additions { spans: (0..5000).rev().map(mark).collect(), ..Default::default() };
-    let output = seal_with(None, &additions, Codec::Plain, 400).unwrap();
+    let output = finalize_with(None, &additions, Codec::Plain, 400).unwrap();
     assert_eq!(output.names(), ["1", "0"]);
 }
 
 #[test]
 fn a_limit_below_the_header_still_gives_a_valid_trace() {
     for codec in CODECS {
-        let output = seal_within(1, codec);
-        assert!(output.sealed.cut && output.events().is_empty());
+        let output = finalize_within(1, codec);
+        assert!(output.finalized.cut && output.events().is_empty());
     }
 }

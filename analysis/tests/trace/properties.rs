@@ -1,4 +1,4 @@
-//! Seeded properties of the reader and of `seal`.
+//! Seeded properties of the reader and of `finalize`.
 
 use std::io::Read;
 
@@ -9,7 +9,7 @@ use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
 use serde_json::Value;
 
-use crate::support::{CODECS, LAYOUTS, Layout, compress, items, seal, seal_with};
+use crate::support::{CODECS, LAYOUTS, Layout, compress, finalize, finalize_with, items};
 
 /// How far the reader looks before it has to widen its view.
 const FIRST_VIEW: usize = 16 << 10;
@@ -66,7 +66,7 @@ proptest! {
         // The last quote keeps the name from being, by chance, valid JSON for several members.
         let name = sanitize(&[&name[..], b"x\"x"].concat());
         let args = [b"\"s\": \"", &sanitize(&argument)[..], b"\""].concat();
-        let output = seal(&layout.surround(&layout.event(&name, &args)));
+        let output = finalize(&layout.surround(&layout.event(&name, &args)));
         prop_assert_eq!(output.names(), ["before", &String::from_utf8_lossy(&name), "after"]);
         prop_assert_eq!(&output.events()[1]["ts"], 1.5);
     }
@@ -88,9 +88,9 @@ proptest! {
         raw in prop_oneof![8 => damaged_trace(), 1 => odd_text(), 1 => vec(any::<u8>(), 0..99)],
         max_bytes in 0..1500_u64,
     ) {
-        if let Ok(output) = seal_with(Some(&raw), &Additions::default(), Codec::Plain, max_bytes) {
-            let again = seal(output.text.as_bytes());
-            prop_assert_eq!((again.sealed.repaired, again.sealed.dropped), (0, 0));
+        if let Ok(output) = finalize_with(Some(&raw), &Additions::default(), Codec::Plain, max_bytes) {
+            let again = finalize(output.text.as_bytes());
+            prop_assert_eq!((again.finalized.repaired, again.finalized.dropped), (0, 0));
             prop_assert_eq!(again.json, output.json);
         }
     }

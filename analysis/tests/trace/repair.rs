@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{LAYOUTS, Layout, raw_trace, seal};
+use crate::support::{LAYOUTS, Layout, finalize, raw_trace};
 
 #[test]
 fn a_broken_name_keeps_its_text_and_its_event() {
@@ -21,12 +21,12 @@ fn a_broken_name_keeps_its_text_and_its_event() {
     ];
     for layout in LAYOUTS {
         for &(written, meant) in names {
-            let output = seal(&layout.surround(&layout.event(written, br#""n": 1"#)));
+            let output = finalize(&layout.surround(&layout.event(written, br#""n": 1"#)));
             let expected = json!({"ph": "X", "cat": "cpu_op", "name": meant, "pid": 7, "tid": 8,
                                   "ts": 1.5, "dur": 2, "args": {"n": 1}});
             assert_eq!(output.names(), ["before", meant, "after"], "{layout:?}");
             assert_eq!(output.events()[1], expected, "{layout:?}");
-            assert_eq!((output.sealed.repaired, output.sealed.dropped), (1, 0));
+            assert_eq!((output.finalized.repaired, output.finalized.dropped), (1, 0));
         }
     }
 }
@@ -35,7 +35,7 @@ fn a_broken_name_keeps_its_text_and_its_event() {
 fn a_name_that_imitates_the_end_of_its_event_stays_one_name() {
     let name = r#"a", "pid": 3}, {"ph": "X"}], "b": "c"#;
     for layout in [Layout::Torch2_4, Layout::Torch2_16] {
-        let output = seal(&layout.surround(&layout.event(name.as_bytes(), b"")));
+        let output = finalize(&layout.surround(&layout.event(name.as_bytes(), b"")));
         assert_eq!(output.names(), ["before", name, "after"]);
     }
 }
@@ -56,7 +56,7 @@ fn broken_args_keep_their_text_and_their_neighbours() {
     for layout in LAYOUTS {
         for (written, mut meant) in cases.clone() {
             let args = format!(r#""first": 1,{written}, "last": [2]"#);
-            let output = seal(&layout.surround(&layout.event(b"op", args.as_bytes())));
+            let output = finalize(&layout.surround(&layout.event(b"op", args.as_bytes())));
             (meant["first"], meant["last"]) = (json!(1), json!([2]));
             assert_eq!(output.names(), ["before", "op", "after"], "{layout:?} {written}");
             assert_eq!(output.events()[1]["args"], meant, "{layout:?}");
@@ -68,7 +68,7 @@ fn broken_args_keep_their_text_and_their_neighbours() {
 fn args_too_deep_for_parsers_become_text() {
     let args = format!(r#""deep": {}{}"#, "[".repeat(5000), "]".repeat(5000));
     let layout = Layout::Torch2_16;
-    let output = seal(&layout.surround(&layout.event(b"op", args.as_bytes())));
+    let output = finalize(&layout.surround(&layout.event(b"op", args.as_bytes())));
     assert_eq!(output.names(), ["before", "op", "after"]);
     assert_eq!(output.events()[1]["args"].to_string().matches('[').count(), 5000);
 }
@@ -76,7 +76,7 @@ fn args_too_deep_for_parsers_become_text() {
 #[test]
 fn the_last_event_can_be_repaired_too() {
     for layout in LAYOUTS {
-        let output = seal(&raw_trace("", &[&layout.event(b"a\"b", b"")]));
+        let output = finalize(&raw_trace("", &[&layout.event(b"a\"b", b"")]));
         assert_eq!(output.names(), ["a\"b"]);
     }
 }
@@ -87,9 +87,9 @@ fn what_is_beyond_repair_is_dropped_alone() {
         [b" 17", b" \0\0\0", b" }", b" {oops}", b"\n  {\n    \"ph\": \"X\", \"na"];
     for layout in [Layout::Torch2_4, Layout::Torch2_16] {
         for wreck in wrecks {
-            let output = seal(&layout.surround(wreck));
+            let output = finalize(&layout.surround(wreck));
             assert_eq!(output.names(), ["before", "after"], "{}", wreck.escape_ascii());
-            assert_eq!((output.sealed.dropped, output.sealed.warnings.len()), (1, 1));
+            assert_eq!((output.finalized.dropped, output.finalized.warnings.len()), (1, 1));
         }
     }
 }
@@ -108,15 +108,15 @@ fn a_broken_member_keeps_its_text_and_its_neighbours() {
     ];
     for (written, key, meant) in cases {
         let event = Layout::Torch2_16.event(b"op", b"");
-        let output = seal(&raw_trace(&format!("{written},\n  \"next\": 5,"), &[&event]));
+        let output = finalize(&raw_trace(&format!("{written},\n  \"next\": 5,"), &[&event]));
         assert_eq!(output.json.get(key), Some(&meant), "{written}");
         assert_eq!(output.json["next"], 5, "{written}");
-        assert_eq!((output.names(), output.sealed.repaired), (vec!["op"], 1), "{written}");
+        assert_eq!((output.names(), output.finalized.repaired), (vec!["op"], 1), "{written}");
     }
 }
 
 #[test]
 fn a_broken_last_member_is_not_taken_for_a_cut() {
-    let output = seal(br#"{"traceEvents": [], "note": "a"b" }"#);
+    let output = finalize(br#"{"traceEvents": [], "note": "a"b" }"#);
     assert_eq!(output.json["note"], "a\"b");
 }

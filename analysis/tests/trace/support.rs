@@ -1,8 +1,8 @@
-//! Writes traces as Kineto does, and checks sealed ones with an independent parser.
+//! Writes traces as Kineto does, and checks finalized ones with an independent parser.
 
 use std::io::{Read, Seek, Write};
 
-use dyn_prof_analysis::trace::{self, Additions, Codec, Item, Sealed, TraceError};
+use dyn_prof_analysis::trace::{self, Additions, Codec, Finalized, Item, TraceError};
 use serde_json::Value;
 
 pub const CODECS: [Codec; 3] = [Codec::Plain, Codec::Gzip, Codec::Zstd];
@@ -53,7 +53,7 @@ pub fn raw_trace(members: &str, events: &[&[u8]]) -> Vec<u8> {
 }
 
 pub struct Output {
-    pub sealed: Sealed,
+    pub finalized: Finalized,
     pub text: String,
     pub json: Value,
 }
@@ -68,12 +68,12 @@ impl Output {
     }
 }
 
-pub fn seal(raw: &[u8]) -> Output {
-    seal_with(Some(raw), &Additions::default(), Codec::Plain, u64::MAX).unwrap()
+pub fn finalize(raw: &[u8]) -> Output {
+    finalize_with(Some(raw), &Additions::default(), Codec::Plain, u64::MAX).unwrap()
 }
 
-/// Seals, and checks that the file is strict JSON of the size and length reported.
-pub fn seal_with(
+/// Finalizes, and checks that the file is strict JSON of the size and length reported.
+pub fn finalize_with(
     raw: Option<&[u8]>,
     additions: &Additions,
     codec: Codec,
@@ -82,8 +82,9 @@ pub fn seal_with(
     let mut input = tempfile::NamedTempFile::new().unwrap();
     input.write_all(raw.unwrap_or_default()).unwrap();
     let mut file = tempfile::tempfile().unwrap();
-    let sealed = trace::seal(raw.map(|_| input.path()), additions, codec, max_bytes, &mut file)?;
-    assert_eq!(sealed.bytes, file.metadata().unwrap().len());
+    let finalized =
+        trace::finalize(raw.map(|_| input.path()), additions, codec, max_bytes, &mut file)?;
+    assert_eq!(finalized.bytes, file.metadata().unwrap().len());
 
     file.rewind().unwrap();
     let plain: Box<dyn Read> = match codec {
@@ -92,8 +93,8 @@ pub fn seal_with(
         Codec::Zstd => Box::new(zstd::Decoder::new(file).unwrap()),
     };
     let text = std::io::read_to_string(plain).unwrap();
-    let output = Output { json: serde_json::from_str(&text).unwrap(), sealed, text };
-    assert_eq!(output.sealed.events, output.events().len() as u64);
+    let output = Output { json: serde_json::from_str(&text).unwrap(), finalized, text };
+    assert_eq!(output.finalized.events, output.events().len() as u64);
     Ok(output)
 }
 

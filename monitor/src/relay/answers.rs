@@ -42,13 +42,12 @@ pub struct Answers {
     /// Keys that hold the job's data. Their reader removes them, unless it has died.
     sent: Vec<(String, HostInstant)>,
     feed: Feed,
-    host_number: u32,
 }
 
 impl Answers {
     pub fn new(host_number: u32) -> Self {
         let feed = Feed::new(feed_of(host_number), 0);
-        Self { owed: Vec::new(), asked: Vec::new(), sent: Vec::new(), feed, host_number }
+        Self { owed: Vec::new(), asked: Vec::new(), sent: Vec::new(), feed }
     }
 
     /// Notes that the host `host_number` wants the answers of the processes `awaited` to `id`.
@@ -76,7 +75,7 @@ impl Answers {
         reply_store: ReplyStore,
     ) -> io::Result<()> {
         if self.asked.is_empty() {
-            self.feed.cursor = store.add(&feed_of(self.host_number), 0)? as u32;
+            self.feed.skip_to_end(store)?;
         }
         self.asked.insert(0, (id, reply_store, HostInstant::now()));
         self.asked.truncate(REMEMBERED);
@@ -114,19 +113,17 @@ impl Answers {
         if self.asked.is_empty() {
             return Ok(());
         }
-        let head = store.add(&feed_of(self.host_number), 0)? as u32;
-        for (number, answer) in self.feed.read::<Value>(store, head)? {
-            store.delete(&self.feed.key(number))?;
-            if let Ok(Label { id, rank, .. }) = Label::deserialize(&answer)
-                && let Some((_, reply_store, _)) =
-                    self.asked.iter().find(|(asked, ..)| *asked == id)
-                && let Err(error) = reply_store.put(&settings.control, &id, rank, &answer)
-            {
-                let text = format!("cannot write the answer of rank {rank} to {id}: {error}");
-                settings.logger.error(&text);
+        self.feed.drain(store, |answers: Vec<Value>| {
+            for answer in answers {
+                if let Ok(Label { id, rank, .. }) = Label::deserialize(&answer)
+                    && let Some((_, replies, _)) = self.asked.iter().find(|it| it.0 == id)
+                    && let Err(error) = replies.put(&settings.control, &id, rank, &answer)
+                {
+                    let text = format!("cannot write the answer of rank {rank} to {id}: {error}");
+                    settings.logger.error(&text);
+                }
             }
-        }
-        Ok(())
+        })
     }
 }
 

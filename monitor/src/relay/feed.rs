@@ -30,6 +30,28 @@ impl Feed {
         Self { name, cursor, awaited_since: None }
     }
 
+    /// Passes over all that has been [appended](append) so far.
+    pub fn skip_to_end(&mut self, store: &mut dyn Store) -> io::Result<()> {
+        self.head(store).map(|head| self.cursor = head)
+    }
+
+    /// Has `keep` take what has been [appended](append) since last time. Only then does it leave the
+    /// store, which may fail at any call.
+    pub fn drain<T: DeserializeOwned>(
+        &mut self,
+        store: &mut dyn Store,
+        keep: impl FnOnce(Vec<T>),
+    ) -> io::Result<()> {
+        let head = self.head(store)?;
+        let (numbers, entries): (Vec<_>, _) = self.read::<T>(store, head)?.into_iter().unzip();
+        keep(entries);
+        numbers.into_iter().try_for_each(|number| store.delete(&self.key(number)))
+    }
+
+    fn head(&self, store: &mut dyn Store) -> io::Result<u32> {
+        Ok(store.add(&self.name, 0)? as u32)
+    }
+
     pub fn key(&self, number: u32) -> String {
         format!("{}/{number}", self.name)
     }
@@ -64,7 +86,7 @@ pub fn append(store: &mut dyn Store, name: String, entry: &[u8]) -> io::Result<S
     let feed = Feed::new(name, 0);
     store.set(&feed.key(number), entry)?;
     // A set has no reply, and the caller is about to forget the entry.
-    store.add(&feed.name, 0).map(|_| feed.key(number))
+    feed.head(store).map(|_| feed.key(number))
 }
 
 /// A value from the store, which anyone may have written.

@@ -38,18 +38,13 @@ pub struct Receipts {
     /// Receipts for any other id are not written, whatever the store says.
     asked: Vec<Id>,
     feed: Feed,
-    host_number: u32,
 }
 
 impl Receipts {
     pub fn new(store: &mut dyn Store, host_number: u32) -> io::Result<Self> {
-        let cursor = store.add(&feed_of(host_number), 0)? as u32;
-        Ok(Self {
-            owed: Vec::new(),
-            asked: Vec::new(),
-            feed: Feed::new(feed_of(host_number), cursor),
-            host_number,
-        })
+        let mut feed = Feed::new(feed_of(host_number), 0);
+        feed.skip_to_end(store)?;
+        Ok(Self { owed: Vec::new(), asked: Vec::new(), feed })
     }
 
     /// Notes that the host `host_number` wants the receipts of `ranks` for the message with `ticket`.
@@ -105,8 +100,7 @@ impl Receipts {
         Ok(())
     }
 
-    /// Has `keep` take the receipts that other hosts have sent since last time, by request. Only
-    /// then do they leave the store, which may fail at any call.
+    /// Has `keep` take the receipts that other hosts have sent since last time, by request.
     pub fn collect(
         &mut self,
         store: &mut dyn Store,
@@ -115,15 +109,13 @@ impl Receipts {
         if !self.has_asked() {
             return Ok(());
         }
-        let head = store.add(&feed_of(self.host_number), 0)? as u32;
-        let (numbers, sent): (Vec<_>, Vec<Vec<Receipt>>) =
-            self.feed.read::<Vec<Receipt>>(store, head)?.into_iter().unzip();
-        let mut collected: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        for receipt in sent.into_iter().flatten().filter(|receipt| self.expects(&receipt.id)) {
-            collected.entry(receipt.id.clone()).or_default().push(receipt);
-        }
-        collected.into_iter().for_each(|(id, receipts)| keep(id, receipts));
-        numbers.into_iter().try_for_each(|number| store.delete(&self.feed.key(number)))
+        self.feed.drain(store, |sent: Vec<Vec<Receipt>>| {
+            let mut collected: BTreeMap<_, Vec<_>> = BTreeMap::new();
+            for receipt in sent.into_iter().flatten().filter(|it| self.asked.contains(&it.id)) {
+                collected.entry(receipt.id.clone()).or_default().push(receipt);
+            }
+            collected.into_iter().for_each(|(id, receipts)| keep(id, receipts));
+        })
     }
 }
 

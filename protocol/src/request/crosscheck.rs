@@ -6,48 +6,31 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::RequestError;
-use super::meaning::Section;
 use super::meaning::values::{
     Checked, choice, flag, list, optional, path, pattern, positive, refuse, string,
 };
+use super::meaning::{Section, section};
 use crate::pattern::Pattern;
 
-/// Which operators are checked, and against what.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
-#[serde(default)]
-#[non_exhaustive]
-pub struct CrosscheckOptions {
-    /// Check only these operators. Empty is all.
-    pub allow: Vec<Pattern>,
-    /// Never check these.
-    pub deny: Vec<Pattern>,
-    /// The share of each operator's calls to check.
-    pub sample: f64,
-    /// Which calls are saved.
-    pub dump_mode: DumpMode,
-    /// The operators that the dump_mode list saves.
-    pub dump_list: Vec<Pattern>,
-    /// The host:port or the directory of a `dyn-prof reference`. Null is this process's CPU.
-    pub reference: Option<String>,
-    /// The certificates for a reference that has TLS.
-    pub certs_dir: Option<PathBuf>,
-    /// Run compiled code eagerly, to check its operators. This can change the job's numbers.
-    pub force_eager: bool,
-}
-
-impl Default for CrosscheckOptions {
-    fn default() -> Self {
-        Self {
-            allow: Vec::new(),
-            deny: Vec::new(),
-            sample: 1.0,
-            dump_mode: DumpMode::Auto,
-            dump_list: Vec::new(),
-            reference: None,
-            certs_dir: None,
-            force_eager: false,
-        }
+section! {
+    /// Which operators are checked, and against what.
+    pub struct CrosscheckOptions {
+        /// Check only these operators. Empty is all.
+        pub allow: Vec<Pattern> = Vec::new(), fill(list(operator));
+        /// Never check these.
+        pub deny: Vec<Pattern> = Vec::new(), fill(list(operator));
+        /// The share of each operator's calls to check.
+        pub sample: f64 = 1.0, fill(share);
+        /// Which calls are saved.
+        pub dump_mode: DumpMode = DumpMode::Auto, fill(dump_mode);
+        /// The operators that the dump_mode list saves.
+        pub dump_list: Vec<Pattern> = Vec::new(), fill(list(operator));
+        /// The host:port or the directory of a `dyn-prof reference`. Null is this process's CPU.
+        pub reference: Option<String> = None, fill(optional(string));
+        /// The certificates for a reference that has TLS.
+        pub certs_dir: Option<PathBuf> = None, fill(optional(path));
+        /// Run compiled code eagerly, to check its operators. This can change the job's numbers.
+        pub force_eager: bool = false, fill(flag);
     }
 }
 
@@ -74,18 +57,11 @@ const DUMP_MODES: &[(&str, DumpMode)] = &[
 ];
 
 pub(super) fn read(section: &mut Section) -> Result<CrosscheckOptions, RequestError> {
-    let mut options = CrosscheckOptions::default();
-    section.fill("allow", &mut options.allow, list(operator))?;
-    section.fill("deny", &mut options.deny, list(operator))?;
-    section.fill("sample", &mut options.sample, share)?;
-    section.fill("dump_list", &mut options.dump_list, list(operator))?;
-    if !options.dump_list.is_empty() {
+    let has_mode = section.has("dump_mode");
+    let mut options = CrosscheckOptions::read_keys(section)?;
+    if !has_mode && !options.dump_list.is_empty() {
         options.dump_mode = DumpMode::List;
     }
-    section.fill("dump_mode", &mut options.dump_mode, dump_mode)?;
-    section.fill("reference", &mut options.reference, optional(string))?;
-    section.fill("certs_dir", &mut options.certs_dir, optional(path))?;
-    section.fill("force_eager", &mut options.force_eager, flag)?;
     if (options.dump_mode == DumpMode::List) == options.dump_list.is_empty() {
         return Err(
             section.error("dump_list", r#"goes with the dump_mode "list"; give both or neither"#)

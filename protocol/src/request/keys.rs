@@ -1,19 +1,19 @@
-//! The keys of a request, and what each may hold.
+//! The request: every key of `profiler_config.json`, with its default and what it may hold.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value};
 
-use super::meaning::Section;
+use super::choices::TASKS;
 use super::meaning::values::{
     Checked, as_integer, choice, flag, list, object, optional, path, positive, refuse, string,
     whole,
 };
-use super::model::TASKS;
+use super::meaning::{Section, section};
 use super::report::Warnings;
 use super::{
-    Activity, Compression, CrosscheckOptions, DumpOptions, Export, Limits, MAX_STEP, ParsedRequest,
-    Request, RequestError, Span, Start, Task, crosscheck, dump, experimental,
+    Activity, Compression, CrosscheckOptions, DumpOptions, Export, MAX_STEP, ParsedRequest,
+    RequestError, Span, Start, Task, crosscheck, dump, experimental,
 };
 
 /// The newest format of the file that this version reads.
@@ -35,6 +35,107 @@ const COMPRESSIONS: &[(&str, Compression)] =
     &[("none", Compression::None), ("gzip", Compression::Gzip), ("zstd", Compression::Zstd)];
 const EXPORTS: &[(&str, Export)] = &[("background", Export::Background), ("plain", Export::Plain)];
 
+section! {
+    /// A request for one capture.
+    pub struct Request {
+        /// What to capture.
+        pub task: Task = Task::Profile, fill(choice(TASKS));
+        /// 0 is off, -1 is as soon as all ranks can start the same step, N is step N, and "first" is
+        /// the step with which the job begins.
+        pub start_step: Start = Start::Off, fill(start);
+        /// Steps to run the profiler before recording.
+        pub warmup: u64 = 0, fill(whole(0..=MAX_STEP));
+        /// Steps to record.
+        pub active: u64 = 1, fill(whole(1..=MAX_STEP));
+        /// Record for this long instead of for `active` steps.
+        pub duration_ms: Option<u64> = None, fill(optional(whole(1..=MAX_DURATION_MS)));
+        /// Whether `rank_list` counts.
+        pub is_rank: bool = false, fill(flag);
+        /// The ranks that capture, when `is_rank` is true.
+        pub rank_list: Vec<u32> = Vec::new(), fill(ranks);
+        /// The devices to record. Null is all that the job has.
+        pub activities: Option<Vec<Activity>> = None, fill(activities);
+        /// Where results go. Null is `captures/` in the control directory.
+        pub prof_dir: Option<PathBuf> = None, fill(optional(path));
+        /// Record the shapes of operators' inputs.
+        pub record_shapes: bool = false, fill(flag);
+        /// Record allocations and frees of tensors.
+        pub profile_memory: bool = false, fill(flag);
+        /// Sample Python stacks.
+        pub with_stack: bool = false, fill(flag);
+        /// Estimate the floating-point operations of each operator.
+        pub with_flops: bool = false, fill(flag);
+        /// Record the module hierarchy.
+        pub with_modules: bool = false, fill(flag);
+        /// Copied into the trace and the receipt.
+        pub metadata: Map<String, Value> = Map::new(), fill(object);
+        /// Write a summary beside the trace.
+        pub analyse: bool = false, fill(flag);
+        /// Accepted for torch_npu's sake: analysis never blocks the job.
+        pub async_mode: bool = false, fill(flag);
+        /// Marker filters, and options for torch_npu.
+        pub experimental_config: Map<String, Value> = Map::new(), fill_section(experimental::read);
+        /// What a capture may use before it is cut short.
+        pub limits: Limits = Limits::default(), fill_section(Limits::read_keys);
+        /// How the trace is compressed.
+        pub compression: Compression = Compression::None, fill(compression);
+        /// Where the profiler is stopped and its trace exported.
+        pub export: Export = Export::Background, fill(choice(EXPORTS));
+        /// Detach CUPTI afterwards, which may slow the job's steps while it is attached.
+        pub detach_cupti: bool = false, fill(flag);
+        /// What the task `dump` records.
+        pub dump: DumpOptions = DumpOptions::default(), fill_section(dump::read);
+        /// What the task `crosscheck` checks.
+        pub crosscheck: CrosscheckOptions = CrosscheckOptions::default(),
+            fill_section(crosscheck::read);
+    }
+}
+
+impl Request {
+    /// The ranks that capture, or `None` for all.
+    pub fn ranks(&self) -> Option<&[u32]> {
+        self.is_rank.then_some(&self.rank_list)
+    }
+
+    /// Whether `rank` captures.
+    pub fn selects(&self, rank: u32) -> bool {
+        self.ranks().is_none_or(|ranks| ranks.contains(&rank))
+    }
+
+    /// The step after which there is nothing left to record, however long the window.
+    pub fn last_step(&self) -> Option<u64> {
+        self.dump.named_steps().filter(|_| self.task == Task::Dump).map(|steps| *steps.end())
+    }
+
+    /// Where it starts if it was saved before a job that begins with `step`, if it does.
+    pub fn start_in_new_job(&self, step: u64) -> Option<u64> {
+        let named = self.dump.named_steps().filter(|_| self.task == Task::Dump);
+        match self.start_step {
+            Start::Off => None,
+            Start::First => Some(step),
+            Start::At(start) => (start >= step).then_some(start),
+            Start::Soon => named.filter(|it| *it.end() >= step).map(|it| step.max(*it.start())),
+        }
+    }
+}
+
+section! {
+    /// What a capture may use, on each rank.
+    #[derive(Copy)]
+    pub struct Limits {
+        /// Seconds of warm-up and recording.
+        pub max_seconds: f64 = 600.0, fill(positive);
+        /// MiB by which the process may grow.
+        pub max_memory_mb: f64 = 4096.0, fill(positive);
+        /// MiB of results.
+        pub max_disk_mb: f64 = 2048.0, fill(positive);
+        /// MiB of earlier captures in the results directory, above which a new one is refused.
+        pub max_total_mb: f64 = 102_400.0, fill(positive);
+        /// Delete the oldest captures to stay under `max_total_mb`, instead of refusing.
+        pub delete_oldest: bool = false, fill(flag);
+    }
+}
+
 /// Reads the request in `document`.
 pub(super) fn read(
     document: Map<String, Value>,
@@ -42,9 +143,12 @@ pub(super) fn read(
 ) -> Result<ParsedRequest, RequestError> {
     let mut file = Section::new(document);
     check_kind(&mut file)?;
-    let has_start = file.has("start_step");
-    let mut request = request(&mut file)?;
+    let (has_start, has_active) = (file.has("start_step"), file.has("active"));
+    let mut request = Request::read_keys(&mut file)?;
     let names_steps = request.last_step().is_some();
+    if !has_active && names_steps {
+        request.active = MAX_STEP;
+    }
     if !has_start && names_steps {
         request.start_step = request.dump.natural_start();
     }
@@ -101,48 +205,6 @@ fn check_kind(file: &mut Section) -> Result<(), RequestError> {
         ));
     }
     Ok(())
-}
-
-fn request(file: &mut Section) -> Result<Request, RequestError> {
-    let mut request = Request::default();
-    file.fill("task", &mut request.task, choice(TASKS))?;
-    file.fill("start_step", &mut request.start_step, start)?;
-    file.fill("warmup", &mut request.warmup, whole(0..=MAX_STEP))?;
-    request.dump = file.nested("dump", dump::read)?;
-    request.crosscheck = file.nested("crosscheck", crosscheck::read)?;
-    if request.last_step().is_some() {
-        request.active = MAX_STEP;
-    }
-    file.fill("active", &mut request.active, whole(1..=MAX_STEP))?;
-    file.fill("duration_ms", &mut request.duration_ms, optional(whole(1..=MAX_DURATION_MS)))?;
-    file.fill("is_rank", &mut request.is_rank, flag)?;
-    file.fill("rank_list", &mut request.rank_list, ranks)?;
-    file.fill("activities", &mut request.activities, activities)?;
-    file.fill("prof_dir", &mut request.prof_dir, optional(path))?;
-    file.fill("record_shapes", &mut request.record_shapes, flag)?;
-    file.fill("profile_memory", &mut request.profile_memory, flag)?;
-    file.fill("with_stack", &mut request.with_stack, flag)?;
-    file.fill("with_flops", &mut request.with_flops, flag)?;
-    file.fill("with_modules", &mut request.with_modules, flag)?;
-    file.fill("metadata", &mut request.metadata, object)?;
-    file.fill("analyse", &mut request.analyse, flag)?;
-    file.fill("async_mode", &mut request.async_mode, flag)?;
-    file.fill("compression", &mut request.compression, compression)?;
-    file.fill("export", &mut request.export, choice(EXPORTS))?;
-    file.fill("detach_cupti", &mut request.detach_cupti, flag)?;
-    request.experimental_config = file.nested("experimental_config", experimental::read)?;
-    request.limits = file.nested("limits", limits)?;
-    Ok(request)
-}
-
-fn limits(section: &mut Section) -> Result<Limits, RequestError> {
-    let mut limits = Limits::default();
-    section.fill("max_seconds", &mut limits.max_seconds, positive)?;
-    section.fill("max_memory_mb", &mut limits.max_memory_mb, positive)?;
-    section.fill("max_disk_mb", &mut limits.max_disk_mb, positive)?;
-    section.fill("max_total_mb", &mut limits.max_total_mb, positive)?;
-    section.fill("delete_oldest", &mut limits.delete_oldest, flag)?;
-    Ok(limits)
 }
 
 pub(super) fn format(value: Value) -> Checked<()> {

@@ -4,12 +4,12 @@
 //! `meaning` finds keys and checks values. `keys` says what a request holds, with a file for each
 //! of its sections.
 
+mod choices;
 mod crosscheck;
 mod dump;
 mod experimental;
 mod keys;
 pub(crate) mod meaning;
-mod model;
 mod msprobe;
 mod overlay;
 pub mod path;
@@ -22,9 +22,10 @@ mod watchpoints;
 
 use serde_json::{Map, Value};
 
+pub use choices::{Activity, Compression, Export, Start, Task};
 pub use crosscheck::{CrosscheckOptions, DumpMode};
 pub use dump::{DataMode, DumpOptions, Level, Span, SummaryMode, TensorFormat};
-pub use model::{Activity, Compression, Export, Limits, Request, Start, Task};
+pub use keys::{Limits, Request};
 pub use report::RequestError;
 pub use rules::{Condition, Rules, Trigger, holds_rules, parse_rules};
 #[cfg(feature = "schema")]

@@ -8,7 +8,7 @@ mod samples;
 use std::fs::File;
 use std::path::PathBuf;
 
-use dyn_prof_analysis::trace::{self, Additions, Codec, Sealed, Span};
+use dyn_prof_analysis::trace::{self, Additions, Codec, Finalized, Span};
 use dyn_prof_monitor::control::result_names;
 use dyn_prof_monitor::quota;
 use dyn_prof_os::dir::Dir;
@@ -81,13 +81,13 @@ impl Task for Profile {
         let suffix = format!(".pt.trace.json{}", codec.extension());
         let write = |dir: &Dir| {
             let mut draft = dir.draft()?;
-            match trace::seal(raw.as_deref(), &additions, codec, max_bytes, &mut draft.file) {
+            match trace::finalize(raw.as_deref(), &additions, codec, max_bytes, &mut draft.file) {
                 Err(trace::TraceError::Write(error)) => Err(error),
                 Err(error) => Ok(Err(format!("the backend's output is unusable: {error}"))),
-                Ok(sealed) => {
+                Ok(finalized) => {
                     let names = free_promised_name(capture, dir).into_iter();
                     let path = draft.publish(names.chain(result_names(rank, &suffix)));
-                    Ok(Ok((path?, sealed, draft.file.try_clone(), dir.clone())))
+                    Ok(Ok((path?, finalized, draft.file.try_clone(), dir.clone())))
                 }
             }
         };
@@ -95,10 +95,10 @@ impl Task for Profile {
             let kept = raw.as_ref().and_then(|it| keep_raw_trace(it, &queued.id, rank));
             format!("{error}; {}", kept.as_deref().unwrap_or("mend that, or set prof_dir"))
         };
-        let (path, sealed, trace, dir) = capture.write_results(write).map_err(unwritable)??;
+        let (path, finalized, trace, dir) = capture.write_results(write).map_err(unwritable)??;
         receipt.files.push(path.clone());
-        let room = max_bytes.saturating_sub(sealed.bytes);
-        fill_receipt(receipt, &promised, sealed, &output.traits);
+        let room = max_bytes.saturating_sub(finalized.bytes);
+        fill_receipt(receipt, &promised, finalized, &output.traits);
 
         if request.analyse {
             match analyse::write_summary(trace, &path, &dir, rank) {
@@ -177,13 +177,18 @@ fn attach(capture: &Capture, receipt: &mut Receipt, room: u64) {
 }
 
 /// Makes `receipt` say what the trace holds, rather than what it was meant to.
-fn fill_receipt(receipt: &mut Receipt, promised: &[u64], sealed: Sealed, traits: &ProbeTraits) {
+fn fill_receipt(
+    receipt: &mut Receipt,
+    promised: &[u64],
+    finalized: Finalized,
+    traits: &ProbeTraits,
+) {
     let (present, absent): (Vec<u64>, Vec<u64>) =
-        promised.iter().partition(|step| sealed.steps.binary_search(step).is_ok());
+        promised.iter().partition(|step| finalized.steps.binary_search(step).is_ok());
     (receipt.first_step, receipt.last_step) = (present.first().copied(), present.last().copied());
-    (receipt.events, receipt.bytes) = (Some(sealed.events), Some(sealed.bytes));
-    receipt.warnings.extend(sealed.warnings);
-    if sealed.cut {
+    (receipt.events, receipt.bytes) = (Some(finalized.events), Some(finalized.bytes));
+    receipt.warnings.extend(finalized.warnings);
+    if finalized.cut {
         let reason =
             "the trace was cut at limits.max_disk_mb; raise that, compress, or ask for fewer steps";
         receipt.fall_short(Outcome::Truncated, reason);
@@ -193,7 +198,7 @@ fn fill_receipt(receipt: &mut Receipt, promised: &[u64], sealed: Sealed, traits:
             if receipt.outcome == Outcome::Done { Outcome::Failed } else { receipt.outcome };
         receipt.fall_short(outcome, format!("the backend's trace lacks step {step}"));
     }
-    if traits.expects_kernels && sealed.kernels == 0 {
+    if traits.expects_kernels && finalized.kernels == 0 {
         let warning = "the trace holds no GPU kernels: these steps ran none, or CUPTI is missing, forbidden or used by another tool";
         receipt.warnings.push(warning.to_owned());
     }
@@ -207,13 +212,13 @@ mod tests {
 
     use super::*;
 
-    fn filled(sealed: Sealed, expects_kernels: bool) -> Receipt {
+    fn filled(finalized: Finalized, expects_kernels: bool) -> Receipt {
         let spec = CaptureSpec::new(Origin::Save, request::parse(br#"{"start_step": 5}"#).unwrap());
         let mut receipt = Receipt::new(Id::fresh(), &spec, 0);
         fill_receipt(
             &mut receipt,
             &[5, 6],
-            sealed,
+            finalized,
             &ProbeTraits { expects_kernels, ..ProbeTraits::default() },
         );
         receipt
@@ -222,7 +227,8 @@ mod tests {
     #[test]
     fn only_a_trace_with_all_its_steps_is_done() {
         let with = |steps: &[u64], cut| {
-            let receipt = filled(Sealed { steps: steps.to_vec(), cut, ..Sealed::default() }, false);
+            let receipt =
+                filled(Finalized { steps: steps.to_vec(), cut, ..Finalized::default() }, false);
             (receipt.outcome, receipt.last_step)
         };
         assert_eq!(with(&[5, 6], false), (Outcome::Done, Some(6)));
@@ -233,7 +239,7 @@ mod tests {
     #[test]
     fn a_gpu_capture_without_kernels_gets_a_warning() {
         let warnings = |kernels| {
-            filled(Sealed { steps: vec![5, 6], kernels, ..Sealed::default() }, true).warnings
+            filled(Finalized { steps: vec![5, 6], kernels, ..Finalized::default() }, true).warnings
         };
         assert!(warnings(0)[0].contains("no GPU kernels"));
         assert!(warnings(1).is_empty());

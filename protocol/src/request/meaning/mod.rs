@@ -1,9 +1,11 @@
 //! The meaning layer: finds keys however they are spelt, and checks their values.
 
+mod declare;
 mod section;
 pub(crate) mod values;
 
-pub(crate) use section::Section;
+pub(crate) use self::declare::section;
+pub(crate) use self::section::Section;
 
 use super::text::is_blank;
 

@@ -79,6 +79,16 @@ impl Section {
         Ok(())
     }
 
+    /// The same for the object under `key`.
+    pub(crate) fn fill_section<T>(
+        &mut self,
+        key: &str,
+        field: &mut T,
+        read: impl FnOnce(&mut Self) -> Result<T, RequestError>,
+    ) -> Result<(), RequestError> {
+        self.nested(key, read).map(|value| *field = value)
+    }
+
     /// Reads the object under `key`. One that is absent reads as empty.
     pub(crate) fn nested<T>(
         &mut self,

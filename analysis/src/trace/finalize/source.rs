@@ -1,4 +1,4 @@
-//! The events to be sealed, which can be gone through any number of times.
+//! The events to be finalized, which can be gone through any number of times.
 
 use std::path::Path;
 

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{self, BufWriter, Seek, Write};
 
-use super::Sealed;
+use super::Finalized;
 use super::source::Source;
 use crate::trace::{Codec, Event, TraceError};
 
@@ -11,7 +11,7 @@ const BUFFER_SIZE: usize = 256 << 10;
 
 /// How one try at writing the file ended.
 pub enum Attempt {
-    Fits(Sealed),
+    Fits(Finalized),
     /// The limit was reached after about this share of the source's events.
     Overflows {
         share: f64,
@@ -30,31 +30,31 @@ pub struct Output<'a> {
 impl Output<'_> {
     /// Writes a whole trace of the events that `keeps` accepts, into the empty file.
     pub fn write(&mut self, keeps: impl FnMut(&Event<'_>) -> bool) -> Result<Attempt, TraceError> {
-        let mut sealed = Sealed::default();
+        let mut finalized = Finalized::default();
         let mut file = Capped { file: self.file, room: self.max_bytes, overflowed: false };
         let written = self.codec.compress(&mut file, |out| {
-            write_text(&self.header, self.source, keeps, out, &mut sealed)
+            write_text(&self.header, self.source, keeps, out, &mut finalized)
         });
         if file.overflowed {
             return Ok(Attempt::Overflows {
-                share: sealed.events as f64 / self.source.len.max(1) as f64,
+                share: finalized.events as f64 / self.source.len.max(1) as f64,
             });
         }
         written.map_err(TraceError::Write)??;
-        sealed.bytes = self.max_bytes - file.room;
-        sealed.steps.sort_unstable();
-        sealed.steps.dedup();
-        Ok(Attempt::Fits(sealed))
+        finalized.bytes = self.max_bytes - file.room;
+        finalized.steps.sort_unstable();
+        finalized.steps.dedup();
+        Ok(Attempt::Fits(finalized))
     }
 
     /// Like [`Self::write`], in place of an earlier attempt.
     pub fn rewrite(
         &mut self,
         keeps: impl FnMut(&Event<'_>) -> bool,
-    ) -> Result<Option<Sealed>, TraceError> {
+    ) -> Result<Option<Finalized>, TraceError> {
         self.file.set_len(0).and_then(|()| self.file.rewind()).map_err(TraceError::Write)?;
         Ok(match self.write(keeps)? {
-            Attempt::Fits(sealed) => Some(sealed),
+            Attempt::Fits(finalized) => Some(finalized),
             Attempt::Overflows { .. } => None,
         })
     }
@@ -65,19 +65,19 @@ fn write_text(
     source: &Source<'_>,
     mut keeps: impl FnMut(&Event<'_>) -> bool,
     out: &mut dyn Write,
-    sealed: &mut Sealed,
+    finalized: &mut Finalized,
 ) -> Result<(), TraceError> {
     let mut out = BufWriter::with_capacity(BUFFER_SIZE, out);
     let mut put = |text: &[u8]| out.write_all(text).map_err(TraceError::Write);
     put(header.as_bytes())?;
-    sealed.dropped = source.for_each(|event| {
+    finalized.dropped = source.for_each(|event| {
         if keeps(event) {
-            put(if sealed.events == 0 { b"\n  " } else { b",\n  " })?;
+            put(if finalized.events == 0 { b"\n  " } else { b",\n  " })?;
             put(event.json())?;
-            sealed.events += 1;
-            sealed.kernels += u64::from(event.is_kernel());
-            sealed.repaired += u64::from(event.repaired);
-            sealed.steps.extend(event.step());
+            finalized.events += 1;
+            finalized.kernels += u64::from(event.is_kernel());
+            finalized.repaired += u64::from(event.repaired);
+            finalized.steps.extend(event.step());
         }
         Ok(())
     })?;

@@ -1,4 +1,4 @@
-//! The top-level members of a sealed trace.
+//! The top-level members of a finalized trace.
 
 use std::collections::BTreeMap;
 

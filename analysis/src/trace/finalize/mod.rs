@@ -13,9 +13,9 @@ pub use additions::{Additions, Span};
 use output::{Attempt, Output};
 use source::Source;
 
-/// What a sealed trace holds.
+/// What a finalized trace holds.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Sealed {
+pub struct Finalized {
     /// Events of every kind, added ones included.
     pub events: u64,
     /// Kernel runs among them.
@@ -47,27 +47,27 @@ pub struct Sealed {
 ///
 /// If `raw` is unreadable, cut short or no trace, or `out` cannot be written. Whatever is in
 /// `out` must then be discarded.
-pub fn seal(
+pub fn finalize(
     raw: Option<&Path>,
     additions: &Additions,
     codec: Codec,
     max_bytes: u64,
     out: &mut File,
-) -> Result<Sealed, TraceError> {
+) -> Result<Finalized, TraceError> {
     let (source, header, damage) = Source::survey(raw, additions)?;
     let mut warnings = Vec::new();
     let header = header.render(additions, &mut warnings);
     let mut output = Output { source: &source, header, codec, max_bytes, file: out };
-    let mut sealed = match output.write(|_| true)? {
-        Attempt::Fits(sealed) => sealed,
+    let mut finalized = match output.write(|_| true)? {
+        Attempt::Fits(finalized) => finalized,
         Attempt::Overflows { share } => cut::shorten(&mut output, share)?,
     };
-    sealed.repaired += damage.repaired_members;
-    sealed.dropped += damage.dropped;
-    if sealed.dropped > 0 {
+    finalized.repaired += damage.repaired_members;
+    finalized.dropped += damage.dropped;
+    if finalized.dropped > 0 {
         warnings
-            .push(format!("entries left out of the trace as beyond repair: {}", sealed.dropped));
+            .push(format!("entries left out of the trace as beyond repair: {}", finalized.dropped));
     }
-    sealed.warnings.append(&mut warnings);
-    Ok(sealed)
+    finalized.warnings.append(&mut warnings);
+    Ok(finalized)
 }

@@ -22,7 +22,7 @@ pub struct Span {
     pub args: Map<String, Value>,
 }
 
-/// Everything in a sealed trace that does not come from the backend.
+/// Everything in a finalized trace that does not come from the backend.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Additions {
     /// The process on whose tracks the spans are drawn.

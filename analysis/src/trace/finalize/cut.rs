@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::io;
 
-use super::Sealed;
+use super::Finalized;
 use super::output::Output;
 use super::source::Source;
 use crate::trace::{Event, TraceError};
@@ -15,35 +15,39 @@ use crate::trace::{Event, TraceError};
 const MAX_SAMPLES: usize = 2048;
 
 /// Rewrites an output that overflowed after `share` of its events, so that it fits.
-pub fn shorten(output: &mut Output<'_>, share: f64) -> Result<Sealed, TraceError> {
+pub fn shorten(output: &mut Output<'_>, share: f64) -> Result<Finalized, TraceError> {
     let limit = format!("the trace exceeded its limit of {} bytes", output.max_bytes);
-    let (mut sealed, kept) = write_what_fits(output, share)?;
-    sealed.cut = true;
-    sealed.warnings.push(format!("{limit}: {kept}"));
-    Ok(sealed)
+    let (mut finalized, kept) = write_what_fits(output, share)?;
+    finalized.cut = true;
+    finalized.warnings.push(format!("{limit}: {kept}"));
+    Ok(finalized)
 }
 
-fn write_what_fits(output: &mut Output<'_>, share: f64) -> Result<(Sealed, String), TraceError> {
+fn write_what_fits(output: &mut Output<'_>, share: f64) -> Result<(Finalized, String), TraceError> {
     let mut moments = step_ends(output.source)?;
     let steps = moments.len();
-    if let Some(sealed) = write_latest_fitting(output, &moments, share)? {
-        let kept = format!("it holds the first {} of {steps} steps", sealed.steps.len());
-        return Ok((sealed, kept));
+    if let Some(finalized) = write_latest_fitting(output, &moments, share)? {
+        let kept = format!("it holds the first {} of {steps} steps", finalized.steps.len());
+        return Ok((finalized, kept));
     }
     loop {
         moments = sample_starts(output.source, moments.first().copied().unwrap_or(i64::MAX))?;
         if moments.is_empty() {
             break;
         }
-        if let Some(sealed) = write_latest_fitting(output, &moments, 0.5)? {
-            return Ok((sealed, "it holds only its earliest events, and no whole step".to_owned()));
+        if let Some(finalized) = write_latest_fitting(output, &moments, 0.5)? {
+            return Ok((
+                finalized,
+                "it holds only its earliest events, and no whole step".to_owned(),
+            ));
         }
     }
     // A valid file that is a little too large serves better than none.
     output.max_bytes = u64::MAX;
-    let sealed = output.rewrite(|_| false)?;
-    let sealed = sealed.ok_or_else(|| TraceError::Write(io::ErrorKind::FileTooLarge.into()))?;
-    Ok((sealed, "not one event fits".to_owned()))
+    let finalized = output.rewrite(|_| false)?;
+    let finalized =
+        finalized.ok_or_else(|| TraceError::Write(io::ErrorKind::FileTooLarge.into()))?;
+    Ok((finalized, "not one event fits".to_owned()))
 }
 
 /// Writes the trace up to the latest of the sorted `moments` at which it fits, if there is one.
@@ -51,7 +55,7 @@ fn write_latest_fitting(
     output: &mut Output<'_>,
     moments: &[i64],
     share: f64,
-) -> Result<Option<Sealed>, TraceError> {
+) -> Result<Option<Finalized>, TraceError> {
     let cuts = Cut::at_each(output.source, moments)?;
     let mut write = |mut cut: Cut| output.rewrite(|event| cut.keeps(event));
 

@@ -1,11 +1,11 @@
-//! What sealing adds to a trace, and when it fails.
+//! What finalizing adds to a trace, and when it fails.
 
 use std::{fs::File, io::ErrorKind};
 
 use dyn_prof_analysis::trace::{self, Additions, Codec, Span, TraceError};
 use serde_json::{Value, json};
 
-use crate::support::{CODECS, Layout, Output, compress, raw_trace, seal, seal_with};
+use crate::support::{CODECS, Layout, Output, compress, finalize, finalize_with, raw_trace};
 
 const START_NS: u64 = 1_700_000_005_000_000_123;
 
@@ -30,13 +30,13 @@ fn additions(metadata: Value) -> Additions {
     }
 }
 
-fn seal_adding(raw: &str, metadata: Value) -> Output {
-    seal_with(Some(raw.as_bytes()), &additions(metadata), Codec::Plain, u64::MAX).unwrap()
+fn finalize_adding(raw: &str, metadata: Value) -> Output {
+    finalize_with(Some(raw.as_bytes()), &additions(metadata), Codec::Plain, u64::MAX).unwrap()
 }
 
 #[test]
 fn the_additions_alone_make_a_trace() {
-    let output = seal_with(None, &additions(json!({})), Codec::Plain, u64::MAX).unwrap();
+    let output = finalize_with(None, &additions(json!({})), Codec::Plain, u64::MAX).unwrap();
     let expected = json!({
         "format": 1,
         "distributedInfo": {"rank": 3, "world_size": 4},
@@ -53,7 +53,7 @@ fn the_additions_alone_make_a_trace() {
         ],
     });
     assert_eq!(output.json, expected);
-    assert_eq!(output.sealed.steps, [12]);
+    assert_eq!(output.finalized.steps, [12]);
 }
 
 #[test]
@@ -64,7 +64,7 @@ fn spans_are_timed_from_the_raw_traces_base_wherever_it_stands() {
         (r#"{"traceEvents": []}"#, "1700000005000000.123"),
         ("[]", "1700000005000000.123"),
     ] {
-        let output = seal_adding(raw, json!({}));
+        let output = finalize_adding(raw, json!({}));
         assert!(output.text.contains(&format!(r#""ts": {start},"#)), "{}", output.text);
     }
 }
@@ -73,7 +73,7 @@ fn spans_are_timed_from_the_raw_traces_base_wherever_it_stands() {
 fn the_rank_is_merged_in_and_is_the_first_that_a_search_finds() {
     let raw = r#"{"a": {"rank": 9}, "traceEvents": [],
                   "distributedInfo": {"groups": [{"rank": 8}], "rank": 0, "backend": "gloo"}}"#;
-    let output = seal_adding(raw, json!({"rank": 7}));
+    let output = finalize_adding(raw, json!({"rank": 7}));
     assert_eq!(
         output.json["distributedInfo"],
         json!({"rank": 3, "world_size": 4, "backend": "gloo", "groups": [{"rank": 8}]})
@@ -88,7 +88,7 @@ fn metadata_never_displaces_or_repeats_a_member() {
                   "traceEvents": "a user's key", "traceEvents": []}"#;
     let mut metadata = json!({"run": "\"\\", "host": 1, "format": 1, "metadata": 1, "traceName": 1,
                               "traceEvents": 1, "distributedInfo": 1, "baseTimeNanoseconds": 1});
-    let output = seal_adding(raw, metadata.clone());
+    let output = finalize_adding(raw, metadata.clone());
     metadata["theirs"] = json!(1);
     assert_eq!(output.json["metadata"], metadata);
     assert_eq!(output.json["run"], "\"\\");
@@ -100,7 +100,7 @@ fn metadata_never_displaces_or_repeats_a_member() {
 
 #[test]
 fn the_scratch_path_is_gone() {
-    assert!(!seal(&raw_trace("", &[])).text.contains("scratch"));
+    assert!(!finalize(&raw_trace("", &[])).text.contains("scratch"));
 }
 
 #[test]
@@ -109,15 +109,17 @@ fn codecs_change_nothing_but_the_bytes() {
     let raw = layout.surround(&layout.event(b"a\"b", b""));
     for from in CODECS {
         for to in CODECS {
-            let output = seal_with(Some(&compress(&raw, from)), &Additions::default(), to, 9999);
-            assert_eq!(output.unwrap().text, seal(&raw).text);
+            let output =
+                finalize_with(Some(&compress(&raw, from)), &Additions::default(), to, 9999);
+            assert_eq!(output.unwrap().text, finalize(&raw).text);
         }
     }
 }
 
 #[test]
 fn a_raw_trace_that_is_cut_short_is_refused() {
-    let result = seal_with(Some(br#"{"traceEvents": ["#), &Additions::default(), Codec::Plain, 999);
+    let result =
+        finalize_with(Some(br#"{"traceEvents": ["#), &Additions::default(), Codec::Plain, 999);
     assert!(matches!(result, Err(TraceError::CutShort)));
 }
 
@@ -125,7 +127,7 @@ fn a_raw_trace_that_is_cut_short_is_refused() {
 fn a_full_disk_is_reported_as_such() {
     for codec in CODECS {
         let mut full = File::options().write(true).open("/dev/full").unwrap();
-        match trace::seal(None, &additions(json!({})), codec, u64::MAX, &mut full) {
+        match trace::finalize(None, &additions(json!({})), codec, u64::MAX, &mut full) {
             Err(TraceError::Write(error)) => assert_eq!(error.kind(), ErrorKind::StorageFull),
             other => panic!("{codec:?}: {other:?}"),
         }
