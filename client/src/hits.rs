@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use dyn_prof_monitor::hits::{HitReader, Missing};
 use dyn_prof_monitor::snapshot::Snapshot;
 use dyn_prof_protocol::query::Query;
-use dyn_prof_protocol::watchpoint::{Echoes, Hit, WatchQuery};
+use dyn_prof_protocol::watchpoint::{Duplicates, Hit, WatchQuery};
 
 use crate::ask::ask;
 use crate::watchpoints::{self, TIMEOUT};
@@ -15,7 +15,7 @@ use crate::watchpoints::{self, TIMEOUT};
 pub struct HitFeed {
     pub files: HitReader,
     seen: HashSet<String>,
-    echoes: Echoes,
+    duplicates: Duplicates,
     /// Whether any NaN or infinity has been seen to begin, and whether any has not.
     has_origin: bool,
     has_inherited: bool,
@@ -40,7 +40,7 @@ impl HitFeed {
         hits.retain(|hit| self.seen.insert(format!("{hit:?}")));
         self.has_origin |= hits.iter().any(|hit| hit.is_overflow() && !hit.inherited);
         self.has_inherited |= hits.iter().any(|hit| hit.inherited);
-        let sorted = self.echoes.sort(hits).into_iter();
+        let sorted = self.duplicates.sort(hits).into_iter();
         let (shown, hidden): (Vec<_>, Vec<_>) = sorted.partition(|it| shows_all || !it.1);
         self.hidden += hidden.len();
         shown.into_iter().map(|(hit, _)| hit).collect()

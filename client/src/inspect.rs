@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::time::Duration;
 
-use dyn_prof_analysis::inspect::Finding;
+use dyn_prof_analysis::inspect::Inspected;
 use dyn_prof_monitor::control::REPLIES;
 use dyn_prof_monitor::snapshot::Snapshot;
 use dyn_prof_protocol::query::{Inspection, Query};
@@ -14,11 +14,15 @@ use crate::failure::{Failure, Result};
 /// A rank gives up at the timeout, and this is for its reason to arrive.
 const GRACE: Duration = Duration::from_secs(3);
 
-pub fn inspect(job: &Snapshot, inspection: Inspection, ranks: &[u32]) -> Result<Replies<Finding>> {
+pub fn inspect(
+    job: &Snapshot,
+    inspection: Inspection,
+    ranks: &[u32],
+) -> Result<Replies<Inspected>> {
     if inspection.save_as.is_some() {
         check_saver(job, ranks)?;
     }
-    let timeout = Duration::from_millis(inspection.patience_ms).saturating_add(GRACE);
+    let timeout = Duration::from_millis(inspection.timeout_ms).saturating_add(GRACE);
     ask(job, Query::Inspect(inspection), Some(ranks), timeout)
 }
 

@@ -9,7 +9,7 @@ use dyn_prof_monitor::snapshot::Snapshot;
 use dyn_prof_protocol::id::{Id, Token};
 use dyn_prof_protocol::receipt::{Outcome, Receipt};
 use dyn_prof_protocol::status::JobStatus;
-use dyn_prof_protocol::watchpoint::{Echoes, Hit};
+use dyn_prof_protocol::watchpoint::{Duplicates, Hit};
 
 const RECENT_CAPTURES: usize = 5;
 const RECENT_HITS: usize = 5;
@@ -61,7 +61,7 @@ pub struct OverviewReader {
     /// A large job has too many receipts to read them all each time.
     cached: HashMap<Id, Cached>,
     hit_files: HitReader,
-    echoes: Echoes,
+    duplicates: Duplicates,
     hits: Vec<Hit>,
 }
 
@@ -74,13 +74,13 @@ struct Cached {
 
 impl OverviewReader {
     pub fn new(job: Snapshot) -> Self {
-        let (cached, hit_files, echoes, hits) = Default::default();
-        Self { job, cached, hit_files, echoes, hits }
+        let (cached, hit_files, duplicates, hits) = Default::default();
+        Self { job, cached, hit_files, duplicates, hits }
     }
 
     pub fn read(&mut self) -> Overview {
         let job = self.job.status();
-        let fresh = self.echoes.sort(self.hit_files.fresh(self.job.control())).into_iter();
+        let fresh = self.duplicates.sort(self.hit_files.fresh(self.job.control())).into_iter();
         self.hits.splice(..0, fresh.filter(|it| !it.1).map(|(hit, _)| hit).rev());
         self.hits.truncate(RECENT_HITS);
         let (step_times, hits) = (self.job.step_times(), self.hits.clone());

@@ -26,7 +26,7 @@ pub struct Inspection {
     /// Leave the whole tensor beside the reply, in a file with this extension.
     pub save_as: Option<String>,
     /// How long the asker waits for the step to end.
-    pub patience_ms: u64,
+    pub timeout_ms: u64,
 }
 
 /// One rank's answer to a [`Query`].

@@ -6,7 +6,7 @@ use dyn_prof::embed::runtime::{
     CollectiveCounts, InspectRequest, Native, Runtime, StackReader, WatchPhase, Watchpoints,
 };
 use dyn_prof::{Backend, Error, Placement, Probe, ProbeTraits};
-use dyn_prof_analysis::inspect::Finding;
+use dyn_prof_analysis::inspect::Inspected;
 use dyn_prof_analysis::tensor::Tensor;
 use dyn_prof_monitor::store::{Store, TcpStore};
 use dyn_prof_protocol::stacks::Thread;
@@ -88,7 +88,7 @@ impl Runtime for PyBackend {
         })
     }
 
-    fn inspect(&self, look: &InspectRequest) -> Result<(Finding, Option<Tensor>), Error> {
+    fn inspect(&self, look: &InspectRequest) -> Result<(Inspected, Option<Tensor>), Error> {
         crate::inspect::inspect(&self.0, look)
     }
 

@@ -2,7 +2,7 @@
 
 use dyn_prof::Error;
 use dyn_prof::embed::runtime::InspectRequest;
-use dyn_prof_analysis::inspect::{self, Finding, Listed, Module, Shown, is_under};
+use dyn_prof_analysis::inspect::{self, Inspected, Listed, Module, Shown, is_under};
 use dyn_prof_analysis::tensor::Tensor;
 use pyo3::prelude::*;
 use pyo3::types::{PyList, PyType};
@@ -21,12 +21,12 @@ struct Contents<'py> {
     tensors: Vec<(String, String, Bound<'py, PyAny>)>,
 }
 
-type Found = Result<(Finding, Option<Tensor>), String>;
+type Found = Result<(Inspected, Option<Tensor>), String>;
 
 pub fn inspect(
     frameworks: &Py<PyAny>,
     request: &InspectRequest,
-) -> Result<(Finding, Option<Tensor>), Error> {
+) -> Result<(Inspected, Option<Tensor>), Error> {
     let found = attached(|py| {
         match tensor::uncompiled(py, || frameworks.bind(py).call_method0("contents")) {
             Some(contents) => Ok(find(py, contents?.extract()?, request)),
@@ -55,12 +55,12 @@ fn find(
     let listed = listed.filter_map(|(name, kind, tensor)| {
         Some(Listed::new(name.clone(), kind.clone(), TensorHandle::of(tensor)?.into_facts()))
     });
-    let finding = Finding {
+    let inspected = Inspected {
         modules: under.map(|(path, class)| Module { path, class }).collect(),
         tensors: listed.collect(),
-        ..Finding::default()
+        ..Inspected::default()
     };
-    if finding.modules.is_empty() && finding.tensors.is_empty() {
+    if inspected.modules.is_empty() && inspected.tensors.is_empty() {
         let known = modules.iter().map(|it| &*it.0).chain(tensors.iter().map(|it| &*it.0));
         return Err(if modules.is_empty() {
             NO_MODEL.into()
@@ -73,7 +73,7 @@ fn find(
             "{name} is no tensor; leave out --slice and --save to list those in it"
         ));
     }
-    Ok((finding, None))
+    Ok((inspected, None))
 }
 
 /// Why the gradient `name` is `None`.
@@ -103,7 +103,7 @@ fn show(py: Python<'_>, tensor: &TensorHandle<'_>, kind: &str, request: &Inspect
     let read = tensor.with_view(|view| {
         py.detach(|| {
             let tensor = Some(Shown::new(listed, &view, slice.as_ref())?);
-            Ok((Finding { tensor, ..Finding::default() }, wants_copy.then(|| view.to_tensor())))
+            Ok((Inspected { tensor, ..Inspected::default() }, wants_copy.then(|| view.to_tensor())))
         })
     });
     read.unwrap_or_else(|| Err(format!("the values of {name} cannot be seen: {why}")))

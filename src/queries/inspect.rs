@@ -3,7 +3,7 @@
 use std::io;
 use std::time::Duration;
 
-use dyn_prof_analysis::inspect::Finding;
+use dyn_prof_analysis::inspect::Inspected;
 use dyn_prof_analysis::tensor::Tensor;
 use dyn_prof_analysis::tensor::file::Format;
 use dyn_prof_monitor::control::REPLIES;
@@ -15,8 +15,8 @@ use crate::memory;
 use crate::runtime::InspectRequest;
 use crate::tensor_files::write_tensor;
 
-pub fn answer(context: &Context, inspection: Inspection) -> Result<Finding, String> {
-    let Inspection { name, slice, save_as, patience_ms } = inspection;
+pub fn answer(context: &Context, inspection: Inspection) -> Result<Inspected, String> {
+    let Inspection { name, slice, save_as, timeout_ms } = inspection;
     let format =
         save_as.map(|it| Format::from_extension(&it).ok_or("it knows no such kind of file"));
     let format = format.transpose()?;
@@ -29,12 +29,16 @@ pub fn answer(context: &Context, inspection: Inspection) -> Result<Finding, Stri
         room: memory::available().map_or(u64::MAX, |bytes| bytes / copies),
     };
     let (runtime, member) = (context.runtime.clone(), context.member.clone());
-    let (step, seen) = context.at_boundary(Duration::from_millis(patience_ms), move || {
+    let (step, seen) = context.at_boundary(Duration::from_millis(timeout_ms), move || {
         (member.step(), runtime.inspect(&request))
     })?;
-    let (finding, copy) = seen.map_err(|error| error.to_string())?;
+    let (inspected, copy) = seen.map_err(|error| error.to_string())?;
     let file = format.zip(copy).map(|(format, copy)| save(context, format, &copy)).transpose();
-    Ok(Finding { step, file: file.map_err(|error| format!("cannot save it: {error}"))?, ..finding })
+    Ok(Inspected {
+        step,
+        file: file.map_err(|error| format!("cannot save it: {error}"))?,
+        ..inspected
+    })
 }
 
 /// Leaves `tensor` among the replies for the client to take away, and returns its name there.

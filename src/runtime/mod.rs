@@ -4,7 +4,7 @@ mod watchpoints;
 
 use std::time::Duration;
 
-use dyn_prof_analysis::inspect::{Finding, Slice};
+use dyn_prof_analysis::inspect::{Inspected, Slice};
 use dyn_prof_analysis::tensor::Tensor;
 use dyn_prof_monitor::store::Store;
 use dyn_prof_protocol::stacks::Thread;
@@ -47,7 +47,7 @@ pub trait Runtime: Backend {
     }
 
     /// Looks at the job's models. It is called on the job's own thread, and holds it.
-    fn inspect(&self, _: &InspectRequest) -> Result<(Finding, Option<Tensor>), Error> {
+    fn inspect(&self, _: &InspectRequest) -> Result<(Inspected, Option<Tensor>), Error> {
         Err("inspect looks at PyTorch's tensors, and the job runs no Python".into())
     }
 

@@ -102,11 +102,11 @@ impl Watchpoints {
 
     /// Judges `observation`, or without one the end of a pass. To pause is left to the caller.
     pub fn check(&self, observation: Option<&Observation>) -> Vec<Hit> {
-        let findings = self.with_judge(|judge| match observation {
+        let answers = self.with_judge(|judge| match observation {
             Some(observation) => judge.look(observation),
             None => judge.end_pass(),
         });
-        findings.into_iter().filter_map(|finding| self.record(finding)).collect()
+        answers.into_iter().filter_map(|inspected| self.record(inspected)).collect()
     }
 
     /// Has `tensors`, which were at hand for `hit`, saved beside it.

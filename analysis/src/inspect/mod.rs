@@ -11,7 +11,7 @@ use crate::tensor::{Dtype, Facts, View};
 
 /// One rank's answer: a listing, or one tensor.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Finding {
+pub struct Inspected {
     /// What the step counter read.
     pub step: u64,
     /// The modules under the name, parents first.

@@ -1,6 +1,6 @@
 //! Watchpoints: standing conditions on a job's tensors, and the hits that they make.
 
-mod echoes;
+mod duplicates;
 mod hit;
 mod judge;
 #[cfg(test)]
@@ -12,7 +12,7 @@ use std::num::NonZeroU64;
 use dyn_prof_analysis::conditions::{Condition, Moment};
 use serde::{Deserialize, Serialize};
 
-pub use self::echoes::Echoes;
+pub use self::duplicates::Duplicates;
 pub use self::hit::{Hit, LeftOut};
 pub use self::judge::{Judge, Need, NewHit};
 use crate::pattern::Pattern;

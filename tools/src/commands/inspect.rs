@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::{Args, ValueHint};
-use dyn_prof_analysis::inspect::{Finding, Slice};
+use dyn_prof_analysis::inspect::{Inspected, Slice};
 use dyn_prof_analysis::tensor::file::Format;
 use dyn_prof_client::{Failure, Result, inspect, jobs};
 use dyn_prof_monitor::control::INBOX;
@@ -56,7 +56,7 @@ pub struct Inspect {
 struct RankAnswer {
     rank: u32,
     #[serde(flatten)]
-    answer: Finding,
+    answer: Inspected,
 }
 
 fn slice(text: &str) -> Result<String, String> {
@@ -79,7 +79,7 @@ impl Runnable for Inspect {
             name,
             slice: self.slice,
             save_as: target.as_ref().map(|it| it.format.extension().to_owned()),
-            patience_ms: self.timeout.as_millis().try_into().unwrap_or(u64::MAX),
+            timeout_ms: self.timeout.as_millis().try_into().unwrap_or(u64::MAX),
         };
         let progress = Progress::under(&Page::of_line("waiting for the step to end"));
         let replies = inspect::inspect(&job, inspection, &ranks)?;

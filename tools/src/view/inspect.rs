@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use dyn_prof_analysis::inspect::{Excerpt, Figures, Finding, Histogram, Listed, Shown};
+use dyn_prof_analysis::inspect::{Excerpt, Figures, Histogram, Inspected, Listed, Shown};
 use dyn_prof_client::words;
 use serde_json::Value;
 
@@ -11,7 +11,7 @@ use super::page::Column::{Left, Right};
 
 const LONGEST_BAR: u64 = 40;
 
-pub fn describe(page: &mut Page, rank: u32, answer: &Finding) {
+pub fn describe(page: &mut Page, rank: u32, answer: &Inspected) {
     page.paragraph();
     page.line(format!("rank {rank}, step {}", answer.step));
     match &answer.tensor {
@@ -25,7 +25,7 @@ pub fn describe(page: &mut Page, rank: u32, answer: &Finding) {
 }
 
 /// Each module, and under it its own tensors. Names are whole, so that they can be copied.
-fn tree(page: &mut Page, Finding { modules, tensors, .. }: &Finding) {
+fn tree(page: &mut Page, Inspected { modules, tensors, .. }: &Inspected) {
     let places: HashMap<_, _> = modules.iter().map(|it| it.path.as_str()).zip(1..).collect();
     // The place of the nearest module above `name`, and how many there are.
     let above = |name: &str| {

@@ -6,20 +6,20 @@ use super::Hit;
 
 /// The hits of all ranks, as they come.
 #[derive(Debug, Default)]
-pub struct Echoes {
+pub struct Duplicates {
     /// By step, the ranks on which one began, or was first seen.
     origins: BTreeMap<u64, BTreeSet<u32>>,
-    /// The ranks and watchpoints whose latest new hit was an echo.
-    echoing: HashSet<(u32, String)>,
+    /// The ranks and watchpoints whose latest new hit was a duplicate.
+    repeating: HashSet<(u32, String)>,
 }
 
-impl Echoes {
-    /// Returns `hits` by step, a step's origins first, each with whether it is an echo.
+impl Duplicates {
+    /// Returns `hits` by step, a step's origins first, each with whether it is a duplicate.
     pub fn sort(&mut self, mut hits: Vec<Hit>) -> Vec<(Hit, bool)> {
         hits.sort_by_key(|hit| (hit.step, hit.received, hit.rank));
         let mark = |hit: Hit| {
-            let is_echo = hit.is_overflow() && self.take(&hit);
-            (hit, is_echo)
+            let is_duplicate = hit.is_overflow() && self.take(&hit);
+            (hit, is_duplicate)
         };
         hits.into_iter().map(mark).collect()
     }
@@ -29,25 +29,25 @@ impl Echoes {
         let earlier = || self.origins.range(before.clone()).flat_map(|it| it.1);
         let mut now = self.origins.get(&hit.step).into_iter().flatten();
         let key = (hit.rank, hit.watchpoint.clone());
-        let is_echo = if hit.received {
+        let is_duplicate = if hit.received {
             now.any(|rank| *rank != hit.rank) || earlier().next().is_some()
         } else if hit.condition == "tensor_overflow" {
             hit.inherited && earlier().next().is_some()
-        } else if hit.times > 1 && self.echoing.contains(&key) {
+        } else if hit.times > 1 && self.repeating.contains(&key) {
             true
         } else {
             // Weights and gradients follow another rank's into the next step.
             earlier().next().is_some() && earlier().all(|rank| *rank != hit.rank)
         };
-        if is_echo {
-            self.echoing.insert(key);
+        if is_duplicate {
+            self.repeating.insert(key);
         } else {
-            self.echoing.remove(&key);
+            self.repeating.remove(&key);
             if !hit.received {
                 self.origins.entry(hit.step).or_default().insert(hit.rank);
             }
         }
-        is_echo
+        is_duplicate
     }
 }
 
@@ -66,20 +66,20 @@ mod tests {
     }
 
     fn shown(hits: &[Hit]) -> Vec<(u64, u32)> {
-        let sorted = Echoes::default().sort(hits.to_vec()).into_iter();
+        let sorted = Duplicates::default().sort(hits.to_vec()).into_iter();
         sorted.filter(|it| !it.1).map(|(hit, _)| (hit.step, hit.rank)).collect()
     }
 
     #[test]
-    fn a_hit_is_an_echo_only_if_its_origin_is_known() {
+    fn a_hit_is_a_duplicate_only_if_its_origin_is_known() {
         let origin = hit("tensor_overflow", 10, 1);
         let received = Hit { received: true, ..hit("tensor_overflow", 10, 0) };
         let inherited = Hit { inherited: true, every: 5, ..hit("tensor_overflow", 15, 0) };
         let lasting = Hit { times: 10, ..hit("weight_overflow", 20, 0) };
-        let echoes = [received, inherited, hit("weight_overflow", 11, 0), lasting];
-        assert_eq!(shown(&[&echoes[..], std::slice::from_ref(&origin)].concat()), [(10, 1)]);
-        for echo in echoes {
-            assert_eq!(shown(&[echo]).len(), 1);
+        let duplicates = [received, inherited, hit("weight_overflow", 11, 0), lasting];
+        assert_eq!(shown(&[&duplicates[..], std::slice::from_ref(&origin)].concat()), [(10, 1)]);
+        for duplicate in duplicates {
+            assert_eq!(shown(&[duplicate]).len(), 1);
         }
         let own = [origin, hit("weight_overflow", 11, 1), hit("tensor_overflow", 11, 0)];
         assert_eq!(shown(&own), [(10, 1), (11, 0), (11, 1)]);
