@@ -213,6 +213,7 @@ def test_a_reference_over_tls_names_it_and_runs_only_what_is_safe(check, serve, 
     ]
 
 
+@pytest.mark.slow
 def test_a_reference_through_a_directory_names_it(check, serve, tmp_path):
     (tmp_path / "shared").mkdir()
     serve("--listen", tmp_path / "shared")

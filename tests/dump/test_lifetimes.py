@@ -123,6 +123,7 @@ def test_gradients_are_still_dumped_after_a_swap(dump, swapping):
     assert [it["dtype"] for it in grads] == ["torch.float32", "torch.float64"]
 
 
+@pytest.mark.slow
 def test_a_step_without_end_takes_no_more_memory_as_it_goes(tmp_path, monkeypatch):
     monkeypatch.setattr("dyn_prof._torch.hooks.modules._MAX_NO_GRAD_CALLS", 100)
     teacher, student, x = nn.Tanh(), nn.Linear(1, 1), torch.ones(1, requires_grad=True)

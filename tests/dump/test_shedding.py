@@ -86,6 +86,7 @@ def test_a_slow_disk_never_makes_a_collective_time_out(job):
     assert saved + checked["shed"]["values"] == checked["checked"]
 
 
+@pytest.mark.slow
 def test_entries_that_a_stuck_disk_leaves_no_room_for_are_counted(job):
     process = job.script(
         """
