@@ -26,6 +26,7 @@ pub struct Inspection {
     /// Leave the whole tensor beside the reply, in a file with this extension.
     pub save_as: Option<String>,
     /// How long the asker waits for the step to end.
+    #[serde(rename = "patience_ms")]
     pub timeout_ms: u64,
 }
 

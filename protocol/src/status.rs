@@ -82,6 +82,7 @@ pub struct RankRecord {
     /// The next ticket that it will read.
     pub heard: Ticket,
     /// What holds it, or soon will.
+    #[serde(rename = "restraint")]
     pub pause_state: PauseState,
 }
 
@@ -186,8 +187,10 @@ pub struct OtherHosts {
     /// Each host's latest status, and for how many milliseconds it has been silent.
     pub hosts: Vec<(HostStatus, u64)>,
     /// Whether these hosts share a secret, so that the store carries any command to them.
+    #[serde(rename = "is_sealed")]
     pub has_secret: bool,
     /// What the live hosts whose secret differs say of themselves. It cannot be verified.
+    #[serde(rename = "strangers")]
     pub with_other_secret: Vec<HostStatus>,
 }
 

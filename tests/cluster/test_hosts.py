@@ -95,7 +95,7 @@ class Cluster:
     def stored(self, expression):
         """The value of `expression` in the store's process, where `ours` is dyn_prof's part."""
         before = self.store.output.count("\nvalue ")
-        self.in_store(f"ours = dist.PrefixStore('dyn_prof/v1', store); result = {expression}")
+        self.in_store(f"ours = dist.PrefixStore('dyn_prof/v2', store); result = {expression}")
         self.in_store("sys.stdout.write(f'\\nvalue {result!r}\\n')")
         wait_for(lambda: self.store.output.count("\nvalue ") > before)
         return ast.literal_eval(self.store.output.rpartition("\nvalue ")[2].partition("\n")[0])

@@ -14,8 +14,8 @@ use super::Store;
 const TIMEOUT: Duration = Duration::from_secs(5);
 /// The server drops a client that does not begin with this.
 const MAGIC: u32 = 0x3C85_F7CE;
-/// Torch's client puts the slash before every key.
-const PREFIX: &str = "/dyn_prof/v1/";
+/// Torch's client puts the slash before every key. The version keeps apart hosts whose keys differ.
+const PREFIX: &str = "/dyn_prof/v2/";
 /// What torch's default server takes.
 const MAX_VALUE_BYTES: u64 = 8 << 20;
 const ALL_SET: u8 = 0;
