@@ -23,7 +23,7 @@ pub struct MarkerRecorder {
     on: AtomicBool,
     /// The most that the markers of its latest recording take.
     bytes: AtomicU64,
-    recording: Mutex<Option<Recording>>,
+    recording: Mutex<Option<MarkerRecording>>,
 }
 
 /// A stretch of the monotonic clock on one thread.
@@ -59,7 +59,7 @@ pub struct Marker {
     pub interval: Interval,
 }
 
-pub struct Recording {
+pub struct MarkerRecording {
     queued: Arc<QueuedRequest>,
     /// Unix time less the monotonic clock's.
     epoch_ns: u64,
@@ -69,7 +69,7 @@ pub struct Recording {
     open: HashMap<u64, usize>,
 }
 
-impl Recording {
+impl MarkerRecording {
     /// The recorded steps, in order.
     pub fn steps(&self) -> Vec<u64> {
         self.steps.iter().map(|(step, _)| *step).collect()
@@ -94,7 +94,7 @@ impl MarkerRecorder {
         self.bytes.store(0, Relaxed);
         let unix = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
         let epoch_ns = unix.wrapping_sub(host::now_ns());
-        let recording = Recording {
+        let recording = MarkerRecording {
             queued,
             epoch_ns,
             steps: Vec::new(),
@@ -105,7 +105,7 @@ impl MarkerRecorder {
         self.on.store(true, Relaxed);
     }
 
-    pub fn switch_off(&self) -> Option<Recording> {
+    pub fn switch_off(&self) -> Option<MarkerRecording> {
         self.on.store(false, Relaxed);
         let mut recording = self.recording.lock().take()?;
         let now_ns = host::now_ns();

@@ -9,12 +9,12 @@ use std::collections::HashMap;
 use dyn_prof_analysis::trace::Span;
 use serde_json::{Map, Value};
 
-use super::{Interval, Kind, Recording};
+use super::{Interval, Kind, MarkerRecording};
 
 /// Above every real thread's id, which the kernel keeps under 2^22.
 const FIRST_EXTRA_TRACK: u64 = 1 << 23;
 
-impl Recording {
+impl MarkerRecording {
     /// Its events, and the names of its extra tracks. `label_steps` adds `ProfilerStep#N`.
     pub fn into_spans(self, label_steps: bool) -> (Vec<Span>, Vec<(u64, String)>) {
         let span = |name, category, interval: Interval, args| Span {

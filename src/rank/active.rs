@@ -39,7 +39,7 @@ pub struct Active {
 enum Phase {
     Made,
     Prepared,
-    Recording(u64),
+    MarkerRecording(u64),
 }
 
 impl Active {
@@ -74,7 +74,7 @@ impl Active {
     }
 
     pub fn is_recording(&self) -> bool {
-        matches!(self.phase, Phase::Recording(_))
+        matches!(self.phase, Phase::MarkerRecording(_))
     }
 
     /// Whether the next profile could take the probe over as it runs.
@@ -155,9 +155,9 @@ impl Active {
     fn advance_probe(&mut self, step: u64) -> Result<(), StopReason> {
         self.inherited_stop_reason().map_or(Ok(()), Err)?;
         let is_between_captures = !self.rank.context.markers.is_on();
-        match (std::mem::replace(&mut self.phase, Phase::Recording(step)), &mut self.probe) {
-            (Phase::Recording(last), _) if last == step && is_between_captures => Ok(()),
-            (Phase::Recording(_), Some(probe)) => contained("step", || probe.step(step)),
+        match (std::mem::replace(&mut self.phase, Phase::MarkerRecording(step)), &mut self.probe) {
+            (Phase::MarkerRecording(last), _) if last == step && is_between_captures => Ok(()),
+            (Phase::MarkerRecording(_), Some(probe)) => contained("step", || probe.step(step)),
             _ => self.call("start", |probe| probe.start(step)),
         }
     }

@@ -11,7 +11,7 @@ use crate::backend::{Error, Interrupted, Probe, ProbeTraits};
 use crate::capture::{Capture, Scratch};
 use crate::context::Context;
 use crate::controller::StopReason;
-use crate::markers::Recording;
+use crate::markers::MarkerRecording;
 use crate::memory;
 use crate::tasks::{ProbeOutput, Task};
 
@@ -29,7 +29,7 @@ pub struct Delivery {
 pub(super) struct Part {
     pub capture: Capture,
     pub receipt: Receipt,
-    pub recording: Option<Recording>,
+    pub recording: Option<MarkerRecording>,
     pub task: Box<dyn Task>,
 }
 

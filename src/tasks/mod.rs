@@ -13,7 +13,7 @@ use dyn_prof_protocol::request;
 use crate::backend::{Error, Probe, ProbeTraits};
 use crate::capture::Capture;
 use crate::context::Context;
-use crate::markers::Recording;
+use crate::markers::MarkerRecording;
 
 /// The state of one capture of the task `kind`.
 pub fn new(kind: request::Task) -> Box<dyn Task> {
@@ -49,7 +49,7 @@ pub trait Task: Send {
         _: &Context,
         _: &Capture,
         _: &ProbeOutput,
-        _: Recording,
+        _: MarkerRecording,
         _: &mut Receipt,
     ) -> Result<(), Error> {
         Ok(())

@@ -20,7 +20,7 @@ use super::{ProbeOutput, Task};
 use crate::backend::{Error, Probe, ProbeTraits};
 use crate::capture::{Capture, Scratch, keep_raw_trace};
 use crate::context::Context;
-use crate::markers::Recording;
+use crate::markers::MarkerRecording;
 use crate::memory::MIB;
 
 #[derive(Default)]
@@ -52,7 +52,7 @@ impl Task for Profile {
         context: &Context,
         capture: &Capture,
         output: &ProbeOutput,
-        recording: Recording,
+        recording: MarkerRecording,
         receipt: &mut Receipt,
     ) -> Result<(), Error> {
         let (queued, rank) = (capture.queued(), capture.rank());

@@ -5,8 +5,8 @@ use dyn_prof_client::{Absent, words};
 use dyn_prof_protocol::receipt::Receipt;
 use dyn_prof_protocol::request::Task;
 
+use super::Column::{Left, Right};
 use super::Page;
-use super::page::Column::{Left, Right};
 
 type Row = [String; 6];
 

@@ -2,8 +2,8 @@
 
 use dyn_prof_protocol::receipt::Receipt;
 
+use super::Column::Right;
 use super::Page;
-use super::page::Column::Right;
 use super::stacks::jobs_own_frames;
 
 /// Adds each rank's counts, and the first mismatch of each operator.

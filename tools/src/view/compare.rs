@@ -3,8 +3,8 @@
 use dyn_prof_analysis::compare::{Difference, Report};
 use dyn_prof_protocol::text::counted;
 
+use super::Column::{Left, Right};
 use super::Page;
-use super::page::Column::{Left, Right};
 
 /// What was looked for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -6,8 +6,8 @@ use dyn_prof_analysis::inspect::{Excerpt, Figures, Histogram, Inspected, Listed,
 use dyn_prof_client::words;
 use serde_json::Value;
 
+use super::Column::{Left, Right};
 use super::Page;
-use super::page::Column::{Left, Right};
 
 const LONGEST_BAR: u64 = 40;
 

@@ -6,8 +6,8 @@ use dyn_prof_client::words;
 use dyn_prof_protocol::status::{JobStatus, RankRecord, RankStatus};
 use dyn_prof_protocol::text::counted;
 
+use super::Column::{Left, Right};
 use super::Page;
-use super::page::Column::{Left, Right};
 
 /// Adds all that `job` says of itself.
 pub fn describe(page: &mut Page, job: &JobStatus) {

@@ -11,5 +11,5 @@ pub mod stacks;
 pub mod summary;
 pub mod watchpoints;
 
-pub use page::Page;
+pub use page::{Column, Page};
 pub use progress::Progress;

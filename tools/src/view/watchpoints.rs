@@ -8,8 +8,8 @@ use dyn_prof_monitor::hits::Missing;
 use dyn_prof_protocol::text::counted;
 use dyn_prof_protocol::watchpoint::{Hit, LeftOut};
 
+use super::Column::{Left, Right};
 use super::Page;
-use super::page::Column::{Left, Right};
 use super::stacks::jobs_own_frames;
 
 pub fn list(page: &mut Page, watchpoints: &[Listed]) {

@@ -5,8 +5,8 @@ use dyn_prof_protocol::text::shortened;
 
 use super::tables::{self, Row, Table};
 use super::{Report, no_findings, scope, warnings};
+use crate::view::Column::{Left, Right};
 use crate::view::Page;
-use crate::view::page::Column::{Left, Right};
 
 /// A kernel's name can fill a screen.
 const NAME_BYTES: usize = 60;
