@@ -123,7 +123,8 @@ def test_receipts_are_sent_once_the_store_is_back(cluster):
     cluster.store.send_signal(signal.SIGCONT)
     sent = near.dir / "captures" / id / "other-hosts.json"
     wait_for(lambda: sent.exists() and len(json.loads(sent.read_text())["receipts"]) == 2)
-    assert json.loads(sent.read_text())["receipts"] == far.receipts()
+    receipts = json.loads(sent.read_text())["receipts"]
+    assert sorted(receipts, key=lambda it: it["rank"]) == far.receipts()
 
 
 def test_old_figures_show_their_age_and_a_store_that_has_gone_is_named(cluster):
