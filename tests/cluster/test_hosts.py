@@ -315,8 +315,10 @@ def test_a_restart_on_the_same_store_fires_no_old_request(cluster):
     first.wait_until_all("IDLE")  # The other host's status may be a second old.
 
     cluster.processes[1].send_signal(signal.SIGSTOP)
-    assert wait_for(lambda: first.status()["stale"])[0]["ranks"] == [1]
-    assert [rank["rank"] for rank in first.ranks()] == [0]
+    # One look for both, since an age is an estimate, and the next may be just under the limit.
+    status = wait_for(lambda: (now := first.status())["stale"] and now)
+    assert status["stale"][0]["ranks"] == [1]
+    assert [rank["rank"] for rank in status["ranks"]] == [0]
 
 
 def test_hosts_work_alone_while_the_store_is_stuck_or_gone(cluster):
