@@ -4,15 +4,18 @@ import json
 
 from harness import COMMAND, JOBS, ask, wait_for
 
-# Once the file `plant` exists, rank 1 makes one NaN in one layer, in the next tenth step.
+# Once the file `plant` exists, rank 1 spoils its first linear layer in the next tenth step.
 POISONED = f"""
 import pathlib, runpy, sys
 sys.path.insert(0, {str(JOBS)!r})
 import dyn_prof, nets, os
 
-def poison(block, x, forward=nets.torch.nn.Linear.forward):
-    y, step, flag = forward(block, x), dyn_prof.status()["step"], pathlib.Path("plant")
-    if block.out_features == 16 and os.environ["RANK"] == "1" and step % 10 == 0 and flag.exists():
+first_layer = {{}}
+
+def poison(layer, x, forward=nets.torch.nn.Linear.forward):
+    y, step, flag = forward(layer, x), dyn_prof.status()["step"], pathlib.Path("plant")
+    is_first = first_layer.setdefault("up", layer) is layer
+    if is_first and os.environ["RANK"] == "1" and step % 10 == 0 and flag.exists():
         flag.rename(f"planted{{step}}")
         y = y * float("nan")
     return y
