@@ -1,7 +1,9 @@
+import compileall
 import importlib.util
 import itertools
 import signal
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -9,12 +11,15 @@ import dyn_prof
 import fork_server
 import pytest
 from daemons import Daemon
-from harness import JOBS, PROFILES_ALL_THREADS, Job
+from harness import JOBS, PROFILES_ALL_THREADS, SUPPORT, Job
 
 
 def pytest_configure():
     # A shell's background job ignores Ctrl-C, and the tests' processes would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    # Under PYTHONDONTWRITEBYTECODE, each of thousands of commands would compile the package.
+    for folder in (Path(dyn_prof.__file__).parent, JOBS, SUPPORT):
+        compileall.compile_dir(folder, quiet=2)
 
 
 def pytest_unconfigure():
@@ -41,8 +46,10 @@ def pytest_runtest_setup(item):
 
 
 @pytest.fixture
-def new_job(tmp_path):
+def new_job(request, tmp_path):
     """Makes jobs. Their processes end with the test."""
+    if "short_dir" in request.fixturenames:
+        request.getfixturevalue("short_dir")  # So that it is removed once nothing writes in it.
     jobs, numbers = [], itertools.count()
 
     def make():
@@ -76,6 +83,13 @@ def _plain_environment(monkeypatch):
     for name in ("DYN_PROF_SECRET", "DYN_PROF_SECRET_FILE"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    """A test's random numbers must not depend on the run, or on the tests before it."""
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.manual_seed(0)
 
 
 @pytest.fixture(scope="session")

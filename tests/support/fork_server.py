@@ -15,10 +15,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+_JOINS_A_JOB = ("DYN_PROF_DIR", "DYN_PROF_STEP_ON", "PROF_CONFIG_PATH", "MSMONITOR")
 # These are read as Python starts, or as torch is loaded.
-_READ_EARLY = ("LD_", "PYTHON", "OMP_", "TORCH", "KINETO", "CUDA", "TEARDOWN")
-_READ_EARLY += ("DYN_PROF_DIR", "DYN_PROF_STEP_ON", "PROF_CONFIG_PATH", "MSMONITOR")
+_READ_EARLY = ("LD_", "PYTHON", "OMP_", "TORCH", "KINETO", "CUDA", "TEARDOWN", *_JOINS_A_JOB)
 _SET_CHILD_SUBREAPER = 36
+# Taken now, or the server would keep what the first test to need it had set.
+_ENVIRONMENT = {name: it for name, it in os.environ.items() if not name.startswith(_JOINS_A_JOB)}
 
 
 def can_start(arguments, env):
@@ -58,14 +60,16 @@ def stop():
 @functools.cache
 def _server():
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-    env = os.environ | {"OMP_NUM_THREADS": "1"}
+    env = _ENVIRONMENT | {"OMP_NUM_THREADS": "1"}
     with theirs:
         return subprocess.Popen([sys.executable, "-u", __file__], stdin=theirs, env=env), ours
 
 
 def _serve():
     """Returns only in a new process, with its request."""
-    import torch._dynamo  # noqa: F401 (every optimizer imports it)
+    import torch._dynamo  # Every optimizer imports it.
+
+    torch.default_generator.manual_seed(0)
 
     with socket.socket(fileno=os.dup(0)) as client:
         while (received := socket.recv_fds(client, 1 << 20, 3))[0]:

@@ -38,6 +38,13 @@ def wait_for(condition, what=None, pause_s=0.01):
     return value
 
 
+def write_whole(path, text):
+    """In place, a reader could find the file empty for as long as the writer is held up."""
+    draft = path.with_name(f".{path.name}.draft")
+    draft.write_text(text)
+    draft.replace(path)
+
+
 def command(*arguments, **options):
     """Runs `dyn-prof`, and returns the completed process."""
     arguments = [COMMAND, *map(str, arguments)]
@@ -112,6 +119,11 @@ class Process(subprocess.Popen):
         assert self.wait(TIMEOUT_S) == expect, self.output
         return self.output
 
+    def suspend(self):
+        """Returns once all of its threads have stopped, which they do some time after SIGSTOP."""
+        self.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, self.pid, os.WSTOPPED)
+
     def destroy(self):
         self.stdin.close()
         if self.poll() is None:
@@ -146,6 +158,7 @@ class Job:
         self.dir = workdir / "prof"
         self.config = self.dir / "profiler_config.json"
         self.processes = []
+        self._reserved = []
 
     def spawn(self, *arguments, env=None):
         """Starts any command in the job's working directory, with `DIR` in its environment."""
@@ -175,18 +188,26 @@ class Job:
 
         def all_step():
             assert all(it.poll() is None for it in started), [it.output for it in started]
-            return pids <= {rank["pid"] for rank in self.ranks() if rank["step"] > 0}
+            return pids <= {rank["pid"] for rank in self._stepping()}
 
         wait_for(all_step)
         return started
 
     def ddp(self, script=JOBS / "ddp.py", *flags, env=None):
         """Starts two ranks of `script` in one process group, and waits until they step."""
-        with socket.socket() as free:
-            free.bind(("127.0.0.1", 0))
-            port = free.getsockname()[1]
-        group = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "WORLD_SIZE": "2"}
-        return self.loop(*flags, ranks=2, env=group | (env or {}), script=script)
+        return self.loop(*flags, ranks=2, env=self.process_group(2) | (env or {}), script=script)
+
+    def process_group(self, size):
+        """The environment of a new group's ranks, but for `RANK`."""
+        port = str(self.reserve_port())
+        return {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "WORLD_SIZE": str(size)}
+
+    def reserve_port(self):
+        """A port that a server can bind by its number, and that the kernel gives to no other."""
+        self._reserved.append(holder := socket.socket())
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        return holder.getsockname()[1]
 
     def status(self):
         jobs = ask("status", self.dir, expect=None).get("jobs")
@@ -195,8 +216,12 @@ class Job:
     def ranks(self):
         return self.status()["ranks"]
 
+    def _stepping(self):
+        # To run the command over and over would take a core from the job that is starting.
+        return [rank for rank in self.ranks() if rank["step"] > 0] if self.dir.exists() else []
+
     def wait_until_stepping(self, count):
-        wait_for(lambda: sum(rank["step"] > 0 for rank in self.ranks()) == count)
+        wait_for(lambda: len(self._stepping()) == count)
 
     def wait_until_all(self, status):
         wait_for(lambda: {rank["status"] for rank in self.ranks()} == {status}, status)
@@ -204,7 +229,11 @@ class Job:
     def save(self, **request):
         """Saves the config file, before the job starts or while it runs."""
         self.dir.mkdir(mode=0o700, exist_ok=True)
-        self.config.write_text(json.dumps(request))
+        write_whole(self.config, json.dumps(request))
+
+    def save_rules(self, **rules):
+        self.dir.mkdir(mode=0o700, exist_ok=True)
+        write_whole(self.dir / "rules.json", json.dumps(rules))
 
     def profile(self, *flags, expect=0):
         """Runs `dyn-prof profile`, and returns the receipts."""
@@ -222,6 +251,10 @@ class Job:
     def logs(self):
         return "".join(path.read_text() for path in sorted(self.dir.glob("log/*.log")))
 
+    def wait_for_log(self, text):
+        """Returns how often it is there. A line is written some time after what it tells of."""
+        return wait_for(lambda: self.logs().count(text), text)
+
     def segments(self):
         """The files in /dev/shm that are this job's: a segment holds its directory's path."""
         found = []
@@ -234,6 +267,8 @@ class Job:
     def close(self):
         for process in self.processes:
             process.destroy()
+        for holder in self._reserved:
+            holder.close()
 
 
 def inbox(job):
@@ -252,9 +287,8 @@ class OtherHost:
         self.report()
 
     def report(self, **keys):
-        draft = self.file.with_suffix(".draft")
-        draft.write_text(json.dumps({"format": 1, "host": self.name, "ranks": [self.rank]} | keys))
-        draft.replace(self.file)
+        status = {"format": 1, "host": self.name, "ranks": [self.rank]}
+        write_whole(self.file, json.dumps(status | keys))
 
     def hear(self, job):
         capture = wait_for(lambda: inbox(job))[0].stem
@@ -267,7 +301,7 @@ class OtherHost:
         receipt |= {"lockstep": False, "files": [], "stall_ms": 0, "warnings": []}
         path = self.dir / "captures" / capture / f"rank{self.rank['rank']}.receipt.json"
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(json.dumps(receipt | self.rank | keys))
+        write_whole(path, json.dumps(receipt | self.rank | keys))
 
     def fall_silent(self):
         long_ago = time.time() - 100
