@@ -137,6 +137,7 @@ def test_the_logarithm_of_zero_is_no_mask_unless_it_builds_one(dump):
 # Rank 1 alone makes a NaN, and the weights of both are spoilt when the model is called again.
 PARALLEL = """
     import math, torch, torch.distributed as dist, torch.distributed.fsdp
+    from group import leave
     from torch import nn
 
     rank = int(os.environ["RANK"])
@@ -160,7 +161,7 @@ PARALLEL = """
         # Memory that is not yet set is then full of NaN.
         torch.use_deterministic_algorithms(True)
         train("sharded", "L1", dist.fsdp.fully_shard)
-    dist.destroy_process_group()
+    leave()
 """
 
 

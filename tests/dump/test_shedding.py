@@ -49,6 +49,7 @@ def test_a_slow_disk_never_makes_a_collective_time_out(job):
     """Each capture would hold rank 1 for over 20 s, in three steps that have no collective."""
     code = """
         import datetime, pathlib, torch, torch.distributed as dist
+        from group import leave
         rank = int(os.environ["RANK"])
         dist.init_process_group("gloo", f"file://{os.getcwd()}/store", rank=rank, world_size=2)
         dyn_prof.init(DIR)
@@ -71,6 +72,7 @@ def test_a_slow_disk_never_makes_a_collective_time_out(job):
             meet(group)
             dist.destroy_process_group(group)
         pathlib.Path("fast").touch()
+        leave()
     """
     environment = preloading("slow_disk", job) | {"GLOO_SOCKET_IFNAME": "lo"}
     for rank in [job.script(code, environment | {"RANK": it}) for it in "01"]:

@@ -253,6 +253,7 @@ def test_a_zero3_parameter_is_its_shard_without_padding():
 def test_changes_are_judged_on_the_shards_of_fsdp2(job, reshards):
     job.run(f"""
         import dyn_prof, torch, torch.distributed as dist
+        from group import leave
         from torch.distributed.device_mesh import init_device_mesh
         from torch.distributed.fsdp import fully_shard
 
@@ -274,7 +275,7 @@ def test_changes_are_judged_on_the_shards_of_fsdp2(job, reshards):
             ("1.weight", "weight_not_changed"),
             ("2.weight", "weight_change_too_large"),
         ], dyn_prof.hits()
-        dist.destroy_process_group()
+        leave()
     """)
 
 

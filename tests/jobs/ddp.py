@@ -8,6 +8,7 @@ import os
 import dyn_prof
 import torch
 import torch.distributed as dist
+from group import leave
 from loop import input_is_open
 from nets import Training, residue
 
@@ -35,5 +36,5 @@ if __name__ == "__main__":
     alone = start()
     for _ in range(steps):
         alone.step()
-    print(f"identical: {digest == alone.digest()}, residue: {left}", flush=True)
-    dist.destroy_process_group()
+    print(f"identical: {digest == alone.digest()}, residue: {left}")
+    leave()

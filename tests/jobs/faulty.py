@@ -53,5 +53,6 @@ class Double(nn.Module):
 
 
 def step():
+    torch.manual_seed(0)
     model = nn.Sequential(nn.Linear(4, 4), Double(), nn.Linear(4, 1))
     model(torch.randn(3, 4)).sum().backward()

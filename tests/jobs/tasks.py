@@ -126,11 +126,15 @@ class Watchpoints:
         steps = [it["step"] for it in hits if it["watchpoint"] == self._on_stamp]
         assert steps == [self._step], f"the stamp of step {self._step} was seen in {steps}"
         weights = {it["name"] for it in hits if it["watchpoint"] == self._on_weights}
-        log = "".join(it.read_text() for it in (run.dir / "log").iterdir()).splitlines()
         found = {it[-len("2.0.weight") :] for it in weights}
-        warnings = [it for it in log if self._on_weights in it]
-        check_holds(run, self._step, found, {"2.0.weight"}, warnings)
+        if "2.0.weight" not in found:
+            warnings = wait_for(lambda: self._logged_as_unseen(run), "the weight, or a warning")
+            check_holds(run, self._step, found, {"2.0.weight"}, warnings)
         assert [it for it in hits if it["condition"] == "tensor_overflow"] == []
+
+    def _logged_as_unseen(self, run):
+        log = "".join(it.read_text() for it in (run.dir / "log").iterdir()).splitlines()
+        return [it for it in log if self._on_weights in it and "not seen" in it]
 
 
 TASKS = {

@@ -29,7 +29,9 @@ def test_jax_records_exactly_the_asked_steps_on_the_markers_clock(job):
     assert numbered(trace, "iteration ") == numbered(trace, "ProfilerStep#") == [4, 5]
     events = {event["name"]: event for event in trace["traceEvents"]}
     work, step = events["iteration 5"], events["step 5"]
-    assert step["ts"] < work["ts"] + work["dur"] / 2 < step["ts"] + step["dur"]
+    # JAX's clock starts at some moment of a call, whose length is part of the stall.
+    earliest = step["ts"] - receipt["stall_ms"] * 1000
+    assert earliest < work["ts"] < work["ts"] + work["dur"] / 2 < step["ts"] + step["dur"]
     assert any(name.startswith("PjitFunction") for name in events)
     assert list(Path(receipt["files"][1]).rglob("*.xplane.pb"))
 

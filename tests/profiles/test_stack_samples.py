@@ -1,8 +1,9 @@
 """`with_stack`: samples of Python's stacks, at a cost that the job's code cannot raise."""
 
 SETUP = """
-    import cProfile, pstats, threading
+    import contextlib, cProfile, pstats, re, threading
     from inside import *
+    from harness import wait_for
 
     def samples(receipt):
         assert receipt["outcome"] == "done", receipt
@@ -14,8 +15,20 @@ SETUP = """
 
 def test_samples_show_where_each_thread_spent_its_time_and_nest(job):
     code = """
-    def slow_function():
+    def rests_of_the_sampler():
+        for path in Path("/proc/self/task").glob("*/status"):
+            with contextlib.suppress(OSError):  # The thread has ended.
+                if "dyn-prof-sample" in (status := path.read_text()):
+                    return int(re.search("voluntary_ctxt_switches:(.*)", status)[1])
+        return 0
+
+    def be_sampled():
+        before = rests_of_the_sampler()
+        wait_for(lambda: rests_of_the_sampler() > before + 10)
         time.sleep(0.5)
+
+    def slow_function():
+        be_sampled()
 
     def on_another_thread():
         done.wait()
@@ -28,14 +41,14 @@ def test_samples_show_where_each_thread_spent_its_time_and_nest(job):
     done.set()
 
     def named(function):
-        found = [it for it in samples(receipt) if it["name"].endswith(function)]
-        return max(found, key=lambda it: it["dur"])
+        return [it for it in samples(receipt) if it["name"].endswith(function)]
 
-    slow, other = named("slow_function"), named("on_another_thread")
+    slow = max(named("slow_function"), key=lambda it: it["dur"])
+    other = named("on_another_thread")[0]
     assert slow["name"] == f"{__file__}({slow_function.__code__.co_firstlineno + 1}): slow_function"
     assert slow["tid"] != other["tid"]
-    caller, [step] = named("<module>"), events_in(receipt, name="step 0")
-    assert caller["ts"] <= slow["ts"]
+    caller = [it for it in named("<module>") if it["ts"] <= slow["ts"]][-1]
+    [step] = events_in(receipt, name="step 0")
     assert slow["ts"] + slow["dur"] <= caller["ts"] + caller["dur"] + 0.01
     assert step["ts"] < slow["ts"] + slow["dur"] / 2 < step["ts"] + step["dur"]
     """

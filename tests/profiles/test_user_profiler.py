@@ -150,6 +150,7 @@ def test_no_profile_starts_within_an_operator_that_the_last_one_recorded(job):
     job.run("""
         import torch
         from inside import *
+        from harness import wait_for
 
         class Stepping(torch.autograd.Function):
             @staticmethod
@@ -160,8 +161,12 @@ def test_no_profile_starts_within_an_operator_that_the_last_one_recorded(job):
         dyn_prof.init(DIR)
         flags = ["--export", "plain"], ["--profile-memory"], ["--export", "plain"]
         ids = [ask_for_step(step, *it) for step, it in zip((1, 2, 4), flags)]
+        for _ in range(3):
+            Stepping.apply(torch.ones(1))
+        # The third would miss its step if the second were still being finished.
+        wait_for(lambda: dyn_prof.status()["owes"] == ids[2:])
         step_until(lambda: not dyn_prof.status()["owes"], lambda: [
-            Stepping.apply(torch.ones(1)) for _ in range(5)
+            Stepping.apply(torch.ones(1)) for _ in range(2)
         ])
         first, second, third = map(receipt_of, ids)
         check_failed(second, "leave a step between them")

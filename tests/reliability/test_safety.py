@@ -1,11 +1,13 @@
 """Other users can neither control a job, nor make it write or delete for them."""
 
+import ctypes
 import os
 import shutil
 
 import pytest
 from harness import wait_for
 
+RENAME_EXCHANGE = 2
 REFUSED = "assert not dyn_prof.init(DIR); dyn_prof.step()"
 
 
@@ -20,9 +22,12 @@ def victim(tmp_path):
 
 
 def plant(link, target):
-    if link.is_dir():
-        link.rename(link.with_suffix(".old"))
-    link.symlink_to(target)
+    """At one stroke, or the job could find nothing there and report that instead."""
+    if not link.is_dir():
+        return link.symlink_to(target)
+    old = link.with_suffix(".old")
+    old.symlink_to(target)
+    assert ctypes.CDLL(None).renameat2(0, bytes(old), 0, bytes(link), RENAME_EXCHANGE) == 0
 
 
 def test_a_directory_that_all_may_write_is_refused_with_the_remedy(job):
@@ -47,9 +52,12 @@ def test_a_segment_that_another_user_owns_is_refused(job):
     [process] = job.loop()
     [segment] = wait_for(job.segments)
     process.finish()
-    segment.touch(0o666)
+    # Under another name while it is ours, since any job would sweep it away.
+    planted = segment.with_name(f"planted.{segment.name}")
+    planted.touch(0o666)
+    os.chown(planted, 12345, 12345)
+    planted.rename(segment)
     try:
-        os.chown(segment, 12345, 12345)
         assert "belongs to user 12345; have them or root remove it" in job.run(REFUSED)
         assert segment.stat().st_size == 0
     finally:
@@ -68,7 +76,8 @@ def test_a_link_that_is_planted_later_is_not_followed(job, victim, part):
     [process] = job.loop()
     wait_for(job.logs)
     plant(job.dir / part, victim)
-    shutil.rmtree(job.dir / f"{part}.old", ignore_errors=True)
+    if part == "log":  # An open log is written for as long as it has a name.
+        shutil.rmtree(job.dir / "log.old")
     job.save(start_step=-1)
     wait_for(job.receipts if part == "log" else lambda: "symbolic link" in process.output)
     process.finish()

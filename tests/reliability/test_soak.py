@@ -91,8 +91,11 @@ def test_what_a_rank_holds_levels_off(job, scratch, backend):
     fifths = [samples[start : start + size] for start in range(0, CAPTURES, size)]
     levels = {key: [min(it[key] for it in fifth) for fifth in fifths] for key in samples[0]}
     print(f"\n{backend}, {CAPTURES} captures, by fifths: {levels}")
-    grown = [key for key, level in levels.items() if level[-1] > level[2] + SLACK.get(key, 0)]
-    assert grown == [], levels
+    for key, level in levels.items():
+        most = level[2] + SLACK.get(key, 0)
+        # All of the last fifth may have caught one. It goes by itself, and a leak does not.
+        if level[-1] > most:
+            wait_for(lambda key=key, most=most: usage(process.pid)[key] <= most, (key, level))
     process.finish()
     assert_nothing_is_left(job, scratch)
 

@@ -176,6 +176,7 @@ def test_hits_that_are_left_out_are_counted_while_the_job_runs_and_after(control
 # Each way has three steps, in the second of which rank 1 makes a NaN.
 PARALLEL = """
     import torch, torch.distributed as dist
+    from group import leave
     from torch import nn
     from torch.distributed import _functional_collectives as functional, all_reduce
     from torch.distributed.tensor import parallel
@@ -245,7 +246,7 @@ PARALLEL = """
     assert summed(torch.ones(1)).item() == 3
     dyn_prof.unwatch()
     assert originals == (dict(vars(dist.ProcessGroup)), functional.wait_tensor)
-    dist.destroy_process_group()
+    leave()
 """
 
 

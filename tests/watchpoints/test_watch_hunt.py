@@ -11,6 +11,7 @@ from hunted import WAYS, Net, hunt
 # Rank 1 makes each NaN.
 TWO_RANKS = """
     import torch, torch.distributed as dist
+    from group import leave
     from hunted import hunt
 
     def shard(net):
@@ -42,7 +43,7 @@ TWO_RANKS = """
     run("plain", "backward", match="BatchNorm1d")
     for way in ("closure", "lbfgs", "scaler", "compiled"):
         run(way, "loss")
-    dist.destroy_process_group()
+    leave()
 """
 
 

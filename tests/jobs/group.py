@@ -1,0 +1,17 @@
+"""For the ranks of a script that has a gloo process group."""
+
+import os
+import sys
+
+import dyn_prof
+
+
+def leave():
+    """Ends the process with status 0, and without tearing Python down.
+
+    A thread of gloo's drops a collective's tensors after its caller has gone on. If Python has
+    begun to exit by then, that thread cannot get the GIL, and the process aborts.
+    """
+    dyn_prof.shutdown()
+    sys.stdout.flush()
+    os._exit(0)
