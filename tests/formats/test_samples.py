@@ -3,13 +3,14 @@
 import csv
 import json
 import os
+import re
 import shutil
 import time
 from pathlib import Path
 
 import pytest
 import torch
-from harness import COMMAND, JOBS, OtherHost, ask, command, steps_of, wait_for
+from harness import COMMAND, JOBS, OtherHost, ask, command, inbox, steps_of, wait_for, write_whole
 from safetensors.torch import load_file
 
 VERSIONS = sorted((Path(__file__).parent / "samples").iterdir())
@@ -122,6 +123,18 @@ def test_a_trace_is_summarised_and_sliced(old, name, tmp_path):
     assert holds(part["steps"], rank["steps"][1:])
 
 
+@pytest.mark.slow
+def test_jaxs_own_profile_is_read_by_jax(old, job):
+    reading = """
+        import jax.profiler
+        planes = jax.profiler.ProfileData.from_file(os.environ["FILE"]).planes
+        for event in (it for plane in planes for line in plane.lines for it in line.events):
+            print(event.name)
+    """
+    output = job.run(reading, env={"FILE": str(old.one("jax/**/*.xplane.pb"))})
+    assert output.splitlines().count("broadcast_add_fusion") == len(steps_of(old.receipt("jax")))
+
+
 def test_a_stored_summary_and_slice_agree_with_todays_summary(old):
     (stored,) = read(old.capture("none") / "rank0.summary.json")["ranks"]
     (today,) = ask("summary", old.capture("none"))["ranks"]
@@ -182,6 +195,36 @@ def test_hits_and_their_tensors(old):
 def test_tensors_that_inspect_saved(old):
     assert load_file(old.root / "saved" / "weight.safetensors")["tensor"].tolist() == WEIGHT
     assert torch.load(old.root / "saved" / "weight.pt", weights_only=True).tolist() == WEIGHT
+
+
+def test_a_reply(old, job):
+    far, reply = OtherHost(job, rank=0), read(old.one("torch/replies/*.json"))
+    asking = job.spawn(COMMAND, "inspect", job.dir, "0.weight", "--json")
+    query = wait_for(lambda: inbox(job))[0].stem
+    reply |= {"id": query, "token": far.rank["token"]}
+    (job.dir / "replies").mkdir()
+    write_whole(job.dir / "replies" / f"{query}.rank0.json", json.dumps(reply))
+    (shown,) = json.loads(asking.finish())["ranks"]
+    assert holds(shown, reply["result"]["Ok"])
+    assert holds(shown["tensor"], {"shape": [2, 2], "stats": {"min": 1, "max": 4, "mean": 2.5}})
+
+
+def test_logs_have_the_lines_that_a_job_writes_today(old, job):
+    """Only people and their scripts read logs."""
+
+    def messages(text):
+        line = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z (?:info|warning|error): (.+)"
+        return [re.fullmatch(line, it)[1] for it in text.splitlines()]
+
+    def forms(text):
+        return [re.sub(r"/\S+|\d[\w-]*", "_", it) for it in messages(text)]
+
+    for path in old.root.glob("*/log/*.log"):
+        assert messages(path.read_text())[0].startswith("joined "), path
+    [process] = job.loop()
+    job.profile()
+    process.finish()
+    assert forms(job.logs()) == forms(old.one("host1/log/*.log").read_text())
 
 
 def test_stacks(old):
