@@ -2,7 +2,6 @@
 
 import json
 import os
-import socket
 import textwrap
 from pathlib import Path
 
@@ -105,18 +104,12 @@ SCALED = """
 def start(job, code, ranks=1):
     """Starts `code` as `dyn-prof run` would."""
     (job.workdir / "train.py").write_text(textwrap.dedent(PRELUDE + code))
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        port = free.getsockname()[1]
     paths = ROOT / "python", ROOT / "python" / "site" / "platlib", JOBS
     python = os.environ["DEEPSPEED_PYTHON"]
-    env = {
+    env = job.process_group(ranks) | {
         "DYN_PROF_DIR": str(job.dir),
         "PYTHONPATH": os.pathsep.join(map(str, paths)),
         "DS_ACCELERATOR": "cpu",
-        "MASTER_ADDR": "127.0.0.1",
-        "MASTER_PORT": str(port),
-        "WORLD_SIZE": str(ranks),
     }
     places = [{"RANK": str(it), "LOCAL_RANK": str(it)} for it in range(ranks)]
     return [job.spawn(python, "train.py", env=env | place) for place in places]

@@ -84,8 +84,9 @@ def test_requests_may_overlap(job):
     server = serve(job, "step-on", clients=6)
     receipt = done(job, "dump", "--level", "mix", "--active", 30)
     tanhs = [name for step in entries_by_step(receipt) for name in step if "Aten.tanh" in name]
-    assert len(tanhs) >= 30
-    assert done(job, "crosscheck")["checked"] >= 2
+    # Five steps may be those of requests that began before the capture did.
+    assert len(tanhs) >= 30 - 5
+    assert done(job, "crosscheck", "--active", 1 + 5)["checked"] >= 2
     if PROFILES_ALL_THREADS:
         done(job, "profile", "--profile-memory", "--active", 30)
     assert "Traceback" not in server.finish()

@@ -236,7 +236,9 @@ def test_other_programs_are_left_as_they_were(job):
 
 def test_run_hands_on_signals_and_the_exit_status_and_keeps_sitecustomize(job):
     write(job, "sitecustomize.py", "print('customized')")
-    code = "import signal; signal.signal(15, lambda *_: exit(7)); print('ready'); input()"
+    code = "import signal, time; signal.signal(15, lambda *_: exit(7)); print('ready')\n"
+    # A signal that came just before an endless call would not end it.
+    code += "while True: time.sleep(0.01)"
     process = run(job, sys.executable, "-uc", code, env={"PYTHONPATH": str(job.workdir)})
     wait_for(lambda: "ready" in process.output)
     process.terminate()
@@ -350,7 +352,7 @@ def test_a_timed_capture_works_on_a_server_that_has_stopped_stepping(job):
     write(job, "serve.py", server)
     process = run(job, "--step-on", "serve:handle", sys.executable, "serve.py")
     job.wait_until_stepping(1)
-    [receipt] = job.profile("--duration-ms", 300, expect=None)
+    [receipt] = job.profile("--duration-ms", 1500, expect=None)
     if PROFILES_ALL_THREADS:
         assert (receipt["outcome"], steps_of(receipt)) == ("done", [1])
         assert "aten::neg" in {event["name"] for event in read_trace(receipt)["traceEvents"]}

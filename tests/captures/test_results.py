@@ -1,5 +1,6 @@
 """Nothing is recorded that has no place to go, and what is recorded is kept."""
 
+import contextlib
 import json
 import shutil
 import subprocess
@@ -56,16 +57,24 @@ def test_results_and_receipt_outlive_a_control_directory_that_cannot_be_made_aga
     assert read_trace(json.loads(path.read_text()))["traceEvents"]
 
 
-@pytest.mark.parametrize("block", [dyn_prof.dump, dyn_prof.crosscheck])
+def count_open_files(directory):
+    count = 0
+    for descriptor in Path("/proc/self/fd").iterdir():
+        with contextlib.suppress(OSError):
+            count += descriptor.readlink().is_relative_to(directory) and descriptor.is_file()
+    return count
+
+
+@pytest.mark.parametrize(("block", "files"), [(dyn_prof.dump, 3), (dyn_prof.crosscheck, 1)])
 @pytest.mark.parametrize("is_blocked", [False, True], ids=["removed", "replaced"])
-def test_open_files_are_taken_along(request, tmp_path, block, is_blocked):
+def test_open_files_are_taken_along(request, tmp_path, block, files, is_blocked):
     out, model = tmp_path / "out", torch.nn.Tanh()
     assert dyn_prof.init(tmp_path / "prof")
     request.addfinalizer(dyn_prof.shutdown)
     with block(out) as recording:
         model(torch.ones(3))
-        wait_for(lambda: list(out.glob("*")))
-        wait_for(lambda: shutil.rmtree(out, ignore_errors=True) or not out.exists())
+        wait_for(lambda: count_open_files(out) == files)
+        shutil.rmtree(out)
         if is_blocked:
             out.touch()
         model(torch.ones(3))

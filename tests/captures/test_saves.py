@@ -5,7 +5,7 @@ import json
 import shutil
 
 import pytest
-from harness import wait_for
+from harness import wait_for, write_whole
 
 REQUEST = json.dumps({"start_step": -1})
 
@@ -86,7 +86,7 @@ def test_an_invalid_save_is_reported_once_and_changes_nothing(job):
     job.save(start_step=-1, active=10**6)
     job.wait_until_all("RUNNING")
 
-    job.config.write_text('{\n  "start_step": -1,\n  "active": }')
+    write_whole(job.config, '{\n  "start_step": -1,\n  "active": }')
     error = wait_for(lambda: job.status()["last_error"])
     assert str(job.config) in error
     assert "line 3" in error

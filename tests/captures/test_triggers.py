@@ -1,12 +1,8 @@
 """Captures that the job makes by itself."""
 
-import json
 import re
 
 from harness import ROOT, ask, steps_of, wait_for
-
-# The factor is far above what a busy machine does to three steps in a row.
-SLOW = {"slow_step": {"factor": 100, "count": 3}, "name": "slow", "request": {"active": 2}}
 
 PAIR = """
     import multiprocessing
@@ -26,24 +22,26 @@ PAIR = """
 """
 
 
-def set_rules(job, *triggers):
-    job.dir.mkdir(mode=0o700, exist_ok=True)
-    (job.dir / "rules.json").write_text(json.dumps({"triggers": triggers}))
+def save_slow_step_rule(job, factor):
+    rule = {"slow_step": {"factor": factor, "count": 3}, "name": "slow", "request": {"active": 2}}
+    job.save_rules(triggers=[rule])
 
 
 def test_a_planted_slowdown_is_captured_with_no_command(job):
-    set_rules(job, SLOW)
-    job.run(PAIR.format(steps=312, seconds="0.6 if step >= 300 and number == 1 else 0.0005"))
-    first, second = job.receipts()
+    # A busy machine neither adds 0.5 s to a step by itself, nor makes the usual one take 30 ms.
+    save_slow_step_rule(job, factor=50)
+    seconds = "1.5 if 40 <= step < 43 and number == 1 else 0.01"
+    job.script(PAIR.format(steps=10**6, seconds=seconds))
+    first, second = job.receipts(2)
     assert (first["outcome"], steps_of(first)) == (second["outcome"], steps_of(second))
-    assert (first["outcome"], first["first_step"] > 302) == ("done", True)
+    assert (first["outcome"], first["first_step"] > 42) == ("done", True)
     cause = first["trigger"]
-    assert (cause["name"], cause["step"], len(cause["step_ms"])) == ("slow", 302, 23)
+    assert (cause["name"], cause["step"], len(cause["step_ms"])) == ("slow", 42, 23)
     assert min(cause["step_ms"][-3:]) > 500
 
 
 def test_a_steady_job_with_a_slow_start_and_a_slow_capture_fires_nothing(job):
-    set_rules(job, SLOW)
+    save_slow_step_rule(job, factor=300)
     job.save(start_step=5000, active=3)
     seconds = "0.6 if 3 <= step < 7 or 5000 <= step < 5003 else 0.0005"
     job.run(PAIR.format(steps=10_000, seconds=seconds))
@@ -52,11 +50,11 @@ def test_a_steady_job_with_a_slow_start_and_a_slow_capture_fires_nothing(job):
 
 def test_rules_can_be_saved_mended_and_outlive_their_monitor(job):
     monitor, _ = (job.loop(ranks=[rank])[0] for rank in range(2))
-    set_rules(job, {"every_steps": 0})
+    job.save_rules(triggers=[{"every_steps": 0}])
     assert "triggers[0].every_steps" in wait_for(lambda: job.status()["last_error"])
     assert "every_steps" in ask("validate", job.dir / "rules.json", expect=2)["error"]
 
-    set_rules(job, {"every_steps": 400, "max_captures": 2})
+    job.save_rules(triggers=[{"every_steps": 400, "max_captures": 2}])
     job.receipts(2)
     monitor.kill()
     last = job.receipts(3)[-1]
@@ -68,7 +66,7 @@ def test_rules_can_be_saved_mended_and_outlive_their_monitor(job):
 
 
 def test_a_stall_saves_the_stacks(job):
-    set_rules(job, {"stall_seconds": 0.5})
+    job.save_rules(triggers=[{"stall_seconds": 0.5}])
     job.script("""
         def stuck_here():
             input()

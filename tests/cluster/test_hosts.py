@@ -1,11 +1,11 @@
 """Jobs on several hosts. Each "host" has a control directory, and so a segment, of its own."""
 
 import ast
+import itertools
 import json
 import os
 import shutil
 import signal
-import socket
 import subprocess
 import sys
 import time
@@ -27,7 +27,8 @@ DDP = """
     for iteration in itertools.count():
         dyn_prof.mstx.mark(f"iteration {iteration}")
         model(torch.ones(4, 8)).sum().backward()
-        time.sleep(0.02)
+        # Uneven, for the reason that jobs/host.py gives.
+        time.sleep(0.01 if iteration % 4 else 0.3)
         dyn_prof.step()
         stop = torch.tensor(int(os.path.exists("../stop")))
         dist.all_reduce(stop)
@@ -39,23 +40,19 @@ DDP = """
 
 STORE = """
     import torch.distributed as dist
-    port = int(os.environ.get("PORT", 0))
+    port = int(os.environ["PORT"])
     store = dist.TCPStore("127.0.0.1", port, is_master=True, wait_for_workers=False)
-    print("port", store.port)
+    print("serving")
     for line in sys.stdin:
         exec(line)
 """
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
-
-
 @pytest.fixture
 def nodes(new_job):
     """Two `torchrun` nodes with two ranks each."""
-    jobs, port = [new_job(), new_job()], free_port()
+    jobs = [new_job(), new_job()]
+    port = jobs[0].reserve_port()
     for number, job in enumerate(jobs):
         flags = f"--nnodes=2 --nproc-per-node=2 --node-rank={number} --master-port={port}"
         job.script(DDP, launcher=("-m", "torch.distributed.run", *flags.split()))
@@ -68,8 +65,10 @@ class Cluster:
     """A store, and two hosts that can be ended one by one."""
 
     def __init__(self, new_job):
-        self.store = new_job().script(STORE)
-        self.port = wait_for(lambda: self.store.output.partition("port ")[2].strip())
+        owner = new_job()
+        self.port = str(owner.reserve_port())
+        self.store = owner.script(STORE, env={"PORT": self.port})
+        wait_for(lambda: "serving" in self.store.output)
         self.hosts = [new_job(), new_job()]
 
     def start(self, *environments, ranks_seen=2):
@@ -151,8 +150,9 @@ def test_one_command_or_save_on_either_node_captures_the_same_steps_on_all(nodes
 def test_the_command_names_the_ranks_of_a_node_that_ends_during_a_capture(nodes):
     asking = nodes[0].spawn(COMMAND, "profile", nodes[0].dir, "--active", 10**6, "--json")
     nodes[0].wait_until_all("RUNNING")
-    for rank in nodes[0].ranks()[2:]:
-        os.kill(rank["pid"], signal.SIGKILL)
+    # Stopped first, or one could see the other die, and leave a receipt.
+    for number, rank in itertools.product((signal.SIGSTOP, signal.SIGKILL), nodes[1].ranks()[2:]):
+        os.kill(rank["pid"], number)
     answer = json.loads(asking.finish(expect=1))
     assert {2, 3} <= {it["rank"] for it in answer["missing"]}
     assert len(answer["missing"] + answer["receipts"]) == 4
@@ -173,9 +173,8 @@ def test_each_hosts_copy_of_one_file_runs_once(cluster):
 
 def test_a_trigger_that_fires_on_every_host_makes_one_capture(cluster):
     cluster.start()
-    rules = json.dumps({"triggers": [{"every_steps": 300, "max_captures": 1}]})
     for job in cluster.hosts:
-        (job.dir / "rules.json").write_text(rules)
+        job.save_rules(triggers=[{"every_steps": 300, "max_captures": 1}])
     receipts = [job.receipts(1)[0] for job in cluster.hosts]
     assert_same_steps(receipts, 2)
     assert (receipts[0]["id"], receipts[0]["trigger"]) == (
@@ -189,7 +188,7 @@ def test_a_trigger_that_fires_on_every_host_makes_one_capture(cluster):
 def test_the_store_is_treated_as_the_network(cluster):
     cluster.start({"DYN_PROF_SECRET": "too short to count"}, {})
     first, second = cluster.hosts
-    assert "shorter than 32 bytes" in first.logs()
+    first.wait_for_log("shorter than 32 bytes")
     own, other = first.profile("--prof-dir", first.workdir / "elsewhere")
     assert Path(own["files"][0]).is_relative_to(first.workdir / "elsewhere")
     assert Path(other["files"][0]).is_relative_to(second.dir)
@@ -206,9 +205,9 @@ def test_the_store_is_treated_as_the_network(cluster):
     invalid = json.dumps({"id": "20260101-000000-000-00000000", "host_number": 9, "ask": request})
     for entry in ("[[[", invalid.replace("20260101", "../../.."), invalid):
         cluster.append_request(entry)
-    wait_for(lambda: "ignored request" in second.logs())
+    second.wait_for_log("ignored request")
     cluster.append_request(forged_terminate())
-    wait_for(lambda: "carries only profiles" in second.logs())
+    second.wait_for_log("carries only profiles")
     ask("profile", second.dir, "--active", 10**6, "--no-wait")
     first.wait_until_all("RUNNING")
     assert {rank["status"] for rank in ask("cancel", first.dir)["ranks"]} == {"IDLE"}
@@ -219,7 +218,7 @@ def test_the_store_is_treated_as_the_network(cluster):
         job.save(task="dump", start_step=-1)
     for job in cluster.hosts:
         assert job.receipts(6)[-1]["task"] == "dump"
-        wait_for(lambda job=job: "is not passed to the hosts" in job.logs())
+        job.wait_for_log("is not passed to the hosts")
 
 
 def test_with_a_secret_every_command_reaches_every_host(cluster):
@@ -238,7 +237,7 @@ def test_with_a_secret_every_command_reaches_every_host(cluster):
     assert not list(first.dir.glob("replies/*")) + list(second.dir.glob("replies/*"))
     answers = [f"answers/{host}/{number}" for host in (1, 2) for number in (1, 2)]
     assert cluster.stored("ours.add('answers/1', 0) + ours.add('answers/2', 0)") == 2
-    assert cluster.stored(f"[key for key in {answers} if ours.check([key])]") == []
+    wait_for(lambda: cluster.stored(f"[key for key in {answers} if ours.check([key])]") == [])
     saving = ask("inspect", first.dir, "bias", "--rank", 1, "--save", "t.pt", expect=1)
     assert "do not travel" in saving["error"]
     ask("resume", second.dir)
@@ -277,7 +276,7 @@ def test_a_forged_or_replayed_command_is_not_carried_out(cluster):
     for value in (forged_terminate(), tampered, recorded):
         cluster.append_request(value)
     assert_same_steps(first.profile(), 2)
-    assert [job.logs().count("whose secret is not") for job in cluster.hosts] == [1, 1]
+    assert [job.wait_for_log("whose secret is not") for job in cluster.hosts] == [1, 1]
     rewind_and_play([2, 0], "it is a replay")
 
     for process in cluster.processes:
@@ -297,7 +296,7 @@ def test_a_host_with_another_secret_is_named_and_not_waited_for(cluster):
         assert "DYN_PROF_SECRET" in answer["missing"][0]["reason"]
     assert "DYN_PROF_SECRET" in ask("pause", first.dir, expect=1)["error"]
     assert second.receipts() == []
-    assert [job.logs().count("whose secret is not") for job in cluster.hosts] == [1, 1]
+    assert [job.wait_for_log("whose secret is not") for job in cluster.hosts] == [1, 1]
 
 
 def test_a_restart_on_the_same_store_fires_no_old_request(cluster):
@@ -324,12 +323,12 @@ def test_a_restart_on_the_same_store_fires_no_old_request(cluster):
 def test_hosts_work_alone_while_the_store_is_stuck_or_gone(cluster):
     cluster.start()
     first, second = cluster.hosts
-    cluster.store.send_signal(signal.SIGSTOP)
+    cluster.store.suspend()
     first.save(start_step=-1)
     [receipt] = first.receipts(1)
     assert (receipt["outcome"], receipt["lockstep"]) == ("done", False)
     assert "works alone" in first.status()["warnings"][0]
-    wait_for(lambda: "it was silent for 5s" in first.logs())
+    first.wait_for_log("it was silent for 5s")
     cluster.processes[0].finish()
 
     cluster.store.kill()
@@ -369,7 +368,7 @@ def test_a_host_that_never_reached_the_store_says_so(cluster):
     cluster.store.destroy()
     os.write(process.stdin.fileno(), b"\n")
     wait_for(lambda: job.status().get("warnings"))
-    assert "works alone" in job.logs()
+    job.wait_for_log("works alone")
     assert not job.profile()[0]["lockstep"]
 
 

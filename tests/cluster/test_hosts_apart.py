@@ -33,7 +33,8 @@ class Cluster:
         env["DYN_PROF_SECRET"] = "a secret that is long enough to be accepted"
         hosts = enumerate((near, near, far, far))
         self.ranks = [host.start_rank(env | {"RANK": str(rank)}) for rank, host in hosts]
-        near.wait_until_stepping(4)
+        for host in (near, far):
+            host.wait_until_stepping(4)
 
     def relay_among(self, *ranks):
         def relays(rank):
@@ -75,8 +76,11 @@ def test_a_relay_that_goes_strands_no_receipt_and_no_command(cluster, how):
     for process in (cluster.ranks[rank] for rank in relays):
         if how == "exits":
             process.stdin.close()
+        elif how == "is killed":
+            process.kill()
+            process.wait()
         else:
-            process.send_signal(signal.SIGKILL if how == "is killed" else signal.SIGSTOP)
+            process.suspend()
     if how == "exits":
         wait_for(lambda: all("left the job" in it.logs() for it in (cluster.near, cluster.far)))
 
@@ -116,8 +120,8 @@ def test_receipts_are_sent_once_the_store_is_back(cluster):
     near, far = cluster.near, cluster.far
     id = near.ask("profile", *ENDLESS, "--no-wait")["id"]
     near.wait_until_all("RUNNING")
-    cluster.store.send_signal(signal.SIGSTOP)
-    wait_for(lambda: "cannot reach the job's store" in far.logs())
+    cluster.store.suspend()
+    far.wait_for_log("cannot reach the job's store")
     far.ask("cancel")
     far.receipts(2)
     cluster.store.send_signal(signal.SIGCONT)

@@ -60,13 +60,13 @@ def test_four_ranks_record_the_same_steps_in_each_of_50_captures(job, step_s):
 def test_timed_captures_end_at_the_same_step(job):
     job.script(IN_LOCKSTEP.replace("STEP_S", "0"))
     job.wait_until_stepping(4)
-    for _ in range(10):
-        receipts = job.profile("--duration-ms", 30)
+    for duration_ms in [30] * 10 + [1000]:
+        receipts = job.profile("--duration-ms", duration_ms)
         assert_same_steps(receipts, 4)
     events = [it for receipt in receipts for it in read_trace(receipt)["traceEvents"]]
     steps = [it for it in events if it["name"].startswith("ProfilerStep#")]
-    # Less a little: a step's label begins just after its boundary.
-    assert max(it["ts"] + it["dur"] for it in steps) - min(it["ts"] for it in steps) > 15_000
+    # Less than all: a step's label begins after its boundary, and a rank may be held up between.
+    assert max(it["ts"] + it["dur"] for it in steps) - min(it["ts"] for it in steps) > 500_000
 
 
 def test_a_ddp_job_under_torchrun_records_the_same_steps(job):
@@ -173,7 +173,9 @@ def test_requests_outlive_one_monitor_after_another(job):
 
 
 def is_monitor(job, process):
-    return any("monitor" in log.read_text() for log in job.dir.glob(f"log/*-{process.pid}.log"))
+    return any(
+        "host's monitor" in log.read_text() for log in job.dir.glob(f"log/*-{process.pid}.log")
+    )
 
 
 def test_killed_jobs_restart_and_leave_nothing_in_dev_shm(new_job):

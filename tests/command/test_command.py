@@ -41,11 +41,6 @@ def column(rows, key):
     return [row[key] for row in rows]
 
 
-def suspend(process):
-    process.send_signal(signal.SIGSTOP)
-    os.waitid(os.P_PID, process.pid, os.WSTOPPED)
-
-
 class TestStatus:
     def test_without_a_directory_it_lists_every_job(self, new_job):
         first, second = new_job(), new_job()
@@ -197,7 +192,7 @@ class TestProfile:
 
     def test_no_wait_leaves_the_request_for_a_job_that_cannot_hear_yet(self, job):
         [process] = job.loop()
-        suspend(process)
+        process.suspend()
 
         answer = ask("profile", job.dir, "--no-wait")
         process.send_signal(signal.SIGCONT)
@@ -296,7 +291,7 @@ class TestCancel:
         [process] = job.loop()
         ask("profile", job.dir, "--no-wait", "--start-step", FAR_STEP)
         job.wait_until_all("READY")
-        suspend(process)
+        process.suspend()
 
         answer = ask("cancel", job.dir, "--timeout", "50ms", expect=1)
         process.send_signal(signal.SIGCONT)

@@ -63,7 +63,8 @@ def test_a_job_of_another_version(job):
 
 def test_a_job_in_a_container_or_a_full_dev_shm(job):
     job.loop()
-    wait_for(lambda: '"step_ms": null' not in next(job.dir.glob("status/*.json")).read_text())
+    report = wait_for(lambda: next(job.dir.glob("status/*.json"), None))
+    wait_for(lambda: '"step_ms": null' not in report.read_text())
     script = 'mount -t tmpfs -o size=1m none /dev/shm && exec "$@"'
     unshare = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, "sh"]
     if subprocess.run([*unshare, "true"], capture_output=True).returncode:

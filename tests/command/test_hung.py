@@ -2,7 +2,6 @@
 
 import json
 import os
-import signal
 import sys
 from pathlib import Path
 
@@ -94,9 +93,9 @@ def test_a_rank_that_holds_the_gil_in_c_answers_though_its_io_thread_is_stuck_to
 
         def hold_the_gil():
             print("holding")
-            ctypes.PyDLL(None).pause()
+            pause()
 
-        asked = threading.Event()
+        asked, pause = threading.Event(), ctypes.PyDLL(None).pause
         dyn_prof._frameworks.Frameworks.placement = placement
         assert dyn_prof.init(DIR)
         asked.wait()
@@ -146,7 +145,7 @@ def test_the_rank_stuck_before_an_all_reduce_is_singled_out_and_both_go_overdue(
 
 def test_ranks_that_do_not_answer_are_named_and_the_rest_are_shown(job):
     job.loop(ranks=[0])
-    job.loop(ranks=[1])[0].send_signal(signal.SIGSTOP)
+    job.loop(ranks=[1])[0].suspend()
     OtherHost(job, rank=7).fall_silent()
 
     def answer_of_rank_0():

@@ -1,7 +1,6 @@
 """Pause, resume and terminate, in jobs that need no torch."""
 
 import itertools
-import json
 import os
 import pty
 import signal
@@ -42,6 +41,11 @@ def start(job, ranks=1, **env):
 def tell(process, code):
     process.stdin.write(f"{code}\n".encode())
     process.stdin.flush()
+
+
+def have_a_handler_run(process):
+    process.send_signal(signal.SIGUSR1)
+    wait_for(lambda: "handled" in process.output)
 
 
 def held_step(answer):
@@ -92,40 +96,42 @@ def test_ranks_pause_at_one_boundary_and_step_exactly(job):
 
 def test_a_lease_runs_out_and_a_paused_rank_rests_meanwhile(job):
     (process,) = start(job)
-    ask("pause", job.dir)
+    step = held_step(ask("pause", job.dir))
     ticks = cpu_ticks(process.pid)
     tell(process, "print('other thread:', dyn_prof.status()['status'])")
     wait_for(lambda: "other thread: PAUSED" in process.output)
-    process.send_signal(signal.SIGUSR1)
-    wait_for(lambda: "handled" in process.output)
-    step = held_step(ask("pause", job.dir, "--timeout", "1s"))
+    have_a_handler_run(process)
+    assert held_step(job.status()) == step
+    ask("pause", job.dir, "--timeout", "1s")
     wait_for(lambda: job.ranks()[0]["step"] > step)
     assert cpu_ticks(process.pid) - ticks < os.sysconf("SC_CLK_TCK") / 5
-    wait_for(lambda: f"resumes in step {step}: its lease of 1s ran out" in job.logs())
+    job.wait_for_log(f"resumes in step {step}: its lease of 1s ran out")
 
 
 def test_paused_time_counts_neither_as_step_time_nor_against_a_capture(job):
     (process,) = start(job)
-    job.dir.joinpath("rules.json").write_text(json.dumps({"triggers": [{"stall_seconds": 1}]}))
+    job.save_rules(triggers=[{"stall_seconds": 2}])
     step = held_step(ask("pause", job.dir))
-    job.save(start_step=-1, active=2, limits={"max_seconds": 1})
+    job.save(start_step=-1, active=2, limits={"max_seconds": 2})
     wait_for(lambda: job.ranks()[0]["owes"])
     ask("resume", job.dir, "--steps", 1)
-    wait_for(lambda: job.ranks()[0]["pause"]["lease_left_ms"] < 298_500)
-    assert job.ranks()[0]["in_step_ms"] < 1000
+    wait_for(lambda: job.ranks()[0]["pause"]["lease_left_ms"] < 297_000)
+    assert job.ranks()[0]["in_step_ms"] < 2000
     ask("resume", job.dir, "--steps", 1)
     (receipt,) = job.receipts(1)
     assert (receipt["outcome"], steps_of(receipt)) == ("done", [step, step + 1])
     tell(process, "print('longest', longest_ms, 'ms')")
     wait_for(lambda: " ms\n" in process.output)
-    assert float(process.output.partition("longest ")[2].split()[0]) < 1000
+    assert float(process.output.partition("longest ")[2].split()[0]) < 2000
     assert job.status()["last_error"] is None
     assert not job.dir.joinpath("stacks").exists()
 
 
 def test_hold_outlasts_its_lease_until_the_client_is_killed_or_interrupted(job):
     job.loop(ranks=2)
-    client = job.spawn(COMMAND, "pause", job.dir, "--hold", "--timeout", "2s")
+    # With a long lease, since one rank is held while the other catches up.
+    ask("pause", job.dir)
+    client = job.spawn(COMMAND, "pause", job.dir, "--hold", "--timeout", "3s")
     wait_for(lambda: "holding" in client.output)
     step, leases = held_step(job.status()), []
 
@@ -136,7 +142,7 @@ def test_hold_outlasts_its_lease_until_the_client_is_killed_or_interrupted(job):
     wait_for(was_renewed_five_times)
     assert held_step(job.status()) == step
     client.kill()
-    wait_for(lambda: job.logs().count("its lease of 2s ran out") == 2)
+    wait_for(lambda: job.logs().count("its lease of 3s ran out") == 2)
     job.wait_until_all("IDLE")
 
     client = job.spawn(COMMAND, "pause", job.dir, "--hold")
@@ -158,6 +164,7 @@ def test_hold_outlasts_its_lease_until_the_client_is_killed_or_interrupted(job):
 def test_a_paused_rank_obeys_signals(job, number, handler, status):
     process, _ = start(job, 2, HANDLER=handler)
     step = held_step(ask("pause", job.dir, "--timeout", "1h"))
+    have_a_handler_run(process)  # It shows as paused just before it listens for signals.
     process.send_signal(number)
     assert process.wait(30) == status
     if status != -signal.SIGTERM:
@@ -203,7 +210,7 @@ def test_nobody_is_held_or_ended_unless_all_acknowledge(job):
     assert "no sign of rank 2" in refusal("terminate", job.dir, "--yes")
 
     (last,) = job.loop(ranks=[2], env=group)
-    last.send_signal(signal.SIGSTOP)
+    last.suspend()
     clients = [job.spawn(COMMAND, *it, job.dir) for it in (["pause"], ["terminate", "--yes"])]
     for client in clients:
         assert "rank 2: no acknowledgement; its process may be stopped" in client.finish(1)
@@ -218,7 +225,7 @@ def test_a_pause_that_no_boundary_comes_for_is_called_off(job):
     job.loop()
     job.script("dyn_prof.init(DIR); dyn_prof.step(); sys.stdin.read()", {"RANK": "1"})
     job.wait_until_stepping(2)
-    error = refusal("pause", job.dir, "--wait", "300ms")
+    error = refusal("pause", job.dir, "--wait", "2s")
     assert "called off: timed out waiting for rank 1 (in step 1)" in error
     assert {rank["status"] for rank in job.ranks()} == {"IDLE"}
 

@@ -1,8 +1,5 @@
 """Pauses in real DDP jobs: at boundaries and at modules, on one host and on two."""
 
-import socket
-import sys
-
 from harness import ask, command, wait_for
 
 # Rank 1 holds itself once in a backward pass, as a watchpoint does, when the file `hit` appears.
@@ -59,7 +56,8 @@ for action in ("terminate", "pause"):
     try:
         while True:
             training.step()
-            time.sleep(0.005)
+            # Uneven, for the reason that jobs/host.py gives.
+            time.sleep(0.005 if dyn_prof.status()["step"] % 4 else 0.2)
             dyn_prof.step()
     except SystemExit:
         weights = torch.nn.utils.parameters_to_vector(training.net.parameters()).detach()
@@ -107,14 +105,9 @@ def test_stepping_leaves_the_weights_as_they_would_have_been(job):
 
 def start_on_two_hosts(hosts, script=HELD_WITHIN):
     """One rank in each directory, so that only the store of rank 0 joins them."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = str(free.getsockname()[1])
-    group = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "WORLD_SIZE": "2"}
+    group = hosts[0].process_group(2)
     group["DYN_PROF_SECRET"] = "a secret that only the job and its owner know"
-    ranks = [
-        host.spawn(sys.executable, "-c", script, env=group | {"RANK": str(rank)})
-        for rank, host in enumerate(hosts)
-    ]
+    ranks = [host.script(script, group | {"RANK": str(rank)}) for rank, host in enumerate(hosts)]
     for host in hosts:
         host.wait_until_stepping(2)
     return ranks
@@ -146,7 +139,7 @@ def test_across_hosts_a_held_rank_strands_nobody_and_terminate_runs_finally_bloc
     evaluate(f"setattr({short}, '_timeout', datetime.timedelta(seconds=2)) or 'set'", "set\n")
     far.workdir.joinpath("hit").touch()
     ask("resume", job.dir, "--steps", 20, expect=None)
-    wait_for(lambda: "in a collective, which times out after 2s" in far.logs())
+    far.wait_for_log("in a collective, which times out after 2s")
     evaluate(f"setattr({short}, '_timeout', datetime.timedelta(hours=1)) or 'reset'", "reset\n")
     wait_for(lambda: all(rank["step"] > step + 30 for rank in job.ranks()))
 
@@ -160,6 +153,8 @@ def test_a_job_that_is_ended_after_a_hit_applies_no_nan_on_any_host(job, new_job
     ranks = start_on_two_hosts([job, far], ENDED_BY_HITS)
     far.workdir.joinpath("terminate").touch()
     wait_for(lambda: all("terminate finite:" in rank.output for rank in ranks))
+    ended_at = far.ranks()[1]["step"]
+    wait_for(lambda: all(rank["step"] > ended_at + 1 for rank in job.ranks()))
 
     far.workdir.joinpath("pause").touch()
     ((step, _),) = wait_for(lambda: places(job.status()))

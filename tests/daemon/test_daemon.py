@@ -50,7 +50,7 @@ def test_what_it_lacks_is_refused_in_a_way_that_the_clients_survive(daemon):
 
 def test_gputrace_by_iterations_is_at_the_printed_paths(job, daemon, short_dir):
     job_id = random.randrange(1, 2**31)
-    pids = pids_of(job.loop(ranks=3, env={"SLURM_JOB_ID": str(job_id)}))
+    pids = sorted(pids_of(job.loop(ranks=3, env={"SLURM_JOB_ID": str(job_id)})))
     log_file, kept = short_dir / "t.json", short_dir / "kept"
     kept.write_text("mine")
     printed(log_file, pids[0]).symlink_to(kept)
@@ -60,7 +60,7 @@ def test_gputrace_by_iterations_is_at_the_printed_paths(job, daemon, short_dir):
 
     assert (reply["processesMatched"], reply["activityProfilersTriggered"]) == (pids, pids[:2])
     assert "--process-limit" in reply["warnings"][0]
-    receipts = job.receipts(2)
+    receipts = sorted(job.receipts(2), key=lambda it: it["pid"])
     first = receipts[0]["first_step"]
     assert first % 50 == 0
     for receipt, pid in zip(receipts, pids[:2], strict=True):

@@ -13,11 +13,13 @@ from loop import input_is_open
 from setns import enter_namespaces
 from torch.testing._internal.distributed import fake_pg  # noqa: F401
 
-STEP_S = 0.02
+# Hosts agree on a step that is 0.4 s ahead at the median step's pace, and one that hears later
+# falls out of step. Steps come in bursts, so that a busy machine has four times as long.
+STEP_S, BURST_STEPS, BURST_EVERY_S = 0.01, 4, 0.16
 
 
 def current_step():
-    return int((time.time() - float(os.environ["EPOCH"])) / STEP_S)
+    return int((time.time() - float(os.environ["EPOCH"])) / BURST_EVERY_S) * BURST_STEPS
 
 
 if __name__ == "__main__":
@@ -30,8 +32,8 @@ if __name__ == "__main__":
     step = current_step()
     dyn_prof.set_state({"cur_step": step})
     assert dyn_prof.init(os.environ["DIR"], config=os.environ.get("CONFIG"), backend="native")
-    while input_is_open(STEP_S / 4):
-        while step < current_step():
+    while input_is_open(STEP_S):
+        if step < current_step():
             step += 1
             model(torch.ones(2))
             dyn_prof.step()

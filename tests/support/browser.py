@@ -6,8 +6,6 @@ import shutil
 import signal
 import subprocess
 
-from harness import wait_for
-
 CHROMIUM = shutil.which(os.environ.get("CHROMIUM", "chromium"))
 FLAGS = """--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking
     --disable-component-update --disable-sync --disable-dev-shm-usage --remote-debugging-pipe"""
@@ -30,8 +28,9 @@ class Browser:
         self.unread, self.events, self.session = b"", [], {}
         target = self.call("Target.createTarget", url="about:blank")
         self.session = self.call("Target.attachToTarget", **target, flatten=True)
-        for domain in ("Runtime", "Network", "Log"):
+        for domain in ("Runtime", "Network", "Log", "Page"):
             self.call(f"{domain}.enable")
+        self.call("Page.setLifecycleEventsEnabled", enabled=True)
 
     def call(self, method, **params):
         message = {"id": 1, "method": method, "params": params} | self.session
@@ -44,9 +43,12 @@ class Browser:
 
     def open(self, path):
         self.events.clear()
-        self.call("Page.navigate", url=path.as_uri())
-        loaded = f"location.href === '{path.as_uri()}' && document.readyState === 'complete'"
-        wait_for(lambda: self.evaluate(loaded), "the page")
+        loader = self.call("Page.navigate", url=path.as_uri())["loaderId"]
+        # An expression that is sent while one page replaces another is refused.
+        while (loader, "load") not in (
+            (it["loaderId"], it["name"]) for it in self.seen("Page.lifecycleEvent")
+        ):
+            self.events.append(self._receive())
 
     def evaluate(self, expression):
         reply = self.call("Runtime.evaluate", expression=expression, returnByValue=True)
