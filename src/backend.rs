@@ -1,6 +1,5 @@
 //! What records a capture. The schedule, the markers and the files are not its concern.
 
-use std::fmt;
 use std::time::Duration;
 
 use serde_json::Value;
@@ -159,16 +158,9 @@ impl Placement {
 }
 
 /// The error of a probe that was cut off by Ctrl-C or an exit, through no fault of its own.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("the job was interrupted")]
 pub struct Interrupted;
-
-impl fmt::Display for Interrupted {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("the job was interrupted")
-    }
-}
-
-impl std::error::Error for Interrupted {}
 
 /// The backend that records nothing but what every capture gets: steps and markers.
 #[derive(Debug)]

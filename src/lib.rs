@@ -19,7 +19,6 @@
 #[doc(hidden)]
 pub mod embed;
 pub mod mstx;
-mod options;
 mod process;
 
 mod rank;
@@ -29,6 +28,8 @@ mod services;
 mod tasks;
 
 mod context;
+
+mod options;
 
 mod backend;
 mod capture;
@@ -70,7 +71,7 @@ pub fn init(path: impl AsRef<Path>) -> bool {
 /// and [`std::process::exit`]: exit handlers run, and destructors do not.
 #[inline]
 pub fn step() {
-    if let Stepped::Terminated(code) = embed::steps::step() {
+    if let Stepped::Terminated(code) = Process::step() {
         shutdown();
         std::process::exit(code.into());
     }

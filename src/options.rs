@@ -1,10 +1,9 @@
 //! How a process joins a job.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use crate::backend::{Backend, Native};
-use crate::process::{self, Process};
 use crate::runtime::{Custom, Runtime};
 
 /// [`init`](crate::init), with choices.
@@ -15,14 +14,23 @@ use crate::runtime::{Custom, Runtime};
 #[derive(Clone)]
 #[must_use]
 pub struct Options {
-    config: Option<PathBuf>,
-    runtime: Arc<dyn Runtime>,
+    pub(crate) config: Option<PathBuf>,
+    pub(crate) backend: Arc<dyn Backend>,
+    pub(crate) runtime: Arc<dyn Runtime>,
 }
 
 impl Options {
     /// The control directory's own request file, and the native backend.
     pub fn new() -> Self {
-        Self { config: None, runtime: Arc::new(Native) }
+        Self::with_runtime(None, Arc::new(Native))
+    }
+
+    #[doc(hidden)]
+    pub fn with_runtime(
+        config: Option<PathBuf>,
+        both: Arc<impl Backend + Runtime + 'static>,
+    ) -> Self {
+        Self { config, backend: both.clone(), runtime: both }
     }
 
     /// Takes requests from the file `path`, which may be on a read-only mount.
@@ -32,13 +40,7 @@ impl Options {
 
     /// Records with `backend`.
     pub fn backend(self, backend: impl Backend + 'static) -> Self {
-        Self { runtime: Arc::new(Custom(backend)), ..self }
-    }
-
-    /// Joins the job whose control directory is `path`, and says whether that worked.
-    pub fn init(self, path: impl AsRef<Path>) -> bool {
-        process::shut_down_at_exit();
-        Process::current().init(path.as_ref(), self.config, self.runtime)
+        Self { backend: Arc::new(backend), runtime: Arc::new(Custom), ..self }
     }
 }
 

@@ -4,7 +4,7 @@
 use std::cell::Cell;
 use std::os::fd::AsRawFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::ptr::null_mut;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
@@ -19,8 +19,8 @@ use parking_lot::Mutex;
 
 use crate::log::{self, Level};
 use crate::markers::MarkerRecorder;
-use crate::rank::{Rank, Stepper, StepperLock, overlap, preemption};
-use crate::runtime::Runtime;
+use crate::options::Options;
+use crate::rank::{Rank, STEPPER_TIMEOUT, Stepper, StepperLock, overlap, preemption};
 use crate::{Placement, Status, sigterm, stderr};
 
 static CURRENT: AtomicPtr<Process> = AtomicPtr::new(null_mut());
@@ -45,6 +45,7 @@ pub enum Stepped {
     Terminated(u8),
 }
 
+#[doc(hidden)]
 #[derive(Default)]
 pub struct Process {
     /// Contended only if two threads step at once.
@@ -53,9 +54,10 @@ pub struct Process {
     rank: Mutex<Option<Arc<Rank>>>,
     /// Where the counter will start, if it was set before `init`.
     first_step: AtomicU64,
-    pub markers: MarkerRecorder,
+    pub(crate) markers: MarkerRecorder,
 }
 
+#[doc(hidden)]
 impl Process {
     #[inline]
     pub fn existing() -> Option<&'static Self> {
@@ -82,12 +84,8 @@ impl Process {
         }
     }
 
-    pub fn init(
-        &'static self,
-        path: &Path,
-        config: Option<PathBuf>,
-        runtime: Arc<dyn Runtime>,
-    ) -> bool {
+    /// Unlike [`Options::init`], it leaves the call of `shutdown` at exit to its caller.
+    pub fn init(&'static self, path: &Path, options: Options) -> bool {
         let joined = self.with_stepper(|stepper| {
             if let Some(rank) = self.rank() {
                 let dir = rank.context.control.path().display();
@@ -96,7 +94,7 @@ impl Process {
             }
             stderr::remember();
             let first_step = self.first_step.load(Relaxed);
-            match Rank::join(path, config, runtime, self, &self.markers, first_step) {
+            match Rank::join(path, options, self, &self.markers, first_step) {
                 Ok(rank) => {
                     self.first_step.store(0, Relaxed);
                     LOCK_DESCRIPTOR.store(rank.context.member.lock_descriptor().as_raw_fd(), Release);
@@ -114,19 +112,23 @@ impl Process {
         joined.unwrap_or(false)
     }
 
+    /// [`step`](Self::step), unless it would have to wait for another thread.
     #[inline]
-    pub fn try_step(&self) -> Stepped {
-        match self.stepper.try_lock() {
-            Some(mut stepper) => self.end_step(&mut stepper),
+    pub fn try_step() -> Stepped {
+        let Some(process) = Self::existing() else { return Stepped::Idle };
+        match process.stepper.try_lock() {
+            Some(mut stepper) => process.end_step(&mut stepper),
             None => Stepped::Busy,
         }
     }
 
+    /// Ends a step, and leaves any exit to its caller.
     #[inline]
-    pub fn step(&self) -> Stepped {
-        match self.try_step() {
+    pub fn step() -> Stepped {
+        match Self::try_step() {
             Stepped::Busy if !INSIDE.get() => {
-                overlap::waiting(|| self.end_step(&mut self.stepper.lock()))
+                let process = Self::current();
+                overlap::waiting(|| process.end_step(&mut process.stepper.lock()))
             }
             stepped => stepped,
         }
@@ -164,11 +166,43 @@ impl Process {
         }
     }
 
-    pub fn start(&self, config: Option<&Path>) {
+    /// Whether the rank should [`hold`](Self::hold) at a module that has one of these `names`.
+    pub fn seeks(&self, names: &[&str]) -> bool {
+        self.rank().is_some_and(|rank| rank.services.pause.seeks(names))
+    }
+
+    /// Drives the captures from here, as [`Runtime::defer`](crate::runtime::Runtime::defer) and
+    /// [`Runtime::interrupt`](crate::runtime::Runtime::interrupt) have asked for.
+    pub fn poll_capture(&self) {
+        // The thread of ours that has asked the job's for this may still have the stepper.
+        let waits = !INSIDE.get() && !host::is_own_thread();
+        let max_wait = Duration::from_millis(if waits { 50 } else { 0 });
+        self.try_with_stepper(max_wait, Stepper::poll_capture);
+    }
+
+    /// Starts the first step's capture anew, if that step is still under way. Its probe is not stopped.
+    pub fn begin_capture_again(&self) {
+        self.try_with_stepper(STEPPER_TIMEOUT, Stepper::begin_capture_again);
+    }
+
+    /// Makes sure that the next step is not [`Stepped::Idle`].
+    pub fn wake_at_next_step(&self) {
+        self.rank().inspect(|rank| rank.context.wake_at_next_step());
+    }
+
+    /// Has the job's own thread run `call` between two steps, unless no step ends in time.
+    pub fn between_steps(&self, call: impl FnOnce() + Send + 'static) {
+        if let Some(Rank { context, .. }) = self.rank().as_deref() {
+            let max_wait = context.stall_time().saturating_sub(context.in_step());
+            let _ = context.at_boundary(max_wait, call);
+        }
+    }
+
+    pub(crate) fn start(&self, config: Option<&Path>) {
         self.with_stepper(|stepper| stepper.as_mut().map(|stepper| stepper.start(config)));
     }
 
-    pub fn set_step(&self, step: u64) {
+    pub(crate) fn set_step(&self, step: u64) {
         if step > MAX_STEP {
             return self
                 .log(Level::Error, &format!("step {step} was not set; the most is {MAX_STEP}"));
@@ -191,7 +225,7 @@ impl Process {
         }
     }
 
-    pub fn status(&self) -> Status {
+    pub(crate) fn status(&self) -> Status {
         self.rank().and_then(|rank| self.contain(|| rank.status())).unwrap_or_else(|| {
             let Placement { rank, world_size } = Placement::from_environment();
             let (host, pid) = (host::name().to_owned(), std::process::id());
@@ -201,7 +235,7 @@ impl Process {
         })
     }
 
-    pub fn shutdown(&self) {
+    pub(crate) fn shutdown(&self) {
         // A thread that is held at a boundary has the stepper.
         self.rank().inspect(|rank| rank.services.pause.release());
         let ended = self.with_stepper(|stepper| {
@@ -215,6 +249,7 @@ impl Process {
         drop(ended);
     }
 
+    /// Writes a line to the job's log, or before `init` to standard error.
     pub fn log(&self, level: Level, text: &str) {
         match self.rank() {
             Some(rank) => rank.context.log.write(level, text),
@@ -222,12 +257,15 @@ impl Process {
         }
     }
 
-    pub fn rank(&self) -> Option<Arc<Rank>> {
+    pub(crate) fn rank(&self) -> Option<Arc<Rank>> {
         self.rank.lock().clone()
     }
 
     /// Runs `work`, unless this thread is inside another call, as a signal handler may be.
-    pub fn with_stepper<T>(&self, work: impl FnOnce(&mut Option<Stepper>) -> T) -> Option<T> {
+    pub(crate) fn with_stepper<T>(
+        &self,
+        work: impl FnOnce(&mut Option<Stepper>) -> T,
+    ) -> Option<T> {
         if INSIDE.get() {
             return None;
         }
@@ -248,19 +286,8 @@ impl Process {
 }
 
 impl StepperLock for Process {
-    fn poll_capture(&self) {
-        // The thread of ours that has asked the job's for this may still have the stepper.
-        let waits = !INSIDE.get() && !host::is_own_thread();
-        let max_wait = Duration::from_millis(if waits { 50 } else { 0 });
-        if let Some(mut stepper) = self.stepper.try_lock_for(max_wait)
-            && let Some(stepper) = stepper.as_mut()
-        {
-            self.contain(|| stepper.poll_capture());
-        }
-    }
-
-    fn try_with_stepper(&self, work: fn(&mut Stepper)) {
-        if let Some(mut stepper) = self.stepper.try_lock_for(Duration::from_secs(1)) {
+    fn try_with_stepper(&self, max_wait: Duration, work: fn(&mut Stepper)) {
+        if let Some(mut stepper) = self.stepper.try_lock_for(max_wait) {
             self.contain(|| stepper.as_mut().map(work));
         }
     }
@@ -279,14 +306,17 @@ extern "C" fn forget_in_child() {
     }
 }
 
-/// Has `exit` call [`shutdown`](crate::shutdown).
-pub fn shut_down_at_exit() {
-    extern "C" fn at_exit() {
-        crate::shutdown();
-    }
-    static REGISTERED: AtomicBool = AtomicBool::new(false);
-    if !REGISTERED.swap(true, AcqRel) {
-        // SAFETY: the handler takes no arguments and does not unwind.
-        unsafe { libc::atexit(at_exit) };
+impl Options {
+    /// Joins the job whose control directory is `path`, and says whether that worked.
+    pub fn init(self, path: impl AsRef<Path>) -> bool {
+        extern "C" fn at_exit() {
+            crate::shutdown();
+        }
+        static REGISTERED: AtomicBool = AtomicBool::new(false);
+        if !REGISTERED.swap(true, AcqRel) {
+            // SAFETY: the handler takes no arguments and does not unwind.
+            unsafe { libc::atexit(at_exit) };
+        }
+        Process::current().init(path.as_ref(), self)
     }
 }

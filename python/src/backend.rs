@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use dyn_prof::embed::runtime::{
+use dyn_prof::embed::{
     CollectiveCounts, InspectRequest, Native, Runtime, StackReader, WatchPhase, Watchpoints,
 };
 use dyn_prof::{Backend, Error, Placement, Probe, ProbeTraits};

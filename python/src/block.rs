@@ -8,12 +8,12 @@ use pyo3::prelude::*;
 use crate::interrupt;
 
 #[pyclass(frozen)]
-pub struct Block(Mutex<Option<embed::tasks::Block>>);
+pub struct Block(Mutex<Option<embed::Block>>);
 
 /// Starts the capture that the JSON object `keys` asks for, or logs why not.
 #[pyfunction]
 pub fn begin_block(py: Python<'_>, keys: &str) -> PyResult<Block> {
-    interrupt::after(Block(py.detach(|| embed::tasks::Block::begin(keys)).into()))
+    interrupt::after(Block(py.detach(|| embed::Block::begin(keys)).into()))
 }
 
 #[pymethods]

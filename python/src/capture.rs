@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use dyn_prof::embed::Process;
 use dyn_prof_protocol::receipt::Outcome;
 use pyo3::prelude::*;
 
@@ -73,6 +74,7 @@ impl Capture {
     }
 
     fn _between_steps(&self, py: Python<'_>, call: Py<PyAny>) {
-        py.detach(|| self.0.between_steps(move || drop(attached(|py| call.call0(py).map(drop)))));
+        let call = move || drop(attached(|py| call.call0(py).map(drop)));
+        py.detach(|| Process::current().between_steps(call));
     }
 }

@@ -4,8 +4,7 @@ use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use dyn_prof::embed;
-use dyn_prof::embed::steps::OptimizerCall;
+use dyn_prof::embed::{self, OptimizerCall};
 use pyo3::prelude::*;
 
 use crate::interrupt;
@@ -39,13 +38,13 @@ pub fn run_interceptor() -> PyResult<()> {
 /// Whether what was saved before the job began asks to see `step`.
 #[pyfunction]
 pub fn is_step_asked_for(py: Python<'_>, step: u64) -> bool {
-    py.detach(|| embed::steps::is_step_asked_for(step))
+    py.detach(|| embed::is_step_asked_for(step))
 }
 
 /// Notes that this thread begins the work of a step.
 #[pyfunction]
 pub fn begin_request() {
-    embed::steps::begin_request();
+    embed::begin_request();
 }
 
 /// Whether this thread is one of dyn_prof's, and not the job's.
@@ -57,7 +56,7 @@ pub fn is_own_thread() -> bool {
 /// Decides which optimizer calls end a step.
 #[pyclass(module = "dyn_prof._native")]
 #[derive(Default)]
-pub struct Updates(embed::steps::Updates);
+pub struct Updates(embed::Updates);
 
 #[pymethods]
 impl Updates {

@@ -3,7 +3,7 @@
 use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use dyn_prof::embed;
+use dyn_prof::embed::{Level, Process};
 use dyn_prof_os::host::is_main_thread;
 use pyo3::exceptions::PySystemExit;
 use pyo3::ffi;
@@ -23,7 +23,7 @@ pub fn begin(py: Python<'_>, status: u8) -> PyErr {
     if !is_main_thread() {
         let module = py.import("dyn_prof._exiting");
         if let Err(error) = module.and_then(|it| it.call_method1("begin", (exit.value(py),))) {
-            embed::log(embed::Level::Error, &format!("cannot end the main thread: {error}"));
+            Process::current().log(Level::Error, &format!("cannot end the main thread: {error}"));
         }
     }
     exit

@@ -1,7 +1,7 @@
 //! Looking up a name among the job's modules and tensors. A name is compared, and never evaluated.
 
 use dyn_prof::Error;
-use dyn_prof::embed::runtime::InspectRequest;
+use dyn_prof::embed::InspectRequest;
 use dyn_prof_analysis::inspect::{self, Inspected, Listed, Module, Shown, is_under};
 use dyn_prof_analysis::tensor::Tensor;
 use pyo3::prelude::*;

@@ -3,8 +3,7 @@
 
 use std::cell::Cell;
 
-use dyn_prof::embed;
-use dyn_prof::embed::runtime::Interrupted;
+use dyn_prof::embed::{Interrupted, Process};
 use dyn_prof_os::host::is_main_thread;
 use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
@@ -61,7 +60,7 @@ pub fn raise_later(error: Bound<'_, PyAny>) {
 /// Keeps what is the job's for [`after`], which the next `step()` calls if nothing does sooner.
 pub fn pass_on(error: PyErr) {
     PENDING.set(Some(error));
-    embed::steps::wake_at_next_step();
+    Process::current().wake_at_next_step();
 }
 
 /// Whether this thread has been interrupted.

@@ -30,7 +30,8 @@ mod watchpoints;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use dyn_prof::embed::{self, Level};
+use dyn_prof::Options;
+use dyn_prof::embed::{self, Level, Process};
 use pyo3::prelude::*;
 
 use crate::backend::PyBackend;
@@ -44,8 +45,9 @@ fn init(
     backend: Py<PyAny>,
 ) -> PyResult<bool> {
     preemption::prepare(py)?;
-    let runtime = PyBackend(backend, Interpreter::current(py));
-    interrupt::after(py.detach(|| embed::init(&path, config, runtime)))
+    let options =
+        Options::with_runtime(config, PyBackend(backend, Interpreter::current(py)).into());
+    interrupt::after(py.detach(|| Process::current().init(&path, options)))
 }
 
 #[pyfunction]
@@ -73,12 +75,12 @@ fn status_json() -> PyResult<String> {
 
 #[pyfunction]
 fn log_error(text: &Bound<'_, PyAny>) {
-    embed::log(Level::Error, &markers::text_of(text));
+    Process::current().log(Level::Error, &markers::text_of(text));
 }
 
 #[pyfunction]
 fn log_warning(text: &Bound<'_, PyAny>) {
-    embed::log(Level::Warning, &markers::text_of(text));
+    Process::current().log(Level::Warning, &markers::text_of(text));
 }
 
 #[pyfunction]

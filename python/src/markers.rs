@@ -1,6 +1,6 @@
 //! Markers. They take any object, since a marker must never raise into the job.
 
-use dyn_prof::embed;
+use dyn_prof::embed::{next_range_id, recorder};
 use pyo3::prelude::*;
 use pyo3::types::PyString;
 
@@ -16,25 +16,21 @@ pub fn text_of(value: &Bound<'_, PyAny>) -> String {
 
 #[pyfunction]
 pub fn mark(message: &Bound<'_, PyAny>, domain: &Bound<'_, PyAny>) {
-    if embed::markers::is_recording() {
-        embed::markers::mark_in(&text_of(domain), &text_of(message));
-    }
+    recorder().inspect(|it| it.add(&text_of(domain), &text_of(message), None));
 }
 
 #[pyfunction]
 pub fn begin_range(message: &Bound<'_, PyAny>, domain: &Bound<'_, PyAny>) -> u64 {
-    if embed::markers::is_recording() {
-        embed::markers::begin_range(&text_of(domain), &text_of(message))
-    } else {
-        embed::markers::next_range_id()
-    }
+    let id = next_range_id();
+    recorder().inspect(|it| it.add(&text_of(domain), &text_of(message), Some(id)));
+    id
 }
 
 #[pyfunction]
 pub fn end_range(id: &Bound<'_, PyAny>) {
-    if embed::markers::is_recording()
+    if let Some(recorder) = recorder()
         && let Ok(id) = id.extract()
     {
-        embed::markers::end_range(id);
+        recorder.end(id);
     }
 }

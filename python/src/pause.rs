@@ -1,7 +1,7 @@
 //! A held Python thread: it gives up the GIL, and lets the job's signal handlers run.
 
-use dyn_prof::embed::runtime::Interrupted;
-use dyn_prof::{Error, embed};
+use dyn_prof::Error;
+use dyn_prof::embed::{Interrupted, Process};
 use pyo3::prelude::*;
 
 use crate::interrupt::{self, attached};
@@ -11,14 +11,14 @@ use crate::signals::StopSignals;
 /// Holds this thread at `module`, within a step.
 #[pyfunction]
 pub fn hold(why: &Bound<'_, PyAny>, module: &Bound<'_, PyAny>) -> PyResult<()> {
-    embed::pause::hold(&text_of(why), &text_of(module));
+    Process::current().hold(&text_of(why), &text_of(module));
     interrupt::after(())
 }
 
 /// Whether the rank should hold at the module with this path and label.
 #[pyfunction]
 pub fn is_sought(path: &Bound<'_, PyAny>, label: &Bound<'_, PyAny>) -> bool {
-    embed::pause::seeks(&[&text_of(path), &text_of(label)])
+    Process::current().seeks(&[&text_of(path), &text_of(label)])
 }
 
 /// See `Runtime::wait`.

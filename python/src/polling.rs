@@ -2,25 +2,23 @@
 
 use std::ffi::{c_int, c_void};
 
-use dyn_prof::embed;
+use dyn_prof::embed::{self, Process};
 use pyo3::ffi;
 use pyo3::prelude::*;
 
 use crate::interrupt;
 
-/// See `embed::steps::poll_capture`. What interrupts it is kept for the next `step()`.
+/// What interrupts it is kept for the next `step()`.
 #[pyfunction]
 pub fn poll_capture(py: Python<'_>) {
-    py.detach(embed::steps::poll_capture);
+    py.detach(|| Process::current().poll_capture());
 }
 
-/// See `embed::steps::begin_capture_again`.
 #[pyfunction]
 pub fn begin_capture_again(py: Python<'_>) {
-    py.detach(embed::steps::begin_capture_again);
+    py.detach(|| Process::current().begin_capture_again());
 }
 
-/// See `embed::watchpoints::watch_from_here`.
 #[pyfunction]
 pub fn watch_from_here(py: Python<'_>) {
     py.detach(embed::watchpoints::watch_from_here);

@@ -5,8 +5,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::null_mut;
 
-use dyn_prof::embed;
-use dyn_prof::embed::steps::Stepped;
+use dyn_prof::embed::{Process, Stepped};
 use pyo3::exceptions::PyTypeError;
 use pyo3::ffi;
 use pyo3::prelude::*;
@@ -41,7 +40,7 @@ extern "C" fn step(
     if counting::is_intercepted() {
         return answer(|_| counting::run_interceptor());
     }
-    match embed::steps::try_step() {
+    match Process::try_step() {
         // SAFETY: Python holds the GIL while it calls this.
         Stepped::Idle => unsafe { Python::assume_attached() }.None().into_ptr(),
         stepped => answer(|py| conclude(py, stepped)),
@@ -51,7 +50,7 @@ extern "C" fn step(
 /// A step that `dyn_prof._auto` has counted, and so does not intercept.
 #[pyfunction]
 pub fn counted_step(py: Python<'_>) -> PyResult<()> {
-    match embed::steps::try_step() {
+    match Process::try_step() {
         Stepped::Idle => Ok(()),
         stepped => conclude(py, stepped),
     }
@@ -60,12 +59,12 @@ pub fn counted_step(py: Python<'_>) -> PyResult<()> {
 /// The same, where a trainer says which step begins.
 #[pyfunction]
 pub fn step_to(py: Python<'_>, step: u64) -> PyResult<()> {
-    conclude(py, py.detach(|| embed::steps::step_to(step)))
+    conclude(py, py.detach(|| Process::current().step_to(step)))
 }
 
 #[cold]
 fn conclude(py: Python<'_>, stepped: Stepped) -> PyResult<()> {
-    let stepped = if stepped == Stepped::Busy { py.detach(embed::steps::step) } else { stepped };
+    let stepped = if stepped == Stepped::Busy { py.detach(Process::step) } else { stepped };
     handlers::remember(py);
     match interrupt::after(stepped)? {
         Stepped::Terminated(code) => Err(exiting::begin(py, code)),

@@ -1,6 +1,6 @@
 //! What the recorders of dumps and of checks do first, for each call that the hooks have seen.
 
-use dyn_prof::embed::tasks::{Hold, Throttle};
+use dyn_prof::embed::{Hold, Throttle};
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 

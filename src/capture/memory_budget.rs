@@ -66,10 +66,6 @@ impl MemoryBudget {
         }
     }
 
-    pub fn resident_at_start(&self) -> u64 {
-        self.resident_at_start
-    }
-
     /// Whether the process has grown by enough for the host's free memory to matter.
     pub fn has_grown(&self, resident: u64) -> bool {
         self.growth(Usage { resident, ..Usage::default() }).0 > NOISE_MIB

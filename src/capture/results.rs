@@ -8,7 +8,7 @@ use dyn_prof_monitor::quota::results_root;
 use dyn_prof_os::dir::{Access, Dir, InUse};
 use dyn_prof_protocol::id::Id;
 
-use super::{Capture, CaptureContext};
+use super::Capture;
 use crate::launch::private_root;
 
 /// A place for results, in the order in which they are tried.
@@ -38,11 +38,10 @@ impl Capture {
         &self,
         mut write: impl FnMut(&Dir) -> io::Result<T>,
     ) -> io::Result<T> {
-        let context = self.context()?;
-        let mut destination = self.0.destination.lock();
+        let mut destination = self.state.destination.lock();
         loop {
             let place = destination.place;
-            let written = self.open(place, &*context).and_then(|dir| {
+            let written = self.open(place).and_then(|dir| {
                 destination.in_use = dir.mark_in_use();
                 Ok((write(&dir)?, dir))
             });
@@ -54,11 +53,11 @@ impl Capture {
                 }
                 (Err(error), _) => error,
             };
-            let chosen = self.promised_path().map_or_else(|| self.root(&*context), Path::to_owned);
+            let chosen = self.promised_path.clone().unwrap_or_else(|| self.root());
             let fault = format!("cannot write in {}: {error}", chosen.display());
             let fault = destination.fault.get_or_insert(fault).clone();
             destination.place = match place {
-                Place::Chosen if chosen != context.control().path().join(CAPTURES) => {
+                Place::Chosen if chosen != self.control.path().join(CAPTURES) => {
                     Place::BesideReceipts
                 }
                 Place::Chosen | Place::BesideReceipts => Place::Spare,
@@ -67,27 +66,21 @@ impl Capture {
         }
     }
 
-    /// The path that its trace must have, if its sender was told one.
-    pub(crate) fn promised_path(&self) -> Option<&Path> {
-        self.spec().trace_paths.get(&self.0.token).map(PathBuf::as_path)
+    fn root(&self) -> PathBuf {
+        results_root(&self.spec().request, &self.control, &self.workdir)
     }
 
-    fn root(&self, context: &dyn CaptureContext) -> PathBuf {
-        results_root(&self.spec().request, context.control(), context.workdir())
-    }
-
-    fn open(&self, place: Place, context: &dyn CaptureContext) -> io::Result<Dir> {
+    fn open(&self, place: Place) -> io::Result<Dir> {
         // A control directory that has failed must not take the chosen one with it.
-        let access =
-            || context.control().reopen().map_or_else(|_| Access::private(), |it| it.access());
+        let access = || self.control.reopen().map_or_else(|_| Access::private(), |it| it.access());
         let make = |path: &Path| Dir::make(path, access());
-        match (place, self.promised_path().and_then(Path::parent)) {
-            (Place::Spare, _) => spare_dir(&self.0.queued.id),
+        match (place, self.promised_path.as_deref().and_then(Path::parent)) {
+            (Place::Spare, _) => spare_dir(&self.queued.id),
             (Place::Chosen, Some(parent)) => make(parent),
             (Place::Chosen, None) if self.spec().request.prof_dir.is_some() => {
-                make(&self.root(context))?.make_child(self.id())
+                make(&self.root())?.make_child(self.id())
             }
-            _ => context.control().reopen()?.make_child(CAPTURES)?.make_child(self.id()),
+            _ => self.control.reopen()?.make_child(CAPTURES)?.make_child(self.id()),
         }
     }
 }

@@ -20,6 +20,9 @@ pub struct Scratch {
 }
 
 impl Scratch {
+    pub const TRACE: &str = "trace.json";
+    pub const ATTACHMENTS: &str = "attachments";
+
     /// Makes one with room for `bytes`: in `TMPDIR`, or else in the control directory. A profiler
     /// can save its recording only once, so this cannot wait for the first to fail.
     pub fn new(control: &ControlDir, bytes: u64, warn: impl FnOnce(String)) -> io::Result<Self> {
@@ -66,17 +69,8 @@ impl Scratch {
         self.dir.path().is_dir()
     }
 
-    pub fn trace_path(&self) -> PathBuf {
-        self.dir.path().join("trace.json")
-    }
-
-    /// For one capture's steps of a trace that several share.
-    pub fn slice_path(&self) -> PathBuf {
-        self.dir.path().join("slice.json")
-    }
-
-    pub fn attachments_dir(&self) -> PathBuf {
-        self.dir.path().join("attachments")
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.dir.path().join(name)
     }
 }
 

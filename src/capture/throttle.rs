@@ -72,7 +72,7 @@ impl Throttle {
 
     pub(crate) fn begin_step(&self) {
         self.poll();
-        let counts = self.capture.context().map(|context| context.collective_counts());
+        let counts = self.capture.handle.upgrade().map(|rank| rank.collective_counts());
         self.state.lock().budget.begin_step(counts.unwrap_or_default(), self.began.elapsed());
     }
 
@@ -110,7 +110,7 @@ impl Throttle {
 
     /// If the job is leaving, the part of its wait for the files that values may take.
     fn time_to_leave(&self) -> Option<Duration> {
-        self.capture.context().ok().filter(|context| context.is_closing())?;
+        self.capture.handle.upgrade().filter(|rank| rank.is_closing())?;
         if sigterm::is_dying() {
             return Some(sigterm_timeout(0) / 4);
         }
@@ -134,9 +134,9 @@ impl Throttle {
 
     /// The backend may need the GIL, so no lock is held meanwhile.
     fn poll(&self) {
-        let Ok(context) = self.capture.context() else { return };
-        let timeout = context.collective_timeout();
-        let world_size = context.world_size().unwrap_or(u32::MAX);
+        let Some(rank) = self.capture.handle.upgrade() else { return };
+        let timeout = rank.collective_timeout();
+        let world_size = rank.world_size().unwrap_or(u32::MAX);
         let listed = self.capture.spec().request.ranks().map_or(u32::MAX, |it| it.len() as u32);
         let mut state = self.state.lock();
         state.budget.set_peers(timeout, world_size.min(listed));

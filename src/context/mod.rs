@@ -6,7 +6,7 @@ mod pending;
 mod state;
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::sync::{Arc, OnceLock, mpsc};
@@ -19,14 +19,15 @@ use dyn_prof_protocol::id::Id;
 use dyn_prof_protocol::receipt::Receipt;
 use parking_lot::{Condvar, Mutex};
 
-pub use self::peers::{LocalPeers, was_cut_off};
+pub use self::peers::was_cut_off;
 pub use self::state::RankState;
-use crate::backend::Placement;
-use crate::capture::{CaptureContext, CollectiveCounts};
+use crate::backend::{Backend, Placement};
+use crate::capture::{CollectiveCounts, RankHandle};
 use crate::controller::{Now, StopReason};
 use crate::exit_timeouts::{RECEIPT_GRACE, sigterm_timeout};
 use crate::log::Log;
 use crate::markers::MarkerRecorder;
+use crate::options::Options;
 use crate::runtime::Runtime;
 use crate::sigterm;
 
@@ -34,6 +35,7 @@ pub struct Context {
     pub control: ControlDir,
     pub workdir: PathBuf,
     pub member: Arc<Member>,
+    pub backend: Arc<dyn Backend>,
     pub runtime: Arc<dyn Runtime>,
     pub log: Arc<Log>,
     pub markers: &'static MarkerRecorder,
@@ -66,7 +68,7 @@ impl Context {
     /// Takes a slot in the segment of `control`, as a rank that is in `step`.
     pub fn join(
         control: ControlDir,
-        runtime: Arc<dyn Runtime>,
+        Options { backend, runtime, .. }: Options,
         markers: &'static MarkerRecorder,
         io_tasks: mpsc::Sender<IoTask>,
         step: u64,
@@ -81,6 +83,7 @@ impl Context {
             workdir: std::env::current_dir().unwrap_or_else(|_| control.path().to_owned()),
             control,
             member,
+            backend,
             runtime,
             log,
             markers,
@@ -105,10 +108,10 @@ impl Context {
     /// Changes the state, and publishes what follows from that.
     pub fn update<T>(&self, change: impl FnOnce(&mut RankState) -> T) -> T {
         let mut state = self.state.lock();
-        let (was_held, held_before) = (state.pauser.is_held(), state.pauser.total_held());
+        let (was_held, held_before) = (state.is_paused(), state.clock.total_held);
         let result = change(&mut state);
         if was_held {
-            self.member.excuse(state.pauser.total_held().saturating_sub(held_before));
+            self.member.excuse(state.clock.total_held.saturating_sub(held_before));
             self.changed.notify_all();
         }
         self.guard_receipts(&state);
@@ -123,7 +126,7 @@ impl Context {
         Now {
             step,
             skipped: 0,
-            time: state.pauser.running_time(steady_time()),
+            time: state.clock.running_time(steady_time()),
             wall_time: host::wall_time(),
             step_time: self.member.step_time(),
             exporting: state.is_exporting(),
@@ -152,7 +155,7 @@ impl Context {
         if self.state.lock().identity.is_final {
             return;
         }
-        if let Some(placement) = self.runtime.placement() {
+        if let Some(placement) = self.backend.placement() {
             self.update(|state| {
                 state.place(placement);
                 state.identity.is_final = true;
@@ -162,7 +165,7 @@ impl Context {
 
     /// For how long the rank has been in its step, or zero if it is paused.
     pub fn in_step(&self) -> Duration {
-        if self.state.lock().pauser.is_held() { Duration::ZERO } else { self.member.in_step() }
+        if self.state.lock().is_paused() { Duration::ZERO } else { self.member.in_step() }
     }
 
     /// How long a step must last before the job counts as no longer stepping.
@@ -203,15 +206,7 @@ impl Context {
     }
 }
 
-impl CaptureContext for Context {
-    fn control(&self) -> &ControlDir {
-        &self.control
-    }
-
-    fn workdir(&self) -> &Path {
-        &self.workdir
-    }
-
+impl RankHandle for Context {
     fn step(&self) -> u64 {
         self.member.step()
     }
@@ -221,7 +216,7 @@ impl CaptureContext for Context {
     }
 
     fn collective_timeout(&self) -> Option<Duration> {
-        self.runtime.collective_timeout()
+        self.backend.collective_timeout()
     }
 
     fn collective_counts(&self) -> CollectiveCounts {
@@ -238,10 +233,6 @@ impl CaptureContext for Context {
                 state.controller.cut_short(reason);
             }
         });
-    }
-
-    fn between_steps(&self, call: Box<dyn FnOnce() + Send>) {
-        let _ = self.at_boundary(self.stall_time().saturating_sub(self.in_step()), call);
     }
 }
 

@@ -7,16 +7,12 @@ use dyn_prof_protocol::status::{RankStatus, millis};
 
 use crate::controller::{Busy, LAG, Peers, QueuedRequest, Voters};
 
-pub struct LocalPeers<'a>(pub &'a Member);
+fn others(member: &Member) -> impl Iterator<Item = RankStatus> {
+    member.segment().ranks().into_iter().filter(|it| it.token != member.token())
+}
 
-impl LocalPeers<'_> {
-    fn others(&self) -> impl Iterator<Item = RankStatus> {
-        self.0.segment().ranks().into_iter().filter(|it| it.token != self.0.token())
-    }
-
-    fn selected(&self, queued: &QueuedRequest) -> impl Iterator<Item = RankStatus> {
-        self.others().filter(|other| queued.spec.request.selects(other.record.rank))
-    }
+fn selected(member: &Member, queued: &QueuedRequest) -> impl Iterator<Item = RankStatus> {
+    others(member).filter(|other| queued.spec.request.selects(other.record.rank))
 }
 
 /// Whether the steps of `queued` were agreed on by only some of the ranks that it selects.
@@ -26,33 +22,30 @@ pub fn was_cut_off(member: &Member, queued: &QueuedRequest) -> bool {
     needs_agreement && (member.segment().is_apart(&queued.id) || member.segment().is_private())
 }
 
-impl Voters for LocalPeers<'_> {
+impl Voters for Member {
     fn vote_on(&self, id: &Id, step: u64) -> Tally {
-        let ballot = self.0.segment().ballot(id, Question::Start);
-        if self.0.segment().link().state() == LinkState::Up {
+        let ballot = self.segment().ballot(id, Question::Start);
+        if self.segment().link().state() == LinkState::Up {
             ballot.open();
             return ballot.tally();
         }
-        Tally::Decided(ballot.vote(step, || self.others().map(|other| other.step).max()))
+        Tally::Decided(ballot.vote(step, || others(self).map(|other| other.step).max()))
     }
 }
 
-impl Peers for LocalPeers<'_> {
+impl Peers for Member {
     fn busy(&self, queued: &QueuedRequest) -> Busy {
         // One that is stopped or stuck would hold the rest up for good.
         let is_left_behind = |other: &RankStatus| {
             other.in_step_ms > millis(LAG.1)
-                && self
-                    .0
-                    .step_time()
-                    .is_some_and(|time| other.in_step_ms > millis(time) * LAG.0 as f64)
+                && self.step_time().is_some_and(|it| other.in_step_ms > millis(it) * LAG.0 as f64)
         };
         let busy = |other: RankStatus| match other.record.capture {
             Some(id) if id != queued.id => Busy::Capturing,
             _ if other.record.exporting => Busy::Exporting,
             _ => Busy::No,
         };
-        self.selected(queued)
+        selected(self, queued)
             .filter(|other| !is_left_behind(other))
             .map(busy)
             .max()
@@ -60,24 +53,24 @@ impl Peers for LocalPeers<'_> {
     }
 
     fn tally(&self, queued: &QueuedRequest, question: Question) -> Tally {
-        self.0.segment().ballot(&queued.id, question).tally()
+        self.segment().ballot(&queued.id, question).tally()
     }
 
     fn vote(&self, queued: &QueuedRequest, question: Question, step: u64) -> Tally {
-        let ballot = self.0.segment().ballot(&queued.id, question);
-        match self.0.segment().link().state() {
+        let ballot = self.segment().ballot(&queued.id, question);
+        match self.segment().link().state() {
             LinkState::Up if !queued.local => {
                 // The relay proposes for the whole host.
                 ballot.open();
                 return ballot.tally();
             }
-            LinkState::Lost if !queued.local => self.0.segment().set_apart(&queued.id),
+            LinkState::Lost if !queued.local => self.segment().set_apart(&queued.id),
             _ => {}
         }
         let may_vote = |other: &RankStatus| {
             question == Question::Start || other.record.capture.as_ref() == Some(&queued.id)
         };
-        let fastest = || self.selected(queued).filter(may_vote).map(|other| other.step).max();
+        let fastest = || selected(self, queued).filter(may_vote).map(|other| other.step).max();
         Tally::Decided(ballot.vote(step, fastest))
     }
 }

@@ -34,37 +34,29 @@ struct Pending {
 /// A capture that is being finished.
 struct Finishing {
     /// What to answer if it takes too long.
-    receipt: Box<Receipt>,
+    receipt: Receipt,
     since: Instant,
     /// How long it ran.
     took: Duration,
 }
 
 impl PendingReceipts {
-    pub fn add(&mut self, id: &Id) {
-        let (id, (queued, finishing, raw_trace)) = (id.clone(), Default::default());
+    /// A capture is added with `queued` as it starts, so that it is pending at every moment until
+    /// its receipt. A request that never ran is added without.
+    pub fn add(&mut self, id: &Id, queued: Option<Arc<QueuedRequest>>) {
         self.pending.push(Pending {
-            id,
+            id: id.clone(),
             claimed: false,
-            exporting: false,
+            exporting: queued.is_some(),
             queued,
-            finishing,
-            raw_trace,
-        });
-    }
-
-    /// Adds a capture as it starts, so that it is pending at every moment until its receipt.
-    pub fn begin(&mut self, queued: &Arc<QueuedRequest>) {
-        self.add(&queued.id);
-        self.update(&queued.id, |entry| {
-            (entry.exporting, entry.queued) = (true, Some(queued.clone()))
+            finishing: None,
+            raw_trace: None,
         });
     }
 
     /// Starts the clock on a capture that has stopped.
     pub fn finish(&mut self, receipt: &Receipt, took: Duration) {
-        let finishing =
-            Finishing { receipt: Box::new(receipt.clone()), since: Instant::now(), took };
+        let finishing = Finishing { receipt: receipt.clone(), since: Instant::now(), took };
         self.update(&receipt.id, |entry| (entry.queued, entry.finishing) = (None, Some(finishing)));
     }
 
@@ -148,7 +140,7 @@ impl PendingReceipts {
                 };
                 let reason = format!("gave up on {stuck} after {} s", since.elapsed().as_secs());
                 receipt.fall_short(Outcome::Failed, reason);
-                Some(*receipt)
+                Some(receipt)
             })
             .collect()
     }

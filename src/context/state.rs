@@ -11,7 +11,7 @@ use super::boundary_calls::BoundaryCall;
 use super::pending::PendingReceipts;
 use crate::backend::Placement;
 use crate::capture::{Capture, MemoryBudget};
-use crate::controller::{Controller, Pauser};
+use crate::controller::{Controller, PauseClock};
 
 /// How many open requests fit in a slot.
 const MAX_SHOWN: usize = 32;
@@ -19,17 +19,21 @@ const MAX_SHOWN: usize = 32;
 #[derive(Default)]
 pub struct RankState {
     pub controller: Controller,
-    pub pauser: Pauser,
     pub receipts: PendingReceipts,
     pub identity: Identity,
-    pub memory: CaptureMemory,
-    /// Whether the rank is ready to skip the updates that it was told to.
-    pub guards_updates: bool,
+    /// The running capture, and what it may use.
+    pub memory_budget: Option<(Capture, MemoryBudget)>,
+    /// The process's memory as the running or else the last capture began.
+    pub resident_before_capture: Option<u64>,
+    /// The pause service keeps these two up to date.
+    pub pause_state: PauseState,
+    pub clock: PauseClock,
     /// The next ticket to read.
     pub cursor: Ticket,
     pub calls: Vec<BoundaryCall>,
     wake_steps: BTreeMap<&'static str, u64>,
-    published: Option<RankRecord>,
+    /// What other processes see, unless the segment was damaged.
+    pub published: Option<RankRecord>,
 }
 
 /// Which job the process is part of. Its rank is the controller's.
@@ -53,24 +57,6 @@ impl Identity {
     }
 }
 
-#[derive(Default)]
-pub struct CaptureMemory {
-    /// The running capture, and what it may use.
-    pub budget: Option<(Capture, MemoryBudget)>,
-    resident_before_last: Option<u64>,
-}
-
-impl CaptureMemory {
-    /// The process's memory as the running or else the last capture began.
-    pub fn resident_before_capture(&self) -> Option<u64> {
-        self.budget.as_ref().map(|it| it.1.resident_at_start()).or(self.resident_before_last)
-    }
-
-    pub fn end_capture(&mut self) {
-        *self = Self { budget: None, resident_before_last: self.resident_before_capture() };
-    }
-}
-
 impl RankState {
     pub fn new(placement: Placement) -> Self {
         let mut state = Self::default();
@@ -87,6 +73,10 @@ impl RankState {
         (self.controller.rank, self.identity.world_size) = (placement.rank, placement.world_size);
     }
 
+    pub fn is_paused(&self) -> bool {
+        self.pause_state.pause.is_some()
+    }
+
     /// Whether the backend is still busy with a capture that no longer runs.
     pub fn is_exporting(&self) -> bool {
         self.receipts.is_exporting(self.controller.status().capture.as_ref())
@@ -100,7 +90,7 @@ impl RankState {
     /// The first step whose boundary anything needs to see.
     pub fn wake_step(&self) -> u64 {
         let lookup = if self.identity.is_final { u64::MAX } else { self.identity.next_lookup.0 };
-        let planned = self.controller.wake_step().min(self.pauser.wake_step()).min(lookup);
+        let planned = self.controller.wake_step().min(lookup);
         if self.calls.is_empty() {
             self.wake_steps.values().copied().fold(planned, u64::min)
         } else {
@@ -120,7 +110,7 @@ impl RankState {
             world_size: self.identity.world_size,
             pid: std::process::id(),
             job_id: self.identity.job_id,
-            status: if self.pauser.is_held() { State::Paused } else { status.state },
+            status: if self.is_paused() { State::Paused } else { status.state },
             start_step: status.start_step,
             stop_step: status.stop_step,
             capture: status.capture,
@@ -129,10 +119,7 @@ impl RankState {
             outcomes: self.receipts.outcomes.clone(),
             error: self.receipts.error.clone(),
             heard: self.cursor,
-            pause_state: PauseState {
-                guards_updates: self.guards_updates,
-                ..self.pauser.pause_state()
-            },
+            pause_state: self.pause_state.clone(),
         }
     }
 
@@ -142,10 +129,5 @@ impl RankState {
         if self.published.as_ref() != Some(&record) {
             member.publish(self.published.insert(record));
         }
-    }
-
-    /// Makes the next [`publish`](Self::publish) write, changed or not.
-    pub fn forget_published(&mut self) {
-        self.published = None;
     }
 }

@@ -23,7 +23,7 @@ use dyn_prof_protocol::status::State;
 
 pub use self::handover::ProfilerOptions;
 use self::handover::Queue;
-pub use self::pause::{Collectives, PauseDecision, Pauser, Voters};
+pub use self::pause::{Collectives, PauseClock, PauseDecision, Pauser, Voters};
 use self::running::Running;
 use self::waiting::Waiting;
 

@@ -97,6 +97,20 @@ struct Hold {
     blocked: Duration,
 }
 
+/// A clock that stands still during holds.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct PauseClock {
+    held_since: Option<Duration>,
+    /// The time that was spent in holds that are over.
+    pub total_held: Duration,
+}
+
+impl PauseClock {
+    pub fn running_time(self, time: Duration) -> Duration {
+        self.held_since.unwrap_or(time).saturating_sub(self.total_held)
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct Pauser {
     pub collectives: Option<Collectives>,
@@ -338,14 +352,11 @@ impl Pauser {
         self.sought.as_ref().is_some_and(|pattern| pattern.matches(&format!("{name}.$")))
     }
 
-    /// The time that it has spent in holds that are over.
-    pub fn total_held(&self) -> Duration {
-        self.total_held
-    }
-
-    /// `time` on a clock that stands still during holds.
-    pub fn running_time(&self, time: Duration) -> Duration {
-        self.hold.as_ref().map_or(time, |hold| hold.since).saturating_sub(self.total_held)
+    pub fn clock(&self) -> PauseClock {
+        PauseClock {
+            held_since: self.hold.as_ref().map(|it| it.since),
+            total_held: self.total_held,
+        }
     }
 
     /// The first step whose boundary it needs to see.

@@ -288,7 +288,7 @@ enum Event {
     Step(usize),
     /// A rank's message loop reads the messages in the middle of a step.
     Listen(usize),
-    QueuedRequest(Origin, Box<Request>),
+    Request(Origin, Box<Request>),
     Withdraw,
     Cancel,
 }
@@ -315,7 +315,7 @@ fn any_event() -> impl Strategy<Value = Event> {
     let ranks = prop::option::of(prop::collection::vec(0..RANKS as u32, 1..3));
     let queued = (origin, any_request(start), ranks).prop_map(|(origin, mut request, ranks)| {
         (request.is_rank, request.rank_list) = (ranks.is_some(), ranks.unwrap_or_default());
-        Event::QueuedRequest(origin, request)
+        Event::Request(origin, request)
     });
     prop_oneof![60 => passing_time(), 8 => queued, 1 => Just(Event::Withdraw), 1 => Just(Event::Cancel)]
 }
@@ -330,7 +330,7 @@ fn play(world: &mut World, events: Vec<Event>) -> Vec<(Id, Request)> {
                 let rank = &mut world.ranks[index];
                 rank.listen(rank.step + 1);
             }
-            Event::QueuedRequest(origin, request) => {
+            Event::Request(origin, request) => {
                 asked.push((world.queued(origin, *request.clone()), *request))
             }
             Event::Withdraw => drop(world.send(Command::Withdraw)),
@@ -375,7 +375,7 @@ proptest! {
         rounds in prop::collection::vec((any_request(Just(Start::Soon)), prop::collection::vec(passing_time(), 0..30)), 1..MAX_WAITING),
     ) {
         let mut world = World::new(RANKS as u32);
-        let events = rounds.into_iter().flat_map(|(request, rest)| [Event::QueuedRequest(Origin::Command, request)].into_iter().chain(rest));
+        let events = rounds.into_iter().flat_map(|(request, rest)| [Event::Request(Origin::Command, request)].into_iter().chain(rest));
         let asked = play(&mut world, events.collect());
         world.run(600);
         for (id, _) in asked {

@@ -53,7 +53,7 @@ impl Block {
         let max_wait = was_ended.flatten().map(|()| exit_timeout(self.began.elapsed()));
         // The other ranks may be waiting in a collective. The capture has shed its values by then.
         let timeout =
-            Process::current().rank().and_then(|rank| rank.context.runtime.collective_timeout());
+            Process::current().rank().and_then(|rank| rank.context.backend.collective_timeout());
         let max_wait = max_wait.unwrap_or_default().min(timeout.unwrap_or(Duration::MAX) / 2);
         self.receipt.recv_timeout(max_wait).ok()
     }

@@ -5,11 +5,11 @@ use dyn_prof_protocol::watchpoint::{Hit, WatchQuery, Watchpoint};
 
 use crate::process::Process;
 use crate::queries;
-use crate::rank::StepperLock;
+use crate::rank::{STEPPER_TIMEOUT, StepperLock};
 
 /// Has the watchpoints apply to the rest of this step.
 pub fn watch_from_here() {
-    Process::current().try_with_stepper(|stepper| stepper.begin_services_step());
+    Process::current().try_with_stepper(STEPPER_TIMEOUT, |stepper| stepper.begin_services_step());
 }
 
 /// Sets the watchpoints that the JSON `written` describes in this process, and returns their ids.

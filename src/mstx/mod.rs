@@ -47,12 +47,15 @@ impl<'a> Domain<'a> {
 
     /// Marks this instant.
     pub fn mark(self, message: &str) {
-        mark_in(self.0, message);
+        recorder().inspect(|it| it.add(self.0, message, None));
     }
 
     /// Begins a range.
     pub fn range(self, message: &str) -> Range {
-        Range(recorder().map(|_| begin_range(self.0, message)))
+        let Some(recorder) = recorder() else { return Range(None) };
+        let id = next_range_id();
+        recorder.add(self.0, message, Some(id));
+        Range(Some(id))
     }
 }
 
@@ -63,46 +66,22 @@ pub struct Range(Option<u64>);
 
 impl Drop for Range {
     fn drop(&mut self) {
-        if let Some(id) = self.0 {
-            end_range(id);
+        if let Some(id) = self.0
+            && let Some(recorder) = recorder()
+        {
+            recorder.end(id);
         }
     }
 }
 
-fn recorder() -> Option<&'static MarkerRecorder> {
+/// What takes markers, while a capture records them.
+#[doc(hidden)]
+pub fn recorder() -> Option<&'static MarkerRecorder> {
     Process::existing().map(|process| &process.markers).filter(|recorder| recorder.is_on())
-}
-
-#[doc(hidden)]
-pub fn is_recording() -> bool {
-    recorder().is_some()
-}
-
-#[doc(hidden)]
-pub fn mark_in(domain: &str, message: &str) {
-    if let Some(recorder) = recorder() {
-        recorder.add(domain, message, None);
-    }
 }
 
 #[doc(hidden)]
 pub fn next_range_id() -> u64 {
     static NEXT_ID: AtomicU64 = AtomicU64::new(1);
     NEXT_ID.fetch_add(1, Relaxed)
-}
-
-#[doc(hidden)]
-pub fn begin_range(domain: &str, message: &str) -> u64 {
-    let id = next_range_id();
-    if let Some(recorder) = recorder() {
-        recorder.add(domain, message, Some(id));
-    }
-    id
-}
-
-#[doc(hidden)]
-pub fn end_range(id: u64) {
-    if let Some(recorder) = recorder() {
-        recorder.end(id);
-    }
 }

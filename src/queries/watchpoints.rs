@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use dyn_prof_analysis::conditions::Moment;
-use dyn_prof_protocol::status::State;
 use dyn_prof_protocol::watchpoint::{Judge, Recheck, WatchQuery, WatchpointStatus};
 use serde_json::{Value, json};
 
@@ -42,7 +41,7 @@ pub fn answer(
 fn recheck(context: &Context, service: &WatchpointService) -> Result<Recheck, String> {
     /// A paused rank runs a boundary call at once.
     const TIMEOUT: Duration = Duration::from_secs(5);
-    if context.state.lock().record().status != State::Paused {
+    if !context.state.lock().is_paused() {
         return Err("it is not paused; run `dyn-prof pause` first, or give --dump".to_owned());
     }
     let (trial, runtime) = (service.set.trial(), context.runtime.clone());

@@ -1,37 +1,50 @@
 //! A capture while it holds the job: the probe's calls, with their faults contained.
 
 use std::ops::RangeInclusive;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use dyn_prof_protocol::receipt::{Outcome, Receipt};
+use dyn_prof_protocol::request;
 use dyn_prof_protocol::status::{median, millis};
 use rustix::thread::{Pid, gettid};
 
 use super::Rank;
-use super::delivery::{Delivery, Part, contained};
-use crate::backend::{Error, Probe, ProbeTraits};
+use crate::backend::{Error, Interrupted, Probe, ProbeTraits};
 use crate::capture::Capture;
-use crate::context::Context;
-use crate::controller::{LAG, ProfilerOptions, QueuedRequest, StopReason};
-use crate::tasks;
+use crate::context::{Context, was_cut_off};
+use crate::controller::{ProfilerOptions, QueuedRequest, StopReason};
+use crate::markers::MarkerRecording;
+use crate::tasks::{self, Task};
 
 /// How long a start waits for the last profile to be finished. That is enough for a short one.
 const PROFILER_WAIT: Duration = Duration::from_millis(100);
 
 pub struct Active {
-    rank: Arc<Rank>,
-    part: Part,
+    pub rank: Arc<Rank>,
+    pub part: Part,
     /// The captures that have handed the probe over. The first one made it.
-    earlier: Vec<Part>,
-    probe: Option<Box<dyn Probe>>,
-    traits: ProbeTraits,
+    pub earlier: Vec<Part>,
+    pub probe: Option<Box<dyn Probe>>,
+    pub traits: ProbeTraits,
+    /// The thread that prepared the probe, and when it last came by.
+    pub owner: (Pid, Instant),
+    pub began: Instant,
+    /// The process's profiler is busy until this is dropped.
+    pub holds_profiler: Option<mpsc::Sender<()>>,
     phase: Phase,
     /// The steps that passed while the profiler was not free.
     missed: Option<RangeInclusive<u64>>,
-    /// The thread that prepared the probe, and when it last came by.
-    owner: (Pid, Instant),
-    began: Instant,
+}
+
+/// What one capture has of its own.
+pub struct Part {
+    pub capture: Capture,
+    pub receipt: Receipt,
+    pub markers: Option<MarkerRecording>,
+    pub task: Box<dyn Task>,
 }
 
 /// How far the probe has come.
@@ -39,7 +52,7 @@ pub struct Active {
 enum Phase {
     Made,
     Prepared,
-    MarkerRecording(u64),
+    Recording(u64),
 }
 
 impl Active {
@@ -54,27 +67,25 @@ impl Active {
             missed: None,
             owner: (gettid(), Instant::now()),
             began: Instant::now(),
+            holds_profiler: None,
         }
-    }
-
-    pub fn queued(&self) -> &QueuedRequest {
-        self.part.capture.queued()
     }
 
     pub fn capture(&self) -> &Capture {
         &self.part.capture
     }
 
-    pub fn traits(&self) -> &ProbeTraits {
-        &self.traits
+    /// The only capture that the probe knows.
+    pub fn first_capture(&self) -> &Capture {
+        &self.earlier.first().unwrap_or(&self.part).capture
     }
 
     pub fn is_profile(&self) -> bool {
-        tasks::uses_profiler(self.part.receipt.task)
+        self.part.receipt.task == request::Task::Profile
     }
 
     pub fn is_recording(&self) -> bool {
-        matches!(self.phase, Phase::MarkerRecording(_))
+        matches!(self.phase, Phase::Recording(_))
     }
 
     /// Whether the next profile could take the probe over as it runs.
@@ -103,7 +114,7 @@ impl Active {
 
     fn name_backend(&mut self) {
         self.part.receipt.backend = Some(self.traits.name.clone());
-        let npu_only = self.queued().spec.request.npu_only_options();
+        let npu_only = self.capture().spec().request.npu_only_options();
         if !npu_only.is_empty() && self.traits.name != "torch_npu" {
             self.capture().warn(format!(
                 "experimental_config is for torch_npu, so these are ignored: {}",
@@ -117,12 +128,17 @@ impl Active {
             return Ok(());
         }
         let began = Instant::now();
-        let profiler = &self.rank.profiler;
-        let mut is_free = !self.is_profile() || profiler.wait_until_free(Duration::ZERO);
+        let frees_within = |wait| {
+            let profiler = self.rank.profiler.lock();
+            profiler
+                .as_ref()
+                .is_none_or(|it| it.recv_timeout(wait) != Err(RecvTimeoutError::Timeout))
+        };
+        let mut is_free = !self.is_profile() || frees_within(Duration::ZERO);
         if !is_free && !wait.is_zero() {
             // Through the backend, since finishing may need a lock of the runtime's.
             let _ = self.rank.context.runtime.wait(&mut || {
-                is_free = profiler.wait_until_free(wait);
+                is_free = frees_within(wait);
                 false
             });
         }
@@ -145,7 +161,7 @@ impl Active {
         markers.end_step();
         self.advance_probe(step)?;
         if !markers.is_on() {
-            markers.switch_on(self.part.capture.queued().clone());
+            markers.switch_on(self.part.capture.queued.clone());
             self.part.task.start(&self.rank.context, &self.part.capture);
         }
         markers.begin_step(step);
@@ -155,16 +171,16 @@ impl Active {
     fn advance_probe(&mut self, step: u64) -> Result<(), StopReason> {
         self.inherited_stop_reason().map_or(Ok(()), Err)?;
         let is_between_captures = !self.rank.context.markers.is_on();
-        match (std::mem::replace(&mut self.phase, Phase::MarkerRecording(step)), &mut self.probe) {
-            (Phase::MarkerRecording(last), _) if last == step && is_between_captures => Ok(()),
-            (Phase::MarkerRecording(_), Some(probe)) => contained("step", || probe.step(step)),
+        match (std::mem::replace(&mut self.phase, Phase::Recording(step)), &mut self.probe) {
+            (Phase::Recording(last), _) if last == step && is_between_captures => Ok(()),
+            (Phase::Recording(_), Some(probe)) => contained("step", || probe.step(step)),
             _ => self.call("start", |probe| probe.start(step)),
         }
     }
 
-    /// What the probe has reported since it was handed over, to the only capture that it knows.
+    /// What the probe has reported since it was handed over.
     fn inherited_stop_reason(&self) -> Option<StopReason> {
-        self.earlier.first()?.capture.take_stop_reason()
+        self.earlier.first()?.capture.state.stop_reason.lock().take()
     }
 
     /// Ends the capture before `step`, and lets the probe run on for `next`.
@@ -175,7 +191,7 @@ impl Active {
         step: u64,
     ) -> Result<(), StopReason> {
         self.end_part(lockstep, true);
-        let next = new_part(next, self.capture().options(), &self.rank.context);
+        let next = new_part(next, self.capture().options, &self.rank.context);
         let last = self.capture().clone();
         next.capture.bound_recording(move || last.recording_bound().unwrap_or(u64::MAX));
         self.earlier.push(std::mem::replace(&mut self.part, next));
@@ -192,11 +208,6 @@ impl Active {
         is_owner || !self.traits.thread_bound || self.phase == Phase::Made
     }
 
-    /// Lets any thread call the probe.
-    pub fn unbind(&mut self) {
-        self.traits.thread_bound = false;
-    }
-
     /// Goes on without the probe, which cannot be reached in a process that is about to die.
     pub fn abandon_probe(&mut self) {
         // Even to drop it may take the GIL.
@@ -204,50 +215,20 @@ impl Active {
         self.traits =
             ProbeTraits { name: std::mem::take(&mut self.traits.name), ..ProbeTraits::default() };
         if self.is_profile() {
-            let first = self.earlier.first().unwrap_or(&self.part);
-            first.capture.warn(
+            self.first_capture().warn(
                 "the trace holds only steps, markers and samples: the job's thread stayed in a call where the profiler could not be stopped",
             );
         }
     }
 
-    /// The thread that prepared the probe.
-    pub fn owner(&self) -> Pid {
-        self.owner.0
-    }
-
-    /// Notes that a step was ended by a thread that may not call the probe.
-    pub fn note_foreign_step(&self) {
-        self.capture().warn(
-            "step was called from several threads, and this profiler follows only the one that started it, so some labels cover more than one step",
-        );
-    }
-
-    /// Whether the thread that must stop the probe seems not to be coming back.
-    pub fn is_orphaned(&self) -> bool {
-        self.owner.1.elapsed() > LAG.1
-    }
-
-    /// Lets the probe know that its stop comes in the middle of a step.
-    pub fn end_within_step(&self) {
-        let first = self.earlier.first().unwrap_or(&self.part);
-        first.capture.mark_ends_within_step();
-    }
-
-    /// Lets the probe know that its recording must be dropped as it is.
-    pub fn mark_too_large(&self) {
-        let first = self.earlier.first().unwrap_or(&self.part);
-        first.capture.mark_too_large();
-    }
-
     /// Drops a probe that records nothing. Returns the request.
     pub fn discard(mut self) -> Arc<QueuedRequest> {
         self.end_part(true, false);
-        self.part.capture.queued().clone()
+        self.part.capture.queued.clone()
     }
 
-    /// Stops the probe, and returns the rest of the work for another thread.
-    pub fn stop(mut self, lockstep: bool, stop_reason: Option<StopReason>) -> Delivery {
+    /// Stops the probe. The rest is for another thread to [`finish`](Self::finish).
+    pub fn stop(&mut self, lockstep: bool, stop_reason: Option<StopReason>) {
         let failed = matches!(stop_reason, Some(StopReason(Outcome::Failed, _)));
         self.end_part(lockstep, !failed);
         let stopped = if self.is_drivable() {
@@ -260,30 +241,24 @@ impl Active {
         for StopReason(outcome, reason) in stop_reasons.into_iter().flatten() {
             self.part.receipt.fall_short(outcome, reason);
         }
-        let is_in_use = self.traits.is_shared && self.phase != Phase::Made;
-        self.earlier.push(self.part);
-        Delivery {
-            took: self.began.elapsed(),
-            parts: self.earlier,
-            probe: self.probe,
-            traits: self.traits,
-            profiler: is_in_use.then(|| self.rank.profiler.reserve()),
+        if self.traits.is_shared && self.phase != Phase::Made {
+            let (holder, released) = mpsc::channel();
+            (self.holds_profiler, *self.rank.profiler.lock()) = (Some(holder), Some(released));
         }
     }
 
     fn end_part(&mut self, lockstep: bool, ends_step: bool) {
-        let (markers, part) = (self.rank.context.markers, &mut self.part);
+        let (Context { markers, member, .. }, part) = (&*self.rank.context, &mut self.part);
         if ends_step {
             markers.end_step();
         }
-        part.recording = markers.switch_off();
+        part.markers = markers.switch_off();
         part.task.stop();
-        part.receipt.lockstep = lockstep;
+        part.receipt.lockstep = lockstep && !was_cut_off(member, &part.capture.queued);
         part.receipt.step_ms_during =
-            part.recording.as_ref().and_then(|it| median(it.step_times())).map(millis);
+            part.markers.as_ref().and_then(|it| median(it.step_times())).map(millis);
         if let Some(missed) = self.missed.take() {
-            let outcome =
-                if part.recording.is_some() { Outcome::Truncated } else { Outcome::Missed };
+            let outcome = if part.markers.is_some() { Outcome::Truncated } else { Outcome::Missed };
             let (first, last) = missed.into_inner();
             part.receipt.fall_short(outcome, format!(
                 "it missed the steps from {first} to {last}, as the last profile was still being finished; leave more steps between them, or ask for both at once with the same activities and export"
@@ -302,11 +277,20 @@ impl Active {
 }
 
 fn new_part(queued: Arc<QueuedRequest>, options: ProfilerOptions, context: &Arc<Context>) -> Part {
-    let (rank, token) = (context.placement().rank, context.member.token());
+    let rank = context.placement().rank;
     let mut receipt = Receipt::new(queued.id.clone(), &queued.spec, rank);
     receipt.step_ms_before = context.member.step_time().map(millis);
-    let capture = Capture::new(queued, options, rank, token, Arc::<Context>::downgrade(context));
-    Part { capture, task: tasks::new(receipt.task), receipt, recording: None }
+    let capture = Capture {
+        promised_path: queued.spec.trace_paths.get(&context.member.token()).cloned(),
+        queued,
+        options,
+        rank,
+        control: context.control.clone(),
+        workdir: context.workdir.clone(),
+        handle: Arc::<Context>::downgrade(context),
+        state: Arc::default(),
+    };
+    Part { capture, task: tasks::new(receipt.task), receipt, markers: None }
 }
 
 /// [`contained`], for a call whose time counts as a stall.
@@ -319,4 +303,25 @@ fn guarded<T>(
     let result = contained(phase, call);
     capture.add_stall(started.elapsed());
     result
+}
+
+/// Calls a backend, and turns whatever goes wrong into the capture's outcome.
+pub fn contained<T>(phase: &str, call: impl FnOnce() -> Result<T, Error>) -> Result<T, StopReason> {
+    let failed = |why: &dyn std::fmt::Display| {
+        StopReason(Outcome::Failed, format!("the backend could not {phase}: {why}"))
+    };
+    match catch_unwind(AssertUnwindSafe(call)) {
+        Ok(Ok(value)) => Ok(value),
+        Ok(Err(error)) if error.is::<Interrupted>() => {
+            Err(StopReason(Outcome::Truncated, error.to_string()))
+        }
+        Ok(Err(error)) => Err(failed(&error)),
+        Err(panic) => {
+            let text = panic
+                .downcast_ref::<String>()
+                .map(String::as_str)
+                .or(panic.downcast_ref().copied());
+            Err(failed(&format_args!("it panicked: {}", text.unwrap_or("no message"))))
+        }
+    }
 }

@@ -50,7 +50,7 @@ fn check_captures(rank: &Rank) {
         && !rank.context.is_preempted()
         && rank.context.in_step() > rank.context.stall_time()
     {
-        rank.stepper.poll_capture();
+        rank.poll_capture();
     }
 }
 

@@ -1,7 +1,7 @@
 //! Joining a job, and leaving it.
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::atomic::Ordering::Release;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
@@ -18,14 +18,13 @@ use parking_lot::Mutex;
 
 use super::connector::RuntimeStore;
 use super::message_loop::MessageLoop;
-use super::profiler::Profiler;
 use super::{Rank, StepperLock, io_worker};
 use crate::context::{Context, IoTask};
 use crate::exit_timeouts::exit_timeout;
 use crate::launch::dir_from_environment;
 use crate::log::{self, Level};
 use crate::markers::MarkerRecorder;
-use crate::runtime::Runtime;
+use crate::options::Options;
 use crate::services::Services;
 use crate::{capture, sigterm};
 
@@ -36,21 +35,20 @@ const IO_THREAD: &str = "dyn-prof-io";
 impl Rank {
     pub fn join(
         path: &Path,
-        config: Option<PathBuf>,
-        runtime: Arc<dyn Runtime>,
+        options: Options,
         stepper: &'static dyn StepperLock,
         markers: &'static MarkerRecorder,
         step: u64,
     ) -> io::Result<Arc<Self>> {
         let path = if path == "" { &dir_from_environment()? } else { path };
         let control = ControlDir::make_named(path)?;
-        let config = match config {
+        let config = match &options.config {
             Some(config) => std::path::absolute(config)?,
             None => control.offer_template().map(|()| control.path().join(CONFIG))?,
         };
         let (sender, io_tasks) = mpsc::channel();
-        let context =
-            Arc::new(Context::join(control.clone(), runtime.clone(), markers, sender, step)?);
+        let context = Arc::new(Context::join(control.clone(), options, markers, sender, step)?);
+        let runtime = context.runtime.clone();
         let check_scratch = move || match capture::check_scratch() {
             Err(error) if runtime.needs_scratch() => Err(error),
             _ => Ok(()),
@@ -62,7 +60,7 @@ impl Rank {
             context,
             stepper,
             config,
-            profiler: Profiler::default(),
+            profiler: Mutex::default(),
             awaited: Mutex::default(),
             threads: Mutex::default(),
         });

@@ -8,12 +8,13 @@ use dyn_prof_monitor::relay;
 use dyn_prof_monitor::settings::Settings;
 use dyn_prof_monitor::watcher::Monitor;
 use dyn_prof_protocol::receipt::Outcome;
+use dyn_prof_protocol::request::Task;
 use dyn_prof_protocol::status::State;
 
 use super::Rank;
 use crate::capture::Usage;
 use crate::controller::StopReason;
-use crate::{memory, tasks};
+use crate::memory;
 
 const IDLE_TICK: Duration = Duration::from_millis(250);
 /// While a request is open, which is how often limits are checked.
@@ -79,7 +80,7 @@ impl MessageLoop {
         if rank.context.member.is_intact() {
             return;
         }
-        rank.context.state.lock().forget_published();
+        rank.context.state.lock().published = None;
         if !std::mem::replace(&mut self.reported_damage, true) {
             let path = rank.context.segment().name().path();
             let effect = if rank.context.segment().is_private() {
@@ -93,7 +94,7 @@ impl MessageLoop {
 }
 
 fn check_limits(rank: &Rank) {
-    let Some(budget) = rank.context.state.lock().memory.budget.as_ref().map(|it| it.1) else {
+    let Some(budget) = rank.context.state.lock().memory_budget.as_ref().map(|it| it.1) else {
         return;
     };
     let Some(resident) = memory::resident() else { return };
@@ -103,7 +104,7 @@ fn check_limits(rank: &Rank) {
         available.map(|bytes| bytes / rank.context.segment().ranks().len().max(1) as u64);
     let exceeded = rank.context.update(|state| {
         let now = rank.context.now(state, rank.context.step());
-        let (capture, budget) = state.memory.budget.as_mut()?;
+        let (capture, budget) = state.memory_budget.as_mut()?;
         let recorded =
             capture.recording_bound().map(|it| it.saturating_add(rank.context.markers.bytes()));
         if let Some(stop_reason) = budget.check(Usage { resident, recorded, available }, now.time) {
@@ -113,12 +114,12 @@ fn check_limits(rank: &Rank) {
         Some((capture.clone(), state.controller.stop_reason(now)?, is_urgent))
     });
     let Some((capture, StopReason(outcome, reason), is_urgent)) = exceeded else { return };
-    if !tasks::uses_profiler(capture.spec().request.task) {
+    if capture.spec().request.task != Task::Profile {
         // Its hooks stop recording by themselves. One that is cancelled may end its step.
         if outcome == Outcome::Truncated {
             capture.end_early(outcome, reason);
         }
     } else if is_urgent {
-        rank.spawn("dyn-prof-limit", |rank| rank.stepper.poll_capture());
+        rank.spawn("dyn-prof-limit", Rank::poll_capture);
     }
 }

@@ -1,25 +1,15 @@
 //! A process as a rank of its job. It reads messages, hands them to the controller, the queries
 //! and the services, and drives the tasks' probes.
-//!
-//! | Thread | Work | May wait for |
-//! |---|---|---|
-//! | the job's own ([`Stepper`]) | boundaries, and the probe's short calls | nothing but a pause |
-//! | [`message_loop`] | messages, the monitor's election, limits | nothing |
-//! | [`io_worker`] | receipts of requests that never ran, and a job that has stopped stepping | disk, runtime |
-//! | one per finished capture ([`delivery`]) | export, check, results and receipt | disk, runtime |
-//! | one per request that the monitor could not check ([`admission`]) | checking its directory | disk |
-//! | a few after SIGTERM ([`preemption`]) | ending the captures | disk, runtime |
 
 mod active;
 mod admission;
 mod connector;
-mod delivery;
+mod finish;
 mod io_worker;
 mod lifecycle;
 mod message_loop;
 pub mod overlap;
 pub mod preemption;
-mod profiler;
 mod receipts;
 mod stepper;
 
@@ -27,6 +17,7 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::{Arc, Weak, mpsc};
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 use dyn_prof_monitor::admission::Admission;
 use dyn_prof_os::host;
@@ -37,7 +28,6 @@ use dyn_prof_protocol::receipt::Receipt;
 use dyn_prof_protocol::status::{JobStatus, RankStatus, millis};
 use parking_lot::Mutex;
 
-use self::profiler::Profiler;
 pub use self::stepper::Stepper;
 use crate::context::{Context, RankState};
 use crate::queries;
@@ -45,17 +35,19 @@ use crate::services::Services;
 
 /// How a rank's other threads reach its [`Stepper`], which the job's own thread may be using.
 pub trait StepperLock: Sync {
-    /// Calls [`Stepper::poll_capture`], unless the stepper is in use.
-    fn poll_capture(&self);
-    /// Runs `work`, unless another thread is stuck with the stepper.
-    fn try_with_stepper(&self, work: fn(&mut Stepper));
+    /// Runs `work`, unless another thread keeps the stepper for longer than `max_wait`.
+    fn try_with_stepper(&self, max_wait: Duration, work: fn(&mut Stepper));
 }
+
+/// A thread that keeps the stepper for this long is stuck with it.
+pub const STEPPER_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Rank {
     pub context: Arc<Context>,
     pub services: Services,
     stepper: &'static dyn StepperLock,
-    profiler: Profiler,
+    /// Connected for as long as the process's one profiler is busy with a capture that has stopped.
+    profiler: Mutex<Option<mpsc::Receiver<()>>>,
     admission: Arc<Admission>,
     config: PathBuf,
     /// For the threads that it starts.
@@ -106,6 +98,10 @@ impl Rank {
     fn spawn(&self, name: &str, work: impl FnOnce(&Self) + Send + 'static) {
         let rank = self.this.clone();
         self.context.spawn(name, move || drop(rank.upgrade().inspect(|rank| work(rank))));
+    }
+
+    fn poll_capture(&self) {
+        self.stepper.try_with_stepper(Duration::ZERO, Stepper::poll_capture);
     }
 
     pub fn status(&self) -> Status {

@@ -7,7 +7,7 @@ use dyn_prof_monitor::relay;
 use dyn_prof_protocol::receipt::Outcome;
 
 use super::lifecycle::wait_until;
-use super::{Rank, Stepper};
+use super::{Rank, STEPPER_TIMEOUT, Stepper};
 use crate::context::steady_time;
 use crate::controller::StopReason;
 use crate::exit_timeouts::{RECEIPT_GRACE, sigterm_timeout};
@@ -53,7 +53,7 @@ impl Rank {
         });
         let is_answered = || self.context.state.lock().receipts.is_empty();
         if has_results {
-            let before = self.context.state.lock().memory.resident_before_capture();
+            let before = self.context.state.lock().resident_before_capture;
             let grown = memory::resident().zip(before).map(|(now, then)| now.saturating_sub(then));
             self.stop_capture();
             wait_until(
@@ -77,8 +77,8 @@ impl Rank {
         let has_stopped = || {
             self.context.update(|state| {
                 // A thread that is held at a boundary has the capture to itself.
-                if state.pauser.pause_state().pause.is_some_and(|it| it.module.is_none()) {
-                    state.pauser.free(steady_time());
+                if state.pause_state.pause.as_ref().is_some_and(|it| it.module.is_none()) {
+                    self.services.pause.edit(state, |pauser| pauser.free(steady_time()));
                 }
                 !state.receipts.is_recording()
             })
@@ -90,16 +90,16 @@ impl Rank {
             let started = Instant::now();
             while rank.context.state.lock().receipts.is_recording() {
                 // If the GIL is never given up, this thread must wait for it with no lock held.
-                rank.context.runtime.placement();
+                rank.context.backend.placement();
                 if started.elapsed() > (sigterm_timeout(0) / 4).min(OWNER_GRACE) {
-                    rank.stepper.try_with_stepper(Stepper::take_over_probe);
+                    rank.stepper.try_with_stepper(STEPPER_TIMEOUT, Stepper::take_over_probe);
                 }
-                rank.stepper.poll_capture();
+                rank.poll_capture();
                 std::thread::sleep(RETRY);
             }
         });
         if !wait_until(sigterm_timeout(0) / 2, has_stopped) {
-            self.stepper.try_with_stepper(Stepper::abandon_probe);
+            self.stepper.try_with_stepper(STEPPER_TIMEOUT, Stepper::abandon_probe);
         }
     }
 }

@@ -27,7 +27,7 @@ impl Rank {
             let Action::Dismiss(queued, stop_reason) = action else { return true };
             let mut receipt = Receipt::new(queued.id.clone(), &queued.spec, state.controller.rank);
             receipt.fall_short(stop_reason.0, &stop_reason.1);
-            state.receipts.add(&queued.id);
+            state.receipts.add(&queued.id, None);
             self.context.send_io(IoTask::Answer(Box::new(receipt)));
             false
         });

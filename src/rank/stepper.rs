@@ -1,7 +1,7 @@
 //! The job's own thread: the step counter, and what the controller decides at a boundary.
 
 use std::path::Path;
-use std::sync::atomic::Ordering::Release;
+use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::{Arc, mpsc};
 
 use dyn_prof_monitor::config_file::ConfigFile;
@@ -16,8 +16,8 @@ use super::Rank;
 use super::active::Active;
 use super::overlap::RecordingStart;
 use crate::capture::{MemoryBudget, Usage};
-use crate::context::{Context, IoTask, LocalPeers, RankState, was_cut_off};
-use crate::controller::{Action, Now, QueuedRequest, StopReason};
+use crate::context::{Context, IoTask, RankState};
+use crate::controller::{Action, LAG, Now, QueuedRequest, StopReason};
 use crate::memory;
 use crate::services::BoundaryOutcome;
 
@@ -71,7 +71,7 @@ impl Stepper {
         let Some(placeholder) = self.active.take_if(|_| self.is_in_first_step) else { return };
         let start = placeholder.is_recording().then_some(Action::Start(self.step));
         let queued = placeholder.discard();
-        self.decide(|_, _| [Action::Prepare(queued)].into_iter().chain(start).collect());
+        self.decide(|_, _, _| [Action::Prepare(queued)].into_iter().chain(start).collect());
     }
 
     /// Ends a step, and says whether its boundary must be handled. This is all of an idle step.
@@ -100,28 +100,21 @@ impl Stepper {
     /// Takes the boundary before the current step. Returns an exit status if the job must end here.
     #[cold]
     pub fn handle_boundary(&mut self) -> Option<u8> {
-        let rank = self.rank.clone();
         self.is_in_first_step = false;
-        rank.services.each(|service| service.end_step());
-        rank.context.run_boundary_calls();
+        self.rank.services.each(|service| service.end_step());
+        self.context.run_boundary_calls();
         // Before any pause, so that a capture whose last step has ended does not wait for that.
         self.drive_captures();
-        let outcome = rank
-            .services
-            .pause
-            .pass_boundary(self.step, |state| rank.catch_up(state, self.step.saturating_add(1)));
-        if rank.context.is_preempted() {
+        let catch_up = |state: &mut _| self.rank.catch_up(state, self.step.saturating_add(1));
+        let outcome = self.rank.services.pause.pass_boundary(self.step, catch_up);
+        if self.context.is_preempted() {
             self.stop_for_sigterm();
         }
         match outcome {
             BoundaryOutcome::Passed => {}
             // What was asked for during the pause may start here.
             BoundaryOutcome::AfterHold if self.deferred.is_some() => {}
-            BoundaryOutcome::AfterHold => {
-                self.decide(|state, now| {
-                    state.controller.jump(now, &LocalPeers(&rank.context.member))
-                });
-            }
+            BoundaryOutcome::AfterHold => self.start_what_is_due(),
             BoundaryOutcome::Exit(code) => return Some(code),
         }
         self.begin_services_step();
@@ -140,8 +133,8 @@ impl Stepper {
 
     /// Lets another thread stop the probe for the main thread, if the probe allows that.
     pub fn take_over_probe(&mut self) {
-        let allows = |it: &&mut Active| it.traits().can_be_taken_over && it.owner() == getpid();
-        self.active.iter_mut().filter(allows).for_each(Active::unbind);
+        let allows = |it: &&mut Active| it.traits.can_be_taken_over && it.owner.0 == getpid();
+        self.active.iter_mut().filter(allows).for_each(|it| it.traits.thread_bound = false);
     }
 
     /// Ends the capture with what needs no call to its probe.
@@ -151,24 +144,27 @@ impl Stepper {
         self.abort(self.rank.exit_reason(Outcome::Truncated));
     }
 
+    /// Unlike a boundary, this is no step of a running capture.
+    fn start_what_is_due(&mut self) {
+        self.decide(|rank, state, now| state.controller.jump(now, &*rank.context.member));
+    }
+
     fn drive_captures(&mut self) {
-        let (rank, step) = (self.rank.clone(), self.step);
+        let step = self.step;
         if self.active.is_none() {
-            rank.context.find_placement();
+            self.context.find_placement();
         }
-        let is_due = rank.context.update(|state| {
+        let is_due = self.context.update(|state| {
             state.identity.postpone_lookup(step);
-            rank.catch_up(state, step);
+            self.rank.catch_up(state, step);
             state.controller.wake_step() <= step
         });
         if self.active.is_some()
             && self.recording_start.as_ref().is_some_and(RecordingStart::missed_this_request)
         {
-            return self.decide(|state, now| {
-                state.controller.jump(now, &LocalPeers(&rank.context.member))
-            });
+            return self.start_what_is_due();
         }
-        if is_due && let Some(place) = rank.context.runtime.defer() {
+        if is_due && let Some(place) = self.context.runtime.defer() {
             self.deferred.get_or_insert(Deferred { step, place });
             return;
         }
@@ -179,17 +175,18 @@ impl Stepper {
         if let Some(active) = &mut self.active {
             merged.iter().for_each(|text| active.capture().warn(text));
             if !active.is_drivable() {
-                if active.is_orphaned() {
+                // The thread that must stop the probe seems not to be coming back.
+                if active.owner.1.elapsed() > LAG.1 {
                     let reason = "another thread took over the steps".to_owned();
-                    self.abort(StopReason(Outcome::Failed, reason));
-                } else {
-                    active.note_foreign_step();
+                    return self.abort(StopReason(Outcome::Failed, reason));
                 }
-                return;
+                return active.capture().warn(
+                    "step was called from several threads, and this profiler follows only the one that started it, so some labels cover more than one step",
+                );
             }
         }
-        self.decide(|state, now| {
-            let mut actions = state.controller.boundary(now, &LocalPeers(&rank.context.member));
+        self.decide(|rank, state, now| {
+            let mut actions = state.controller.boundary(now, &*rank.context.member);
             for action in &mut actions {
                 if let (Action::Dismiss(_, StopReason(Outcome::Missed, why)), Some(text)) =
                     (action, &merged)
@@ -205,17 +202,16 @@ impl Stepper {
         if step == self.step {
             return;
         }
-        let rank = self.rank.clone();
         let old = std::mem::replace(&mut self.step, step);
-        rank.context.find_placement();
+        self.context.find_placement();
         // A job that resumes after `init` has yet to do the work, which must get its own number.
         let renumbers =
             self.is_in_first_step && self.active.as_ref().is_some_and(Active::is_recording);
-        self.decide(|state, now| {
+        self.decide(|rank, state, now| {
             rank.context.member.jump_to(step, host::now_ns());
-            state.pauser.jump(old, step);
+            rank.services.pause.edit(state, |pauser| pauser.jump(old, step));
             rank.catch_up(state, step);
-            let actions = state.controller.jump(now, &LocalPeers(&rank.context.member));
+            let actions = state.controller.jump(now, &*rank.context.member);
             renumbers.then_some(Action::Step(step)).into_iter().chain(actions).collect()
         });
         self.begin_services_step();
@@ -227,12 +223,11 @@ impl Stepper {
     }
 
     pub fn start(&mut self, config: Option<&Path>) {
-        let rank = self.rank.clone();
-        let path = config.unwrap_or(&rank.config);
+        let path = config.unwrap_or(&self.rank.config);
         let file = ConfigFile::read(path).map_err(|error| ConfigFile::unreadable(path, &error));
         match file.and_then(|file| file.parse(path)) {
             Ok(parsed) => drop(self.start_capture(CaptureSpec::new(Origin::Code, parsed))),
-            Err(error) => rank.context.log.error(error),
+            Err(error) => self.context.log.error(error),
         }
     }
 
@@ -241,18 +236,17 @@ impl Stepper {
         &mut self,
         mut spec: CaptureSpec,
     ) -> Option<(Id, mpsc::Receiver<Receipt>)> {
-        let rank = self.rank.clone();
-        rank.context.find_placement();
-        if !spec.request.selects(rank.context.placement().rank) {
+        self.context.find_placement();
+        if !spec.request.selects(self.context.placement().rank) {
             return None;
         }
         spec.request.start_step = Start::Soon;
         spec.warnings.retain(|warning| !warning.starts_with("start_step:"));
         let (id, (sender, receiver)) = (Id::fresh(), mpsc::channel());
-        rank.admit_now(&id, &mut spec);
-        rank.awaited.lock().insert(id.clone(), sender);
+        self.rank.admit_now(&id, &mut spec);
+        self.rank.awaited.lock().insert(id.clone(), sender);
         let queued = QueuedRequest { id: id.clone(), spec, local: true };
-        self.decide(|state, now| {
+        self.decide(|rank, state, now| {
             state.controller.start_now(queued, now).unwrap_or_else(|running| {
                 rank.context
                     .log
@@ -267,33 +261,35 @@ impl Stepper {
     /// Ends the capture `id`, if it still runs.
     pub fn end_block(&mut self, id: &Id, raised: Option<&str>) {
         if let Some((active, raised)) =
-            self.active.as_ref().filter(|it| it.queued().id == *id).zip(raised)
+            self.active.as_ref().filter(|it| it.part.receipt.id == *id).zip(raised)
         {
             active.capture().end_early(Outcome::Truncated, format!("the block raised {raised}"));
         }
-        self.decide(|state, _| state.controller.conclude(id).into_iter().collect());
+        self.decide(|_, state, _| state.controller.conclude(id).into_iter().collect());
     }
 
     /// Does what cannot wait for the next boundary: one that was deferred, the end of a profile
     /// that takes too much memory, and all that goes by the clock in a job that has stopped stepping.
     pub fn poll_capture(&mut self) {
-        let rank = self.rank.clone();
         let is_jobs_thread = !host::is_own_thread();
         if self.deferred.is_some() && is_jobs_thread {
             return self.drive_captures();
         }
-        let (is_past_grace, must_end) = rank.context.update(|state| {
-            let now = rank.context.now(state, self.step);
+        let (is_past_grace, must_end) = self.context.update(|state| {
+            let now = self.context.now(state, self.step);
             let is_past_grace =
-                state.memory.budget.as_ref().is_some_and(|it| it.1.is_past_grace(now.time));
+                state.memory_budget.as_ref().is_some_and(|it| it.1.is_past_grace(now.time));
             (is_past_grace, state.controller.stop_reason(now).is_some())
         });
         let is_profile = self.active.as_ref().is_some_and(Active::is_profile);
-        if rank.context.is_preempted() {
+        if self.context.is_preempted() {
             // Hooks can be silenced from any thread, and what they leave behind no longer matters.
-            self.active.iter_mut().filter(|_| !is_profile).for_each(Active::unbind);
+            self.active
+                .iter_mut()
+                .filter(|_| !is_profile)
+                .for_each(|it| it.traits.thread_bound = false);
         } else if !(is_past_grace && is_profile
-            || rank.context.in_step() > rank.context.stall_time())
+            || self.context.in_step() > self.context.stall_time())
         {
             return;
         }
@@ -301,44 +297,42 @@ impl Stepper {
             && !active.is_drivable()
         {
             if is_profile && must_end {
-                rank.context.runtime.interrupt(active.owner().as_raw_nonzero().get());
+                self.context.runtime.interrupt(active.owner.0.as_raw_nonzero().get());
             }
-        } else if !is_jobs_thread || is_profile && rank.context.runtime.defer().is_none() {
+        } else if !is_jobs_thread || is_profile && self.context.runtime.defer().is_none() {
             self.is_mid_step = true;
-            self.decide(|state, now| state.controller.stalled(now));
+            self.decide(|_, state, now| state.controller.stalled(now));
             self.is_mid_step = false;
         }
     }
 
     /// Ends all that is open, and takes no more requests.
     pub fn close(mut self) -> Arc<Rank> {
-        let rank = self.rank.clone();
-        rank.context.find_placement();
+        self.context.find_placement();
         if self.deferred.is_some() {
             self.drive_captures();
         }
-        rank.services.each(|service| service.stop());
-        self.decide(|state, now| {
+        self.rank.services.each(|service| service.stop());
+        self.decide(|rank, state, now| {
             rank.catch_up(state, now.step + 1);
             rank.context.closing.store(true, Release);
             state.calls.clear();
             state.controller.exit(now.step)
         });
-        rank.services.pause.close();
-        rank
+        self.rank.services.pause.close();
+        self.rank
     }
 
-    fn decide(&mut self, decide: impl FnOnce(&mut RankState, Now) -> Vec<Action>) {
-        let rank = &self.rank;
-        let actions = rank.context.update(|state| {
-            let now = Now { skipped: self.skipped, ..rank.context.now(state, self.step) };
-            let actions = decide(state, now);
+    fn decide(&mut self, decide: impl FnOnce(&Rank, &mut RankState, Now) -> Vec<Action>) {
+        let actions = self.context.update(|state| {
+            let now = Now { skipped: self.skipped, ..self.context.now(state, self.step) };
+            let actions = decide(&self.rank, state, now);
             for action in &actions {
                 if let Action::Prepare(queued) | Action::HandOver { next: queued, .. } = action {
-                    state.receipts.begin(queued);
+                    state.receipts.add(&queued.id, Some(queued.clone()));
                 }
             }
-            rank.send_dismissals(state, actions)
+            self.rank.send_dismissals(state, actions)
         });
         let starts = actions.iter().any(|action| matches!(action, Action::Start(_)));
         if let Err(stop_reason) = actions.into_iter().try_for_each(|action| self.perform(action)) {
@@ -360,85 +354,74 @@ impl Stepper {
 
     fn perform(&mut self, action: Action) -> Result<(), StopReason> {
         match (action, &mut self.active) {
-            (Action::Prepare(queued), _) => self.prepare(queued),
+            (Action::Prepare(queued), _) => {
+                let options = self.context.update(|state| {
+                    state.controller.profiler_options(&queued, self.context.now(state, self.step))
+                });
+                let active = self.active.insert(Active::new(queued, options, &self.rank));
+                active.prepare(self.is_mid_step)?;
+                self.begin_checking_limits();
+            }
             (Action::Start(step) | Action::Step(step), Some(active)) => {
                 let could_hand_over = active.can_hand_over();
                 active.record(step)?;
                 if active.can_hand_over() && !could_hand_over {
-                    self.context.state.lock().controller.share_profiler(active.capture().options());
+                    self.context.state.lock().controller.share_profiler(active.capture().options);
                 }
-                Ok(())
             }
             (Action::HandOver { lockstep, next }, Some(active)) => {
-                let lockstep = lockstep && !was_cut_off(&self.context.member, active.queued());
                 active.hand_over(lockstep, next, self.step)?;
                 self.begin_checking_limits();
-                Ok(())
             }
-            (Action::Stop { lockstep, stop_reason }, _) => {
-                self.stop(lockstep, stop_reason);
-                Ok(())
-            }
-            (
-                Action::Start(_) | Action::Step(_) | Action::HandOver { .. } | Action::Dismiss(..),
-                _,
-            ) => Ok(()),
+            (Action::Stop { lockstep, stop_reason }, _) => self.stop(lockstep, stop_reason),
+            (Action::Dismiss(..), _) | (_, None) => {}
         }
-    }
-
-    fn prepare(&mut self, queued: Arc<QueuedRequest>) -> Result<(), StopReason> {
-        let rank = &self.rank;
-        let options = rank.context.update(|state| {
-            state.controller.profiler_options(&queued, rank.context.now(state, self.step))
-        });
-        self.active.insert(Active::new(queued, options, rank)).prepare(self.is_mid_step)?;
-        self.begin_checking_limits();
         Ok(())
     }
 
     fn begin_checking_limits(&self) {
-        let (rank, Some(active)) = (&self.rank, &self.active) else { return };
-        let (capture, traits) = (active.capture().clone(), active.traits());
-        rank.context.log.info(format!("capture {} starts in step {}", capture.id(), self.step));
+        let (context, Some(active)) = (&self.context, &self.active) else { return };
+        let (capture, traits) = (active.capture().clone(), &active.traits);
+        context.log.info(format!("capture {} starts in step {}", capture.id(), self.step));
         let holds_job = active.is_profile() && traits.thread_bound && !traits.is_shared;
-        let timeout = holds_job.then(|| rank.context.runtime.collective_timeout()).flatten();
+        let timeout = holds_job.then(|| context.backend.collective_timeout()).flatten();
         // A profiler that was handed over still holds all that it has recorded.
-        let earlier =
-            rank.context.state.lock().memory.budget.take().map(|it| it.1.resident_at_start());
-        let budget = earlier.or_else(memory::resident).map(|resident| {
-            MemoryBudget::new(&capture.spec().request, traits.memory_factor, timeout, resident)
-        });
-        rank.context.state.lock().memory.budget = budget.map(|it| (capture, it));
+        let is_handed_over = context.state.lock().memory_budget.take().is_some();
+        let earlier = context.state.lock().resident_before_capture.filter(|_| is_handed_over);
+        if let Some(resident) = earlier.or_else(memory::resident) {
+            let request = &capture.spec().request;
+            let budget = MemoryBudget::new(request, traits.memory_factor, timeout, resident);
+            let mut state = context.state.lock();
+            state.memory_budget = Some((capture, budget));
+            state.resident_before_capture = Some(resident);
+        }
         // The message loop may be in an idle rank's long sleep.
-        rank.context.segment().wake_all();
+        context.segment().wake_all();
     }
 
     /// Only a profiler that belongs to one thread can be out of reach when its limit is met.
     fn refusal_of(&self, active: &Active) -> Option<StopReason> {
-        let recorded =
-            active.capture().recording_bound().filter(|_| active.traits().thread_bound)?;
+        let recorded = active.capture().recording_bound().filter(|_| active.traits.thread_bound)?;
         let usage =
             Usage { resident: memory::resident()?, recorded: Some(recorded), available: None };
-        self.context.state.lock().memory.budget.as_ref()?.1.refusal(usage)
+        self.context.state.lock().memory_budget.as_ref()?.1.refusal(usage)
     }
 
     fn stop(&mut self, lockstep: bool, stop_reason: Option<StopReason>) {
-        let Some(active) = self.active.take() else { return };
-        let stop_reason =
-            self.refusal_of(&active).inspect(|_| active.mark_too_large()).or(stop_reason);
+        let Some(mut active) = self.active.take() else { return };
+        let (refusal, told) = (self.refusal_of(&active), &active.first_capture().state);
+        told.is_too_large.store(refusal.is_some(), Relaxed);
+        told.ends_within_step.store(self.is_mid_step, Relaxed);
         if self.is_mid_step {
             active.capture().warn(format!("it ended in the middle of step {}", self.step));
-            active.end_within_step();
         }
-        let lockstep = lockstep && !was_cut_off(&self.context.member, active.queued());
-        let delivery = active.stop(lockstep, stop_reason);
-        let receipts: Vec<_> = delivery.receipts().cloned().collect();
+        active.stop(lockstep, refusal.or(stop_reason));
+        let receipts: Vec<_> = active.parts().map(|part| part.receipt.clone()).collect();
         self.context.update(|state| {
-            state.memory.end_capture();
-            receipts.iter().for_each(|it| state.receipts.finish(it, delivery.took));
+            state.memory_budget = None;
+            receipts.iter().for_each(|it| state.receipts.finish(it, active.began.elapsed()));
         });
-        let rank = self.rank.clone();
-        if let Err(error) = host::spawn("dyn-prof-finish", move || delivery.run(&rank)) {
+        if let Err(error) = host::spawn("dyn-prof-finish", move || active.finish()) {
             for mut receipt in receipts {
                 let reason = format!("cannot start a thread to finish it: {error}");
                 receipt.fall_short(Outcome::Failed, reason);

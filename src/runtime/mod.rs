@@ -2,15 +2,13 @@
 
 mod watchpoints;
 
-use std::time::Duration;
-
 use dyn_prof_analysis::inspect::{Inspected, Slice};
 use dyn_prof_analysis::tensor::Tensor;
 use dyn_prof_monitor::store::Store;
 use dyn_prof_protocol::stacks::Thread;
 
 pub use self::watchpoints::{HitHandler, WatchPhase, Watchpoints};
-use crate::backend::{Backend, Error, Native, Placement, Probe};
+use crate::backend::{Error, Native, Probe};
 use crate::capture::{Capture, CollectiveCounts};
 
 /// Gives the stacks of the job's threads if they can be read now, and waits for none of them.
@@ -29,8 +27,8 @@ pub struct InspectRequest {
     pub room: u64,
 }
 
-/// A [`Backend`] that can also see into the job. The defaults are those of a job without Python.
-pub trait Runtime: Backend {
+/// What sees into the job. The defaults are those of a job without Python.
+pub trait Runtime: Send + Sync {
     /// Makes the probe for a task that looks at tensors.
     fn tensor_probe(&self, _: &Capture) -> Result<Box<dyn Probe>, Error> {
         Err("this task looks at PyTorch's tensors, and the job runs no Python".into())
@@ -41,7 +39,7 @@ pub trait Runtime: Backend {
         true
     }
 
-    /// A new connection to the job's store, once [`placement`](Backend::placement) has answered.
+    /// A new connection to the job's store, once the backend knows the rank.
     fn store(&self) -> Result<Option<Box<dyn Store>>, Error> {
         Ok(None)
     }
@@ -67,12 +65,12 @@ pub trait Runtime: Backend {
     }
 
     /// Where this thread is, such as "a backward pass", if no probe may be driven there. Once the
-    /// job has left that place, the runtime calls `embed::steps::poll_capture`.
+    /// job has left that place, the runtime calls `Process::poll_capture`.
     fn defer(&self) -> Option<String> {
         None
     }
 
-    /// Has the thread with this id call `embed::steps::poll_capture` soon, if it can.
+    /// Has the thread with this id call `Process::poll_capture` soon, if it can.
     fn interrupt(&self, _thread: i32) {}
 
     /// Tells when this rank has run a collective, after which the others are no longer ahead of it.
@@ -108,21 +106,7 @@ impl Runtime for Native {
     }
 }
 
-/// A Rust program that brings its own backend.
-pub struct Custom<B>(pub B);
+/// That of a Rust program which brings its own backend.
+pub struct Custom;
 
-impl<B: Backend> Runtime for Custom<B> {}
-
-impl<B: Backend> Backend for Custom<B> {
-    fn probe(&self, capture: &Capture) -> Result<Box<dyn Probe>, Error> {
-        self.0.probe(capture)
-    }
-
-    fn placement(&self) -> Option<Placement> {
-        self.0.placement()
-    }
-
-    fn collective_timeout(&self) -> Option<Duration> {
-        self.0.collective_timeout()
-    }
-}
+impl Runtime for Custom {}

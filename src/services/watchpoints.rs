@@ -166,7 +166,7 @@ impl HitHandler for WatchpointService {
         self.on_io_thread(move |this| this.store(&stored));
         match hit.action {
             Action::Log => {}
-            Action::Pause => context.update(|state| state.pauser.note_hit(context.step())),
+            Action::Pause => self.pause.update(|pauser| pauser.note_hit(context.step())),
             Action::Terminate => self.pause.terminator.terminate_all(&hit.to_string()),
             Action::Dump => {
                 if let Some(parsed) = dump_request(hit) {

@@ -1,7 +1,7 @@
 //! Tasks: work over a window of steps, which ends in a receipt.
 //!
 //! The rank decides when a task runs, drives its [`Probe`], and writes its receipt. To add one, add
-//! a variant to [`request::Task`] and a module here, and fill in the two matches below.
+//! a variant to [`request::Task`] and a module here, and an arm to the match below.
 
 pub mod crosscheck;
 pub mod dump;
@@ -23,14 +23,6 @@ pub fn new(kind: request::Task) -> Box<dyn Task> {
     }
 }
 
-/// Whether it needs the process's one profiler, which records until its probe is stopped.
-pub fn uses_profiler(kind: request::Task) -> bool {
-    match kind {
-        request::Task::Profile => true,
-        request::Task::Dump | request::Task::Crosscheck => false,
-    }
-}
-
 /// What a task does for one capture.
 pub trait Task: Send {
     /// Makes the probe that the rank drives through the window. This must not start anything yet.
@@ -44,25 +36,22 @@ pub trait Task: Send {
 
     /// Writes its files through [`Capture::write_results`], and lists them in the receipt. It runs
     /// on a thread of its own, once the probe has finished, unless the capture has failed.
-    fn write_results(
-        &mut self,
-        _: &Context,
-        _: &Capture,
-        _: &ProbeOutput,
-        _: MarkerRecording,
-        _: &mut Receipt,
-    ) -> Result<(), Error> {
+    ///
+    /// Unless this sets the receipt's `bytes`, the rank fills in those and the steps, and removes the
+    /// files that pass `limits.max_disk_mb`.
+    fn write_results(&mut self, _: Recorded, _: &mut Receipt) -> Result<(), Error> {
         Ok(())
     }
 }
 
-/// What a probe has left for the captures that it recorded.
-pub struct ProbeOutput {
-    /// The capture that the probe was made for, whose scratch space holds its files.
-    pub capture: Capture,
-    pub traits: ProbeTraits,
-    /// Whether it was handed on to later captures.
-    pub is_shared: bool,
+/// What one capture has recorded.
+pub struct Recorded<'a> {
+    pub context: &'a Context,
+    pub capture: &'a Capture,
+    pub markers: MarkerRecording,
+    pub traits: &'a ProbeTraits,
+    /// If its probe recorded several captures, the first, whose scratch space holds the probe's files.
+    pub shared: Option<&'a Capture>,
 }
 
 /// A task that hooks the framework. The runtime's probe feeds a [`dump::Dump`] or a

@@ -7,7 +7,7 @@ mod rerun;
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use dyn_prof::embed::tasks::{Crosscheck, Reference, Site, Workers};
+use dyn_prof::embed::{Crosscheck, Reference, Site, Workers};
 use dyn_prof_analysis::crosscheck::{Call, Signature};
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use dyn_prof::Error;
-use dyn_prof::embed::tasks::{Reference, ReportSink};
+use dyn_prof::embed::{Reference, ReportSink};
 use dyn_prof_analysis::crosscheck::Call;
 use dyn_prof_protocol::request::CrosscheckOptions;
 use dyn_prof_transport::{Address, Client, ClientOptions};

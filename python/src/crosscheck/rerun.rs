@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use dyn_prof::embed::tasks::Comparison;
+use dyn_prof::embed::Comparison;
 use dyn_prof_analysis::crosscheck::{self, Argument, Call, Report, Rerun};
 use dyn_prof_analysis::tensor::Tensor;
 use dyn_prof_protocol::text::shortened;

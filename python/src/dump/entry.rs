@@ -1,6 +1,6 @@
 //! An entry of a dump, between the beginning of its call and the end.
 
-use dyn_prof::embed::tasks::{Choice, Entry};
+use dyn_prof::embed::{Choice, Entry};
 use dyn_prof_analysis::dump::Value;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyTuple};

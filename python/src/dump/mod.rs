@@ -6,7 +6,7 @@ mod entry;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use dyn_prof::embed::tasks::{Dump, Entry};
+use dyn_prof::embed::{Dump, Entry};
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 use pyo3::sync::MutexExt;

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::{Mutex, MutexGuard, PoisonError, TryLockError};
 
-use dyn_prof::embed::runtime::Watchpoints;
+use dyn_prof::embed::Watchpoints;
 use dyn_prof_analysis::conditions::{Form, Moment, Observation, ObservedTensor, Scaling};
 use dyn_prof_analysis::tensor::Tensor;
 use dyn_prof_protocol::watchpoint::{Action, Hit, Need};

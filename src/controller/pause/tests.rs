@@ -102,7 +102,7 @@ impl World {
             }
             return true;
         }
-        let blocked = rank.pauser.running_time(time) - rank.began;
+        let blocked = rank.pauser.clock().running_time(time) - rank.began;
         rank.pauser.collectives = Some(Collectives { timeout: TIMEOUT, ranks, blocked });
         rank.phase = match rank.phase {
             _ if rank.pauser.is_held() => return has_received,
@@ -122,7 +122,7 @@ impl World {
             Phase::Collective { .. } if have_all_arrived => Phase::Update,
             Phase::Update => {
                 rank.step += 1;
-                rank.began = rank.pauser.running_time(time);
+                rank.began = rank.pauser.clock().running_time(time);
                 Phase::Boundary
             }
             Phase::Receiving { .. } | Phase::Collective { .. } | Phase::Exited(_) => {
@@ -299,7 +299,7 @@ proptest! {
         }
         world.pass(Duration::from_nanos(1));
         prop_assert!(!world.comes_to_rest());
-        prop_assert_eq!(world.ranks[0].pauser.running_time(world.time), Duration::ZERO);
+        prop_assert_eq!(world.ranks[0].pauser.clock().running_time(world.time), Duration::ZERO);
     }
 }
 
@@ -318,7 +318,8 @@ fn holds_on_successive_stages_share_one_timeout() {
     world.ranks.iter_mut().for_each(|rank| rank.is_doomed = true);
     world.pass(TIMEOUT);
     assert!(!world.comes_to_rest());
-    let held: Vec<_> = world.ranks.iter().map(|it| it.pauser.total_held().as_secs()).collect();
+    let held: Vec<_> =
+        world.ranks.iter().map(|it| it.pauser.clock().total_held.as_secs()).collect();
     assert_eq!(
         held,
         [300, 150, 22, 22],

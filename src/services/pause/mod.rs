@@ -1,5 +1,5 @@
 //! The service that pauses or ends the job. It holds one of the job's threads for as long as
-//! the [`Pauser`](crate::controller::Pauser) says.
+//! the [`Pauser`] says.
 
 mod discard;
 mod terminate;
@@ -12,13 +12,14 @@ use std::time::{Duration, Instant};
 use dyn_prof_monitor::segment::LinkState;
 use dyn_prof_os::host;
 use dyn_prof_protocol::message::{Command, Message};
-use dyn_prof_protocol::pause::Control;
+use dyn_prof_protocol::pause::{Control, PauseState};
+use parking_lot::Mutex;
 
 use self::terminate::Terminator;
 use super::Service;
 use super::broadcast::broadcast;
-use crate::context::{Context, LocalPeers, RankState, steady_time};
-use crate::controller::{Collectives, Now, PauseDecision};
+use crate::context::{Context, RankState, steady_time};
+use crate::controller::{Collectives, Now, PauseDecision, Pauser};
 
 /// How often a held thread lets its runtime look for signals. All else wakes it at once.
 const SIGNAL_TICK: Duration = Duration::from_millis(100);
@@ -32,9 +33,10 @@ pub enum BoundaryOutcome {
     Exit(u8),
 }
 
-/// Its [`Pauser`](crate::controller::Pauser) is in the rank's state, whose clock and status need it.
 pub struct PauseService {
     context: Arc<Context>,
+    /// Locked after the rank's state, and changed only with that.
+    pauser: Mutex<Pauser>,
     pub terminator: Terminator,
     /// Whether the runtime reports modules to the pauser.
     follows_modules: AtomicBool,
@@ -44,12 +46,8 @@ pub struct PauseService {
 impl Service for PauseService {
     fn receive(&self, state: &mut RankState, message: &Message) {
         if let Command::Control(control) = &message.command {
-            state.pauser.receive(
-                message.id.clone(),
-                control.clone(),
-                self.context.step(),
-                steady_time(),
-            );
+            let (id, step) = (message.id.clone(), self.context.step());
+            self.edit(state, |pauser| pauser.receive(id, control.clone(), step, steady_time()));
             self.terminator.receive(state, control);
         }
     }
@@ -59,10 +57,25 @@ impl PauseService {
     pub fn new(context: &Arc<Context>) -> Self {
         Self {
             context: context.clone(),
+            pauser: Mutex::default(),
             terminator: Terminator::new(context),
             follows_modules: false.into(),
             is_step_over: false.into(),
         }
+    }
+
+    /// Changes the pauser, and what the rank's `state` shows of it.
+    pub fn edit<T>(&self, state: &mut RankState, change: impl FnOnce(&mut Pauser) -> T) -> T {
+        let mut pauser = self.pauser.lock();
+        let (result, guards_updates) = (change(&mut pauser), state.pause_state.guards_updates);
+        state.pause_state = PauseState { guards_updates, ..pauser.pause_state() };
+        state.clock = pauser.clock();
+        state.wake_at("pause", Some(pauser.wake_step()));
+        result
+    }
+
+    pub fn update<T>(&self, change: impl FnOnce(&mut Pauser) -> T) -> T {
+        self.context.update(|state| self.edit(state, change))
     }
 
     /// Runs `work` on a step that has ended. A pause that it asks for is taken at the boundary.
@@ -81,7 +94,7 @@ impl PauseService {
 
     /// Makes this rank pause at the boundary that is being taken, or else at its next.
     fn hold_at_boundary(&self, why: &str) {
-        self.context.update(|state| state.pauser.hold_before(self.context.step(), why.to_owned()));
+        self.update(|pauser| pauser.hold_before(self.context.step(), why.to_owned()));
     }
 
     /// Holds the calling thread here, at `module`, within a step, unless that step is over.
@@ -90,29 +103,28 @@ impl PauseService {
             return self.hold_at_boundary(why);
         }
         self.learn_collectives();
-        self.context.update(|state| {
+        self.update(|pauser| {
             if !self.context.is_closing() {
-                state.pauser.hold_within(self.context.step(), why, module, steady_time());
+                pauser.hold_within(self.context.step(), why, module, steady_time());
             }
         });
         self.wait_while_held();
         // Hooks are removed only at a boundary, since this may be inside one of them.
-        if self.context.state.lock().pauser.is_seeking() {
+        if self.pauser.lock().is_seeking() {
             self.follow_modules();
         }
     }
 
     /// Whether `resume --to` or `--next` is looking for a module with one of these `names`.
     pub fn seeks(&self, names: &[&str]) -> bool {
-        let state = self.context.state.lock();
-        names.iter().any(|name| state.pauser.seeks(name))
+        names.iter().any(|name| self.pauser.lock().seeks(name))
     }
 
     /// Frees this rank unasked. If it was held, the others are freed too, since it may need them.
     pub fn release(&self) {
-        let was_held = self.context.update(|state| {
-            let was_held = state.pauser.is_held();
-            state.pauser.free(steady_time());
+        let was_held = self.update(|pauser| {
+            let was_held = pauser.is_held();
+            pauser.free(steady_time());
             was_held
         });
         if was_held {
@@ -122,7 +134,7 @@ impl PauseService {
 
     /// Takes the boundary before `step`, and stays there while the rank is paused.
     pub fn pass_boundary(&self, step: u64, catch_up: impl Fn(&mut RankState)) -> BoundaryOutcome {
-        if let Some(code) = self.context.state.lock().pauser.final_exit {
+        if let Some(code) = self.pauser.lock().final_exit {
             return BoundaryOutcome::Exit(code);
         }
         let mut outcome = BoundaryOutcome::Passed;
@@ -131,7 +143,7 @@ impl PauseService {
             let is_engaged = self.context.update(|state| {
                 catch_up(state);
                 self.terminator.edit(state, |discard| discard.reach(step));
-                state.pauser.is_engaged()
+                self.pauser.lock().is_engaged()
             });
             self.terminator.guard_updates();
             if !is_engaged {
@@ -140,7 +152,7 @@ impl PauseService {
             self.learn_collectives();
             let decision = self.context.update(|state| {
                 let now = Now { time: steady_time(), ..self.context.now(state, step) };
-                state.pauser.boundary(now, &LocalPeers(&self.context.member))
+                self.edit(state, |pauser| pauser.boundary(now, &*self.context.member))
             });
             match decision {
                 PauseDecision::Go => {
@@ -158,7 +170,7 @@ impl PauseService {
     }
 
     fn learn_collectives(&self) {
-        let (member, timeout) = (&self.context.member, self.context.runtime.collective_timeout());
+        let (member, timeout) = (&self.context.member, self.context.backend.collective_timeout());
         let here = || member.segment().ranks().len() as u32;
         let ranks = self.context.placement().world_size.unwrap_or_else(here);
         // A rank that is a step ahead has waited through whatever held up this one's last step.
@@ -166,14 +178,14 @@ impl PauseService {
         let delay = last_step.saturating_sub(member.step_time().unwrap_or_default());
         let blocked = member.in_step().saturating_add(delay);
         let collectives = timeout.map(|timeout| Collectives { timeout, ranks, blocked });
-        self.context.update(|state| state.pauser.collectives = collectives);
+        self.update(|pauser| pauser.collectives = collectives);
     }
 
     /// Has the runtime report modules while one is sought, and no longer.
     fn follow_modules(&self) {
         let change = {
             let mut state = self.context.state.lock();
-            let is_seeking = state.pauser.is_seeking();
+            let is_seeking = self.pauser.lock().is_seeking();
             state.wake_at("modules", is_seeking.then_some(0));
             (self.follows_modules.swap(is_seeking, SeqCst) || is_seeking).then_some(is_seeking)
         };
@@ -188,7 +200,7 @@ impl PauseService {
 
     /// Returns once the rank is not held.
     fn wait_while_held(&self) {
-        let Some(pause) = self.context.state.lock().pauser.pause_state().pause else { return };
+        let Some(pause) = self.pauser.lock().pause_state().pause else { return };
         let (rank, step) = (self.context.placement().rank, self.context.step());
         let place = pause.place(step);
         self.context.log.warn(format!("rank {rank} is paused {place}: {}", pause.why));
@@ -196,7 +208,7 @@ impl PauseService {
         let mut expiry = None;
         let waited = self.context.runtime.wait(&mut || {
             self.context.run_boundary_calls();
-            expiry = self.context.update(|state| state.pauser.expire(steady_time()));
+            expiry = self.update(|pauser| pauser.expire(steady_time()));
             self.sleep_while_held()
         });
         if waited.is_err() {
@@ -215,11 +227,10 @@ impl PauseService {
     /// Sleeps until there may be something to do. Returns false at once if the rank is not held.
     fn sleep_while_held(&self) -> bool {
         let mut state = self.context.state.lock();
-        let Some(deadline) = state.pauser.deadline() else { return false };
+        let Some(deadline) = self.pauser.lock().deadline() else { return false };
         if state.calls.is_empty() {
-            self.context
-                .changed
-                .wait_for(&mut state, deadline.saturating_sub(steady_time()).min(SIGNAL_TICK));
+            let max_wait = deadline.saturating_sub(steady_time()).min(SIGNAL_TICK);
+            self.context.changed.wait_for(&mut state, max_wait);
         }
         true
     }
@@ -233,7 +244,7 @@ impl PauseService {
             self.terminator.stop_discarding();
         } else {
             // A pool's worker goes on to its next task, which must not train while the process ends.
-            self.context.update(|state| state.pauser.final_exit = Some(code));
+            self.update(|pauser| pauser.final_exit = Some(code));
         }
         if self.context.segment().link().state() == LinkState::Up {
             let started = Instant::now();

@@ -63,7 +63,7 @@ impl Terminator {
             let _sending = sending;
             this.send_terminate(step, why)
         });
-        let timeout = self.context.runtime.collective_timeout();
+        let timeout = self.context.backend.collective_timeout();
         let end = Instant::now() + timeout.map_or(READY_TIMEOUT, |it| READY_TIMEOUT.min(it / 4));
         let _ = self.context.runtime.wait(&mut move || {
             sent.recv_timeout(SIGNAL_TICK) == Err(RecvTimeoutError::Timeout) && Instant::now() < end
@@ -111,7 +111,7 @@ impl Terminator {
         let (is_ordered, is_due, was_ready) = {
             let (state, discard) = (self.context.state.lock(), self.discard.lock());
             let is_due = discard.covers(self.context.step());
-            (discard.is_ordered(), is_due, state.guards_updates)
+            (discard.is_ordered(), is_due, state.pause_state.guards_updates)
         };
         let is_over = was_ready && !is_ordered;
         if (is_due || is_over)
@@ -123,7 +123,7 @@ impl Terminator {
             }
         }
         if is_ordered != was_ready {
-            self.context.update(|state| state.guards_updates = is_ordered);
+            self.context.update(|state| state.pause_state.guards_updates = is_ordered);
         }
     }
 

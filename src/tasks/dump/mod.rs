@@ -146,7 +146,8 @@ impl Dump {
     /// Ends the recording, at a boundary or within a step. Nothing may be held.
     pub fn stop(&self) {
         let mut state = self.state.lock();
-        if state.step.is_some_and(|step| self.capture.step() != Some(step)) {
+        let present = self.capture.handle.upgrade().map(|rank| rank.step());
+        if state.step.is_some() && state.step != present {
             self.end_step(&mut state);
         } else if state.step.is_some()
             && self.capture.spec().origin == Origin::Block

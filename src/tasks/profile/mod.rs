@@ -8,7 +8,7 @@ mod samples;
 use std::fs::File;
 use std::path::PathBuf;
 
-use dyn_prof_analysis::trace::{self, Additions, Codec, Finalized, Span};
+use dyn_prof_analysis::trace::{self, Additions, Codec, Finalized};
 use dyn_prof_monitor::control::result_names;
 use dyn_prof_monitor::quota;
 use dyn_prof_os::dir::Dir;
@@ -16,11 +16,10 @@ use dyn_prof_protocol::receipt::{Outcome, Receipt};
 use dyn_prof_protocol::request::Compression;
 
 use self::sampler::Sampler;
-use super::{ProbeOutput, Task};
+use super::{Recorded, Task};
 use crate::backend::{Error, Probe, ProbeTraits};
 use crate::capture::{Capture, Scratch, keep_raw_trace};
 use crate::context::Context;
-use crate::markers::MarkerRecording;
 use crate::memory::MIB;
 
 #[derive(Default)]
@@ -30,7 +29,7 @@ pub struct Profile {
 
 impl Task for Profile {
     fn probe(&self, context: &Context, capture: &Capture) -> Result<Box<dyn Probe>, Error> {
-        context.runtime.probe(capture)
+        context.backend.probe(capture)
     }
 
     fn start(&mut self, context: &Context, capture: &Capture) {
@@ -47,21 +46,22 @@ impl Task for Profile {
         self.sampler.iter_mut().for_each(Sampler::stop);
     }
 
-    fn write_results(
-        &mut self,
-        context: &Context,
-        capture: &Capture,
-        output: &ProbeOutput,
-        recording: MarkerRecording,
-        receipt: &mut Receipt,
-    ) -> Result<(), Error> {
-        let (queued, rank) = (capture.queued(), capture.rank());
+    fn write_results(&mut self, recorded: Recorded, receipt: &mut Receipt) -> Result<(), Error> {
+        let Recorded { context, capture, markers, traits, shared } = recorded;
+        let (queued, rank) = (&capture.queued, capture.rank);
         let request = &queued.spec.request;
-        let promised = recording.steps();
-        let (mut spans, mut thread_names) = recording.into_spans(!output.traits.labels_steps);
-        let (sampled, tracks) = self.sampled_spans(capture, receipt);
-        spans.extend(sampled);
-        thread_names.extend(tracks);
+        let promised = markers.steps();
+        let (mut spans, mut thread_names) = markers.into_spans(!traits.labels_steps);
+        match self.sampler.take().map(Sampler::into_samples) {
+            Some(Ok(samples)) => {
+                receipt.warnings.extend(samples.warning());
+                let (sampled, tracks) = samples.into_spans();
+                spans.extend(sampled);
+                thread_names.extend(tracks);
+            }
+            Some(Err(error)) => capture.warn(format!("with_stack recorded nothing: {error}")),
+            None => {}
+        }
         let additions = Additions {
             pid: receipt.pid,
             rank,
@@ -75,7 +75,7 @@ impl Task for Profile {
             Compression::Zstd => Codec::Zstd,
             _ => Codec::Plain,
         };
-        let raw = raw_trace(capture, output, &promised)?;
+        let raw = raw_trace(capture, shared, &promised)?;
         let max_bytes = (request.limits.max_disk_mb * MIB) as u64;
 
         let suffix = format!(".pt.trace.json{}", codec.extension());
@@ -98,7 +98,7 @@ impl Task for Profile {
         let (path, finalized, trace, dir) = capture.write_results(write).map_err(unwritable)??;
         receipt.files.push(path.clone());
         let room = max_bytes.saturating_sub(finalized.bytes);
-        fill_receipt(receipt, &promised, finalized, &output.traits);
+        fill_receipt(receipt, &promised, finalized, traits);
 
         if request.analyse {
             match analyse::write_summary(trace, &path, &dir, rank) {
@@ -113,42 +113,23 @@ impl Task for Profile {
     }
 }
 
-impl Profile {
-    /// The events of its samples, and the names of their tracks.
-    fn sampled_spans(
-        &mut self,
-        capture: &Capture,
-        receipt: &mut Receipt,
-    ) -> (Vec<Span>, Vec<(u64, String)>) {
-        match self.sampler.take().map(Sampler::into_samples) {
-            Some(Ok(samples)) => {
-                receipt.warnings.extend(samples.warning());
-                return samples.into_spans();
-            }
-            Some(Err(error)) => capture.warn(format!("with_stack recorded nothing: {error}")),
-            None => {}
-        }
-        Default::default()
-    }
-}
-
 /// The probe's trace, or those `steps` of it if other captures share it.
 fn raw_trace(
-    capture: &Capture,
-    output: &ProbeOutput,
+    own: &Capture,
+    shared: Option<&Capture>,
     steps: &[u64],
 ) -> Result<Option<PathBuf>, Error> {
-    let whole = output.capture.written(Scratch::trace_path);
-    let ends = steps.iter().min().zip(steps.iter().max()).filter(|_| output.is_shared);
+    let whole = shared.unwrap_or(own).written(Scratch::TRACE);
+    let ends = steps.iter().min().zip(steps.iter().max()).filter(|_| shared.is_some());
     let (Some(whole), Some((&first, &last))) = (&whole, ends) else { return Ok(whole) };
-    let own = capture.in_scratch(Scratch::slice_path)?;
-    trace::slice(File::open(whole)?, first..=last, Codec::Plain, File::create(&own)?)?;
-    Ok(Some(own))
+    let slice = own.in_scratch("slice.json")?;
+    trace::slice(File::open(whole)?, first..=last, Codec::Plain, File::create(&slice)?)?;
+    Ok(Some(slice))
 }
 
 /// The name that the trace was promised in `dir`, if any, with an earlier file moved aside.
 fn free_promised_name(capture: &Capture, dir: &Dir) -> Option<String> {
-    let path = capture.promised_path().filter(|it| it.parent() == Some(dir.path()))?;
+    let path = capture.promised_path.as_deref().filter(|it| it.parent() == Some(dir.path()))?;
     let name = path.file_name()?.to_str()?;
     match dir.move_aside(name) {
         Ok(None) => {}
@@ -161,7 +142,7 @@ fn free_promised_name(capture: &Capture, dir: &Dir) -> Option<String> {
 }
 
 fn attach(capture: &Capture, receipt: &mut Receipt, room: u64) {
-    let Some(source) = capture.written(Scratch::attachments_dir) else { return };
+    let Some(source) = capture.written(Scratch::ATTACHMENTS) else { return };
     let delivered = if quota::size_of(&source) > room {
         Err(std::io::Error::other("they would pass limits.max_disk_mb"))
     } else {
