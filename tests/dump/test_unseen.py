@@ -216,6 +216,19 @@ def test_a_backward_pass_may_start_from_masked_values(control):
     assert hits_in(lambda: model(torch.ones(2, 2)).flatten().backward(torch.ones(4))) == []
 
 
+@pytest.mark.parametrize("follows_a_mask", [False, True])
+def test_minus_infinity_in_one_samples_loss_is_no_mask(control, follows_a_mask):
+    mask = [Apply(lambda x: x + torch.tensor([0, -math.inf])), nn.Softmax(-1)] * follows_a_mask
+    model = nn.Sequential(nn.Linear(2, 2), *mask)
+    dyn_prof.watch("tensor_overflow")
+
+    def train():
+        (model(torch.ones(2)) + torch.tensor([0.0, 1.0]).log()).backward(torch.ones(2))
+
+    (hit,) = hits_in(train)
+    assert (hit["name"], hit["actual"]) == ("loss", 1)
+
+
 def test_a_model_that_computes_its_own_loss_has_an_entry(dump):
     class Model(nn.Sequential):
         def forward(self, x, labels):

@@ -15,12 +15,10 @@ enum Taint {
     Broken,
 }
 
-/// The module that is to blame.
 #[derive(Debug, Clone)]
 pub struct Blame {
     /// It has only the tensor that shows the fault.
     pub observation: Observation,
-    /// Why this module.
     pub why: &'static str,
     /// Whether its weights were broken already, as all are after a step with broken gradients.
     pub has_broken_weights: bool,
@@ -36,6 +34,8 @@ pub struct OriginSearch {
     has_blamed: bool,
     /// The latest module to make -Inf, with how many.
     suspect: Option<(Blame, u64)>,
+    /// How many -Inf the latest module returned, if they may be a mask.
+    masked: Option<u64>,
     /// The first module to pass on what was broken when it got it.
     victim: Option<Blame>,
     /// The first exchange with other ranks that was not finite: `Sent` or `Delivered`.
@@ -51,9 +51,9 @@ impl OriginSearch {
             }
             return None;
         }
-        if observation.moment == Moment::Loss
-            && observation.tensors.iter().all(may_be_masked_output)
-        {
+        // A backward pass that is given its gradients may start from any output, masked or not.
+        let is_masked_output = |it| taint(it) < Taint::Broken && Some(neg_infs(it)) == self.masked;
+        if observation.moment == Moment::Loss && observation.tensors.iter().all(is_masked_output) {
             return None;
         }
         let taint = |tensor: &ObservedTensor| match taint(tensor) {
@@ -65,6 +65,8 @@ impl OriginSearch {
             |tensors: &[ObservedTensor]| tensors.iter().map(taint).max().unwrap_or_default();
         let (made, worst) =
             observation.tensors.iter().rev().map(|it| (taint(it), it)).max_by_key(|it| it.0)?;
+        let count = neg_infs(worst);
+        self.masked = matches!(made, Taint::Mask | Taint::NegativeInfinity).then_some(count);
         if self.has_blamed || made <= Taint::Mask {
             // The job has gone on unharmed, so that -Inf was meant.
             self.suspect = None;
@@ -136,7 +138,6 @@ impl OriginSearch {
             (Taint::NegativeInfinity, _) => return None,
             _ => {
                 // A parent returns what its last child made.
-                let count = worst.stats.map_or(0, |stats| stats.neg_inf_count);
                 if self.suspect.as_ref().is_none_or(|it| it.1 != count) {
                     self.suspect = Some((
                         blame("its inputs are finite, and its -Inf later became NaN or +Inf"),
@@ -151,8 +152,8 @@ impl OriginSearch {
     }
 
     /// Whether a module's -Inf awaits a verdict, which finite tensors may give.
-    pub fn has_suspect(&self) -> bool {
-        self.suspect.is_some()
+    pub fn is_undecided(&self) -> bool {
+        self.suspect.is_some() || self.masked.is_some()
     }
 
     /// Whether the step has had a NaN or an infinity so far.
@@ -185,9 +186,8 @@ fn may_hold_mask(observation: &Observation) -> bool {
         && operators::may_make_mask(observation.class(), &observation.suspects, takes_infinity)
 }
 
-/// A backward pass that is given its gradients may start from any tensor, and ignores its values.
-fn may_be_masked_output(root: &ObservedTensor) -> bool {
-    taint(root) < Taint::Broken && root.is_non_finite()
+fn neg_infs(tensor: &ObservedTensor) -> u64 {
+    tensor.stats.map_or(0, |it| it.neg_inf_count)
 }
 
 /// Whether `tensor`, seen at `moment`, cannot be healthy.

@@ -139,7 +139,7 @@ impl Tracker {
         condition.is_overflow()
             && patterns.is_empty()
             && self.has_matched
-            && !self.step.origin.has_suspect()
+            && !self.step.origin.is_undecided()
     }
 
     /// A broken buffer may harm nothing until evaluation, so it is a hit apart from the step's origin.
