@@ -65,6 +65,7 @@ class ModuleHooks(Hooks):
         """Whether the listener must be told of a backward pass before any of it has run."""
         self._key: Any = f"dyn_prof.{key}"
         self._listener = listener
+        self._follows_loss = type(listener).loss is not Listener.loss
         self._gradients = Gradients(self, listener)
         self._running = _Running()
         self._counts: dict[str, int] = {}
@@ -96,7 +97,7 @@ class ModuleHooks(Hooks):
         registry._global_forward_pre_hooks[self._key] = self.contained(self._enter)
         registry._global_forward_hooks[self._key] = self.contained(self._leave)
         registry._global_forward_hooks_always_called[self._key] = True
-        if type(self._listener).loss is not Listener.loss:
+        if self._follows_loss:
             after = self.contained(self._listener.after_loss)
             losses.follow(self._key, self.contained(self._start_backward), after)
         hide_from_dynamo.update()
@@ -185,7 +186,7 @@ class ModuleHooks(Hooks):
             if module._modules and not call.callees and (reason := compiled.hides_children(module)):
                 self._listener.warn(f"the modules in {call.name.label} were not seen: {reason}")
             self._listener.forward_ends(call, output, parameters)
-        if call.parent is None:
+        if call.parent is None and self._follows_loss and torch.is_grad_enabled():
             nodes = (it.grad_fn for it in tensors_in(output))
             self._outputs.extend(it._sequence_nr() for it in nodes if it is not None)
         if parameters and self.follows_parameters and torch.is_grad_enabled():

@@ -166,8 +166,8 @@ class Watcher(Listener):
             self._end_pass(_inputs(call, *given) | _outputs(output), call.name.path)
 
     def loss(self, number: int, losses: list[torch.Tensor]) -> None:
-        losses = self._scaling.unscaled(losses)
         if _Moment.LOSS in self._moments:
+            losses = self._scaling.unscaled(losses)
             place = "", f"Loss.{number}.forward", self._observer.stack()
             self._see(_Moment.LOSS, place, {"loss": losses if len(losses) > 1 else losses[0]})
 
