@@ -15,6 +15,8 @@
 //! leaves a trace of the same steps. No call here panics or returns an error: what goes wrong is
 //! logged, and the job goes on.
 
+#![warn(missing_docs)]
+
 // Each group uses only those below it.
 #[doc(hidden)]
 pub mod embed;

@@ -5,10 +5,8 @@ use std::io::{self, Write};
 
 use csv::{QuoteStyle, WriterBuilder};
 
-/// One field of a row.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Cell<'a> {
-    /// Nothing to say.
     Empty,
     /// Stays text, even if it looks like a formula.
     Text(Cow<'a, str>),
@@ -57,7 +55,6 @@ impl<'a> Cell<'a> {
     }
 }
 
-/// Writes one line.
 pub fn write_row<'a>(
     mut out: impl Write,
     cells: impl IntoIterator<Item = impl Into<Cell<'a>>>,

@@ -8,13 +8,11 @@ use serde::{Deserialize, Serialize};
 /// What a rule has found. A rule is a pure function from evidence to findings.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Finding {
-    /// What is wrong.
     pub kind: Kind,
     /// The ranks at fault, and never those that only wait.
     pub ranks: Vec<u32>,
     /// The first step that shows it.
     pub first_step: Option<u64>,
-    /// The last.
     pub last_step: Option<u64>,
     /// Where the time went.
     pub cause: Cause,
@@ -22,13 +20,11 @@ pub struct Finding {
     pub lost_ms: f64,
     /// A plain sentence, with its numbers.
     pub text: String,
-    /// What it rests on.
     pub evidence: Evidence,
     /// The next thing to do, if the rule knows one.
     pub advice: Option<String>,
 }
 
-/// What is wrong.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
@@ -46,7 +42,6 @@ pub enum Kind {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Cause {
-    /// Waiting for a data loader.
     Data,
     /// Waiting for a collective, with no rank late.
     Communication,
@@ -54,7 +49,6 @@ pub enum Cause {
     Unknown,
 }
 
-/// What a finding rests on.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Evidence {
     /// Measurements, by name.
@@ -74,7 +68,6 @@ impl<const N: usize> From<[(&str, f64); N]> for Evidence {
 pub struct Frame {
     /// The function, with its class from Python 3.11 on.
     pub function: String,
-    /// Its source file.
     pub file: String,
     /// The line that it is at, unless the instruction there has none.
     pub line: Option<u32>,
@@ -87,7 +80,6 @@ impl fmt::Display for Frame {
 }
 
 impl Finding {
-    /// Its kind, as a heading.
     pub fn title(&self) -> &'static str {
         match self.kind {
             Kind::Straggler => "Straggler",

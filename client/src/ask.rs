@@ -49,7 +49,6 @@ pub struct Replies<T> {
     pub warnings: Vec<String>,
 }
 
-/// A rank without an answer, and why.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Missing {
     pub rank: u32,
@@ -80,7 +79,6 @@ impl<T> Replies<T> {
         self.answers.iter().map(|(_, answer)| answer)
     }
 
-    /// Why ranks are missing, if any are.
     pub fn failure(&self) -> Option<Failure> {
         let reasons = words::by_ranks(self.missing.iter().map(|it| (it.rank, &*it.reason)));
         (!reasons.is_empty()).then(|| Failure::bad_answer(reasons.join("; ")))

@@ -10,7 +10,6 @@ use dyn_prof_protocol::watchpoint::{Duplicates, Hit, WatchQuery};
 use crate::ask::ask;
 use crate::watchpoints::{self, TIMEOUT};
 
-/// Gives each hit of a job once.
 #[derive(Default)]
 pub struct HitFeed {
     pub files: HitReader,

@@ -45,7 +45,6 @@ pub fn control(dir: Option<&Path>) -> Result<ControlDir> {
     dir.map_or_else(|| Ok(one(None)?.control().clone()), open)
 }
 
-/// Fails unless some rank of `job` is alive.
 pub fn require_live(job: &Snapshot) -> Result<()> {
     if job.is_live() {
         return Ok(());

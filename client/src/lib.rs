@@ -5,8 +5,6 @@
 //!
 //! Internal to `dyn_prof`: nothing here is a stable interface.
 
-#![allow(missing_docs, reason = "a comment that only repeats a name is left out")]
-
 mod ask;
 pub mod cancel;
 pub mod capture;

@@ -14,7 +14,6 @@ use dyn_prof_protocol::watchpoint::{Duplicates, Hit};
 const RECENT_CAPTURES: usize = 5;
 const RECENT_HITS: usize = 5;
 
-/// A job at one moment.
 #[derive(Debug, Default)]
 pub struct Overview {
     pub job: JobStatus,

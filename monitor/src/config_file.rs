@@ -13,7 +13,6 @@ use crate::saves::Stamp;
 /// A request file as it was at one moment.
 #[derive(Debug, Clone)]
 pub struct ConfigFile {
-    /// Which save this is.
     pub stamp: Stamp,
     /// Its bytes.
     pub content: Vec<u8>,

@@ -96,7 +96,6 @@ impl ControlDir {
         Ok(dir)
     }
 
-    /// Whether it has been removed.
     pub fn is_missing(&self) -> bool {
         self.0.symlink_metadata().is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
     }
@@ -208,7 +207,6 @@ pub fn result_names(rank: u32, suffix: &str) -> impl Iterator<Item = String> {
     [format!("rank{rank}"), own].into_iter().chain(numbered).map(move |stem| stem + suffix)
 }
 
-/// `value` as the text of a file.
 pub fn to_json(value: &impl Serialize) -> io::Result<Vec<u8>> {
     let mut text = serde_json::to_vec_pretty(value)?;
     text.push(b'\n');

@@ -55,7 +55,6 @@ struct MissingFile<'a> {
 }
 
 impl Missing {
-    /// What all processes have saved.
     pub fn read(control: &ControlDir) -> Self {
         let mut all = Self::default();
         let Ok(dir) = control.part(HITS) else { return all };

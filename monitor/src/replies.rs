@@ -20,7 +20,6 @@ use crate::control::{ControlDir, REPLIES, STACKS, read_json, result_names, to_js
 /// How long a reply waits for an asker, which reads each as it comes.
 const REPLY_LIFETIME: Duration = Duration::from_secs(300);
 
-/// A place for answers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ReplyStore {
     /// `stacks/<id>/`, of which the latest are kept.
@@ -31,7 +30,6 @@ pub enum ReplyStore {
 
 /// A kind of answer. Its JSON has the keys of a [`Label`].
 pub trait StoredReply: Serialize + DeserializeOwned {
-    /// Where it goes.
     const STORE: ReplyStore;
 }
 
@@ -97,7 +95,6 @@ pub struct Collector {
 }
 
 impl Collector {
-    /// One that has taken nothing yet.
     pub fn new(store: ReplyStore, id: Id) -> Self {
         let (read, answered, faults) = Default::default();
         Self { store, id, among: None, read, answered, faults }

@@ -27,7 +27,6 @@ pub struct Stamp {
     pub modified_ns: i64,
     /// When anything about it last changed.
     pub changed_ns: i64,
-    /// Its inode.
     pub inode: u64,
     /// A hash of its content.
     pub digest: u64,

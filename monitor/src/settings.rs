@@ -17,34 +17,27 @@ use crate::store::Connector;
 /// How long a monitor or a relay waits for earlier captures to be measured. Then the ranks do.
 const QUOTA_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// Where the monitor says what is wrong.
 pub trait Logger: Send + Sync {
     /// Something that may explain a surprise.
     fn note(&self, text: &str);
-    /// Something works less well than it could.
     fn warning(&self, text: &str);
     /// Something that the user asked for did not happen.
     fn error(&self, text: &str);
 }
 
-/// What a monitor watches.
 #[derive(Clone)]
 pub struct Settings {
-    /// The control directory.
     pub control: ControlDir,
     /// The working directory at `init`.
     pub workdir: PathBuf,
     /// What a request must pass.
     pub admission: Arc<Admission>,
-    /// The request file.
     pub config: PathBuf,
     /// That file as it was at `init`, which is no new save.
     pub config_at_init: Option<Stamp>,
     /// Whether to use file events as well as polling.
     pub use_events: bool,
-    /// The way to the job's other hosts.
     pub connector: Arc<dyn Connector>,
-    /// The job's log.
     pub logger: Arc<dyn Logger>,
 }
 

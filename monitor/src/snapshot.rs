@@ -155,17 +155,14 @@ impl Snapshot {
         }
     }
 
-    /// The job's control directory.
     pub fn control(&self) -> &ControlDir {
         &self.control
     }
 
-    /// That directory's path.
     pub fn dir(&self) -> &Path {
         self.control.path()
     }
 
-    /// The job as a whole.
     pub fn status(&self) -> JobStatus {
         let mut status = JobStatus::new(self.dir().to_owned(), &self.hosts, self.stale.clone());
         status.is_cut_off = self.is_cut_off;
@@ -201,7 +198,6 @@ impl Snapshot {
         times
     }
 
-    /// Whether any rank is alive.
     pub fn is_live(&self) -> bool {
         self.ranks().next().is_some()
     }

@@ -2,7 +2,6 @@
 
 /// Each text is fixed, so that calls can be counted by it, and ends with the remedy.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
-#[allow(missing_docs, reason = "each has its text")]
 pub enum Dropped {
     #[error("the reference cannot be reached; check its address, and that it is running")]
     Unreachable,

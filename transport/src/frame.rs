@@ -83,7 +83,6 @@ impl Frame {
     }
 }
 
-/// Writes `frames` as one batch.
 pub fn write(frames: &[Frame], to: &mut impl Write) -> io::Result<()> {
     for frame in frames {
         to.write_all(&frame.header())?;

@@ -6,7 +6,6 @@ use std::time::Duration;
 pub const WINDOW_CALLS: usize = 1024;
 /// How many bytes those may have before the last of them, so that one of any size can go.
 pub const WINDOW_BYTES: usize = 64 << 20;
-/// The largest verdict.
 pub const MAX_VERDICT: usize = 16 << 20;
 /// How long a side that has nothing to say waits before it shows that it is alive.
 pub const HEARTBEAT: Duration = Duration::from_millis(500);

@@ -93,7 +93,6 @@ pub struct Report {
     pub entries: usize,
     /// How many tensors had values that could not be looked at.
     pub unseen: usize,
-    /// What was not seen, or was assumed.
     pub warnings: Vec<String>,
 }
 
@@ -120,7 +119,6 @@ pub struct Difference {
 
 /// Why there is no report. The text names the remedy.
 #[derive(Debug, thiserror::Error)]
-#[allow(missing_docs, reason = "the messages say it")]
 pub enum Error {
     #[error("cannot read {path}: {kind}; name a dump.json, or a directory of dumps")]
     Unreadable { path: PathBuf, kind: io::ErrorKind },

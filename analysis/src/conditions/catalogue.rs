@@ -59,7 +59,6 @@ static KINDS: [Kind; 16] = [
     kind("gradient_vanishing", Gradient, TOO_SMALL, &[]),
 ];
 
-/// The names of all conditions.
 pub fn names() -> impl Iterator<Item = &'static str> {
     KINDS.iter().map(|kind| kind.name)
 }

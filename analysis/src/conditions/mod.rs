@@ -36,7 +36,6 @@ pub enum Moment {
     PassedGradient,
     /// It is a parameter, in its first use of the step.
     Weight,
-    /// It is a parameter's gradient.
     Gradient,
     /// It is a parameter, at the end of the step.
     Update,
@@ -51,7 +50,6 @@ pub enum Moment {
 }
 
 impl Moment {
-    /// Whether its tensors are gradients.
     pub fn is_backward(self) -> bool {
         matches!(self, Self::ReceivedGradient | Self::PassedGradient | Self::Gradient)
     }
@@ -65,7 +63,6 @@ impl Moment {
 /// What was seen of one module at one moment.
 #[derive(Debug, Clone, Default)]
 pub struct Observation {
-    /// When.
     pub moment: Moment,
     /// The module's path, such as `blocks.0.up`.
     pub module: String,
@@ -97,13 +94,11 @@ impl Observation {
             && !self.inputs.iter().any(|it| origin::is_broken(it, self.moment))
     }
 
-    /// The name of the module's class.
     fn class(&self) -> &str {
         self.entry.rsplit('.').nth(2).unwrap_or_default()
     }
 }
 
-/// What kind of tensor it is.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Form {
     is_float: bool,
@@ -124,11 +119,9 @@ impl Form {
 pub struct ObservedTensor {
     /// Such as `blocks.0.up.output.0`.
     pub name: String,
-    /// What kind it is.
     pub form: Form,
     /// Unless its values cannot be read.
     pub stats: Option<Stats>,
-    /// Its values.
     pub values: Option<Tensor>,
     /// Its values before the step.
     pub previous: Option<Tensor>,
@@ -169,12 +162,9 @@ struct Written {
     params: BTreeMap<String, f64>,
 }
 
-/// What a condition makes of a tensor.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Evaluation {
-    /// It does not hold.
     Clear,
-    /// It holds.
     Hit {
         /// What was measured.
         actual: f64,
@@ -193,7 +183,6 @@ impl Condition {
         Ok(Self { kind, comparison, params })
     }
 
-    /// Its name.
     pub fn name(&self) -> &'static str {
         self.kind.name
     }

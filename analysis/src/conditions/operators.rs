@@ -23,7 +23,6 @@ pub struct Suspect {
     pub is_half: bool,
 }
 
-/// The operator that is to blame.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Operator {
     /// Such as `log`.

@@ -17,11 +17,8 @@ pub struct Call {
 /// What was called, and how.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Signature {
-    /// Such as `aten.addmm.default`.
     pub op: String,
-    /// Its positional arguments.
     pub args: Vec<Argument>,
-    /// The others.
     pub kwargs: Vec<(String, Argument)>,
     /// How many of the tensors are inputs.
     pub inputs: usize,
@@ -35,10 +32,8 @@ pub struct Signature {
     pub sums_narrowly: bool,
 }
 
-/// An argument.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-#[allow(missing_docs, reason = "most are what Python calls them")]
 pub enum Argument {
     None,
     Bool(bool),
@@ -59,12 +54,10 @@ pub enum Argument {
 }
 
 impl Call {
-    /// The tensors that went in.
     pub fn inputs(&self) -> impl Iterator<Item = &Tensor> {
         self.tensors.iter().take(self.signature.inputs)
     }
 
-    /// The outputs, in order.
     pub fn outputs(&self) -> impl Iterator<Item = Option<&Tensor>> {
         self.signature.outputs.iter().map(|index| self.tensors.get((*index)?))
     }

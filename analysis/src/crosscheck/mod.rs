@@ -17,7 +17,6 @@ use crate::tensor::Tensor;
 /// How many reruns on nudged inputs tell how sensitive a result is.
 const NUDGES: u32 = 6;
 
-/// Runs a call again, in a wider type.
 pub trait Rerun {
     /// Its outputs, or why it cannot be rerun.
     ///
@@ -26,7 +25,6 @@ pub trait Rerun {
     fn outputs(&mut self, nudge: Option<(u32, f64)>) -> Result<Vec<Option<Tensor>>, String>;
 }
 
-/// What came of a call.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Report {
@@ -39,15 +37,12 @@ pub enum Report {
 /// How one output compares with the reference's.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Verdict {
-    /// Its place among the call's outputs.
     pub output: usize,
     /// Its type in the job.
     pub dtype: String,
     /// Its type in the reference.
     pub reference_dtype: String,
-    /// Its shape.
     pub shape: Vec<usize>,
-    /// The largest error.
     pub max_abs_error: f64,
     /// The largest error, as a share of the largest value.
     pub max_rel_error: f64,
@@ -60,7 +55,6 @@ pub struct Verdict {
 }
 
 impl Report {
-    /// The first output that fails.
     pub fn mismatch(&self) -> Option<&Verdict> {
         let Self::Checked(verdicts) = self else { return None };
         verdicts.iter().find(|verdict| verdict.error.is_some())

@@ -5,7 +5,6 @@ mod json;
 pub use self::json::Strict;
 use crate::tensor::{Facts, Stats};
 
-/// The version of a dump's files.
 pub const FORMAT: u32 = 1;
 /// A step's entries, in order of completion.
 pub const ENTRIES: &str = "dump.json";
@@ -21,9 +20,7 @@ pub const TENSORS: &str = "dump_tensor_data";
 /// An argument, a result, or a whole entry.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Value {
-    /// Python's `None`.
     None,
-    /// A tensor.
     Tensor(Box<Described>),
     /// A float, which JSON may have no number for.
     Float(f64),

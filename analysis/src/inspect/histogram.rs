@@ -11,7 +11,6 @@ const BINS: usize = 16;
 pub struct Histogram {
     /// One more than there are bins.
     pub edges: Vec<f64>,
-    /// The values in each bin.
     pub counts: Vec<u64>,
 }
 

@@ -16,7 +16,6 @@ pub struct Inspected {
     pub step: u64,
     /// The modules under the name, parents first.
     pub modules: Vec<Module>,
-    /// Their tensors.
     pub tensors: Vec<Listed>,
     /// The tensor of that name.
     pub tensor: Option<Shown>,
@@ -24,12 +23,10 @@ pub struct Inspected {
     pub file: Option<String>,
 }
 
-/// A module of a model.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Module {
     /// As in dumps. It is empty for the first model itself.
     pub path: String,
-    /// Its class.
     pub class: String,
 }
 
@@ -46,14 +43,12 @@ pub struct Listed {
     pub shape: Vec<usize>,
     /// The size of a contiguous copy, if its type is known.
     pub bytes: Option<u64>,
-    /// Whether autograd follows it.
     pub requires_grad: bool,
     /// Why its values cannot be seen, or which are.
     pub note: Option<String>,
 }
 
 impl Listed {
-    /// The tensor with `facts`.
     pub fn new(name: String, kind: String, facts: Facts) -> Self {
         let Facts { dtype, shape, requires_grad, note, .. } = facts;
         let bytes = Dtype::from_name(&dtype).map(|dtype| {
@@ -63,13 +58,11 @@ impl Listed {
     }
 }
 
-/// A tensor, with what its values come to.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Shown {
     /// What it is.
     #[serde(flatten)]
     pub listed: Listed,
-    /// Its statistics.
     pub stats: Figures,
     /// Its finite values, if it has any.
     pub histogram: Option<Histogram>,
@@ -79,7 +72,6 @@ pub struct Shown {
 
 /// [`Stats`](crate::tensor::Stats), and the finite elements on each side of zero.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[allow(missing_docs)]
 pub struct Figures {
     pub min: Option<f64>,
     pub max: Option<f64>,

@@ -13,9 +13,7 @@ pub struct Changes {
     pub per: &'static str,
     /// The mean step, and then its parts.
     pub step: Vec<Change>,
-    /// Operators, by their self time.
     pub ops: Vec<Change>,
-    /// Kernels.
     pub kernels: Vec<Change>,
     /// The user's ranges.
     pub ranges: Vec<Change>,
@@ -26,14 +24,12 @@ pub struct Changes {
 pub struct Change {
     /// What took the time.
     pub name: String,
-    /// In the baseline.
     pub before_us: f64,
     /// In the other capture.
     pub after_us: f64,
 }
 
 impl Change {
-    /// How much longer it takes now.
     pub fn growth_us(&self) -> f64 {
         self.after_us - self.before_us
     }

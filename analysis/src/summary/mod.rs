@@ -21,7 +21,6 @@ pub use baseline::{Change, Changes};
 pub use model::{Breakdown, Device, Op, Rank, Step, Summary, Total};
 use timeline::Timeline;
 
-/// The version of a [`Summary`]'s JSON.
 const FORMAT: u32 = 1;
 /// Each reader holds its trace's times, so this bounds memory on a host with many cores.
 const MAX_READERS: usize = 8;

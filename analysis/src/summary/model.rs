@@ -4,10 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::finding::Finding;
 
-/// The traces of one capture.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Summary {
-    /// The version of this shape.
     pub format: u32,
     /// One for each trace, in order of rank.
     pub ranks: Vec<Rank>,
@@ -27,7 +25,6 @@ pub struct Summary {
 pub struct Rank {
     /// Its rank, if it says.
     pub rank: Option<u32>,
-    /// Where it was read from.
     pub file: String,
     /// Its steps, in order.
     pub steps: Vec<Step>,
@@ -43,9 +40,7 @@ pub struct Rank {
     pub device: Option<Device>,
     /// How long at least one collective was running.
     pub collective_us: f64,
-    /// How long the host was in a data loader.
     pub data_loader_us: f64,
-    /// How long the host was in an optimizer.
     pub optimizer_us: f64,
     /// What is missing from these figures.
     pub warnings: Vec<String>,
@@ -67,7 +62,6 @@ impl Rank {
     }
 }
 
-/// One step on one rank.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Step {
     /// The job's number for it.
@@ -112,10 +106,8 @@ impl From<[f64; 5]> for Breakdown {
     }
 }
 
-/// All runs of one operator.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Op {
-    /// Its name.
     pub name: String,
     /// Its events in the trace.
     pub count: u64,
@@ -127,12 +119,9 @@ pub struct Op {
     pub self_us: f64,
 }
 
-/// All events of one name.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Total {
-    /// The name.
     pub name: String,
-    /// How many there are.
     pub count: u64,
     /// The sum of their lengths.
     pub total_us: f64,

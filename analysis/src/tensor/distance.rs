@@ -2,7 +2,6 @@
 
 use super::{Tensor, View};
 
-/// The values that are decoded at a time.
 const BLOCK: usize = 1024;
 
 /// How far a tensor is from its reference. A complex value counts as its two parts.
@@ -12,7 +11,6 @@ const BLOCK: usize = 1024;
 pub struct Distance {
     /// Of the angle between them: 1 if both are all zeros, and 0 if only one is.
     pub cosine: f64,
-    /// The largest absolute error.
     pub max_abs: f64,
     /// The largest error as a share of the reference's value, where that is not zero.
     pub max_rel: f64,
@@ -22,7 +20,6 @@ pub struct Distance {
     pub within_5_permille: f64,
     /// The places at which one has a NaN or an infinity, and the other has not the same.
     pub unmatched: usize,
-    /// The root of the mean squared error.
     pub rms_error: f64,
     /// The root of the mean square, of whichever has the greater.
     pub rms: f64,

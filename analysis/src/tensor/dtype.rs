@@ -19,7 +19,6 @@ macro_rules! dtypes {
                 match self { $(Self::$variant => $name,)* }
             }
 
-            /// The bytes in one element.
             pub const fn size(self) -> usize {
                 match self { $(Self::$variant => $size,)* }
             }

@@ -11,7 +11,6 @@ pub struct Facts {
     pub dtype: Cow<'static, str>,
     /// Its shape. That of a distributed tensor is its local shard's.
     pub shape: Vec<usize>,
-    /// Whether autograd follows it.
     pub requires_grad: bool,
     /// Why its values were not seen, or which were.
     pub note: Option<String>,

@@ -10,10 +10,8 @@ const GATHERED: usize = 4096;
 /// Why some bytes are not the tensor that they were said to be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ViewError {
-    /// Each dimension needs one stride.
     #[error("the shape and the strides differ in length")]
     Strides,
-    /// Its size does not fit in an address.
     #[error("the shape is too large")]
     TooLarge,
     /// Its last element is past the end of the bytes.
@@ -21,7 +19,6 @@ pub enum ViewError {
     OutOfBounds {
         /// The bytes up to the end of the last element.
         needed: usize,
-        /// The bytes that were given.
         present: usize,
     },
 }
@@ -73,22 +70,18 @@ impl<'a> View<'a> {
         elements.and_then(|it| it.checked_mul(dtype.size())).ok_or(ViewError::TooLarge)
     }
 
-    /// The type of its elements.
     pub fn dtype(&self) -> Dtype {
         self.dtype
     }
 
-    /// The length of each dimension.
     pub fn shape(&self) -> &[usize] {
         &self.shape
     }
 
-    /// The number of its elements.
     pub fn len(&self) -> usize {
         self.layout.len()
     }
 
-    /// Whether it has no elements.
     pub fn is_empty(&self) -> bool {
         self.len() == 0
     }
@@ -175,12 +168,9 @@ impl Values<'_> {
     }
 }
 
-/// A contiguous tensor that owns its memory.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Tensor {
-    /// The type of its elements.
     pub dtype: Dtype,
-    /// The length of each dimension.
     pub shape: Vec<usize>,
     /// Its elements, in row-major order.
     pub bytes: Vec<u8>,

@@ -90,7 +90,6 @@ impl<'a> Event<'a> {
         parse_micros(json::unquote(self.start))
     }
 
-    /// How long it lasts.
     pub fn duration_ns(&self) -> Option<i64> {
         parse_micros(json::unquote(self.duration))
     }

@@ -17,10 +17,8 @@ pub use finalize::{Additions, Finalized, Span, finalize};
 pub use read::{Item, Member, read, read_file};
 pub use slice::{SliceError, Sliced, slice};
 
-/// The version of the traces that we write.
 const FORMAT: u32 = 1;
 
-/// Why a trace could not be read or written.
 #[derive(Debug, thiserror::Error)]
 pub enum TraceError {
     /// The input could not be opened, read or decompressed.
@@ -29,7 +27,6 @@ pub enum TraceError {
     /// The output could not be written, as on a full disk.
     #[error("cannot write the trace: {0}")]
     Write(#[source] io::Error),
-    /// The input ends before the trace does.
     #[error("the trace is cut short")]
     CutShort,
     /// The input is something else, for the reason given.

@@ -9,26 +9,21 @@ use std::ops::{Range, RangeInclusive};
 use super::json::quote;
 use super::{Codec, Event, Item, TraceError, read};
 
-/// What a slice holds.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Sliced {
     /// Its steps, in order.
     pub steps: Vec<u64>,
-    /// Events of every kind.
     pub events: u64,
-    /// Kernel runs among them.
     pub kernels: u64,
     /// What it lacks, in words for the user.
     pub warnings: Vec<String>,
 }
 
-/// Why there is no slice.
 #[derive(Debug, thiserror::Error)]
 pub enum SliceError {
     /// The trace could not be read, or the slice written.
     #[error(transparent)]
     Trace(#[from] TraceError),
-    /// The trace has no steps at all.
     #[error("the trace marks no steps; record one with ProfilerStep#N ranges")]
     NoSteps,
     /// Its steps lie between these two, and none of them was asked for.

@@ -30,7 +30,6 @@ pub struct Recipient {
     changed_at: Duration,
 }
 
-/// A rank that has not answered, and why.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Absent {
     pub rank: u32,

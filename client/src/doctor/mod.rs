@@ -29,7 +29,6 @@ impl Level {
     }
 }
 
-/// The result of one check.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Check {
     pub level: Level,

@@ -17,7 +17,6 @@ const MAX_REPLY_BYTES: usize = 64 << 20;
 /// Well below the usual limit of 1024 open files.
 pub(super) const AT_ONCE: usize = 256;
 
-/// Where a daemon is.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Address {
     pub host: String,

@@ -81,7 +81,6 @@ struct Outgoing {
     save: Option<(u64, Sender<bool>)>,
 }
 
-/// A running relay.
 pub(crate) struct Relay {
     member: Arc<Member>,
     outgoing: Sender<Outgoing>,

@@ -21,7 +21,6 @@ impl Counter {
         fence(SeqCst); // pairs with `Ballot::open`
     }
 
-    /// The step that the rank is in.
     pub fn get(&self) -> u64 {
         self.0.load(Relaxed)
     }
@@ -55,7 +54,6 @@ impl<'a> Ballot<'a> {
         Self { cell: &cells[key as usize % cells.len()], tag: key & !VALUE_MASK }
     }
 
-    /// How far it has come.
     pub fn tally(&self) -> Tally {
         self.decode(self.cell.load(Acquire))
     }

@@ -20,7 +20,6 @@ use super::shared_cell::SharedCell;
 pub const VERSION: u32 = 2;
 /// How many processes of one host can join a job.
 pub const SLOTS: usize = 256;
-/// How many step times a slot remembers.
 pub const STEP_TIMES: usize = 128;
 /// How many of them make the median: few enough to follow a change of speed.
 const RECENT_STEPS: usize = 15;

@@ -41,7 +41,6 @@ fn is_within(time: &AtomicU64, span: Duration) -> bool {
 }
 
 impl Link {
-    /// Whether the host is in touch.
     pub fn state(&self) -> LinkState {
         match self.renewed_ns.load(Acquire) {
             0 => LinkState::Absent,

@@ -19,7 +19,6 @@ use crate::control::ControlDir;
 /// A monitor that is silent for this long is stopped or stuck, and another rank takes over.
 const LEASE: Duration = Duration::from_secs(3);
 
-/// A process that has joined a job.
 pub struct Member {
     segment: Segment,
     /// Holds the slot's lock.
@@ -61,7 +60,6 @@ impl Member {
         Ok(member)
     }
 
-    /// The segment that it is in.
     #[inline]
     pub fn segment(&self) -> &Segment {
         &self.segment
@@ -120,12 +118,10 @@ impl Member {
         self.reach(step, now_ns, 0);
     }
 
-    /// The step that it is in.
     pub fn step(&self) -> u64 {
         self.slot().step.get()
     }
 
-    /// How long it has been in that step.
     pub fn in_step(&self) -> Duration {
         host::since(self.stepped_ns())
     }
@@ -135,7 +131,6 @@ impl Member {
         self.slot().step_time()
     }
 
-    /// Whether its step is long overdue.
     pub fn is_overdue(&self) -> bool {
         self.slot().is_overdue()
     }

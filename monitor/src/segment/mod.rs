@@ -47,7 +47,6 @@ pub use self::registry::{Name, is_on_this_host, sweep, visible_name};
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct JobRecord {
-    /// The control directory.
     pub dir: PathBuf,
     /// This segment's file in `status/`.
     pub status_file: String,
@@ -70,7 +69,6 @@ pub enum Question {
     Stop,
 }
 
-/// An open segment.
 pub struct Segment {
     name: Name,
     /// Holds no lock, so that it sees everyone's.
@@ -79,7 +77,6 @@ pub struct Segment {
 }
 
 impl Segment {
-    /// Opens the segment `name`.
     pub fn open(name: Name) -> io::Result<Self> {
         Ok(Self { name, file: name.open(false)?, memory: Mapping::open(&name.to_string())? })
     }
@@ -90,7 +87,6 @@ impl Segment {
         readable.filter_map(|name| Self::open(name).ok()).filter(|it| Lock::Slots.is_held(&it.file))
     }
 
-    /// Its name.
     pub fn name(&self) -> Name {
         self.name
     }
@@ -106,7 +102,6 @@ impl Segment {
         self.memory.messages.head()
     }
 
-    /// Hands `message` to every rank.
     pub fn post(&self, message: &Message) -> io::Result<Ticket> {
         let ticket = self.memory.messages.post(&serde_json::to_vec(message)?);
         self.wake_all();
@@ -161,7 +156,6 @@ impl Segment {
         decode(self.memory.job.read())
     }
 
-    /// The live ranks.
     pub fn ranks(&self) -> Vec<RankStatus> {
         self.live_slots().filter_map(rank_status).collect()
     }

@@ -59,7 +59,6 @@ impl Name {
         self.version == VERSION && [0, self.user].contains(&host::user())
     }
 
-    /// Its file.
     pub fn path(self) -> PathBuf {
         Path::new(SHM).join(self.to_string())
     }

@@ -15,17 +15,14 @@ pub trait Store: Send {
     }
     /// Adds to the counter `key`, which starts at 0, and returns its new value.
     fn add(&mut self, key: &str, amount: i64) -> io::Result<i64>;
-    /// Sets `key`.
     fn set(&mut self, key: &str, value: &[u8]) -> io::Result<()>;
     /// The values of those of `keys` that are set. It does not wait for the others.
     fn get(&mut self, keys: &[String]) -> io::Result<Vec<Option<Vec<u8>>>>;
     /// Sets `key` if it holds `expected`, where empty is unset, and returns what it then holds.
     fn compare_set(&mut self, key: &str, expected: &[u8], value: &[u8]) -> io::Result<Vec<u8>>;
-    /// Removes `key`.
     fn delete(&mut self, key: &str) -> io::Result<()>;
 }
 
-/// Where a relay gets its connections.
 pub trait Connector: Send + Sync {
     /// Whether the job has made its process group. This must be cheap.
     fn is_ready(&self) -> bool;

@@ -22,14 +22,10 @@ pub const TICK: Duration = Duration::from_millis(50);
 /// For how long after a capture steps are not judged: other hosts may still be exporting.
 const QUIET_AFTER_CAPTURE: Duration = Duration::from_secs(1);
 
-/// One look at a rank.
 #[derive(Debug, Clone, Default)]
 pub struct RankSample {
-    /// Which process.
     pub token: Token,
-    /// Its rank.
     pub rank: u32,
-    /// The step that it is in.
     pub step: u64,
     /// For how long.
     pub in_step: Duration,
@@ -53,18 +49,14 @@ struct Fired {
     step: u64,
 }
 
-/// What a trigger asks.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Firing {
-    /// The trigger's name.
     pub name: String,
     /// The same for each host that fires for the same reason.
     pub occasion: u64,
-    /// What the ranks must do.
     pub command: Command,
 }
 
-/// What is known of one rank.
 #[derive(Debug, Default)]
 struct RankHistory {
     step: u64,
@@ -75,7 +67,6 @@ struct RankHistory {
     slow_steps: Vec<SlowSteps>,
 }
 
-/// A job's triggers, and what they have seen.
 #[derive(Debug, Default)]
 pub struct Triggers {
     triggers: Vec<(u64, Trigger)>,
@@ -92,12 +83,10 @@ impl Triggers {
         Self { triggers, history, ..Self::default() }
     }
 
-    /// Whether there is anything to look for.
     pub fn is_empty(&self) -> bool {
         self.triggers.is_empty()
     }
 
-    /// What they have done.
     pub fn history(&self) -> &History {
         &self.history
     }

@@ -10,7 +10,6 @@ use notify::{Config, EventKind, EventKindMask, RecommendedWatcher, RecursiveMode
 use crate::control::RULES;
 use crate::saves::Writer;
 
-/// A reason for the monitor to wake.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Hint {
     /// Someone is writing the config file, or is done.

@@ -65,7 +65,6 @@ impl Monitor {
         let _ = self.thread.join();
     }
 
-    /// Whether it has ended.
     pub fn has_ended(&self) -> bool {
         self.thread.is_finished()
     }

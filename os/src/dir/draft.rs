@@ -22,7 +22,6 @@ pub const DRAFT_SUFFIX: &str = ".partial";
 /// A file that is being written. It vanishes unless it is given a name.
 #[derive(Debug)]
 pub struct Draft {
-    /// The open file.
     pub file: File,
     dir: Dir,
     /// Its hidden name, where it cannot do without one.

@@ -48,7 +48,6 @@ impl Access {
     }
 }
 
-/// An open directory.
 #[derive(Debug, Clone)]
 pub struct Dir {
     handle: Arc<File>,
@@ -101,7 +100,6 @@ impl Dir {
         self.access
     }
 
-    /// Its metadata.
     pub fn metadata(&self) -> io::Result<std::fs::Metadata> {
         self.handle.metadata()
     }
@@ -224,7 +222,6 @@ impl Dir {
         self.metadata_of(name)?.modified()
     }
 
-    /// The length of the file `name`.
     pub fn size(&self, name: &str) -> io::Result<u64> {
         Ok(self.metadata_of(name)?.len())
     }
@@ -245,7 +242,6 @@ impl Dir {
         age.unwrap_or_default()
     }
 
-    /// Removes the file `name`.
     pub fn remove(&self, name: &str) -> io::Result<()> {
         Ok(fs::unlinkat(&self.handle, name, AtFlags::empty())?)
     }

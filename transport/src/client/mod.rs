@@ -23,7 +23,6 @@ use crate::{Address, Dropped};
 /// How long closing waits for the connection to say `Bye` and clear up.
 const DISCONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// Who is calling, and with what.
 #[derive(Debug, Clone)]
 pub struct ClientOptions {
     /// The rank, for the reference's log.

@@ -68,7 +68,6 @@ pub struct NewLink {
     pub open: Box<dyn FnOnce() -> io::Result<Link> + Send>,
 }
 
-/// An address that is bound.
 pub struct Listener {
     acceptor: Acceptor,
     address: Address,
@@ -98,7 +97,6 @@ impl Listener {
         }
     }
 
-    /// The address that it got.
     pub fn address(&self) -> &Address {
         &self.address
     }

@@ -34,12 +34,10 @@ const LAST_CHECKS: Duration = Duration::from_secs(10);
 /// As much as a main thread has, which is what frameworks are tested with.
 const STACK: usize = 8 << 20;
 
-/// What a server may use.
 #[derive(Debug, Clone, Copy)]
 pub struct ServerOptions {
     /// How many calls are checked at once.
     pub workers: usize,
-    /// The largest call.
     pub max_frame_bytes: usize,
 }
 

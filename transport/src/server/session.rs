@@ -35,7 +35,6 @@ impl Session {
         Self { rank, ..Self::default() }
     }
 
-    /// How many calls have come.
     pub fn received(&self) -> u64 {
         self.acknowledged + self.slots.len() as u64
     }

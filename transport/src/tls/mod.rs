@@ -59,7 +59,6 @@ impl Server {
     }
 }
 
-/// The side that connects.
 #[derive(Debug, Clone)]
 pub struct Client(Arc<ClientConfig>);
 

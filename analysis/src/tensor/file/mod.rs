@@ -11,7 +11,6 @@ use std::path::Path;
 pub use self::safe::{read_bundle, write_bundle};
 use super::{Dtype, Tensor, View, ViewError};
 
-/// A kind of tensor file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
     /// For `safetensors.torch.load_file`. The tensor is named `tensor`.
@@ -20,10 +19,8 @@ pub enum Format {
     Pt,
 }
 
-/// Why a file gave no tensor.
 #[derive(Debug, thiserror::Error)]
 pub enum ReadError {
-    /// It cannot be read at all.
     #[error(transparent)]
     Io(#[from] io::Error),
     /// Its content makes no sense.

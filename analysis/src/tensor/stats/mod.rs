@@ -35,23 +35,15 @@ const SHARES_PER_THREAD: usize = 4;
 /// The figures are of the finite elements, and `None` if there is none. They are always finite.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Stats {
-    /// All elements.
     pub count: u64,
-    /// Those that are NaN.
     pub nan_count: u64,
-    /// Those that are +∞.
     pub pos_inf_count: u64,
-    /// Those that are −∞.
     pub neg_inf_count: u64,
     /// Those that are zero, of either sign.
     pub zero_count: u64,
-    /// The least.
     pub min: Option<f64>,
-    /// The greatest.
     pub max: Option<f64>,
-    /// The mean.
     pub mean: Option<f64>,
-    /// The mean of the absolute values.
     pub abs_mean: Option<f64>,
     /// The Euclidean norm, or `f64::MAX` if it is greater than that.
     pub norm: Option<f64>,

@@ -7,7 +7,6 @@ use crate::tensor::decode::power_of_two;
 ///
 /// Each element is multiplied by [`scale`](Self::scale) before it is summed.
 #[derive(Clone, Copy, Debug, PartialEq)]
-#[allow(missing_docs, reason = "the fields are those of `Stats`, or sums")]
 pub struct Totals {
     pub count: u64,
     pub nan_count: u64,
@@ -22,7 +21,6 @@ pub struct Totals {
 }
 
 impl Totals {
-    /// Those of no elements.
     pub const EMPTY: Self = Self {
         count: 0,
         nan_count: 0,
@@ -106,7 +104,6 @@ impl Totals {
         }
     }
 
-    /// The statistics that they add up to.
     pub fn stats(&self) -> Stats {
         let Self { count, nan_count, pos_inf_count, neg_inf_count, zero_count, min, max, .. } =
             *self;

@@ -8,9 +8,7 @@ use crate::trace::time::Micros;
 /// A marker or range that was recorded outside the backend.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Span {
-    /// Its label.
     pub name: String,
-    /// The event's `cat`.
     pub category: &'static str,
     /// The id of the thread on whose track it is drawn.
     pub thread: u64,
@@ -18,7 +16,6 @@ pub struct Span {
     pub start_ns: u64,
     /// How long it lasts, or `None` for an instant.
     pub duration_ns: Option<u64>,
-    /// The event's `args`.
     pub args: Map<String, Value>,
 }
 
@@ -27,11 +24,8 @@ pub struct Span {
 pub struct Additions {
     /// The process on whose tracks the spans are drawn.
     pub pid: u32,
-    /// Its rank.
     pub rank: u32,
-    /// The number of ranks, if known.
     pub world_size: Option<u32>,
-    /// The request's `metadata`.
     pub metadata: Map<String, Value>,
     /// Markers and ranges, in any order.
     pub spans: Vec<Span>,

@@ -13,12 +13,10 @@ pub use additions::{Additions, Span};
 use output::{Attempt, Output};
 use source::Source;
 
-/// What a finalized trace holds.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Finalized {
     /// Events of every kind, added ones included.
     pub events: u64,
-    /// Kernel runs among them.
     pub kernels: u64,
     /// The file's size on disk.
     pub bytes: u64,

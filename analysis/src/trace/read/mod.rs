@@ -32,10 +32,8 @@ pub enum Item<'a> {
     Dropped,
 }
 
-/// A top-level member of a trace.
 #[derive(Clone, Copy, Debug)]
 pub struct Member<'a> {
-    /// Its decoded key.
     pub key: &'a str,
     /// Its value, in strict JSON.
     pub json: &'a str,
