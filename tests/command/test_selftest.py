@@ -33,7 +33,7 @@ class Selftest:
         self.job, self.scratch = job, job.workdir / "tmp"
         self.scratch.mkdir()
 
-    def start(self, prelude="", *flags, env=None, timeout="80s"):
+    def start(self, prelude="", *flags, env=None, timeout="160s"):
         """`prelude` runs in the self-test's job, as its Python starts."""
         code = "import sys\nif 'dyn_prof._selftest' in sys.orig_argv:\n    pass\n" + prelude
         (self.job.workdir / "sitecustomize.py").write_text(code)

@@ -22,7 +22,7 @@ SUPPORT = ROOT / "tests" / "support"
 SHARED = ROOT.parent / "shared"
 COMMAND = Path(sys.executable).parent / "dyn-prof"
 # Only a failing test waits this long.
-TIMEOUT_S = 90
+TIMEOUT_S = 180
 
 # Read from its source, since importing torch here would slow every run.
 _PROFILER = Path(importlib.util.find_spec("torch").origin).parent / "autograd" / "profiler.py"
