@@ -47,6 +47,7 @@ def entries_of(receipt):
     return list(json.loads(path.read_text())["data"])
 
 
+@pytest.mark.slow
 def test_it_is_dumped_and_watched_under_run_and_only_the_rank_joins(job):
     job.save(task="dump", dump={"steps": [0]})
     (job.dir / "rules.json").write_text('{"watchpoints": ["tensor_overflow"]}')

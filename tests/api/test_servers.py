@@ -47,6 +47,7 @@ def serve(job, manner, clients=1):
     step_on = {"DYN_PROF_DIR": "prof", "DYN_PROF_STEP_ON": "serve:handle"}
     env = step_on if manner == "step-on" else {}
     server = job.spawn(sys.executable, job.workdir / "serve.py", manner, clients, env=env)
+    job.wait_until_stepping(1)
     wait_for(lambda: any(it["step"] > 3 for it in job.ranks()))
     return server
 
@@ -62,7 +63,7 @@ def entries_by_step(receipt):
     return [list(json.loads(it.read_text())["data"]) for it in dumps]
 
 
-@pytest.mark.parametrize("manner", ["step-on", "threads", "pool"])
+@pytest.mark.parametrize("manner", ["threads", "step-on", "pool"])
 def test_each_request_is_seen_whole(job, manner):
     server = serve(job, manner)
     for level, entry in (("L0", "Module.0.Linear.forward.0"), ("L1", "Aten.tanh.0.forward")):

@@ -182,6 +182,7 @@ def run(job, *arguments, **options):
     return job.spawn(COMMAND, "run", "--dir", "prof", *arguments, **options)
 
 
+@pytest.mark.slow
 def test_run_profiles_an_unmodified_script_and_only_its_ranks_join(job):
     write(job, "train.py", TRAIN)
     torchrun = [COMMAND.with_name("torchrun"), "--standalone", "--nproc-per-node=2"]

@@ -15,13 +15,15 @@ LIMITS = {"max_seconds": 0.2, "max_memory_mb": 40, "max_disk_mb": 1}
     [("", "dyn_prof.mstx.mark('x' * 1000)"), ("import torch", "torch.ones(1)")],
     ids=["native", "torch"],
 )
+@pytest.mark.slow
 def test_an_endless_capture_is_truncated_to_a_usable_trace_by_each_limit(job, imports, work):
     job.run(f"""
         from inside import *
         {imports}
 
         def train():
-            for _ in range(200):
+            # Afterwards it would only take a core from the writing of a large trace.
+            for _ in range(200 if dyn_prof.status()["status"] == "RUNNING" else 0):
                 {work}
 
         dyn_prof.init(DIR)
@@ -37,6 +39,7 @@ def test_an_endless_capture_is_truncated_to_a_usable_trace_by_each_limit(job, im
 
 
 @pytest.mark.parametrize("request_keys", [{}, {"profile_memory": True, "record_shapes": True}])
+@pytest.mark.slow
 def test_the_memory_limit_holds_within_one_endless_step_and_through_finishing(job, request_keys):
     job.run(f"""
         import threading, torch

@@ -11,6 +11,8 @@ import pytest
 from harness import Process, wait_for
 from namespaces import BRIDGE_ADDRESS, Host, Network
 
+pytestmark = pytest.mark.slow
+
 STORE = f"""
     import torch.distributed as dist
     from setns import enter_namespaces

@@ -121,6 +121,7 @@ def test_bad_input_names_the_remedy(tmp_path, flags, remedy):
     assert answer["first_difference"] is None
 
 
+@pytest.mark.slow
 def test_a_dump_takes_little_memory_or_is_refused(tmp_path):
     entry = json.dumps({"input_args": [tensor(1.0)], "output": [tensor(1.0)]})
     entries = ",".join(f'"Module.{it}.Linear.forward.0": {entry}' for it in range(60_000))

@@ -30,6 +30,7 @@ def assert_names_the_faulty_operator(receipt):
     assert (receipt["checked"] > 8, receipt["dropped"]) == (True, 0)
 
 
+@pytest.mark.slow
 def test_a_wrong_operator_is_named_saved_and_replayed(check):
     receipt = check(faulty.step)
 

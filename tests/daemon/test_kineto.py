@@ -25,6 +25,7 @@ def linear_layers(trace):
     return [it for it in trace["traceEvents"] if it.get("name") == "aten::linear"]
 
 
+@pytest.mark.slow
 def test_stock_torch_is_traced_by_both_clients_and_the_command(job, new_daemon, short_dir):
     first = new_daemon()
     process = job.spawn(sys.executable, JOBS / "stock_torch.py", env=kineto_env(first, job))
@@ -62,6 +63,7 @@ def test_stock_torch_is_traced_by_both_clients_and_the_command(job, new_daemon, 
     process.finish()
 
 
+@pytest.mark.slow
 def test_a_process_of_both_kinds_is_traced_once(job, daemon, short_dir):
     env = kineto_env(daemon, job)
     code = """

@@ -177,6 +177,7 @@ def test_a_graphs_capture_is_left_alone_and_what_waits_is_judged_after_it(contro
     assert "what a CUDA graph captured was not seen" in warnings_of(control)
 
 
+@pytest.mark.slow
 def test_an_endless_pass_does_not_gather_statistics_without_bound(device):
     layer, x = nn.Identity(), torch.ones(1).as_subclass(OnDevice)
     dyn_prof.watch("tensor_too_large", max_gt=1)

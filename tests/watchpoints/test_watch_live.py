@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from harness import COMMAND, JOBS, ask, wait_for
 
 # Once the file `plant` exists, rank 1 spoils its first linear layer in the next tenth step.
@@ -25,6 +26,7 @@ runpy.run_module("ddp", run_name="__main__")
 """
 
 
+@pytest.mark.slow
 def test_a_nan_planted_in_one_layer_step_and_rank_is_reported_as_that_and_can_be_looked_at(job):
     script = job.workdir / "poisoned.py"
     script.write_text(POISONED)
