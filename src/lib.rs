@@ -83,7 +83,7 @@ pub fn step() {
 ///
 /// The file's `start_step` is ignored, and the rest of the current step is the capture's first.
 pub fn start(config: Option<&Path>) {
-    Process::current().start(config);
+    Process::current().with_stepper(|stepper| stepper.as_mut().map(|it| it.start(config)));
 }
 
 /// Sets the step counter, as after loading a checkpoint. A running capture still lasts its length.

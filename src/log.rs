@@ -23,7 +23,8 @@ const LINE_BYTES: usize = 4096;
 const QUEUED_LINES: usize = 512;
 
 /// How much a line matters. All but `Info` go to standard error too.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 pub enum Level {
     /// What happened.
     Info,
@@ -34,11 +35,6 @@ pub enum Level {
 }
 
 fn line(level: Level, text: &str) -> String {
-    let level = match level {
-        Level::Info => "info",
-        Level::Warning => "warning",
-        Level::Error => "error",
-    };
     format!("{level}: {}\n", printable(&shortened(text, LINE_BYTES)))
 }
 

@@ -147,15 +147,7 @@ impl Process {
 
     /// Ends a step and begins `step`, for a job whose own counter need not rise by one.
     pub fn step_to(&self, step: u64) -> Stepped {
-        let exit = self.with_stepper(|stepper| {
-            let stepper = stepper.as_mut().filter(|_| step <= MAX_STEP)?;
-            if step > stepper.step() {
-                return stepper.skip_to(step);
-            }
-            let exit = stepper.advance().then(|| stepper.handle_boundary()).flatten();
-            stepper.jump_to(step);
-            exit
-        });
+        let exit = self.with_stepper(|it| it.as_mut().filter(|_| step <= MAX_STEP)?.step_to(step));
         exit.flatten().map_or(Stepped::Worked, Stepped::Terminated)
     }
 
@@ -198,10 +190,6 @@ impl Process {
         }
     }
 
-    pub(crate) fn start(&self, config: Option<&Path>) {
-        self.with_stepper(|stepper| stepper.as_mut().map(|stepper| stepper.start(config)));
-    }
-
     pub(crate) fn set_step(&self, step: u64) {
         if step > MAX_STEP {
             return self
@@ -223,6 +211,11 @@ impl Process {
                 std::thread::sleep(preemption::RETRY);
             }
         }
+    }
+
+    /// Defers SIGTERM again if a receipt is pending, now that the job may have taken its handler back.
+    pub fn guard_receipts(&self) {
+        self.rank().inspect(|rank| rank.context.guard_receipts(&rank.context.state.lock()));
     }
 
     pub(crate) fn status(&self) -> Status {

@@ -136,7 +136,7 @@ fn silence(rank: &Recipient) -> Absent {
     if let Some(why) = &rank.outage {
         return rank.absent(format!("is out of sight, as {why}"));
     }
-    rank.absent(match (rank.alive, rank.heard) {
+    rank.absent(match (rank.alive, rank.has_received) {
         (false, _) => "ended before it answered",
         (true, false) => "has not heard the request; its process may be stopped",
         (true, true) => "has not answered; see its log, or give a longer --timeout",

@@ -27,8 +27,8 @@ pub fn cancel(
     timeout: Duration,
     report: impl Fn(&[Absent]),
 ) -> Result<Cancelled> {
-    let owed = job.ranks().flat_map(|rank| rank.record.owes.iter().cloned());
-    let ids = owed.filter(|id| only.as_ref().is_none_or(|only| only == id)).collect();
+    let pending = job.ranks().flat_map(|rank| rank.record.pending.iter().cloned());
+    let ids = pending.filter(|id| only.as_ref().is_none_or(|only| only == id)).collect();
     let mut delivery = Delivery::send(job, Command::Cancel(only), |_| true)?;
     let mut pending = Vec::new();
     delivery.wait(Some(timeout), |delivery| {
@@ -53,7 +53,7 @@ fn why_pending(rank: &Recipient, cancelled: &BTreeSet<Id>) -> Option<Absent> {
     if !rank.alive {
         return None;
     }
-    if !rank.heard {
+    if !rank.has_received {
         return Some(rank.absent("has not heard it; its process may be stopped"));
     }
     let reason = format!("stops when step {} ends", rank.status.step);
@@ -64,7 +64,9 @@ fn is_busy_with(record: &RankRecord, ids: &BTreeSet<Id>) -> bool {
     match record.status {
         State::Running => record.capture.as_ref().is_some_and(|id| ids.contains(id)),
         // A record does not say which request it is ready for, but it owes that one a receipt.
-        State::Ready => !record.owes.is_empty() && record.owes.iter().all(|id| ids.contains(id)),
+        State::Ready => {
+            !record.pending.is_empty() && record.pending.iter().all(|id| ids.contains(id))
+        }
         _ => false,
     }
 }
@@ -76,9 +78,9 @@ mod tests {
     #[test]
     fn only_the_cancelled_requests_are_waited_for() {
         let (cancelled, other) = (Id::of_save(1, 0), Id::of_save(2, 0));
-        let is_busy = |status, capture: Option<&Id>, owes: &[&Id]| {
-            let (capture, owes) = (capture.cloned(), owes.iter().copied().cloned().collect());
-            let record = RankRecord { status, capture, owes, ..RankRecord::default() };
+        let is_busy = |status, capture: Option<&Id>, pending: &[&Id]| {
+            let (capture, pending) = (capture.cloned(), pending.iter().copied().cloned().collect());
+            let record = RankRecord { status, capture, pending, ..RankRecord::default() };
             is_busy_with(&record, &[cancelled.clone()].into())
         };
         assert!(is_busy(State::Running, Some(&cancelled), &[&cancelled, &other]));

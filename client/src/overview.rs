@@ -91,8 +91,8 @@ impl OverviewReader {
         let control = self.job.control();
         let dir = control.part(CAPTURES).ok();
         let names = dir.iter().flat_map(|dir| dir.names().unwrap_or_default());
-        let owed = job.ranks.iter().flat_map(|rank| rank.record.owes.iter().cloned());
-        let mut ids: Vec<Id> = names.filter_map(|name| name.parse().ok()).chain(owed).collect();
+        let pending = job.ranks.iter().flat_map(|rank| rank.record.pending.iter().cloned());
+        let mut ids: Vec<Id> = names.filter_map(|name| name.parse().ok()).chain(pending).collect();
         ids.sort_by(|a, b| b.cmp(a));
         ids.dedup();
         ids.truncate(RECENT_CAPTURES);

@@ -120,7 +120,7 @@ pub fn recheck_dump(path: &Path, watchpoints: Vec<Watchpoint>) -> Result<Recheck
     let mut ranks: BTreeMap<u32, (Judge, Option<u64>)> = BTreeMap::new();
     let mut hits = Vec::new();
     let mut warnings = replay(path, |step, rank, observer| {
-        let (judge, current) = ranks.entry(rank).or_insert_with(|| (model.afresh(), None));
+        let (judge, current) = ranks.entry(rank).or_insert_with(|| (model.without_history(), None));
         let mut found = Vec::new();
         for observation in observer {
             if current.replace(step) != Some(step) {

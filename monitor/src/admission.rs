@@ -11,7 +11,7 @@ use dyn_prof_os::dir::Dir;
 use dyn_prof_os::host;
 use dyn_prof_protocol::id::Id;
 use dyn_prof_protocol::message::{CaptureSpec, Command, Message};
-use dyn_prof_protocol::request::{Request, Task, path};
+use dyn_prof_protocol::request::{Request, TaskKind, path};
 
 use crate::control::{CAPTURES, ControlDir};
 use crate::quota::{Decision, Quota, results_root};
@@ -112,7 +112,7 @@ impl Admission {
             dir.and_then(|dir| dir.check_writable()).map_err(|error| unwritable(&root, error))?;
         }
         match spec.request.task {
-            Task::Profile => (self.check_scratch)().map_err(|error| error.to_string()),
+            TaskKind::Profile => (self.check_scratch)().map_err(|error| error.to_string()),
             _ => Ok(()),
         }
     }

@@ -170,7 +170,7 @@ fn delete_oldest(
 fn owed_requests(control: &ControlDir) -> HashSet<Id> {
     let here = Segment::all_live().flat_map(|segment| segment.ranks());
     let job = Snapshot::take(control);
-    here.chain(job.ranks().cloned()).flat_map(|rank| rank.record.owes).collect()
+    here.chain(job.ranks().cloned()).flat_map(|rank| rank.record.pending).collect()
 }
 
 /// When the last receipt of `id` was written, as an id. A request may wait long for its step.

@@ -250,7 +250,7 @@ impl Snapshot {
     /// Whether the process `token` has acted on the message `id`. Its record here is from after.
     ///
     /// A host remembers its last 64 messages, so callers should remember a yes.
-    pub fn has_heard(&self, token: Token, id: &Id) -> bool {
+    pub fn has_received(&self, token: Token, id: &Id) -> bool {
         self.hosts.iter().any(|host| {
             let rank = host.ranks.iter().find(|rank| rank.token == token);
             rank.zip(host.delivered.get(id))

@@ -14,12 +14,11 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 #[serde(try_from = "String")]
 pub struct Id(String);
 
-/// Text that is not an [`Id`].
 #[derive(Debug, thiserror::Error)]
 #[error("not a capture id; ids look like 20260314-091500-123-5f3a9c1e")]
 pub struct NotAnId;
 
-/// Names one process's stay in a job. Unlike a pid, it is never used again.
+/// Names one process for as long as it is in a job. Unlike a pid, it is never used again.
 pub type Token = u64;
 
 /// A message's number. It wraps around.
@@ -42,7 +41,6 @@ impl Id {
         Self(format!("{second}-{milli:03}-{:08x}", hash as u32))
     }
 
-    /// The id as text.
     pub fn as_str(&self) -> &str {
         &self.0
     }

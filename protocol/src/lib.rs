@@ -2,6 +2,8 @@
 //!
 //! Internal to `dyn_prof`: nothing here is a stable interface.
 
+#![allow(missing_docs, reason = "a comment that only repeats a name is left out")]
+
 pub mod id;
 pub mod message;
 pub mod overdue;
@@ -16,7 +18,6 @@ pub mod status;
 pub mod text;
 pub mod watchpoint;
 
-/// The version of dyn_prof.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// The `format` of every file that we write for others to read.

@@ -10,29 +10,25 @@ use crate::FORMAT;
 use crate::id::{Id, Token};
 use crate::pause::Control;
 use crate::query::Query;
-use crate::request::{ParsedRequest, Request, Start, Task};
+use crate::request::{ParsedRequest, Request, Start, TaskKind};
 use crate::watchpoint::Watchpoint;
 
 /// One thing that someone asks of a job.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Message {
-    /// See [`FORMAT`].
     pub format: u32,
     /// A rank acts on each id once, however often it arrives.
     pub id: Id,
-    /// The processes that it binds, or `None` for all that hear it.
+    /// The processes that it binds, or `None` for all that receive it.
     pub audience: Option<Vec<Token>>,
     /// Whether it is for this host's processes alone, and must not be passed to other hosts.
     pub local: bool,
-    /// What is asked.
     pub command: Command,
 }
 
-/// What a [`Message`] asks.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Command {
-    /// Make a capture.
     Capture(Box<CaptureSpec>),
     /// Drop the save that still waits, if there is one.
     Withdraw,
@@ -40,11 +36,9 @@ pub enum Command {
     Rules(Vec<Watchpoint>),
     /// End one request, or all of them.
     Cancel(Option<Id>),
-    /// Answer a question.
     Query(Query),
     /// Pause, resume or exit.
     Control(Control),
-    /// Save the stacks of all Python threads.
     Stacks {
         /// What asks, unless a person does.
         why: Option<String>,
@@ -52,11 +46,9 @@ pub enum Command {
 }
 
 /// A request, with what its reader had to say of it.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct CaptureSpec {
-    /// Who asked.
     pub origin: Origin,
-    /// What to capture.
     pub request: Request,
     /// Passed on to the receipts.
     pub warnings: Vec<String>,
@@ -75,10 +67,11 @@ pub struct CaptureSpec {
 }
 
 /// Where a request came from.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Origin {
     /// The config file was saved.
+    #[default]
     Save,
     /// The command or the daemon.
     Command,
@@ -93,7 +86,6 @@ pub enum Origin {
 /// Why a capture was made, in its receipts.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Cause {
-    /// The trigger's name.
     pub name: String,
     /// The rank whose steps fired it.
     pub rank: u32,
@@ -107,7 +99,7 @@ impl Command {
     /// Whether the job's store carries it only among hosts that share a secret.
     pub fn needs_secret(&self) -> bool {
         match self {
-            Self::Capture(spec) => spec.request.task != Task::Profile,
+            Self::Capture(spec) => spec.request.task != TaskKind::Profile,
             Self::Withdraw | Self::Cancel(_) => false,
             _ => true,
         }
@@ -115,19 +107,8 @@ impl Command {
 }
 
 impl CaptureSpec {
-    /// The order that `origin` makes with `parsed`.
     pub fn new(origin: Origin, parsed: ParsedRequest) -> Self {
-        Self {
-            origin,
-            request: parsed.request,
-            warnings: parsed.warnings,
-            refusal: None,
-            admitted_to: None,
-            trace_paths: BTreeMap::new(),
-            not_before_ms: None,
-            round_up: None,
-            trigger: None,
-        }
+        Self { origin, request: parsed.request, warnings: parsed.warnings, ..Self::default() }
     }
 
     /// The first step from `step` on that [`round_up`](Self::round_up) allows.
@@ -137,12 +118,10 @@ impl CaptureSpec {
 }
 
 impl Message {
-    /// A new message for all that hear it.
     pub fn new(command: Command) -> Self {
         Self { format: FORMAT, id: Id::fresh(), audience: None, local: false, command }
     }
 
-    /// What a save of the config file asks.
     pub fn of_save(id: Id, parsed: ParsedRequest) -> Self {
         let command = match parsed.request.start_step {
             Start::Off => Command::Withdraw,

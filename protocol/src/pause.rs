@@ -13,11 +13,10 @@ pub const DEFAULT_LEASE: Duration = Duration::from_secs(300);
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Control {
-    /// Do nothing. Who has heard it shows whom the next command would reach.
+    /// Do nothing. Who has received it shows whom the next command would reach.
     RollCall,
     /// Hold at the first boundary that all can agree on.
     Pause {
-        /// For how long.
         lease_ms: u64,
     },
     /// Start the lease anew.
@@ -27,13 +26,11 @@ pub enum Control {
         /// The boundary at which the sender saw every rank held, and so none in a collective.
         all_at: Option<u64>,
     },
-    /// Run freely.
     Resume,
     /// Run, and hold at the boundary before step `from + count`.
     Steps {
         /// The step of the held rank that is furthest behind.
         from: u64,
-        /// How many steps to end.
         count: u64,
         /// A module at which to hold sooner, as a glob.
         module: Option<String>,
@@ -47,7 +44,6 @@ pub enum Control {
     },
     /// Exit at a boundary.
     Terminate {
-        /// The exit status.
         code: u8,
         /// The boundary at which all are held, if they are. Otherwise they agree on one.
         at: Option<u64>,
@@ -75,7 +71,6 @@ pub struct Pause {
     pub is_alone: bool,
     /// Whether a watchpoint asked for a pause in this step, or at the boundary before it.
     pub is_after_hit: bool,
-    /// The length of its lease.
     pub lease_ms: u64,
     /// When it began, on its host's monotonic clock.
     pub since_ns: u64,

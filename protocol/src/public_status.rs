@@ -106,7 +106,7 @@ pub fn rank(rank: RankStatus, job: Option<&JobStatus>) -> Status {
             lease_left_ms: rank.lease_left_ms.unwrap_or_default(),
         }),
         capture: record.capture.map(|id| id.to_string()),
-        owes: record.owes.iter().map(ToString::to_string).collect(),
+        owes: record.pending.iter().map(ToString::to_string).collect(),
         dir: job.map(|job| job.dir.clone()),
         world_size: record.world_size,
         poll_interval_ms: job.map(|job| job.poll_interval_ms),

@@ -30,10 +30,8 @@ pub struct Inspection {
     pub timeout_ms: u64,
 }
 
-/// One rank's answer to a [`Query`].
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Reply {
-    /// Who answers what.
     #[serde(flatten)]
     pub label: Label,
     /// The answer, or why there is none.
@@ -43,11 +41,8 @@ pub struct Reply {
 /// What every answer says of itself.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Label {
-    /// See [`FORMAT`].
     pub format: u32,
-    /// The request that this answers.
     pub id: Id,
-    /// Who answers.
     pub rank: u32,
     /// Its name in an audience.
     pub token: Token,

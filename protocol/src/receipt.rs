@@ -7,18 +7,19 @@ use std::path::PathBuf;
 use dyn_prof_os::host;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
+use strum::Display;
 
 use crate::FORMAT;
 use crate::id::Id;
 use crate::message::{CaptureSpec, Cause};
-use crate::request::Task;
+use crate::request::TaskKind;
 
-/// How a receipt's file name ends.
 pub const SUFFIX: &str = ".receipt.json";
 
 /// How a request ended on one rank.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum Outcome {
     /// All that was asked for was recorded, and checked.
     Done,
@@ -28,42 +29,21 @@ pub enum Outcome {
     Cancelled,
     /// Its start step never came.
     Missed,
-    /// Something went wrong.
     Failed,
-}
-
-impl fmt::Display for Outcome {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Done => "done",
-            Self::Truncated => "truncated",
-            Self::Cancelled => "cancelled",
-            Self::Missed => "missed",
-            Self::Failed => "failed",
-        })
-    }
 }
 
 /// The content of `rank<R>.receipt.json`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Receipt {
-    /// See [`FORMAT`].
     pub format: u32,
-    /// The request that this answers.
     pub id: Id,
-    /// What it asked for.
-    pub task: Task,
-    /// Who answers.
+    pub task: TaskKind,
     pub rank: u32,
-    /// Where that rank runs.
     pub host: String,
-    /// Its process.
     pub pid: u32,
-    /// How the request ended.
     pub outcome: Outcome,
     /// Why, unless it is done.
     pub reason: Option<String>,
-    /// The first recorded step.
     pub first_step: Option<u64>,
     /// The last recorded step, inclusive.
     pub last_step: Option<u64>,
@@ -73,21 +53,17 @@ pub struct Receipt {
     pub files: Vec<PathBuf>,
     /// How long starting and finishing held the job.
     pub stall_ms: f64,
-    /// What the user should know.
     pub warnings: Vec<String>,
-    /// The backend that recorded.
     pub backend: Option<String>,
     /// The number of events in the trace.
     pub events: Option<u64>,
     /// The size of the trace on disk.
     pub bytes: Option<u64>,
-    /// The median step time before the capture.
     pub step_ms_before: Option<f64>,
     /// The median time of the recorded steps.
     pub step_ms_during: Option<f64>,
     /// What fired, if a trigger made the request.
     pub trigger: Option<Cause>,
-    /// The request's `metadata`.
     #[serde(default)]
     pub metadata: Map<String, Value>,
     /// What a dump or an operator check left out, so as not to hold the job.
@@ -129,11 +105,9 @@ pub struct Checks {
     pub mismatches: Vec<Mismatch>,
     /// Those that cannot be checked, or were not chosen.
     pub skipped: u64,
-    /// How many for each reason.
     pub skipped_reasons: BTreeMap<String, u64>,
     /// Those that the reference gave no verdict on.
     pub dropped: u64,
-    /// How many for each reason.
     pub dropped_reasons: BTreeMap<String, u64>,
 }
 
@@ -142,13 +116,11 @@ pub struct Checks {
 pub struct Mismatch {
     /// Such as `aten.addmm.default`.
     pub op: String,
-    /// In which step.
     pub step: u64,
     /// The path of the innermost module that was running.
     pub module: Option<String>,
     /// `forward` or `backward`.
     pub direction: String,
-    /// Which of its outputs.
     pub output: usize,
     /// What is wrong with that.
     pub error: String,
@@ -191,7 +163,7 @@ impl Receipt {
     }
 
     /// Notes why the request is not done. A failure outranks other outcomes; no reason is lost.
-    pub fn fall_short(&mut self, outcome: Outcome, reason: impl Into<String>) {
+    pub fn downgrade(&mut self, outcome: Outcome, reason: impl Into<String>) {
         let outranks = outcome == Outcome::Failed && self.outcome != Outcome::Failed;
         if self.outcome == Outcome::Done || outranks {
             self.outcome = outcome;

@@ -32,7 +32,6 @@ pub fn is_frameworks(frame: &str) -> bool {
 /// Where a thread is.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Stack {
-    /// Whether this is its process's main thread.
     pub main: bool,
     /// Innermost first.
     pub frames: Vec<Frame>,
@@ -45,7 +44,6 @@ pub struct Stack {
 pub struct Thread {
     /// Its `threading.get_ident()`.
     pub ident: u64,
-    /// Where it is.
     #[serde(flatten)]
     pub stack: Stack,
 }
@@ -53,21 +51,15 @@ pub struct Thread {
 /// The content of `rank<R>.stacks.json`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct RankStacks {
-    /// See [`FORMAT`](crate::FORMAT).
     pub format: u32,
-    /// The request that this answers.
     pub id: Id,
     /// What made that request, unless a person did.
     pub why: Option<String>,
-    /// Who answers.
     pub rank: u32,
-    /// Where that rank runs.
     pub host: String,
-    /// Its process.
     pub pid: u32,
     /// Its name in an audience.
     pub token: Token,
-    /// The step that it was in.
     pub step: u64,
     /// How long it had been in that step.
     pub in_step_ms: f64,

@@ -12,7 +12,7 @@ use crate::id::{Id, Ticket, Token};
 use crate::pause::{Pause, PauseState};
 use crate::receipt::Outcome;
 
-/// Why a host that [is cut off](JobStatus::is_cut_off) hears nothing of the others.
+/// Why a host that [is cut off](JobStatus::is_cut_off) learns nothing of the others.
 pub const NO_STORE: &str = "this host cannot reach the job's store";
 /// What to do about hosts that the store cannot carry a command to.
 pub const SECRET_REMEDY: &str = "start every rank with the same DYN_PROF_SECRET";
@@ -22,8 +22,9 @@ pub const STALE_AFTER: Duration = Duration::from_secs(10);
 pub const FORGOTTEN: Duration = Duration::from_secs(600);
 
 /// What a rank is doing.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "UPPERCASE")]
+#[strum(serialize_all = "UPPERCASE")]
 #[non_exhaustive]
 pub enum State {
     /// `init` has not been called, or did not work.
@@ -39,23 +40,10 @@ pub enum State {
     Paused,
 }
 
-impl fmt::Display for State {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Uninitialized => "UNINITIALIZED",
-            Self::Idle => "IDLE",
-            Self::Ready => "READY",
-            Self::Running => "RUNNING",
-            Self::Paused => "PAUSED",
-        })
-    }
-}
-
 /// The part of a rank's status that changes only with requests.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct RankRecord {
-    /// The rank.
     pub rank: u32,
     /// The size of its job, if it knows.
     pub world_size: Option<u32>,
@@ -63,7 +51,6 @@ pub struct RankRecord {
     pub pid: u32,
     /// The scheduler's number for its job, if it has one.
     pub job_id: Option<u64>,
-    /// What it is doing.
     pub status: State,
     /// The first step of the running or next capture, once that is known.
     pub start_step: Option<u64>,
@@ -74,13 +61,15 @@ pub struct RankRecord {
     /// Whether its backend is still busy with the last capture.
     pub exporting: bool,
     /// The requests that it has yet to write a receipt for.
-    pub owes: Vec<Id>,
+    #[serde(rename = "owes")]
+    pub pending: Vec<Id>,
     /// Its receipts so far.
     pub outcomes: BTreeMap<Outcome, u64>,
     /// A fault that no receipt could report.
     pub error: Option<String>,
     /// The next ticket that it will read.
-    pub heard: Ticket,
+    #[serde(rename = "heard")]
+    pub cursor: Ticket,
     /// What holds it, or soon will.
     #[serde(rename = "restraint")]
     pub pause_state: PauseState,
@@ -89,12 +78,12 @@ pub struct RankRecord {
 impl RankRecord {
     /// The requests and commands that may need a step to be agreed on.
     pub fn open_ids(&self) -> impl Iterator<Item = &Id> {
-        self.owes.iter().chain(&self.pause_state.undecided)
+        self.pending.iter().chain(&self.pause_state.undecided)
     }
 
     /// Whether the rank had acted on the message with `ticket` when it wrote this.
     pub fn has_read(&self, ticket: Ticket) -> bool {
-        self.heard.wrapping_sub(ticket) as i32 > 0
+        self.cursor.wrapping_sub(ticket) as i32 > 0
     }
 }
 
@@ -102,16 +91,12 @@ impl RankRecord {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct RankStatus {
-    /// Who it is and what it is doing.
     #[serde(flatten)]
     pub record: RankRecord,
-    /// Where it runs.
     pub host: String,
-    /// The step that it is in.
     pub step: u64,
     /// The median time of its recent steps.
     pub step_ms: Option<f64>,
-    /// How long it has been in this step.
     pub in_step_ms: f64,
     /// Whether that is so long that it may be hung.
     pub overdue: bool,
@@ -124,7 +109,6 @@ pub struct RankStatus {
 }
 
 impl RankStatus {
-    /// Its pause, while it is held.
     pub fn pause(&self) -> Option<&Pause> {
         self.record.pause_state.pause.as_ref()
     }
@@ -144,11 +128,9 @@ impl RankStatus {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct HostStatus {
-    /// See [`FORMAT`](crate::FORMAT).
     pub format: u32,
     /// The version of dyn_prof that wrote it.
     pub version: String,
-    /// The host.
     pub host: String,
     /// Where its segment is, unless that was removed or cut short under the job.
     pub segment: Option<SegmentLocation>,
@@ -156,7 +138,6 @@ pub struct HostStatus {
     pub poll_interval_ms: u64,
     /// What is wrong with the config file.
     pub last_error: Option<String>,
-    /// Its live ranks.
     pub ranks: Vec<RankStatus>,
     /// The tickets of the messages that its ranks were handed lately.
     pub delivered: BTreeMap<Id, Ticket>,
@@ -165,11 +146,9 @@ pub struct HostStatus {
 /// Which `/dev/shm` a segment is in, and under what name.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SegmentLocation {
-    /// The kernel's boot id.
     pub boot: String,
     /// The file system's device number, which differs between containers.
     pub device: u64,
-    /// The name of its file.
     pub name: String,
 }
 
@@ -182,7 +161,6 @@ pub fn other_hosts_file(status_file: &str) -> String {
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct OtherHosts {
-    /// See [`FORMAT`].
     pub format: u32,
     /// Each host's latest status, and for how many milliseconds it has been silent.
     pub hosts: Vec<(HostStatus, u64)>,
@@ -197,11 +175,8 @@ pub struct OtherHosts {
 /// A host that has stopped reporting.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct StaleHost {
-    /// The host.
     pub host: String,
-    /// The ranks that it had.
     pub ranks: Vec<u32>,
-    /// For how long it has been silent.
     pub silent_s: u64,
 }
 
@@ -211,11 +186,10 @@ impl fmt::Display for StaleHost {
     }
 }
 
-/// A job, from all its hosts. Users get it through [`shown`](crate::public_status).
+/// A job, from all its hosts. Users get it through [`public_status`](crate::public_status).
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct JobStatus {
-    /// The control directory.
     pub dir: PathBuf,
     /// The number of ranks that the job says it has, else the number that are live.
     pub world_size: u32,
@@ -225,16 +199,13 @@ pub struct JobStatus {
     pub last_error: Option<String>,
     /// The live ranks, in order.
     pub ranks: Vec<RankStatus>,
-    /// The hosts that have stopped reporting.
     pub stale: Vec<StaleHost>,
     /// Whether this host has lost the job's store.
     pub is_cut_off: bool,
-    /// What looks wrong.
     pub warnings: Vec<String>,
 }
 
 impl JobStatus {
-    /// The job that `hosts` make up.
     pub fn new(dir: PathBuf, hosts: &[HostStatus], stale: Vec<StaleHost>) -> Self {
         let mut ranks: Vec<_> = hosts.iter().flat_map(|host| host.ranks.clone()).collect();
         ranks.sort_by_key(|rank| (rank.record.rank, rank.token));

@@ -24,7 +24,7 @@ import dyn_prof  # noqa: E402
 _STEPS_PER_RUN = 8
 _RUNS_PER_ROUND = 5
 _ROUNDS = 5
-_YARDSTICK = [str(number * 7919 % 1000) for number in range(1000)]
+_CALIBRATION_DATA = [str(number * 7919 % 1000) for number in range(1000)]
 
 
 class Training:
@@ -68,17 +68,17 @@ class Stopwatch:
 
 def time_round(training: Training) -> dict[str, list[float]]:
     """Times steps, and between them a fixed piece of work that shows how fast the machine is."""
-    steps, yardsticks, watch = [], [], Stopwatch()
+    steps, calibrations, watch = [], [], Stopwatch()
 
     def note() -> None:
         steps.append(watch.lap_ms())
-        sorted(_YARDSTICK)
-        yardsticks.append(watch.lap_ms())
+        sorted(_CALIBRATION_DATA)
+        calibrations.append(watch.lap_ms())
 
     training.step_ended = note
     for _ in range(_RUNS_PER_ROUND):
         training.run()
-    return {"steps_ms": steps, "yardsticks_ms": yardsticks}
+    return {"steps_ms": steps, "calibrations_ms": calibrations}
 
 
 def train_until_asked(training: Training, undisturbed: list[bytes]) -> dict[str, float]:

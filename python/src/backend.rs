@@ -1,22 +1,21 @@
 //! Python objects as backends and probes. `dyn_prof/backend.py` describes them.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use dyn_prof::embed::{
     CollectiveCounts, InspectRequest, Native, Runtime, StackReader, WatchPhase, Watchpoints,
 };
 use dyn_prof::{Backend, Error, Placement, Probe, ProbeTraits};
-use dyn_prof_analysis::inspect::Inspected;
-use dyn_prof_analysis::tensor::Tensor;
 use dyn_prof_monitor::store::{Store, TcpStore};
 use dyn_prof_protocol::stacks::Thread;
 use pyo3::intern;
 use pyo3::prelude::*;
 
-use crate::capture::Capture;
+use crate::capture::PyCapture;
 use crate::stacks::Interpreter;
 use crate::watchpoints::Observer;
-use crate::{interrupt, pause};
+use crate::{inspect, interrupt, pause};
 
 pub struct PyBackend(pub Py<PyAny>, pub Interpreter);
 
@@ -28,7 +27,7 @@ impl PyBackend {
         capture: &dyn_prof::Capture,
     ) -> Result<Option<Box<dyn Probe>>, Error> {
         attached(|py| {
-            let probe = self.0.bind(py).call_method1(method, (Capture(capture.clone()),))?;
+            let probe = self.0.bind(py).call_method1(method, (PyCapture(capture.clone()),))?;
             if probe.is_none() {
                 return Ok(None);
             }
@@ -76,20 +75,13 @@ impl Runtime for PyBackend {
         Ok(Some(Box::new(TcpStore::connect(&host, port)?)))
     }
 
-    fn watch(&self, watch: &Watchpoints, phase: WatchPhase) -> Result<(), Error> {
-        let phase = match phase {
-            WatchPhase::BeginStep => "begin_step",
-            WatchPhase::EndStep => "end_step",
-            WatchPhase::Idle => "idle",
-            WatchPhase::Recheck => "recheck",
-        };
-        attached(|py| {
-            self.0.call_method1(py, "watch", (phase, Observer::new(watch.clone()))).map(drop)
-        })
+    fn watch(&self, watchpoints: &Arc<Watchpoints>, phase: WatchPhase) -> Result<(), Error> {
+        let arguments = (<&str>::from(phase), Observer::new(watchpoints.clone()));
+        attached(|py| self.0.call_method1(py, "watch", arguments).map(drop))
     }
 
-    fn inspect(&self, look: &InspectRequest) -> Result<(Inspected, Option<Tensor>), Error> {
-        crate::inspect::inspect(&self.0, look)
+    fn inspect(&self, request: &InspectRequest) -> inspect::Found {
+        inspect::inspect(&self.0, request)
     }
 
     fn threads(&self) -> Result<Vec<Thread>, Error> {

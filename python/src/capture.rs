@@ -11,11 +11,11 @@ use crate::interrupt::attached;
 use crate::markers::text_of;
 
 /// One capture on one rank.
-#[pyclass(frozen, module = "dyn_prof")]
-pub struct Capture(pub dyn_prof::Capture);
+#[pyclass(frozen, name = "Capture", module = "dyn_prof")]
+pub struct PyCapture(pub dyn_prof::Capture);
 
 #[pymethods]
-impl Capture {
+impl PyCapture {
     /// The id of its request.
     #[getter]
     fn id(&self) -> &str {

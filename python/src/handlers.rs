@@ -28,12 +28,10 @@ pub fn have_raised(py: Python<'_>, error: &PyErr) -> bool {
 
 /// Notes the handlers that are installed now.
 pub fn remember(py: Python<'_>) {
-    let _ = try_remember(py);
-}
-
-fn try_remember(py: Python<'_>) -> PyResult<()> {
-    let known = known(py)?;
-    installed(py)?.into_iter().filter_map(|it| code_of(it.1)).try_for_each(|code| known.add(code))
+    if let (Ok(known), Ok(handlers)) = (known(py), installed(py)) {
+        let _ =
+            handlers.into_iter().filter_map(|it| code_of(it.1)).try_for_each(|it| known.add(it));
+    }
 }
 
 /// Each signal that has a handler in Python, with that.

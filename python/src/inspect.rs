@@ -21,39 +21,26 @@ struct Contents<'py> {
     tensors: Vec<(String, String, Bound<'py, PyAny>)>,
 }
 
-type Found = Result<(Inspected, Option<Tensor>), String>;
+pub type Found = Result<(Inspected, Option<Tensor>), Error>;
 
-pub fn inspect(
-    frameworks: &Py<PyAny>,
-    request: &InspectRequest,
-) -> Result<(Inspected, Option<Tensor>), Error> {
-    let found = attached(|py| {
-        match tensor::uncompiled(py, || frameworks.bind(py).call_method0("contents")) {
-            Some(contents) => Ok(find(py, contents?.extract()?, request)),
-            None => Ok(Err("it has not imported torch, whose tensors inspect looks at".to_owned())),
-        }
-    });
-    Ok(found??)
+pub fn inspect(frameworks: &Py<PyAny>, request: &InspectRequest) -> Found {
+    attached(|py| match tensor::uncompiled(py, || frameworks.bind(py).call_method0("contents")) {
+        Some(contents) => Ok(find(py, contents?.extract()?, request)),
+        None => Ok(Err("it has not imported torch, whose tensors inspect looks at".into())),
+    })?
 }
 
-fn find(
-    py: Python<'_>,
-    Contents { modules, tensors }: Contents<'_>,
-    request: &InspectRequest,
-) -> Found {
+fn find(py: Python<'_>, contents: Contents<'_>, request: &InspectRequest) -> Found {
+    let Contents { modules, tensors } = contents;
     let name = request.name.as_str();
     if let Some((_, kind, tensor)) = tensors.iter().find(|(known, ..)| known == name) {
-        return show(
-            py,
-            &TensorHandle::of(tensor).ok_or_else(|| absent(name, kind))?,
-            kind,
-            request,
-        );
+        let tensor = TensorHandle::of(tensor).ok_or_else(|| absent(name, kind))?;
+        return show(py, &tensor, kind, request);
     }
     let under = modules.iter().filter(|(path, _)| is_under(path, name)).cloned();
     let listed = tensors.iter().filter(|(known, ..)| is_under(known, name));
     let listed = listed.filter_map(|(name, kind, tensor)| {
-        Some(Listed::new(name.clone(), kind.clone(), TensorHandle::of(tensor)?.into_facts()))
+        Some(Listed::new(name.clone(), kind.clone(), TensorHandle::of(tensor)?.facts))
     });
     let inspected = Inspected {
         modules: under.map(|(path, class)| Module { path, class }).collect(),
@@ -62,16 +49,12 @@ fn find(
     };
     if inspected.modules.is_empty() && inspected.tensors.is_empty() {
         let known = modules.iter().map(|it| &*it.0).chain(tensors.iter().map(|it| &*it.0));
-        return Err(if modules.is_empty() {
-            NO_MODEL.into()
-        } else {
-            inspect::unknown(name, known)
-        });
+        let why = if modules.is_empty() { NO_MODEL.into() } else { inspect::unknown(name, known) };
+        return Err(why.into());
     }
     if request.slice.is_some() || request.wants_copy {
-        return Err(format!(
-            "{name} is no tensor; leave out --slice and --save to list those in it"
-        ));
+        let why = format!("{name} is no tensor; leave out --slice and --save to list those in it");
+        return Err(why.into());
     }
     Ok((inspected, None))
 }
@@ -95,9 +78,9 @@ fn absent(name: &str, kind: &str) -> String {
 
 fn show(py: Python<'_>, tensor: &TensorHandle<'_>, kind: &str, request: &InspectRequest) -> Found {
     let InspectRequest { name, slice, wants_copy, room } = request;
-    let listed = Listed::new(name.clone(), kind.to_owned(), tensor.facts().clone());
+    let listed = Listed::new(name.clone(), kind.to_owned(), tensor.facts.clone());
     if (*wants_copy || tensor.is_on_device()) && listed.bytes.is_some_and(|bytes| bytes > *room) {
-        return Err(format!("the host has too little free memory for a copy of {name}"));
+        return Err(format!("the host has too little free memory for a copy of {name}").into());
     }
     let why = listed.note.clone().unwrap_or_else(|| "reading them failed".to_owned());
     let read = tensor.with_view(|view| {
@@ -106,7 +89,7 @@ fn show(py: Python<'_>, tensor: &TensorHandle<'_>, kind: &str, request: &Inspect
             Ok((Inspected { tensor, ..Inspected::default() }, wants_copy.then(|| view.to_tensor())))
         })
     });
-    read.unwrap_or_else(|| Err(format!("the values of {name} cannot be seen: {why}")))
+    read.unwrap_or_else(|| Err(format!("the values of {name} cannot be seen: {why}").into()))
 }
 
 /// The objects of `kind` that the collector knows. None of them is asked for its class.

@@ -76,6 +76,11 @@ pub fn after<T>(value: T) -> PyResult<T> {
     PENDING.take().map_or(Ok(value), Err)
 }
 
+/// Runs `call` without the GIL, which the thread that it may wait for could need.
+pub fn released<T: Send>(py: Python<'_>, call: impl FnOnce() -> T + Send) -> PyResult<T> {
+    after(py.detach(call))
+}
+
 /// Runs `work`, and only then the handlers of the signals that came meanwhile.
 ///
 /// An exception in the middle of starting or stopping a profiler would leave it running for ever.

@@ -47,22 +47,22 @@ fn init(
     preemption::prepare(py)?;
     let options =
         Options::with_runtime(config, PyBackend(backend, Interpreter::current(py)).into());
-    interrupt::after(py.detach(|| Process::current().init(&path, options)))
+    interrupt::released(py, || Process::current().init(&path, options))
 }
 
 #[pyfunction]
 fn start(py: Python<'_>, config: Option<PathBuf>) -> PyResult<()> {
-    released(py, || dyn_prof::start(config.as_deref()))
+    interrupt::released(py, || dyn_prof::start(config.as_deref()))
 }
 
 #[pyfunction]
 fn set_step(py: Python<'_>, step: u64) -> PyResult<()> {
-    released(py, || dyn_prof::set_step(step))
+    interrupt::released(py, || dyn_prof::set_step(step))
 }
 
 #[pyfunction]
 fn shutdown(py: Python<'_>) -> PyResult<()> {
-    released(py, || {
+    interrupt::released(py, || {
         dyn_prof::shutdown();
         libtorch::protect_from_exit();
     })
@@ -85,7 +85,7 @@ fn log_warning(text: &Bound<'_, PyAny>) {
 
 #[pyfunction]
 fn is_dying() -> bool {
-    embed::sigterm::is_dying()
+    embed::is_dying()
 }
 
 #[pyfunction]
@@ -98,63 +98,38 @@ fn run_command(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
     py.detach(|| dyn_prof_tools::run_with(arguments, Some(&crosscheck::TorchEngine)))
 }
 
-/// Runs `call` without the GIL, which the thread that it may wait for could need.
-fn released(py: Python<'_>, call: impl FnOnce() + Send) -> PyResult<()> {
-    py.detach(call);
-    interrupt::after(())
-}
-
 #[pymodule]
 mod _native {
     use pyo3::prelude::*;
 
     #[pymodule_export]
-    use super::block::{Block, begin_block};
-    #[pymodule_export]
-    use super::capture::Capture;
-    #[pymodule_export]
-    use super::counting::{
-        Updates, begin_request, intercept_step, is_own_thread, is_step_asked_for,
-    };
-    #[pymodule_export]
-    use super::crosscheck::{CheckRecorder, OpenCall};
-    #[pymodule_export]
-    use super::dump::{DumpEntry, DumpRecorder};
-    #[pymodule_export]
-    use super::exiting::{exit_finally_with, interrupt_main, reserve_signal};
-    #[pymodule_export]
-    use super::inspect::instances_of;
-    #[pymodule_export]
-    use super::interrupt::{is_from_signal_handler, raise_later};
-    #[pymodule_export]
-    use super::libtorch::{
-        Allocations, Libtorch, OperatorCounter, ThreadAllocations, TorchRecording,
-    };
-    #[pymodule_export]
-    use super::markers::{begin_range, end_range, mark};
-    #[pymodule_export]
-    use super::nested::find_tensors;
-    #[pymodule_export]
-    use super::pause::{hold, is_sought};
-    #[pymodule_export]
-    use super::polling::{
-        CallAfterFree, begin_capture_again, call_on_main_thread, poll_capture,
-        poll_capture_or_raise, watch_from_here,
-    };
-    #[pymodule_export]
-    use super::preemption::wait_for_death;
-    #[pymodule_export]
-    use super::spawn::run_program;
-    #[pymodule_export]
-    use super::step::{counted_step, step_to};
-    #[pymodule_export]
-    use super::tensor::public::measure_tensors;
-    #[pymodule_export]
-    use super::watchpoints::{Observer, add_watchpoints, hits_json, remove_watchpoints};
-    #[pymodule_export]
     use super::{
-        init, is_dying, log_error, log_warning, run_command, set_step, shutdown, start,
-        status_json, stderr_is_usable,
+        block::{Block, begin_block},
+        capture::PyCapture,
+        counting::{Updates, begin_request, intercept_step, is_own_thread, is_step_asked_for},
+        crosscheck::{CheckRecorder, OpenCall},
+        dump::{DumpEntry, DumpRecorder},
+        exiting::{exit_finally_with, interrupt_main, reserve_signal},
+        init,
+        inspect::instances_of,
+        interrupt::{is_from_signal_handler, raise_later},
+        is_dying,
+        libtorch::{Allocations, Libtorch, OperatorCounter, ThreadAllocations, TorchRecording},
+        log_error, log_warning,
+        markers::{begin_range, end_range, mark},
+        nested::find_tensors,
+        pause::{hold, is_sought},
+        polling::{
+            CallAfterFree, begin_capture_again, call_on_main_thread, poll_capture,
+            poll_capture_or_raise, watch_from_here,
+        },
+        preemption::wait_for_death,
+        run_command, set_step, shutdown,
+        spawn::run_program,
+        start, status_json, stderr_is_usable,
+        step::{counted_step, step_to},
+        tensor::public::measure_tensors,
+        watchpoints::{Observer, add_watchpoints, hits_json, remove_watchpoints},
     };
 
     #[pymodule_export]

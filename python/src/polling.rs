@@ -27,8 +27,7 @@ pub fn watch_from_here(py: Python<'_>) {
 /// The same as [`poll_capture`], from where an interrupt can be raised.
 #[pyfunction]
 pub fn poll_capture_or_raise(py: Python<'_>) -> PyResult<()> {
-    poll_capture(py);
-    interrupt::after(())
+    interrupt::released(py, || Process::current().poll_capture())
 }
 
 /// Has the main thread call `callback` between two of its next instructions.

@@ -1,6 +1,6 @@
 //! What keeps Python from the job's code after SIGTERM, and the captures guarded until then.
 
-use dyn_prof::embed;
+use dyn_prof::embed::{self, Process};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::PyCFunction;
@@ -8,16 +8,15 @@ use pyo3::types::PyCFunction;
 use crate::exiting;
 use crate::signals::Disposition;
 
-/// See `embed::sigterm::wait_for_death`.
 #[pyfunction]
 pub fn wait_for_death(py: Python<'_>) {
-    py.detach(embed::sigterm::wait_for_death);
+    py.detach(|| Process::existing().map(Process::wait_for_death));
 }
 
 /// Does its work once in a process.
 pub fn prepare(py: Python<'_>) -> PyResult<()> {
     static DONE: PyOnceLock<()> = PyOnceLock::new();
-    embed::sigterm::on_dying(alert_main_thread);
+    embed::alert_with(alert_main_thread);
     DONE.get_or_try_init(py, || follow_handlers(py)).copied()
 }
 
@@ -36,7 +35,7 @@ fn follow_handlers(py: Python<'_>) -> PyResult<()> {
     let follower = PyCFunction::new_closure(py, Some(c"signal"), None, move |arguments, named| {
         let earlier = set_handler.call(arguments.py(), arguments, named);
         if Disposition::of(libc::SIGTERM).is_default() {
-            embed::sigterm::guard_receipts();
+            Process::existing().inspect(|process| process.guard_receipts());
         }
         earlier
     })?;

@@ -99,7 +99,7 @@ impl Original {
         let ours = count as *const () as usize;
         let could_loop =
             self.may_be_called.load(SeqCst) && action.sa_sigaction != self.address.load(SeqCst);
-        let is_default = dyn_prof::embed::sigterm::is_default_handler(action.sa_sigaction);
+        let is_default = dyn_prof::embed::is_default_handler(action.sa_sigaction);
         if !could_loop && !is_default && ![libc::SIG_IGN, ours].contains(&action.sa_sigaction) {
             self.may_be_called.store(true, SeqCst);
             self.address.store(action.sa_sigaction, SeqCst);

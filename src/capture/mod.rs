@@ -27,10 +27,10 @@ pub(crate) use self::backlog::{Backlog, Claim, DISK_STALL_TIMEOUT, Quota, SLOW_D
 pub(crate) use self::memory_budget::{MemoryBudget, Usage};
 use self::results::Destination;
 pub(crate) use self::results::{keep_raw_trace, spare_dir};
-pub(crate) use self::scratch::{Scratch, check as check_scratch, sweep as sweep_scratch};
+pub(crate) use self::scratch::{Scratch, sweep as sweep_scratch};
 pub(crate) use self::spool::Spool;
 pub(crate) use self::throttle::OUT_OF_TIME;
-pub use self::throttle::{Hold, Throttle};
+pub use self::throttle::{HoldGuard, Throttle};
 pub use self::time_budget::CollectiveCounts;
 pub(crate) use self::time_budget::Work;
 use crate::controller::{ProfilerOptions, QueuedRequest, StopReason};
@@ -151,7 +151,7 @@ impl Capture {
         if let Some(StopReason(outcome, reason)) = self.state.stop_reason.lock().take()
             && receipt.reason.as_ref() != Some(&reason)
         {
-            receipt.fall_short(outcome, reason);
+            receipt.downgrade(outcome, reason);
         }
     }
 

@@ -38,7 +38,7 @@ impl Scratch {
         Ok(other)
     }
 
-    fn in_tmpdir() -> io::Result<Self> {
+    pub fn in_tmpdir() -> io::Result<Self> {
         let parent = std::env::temp_dir();
         Self::make(&parent, PREFIX).map_err(|error| {
             io::Error::other(format!(
@@ -72,11 +72,6 @@ impl Scratch {
     pub fn path(&self, name: &str) -> PathBuf {
         self.dir.path().join(name)
     }
-}
-
-/// Fails if `TMPDIR` cannot be written now.
-pub fn check() -> io::Result<()> {
-    Scratch::in_tmpdir().map(drop)
 }
 
 /// In a directory that hosts share, only its own host can tell that one is locked.

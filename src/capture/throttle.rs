@@ -37,7 +37,7 @@ struct State {
 }
 
 /// While this lives, the time counts as holding the job.
-pub struct Hold<'a>(&'a Throttle);
+pub struct HoldGuard<'a>(&'a Throttle);
 
 impl Throttle {
     pub(crate) fn new(capture: Capture) -> Self {
@@ -45,9 +45,9 @@ impl Throttle {
     }
 
     /// For each call that the job's threads make to us.
-    pub fn hold(&self) -> Hold<'_> {
+    pub fn hold(&self) -> HoldGuard<'_> {
         self.state.lock().budget.begin_hold(self.began.elapsed());
-        Hold(self)
+        HoldGuard(self)
     }
 
     /// Takes a call that the hooks have seen. If it says no, they must stop recording.
@@ -127,7 +127,7 @@ impl Throttle {
         let state = self.state.lock();
         receipt.shed = Some(state.shed);
         if let Some((first, others)) = state.reasons.split_first() {
-            receipt.fall_short(Outcome::Truncated, format!("it shed {}: {first}", state.shed));
+            receipt.downgrade(Outcome::Truncated, format!("it shed {}: {first}", state.shed));
             receipt.warnings.extend(others.iter().map(|why| format!("some were shed as {why}")));
         }
     }
@@ -144,7 +144,7 @@ impl Throttle {
     }
 }
 
-impl Drop for Hold<'_> {
+impl Drop for HoldGuard<'_> {
     fn drop(&mut self) {
         self.0.state.lock().budget.end_hold(self.0.began.elapsed());
     }

@@ -6,14 +6,12 @@ use std::time::Duration;
 
 use dyn_prof_os::host;
 
-use super::Context;
+use super::RankContext;
 
-pub struct BoundaryCall {
-    key: u64,
-    work: Box<dyn FnOnce() + Send>,
-}
+/// With a key by which its sender can take it back.
+pub type BoundaryCall = (u64, Box<dyn FnOnce() + Send>);
 
-impl Context {
+impl RankContext {
     /// Has the job's own thread run `call` at its next boundary, if that comes within `max_wait`.
     /// The error says why it was not run.
     pub fn at_boundary<T: Send + 'static>(
@@ -25,13 +23,13 @@ impl Context {
         let work = Box::new(move || drop(sender.send(catch_unwind(AssertUnwindSafe(call)))));
         self.update(|state| {
             if !self.is_closing() {
-                state.calls.push(BoundaryCall { key, work });
+                state.calls.push((key, work));
             }
         });
         let done = receiver.recv_timeout(max_wait).or_else(|_| {
             // If it is no longer queued, it is being run.
             drop(self.update(|state| {
-                state.calls.extract_if(.., |call| call.key == key).collect::<Vec<_>>()
+                state.calls.extract_if(.., |call| call.0 == key).collect::<Vec<_>>()
             }));
             receiver.recv()
         });
@@ -47,14 +45,12 @@ impl Context {
 
     /// Has the next boundary be taken in full, even if nothing else is to be done there.
     pub fn wake_at_next_step(&self) {
-        self.update(|state| {
-            state.calls.push(BoundaryCall { key: host::unique(), work: Box::new(|| ()) })
-        });
+        self.update(|state| state.calls.push((host::unique(), Box::new(|| ()))));
     }
 
     /// Runs what waits for the job's own thread, which this must be.
     pub fn run_boundary_calls(&self) {
         let calls = std::mem::take(&mut self.state.lock().calls);
-        calls.into_iter().for_each(|call| (call.work)());
+        calls.into_iter().for_each(|(_, work)| work());
     }
 }

@@ -31,7 +31,7 @@ use crate::options::Options;
 use crate::runtime::Runtime;
 use crate::sigterm;
 
-pub struct Context {
+pub struct RankContext {
     pub control: ControlDir,
     pub workdir: PathBuf,
     pub member: Arc<Member>,
@@ -53,24 +53,24 @@ pub struct Context {
     seen: AtomicU32,
     /// See [`RankState::wake_step`].
     wake_step: AtomicU64,
-    io_tasks: mpsc::Sender<IoTask>,
+    io_work: mpsc::Sender<IoWork>,
 }
 
 /// Short work for the rank's I/O thread, which does it in order.
-pub enum IoTask {
+pub enum IoWork {
     /// Write the receipt of a request that has no files.
     Answer(Box<Receipt>),
     Run(Box<dyn FnOnce() + Send>),
     Quit,
 }
 
-impl Context {
+impl RankContext {
     /// Takes a slot in the segment of `control`, as a rank that is in `step`.
     pub fn join(
         control: ControlDir,
         Options { backend, runtime, .. }: Options,
         markers: &'static MarkerRecorder,
-        io_tasks: mpsc::Sender<IoTask>,
+        io_work: mpsc::Sender<IoWork>,
         step: u64,
     ) -> io::Result<Self> {
         let placement = Placement::from_environment();
@@ -94,7 +94,7 @@ impl Context {
             on_sigterm: OnceLock::new(),
             seen: 0.into(),
             wake_step: 0.into(),
-            io_tasks,
+            io_work,
         })
     }
 
@@ -152,13 +152,13 @@ impl Context {
 
     /// Asks the backend for the rank, until it knows.
     pub fn find_placement(&self) {
-        if self.state.lock().identity.is_final {
+        if self.state.lock().is_placed {
             return;
         }
         if let Some(placement) = self.backend.placement() {
             self.update(|state| {
                 state.place(placement);
-                state.identity.is_final = true;
+                state.is_placed = true;
             });
         }
     }
@@ -194,8 +194,8 @@ impl Context {
         }
     }
 
-    pub fn send_io(&self, task: IoTask) {
-        let _ = self.io_tasks.send(task);
+    pub fn send_io(&self, work: IoWork) {
+        let _ = self.io_work.send(work);
     }
 
     /// Runs `work` on a new thread, since in a hung job the I/O thread may be hung too.
@@ -206,7 +206,7 @@ impl Context {
     }
 }
 
-impl RankHandle for Context {
+impl RankHandle for RankContext {
     fn step(&self) -> u64 {
         self.member.step()
     }

@@ -110,7 +110,7 @@ impl PendingReceipts {
     pub fn give_up(&mut self, rank: u32) -> Vec<Receipt> {
         let stuck = self.pending.iter().filter_map(|entry| entry.queued.as_ref()).map(|queued| {
             let mut receipt = Receipt::new(queued.id.clone(), &queued.spec, rank);
-            receipt.fall_short(Outcome::Failed, "gave up on stopping the backend");
+            receipt.downgrade(Outcome::Failed, "gave up on stopping the backend");
             receipt
         });
         let stuck: Vec<_> = stuck.collect();
@@ -139,7 +139,7 @@ impl PendingReceipts {
                     "the disk that results go to"
                 };
                 let reason = format!("gave up on {stuck} after {} s", since.elapsed().as_secs());
-                receipt.fall_short(Outcome::Failed, reason);
+                receipt.downgrade(Outcome::Failed, reason);
                 Some(receipt)
             })
             .collect()

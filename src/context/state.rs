@@ -20,7 +20,12 @@ const MAX_SHOWN: usize = 32;
 pub struct RankState {
     pub controller: Controller,
     pub receipts: PendingReceipts,
-    pub identity: Identity,
+    /// Whether the rank, which the controller has, came from the backend and not the environment.
+    pub is_placed: bool,
+    world_size: Option<u32>,
+    job_id: Option<u64>,
+    /// The step at which to ask the backend for the rank again, and the steps to wait after that.
+    next_lookup: (u64, u64),
     /// The running capture, and what it may use.
     pub memory_budget: Option<(Capture, MemoryBudget)>,
     /// The process's memory as the running or else the last capture began.
@@ -36,41 +41,28 @@ pub struct RankState {
     pub published: Option<RankRecord>,
 }
 
-/// Which job the process is part of. Its rank is the controller's.
-#[derive(Default)]
-pub struct Identity {
-    /// Whether the rank came from the backend, and not from the environment.
-    pub is_final: bool,
-    world_size: Option<u32>,
-    job_id: Option<u64>,
-    /// The step at which to ask the backend for the rank again, and the steps to wait after that.
-    next_lookup: (u64, u64),
-}
+impl RankState {
+    pub fn new(placement: Placement) -> Self {
+        let mut state = Self::default();
+        state.place(placement);
+        state.job_id = std::env::var("SLURM_JOB_ID").ok().and_then(|id| id.parse().ok());
+        state
+    }
 
-impl Identity {
+    pub fn placement(&self) -> Placement {
+        Placement { rank: self.controller.rank, world_size: self.world_size }
+    }
+
+    pub fn place(&mut self, placement: Placement) {
+        (self.controller.rank, self.world_size) = (placement.rank, placement.world_size);
+    }
+
     /// Puts off the next lookup until the job is twice as old, so that lookups cost nothing.
     pub fn postpone_lookup(&mut self, step: u64) {
         if step >= self.next_lookup.0 {
             let wait = self.next_lookup.1.max(1);
             self.next_lookup = (step.saturating_add(wait), wait.saturating_mul(2));
         }
-    }
-}
-
-impl RankState {
-    pub fn new(placement: Placement) -> Self {
-        let mut state = Self::default();
-        state.place(placement);
-        state.identity.job_id = std::env::var("SLURM_JOB_ID").ok().and_then(|id| id.parse().ok());
-        state
-    }
-
-    pub fn placement(&self) -> Placement {
-        Placement { rank: self.controller.rank, world_size: self.identity.world_size }
-    }
-
-    pub fn place(&mut self, placement: Placement) {
-        (self.controller.rank, self.identity.world_size) = (placement.rank, placement.world_size);
     }
 
     pub fn is_paused(&self) -> bool {
@@ -89,7 +81,7 @@ impl RankState {
 
     /// The first step whose boundary anything needs to see.
     pub fn wake_step(&self) -> u64 {
-        let lookup = if self.identity.is_final { u64::MAX } else { self.identity.next_lookup.0 };
+        let lookup = if self.is_placed { u64::MAX } else { self.next_lookup.0 };
         let planned = self.controller.wake_step().min(lookup);
         if self.calls.is_empty() {
             self.wake_steps.values().copied().fold(planned, u64::min)
@@ -100,25 +92,25 @@ impl RankState {
 
     pub fn record(&self) -> RankRecord {
         let status = self.controller.status();
-        let pending = self.receipts.newest_first();
-        let mut owes: Vec<_> =
-            self.controller.open_requests().chain(pending).take(MAX_SHOWN).cloned().collect();
-        owes.sort();
-        owes.dedup();
+        let stopped = self.receipts.newest_first();
+        let mut pending: Vec<_> =
+            self.controller.open_requests().chain(stopped).take(MAX_SHOWN).cloned().collect();
+        pending.sort();
+        pending.dedup();
         RankRecord {
             rank: self.controller.rank,
-            world_size: self.identity.world_size,
+            world_size: self.world_size,
             pid: std::process::id(),
-            job_id: self.identity.job_id,
+            job_id: self.job_id,
             status: if self.is_paused() { State::Paused } else { status.state },
             start_step: status.start_step,
             stop_step: status.stop_step,
             capture: status.capture,
             exporting: self.is_exporting(),
-            owes,
+            pending,
             outcomes: self.receipts.outcomes.clone(),
             error: self.receipts.error.clone(),
-            heard: self.cursor,
+            cursor: self.cursor,
             pause_state: self.pause_state.clone(),
         }
     }

@@ -5,10 +5,11 @@
 
 use std::time::Duration;
 
-use dyn_prof_protocol::request::{Request, Task};
+use dyn_prof_protocol::request::{Request, TaskKind};
 use serde::Serialize;
 
 use super::waiting::Waiting;
+use super::{Controller, Now, QueuedRequest};
 
 /// What a profiler records beyond operators. It cannot change while the profiler runs.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
@@ -34,41 +35,39 @@ impl ProfilerOptions {
     }
 }
 
-/// The requests that wait for a step, on one rank.
-pub struct Queue<'a> {
-    pub waiting: &'a [Waiting],
-    pub rank: u32,
-    pub step_time: Duration,
-}
-
-impl Queue<'_> {
+impl Controller {
     /// The place and start step of the profile that comes too soon after `request`, which ran for
     /// `took` and ends before `step`.
-    pub fn follower(&self, request: &Request, step: u64, took: Duration) -> Option<(usize, u64)> {
-        let mine = self
-            .waiting
-            .iter()
-            .enumerate()
-            .filter(|(_, it)| it.is_for(self.rank) && !it.awaits_admission);
+    pub(super) fn follower(
+        &self,
+        request: &Request,
+        step: u64,
+        took: Duration,
+        now: Now,
+    ) -> Option<(usize, u64)> {
+        let is_mine = |it: &Waiting| it.is_for(self.rank) && !it.awaits_admission;
+        let mine = self.waiting.iter().enumerate().filter(|(_, it)| is_mine(it));
         let (start, index) = mine
-            .filter_map(|(index, it)| Some((it.fixed_start().filter(|&at| at >= step)?, index)))
+            .filter_map(|(index, it)| Some((it.fixed_start.filter(|&at| at >= step)?, index)))
             .min()?;
         let next = &self.waiting[index].queued.spec.request;
-        let is_alike = next.task == Task::Profile
+        let is_alike = next.task == TaskKind::Profile
             && (&next.activities, next.export, next.detach_cupti)
                 == (&request.activities, request.export, request.detach_cupti);
         let time_to_finish = Duration::from_millis(100) + took * 3;
-        let is_near = start - step <= 1 || self.time_of(start - step) <= time_to_finish;
+        let is_near = start - step <= 1 || time_of(start - step, now) <= time_to_finish;
         (is_alike && is_near).then_some((index, start))
     }
 
-    /// The options that serve `request`, which starts at `step`, and all that will follow it.
-    pub fn options_from(&self, request: &Request, mut step: u64) -> ProfilerOptions {
-        let (mut request, mut options) = (request, ProfilerOptions::default().with(request));
+    /// The options that serve `queued`, which starts at `now.step`, and all that will follow it.
+    pub fn profiler_options(&self, queued: &QueuedRequest, now: Now) -> ProfilerOptions {
+        let (mut request, mut step) = (&queued.spec.request, now.step);
+        let mut options = ProfilerOptions::default().with(request);
         while request.duration_ms.is_none() {
             let length = request.warmup.saturating_add(request.active);
             let end = step.saturating_add(length);
-            let Some((index, start)) = self.follower(request, end, self.time_of(length)) else {
+            let Some((index, start)) = self.follower(request, end, time_of(length, now), now)
+            else {
                 break;
             };
             (request, step) = (&self.waiting[index].queued.spec.request, start);
@@ -76,8 +75,8 @@ impl Queue<'_> {
         }
         options
     }
+}
 
-    fn time_of(&self, steps: u64) -> Duration {
-        self.step_time.saturating_mul(steps.try_into().unwrap_or(u32::MAX))
-    }
+fn time_of(steps: u64, now: Now) -> Duration {
+    now.step_time.unwrap_or_default().saturating_mul(steps.try_into().unwrap_or(u32::MAX))
 }

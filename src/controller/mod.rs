@@ -22,7 +22,6 @@ use dyn_prof_protocol::request::{MAX_STEP, Start};
 use dyn_prof_protocol::status::State;
 
 pub use self::handover::ProfilerOptions;
-use self::handover::Queue;
 pub use self::pause::{Collectives, PauseClock, PauseDecision, Pauser, Voters};
 use self::running::Running;
 use self::waiting::Waiting;
@@ -156,10 +155,6 @@ impl Controller {
         let cancelled = |reason: &str| StopReason(Outcome::Cancelled, reason.to_owned());
         let is_save = |queued: &QueuedRequest| queued.spec.origin == Origin::Save;
         match message.command {
-            Command::Control(_)
-            | Command::Rules(_)
-            | Command::Stacks { .. }
-            | Command::Query(_) => Vec::new(),
             Command::Withdraw => {
                 self.dismiss(is_save, cancelled("the file was saved with start_step 0"))
             }
@@ -180,6 +175,7 @@ impl Controller {
                 actions.extend(self.enqueue(Waiting::new(Arc::new(queued)), earliest));
                 actions
             }
+            _ => Vec::new(),
         }
     }
 
@@ -207,7 +203,7 @@ impl Controller {
             (_, Start::Off) => {
                 StopReason(Outcome::Failed, "start_step is 0, which is off".to_owned())
             }
-            (_, Start::First) if new.fixed_start().is_none() => StopReason(
+            (_, Start::First) if new.fixed_start.is_none() => StopReason(
                 Outcome::Missed,
                 "the job's first step has begun; save this before the job starts, or use -1"
                     .to_owned(),
@@ -244,11 +240,8 @@ impl Controller {
         let handover = self.running.take().and_then(|ended| {
             let Action::Stop { lockstep, stop_reason: None } = stop else { return None };
             let took = now.time.saturating_sub(ended.began);
-            let (index, start) = self.queue(now).follower(
-                &ended.queued.spec.request,
-                now.step - now.skipped,
-                took,
-            )?;
+            let request = &ended.queued.spec.request;
+            let (index, start) = self.follower(request, now.step - now.skipped, took, now)?;
             let options =
                 ended.shared.filter(|it| it.serve(&self.waiting[index].queued.spec.request))?;
             let next = self.waiting.remove(index).queued;
@@ -258,19 +251,6 @@ impl Controller {
             )
         });
         handover.map_or_else(|| vec![stop], Iterator::collect)
-    }
-
-    fn queue(&self, now: Now) -> Queue<'_> {
-        Queue {
-            waiting: &self.waiting,
-            rank: self.rank,
-            step_time: now.step_time.unwrap_or_default(),
-        }
-    }
-
-    /// The options for a profiler that starts at `now.step`, with those of all that it may serve.
-    pub fn profiler_options(&self, queued: &QueuedRequest, now: Now) -> ProfilerOptions {
-        self.queue(now).options_from(&queued.spec.request, now.step)
     }
 
     /// Notes that the running capture has a profiler with `options`, which it can hand over.
@@ -308,7 +288,7 @@ impl Controller {
     fn arrive(&mut self, now: Now, peers: &impl Peers) -> Vec<Action> {
         let rank = self.rank;
         self.waiting
-            .retain(|it| it.is_for(rank) || it.fixed_start().is_some_and(|step| step > now.step));
+            .retain(|it| it.is_for(rank) || it.fixed_start.is_some_and(|step| step > now.step));
         let mut actions = Vec::new();
         if self.running.is_none()
             && let Some((index, lockstep)) = waiting::choose(&mut self.waiting, rank, now, peers)
@@ -317,9 +297,9 @@ impl Controller {
             actions = self.begin(queued, now, lockstep);
         }
         for missed in
-            self.waiting.extract_if(.., |it| it.fixed_start().is_some_and(|step| step <= now.step))
+            self.waiting.extract_if(.., |it| it.fixed_start.is_some_and(|step| step <= now.step))
         {
-            let stop_reason = match (missed.fixed_start(), &self.running) {
+            let stop_reason = match (missed.fixed_start, &self.running) {
                 (Some(step), _) if missed.awaits_admission => StopReason(
                     Outcome::Missed,
                     format!(
@@ -421,7 +401,7 @@ impl Controller {
 
     /// The first step whose boundary the controller needs to see.
     pub fn wake_step(&self) -> u64 {
-        let waiting = self.waiting.iter().map(|waiting| waiting.fixed_start().unwrap_or(0));
+        let waiting = self.waiting.iter().map(|waiting| waiting.fixed_start.unwrap_or(0));
         waiting.chain(self.running.as_ref().map(|_| 0)).min().unwrap_or(u64::MAX)
     }
 
@@ -433,7 +413,7 @@ impl Controller {
 
     pub fn status(&self) -> ScheduleStatus {
         let waiting = self.waiting.iter().filter(|waiting| waiting.is_for(self.rank));
-        let next = waiting.min_by_key(|waiting| (waiting.agreed.is_none(), waiting.fixed_start()));
+        let next = waiting.min_by_key(|waiting| (waiting.agreed.is_none(), waiting.fixed_start));
         match (&self.running, next) {
             (Some(running), _) => running.status(),
             (None, Some(next)) => next.status(),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU64;
 
 use dyn_prof_monitor::segment::Ballot;
-use dyn_prof_protocol::request::{ParsedRequest, Request, Task};
+use dyn_prof_protocol::request::{ParsedRequest, Request, TaskKind};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
@@ -276,7 +276,7 @@ fn a_profiler_is_handed_over_to_a_profile_that_is_near_and_that_it_serves() {
         world.ranks[0].handovers
     };
     assert_eq!([5, 9, 100].map(|start| handovers(start, |_| (), false)), [1, 1, 0]);
-    assert_eq!(handovers(5, |it| it.task = Task::Dump, true), 0);
+    assert_eq!(handovers(5, |it| it.task = TaskKind::Dump, true), 0);
     assert_eq!(
         [true, false].map(|early| handovers(5, |it| it.record_shapes = true, early)),
         [1, 0]

@@ -16,7 +16,8 @@ const ROUNDING_LEAD: u64 = 8;
 #[derive(Debug)]
 pub struct Waiting {
     pub queued: Arc<QueuedRequest>,
-    fixed_start: Option<u64>,
+    /// The start step, if it needs no agreement.
+    pub fixed_start: Option<u64>,
     /// The start step that the ranks agreed on.
     pub agreed: Option<u64>,
     /// Whether it is yet to be known that its results have room.
@@ -42,17 +43,12 @@ impl Waiting {
         self.queued.spec.request.selects(rank)
     }
 
-    /// The start step, if it needs no agreement.
-    pub fn fixed_start(&self) -> Option<u64> {
-        self.fixed_start
-    }
-
     pub fn needs_no_steps(&self, now: Now) -> bool {
-        self.fixed_start().is_none() && self.length().is_none() && self.is_due(now)
+        self.fixed_start.is_none() && self.length().is_none() && self.is_due(now)
     }
 
     pub fn could_start(&self, now: Now) -> bool {
-        self.fixed_start().map_or_else(|| self.is_due(now), |step| now.begins(step))
+        self.fixed_start.map_or_else(|| self.is_due(now), |step| now.begins(step))
     }
 
     /// Whether its start is near enough to agree on. Until then it is in no other request's way.
@@ -64,7 +60,7 @@ impl Waiting {
     }
 
     pub fn status(&self) -> ScheduleStatus {
-        let start_step = self.agreed.or(self.fixed_start());
+        let start_step = self.agreed.or(self.fixed_start);
         ScheduleStatus {
             state: State::Ready,
             start_step,
@@ -105,16 +101,16 @@ pub fn choose(
 ) -> Option<(usize, bool)> {
     let mine = || queue.iter().enumerate().filter(|(_, waiting)| waiting.is_for(rank));
     if let Some((index, _)) = mine()
-        .find(|(_, it)| !it.awaits_admission && it.fixed_start().is_some_and(|at| now.begins(at)))
+        .find(|(_, it)| !it.awaits_admission && it.fixed_start.is_some_and(|at| now.begins(at)))
     {
         return Some((index, true));
     }
     let next_fixed_start =
-        mine().filter_map(|(_, it)| it.fixed_start()).filter(|&it| it > now.step).min();
+        mine().filter_map(|(_, it)| it.fixed_start).filter(|&it| it > now.step).min();
 
     // One that other ranks have begun to agree on goes before an older one that they do not share.
     let (index, mut tally) = mine()
-        .filter(|(_, waiting)| waiting.fixed_start().is_none())
+        .filter(|(_, waiting)| waiting.fixed_start.is_none())
         .map(|(index, waiting)| (index, peers.tally(&waiting.queued, Question::Start)))
         .filter(|(index, tally)| *tally != Tally::Closed || queue[*index].is_due(now))
         .min_by_key(|(_, tally)| *tally == Tally::Closed)?;

@@ -46,14 +46,12 @@ impl Block {
 
     /// Ends it, and waits a bounded time for its files. `raised` names what cut the block short.
     pub fn end(self, raised: Option<&str>) -> Option<Receipt> {
-        let was_ended = Process::current().with_stepper(|stepper| {
-            stepper.as_mut().map(|stepper| stepper.end_block(&self.id, raised))
-        });
+        let process = Process::current();
+        let ended = process.with_stepper(|it| it.as_mut().map(|it| it.end_block(&self.id, raised)));
         // A forked child that leaves the block is in no job, and has nothing to wait for.
-        let max_wait = was_ended.flatten().map(|()| exit_timeout(self.began.elapsed()));
+        let max_wait = ended.flatten().map(|()| exit_timeout(self.began.elapsed()));
         // The other ranks may be waiting in a collective. The capture has shed its values by then.
-        let timeout =
-            Process::current().rank().and_then(|rank| rank.context.backend.collective_timeout());
+        let timeout = process.rank().and_then(|rank| rank.context.backend.collective_timeout());
         let max_wait = max_wait.unwrap_or_default().min(timeout.unwrap_or(Duration::MAX) / 2);
         self.receipt.recv_timeout(max_wait).ok()
     }

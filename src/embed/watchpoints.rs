@@ -23,15 +23,8 @@ pub fn add(written: &str) -> Result<Vec<String>, String> {
 /// Removes the watchpoints with `ids` from this process, or all.
 pub fn remove(ids: Option<Vec<String>>) {
     let Some(rank) = Process::current().rank() else { return };
-    let all = || {
-        rank.services
-            .watchpoints
-            .set
-            .with_judge(|it| it.statuses())
-            .into_iter()
-            .map(|it| it.id)
-            .collect()
-    };
+    let set = &rank.services.watchpoints.set;
+    let all = || set.judge().statuses().into_iter().map(|it| it.id).collect();
     let _ = apply(WatchQuery::Remove(ids.unwrap_or_else(all)));
 }
 

@@ -31,19 +31,10 @@ impl MarkerRecording {
         let mut spans = Vec::new();
         for &(step, interval) in &self.steps {
             if label_steps {
-                spans.push(span(
-                    format!("ProfilerStep#{step}"),
-                    "user_annotation",
-                    interval,
-                    Map::new(),
-                ));
+                let name = format!("ProfilerStep#{step}");
+                spans.push(span(name, "user_annotation", interval, Map::new()));
             }
-            spans.push(span(
-                format!("step {step}"),
-                "mstx",
-                interval,
-                in_domain("default".to_owned()),
-            ));
+            spans.push(span(format!("step {step}"), "mstx", interval, in_domain("default".into())));
         }
 
         let mut tracks = Tracks::new(self.steps.iter().map(|(_, interval)| *interval).collect());

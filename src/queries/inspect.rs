@@ -10,12 +10,12 @@ use dyn_prof_monitor::control::REPLIES;
 use dyn_prof_os::host;
 use dyn_prof_protocol::query::Inspection;
 
-use crate::context::Context;
+use crate::context::RankContext;
 use crate::memory;
 use crate::runtime::InspectRequest;
 use crate::tensor_files::write_tensor;
 
-pub fn answer(context: &Context, inspection: Inspection) -> Result<Inspected, String> {
+pub fn answer(context: &RankContext, inspection: Inspection) -> Result<Inspected, String> {
     let Inspection { name, slice, save_as, timeout_ms } = inspection;
     let format =
         save_as.map(|it| Format::from_extension(&it).ok_or("it knows no such kind of file"));
@@ -42,7 +42,7 @@ pub fn answer(context: &Context, inspection: Inspection) -> Result<Inspected, St
 }
 
 /// Leaves `tensor` among the replies for the client to take away, and returns its name there.
-fn save(context: &Context, format: Format, tensor: &Tensor) -> io::Result<String> {
+fn save(context: &RankContext, format: Format, tensor: &Tensor) -> io::Result<String> {
     if !format.holds(tensor.dtype) {
         return Err(io::Error::other(format!("only a .pt file can hold {}", tensor.dtype)));
     }

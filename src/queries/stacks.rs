@@ -1,7 +1,5 @@
 //! What this rank's threads are doing. Unlike other replies these are kept, since a trigger may ask.
 
-use std::sync::Arc;
-
 use dyn_prof_monitor::replies::ReplyStore;
 use dyn_prof_monitor::retention::prune_stacks;
 use dyn_prof_os::host;
@@ -10,15 +8,9 @@ use dyn_prof_protocol::id::Id;
 use dyn_prof_protocol::stacks::RankStacks;
 use dyn_prof_protocol::status::millis;
 
-use crate::context::Context;
+use crate::context::RankContext;
 
-/// Saves this rank's stacks under `id`. It waits for nothing, so the rank's state may be locked.
-pub fn save_stacks(context: &Arc<Context>, id: &Id, why: Option<String>) {
-    let (theirs, id) = (context.clone(), id.clone());
-    context.spawn("dyn-prof-stacks", move || write_stacks(&theirs, id, why));
-}
-
-fn write_stacks(context: &Context, id: Id, why: Option<String>) {
+pub fn save(context: &RankContext, id: Id, why: Option<String>) {
     let threads = context.runtime.threads();
     let stacks = RankStacks {
         format: FORMAT,

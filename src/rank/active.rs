@@ -14,7 +14,7 @@ use rustix::thread::{Pid, gettid};
 use super::Rank;
 use crate::backend::{Error, Interrupted, Probe, ProbeTraits};
 use crate::capture::Capture;
-use crate::context::{Context, was_cut_off};
+use crate::context::{RankContext, was_cut_off};
 use crate::controller::{ProfilerOptions, QueuedRequest, StopReason};
 use crate::markers::MarkerRecording;
 use crate::tasks::{self, Task};
@@ -81,7 +81,7 @@ impl Active {
     }
 
     pub fn is_profile(&self) -> bool {
-        self.part.receipt.task == request::Task::Profile
+        self.part.receipt.task == request::TaskKind::Profile
     }
 
     pub fn is_recording(&self) -> bool {
@@ -239,7 +239,7 @@ impl Active {
         };
         let stop_reasons = [stop_reason, self.inherited_stop_reason(), stopped.err()];
         for StopReason(outcome, reason) in stop_reasons.into_iter().flatten() {
-            self.part.receipt.fall_short(outcome, reason);
+            self.part.receipt.downgrade(outcome, reason);
         }
         if self.traits.is_shared && self.phase != Phase::Made {
             let (holder, released) = mpsc::channel();
@@ -248,7 +248,7 @@ impl Active {
     }
 
     fn end_part(&mut self, lockstep: bool, ends_step: bool) {
-        let (Context { markers, member, .. }, part) = (&*self.rank.context, &mut self.part);
+        let (RankContext { markers, member, .. }, part) = (&*self.rank.context, &mut self.part);
         if ends_step {
             markers.end_step();
         }
@@ -260,7 +260,7 @@ impl Active {
         if let Some(missed) = self.missed.take() {
             let outcome = if part.markers.is_some() { Outcome::Truncated } else { Outcome::Missed };
             let (first, last) = missed.into_inner();
-            part.receipt.fall_short(outcome, format!(
+            part.receipt.downgrade(outcome, format!(
                 "it missed the steps from {first} to {last}, as the last profile was still being finished; leave more steps between them, or ask for both at once with the same activities and export"
             ));
         }
@@ -276,7 +276,11 @@ impl Active {
     }
 }
 
-fn new_part(queued: Arc<QueuedRequest>, options: ProfilerOptions, context: &Arc<Context>) -> Part {
+fn new_part(
+    queued: Arc<QueuedRequest>,
+    options: ProfilerOptions,
+    context: &Arc<RankContext>,
+) -> Part {
     let rank = context.placement().rank;
     let mut receipt = Receipt::new(queued.id.clone(), &queued.spec, rank);
     receipt.step_ms_before = context.member.step_time().map(millis);
@@ -287,7 +291,7 @@ fn new_part(queued: Arc<QueuedRequest>, options: ProfilerOptions, context: &Arc<
         rank,
         control: context.control.clone(),
         workdir: context.workdir.clone(),
-        handle: Arc::<Context>::downgrade(context),
+        handle: Arc::<RankContext>::downgrade(context),
         state: Arc::default(),
     };
     Part { capture, task: tasks::new(receipt.task), receipt, markers: None }

@@ -11,17 +11,12 @@ use crate::context::RankState;
 use crate::controller::{Action, StopReason};
 
 /// How long the job's own thread is held while earlier captures are measured.
-const BLOCKING_TIMEOUT: Duration = Duration::from_secs(10);
+pub const BLOCKING_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a request waits for that beside the job.
 const BACKGROUND_TIMEOUT: Duration = Duration::from_secs(600);
 
 impl Rank {
-    /// Checks a request that does not pass the monitor.
-    pub(super) fn admit(&self, message: &mut Message) {
-        self.admission.check(message, BLOCKING_TIMEOUT, &|| ());
-    }
-
-    /// The same for one that starts now or never.
+    /// Checks a request that starts now or never.
     pub(super) fn admit_now(&self, id: &Id, spec: &mut CaptureSpec) {
         let result = self.admission.judge(id, spec, BLOCKING_TIMEOUT, &|| ());
         let late = || Some(self.admission.still_measuring(&spec.request));

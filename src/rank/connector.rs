@@ -5,13 +5,13 @@ use std::sync::Weak;
 
 use dyn_prof_monitor::store::{Connector, Store};
 
-use crate::context::Context;
+use crate::context::RankContext;
 
-pub struct RuntimeStore(pub Weak<Context>);
+pub struct RuntimeStore(pub Weak<RankContext>);
 
 impl Connector for RuntimeStore {
     fn is_ready(&self) -> bool {
-        self.0.upgrade().is_some_and(|it| it.state.lock().identity.is_final)
+        self.0.upgrade().is_some_and(|it| it.state.lock().is_placed)
     }
 
     fn connect(&self) -> io::Result<Option<Box<dyn Store>>> {

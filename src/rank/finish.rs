@@ -6,7 +6,7 @@ use dyn_prof_protocol::receipt::{Outcome, Receipt};
 use super::active::{Active, Part, contained};
 use crate::backend::ProbeTraits;
 use crate::capture::{Capture, Scratch};
-use crate::context::Context;
+use crate::context::RankContext;
 use crate::controller::StopReason;
 use crate::memory::{self, MIB};
 use crate::tasks::Recorded;
@@ -23,7 +23,7 @@ impl Active {
         let (rank, mut parts) = (self.rank, self.earlier);
         parts.push(self.part);
         if let Err(StopReason(_, reason)) = finished {
-            parts.iter_mut().for_each(|it| it.receipt.fall_short(Outcome::Failed, &reason));
+            parts.iter_mut().for_each(|it| it.receipt.downgrade(Outcome::Failed, &reason));
         }
         if first.state.scratch.lock().is_some() {
             memory::release_freed();
@@ -47,7 +47,8 @@ impl Active {
 
     fn finish_probe(&mut self) -> Result<(), StopReason> {
         let Some(mut probe) = self.probe.take() else { return Ok(()) };
-        let is_wanted = self.parts().any(Part::has_results);
+        let has_results = |it: &Part| it.markers.is_some() && it.receipt.outcome != Outcome::Failed;
+        let is_wanted = self.parts().any(has_results);
         let finished = contained("finish", || if is_wanted { probe.finish() } else { Ok(()) });
         let closed = contained("close", || probe.close());
         let dropped = contained("close", || {
@@ -59,18 +60,19 @@ impl Active {
 }
 
 impl Part {
-    fn has_results(&self) -> bool {
-        self.markers.is_some() && self.receipt.outcome != Outcome::Failed
-    }
-
-    fn write_results(&mut self, context: &Context, traits: &ProbeTraits, shared: Option<&Capture>) {
+    fn write_results(
+        &mut self,
+        context: &RankContext,
+        traits: &ProbeTraits,
+        shared: Option<&Capture>,
+    ) {
         let Self { capture, receipt, markers, task } = self;
         capture.finalize(receipt);
         let Some(markers) = markers.take_if(|_| receipt.outcome != Outcome::Failed) else { return };
         let steps = markers.steps();
         match task.write_results(Recorded { context, capture, markers, traits, shared }, receipt) {
             Ok(()) => account(receipt, &steps, capture.spec().request.limits.max_disk_mb * MIB),
-            Err(error) => receipt.fall_short(Outcome::Failed, error.to_string()),
+            Err(error) => receipt.downgrade(Outcome::Failed, error.to_string()),
         }
     }
 }
@@ -92,7 +94,7 @@ fn account(receipt: &mut Receipt, steps: &[u64], max_bytes: f64) {
         } else {
             let _ = std::fs::remove_file(&file).or_else(|_| std::fs::remove_dir_all(&file));
             let reason = format!("{} would pass limits.max_disk_mb; raise that", file.display());
-            receipt.fall_short(Outcome::Truncated, reason);
+            receipt.downgrade(Outcome::Truncated, reason);
         }
     }
     receipt.bytes = Some(bytes);

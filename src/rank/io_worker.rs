@@ -9,11 +9,11 @@ use dyn_prof_protocol::status::State;
 
 use super::Rank;
 use crate::capture::sweep_scratch;
-use crate::context::IoTask;
+use crate::context::IoWork;
 
 const TICK: Duration = Duration::from_millis(250);
 
-pub fn run(rank: &Rank, tasks: &Receiver<IoTask>) {
+pub fn run(rank: &Rank, queue: &Receiver<IoWork>) {
     segment::sweep();
     sweep_scratch(&rank.context.control);
     // One rank of each host is enough, while each of a sweep's runs is a job of its own.
@@ -23,10 +23,10 @@ pub fn run(rank: &Rank, tasks: &Receiver<IoTask>) {
     }
     let first_step = rank.context.step();
     loop {
-        match tasks.recv_timeout(TICK) {
-            Ok(IoTask::Answer(receipt)) => rank.answer(*receipt),
-            Ok(IoTask::Run(work)) => work(),
-            Ok(IoTask::Quit) | Err(RecvTimeoutError::Disconnected) => {
+        match queue.recv_timeout(TICK) {
+            Ok(IoWork::Answer(receipt)) => rank.answer(*receipt),
+            Ok(IoWork::Run(work)) => work(),
+            Ok(IoWork::Quit) | Err(RecvTimeoutError::Disconnected) => {
                 return rank.services.each(|service| service.flush(true));
             }
             Err(RecvTimeoutError::Timeout) => {

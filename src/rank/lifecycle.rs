@@ -16,10 +16,12 @@ use dyn_prof_protocol::message::Message;
 use dyn_prof_protocol::status::other_hosts_file;
 use parking_lot::Mutex;
 
+use super::admission::BLOCKING_TIMEOUT;
 use super::connector::RuntimeStore;
 use super::message_loop::MessageLoop;
 use super::{Rank, StepperLock, io_worker};
-use crate::context::{Context, IoTask};
+use crate::capture::Scratch;
+use crate::context::{IoWork, RankContext};
 use crate::exit_timeouts::exit_timeout;
 use crate::launch::dir_from_environment;
 use crate::log::{self, Level};
@@ -46,10 +48,10 @@ impl Rank {
             Some(config) => std::path::absolute(config)?,
             None => control.offer_template().map(|()| control.path().join(CONFIG))?,
         };
-        let (sender, io_tasks) = mpsc::channel();
-        let context = Arc::new(Context::join(control.clone(), options, markers, sender, step)?);
+        let (sender, io_work) = mpsc::channel();
+        let context = Arc::new(RankContext::join(control.clone(), options, markers, sender, step)?);
         let runtime = context.runtime.clone();
-        let check_scratch = move || match capture::check_scratch() {
+        let check_scratch = move || match Scratch::in_tmpdir() {
             Err(error) if runtime.needs_scratch() => Err(error),
             _ => Ok(()),
         };
@@ -78,7 +80,7 @@ impl Rank {
             rank.context.log.warn(format!("{} does not exist yet", rank.config.display()));
         }
         rank.services.each(|service| service.start());
-        rank.start_threads(file, io_tasks).inspect_err(|_| rank.leave())?;
+        rank.start_threads(file, io_work).inspect_err(|_| rank.leave())?;
         Ok(rank)
     }
 
@@ -89,7 +91,7 @@ impl Rank {
         {
             let saves = self.context.segment().job().unwrap_or_default().saves;
             let mut message = Message::of_save(saves.id_of(file.stamp), parsed);
-            self.admit(&mut message);
+            self.admission.check(&mut message, BLOCKING_TIMEOUT, &|| ());
             self.context.update(|state| {
                 self.accept(state, message, |state, message| state.controller.arm(message, start));
             });
@@ -99,7 +101,7 @@ impl Rank {
     fn start_threads(
         self: &Arc<Self>,
         file: Option<ConfigFile>,
-        io_tasks: mpsc::Receiver<IoTask>,
+        io_work: mpsc::Receiver<IoWork>,
     ) -> io::Result<()> {
         let mut message_loop = MessageLoop::new(Settings {
             control: self.context.control.clone(),
@@ -116,7 +118,7 @@ impl Rank {
         let (rank, mut threads) = (self.clone(), self.threads.lock());
         threads.push(host::spawn("dyn-prof-messages", move || message_loop.run(&rank))?);
         let rank = self.clone();
-        threads.push(host::spawn(IO_THREAD, move || io_worker::run(&rank, &io_tasks))?);
+        threads.push(host::spawn(IO_THREAD, move || io_worker::run(&rank, &io_work))?);
         Ok(())
     }
 
@@ -147,7 +149,7 @@ impl Rank {
         });
         self.spawn("dyn-prof-leave", |rank| {
             rank.answer_last_requests();
-            rank.context.send_io(IoTask::Quit);
+            rank.context.send_io(IoWork::Quit);
         });
         wait_until(GRACE, || io_thread.as_ref().is_none_or(|it| it.is_finished()));
 

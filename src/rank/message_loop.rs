@@ -8,7 +8,7 @@ use dyn_prof_monitor::relay;
 use dyn_prof_monitor::settings::Settings;
 use dyn_prof_monitor::watcher::Monitor;
 use dyn_prof_protocol::receipt::Outcome;
-use dyn_prof_protocol::request::Task;
+use dyn_prof_protocol::request::TaskKind;
 use dyn_prof_protocol::status::State;
 
 use super::Rank;
@@ -114,7 +114,7 @@ fn check_limits(rank: &Rank) {
         Some((capture.clone(), state.controller.stop_reason(now)?, is_urgent))
     });
     let Some((capture, StopReason(outcome, reason), is_urgent)) = exceeded else { return };
-    if capture.spec().request.task != Task::Profile {
+    if capture.spec().request.task != TaskKind::Profile {
         // Its hooks stop recording by themselves. One that is cancelled may end its step.
         if outcome == Outcome::Truncated {
             capture.end_early(outcome, reason);

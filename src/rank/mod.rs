@@ -22,14 +22,14 @@ use std::time::Duration;
 use dyn_prof_monitor::admission::Admission;
 use dyn_prof_os::host;
 use dyn_prof_protocol::id::Id;
-use dyn_prof_protocol::message::{Command, Message};
+use dyn_prof_protocol::message::Message;
 use dyn_prof_protocol::public_status::{self, Status};
 use dyn_prof_protocol::receipt::Receipt;
 use dyn_prof_protocol::status::{JobStatus, RankStatus, millis};
 use parking_lot::Mutex;
 
 pub use self::stepper::Stepper;
-use crate::context::{Context, RankState};
+use crate::context::{RankContext, RankState};
 use crate::queries;
 use crate::services::Services;
 
@@ -43,7 +43,7 @@ pub trait StepperLock: Sync {
 pub const STEPPER_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Rank {
-    pub context: Arc<Context>,
+    pub context: Arc<RankContext>,
     pub services: Services,
     stepper: &'static dyn StepperLock,
     /// Connected for as long as the process's one profiler is busy with a capture that has stopped.
@@ -79,15 +79,9 @@ impl Rank {
             return;
         }
         let is_closing = self.context.is_closing();
-        match &message.command {
-            Command::Stacks { why } => {
-                queries::save_stacks(&self.context, &message.id, why.clone())
-            }
-            Command::Query(query) => {
-                queries::reply(&self.context, &self.services, &message.id, query.clone())
-            }
-            _ if is_closing => {}
-            _ => self.services.each(|service| service.receive(state, &message)),
+        queries::receive(&self.context, &self.services, &message);
+        if !is_closing {
+            self.services.each(|service| service.receive(state, &message));
         }
         self.accept(state, message, |state, message| state.controller.receive(message, earliest));
         if is_closing {

@@ -6,7 +6,7 @@ use dyn_prof_protocol::text::shortened;
 
 use super::Rank;
 use crate::capture::spare_dir;
-use crate::context::{IoTask, RankState};
+use crate::context::{IoWork, RankState};
 use crate::controller::Action;
 use crate::log::Level;
 
@@ -26,9 +26,9 @@ impl Rank {
         actions.retain(|action| {
             let Action::Dismiss(queued, stop_reason) = action else { return true };
             let mut receipt = Receipt::new(queued.id.clone(), &queued.spec, state.controller.rank);
-            receipt.fall_short(stop_reason.0, &stop_reason.1);
+            receipt.downgrade(stop_reason.0, &stop_reason.1);
             state.receipts.add(&queued.id, None);
-            self.context.send_io(IoTask::Answer(Box::new(receipt)));
+            self.context.send_io(IoWork::Answer(Box::new(receipt)));
             false
         });
         actions

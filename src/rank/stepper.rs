@@ -16,7 +16,7 @@ use super::Rank;
 use super::active::Active;
 use super::overlap::RecordingStart;
 use crate::capture::{MemoryBudget, Usage};
-use crate::context::{Context, IoTask, RankState};
+use crate::context::{IoWork, RankContext, RankState};
 use crate::controller::{Action, LAG, Now, QueuedRequest, StopReason};
 use crate::memory;
 use crate::services::BoundaryOutcome;
@@ -24,7 +24,7 @@ use crate::services::BoundaryOutcome;
 pub struct Stepper {
     rank: Arc<Rank>,
     /// The rank's, kept here so that an idle step follows one pointer less.
-    context: Arc<Context>,
+    context: Arc<RankContext>,
     step: u64,
     /// The numbers passed over at the boundary that is being taken.
     skipped: u64,
@@ -84,17 +84,16 @@ impl Stepper {
         self.context.needs_attention(self.step)
     }
 
-    /// Ends a step, and begins `step`, which is further on than the next. Returns any exit status.
-    pub fn skip_to(&mut self, step: u64) -> Option<u8> {
-        self.context.member.skip(self.step + 1..step);
-        (self.skipped, self.step) = (step - self.step - 1, step - 1);
+    /// Ends a step, and begins `step`, whichever that is. Returns any exit status.
+    pub fn step_to(&mut self, step: u64) -> Option<u8> {
+        if step > self.step {
+            self.context.member.skip(self.step + 1..step);
+            (self.skipped, self.step) = (step - self.step - 1, step - 1);
+        }
         let exit = self.advance().then(|| self.handle_boundary()).flatten();
         self.skipped = 0;
+        self.jump_to(step);
         exit
-    }
-
-    pub fn step(&self) -> u64 {
-        self.step
     }
 
     /// Takes the boundary before the current step. Returns an exit status if the job must end here.
@@ -155,7 +154,7 @@ impl Stepper {
             self.context.find_placement();
         }
         let is_due = self.context.update(|state| {
-            state.identity.postpone_lookup(step);
+            state.postpone_lookup(step);
             self.rank.catch_up(state, step);
             state.controller.wake_step() <= step
         });
@@ -248,9 +247,8 @@ impl Stepper {
         let queued = QueuedRequest { id: id.clone(), spec, local: true };
         self.decide(|rank, state, now| {
             state.controller.start_now(queued, now).unwrap_or_else(|running| {
-                rank.context
-                    .log
-                    .error(format!("start does nothing while capture {running} is running"));
+                let text = format!("start does nothing while capture {running} is running");
+                rank.context.log.error(text);
                 rank.awaited.lock().remove(&id);
                 Vec::new()
             })
@@ -409,9 +407,9 @@ impl Stepper {
 
     fn stop(&mut self, lockstep: bool, stop_reason: Option<StopReason>) {
         let Some(mut active) = self.active.take() else { return };
-        let (refusal, told) = (self.refusal_of(&active), &active.first_capture().state);
-        told.is_too_large.store(refusal.is_some(), Relaxed);
-        told.ends_within_step.store(self.is_mid_step, Relaxed);
+        let (refusal, flags) = (self.refusal_of(&active), &active.first_capture().state);
+        flags.is_too_large.store(refusal.is_some(), Relaxed);
+        flags.ends_within_step.store(self.is_mid_step, Relaxed);
         if self.is_mid_step {
             active.capture().warn(format!("it ended in the middle of step {}", self.step));
         }
@@ -424,8 +422,8 @@ impl Stepper {
         if let Err(error) = host::spawn("dyn-prof-finish", move || active.finish()) {
             for mut receipt in receipts {
                 let reason = format!("cannot start a thread to finish it: {error}");
-                receipt.fall_short(Outcome::Failed, reason);
-                self.context.send_io(IoTask::Answer(Box::new(receipt)));
+                receipt.downgrade(Outcome::Failed, reason);
+                self.context.send_io(IoWork::Answer(Box::new(receipt)));
             }
         }
     }

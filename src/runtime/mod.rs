@@ -2,6 +2,8 @@
 
 mod watchpoints;
 
+use std::sync::Arc;
+
 use dyn_prof_analysis::inspect::{Inspected, Slice};
 use dyn_prof_analysis::tensor::Tensor;
 use dyn_prof_monitor::store::Store;
@@ -50,7 +52,7 @@ pub trait Runtime: Send + Sync {
     }
 
     /// Does what `phase` says for the watchpoints, on the job's own thread.
-    fn watch(&self, _: &Watchpoints, _: WatchPhase) -> Result<(), Error> {
+    fn watch(&self, _: &Arc<Watchpoints>, _: WatchPhase) -> Result<(), Error> {
         Err("watchpoints look at PyTorch's tensors, and the job runs no Python".into())
     }
 

@@ -8,14 +8,14 @@ use dyn_prof_monitor::snapshot::Snapshot;
 use dyn_prof_protocol::message::{Command, Message};
 use dyn_prof_protocol::pause::Control;
 
-use crate::context::Context;
+use crate::context::RankContext;
 
 /// How long the ranks have to receive a message: a few of the longest intervals between polls.
 const DELIVERY_TIMEOUT: Duration = Duration::from_secs(15);
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Sends `command` to all the job's ranks, as `dyn-prof` would. It waits for nothing.
-pub fn broadcast(context: &Arc<Context>, command: Command) {
+pub fn broadcast(context: &Arc<RankContext>, command: Command) {
     let message = Message::new(command);
     // A capture must pass the monitor, which checks the quota.
     let is_posted =
@@ -27,15 +27,15 @@ pub fn broadcast(context: &Arc<Context>, command: Command) {
     }
 }
 
-pub fn has_ranks_elsewhere(context: &Context) -> bool {
+pub fn has_ranks_elsewhere(context: &RankContext) -> bool {
     let here = context.segment().ranks().len();
     context.placement().world_size.is_some_and(|size| size as usize > here)
 }
 
 pub fn in_background(
-    context: &Arc<Context>,
+    context: &Arc<RankContext>,
     failure: &'static str,
-    work: impl FnOnce(&Arc<Context>) -> io::Result<()> + Send + 'static,
+    work: impl FnOnce(&Arc<RankContext>) -> io::Result<()> + Send + 'static,
 ) {
     let theirs = context.clone();
     context.spawn("dyn-prof-broadcast", move || {
@@ -46,7 +46,7 @@ pub fn in_background(
 }
 
 /// Puts `message` in the inbox, and waits until every rank has received it.
-pub fn deliver(context: &Context, message: Message) -> io::Result<()> {
+pub fn deliver(context: &RankContext, message: Message) -> io::Result<()> {
     let (id, mut job) = (message.id.clone(), Snapshot::take_all(&context.control));
     let is_roll_call = message.command == Command::Control(Control::RollCall);
     if is_roll_call && !job.status().absent_ranks().is_empty() {
@@ -58,7 +58,7 @@ pub fn deliver(context: &Context, message: Message) -> io::Result<()> {
         std::thread::sleep(POLL_INTERVAL);
         job = job.retake();
         let is_excused = |token| !is_roll_call && job.rank(token).is_none();
-        missing.retain(|&token| !job.has_heard(token, &id) && !is_excused(token));
+        missing.retain(|&token| !job.has_received(token, &id) && !is_excused(token));
     }
     sent.withdraw();
     if missing.is_empty() {

@@ -13,9 +13,9 @@ use dyn_prof_protocol::message::Message;
 pub use self::pause::BoundaryOutcome;
 use self::pause::PauseService;
 pub use self::watchpoints::WatchpointService;
-use crate::context::{Context, RankState};
+use crate::context::{RankContext, RankState};
 
-/// What the rank tells a service. It hears of a boundary only if something has asked for that one,
+/// What the rank tells a service. It is told of a boundary only if something has asked for that one,
 /// so it must ask for those that it needs with [`RankState::wake_at`].
 pub trait Service {
     /// The rank has joined its job.
@@ -39,7 +39,7 @@ pub struct Services {
 }
 
 impl Services {
-    pub fn new(context: &Arc<Context>) -> Self {
+    pub fn new(context: &Arc<RankContext>) -> Self {
         let pause = Arc::new(PauseService::new(context));
         Self { watchpoints: WatchpointService::new(context, &pause), pause }
     }

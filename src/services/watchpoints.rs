@@ -20,7 +20,7 @@ use serde_json::json;
 use super::Service;
 use super::broadcast::broadcast;
 use super::pause::PauseService;
-use crate::context::{Context, IoTask, RankState};
+use crate::context::{IoWork, RankContext, RankState};
 use crate::runtime::{HitHandler, WatchPhase, Watchpoints};
 use crate::tensor_files::{file_name, write_tensor};
 
@@ -28,8 +28,8 @@ use crate::tensor_files::{file_name, write_tensor};
 const COUNTS_INTERVAL: Duration = Duration::from_secs(10);
 
 pub struct WatchpointService {
-    pub set: Watchpoints,
-    context: Arc<Context>,
+    pub set: Arc<Watchpoints>,
+    context: Arc<RankContext>,
     pause: Arc<PauseService>,
     /// Whether there are watchpoints, or hooks of theirs. Changed only with the rank's state.
     is_active: AtomicBool,
@@ -45,9 +45,9 @@ struct HitFile {
 }
 
 impl WatchpointService {
-    pub fn new(context: &Arc<Context>, pause: &Arc<PauseService>) -> Arc<Self> {
+    pub fn new(context: &Arc<RankContext>, pause: &Arc<PauseService>) -> Arc<Self> {
         Arc::<Self>::new_cyclic(|this| Self {
-            set: Watchpoints::new(this.clone()),
+            set: Watchpoints::new(this.clone()).into(),
             context: context.clone(),
             pause: pause.clone(),
             is_active: false.into(),
@@ -56,14 +56,13 @@ impl WatchpointService {
     }
 
     pub fn edit<T>(&self, state: &mut RankState, edit: impl FnOnce(&mut Judge) -> T) -> T {
-        self.set.with_judge(|judge| {
-            let result = edit(judge);
-            // It is cleared only at a boundary, once the hooks are gone.
-            if !judge.is_empty() {
-                self.set_active(state, true);
-            }
-            result
-        })
+        let mut judge = self.set.judge();
+        let result = edit(&mut judge);
+        // It is cleared only at a boundary, once the hooks are gone.
+        if !judge.is_empty() {
+            self.set_active(state, true);
+        }
+        result
     }
 
     /// Returns whether it was active.
@@ -74,7 +73,7 @@ impl WatchpointService {
 
     fn enter(&self, phase: WatchPhase) {
         if let Err(error) = self.context.runtime.watch(&self.set, phase) {
-            self.set.warn(&format!("a step was not seen: {error}"));
+            self.set.judge().warn(&format!("a step was not seen: {error}"));
         }
     }
 
@@ -89,7 +88,7 @@ impl WatchpointService {
 
     fn on_io_thread(self: &Arc<Self>, work: impl FnOnce(&Self) + Send + 'static) {
         let this = self.clone();
-        self.context.send_io(IoTask::Run(Box::new(move || work(&this))));
+        self.context.send_io(IoWork::Run(Box::new(move || work(&this))));
     }
 }
 
@@ -111,10 +110,9 @@ impl Service for WatchpointService {
     fn end_step(&self) {
         if self.is_active.load(SeqCst) {
             self.pause.after_step(|| self.enter(WatchPhase::EndStep));
-            self.set.with_judge(Judge::end_step);
-            for warning in self.set.with_judge(Judge::fresh_warnings) {
-                self.context.log.warn(warning);
-            }
+            self.set.judge().end_step();
+            let warnings = self.set.judge().fresh_warnings();
+            warnings.iter().for_each(|warning| self.context.log.warn(warning));
         }
     }
 
@@ -122,10 +120,9 @@ impl Service for WatchpointService {
     fn begin_step(&self, step: u64) {
         let is_due = self.context.update(|state| {
             self.is_active.load(SeqCst).then(|| {
-                self.set.with_judge(|judge| {
-                    self.set_active(state, !judge.is_empty());
-                    judge.begin_step(step)
-                })
+                let mut judge = self.set.judge();
+                self.set_active(state, !judge.is_empty());
+                judge.begin_step(step)
             })
         });
         if let Some(is_due) = is_due {
@@ -137,7 +134,8 @@ impl Service for WatchpointService {
     fn flush(&self, is_last: bool) {
         let mut file = self.file.lock();
         if is_last || file.counts_saved.is_none_or(|then| then.elapsed() >= COUNTS_INTERVAL) {
-            let (rank, left_out) = (self.rank(), self.set.left_out());
+            let (rank, left_out) = (self.rank(), self.set.judge().left_out());
+            let left_out = left_out.into_iter().map(|it| self.set.as_own(it)).collect();
             if file.writer.save_missing(&self.context.control, rank, left_out).unwrap_or(true) {
                 file.counts_saved = Some(Instant::now());
             }
@@ -181,7 +179,7 @@ impl HitHandler for WatchpointService {
         let suffix = format!(".step{}.{}", hit.step, hit.watchpoint);
         let names: Vec<_> = result_names(hit.rank, &suffix).collect();
         self.context.clone().spawn("dyn-prof-hit", move || {
-            let Context { control, log, .. } = &*self.context;
+            let RankContext { control, log, .. } = &*self.context;
             let save = || -> io::Result<_> {
                 let dir = control.reopen()?.make_child(HITS)?.make_new_child(names)?;
                 for (name, tensor) in &tensors {

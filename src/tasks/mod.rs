@@ -1,7 +1,7 @@
 //! Tasks: work over a window of steps, which ends in a receipt.
 //!
 //! The rank decides when a task runs, drives its [`Probe`], and writes its receipt. To add one, add
-//! a variant to [`request::Task`] and a module here, and an arm to the match below.
+//! a variant to [`request::TaskKind`] and a module here, and an arm to the match below.
 
 pub mod crosscheck;
 pub mod dump;
@@ -12,24 +12,24 @@ use dyn_prof_protocol::request;
 
 use crate::backend::{Error, Probe, ProbeTraits};
 use crate::capture::Capture;
-use crate::context::Context;
+use crate::context::RankContext;
 use crate::markers::MarkerRecording;
 
 /// The state of one capture of the task `kind`.
-pub fn new(kind: request::Task) -> Box<dyn Task> {
+pub fn new(kind: request::TaskKind) -> Box<dyn Task> {
     match kind {
-        request::Task::Profile => Box::new(profile::Profile::default()),
-        request::Task::Dump | request::Task::Crosscheck => Box::new(TensorTask),
+        request::TaskKind::Profile => Box::new(profile::Profile::default()),
+        request::TaskKind::Dump | request::TaskKind::Crosscheck => Box::new(TensorTask),
     }
 }
 
 /// What a task does for one capture.
 pub trait Task: Send {
     /// Makes the probe that the rank drives through the window. This must not start anything yet.
-    fn probe(&self, context: &Context, capture: &Capture) -> Result<Box<dyn Probe>, Error>;
+    fn probe(&self, context: &RankContext, capture: &Capture) -> Result<Box<dyn Probe>, Error>;
 
     /// The first recorded step begins. This holds the job.
-    fn start(&mut self, _: &Context, _: &Capture) {}
+    fn start(&mut self, _: &RankContext, _: &Capture) {}
 
     /// The window is over, whether or not it began. This holds the job.
     fn stop(&mut self) {}
@@ -46,7 +46,7 @@ pub trait Task: Send {
 
 /// What one capture has recorded.
 pub struct Recorded<'a> {
-    pub context: &'a Context,
+    pub context: &'a RankContext,
     pub capture: &'a Capture,
     pub markers: MarkerRecording,
     pub traits: &'a ProbeTraits,
@@ -59,7 +59,7 @@ pub struct Recorded<'a> {
 struct TensorTask;
 
 impl Task for TensorTask {
-    fn probe(&self, context: &Context, capture: &Capture) -> Result<Box<dyn Probe>, Error> {
+    fn probe(&self, context: &RankContext, capture: &Capture) -> Result<Box<dyn Probe>, Error> {
         context.runtime.tensor_probe(capture)
     }
 }

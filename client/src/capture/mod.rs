@@ -21,13 +21,13 @@ use crate::words;
 
 /// A capture that was asked for. Dropping it does not cancel it.
 #[derive(Debug)]
-pub struct Capture {
+pub struct SentCapture {
     delivery: Delivery,
     /// What looked wrong when it was sent.
     pub warnings: Vec<String>,
 }
 
-impl Capture {
+impl SentCapture {
     /// Sends `parsed` to `job`, unless it selects no live rank.
     pub fn request(job: &Snapshot, parsed: ParsedRequest) -> Result<Self> {
         let request = parsed.request.clone();

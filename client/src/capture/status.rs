@@ -91,7 +91,7 @@ fn unanswered<'a>(recipients: &'a [Recipient], receipts: &[Receipt]) -> Vec<&'a 
         };
         // Containers can share a host name and a pid, and the runs of a sweep a rank as well.
         let likelihood = |(_, rank): &(usize, &&Recipient)| {
-            (rank.status.record.rank == receipt.rank, rank.heard && !rank.owes)
+            (rank.status.record.rank == receipt.rank, rank.has_received && !rank.is_pending)
         };
         let writer = left.iter().enumerate().filter(same_process).max_by_key(likelihood);
         if let Some((index, _)) = writer {
@@ -117,11 +117,11 @@ fn lost(rank: &Recipient, age: Duration) -> Option<String> {
             Some(format!("its process ended, and no receipt came; see log/ on {}", status.host))
         }
         Recipient { outage: Some(_), .. } => None,
-        Recipient { heard: false, .. } => (age >= INBOX_LIFETIME).then(|| {
+        Recipient { has_received: false, .. } => (age >= INBOX_LIFETIME).then(|| {
             let seconds = INBOX_LIFETIME.as_secs();
             format!("it did not hear the request in {seconds} s; check that it is not stopped")
         }),
-        Recipient { owes: false, status, .. } => Some(match &status.record.error {
+        Recipient { is_pending: false, status, .. } => Some(match &status.record.error {
             Some(error) => format!("it left no receipt: {error}"),
             None => "it left no receipt; see log/ in the job's directory".into(),
         }),
@@ -137,7 +137,7 @@ fn activity(rank: &Recipient, id: &Id) -> String {
     }
     match (record.status, record.start_step, record.stop_step) {
         _ if !rank.alive => "not responding".into(),
-        _ if !rank.heard => "yet to hear the request".into(),
+        _ if !rank.has_received => "yet to hear the request".into(),
         (State::Paused, ..) => format!("paused in step {step}; `dyn-prof resume` lets it go on"),
         (State::Running, ..) if record.capture.as_ref() != Some(id) => {
             "busy with another capture".into()
@@ -174,10 +174,10 @@ mod tests {
         )
     }
 
-    fn seen(mut rank: Recipient, heard: bool, owes: &[Id]) -> Recipient {
+    fn seen(mut rank: Recipient, has_received: bool, pending: &[Id]) -> Recipient {
         let mut status = rank.status.clone();
-        status.record.owes = owes.to_vec();
-        rank.observe(&id(), Some((&status, heard)), Duration::ZERO);
+        status.record.pending = pending.to_vec();
+        rank.observe(&id(), Some((&status, has_received)), Duration::ZERO);
         rank
     }
 
@@ -264,10 +264,13 @@ mod tests {
 
     #[test]
     fn containers_that_share_a_host_and_a_pid_each_answer_for_themselves() {
-        let owing = |rank| seen(sent_to(rank, 1), true, &[id()]);
-        assert_eq!(judge(&[owing(0), owing(1)], &[receipt(0, 1)], LATER), [vec![], vec![1]]);
+        let unanswered = |rank| seen(sent_to(rank, 1), true, &[id()]);
+        assert_eq!(
+            judge(&[unanswered(0), unanswered(1)], &[receipt(0, 1)], LATER),
+            [vec![], vec![1]]
+        );
 
-        let twins = [seen(sent_to(0, 1), true, &[]), owing(0)];
+        let twins = [seen(sent_to(0, 1), true, &[]), unanswered(0)];
         assert_eq!(judge(&twins, &[receipt(0, 1)], LATER), [vec![], vec![0]]);
     }
 

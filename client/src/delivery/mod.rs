@@ -68,7 +68,7 @@ impl Delivery {
 
     /// Whether every recipient has heard it or is gone.
     pub fn is_heard(&self) -> bool {
-        self.recipients.iter().all(|rank| rank.heard || !rank.alive)
+        self.recipients.iter().all(|rank| rank.has_received || !rank.alive)
     }
 
     /// Polls the job until the wait `is_over`, or the message is `timeout` old.
@@ -94,11 +94,12 @@ impl Delivery {
         let stale = self.job.stale();
         for rank in &mut self.recipients {
             let token = rank.status.token;
-            let seen = self.job.rank(token).map(|it| (it, self.job.has_heard(token, &self.id)));
+            let seen = self.job.rank(token).map(|it| (it, self.job.has_received(token, &self.id)));
             rank.observe(&self.id, seen, self.age);
             rank.outage = outage(rank, self.job.outage(), stale);
         }
-        let is_over = |rank: &Recipient| rank.heard || (!rank.alive && rank.is_steady(self.age));
+        let is_over =
+            |rank: &Recipient| rank.has_received || (!rank.alive && rank.is_steady(self.age));
         if self.recipients.iter().all(is_over) {
             self.withdraw();
         }

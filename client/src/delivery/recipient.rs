@@ -24,9 +24,9 @@ pub struct Recipient {
     /// Why its status does not arrive, if that need not be its own fault.
     pub outage: Option<String>,
     /// Whether it has acted on the message. Its host forgets this, so we remember.
-    pub heard: bool,
+    pub has_received: bool,
     /// Whether it has yet to write a receipt for the message.
-    pub owes: bool,
+    pub is_pending: bool,
     changed_at: Duration,
 }
 
@@ -51,14 +51,14 @@ impl Recipient {
 
     /// Takes in one poll of the job. `seen` is its status there, and whether it has heard `id`.
     pub fn observe(&mut self, id: &Id, seen: Option<(&RankStatus, bool)>, now: Duration) {
-        let before = (self.alive, self.heard, self.owes);
+        let before = (self.alive, self.has_received, self.is_pending);
         self.alive = seen.is_some();
-        if let Some((status, heard)) = seen {
-            self.owes = status.record.owes.contains(id);
-            self.heard |= heard || self.owes;
+        if let Some((status, has_received)) = seen {
+            self.is_pending = status.record.pending.contains(id);
+            self.has_received |= has_received || self.is_pending;
             self.status.clone_from(status);
         }
-        if before != (self.alive, self.heard, self.owes) {
+        if before != (self.alive, self.has_received, self.is_pending) {
             self.changed_at = now;
         }
     }

@@ -79,7 +79,7 @@ impl PauseClient {
         self.job = delivery.job.clone();
         self.status = self.job.status();
 
-        let silent = delivery.recipients.iter().filter(|rank| rank.alive && !rank.heard);
+        let silent = delivery.recipients.iter().filter(|rank| rank.alive && !rank.has_received);
         let unreached = delivery.unreached.iter().map(|it| (it.rank, it.reason.as_str()));
         let remarks = words::by_ranks(unreached.chain(silent.map(|rank| {
             let remark = if rank.is_local {
@@ -193,8 +193,8 @@ impl PauseClient {
         }
         let (at, why) =
             (state::common_boundary(&self.status), "asked by dyn-prof terminate".into());
-        let heard = self.send(Control::Terminate { code, at, why }, |_| true);
-        heard.and_then(|()| self.wait_until_exited(report)).map(|()| outcome).map_err(|failure| {
+        let sent = self.send(Control::Terminate { code, at, why }, |_| true);
+        sent.and_then(|()| self.wait_until_exited(report)).map(|()| outcome).map_err(|failure| {
             Failure::bad_answer(format!(
                 "{failure}; ranks that heard it exit at their next boundary"
             ))

@@ -70,7 +70,7 @@ pub fn expects_receipts(member: &Member, control: &ControlDir) -> bool {
     state.filter(|it| it.receipts.has_asked()).is_some_and(|state| {
         let job = Snapshot::take_all(control);
         let far = job.ranks().filter(|rank| !job.is_near(rank.token));
-        far.flat_map(|rank| &rank.record.owes).any(|id| state.receipts.expects(id))
+        far.flat_map(|rank| &rank.record.pending).any(|id| state.receipts.expects(id))
     })
 }
 

@@ -85,7 +85,7 @@ impl Receipts {
             let is_through = |writer: &mut Writer| {
                 find(writer.token).is_none_or(|now| {
                     writer.rank = now.record.rank;
-                    now.record.has_read(*ticket) && !now.record.owes.contains(id)
+                    now.record.has_read(*ticket) && !now.record.pending.contains(id)
                 })
             };
             let receipts: Vec<_> = ranks

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use dyn_prof_protocol::id::{Id, Token};
 use dyn_prof_protocol::message::{CaptureSpec, Cause, Command, Message, Origin};
-use dyn_prof_protocol::request::{self, Request, Task, path};
+use dyn_prof_protocol::request::{self, Request, TaskKind, path};
 use serde::{Deserialize, Serialize};
 
 use super::host_instant::HostInstant;
@@ -54,7 +54,7 @@ impl RemoteCommand {
     /// `command` as it travels in any other job, if it does.
     pub fn of(command: &Command) -> Option<Self> {
         Some(match command {
-            Command::Capture(spec) if spec.request.task == Task::Profile => Self::Profile {
+            Command::Capture(spec) if spec.request.task == TaskKind::Profile => Self::Profile {
                 is_save: spec.origin == Origin::Save,
                 trigger: spec.trigger.clone(),
                 request: serde_json::to_value(&spec.request).ok()?,
@@ -105,7 +105,7 @@ impl RemoteCommand {
             Self::Profile { is_save, trigger, request } => {
                 let parsed =
                     request::parse(request.to_string().as_bytes()).map_err(|it| it.to_string())?;
-                if parsed.request.task != Task::Profile {
+                if parsed.request.task != TaskKind::Profile {
                     return Err("the store carries only profiles".to_owned());
                 }
                 let origin = match trigger {

@@ -55,7 +55,7 @@ impl Member {
         let joined_at = segment.generation();
         let member = Self { segment, lock_file, index, token: host::unique(), joined_at };
         member.jump_to(0, host::now_ns());
-        member.publish(&RankRecord { heard: joined_at, ..record });
+        member.publish(&RankRecord { cursor: joined_at, ..record });
         Lock::Gate.release(&member.lock_file);
         Ok(member)
     }

@@ -121,7 +121,7 @@ impl RulesFile {
             let (step, times) = segment.latest_steps(rank.token)?;
             let record = rank.record;
             let is_finishing =
-                record.exporting || record.status == State::Idle && !record.owes.is_empty();
+                record.exporting || record.status == State::Idle && !record.pending.is_empty();
             Some(RankSample {
                 token: rank.token,
                 rank: record.rank,

@@ -1,12 +1,13 @@
 //! The choices that a request's keys offer.
 
 use serde::{Deserialize, Serialize};
+use strum::VariantArray;
 
 /// What a capture produces.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, VariantArray)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
-pub enum Task {
+pub enum TaskKind {
     /// A trace of where the time goes.
     Profile,
     /// The statistics or values of the tensors that modules and operators take and give.
@@ -14,10 +15,6 @@ pub enum Task {
     /// A verdict on each operator's result, from a rerun in a wider type.
     Crosscheck,
 }
-
-/// Each task, as a request names it.
-pub(super) const TASKS: &[(&str, Task)] =
-    &[("profile", Task::Profile), ("dump", Task::Dump), ("crosscheck", Task::Crosscheck)];
 
 /// When a capture starts.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -75,10 +72,9 @@ impl From<Start> for WrittenStart {
 }
 
 /// A kind of device whose work is recorded.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, VariantArray)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "UPPERCASE")]
-#[non_exhaustive]
 pub enum Activity {
     /// The host.
     Cpu,
@@ -91,10 +87,9 @@ pub enum Activity {
 }
 
 /// How a trace is compressed.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, VariantArray)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
-#[non_exhaustive]
 pub enum Compression {
     /// Plain JSON.
     None,
@@ -105,10 +100,9 @@ pub enum Compression {
 }
 
 /// Where the profiler is stopped and its trace exported.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, VariantArray)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
-#[non_exhaustive]
 pub enum Export {
     /// Off the training thread, as far as the framework allows.
     Background,

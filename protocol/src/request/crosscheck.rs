@@ -4,10 +4,11 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use strum::VariantArray;
 
 use super::RequestError;
 use super::meaning::values::{
-    Checked, choice, flag, list, optional, path, pattern, positive, refuse, string,
+    Checked, flag, list, optional, path, pattern, positive, refuse, string, variant,
 };
 use super::meaning::{Section, section};
 use crate::pattern::Pattern;
@@ -35,7 +36,7 @@ section! {
 }
 
 /// Which checked calls are saved, to be replayed.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, VariantArray)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum DumpMode {
@@ -48,13 +49,6 @@ pub enum DumpMode {
     /// All.
     All,
 }
-
-const DUMP_MODES: &[(&str, DumpMode)] = &[
-    ("off", DumpMode::Off),
-    ("auto", DumpMode::Auto),
-    ("list", DumpMode::List),
-    ("all", DumpMode::All),
-];
 
 pub(super) fn read(section: &mut Section) -> Result<CrosscheckOptions, RequestError> {
     let has_mode = section.has("dump_mode");
@@ -81,5 +75,5 @@ fn share(value: Value) -> Checked<f64> {
 }
 
 fn dump_mode(value: Value) -> Checked<DumpMode> {
-    if value == false { Ok(DumpMode::Off) } else { choice(DUMP_MODES)(value) }
+    if value == false { Ok(DumpMode::Off) } else { variant(value) }
 }

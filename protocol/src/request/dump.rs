@@ -4,8 +4,9 @@ use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use strum::VariantArray;
 
-use super::meaning::values::{Checked, as_integer, choice, flag, list, pattern, refuse};
+use super::meaning::values::{Checked, as_integer, flag, list, pattern, refuse, variant};
 use super::meaning::{Section, fold};
 use super::{MAX_STEP, RequestError, Start};
 use crate::pattern::Pattern;
@@ -58,7 +59,7 @@ impl DumpOptions {
 }
 
 /// What has entries in a dump.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, VariantArray)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub enum Level {
     /// Modules: forward, backward, parameters and their gradients.
@@ -72,7 +73,7 @@ pub enum Level {
 }
 
 /// A part of what a dump could record.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, VariantArray)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum DataMode {
@@ -89,7 +90,7 @@ pub enum DataMode {
 }
 
 /// What is said of each tensor.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, VariantArray)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum SummaryMode {
@@ -101,7 +102,7 @@ pub enum SummaryMode {
 }
 
 /// The kind of file that holds a tensor.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, VariantArray)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum TensorFormat {
@@ -143,25 +144,12 @@ impl From<Span> for Value {
     }
 }
 
-const LEVELS: &[(&str, Level)] = &[("L0", Level::L0), ("L1", Level::L1), ("mix", Level::Mix)];
-const DATA_MODES: &[(&str, DataMode)] = &[
-    ("all", DataMode::All),
-    ("input", DataMode::Input),
-    ("output", DataMode::Output),
-    ("forward", DataMode::Forward),
-    ("backward", DataMode::Backward),
-];
-const SUMMARY_MODES: &[(&str, SummaryMode)] =
-    &[("statistics", SummaryMode::Statistics), ("md5", SummaryMode::Md5)];
-const TENSOR_FORMATS: &[(&str, TensorFormat)] =
-    &[("safetensors", TensorFormat::Safetensors), ("pt", TensorFormat::Pt)];
-
 pub(super) fn read(section: &mut Section) -> Result<DumpOptions, RequestError> {
     let mut options = DumpOptions::default();
     section.fill("level", &mut options.level, level)?;
     section.fill("steps", &mut options.steps, list(Span::try_from))?;
     section.fill("tensors", &mut options.tensors, flag)?;
-    section.fill("tensor_format", &mut options.tensor_format, choice(TENSOR_FORMATS))?;
+    section.fill("tensor_format", &mut options.tensor_format, variant)?;
     section.fill("force_eager", &mut options.force_eager, flag)?;
     read_filters(section, &mut options)?;
     Ok(options)
@@ -175,15 +163,15 @@ pub(super) fn read_filters(
     section.fill("scope", &mut options.scope, scope)?;
     section.fill("list", &mut options.list, list(pattern))?;
     section.fill("tensor_list", &mut options.tensor_list, list(pattern))?;
-    section.fill("data_mode", &mut options.data_mode, list(choice(DATA_MODES)))?;
-    section.fill("summary_mode", &mut options.summary_mode, choice(SUMMARY_MODES))
+    section.fill("data_mode", &mut options.data_mode, list(variant))?;
+    section.fill("summary_mode", &mut options.summary_mode, variant)
 }
 
 pub(super) fn level(value: Value) -> Checked<Level> {
     if value.as_str().map(fold).as_deref() == Some("l2") {
         return Err("L2 dumps Ascend kernels, which only msprobe can; write L0, L1 or mix".into());
     }
-    choice(LEVELS)(value)
+    variant(value)
 }
 
 fn scope(value: Value) -> Checked<Vec<Pattern>> {

@@ -84,8 +84,7 @@ impl Kind {
         if value.is_null() {
             return Ok(self.default());
         }
-        let names: Vec<_> = self.choices().into_iter().map(|name| (name, name)).collect();
-        let name = choice(&names);
+        let name = |value| choice(&self.choices(), value);
         Ok(match self {
             Self::Flag { .. } => flag(value)?.into(),
             Self::Level => name(value)?.into(),

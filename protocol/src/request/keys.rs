@@ -4,16 +4,15 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value};
 
-use super::choices::TASKS;
 use super::meaning::values::{
-    Checked, as_integer, choice, flag, list, object, optional, path, positive, refuse, string,
+    Checked, as_integer, flag, list, object, optional, path, positive, refuse, string, variant,
     whole,
 };
 use super::meaning::{Section, section};
 use super::report::Warnings;
 use super::{
     Activity, Compression, CrosscheckOptions, DumpOptions, Export, MAX_STEP, ParsedRequest,
-    RequestError, Span, Start, Task, crosscheck, dump, experimental,
+    RequestError, Span, Start, TaskKind, crosscheck, dump, experimental,
 };
 
 /// The newest format of the file that this version reads.
@@ -25,21 +24,11 @@ pub(super) const MAX_DURATION_MS: u64 = 1 << 40;
 /// Keeps a slip of the finger from filling memory.
 const MAX_RANKS: usize = 1 << 16;
 
-const ACTIVITIES: &[(&str, Activity)] = &[
-    ("CPU", Activity::Cpu),
-    ("CUDA", Activity::Cuda),
-    ("NPU", Activity::Npu),
-    ("XPU", Activity::Xpu),
-];
-const COMPRESSIONS: &[(&str, Compression)] =
-    &[("none", Compression::None), ("gzip", Compression::Gzip), ("zstd", Compression::Zstd)];
-const EXPORTS: &[(&str, Export)] = &[("background", Export::Background), ("plain", Export::Plain)];
-
 section! {
     /// A request for one capture.
     pub struct Request {
         /// What to capture.
-        pub task: Task = Task::Profile, fill(choice(TASKS));
+        pub task: TaskKind = TaskKind::Profile, fill(variant);
         /// 0 is off, -1 is as soon as all ranks can start the same step, N is step N, and "first" is
         /// the step with which the job begins.
         pub start_step: Start = Start::Off, fill(start);
@@ -80,7 +69,7 @@ section! {
         /// How the trace is compressed.
         pub compression: Compression = Compression::None, fill(compression);
         /// Where the profiler is stopped and its trace exported.
-        pub export: Export = Export::Background, fill(choice(EXPORTS));
+        pub export: Export = Export::Background, fill(variant);
         /// Detach CUPTI afterwards, which may slow the job's steps while it is attached.
         pub detach_cupti: bool = false, fill(flag);
         /// What the task `dump` records.
@@ -104,12 +93,12 @@ impl Request {
 
     /// The step after which there is nothing left to record, however long the window.
     pub fn last_step(&self) -> Option<u64> {
-        self.dump.named_steps().filter(|_| self.task == Task::Dump).map(|steps| *steps.end())
+        self.dump.named_steps().filter(|_| self.task == TaskKind::Dump).map(|steps| *steps.end())
     }
 
     /// Where it starts if it was saved before a job that begins with `step`, if it does.
     pub fn start_in_new_job(&self, step: u64) -> Option<u64> {
-        let named = self.dump.named_steps().filter(|_| self.task == Task::Dump);
+        let named = self.dump.named_steps().filter(|_| self.task == TaskKind::Dump);
         match self.start_step {
             Start::Off => None,
             Start::First => Some(step),
@@ -174,11 +163,12 @@ pub(super) fn read(
         ),
         (ignored_ranks, "rank_list: ignored, so all ranks capture; set is_rank to true to use it"),
         (
-            request.task != Task::Dump && request.dump != DumpOptions::default(),
+            request.task != TaskKind::Dump && request.dump != DumpOptions::default(),
             r#"dump: ignored, as the task is another; set task to "dump" to use it"#,
         ),
         (
-            request.task != Task::Crosscheck && request.crosscheck != CrosscheckOptions::default(),
+            request.task != TaskKind::Crosscheck
+                && request.crosscheck != CrosscheckOptions::default(),
             r#"crosscheck: ignored, as the task is another; set task to "crosscheck" to use it"#,
         ),
         (
@@ -250,7 +240,7 @@ pub(super) fn ranks(value: Value) -> Checked<Vec<u32>> {
 /// An empty list is all devices, as in torch_npu.
 fn activities(value: Value) -> Checked<Option<Vec<Activity>>> {
     let mut distinct = Vec::new();
-    for activity in list(choice(ACTIVITIES))(value)? {
+    for activity in list(variant)(value)? {
         if !distinct.contains(&activity) {
             distinct.push(activity);
         }
@@ -260,5 +250,5 @@ fn activities(value: Value) -> Checked<Option<Vec<Activity>>> {
 
 /// Without quotes, `none` reaches us as null.
 fn compression(value: Value) -> Checked<Compression> {
-    Ok(optional(choice(COMPRESSIONS))(value)?.unwrap_or(Compression::None))
+    Ok(optional(variant)(value)?.unwrap_or(Compression::None))
 }

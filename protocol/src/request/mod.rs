@@ -22,7 +22,7 @@ mod watchpoints;
 
 use serde_json::{Map, Value};
 
-pub use choices::{Activity, Compression, Export, Start, Task};
+pub use choices::{Activity, Compression, Export, Start, TaskKind};
 pub use crosscheck::{CrosscheckOptions, DumpMode};
 pub use dump::{DataMode, DumpOptions, Level, Span, SummaryMode, TensorFormat};
 pub use keys::{Limits, Request};

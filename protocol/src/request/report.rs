@@ -7,7 +7,6 @@ const MAX_WARNINGS: usize = 16;
 
 /// Why a file was refused, and what to do about it. The caller adds the file's name.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
 pub enum RequestError {
     /// The file is larger than [`MAX_FILE_BYTES`](super::MAX_FILE_BYTES).
     #[error("the file is larger than 1 MiB; check that it is the right file, or shorten it")]

@@ -17,14 +17,11 @@ use crate::watchpoint::{MAX_WATCHPOINTS, Watchpoint};
 const MAX_TRIGGERS: usize = 16;
 const MAX_NAME_BYTES: usize = 100;
 
-/// A valid `rules.json`.
+/// A valid `rules.json`, with its lists in the file's order.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Rules {
-    /// In the file's order.
     pub triggers: Vec<Trigger>,
-    /// Likewise.
     pub watchpoints: Vec<Watchpoint>,
-    /// What looked like a mistake.
     pub warnings: Vec<String>,
 }
 
@@ -33,18 +30,15 @@ pub struct Rules {
 pub struct Trigger {
     /// What receipts call it.
     pub name: String,
-    /// When it fires.
     #[serde(flatten)]
     pub condition: Condition,
     /// The least time between two firings.
     pub cooldown_seconds: f64,
     /// How often it may fire.
     pub max_captures: u32,
-    /// The capture that it asks for.
     pub request: Request,
 }
 
-/// When a trigger fires.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Condition {
@@ -62,7 +56,6 @@ pub enum Condition {
 }
 
 impl Trigger {
-    /// The least time between two firings.
     pub fn cooldown(&self) -> Duration {
         Duration::try_from_secs_f64(self.cooldown_seconds).unwrap_or(Duration::MAX)
     }
@@ -80,7 +73,6 @@ pub fn holds_rules(bytes: &[u8]) -> bool {
         .is_ok_and(|file| file.has("triggers") || file.has("watchpoints"))
 }
 
-/// Reads a `rules.json`.
 pub fn parse_rules(bytes: &[u8]) -> Result<Rules, RequestError> {
     let mut file = Section::new(text::read(bytes)?);
     file.take("format", keys::format)?;

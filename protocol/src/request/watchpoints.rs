@@ -7,20 +7,13 @@ use dyn_prof_analysis::conditions::{self, Condition};
 use serde_json::{Value, json};
 
 use super::meaning::values::{
-    Checked, as_float, choice, flag, list, object, pattern, refuse, string, whole,
+    Checked, as_float, flag, list, object, pattern, refuse, string, variant, whole,
 };
 use super::meaning::{Section, fold};
 use super::report::Warnings;
 use super::{MAX_STEP, RequestError};
 use crate::pattern::Pattern;
-use crate::watchpoint::{Action, Watchpoint};
-
-const ACTIONS: &[(&str, Action)] = &[
-    ("log", Action::Log),
-    ("pause", Action::Pause),
-    ("dump", Action::Dump),
-    ("terminate", Action::Terminate),
-];
+use crate::watchpoint::Watchpoint;
 
 /// Reads one watchpoint, or with `"condition": "recommended"` that set. An unknown key is an error.
 pub fn parse_watchpoints(written: Value) -> Result<Vec<Watchpoint>, RequestError> {
@@ -46,7 +39,7 @@ pub(super) fn read(
     let params = section.take("params", params)?.unwrap_or_default();
     let patterns = section.take("match", list(pattern))?.unwrap_or_default();
     let every = section.take("every", whole(1..=MAX_STEP))?.and_then(NonZeroU64::new);
-    let on_hit = section.take("on_hit", choice(ACTIONS))?.unwrap_or_default();
+    let on_hit = section.take("on_hit", variant)?.unwrap_or_default();
 
     let is_recommended = fold(&name) == "recommended";
     let chosen = if !is_recommended {

@@ -10,15 +10,11 @@ use super::Action;
 /// A watchpoint's condition held for a tensor.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Hit {
-    /// See [`FORMAT`](crate::FORMAT).
     pub format: u32,
-    /// In which step.
     pub step: u64,
-    /// On which rank.
     pub rank: u32,
     /// The tensor, such as `blocks.0.up.output.0`.
     pub name: String,
-    /// The condition's name.
     pub condition: String,
     /// What it compares with.
     pub threshold: f64,
@@ -26,11 +22,9 @@ pub struct Hit {
     pub actual: f64,
     /// The same in words.
     pub detail: String,
-    /// The module's path.
     pub module: String,
     /// The name of the call in a dump.
     pub entry: String,
-    /// The watchpoint's id.
     pub watchpoint: String,
     /// What was done about it.
     pub action: Action,
@@ -48,9 +42,7 @@ pub struct Hit {
     /// How far apart the steps are that its watchpoint looks at.
     #[serde(default)]
     pub every: u64,
-    /// Where the rank runs.
     pub host: String,
-    /// Its process.
     pub pid: u32,
     /// Where the module was called from, innermost first.
     pub stack: Vec<String>,
@@ -60,7 +52,6 @@ pub struct Hit {
 }
 
 impl Hit {
-    /// Whether it is a NaN or an infinity.
     pub fn is_overflow(&self) -> bool {
         Condition::new(&self.condition, Default::default()).is_ok_and(|it| it.is_overflow())
     }
@@ -77,9 +68,7 @@ impl fmt::Display for Hit {
 /// The times that a watchpoint's condition held in one process and were not recorded.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LeftOut {
-    /// The watchpoint's id.
     pub watchpoint: String,
-    /// The condition's name.
     pub condition: String,
     /// How many there were. A tensor counts once in a step.
     pub count: u64,
@@ -87,11 +76,8 @@ pub struct LeftOut {
     pub last_step: u64,
     /// Its tensor.
     pub last_name: String,
-    /// On which rank.
     pub rank: u32,
-    /// Where the rank runs.
     pub host: String,
-    /// Its process.
     pub pid: u32,
 }
 

@@ -8,7 +8,6 @@ use super::{Action, Hit, LeftOut, MAX_WATCHPOINTS, Watchpoint, WatchpointStatus}
 /// A hit that is to be recorded. It has yet to say which process it is from.
 #[derive(Debug)]
 pub struct NewHit {
-    /// The hit.
     pub hit: Hit,
     /// Whether the job's log should have a line for it.
     pub is_logged: bool,
@@ -17,7 +16,6 @@ pub struct NewHit {
 /// What the watchpoints need of a tensor, beyond its statistics.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Need {
-    /// Its values.
     pub values: bool,
     /// What it was made from, if it is not finite.
     pub origin: bool,
@@ -25,7 +23,6 @@ pub struct Need {
     pub at_once: bool,
 }
 
-/// A rank's watchpoints.
 #[derive(Default)]
 pub struct Judge {
     trackers: Vec<Tracker>,
@@ -38,7 +35,6 @@ pub struct Judge {
 }
 
 impl Judge {
-    /// Whether there is nothing to watch for.
     pub fn is_empty(&self) -> bool {
         self.trackers.is_empty()
     }
@@ -54,7 +50,6 @@ impl Judge {
         Ok(())
     }
 
-    /// Removes those whose ids are in `ids`.
     pub fn remove(&mut self, ids: &[String]) {
         self.retain(|tracker| !ids.contains(&tracker.status.id));
     }
@@ -80,7 +75,7 @@ impl Judge {
     }
 
     /// The same watchpoints with no past, which look at any step and only record.
-    pub fn afresh(&self) -> Self {
+    pub fn without_history(&self) -> Self {
         let trackers = self.trackers.iter().map(|tracker| {
             let (every, on_hit) = (std::num::NonZeroU64::MIN, Action::Log);
             let mut fresh =
@@ -133,12 +128,10 @@ impl Judge {
         })
     }
 
-    /// Takes the next observation of the step.
     pub fn look(&mut self, observation: &Observation) -> Vec<NewHit> {
         self.collect(|tracker| tracker.look(observation))
     }
 
-    /// Takes the end of a forward or a backward pass.
     pub fn end_pass(&mut self) -> Vec<NewHit> {
         self.collect(Tracker::end_pass)
     }
@@ -148,7 +141,6 @@ impl Judge {
         self.due().for_each(Tracker::skip_update);
     }
 
-    /// Ends the step.
     pub fn end_step(&mut self) {
         let Some((step, whole)) = self.step.take() else { return };
         let trackers = self.trackers.iter_mut().take(whole);

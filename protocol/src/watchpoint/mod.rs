@@ -11,19 +11,18 @@ use std::num::NonZeroU64;
 
 use dyn_prof_analysis::conditions::{Condition, Moment};
 use serde::{Deserialize, Serialize};
+use strum::VariantArray;
 
 pub use self::duplicates::Duplicates;
 pub use self::hit::{Hit, LeftOut};
 pub use self::judge::{Judge, Need, NewHit};
 use crate::pattern::Pattern;
 
-/// How many watchpoints a rank keeps.
 pub const MAX_WATCHPOINTS: usize = 64;
 
 /// A condition, the tensors that it is about, and what to do when it holds.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Watchpoint {
-    /// What it looks for.
     #[serde(flatten)]
     pub condition: Condition,
     /// The tensors or modules to look at. Empty is all.
@@ -31,7 +30,6 @@ pub struct Watchpoint {
     pub patterns: Vec<Pattern>,
     /// It looks at the steps that are multiples of this.
     pub every: NonZeroU64,
-    /// What follows a hit.
     pub on_hit: Action,
     /// Whether it leaves alone what healthy models do, as those of the recommended set do.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -39,7 +37,7 @@ pub struct Watchpoint {
 }
 
 /// What a hit does, besides being recorded.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, VariantArray)]
 #[serde(rename_all = "lowercase")]
 pub enum Action {
     /// Nothing more.
@@ -66,9 +64,7 @@ impl Action {
 pub enum WatchQuery {
     /// Change nothing.
     List,
-    /// Add those that it lacks.
     Add(Vec<Watchpoint>),
-    /// Remove those with these ids.
     Remove(Vec<String>),
     /// Its latest hits.
     Hits,
@@ -79,9 +75,7 @@ pub enum WatchQuery {
 /// A watchpoint on one rank, and how it has fared.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct WatchpointStatus {
-    /// See [`Watchpoint::id`].
     pub id: String,
-    /// What it is.
     #[serde(flatten)]
     pub watchpoint: Watchpoint,
     /// The steps that it has looked at.

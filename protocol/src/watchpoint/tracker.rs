@@ -25,7 +25,7 @@ pub struct Tracker {
     /// Whether it is from `rules.json`.
     pub is_rule: bool,
     /// How many of its warnings have been passed on.
-    told: usize,
+    logged_warnings: usize,
     has_matched: bool,
     streaks: HashMap<String, Streak>,
     actions: u64,
@@ -69,7 +69,7 @@ impl Tracker {
                 warnings: Vec::new(),
             },
             is_rule,
-            told: 0,
+            logged_warnings: 0,
             has_matched: false,
             streaks: HashMap::new(),
             actions: 0,
@@ -194,7 +194,7 @@ impl Tracker {
     /// The warnings since the last call.
     pub fn fresh_warnings(&mut self) -> impl Iterator<Item = String> {
         let WatchpointStatus { id, watchpoint, warnings, .. } = &self.status;
-        let fresh = &warnings[std::mem::replace(&mut self.told, warnings.len())..];
+        let fresh = &warnings[std::mem::replace(&mut self.logged_warnings, warnings.len())..];
         fresh
             .iter()
             .map(move |text| format!("watchpoint {id} ({}): {text}", watchpoint.condition.name()))

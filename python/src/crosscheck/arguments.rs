@@ -17,7 +17,7 @@ pub const TOO_LARGE: Obstacle = "its tensors are too large";
 const NOT_DATA: Obstacle = "an argument or a result is not plain data";
 
 pub struct Copier {
-    tensors: Vec<Tensor>,
+    pub tensors: Vec<Tensor>,
     room: usize,
     device: Option<String>,
 }
@@ -25,10 +25,6 @@ pub struct Copier {
 impl Copier {
     pub fn new(max_bytes: usize) -> Self {
         Self { tensors: Vec::new(), room: max_bytes, device: None }
-    }
-
-    pub fn into_tensors(self) -> Vec<Tensor> {
-        self.tensors
     }
 
     pub fn signature(
@@ -115,10 +111,10 @@ fn copy(handle: &TensorHandle<'_>, max_bytes: usize) -> Result<Tensor, Obstacle>
     if handle.is_in_graph() {
         return Err("a CUDA graph is being captured");
     }
-    if handle.facts().dense_bytes() > max_bytes {
+    if handle.facts.dense_bytes() > max_bytes {
         return Err(TOO_LARGE);
     }
-    let dense = handle.facts().note.is_none().then(|| handle.to_tensor()).flatten();
+    let dense = handle.facts.note.is_none().then(|| handle.to_tensor()).flatten();
     dense.ok_or("a tensor is not an ordinary dense one")
 }
 

@@ -17,7 +17,7 @@ use pyo3::types::{PyDict, PyTuple};
 use self::arguments::{Copier, TOO_LARGE};
 pub use self::engine::TorchEngine;
 use crate::callers::FormattedStacks;
-use crate::capture::Capture;
+use crate::capture::PyCapture;
 use crate::{interrupt, throttle};
 
 #[pyclass(frozen)]
@@ -37,7 +37,7 @@ pub struct OpenCall {
 impl CheckRecorder {
     /// `reference` is the `Reference` that reruns calls here, unless the request names another.
     #[new]
-    fn new(capture: &Capture, reference: Py<PyAny>) -> PyResult<Self> {
+    fn new(capture: &PyCapture, reference: Py<PyAny>) -> PyResult<Self> {
         let check = Crosscheck::begin(&capture.0, |options, max_bytes, reports| {
             if options.reference.is_some() {
                 return remote::connect(options, max_bytes, reports);
@@ -105,7 +105,7 @@ impl CheckRecorder {
         let mut stacks = self.stacks.lock_py_attached(py).unwrap_or_else(PoisonError::into_inner);
         let stack = stacks.identify(py).map(|number| stacks.get(number))?;
         drop(stacks);
-        let call = Call { signature, tensors: copier.into_tensors() };
+        let call = Call { signature, tensors: copier.tensors };
         py.detach(|| self.check.submit(Site { module, is_backward, stack }, call));
         interrupt::after(())
     }

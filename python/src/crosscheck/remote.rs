@@ -11,13 +11,13 @@ use dyn_prof_transport::{Address, Client, ClientOptions};
 
 struct Remote {
     client: Client,
-    reports: ReportSink,
+    reports: Arc<ReportSink>,
 }
 
 pub fn connect(
     options: &CrosscheckOptions,
     max_bytes: usize,
-    reports: ReportSink,
+    reports: Arc<ReportSink>,
 ) -> Result<Arc<dyn Reference>, Error> {
     let address = Address::parse(options.reference.as_deref().unwrap_or_default())?;
     let options =

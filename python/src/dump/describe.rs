@@ -18,16 +18,12 @@ const IN_GRAPH: &str =
     "a CUDA graph was captured, and the values of the tensors in it were not seen";
 
 pub struct Describer<'a> {
-    recorder: &'a DumpRecorder,
+    pub recorder: &'a DumpRecorder,
     /// Why tensors' values must not be read.
-    withheld: Option<&'a str>,
+    pub withheld: Option<&'a str>,
 }
 
-impl<'a> Describer<'a> {
-    pub fn new(recorder: &'a DumpRecorder, withheld: Option<&'a str>) -> Self {
-        Self { recorder, withheld }
-    }
-
+impl Describer<'_> {
     /// With a `stem`, tensors are saved in files whose names begin with it.
     pub fn node(&self, node: Node<'_>, stem: Option<String>) -> Value {
         match node {
@@ -60,7 +56,7 @@ impl<'a> Describer<'a> {
     }
 
     fn tensor(&self, py: Python<'_>, tensor: &TensorHandle<'_>, stem: Option<String>) -> Described {
-        let facts = tensor.facts().clone();
+        let facts = tensor.facts.clone();
         let mut described =
             Described { facts, stats: None, ticket: None, checksum: None, file: None };
         if let Some(why) = self.withheld {

@@ -12,47 +12,28 @@ use crate::nested::Node;
 
 #[pyclass]
 pub struct DumpEntry {
-    recorder: Py<DumpRecorder>,
-    name: String,
-    parent: Option<String>,
-    is_backward: bool,
-    stack: Option<usize>,
-    choice: Choice,
+    pub(super) recorder: Py<DumpRecorder>,
+    pub(super) name: String,
+    pub(super) parent: Option<String>,
+    pub(super) is_backward: bool,
+    pub(super) stack: Option<usize>,
+    pub(super) choice: Choice,
     /// Why its tensors' values must not be read.
-    withheld: Option<String>,
-    parts: Vec<(String, Value)>,
+    pub(super) withheld: Option<String>,
+    pub(super) parts: Vec<(String, Value)>,
 }
 
 impl DumpEntry {
-    pub fn new(
-        recorder: Py<DumpRecorder>,
-        name: String,
-        parent: Option<String>,
-        is_backward: bool,
-        stack: Option<usize>,
-        choice: Choice,
-    ) -> Self {
-        Self {
-            recorder,
-            name,
-            parent,
-            is_backward,
-            stack,
-            choice,
-            withheld: None,
-            parts: Vec::new(),
-        }
-    }
-
     /// Describes `value`, whose tensors' files are named after `part`.
     fn describe(&self, part: &str, value: &Bound<'_, PyAny>) -> Value {
         let stem = self.choice.values.then(|| format!("{}.{part}", self.name));
-        let _hold = self.recorder.get().dump.throttle().hold();
+        let _hold = self.recorder.get().dump.throttle.hold();
         let is_activation = !self.is_backward
             && self.name.starts_with("Module.")
             && matches!(part, "input" | "kwargs" | "output");
         let node = if is_activation { Node::with_attributes(value) } else { Node::of(value) };
-        Describer::new(self.recorder.get(), self.withheld.as_deref()).node(node, stem)
+        Describer { recorder: self.recorder.get(), withheld: self.withheld.as_deref() }
+            .node(node, stem)
     }
 
     fn add(&mut self, key: &str, part: &str, value: &Bound<'_, PyAny>) {
@@ -106,7 +87,7 @@ impl DumpEntry {
     /// Records it, and returns the number of its stack.
     fn close(&mut self, py: Python<'_>) -> PyResult<Option<usize>> {
         let recorder = self.recorder.get();
-        let _hold = recorder.dump.throttle().hold();
+        let _hold = recorder.dump.throttle.hold();
         recorder.dump.close(self.choice);
         // A module's backward entry has its forward's stack, even if that one was not recorded.
         let is_needed = !self.parts.is_empty() || self.name.starts_with("Module.");

@@ -14,7 +14,7 @@ use pyo3::sync::MutexExt;
 use self::awaited::Awaited;
 pub use self::entry::DumpEntry;
 use crate::callers::Callers;
-use crate::capture::Capture;
+use crate::capture::PyCapture;
 use crate::tensor::Batch;
 use crate::{interrupt, throttle};
 
@@ -42,7 +42,7 @@ struct Stacks {
 #[pymethods]
 impl DumpRecorder {
     #[new]
-    fn new(capture: &Capture) -> PyResult<Self> {
+    fn new(capture: &PyCapture) -> PyResult<Self> {
         let dump =
             Dump::begin(&capture.0).map_err(|error| PyRuntimeError::new_err(error.to_string()))?;
         let (awaited, stacks) = Default::default();
@@ -50,7 +50,7 @@ impl DumpRecorder {
     }
 
     fn begin_step(&self, py: Python<'_>, step: u64) -> bool {
-        let hold = self.dump.throttle().hold();
+        let hold = self.dump.throttle.hold();
         if self.awaited.is_waiting(py) && Batch::can_fetch(py) {
             self.awaited.fetch(py);
         }
@@ -76,11 +76,14 @@ impl DumpRecorder {
     ) -> PyResult<DumpEntry> {
         let choice = {
             let dump = &this.get().dump;
-            let _hold = throttle::begin_call(dump.throttle())?;
+            let _hold = throttle::begin_call(&dump.throttle)?;
             let open = || dump.open(&name, is_backward);
             if dump.is_behind() { this.py().detach(open) } else { open() }
         };
-        interrupt::after(DumpEntry::new(this.unbind(), name, parent, is_backward, stack, choice))
+        let (recorder, withheld, parts) = (this.unbind(), None, Vec::new());
+        let entry =
+            DumpEntry { recorder, name, parent, is_backward, stack, choice, withheld, parts };
+        interrupt::after(entry)
     }
 }
 

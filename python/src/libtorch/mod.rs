@@ -22,7 +22,7 @@ pub use self::allocations::{Allocations, ThreadAllocations};
 use self::counter::Counter;
 pub use self::library::protect_from_exit;
 use self::library::{Function, Library, Pointer};
-use crate::capture::Capture;
+use crate::capture::PyCapture;
 
 const STATE: &str = "_ZN5torch8profiler4impl17ProfilerStateBase";
 const RESULT: &str = "_ZN5torch8autograd8profiler14ProfilerResult";
@@ -82,7 +82,7 @@ impl Libtorch {
     /// Bounds the recording of `capture` by `fixed_bytes`, and `bytes_each` for each operator.
     fn count_operators(
         &self,
-        capture: &Capture,
+        capture: &PyCapture,
         fixed_bytes: u64,
         bytes_each: u64,
     ) -> OperatorCounter {
@@ -113,7 +113,7 @@ impl Libtorch {
     /// Freezes the main thread of a dying process, and makes its running profiler this thread's.
     fn take_over(&self, address: usize) -> PyResult<()> {
         // This thread has the GIL, so the other is not frozen with it.
-        if !dyn_prof::embed::sigterm::freeze_main_thread() {
+        if !dyn_prof::embed::freeze_main_thread() {
             return Err(raised("its thread could not be stopped".into()));
         }
         // SAFETY: a `shared_ptr` with no control block owns nothing. The state stays alive through

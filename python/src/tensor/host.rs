@@ -13,8 +13,8 @@ use super::torch::Torch;
 pub struct Host<'py> {
     storage: Bound<'py, PyAny>,
     bytes: Range<usize>,
-    dtype: Dtype,
-    shape: Vec<usize>,
+    pub dtype: Dtype,
+    pub shape: Vec<usize>,
     strides: Vec<usize>,
 }
 
@@ -40,14 +40,6 @@ impl<'py> Host<'py> {
         let storage = call(intern!(py, "untyped_storage"))?;
         let host = Self { storage, bytes: start..end, dtype, shape, strides };
         host.memory().is_some().then_some(host)
-    }
-
-    pub fn dtype(&self) -> Dtype {
-        self.dtype
-    }
-
-    pub fn shape(&self) -> &[usize] {
-        &self.shape
     }
 
     /// The size of a contiguous copy.

@@ -29,7 +29,7 @@ const LARGE: usize = 1 << 16;
 pub struct TensorHandle<'py> {
     py: Python<'py>,
     torch: &'static Torch,
-    facts: Facts,
+    pub facts: Facts,
     source: Source<'py>,
 }
 
@@ -86,10 +86,6 @@ impl<'py> TensorHandle<'py> {
         Some(Self { py, torch: Torch::imported(py)?, facts, source })
     }
 
-    pub fn facts(&self) -> &Facts {
-        &self.facts
-    }
-
     pub fn is_on_device(&self) -> bool {
         matches!(self.source, Source::Device(_))
     }
@@ -111,10 +107,6 @@ impl<'py> TensorHandle<'py> {
             Source::Device(_) => self.facts.dense_bytes(),
             Source::InGraph | Source::Unseen => 0,
         }
-    }
-
-    pub fn into_facts(self) -> Facts {
-        self.facts
     }
 
     /// Measures the values as they are now. It never waits for a device.
@@ -198,8 +190,8 @@ fn plain<'py>(torch: &Torch, tensor: &Bound<'py, PyAny>) -> Option<(Facts, Sourc
     torch.undisturbed(py, || {
         let host = plain_host(torch, tensor)?;
         let facts = Facts {
-            dtype: host.dtype().name().into(),
-            shape: host.shape().to_vec(),
+            dtype: host.dtype.name().into(),
+            shape: host.shape.clone(),
             requires_grad: tensor.getattr(intern!(py, "requires_grad")).ok()?.extract().ok()?,
             ..Facts::default()
         };

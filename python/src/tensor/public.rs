@@ -61,7 +61,7 @@ pub fn measure_tensors(
             let kind = tensor.get_type().name()?;
             return Err(PyTypeError::new_err(format!("expected a torch.Tensor, not {kind}")));
         };
-        measured.push((handle.measure(&mut batch), handle.into_facts()));
+        measured.push((handle.measure(&mut batch), handle.facts));
     }
     let fetched = batch.fetch(py);
     let finish = |(measure, facts)| match measure {

@@ -13,13 +13,12 @@ use crate::interrupt;
 /// Adds the watchpoints that the JSON `written` describes, and returns their ids.
 #[pyfunction]
 pub fn add_watchpoints(py: Python<'_>, written: &str) -> PyResult<Vec<String>> {
-    interrupt::after(py.detach(|| embed::watchpoints::add(written)))?.map_err(PyValueError::new_err)
+    interrupt::released(py, || embed::watchpoints::add(written))?.map_err(PyValueError::new_err)
 }
 
 #[pyfunction]
 pub fn remove_watchpoints(py: Python<'_>, ids: Option<Vec<String>>) -> PyResult<()> {
-    py.detach(|| embed::watchpoints::remove(ids));
-    interrupt::after(())
+    interrupt::released(py, || embed::watchpoints::remove(ids))
 }
 
 #[pyfunction]

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::ops::Range;
-use std::sync::{Mutex, MutexGuard, PoisonError, TryLockError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
 
 use dyn_prof::embed::Watchpoints;
 use dyn_prof_analysis::conditions::{Form, Moment, Observation, ObservedTensor, Scaling};
@@ -43,7 +43,7 @@ type Named<'py> = Vec<(String, TensorHandle<'py>)>;
 
 #[pyclass(frozen)]
 pub struct Observer {
-    watchpoints: Watchpoints,
+    watchpoints: Arc<Watchpoints>,
     /// Autograd has a thread for each device.
     state: Mutex<State>,
 }
@@ -78,7 +78,7 @@ struct Sources<'py> {
 }
 
 impl Observer {
-    pub fn new(watchpoints: Watchpoints) -> Self {
+    pub fn new(watchpoints: Arc<Watchpoints>) -> Self {
         Self { watchpoints, state: Mutex::default() }
     }
 
@@ -115,19 +115,19 @@ impl Observer {
 #[pymethods]
 impl Observer {
     fn concerns(&self, moment: usize) -> bool {
-        MOMENTS.get(moment).is_some_and(|moment| self.watchpoints.concerns(*moment))
+        MOMENTS.get(moment).is_some_and(|moment| self.watchpoints.judge().concerns(*moment))
     }
 
     fn may_stop_job(&self) -> bool {
-        self.watchpoints.may_stop_job()
+        self.watchpoints.judge().may_stop_job()
     }
 
     fn skip_update(&self) {
-        self.watchpoints.skip_update();
+        self.watchpoints.judge().skip_update();
     }
 
     fn warn(&self, text: &str) {
-        self.watchpoints.warn(text);
+        self.watchpoints.judge().warn(text);
     }
 
     /// Takes a `Scaling` of `hooks/scaling.py`, for the gradients that are seen from now on.
@@ -153,7 +153,7 @@ impl Observer {
     #[pyo3(signature = (moment, value, /))]
     fn can_skip(&self, moment: usize, value: &Bound<'_, PyAny>) -> bool {
         let is_finite = |it: &Bound<'_, PyAny>| it.is_none() || nested::is_plainly_finite(it);
-        MOMENTS.get(moment).is_some_and(|moment| self.watchpoints.ignores_finite(*moment))
+        MOMENTS.get(moment).is_some_and(|moment| self.watchpoints.judge().ignores_finite(*moment))
             // What waits for a device may change what the judge ignores.
             && !self.is_waiting(value.py())
             && match nested::plain_items(value) {
@@ -179,7 +179,7 @@ impl Observer {
         }
         let search = if moment == Moment::Output { Node::with_attributes } else { Node::of };
         let needed = |(name, handle): (String, _)| {
-            Some((self.watchpoints.need(moment, &entry, &name)?, (name, handle)))
+            Some((self.watchpoints.judge().need(moment, &entry, &name)?, (name, handle)))
         };
         let (needs, tensors): (Vec<Need>, Named<'_>) =
             named(&module, search(tensors)).into_iter().filter_map(needed).unzip();
@@ -247,7 +247,7 @@ impl Observer {
     fn remember(&self, call: Call, weights: &Bound<'_, PyDict>) -> PyResult<()> {
         let mut state = self.state(weights.py());
         for (name, handle) in named(&call.0, Node::of(weights)) {
-            if self.watchpoints.need(Moment::Update, &call.1, &name).is_none() {
+            if self.watchpoints.judge().need(Moment::Update, &call.1, &name).is_none() {
                 continue;
             }
             match copy(&handle, MAX_COPIED_BYTES - state.previous_bytes.min(MAX_COPIED_BYTES)) {
@@ -259,6 +259,7 @@ impl Observer {
                 None if !handle.has_values() => {}
                 None => self
                     .watchpoints
+                    .judge()
                     .warn("not all weights could be copied within 1 GiB; narrow its match"),
             }
         }
@@ -302,7 +303,7 @@ impl State {
             };
             self.is_waiting |= ticket.is_some();
             tickets.push(ticket);
-            let facts = handle.facts();
+            let facts = &handle.facts;
             let form = Form::new(&facts.dtype, facts.requires_grad, facts.shape.len());
             ObservedTensor { name: name.clone(), form, stats, ..ObservedTensor::default() }
         };
@@ -333,7 +334,7 @@ fn named<'py>(module: &str, values: Node<'py>) -> Named<'py> {
 }
 
 fn copy(handle: &TensorHandle<'_>, max_bytes: usize) -> Option<Tensor> {
-    (handle.facts().dense_bytes() <= max_bytes).then(|| handle.to_tensor())?
+    (handle.facts.dense_bytes() <= max_bytes).then(|| handle.to_tensor())?
 }
 
 fn copies<'a, 'py: 'a>(

@@ -39,10 +39,6 @@ impl Discard {
         last.saturating_add(1)
     }
 
-    pub fn is_ordered(&self) -> bool {
-        self.steps.is_some()
-    }
-
     pub fn covers(&self, step: u64) -> bool {
         self.steps.is_some_and(|(first, _)| (first..self.end()).contains(&step))
     }

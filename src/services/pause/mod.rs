@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 use self::terminate::Terminator;
 use super::Service;
 use super::broadcast::broadcast;
-use crate::context::{Context, RankState, steady_time};
+use crate::context::{RankContext, RankState, steady_time};
 use crate::controller::{Collectives, Now, PauseDecision, Pauser};
 
 /// How often a held thread lets its runtime look for signals. All else wakes it at once.
@@ -34,7 +34,7 @@ pub enum BoundaryOutcome {
 }
 
 pub struct PauseService {
-    context: Arc<Context>,
+    context: Arc<RankContext>,
     /// Locked after the rank's state, and changed only with that.
     pauser: Mutex<Pauser>,
     pub terminator: Terminator,
@@ -54,7 +54,7 @@ impl Service for PauseService {
 }
 
 impl PauseService {
-    pub fn new(context: &Arc<Context>) -> Self {
+    pub fn new(context: &Arc<RankContext>) -> Self {
         Self {
             context: context.clone(),
             pauser: Mutex::default(),

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 
 use super::SIGNAL_TICK;
 use super::discard::Discard;
-use crate::context::{Context, RankState};
+use crate::context::{RankContext, RankState};
 use crate::services::broadcast::{broadcast, deliver, has_ranks_elsewhere, in_background};
 
 /// How long the ranks have to get ready to skip an update.
@@ -23,13 +23,13 @@ const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 #[derive(Clone)]
 pub struct Terminator {
-    context: Arc<Context>,
+    context: Arc<RankContext>,
     /// Locked after the rank's state, and changed only with that.
     discard: Arc<Mutex<Discard>>,
 }
 
 impl Terminator {
-    pub fn new(context: &Arc<Context>) -> Self {
+    pub fn new(context: &Arc<RankContext>) -> Self {
         Self { context: context.clone(), discard: Arc::default() }
     }
 
@@ -51,7 +51,7 @@ impl Terminator {
     /// Ends all ranks at one boundary, with status 0, and has them skip the updates until then. If
     /// it cannot reach them all, it ends none.
     ///
-    /// It waits for them to hear, since they get this rank's gradients once it goes on.
+    /// It waits for them to get that, since they get this rank's gradients once it goes on.
     pub fn terminate_all(&self, why: &str) {
         let (step, why) = (self.context.step(), why.to_owned());
         if self.discard.lock().is_final_from(step) {
@@ -111,7 +111,7 @@ impl Terminator {
         let (is_ordered, is_due, was_ready) = {
             let (state, discard) = (self.context.state.lock(), self.discard.lock());
             let is_due = discard.covers(self.context.step());
-            (discard.is_ordered(), is_due, state.pause_state.guards_updates)
+            (discard.first_step().is_some(), is_due, state.pause_state.guards_updates)
         };
         let is_over = was_ready && !is_ordered;
         if (is_due || is_over)

@@ -50,10 +50,7 @@ pub struct Site {
 }
 
 /// Where a [`Reference`] sends what came of each call.
-#[derive(Clone)]
-pub struct ReportSink(Arc<Shared>);
-
-struct Shared {
+pub struct ReportSink {
     capture: Capture,
     state: Mutex<State>,
     /// A thread that submits a call reads it all the while, so that the end can wait for that call.
@@ -77,7 +74,7 @@ struct State {
 
 /// One rank's operator check, while it runs.
 pub struct Crosscheck {
-    shared: Arc<Shared>,
+    shared: Arc<ReportSink>,
     reference: Arc<dyn Reference>,
     max_call_bytes: usize,
 }
@@ -86,12 +83,16 @@ impl Crosscheck {
     /// Starts the check of `capture`. `connect` is given the bytes that its reference may hold.
     pub fn begin(
         capture: &Capture,
-        connect: impl FnOnce(&CrosscheckOptions, usize, ReportSink) -> Result<Arc<dyn Reference>, Error>,
+        connect: impl FnOnce(
+            &CrosscheckOptions,
+            usize,
+            Arc<ReportSink>,
+        ) -> Result<Arc<dyn Reference>, Error>,
     ) -> Result<Self, Error> {
         let request = &capture.spec().request;
         // A call may be held here and on the wire, and its rerun is up to four times as large.
         let bytes = (request.limits.max_memory_mb * MIB / 16.0) as usize;
-        let shared = Arc::new(Shared {
+        let shared = Arc::new(ReportSink {
             capture: capture.clone(),
             state: Mutex::default(),
             has_ended: RwLock::default(),
@@ -100,7 +101,7 @@ impl Crosscheck {
             calls: Quota::new(bytes, DISK_STALL_TIMEOUT),
             reports: Quota::new(bytes, DISK_STALL_TIMEOUT),
         });
-        let reference = connect(&request.crosscheck, bytes, ReportSink(shared.clone()))?;
+        let reference = connect(&request.crosscheck, bytes, shared.clone())?;
 
         let (theirs, to_close) = (shared.clone(), reference.clone());
         let run = move || ReportWriter::run(&theirs.capture, &theirs.throttle, &theirs.checked);
@@ -120,7 +121,7 @@ impl Crosscheck {
             (receipt.first_step, receipt.last_step) = state.steps.unzip();
             match writer.join() {
                 Ok(writer) => writer.fill_receipt(&state.summary, receipt),
-                Err(_) => receipt.fall_short(Outcome::Failed, "the check's writer panicked"),
+                Err(_) => receipt.downgrade(Outcome::Failed, "the check's writer panicked"),
             }
             theirs.throttle.fill_receipt(receipt);
         });
@@ -189,7 +190,7 @@ impl Crosscheck {
     }
 }
 
-impl Shared {
+impl ReportSink {
     fn options(&self) -> &CrosscheckOptions {
         &self.capture.spec().request.crosscheck
     }
@@ -219,29 +220,27 @@ impl Shared {
             self.throttle.shed(SLOW_DISK, |shed| shed.entries += 1);
         }
     }
-}
 
-impl ReportSink {
     /// The rank whose calls they are.
     pub fn rank(&self) -> u32 {
-        self.0.capture.rank()
+        self.capture.rank()
     }
 
     /// For how long the job's thread may wait for the reference to have room.
     pub fn max_wait(&self) -> Duration {
-        self.0.throttle.max_wait(Work::Entries)
+        self.throttle.max_wait(Work::Entries)
     }
 
     /// Takes the report on the call `number`, or why that call was dropped.
     pub fn deliver(&self, number: u64, report: Result<Report, String>) {
-        let mut state = self.0.state.lock();
+        let mut state = self.state.lock();
         let Some(mut checked) = state.pending.remove(&number) else { return };
         state.summary.count(&checked.op, &report);
         drop(state);
         let Ok(report @ Report::Checked(_)) = report else { return };
-        if self.0.options().dump_mode == DumpMode::Auto && report.mismatch().is_none() {
+        if self.options().dump_mode == DumpMode::Auto && report.mismatch().is_none() {
             checked.call = None;
         }
-        self.0.record(CheckedCall { report, ..checked });
+        self.record(CheckedCall { report, ..checked });
     }
 }

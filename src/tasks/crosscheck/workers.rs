@@ -33,7 +33,7 @@ pub struct Workers {
     rerun: Rerun,
     queue: Backlog<(u64, Comparison, Claim)>,
     quota: Quota,
-    reports: ReportSink,
+    reports: Arc<ReportSink>,
     /// The calls that have no report yet.
     open: Mutex<HashSet<u64>>,
     has_reported: Condvar,
@@ -43,7 +43,7 @@ impl Workers {
     /// Starts the threads that compare, for which at most `max_bytes` wait.
     pub fn start(
         max_bytes: usize,
-        reports: ReportSink,
+        reports: Arc<ReportSink>,
         rerun: impl Fn(Arc<Call>) -> Comparison + Send + Sync + 'static,
     ) -> io::Result<Arc<Self>> {
         let (rerun, quota) = (Arc::new(rerun), Quota::new(max_bytes, STALL_TIMEOUT));

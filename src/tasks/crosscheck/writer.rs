@@ -189,7 +189,7 @@ impl ReportWriter {
             Err(error) => self.capture.end_early(Outcome::Failed, unwritable(&error)),
         }
         if self.calls.extract_if(.., |it| !it.is_in_place()).count() > 0 {
-            receipt.fall_short(Outcome::Truncated, "some saved calls were removed meanwhile");
+            receipt.downgrade(Outcome::Truncated, "some saved calls were removed meanwhile");
         }
         let calls = self.calls.iter().map(|it| it.path().to_owned());
         receipt.files.extend(self.details.into_iter().chain(calls));
@@ -199,7 +199,7 @@ impl ReportWriter {
         self.mismatches.sort_by_key(|(number, _)| *number);
         checks.mismatches = self.mismatches.into_iter().map(|(_, it)| it).collect();
         if let Some((why, _)) = checks.dropped_reasons.iter().max_by_key(|(_, count)| **count) {
-            receipt.fall_short(
+            receipt.downgrade(
                 Outcome::Truncated,
                 format!("{} calls were dropped: {why}", checks.dropped),
             );

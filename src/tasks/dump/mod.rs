@@ -51,7 +51,8 @@ pub struct Entry {
 /// One rank's dump, while it is being recorded.
 pub struct Dump {
     capture: Capture,
-    throttle: Arc<Throttle>,
+    /// What bounds the time for which it holds the job.
+    pub throttle: Arc<Throttle>,
     state: Mutex<State>,
     backlog: Arc<Backlog<Item>>,
     /// Each has its own, so that entries are not shed for want of the room that values took.
@@ -59,6 +60,7 @@ pub struct Dump {
     entries: Quota,
 }
 
+#[derive(Default)]
 struct State {
     selection: Selection,
     /// The step that is being recorded.
@@ -69,7 +71,7 @@ struct State {
     files: HashSet<String>,
     /// Entries that wait for statistics from a device, and all that must be written after them.
     held: Vec<Held>,
-    /// Whether the writer has yet to hear of the present step.
+    /// Whether the writer has yet to get the present step.
     is_step_held: bool,
 }
 
@@ -90,42 +92,23 @@ impl Dump {
             to_close.close();
             match thread.join() {
                 Ok(written) => written.fill_receipt(receipt),
-                Err(_) => receipt.fall_short(Outcome::Failed, "the dump's writer panicked"),
+                Err(_) => receipt.downgrade(Outcome::Failed, "the dump's writer panicked"),
             }
             theirs.fill_receipt(receipt);
         });
         let request = &capture.spec().request;
-        let state = State {
-            selection: Selection::new(&request.dump),
-            step: None,
-            is_whole: true,
-            files: HashSet::new(),
-            held: Vec::new(),
-            is_step_held: false,
-        };
+        let state = State { selection: Selection::new(&request.dump), ..State::default() }.into();
         // Shares, so that the backlog alone never brings the process to its limit.
         let quota = |share| {
             Quota::new((request.limits.max_memory_mb * MIB / share) as usize, DISK_STALL_TIMEOUT)
         };
         let (values, entries) = (quota(4.0), quota(16.0));
-        Ok(Self {
-            capture: capture.clone(),
-            throttle,
-            state: state.into(),
-            backlog,
-            values,
-            entries,
-        })
+        Ok(Self { capture: capture.clone(), throttle, state, backlog, values, entries })
     }
 
     /// What was asked for.
     pub fn options(&self) -> &DumpOptions {
         &self.capture.spec().request.dump
-    }
-
-    /// What bounds the time for which it holds the job.
-    pub fn throttle(&self) -> &Throttle {
-        &self.throttle
     }
 
     /// Ends a step and begins `step`. Returns whether that one is recorded.
@@ -218,7 +201,7 @@ impl Dump {
         }
     }
 
-    /// Whether the writer has yet to hear of a boundary, for the entries that are kept before it.
+    /// Whether the writer has yet to get a boundary, for the entries that are kept before it.
     pub fn is_step_held(&self) -> bool {
         self.state.lock().is_step_held
     }

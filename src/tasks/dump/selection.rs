@@ -15,14 +15,16 @@ pub struct Choice {
     ends_scope: bool,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 enum Scope {
+    #[default]
     Ahead,
     /// With the number of open entries that match its end, of which the outermost ends it.
     Within(usize),
     Behind,
 }
 
+#[derive(Default)]
 pub struct Selection {
     options: DumpOptions,
     scope: Scope,

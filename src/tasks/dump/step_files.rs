@@ -29,8 +29,6 @@ pub struct StepFiles {
     names: Names,
     entries: Members,
     parents: Members,
-    /// Whether there are modules to be parents.
-    has_parents: bool,
     journal: Spool,
     /// The names of the entries that have each stack, as the inside of a JSON array.
     stacks: BTreeMap<usize, String>,
@@ -113,7 +111,6 @@ impl StepFiles {
                 names: Names::default(),
                 entries: Members::begin(dir, &format!(r#"{header},"data":{{"#))?,
                 parents: Members::begin(dir, "{")?,
-                has_parents: capture.spec().request.dump.level != Level::L1,
                 journal,
                 stacks: BTreeMap::new(),
                 room: room.saturating_sub(3 * header.len() as u64),
@@ -171,7 +168,8 @@ impl StepFiles {
 
         self.journal.push(lines + "\n");
         self.entries.add(&key, &value);
-        if self.has_parents {
+        // Only modules are parents.
+        if self.capture.spec().request.dump.level != Level::L1 {
             self.parents.add(&key, &parent);
         }
         if let Some(stack) = stack {

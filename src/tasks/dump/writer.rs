@@ -147,10 +147,10 @@ impl Written {
         let gone: Vec<_> = gone.map(|(step, _)| step).collect();
         if let Some((first, last)) = gone.first().zip(gone.last()) {
             let reason = format!("the files of steps {first} to {last} were removed meanwhile");
-            receipt.fall_short(Outcome::Truncated, reason);
+            receipt.downgrade(Outcome::Truncated, reason);
         }
         if self.has_lost_tensors {
-            receipt.fall_short(Outcome::Truncated, "some tensors' files were removed meanwhile");
+            receipt.downgrade(Outcome::Truncated, "some tensors' files were removed meanwhile");
         }
         (receipt.first_step, receipt.last_step) =
             (self.steps.first().map(|it| it.0), self.steps.last().map(|it| it.0));
@@ -159,7 +159,7 @@ impl Written {
         if self.steps.is_empty() && !self.was_given_up && receipt.outcome == Outcome::Done {
             let reason =
                 "none of dump.steps was in the window; they are the job's own step numbers";
-            receipt.fall_short(Outcome::Missed, reason);
+            receipt.downgrade(Outcome::Missed, reason);
         }
     }
 }

@@ -9,10 +9,7 @@ use dyn_prof_os::dir::Dir;
 
 /// Copies `source` into a new directory in `results`, and returns that.
 pub fn deliver(source: &Path, results: &Dir, rank: u32) -> io::Result<PathBuf> {
-    let mut names = result_names(rank, ".files");
-    let free =
-        names.find(|name| results.modified(name).is_err()).ok_or(io::ErrorKind::AlreadyExists)?;
-    let target = results.make_child(free)?;
+    let target = results.make_new_child(result_names(rank, ".files"))?;
     copy_tree(source, &target)?;
     Ok(target.path().to_owned())
 }

@@ -19,7 +19,7 @@ use self::sampler::Sampler;
 use super::{Recorded, Task};
 use crate::backend::{Error, Probe, ProbeTraits};
 use crate::capture::{Capture, Scratch, keep_raw_trace};
-use crate::context::Context;
+use crate::context::RankContext;
 use crate::memory::MIB;
 
 #[derive(Default)]
@@ -28,11 +28,11 @@ pub struct Profile {
 }
 
 impl Task for Profile {
-    fn probe(&self, context: &Context, capture: &Capture) -> Result<Box<dyn Probe>, Error> {
+    fn probe(&self, context: &RankContext, capture: &Capture) -> Result<Box<dyn Probe>, Error> {
         context.backend.probe(capture)
     }
 
-    fn start(&mut self, context: &Context, capture: &Capture) {
+    fn start(&mut self, context: &RankContext, capture: &Capture) {
         let request = &capture.spec().request;
         if request.with_stack {
             match Sampler::start(context.runtime.as_ref(), request.limits) {
@@ -73,7 +73,7 @@ impl Task for Profile {
         let codec = match request.compression {
             Compression::Gzip => Codec::Gzip,
             Compression::Zstd => Codec::Zstd,
-            _ => Codec::Plain,
+            Compression::None => Codec::Plain,
         };
         let raw = raw_trace(capture, shared, &promised)?;
         let max_bytes = (request.limits.max_disk_mb * MIB) as u64;
@@ -152,7 +152,7 @@ fn attach(capture: &Capture, receipt: &mut Receipt, room: u64) {
         Ok(path) => receipt.files.push(path),
         Err(error) => {
             let reason = format!("the profiler's own files were not kept: {error}");
-            receipt.fall_short(Outcome::Truncated, reason);
+            receipt.downgrade(Outcome::Truncated, reason);
         }
     }
 }
@@ -172,12 +172,12 @@ fn fill_receipt(
     if finalized.cut {
         let reason =
             "the trace was cut at limits.max_disk_mb; raise that, compress, or ask for fewer steps";
-        receipt.fall_short(Outcome::Truncated, reason);
+        receipt.downgrade(Outcome::Truncated, reason);
     } else if let Some(step) = absent.first() {
         // An interrupt can land between the ends of a step, which is then no fault of the backend.
         let outcome =
             if receipt.outcome == Outcome::Done { Outcome::Failed } else { receipt.outcome };
-        receipt.fall_short(outcome, format!("the backend's trace lacks step {step}"));
+        receipt.downgrade(outcome, format!("the backend's trace lacks step {step}"));
     }
     if traits.expects_kernels && finalized.kernels == 0 {
         let warning = "the trace holds no GPU kernels: these steps ran none, or CUPTI is missing, forbidden or used by another tool";

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use clap::Args;
-use dyn_prof_client::capture::Capture;
+use dyn_prof_client::capture::SentCapture;
 use dyn_prof_client::{Result, words};
 use dyn_prof_monitor::snapshot::Snapshot;
 use dyn_prof_protocol::receipt::Receipt;
@@ -45,7 +45,7 @@ pub fn run(
     conclude: impl FnOnce(&mut Page, &[Receipt]),
 ) -> Result<Answer> {
     let meaning = words::request(&parsed.request);
-    let mut capture = Capture::request(job, parsed)?;
+    let mut capture = SentCapture::request(job, parsed)?;
     let mut warnings = capture.warnings.clone();
     let id = capture.id().clone();
 

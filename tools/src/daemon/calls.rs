@@ -7,7 +7,7 @@ use dyn_prof_client::rpc::{Accepted, Call, ProfileCall, frame};
 use dyn_prof_os::host;
 use dyn_prof_protocol::id::Id;
 use dyn_prof_protocol::message::{CaptureSpec, Origin};
-use dyn_prof_protocol::request::{self, Start, Task};
+use dyn_prof_protocol::request::{self, Start, TaskKind};
 use serde_json::{Value, json};
 
 use super::caller::Caller;
@@ -66,7 +66,7 @@ fn to_value(reply: impl serde::Serialize) -> Result<Value, String> {
 fn profile(daemon: &Daemon, caller: Caller, call: ProfileCall) -> Result<Accepted, String> {
     let parsed = request::parse_with(None, call.request).map_err(|error| error.to_string())?;
     let request = &parsed.request;
-    if request.task != Task::Profile || request.start_step == Start::Off {
+    if request.task != TaskKind::Profile || request.start_step == Start::Off {
         return Err("the daemon only starts profiles; use the job's directory for the rest".into());
     }
     if request.limits.delete_oldest {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use dyn_prof_client::capture::Capture;
+use dyn_prof_client::capture::SentCapture;
 use dyn_prof_monitor::control::{ControlDir, STATUS};
 use dyn_prof_monitor::segment::Segment;
 use dyn_prof_monitor::snapshot::Snapshot;
@@ -140,7 +140,7 @@ impl Job {
             }
             let message = Message::new(Command::Capture(Box::new(spec)));
             let message = Message { id, local: only.is_some(), audience: only, ..message };
-            let capture = Capture::send(&job, message, |rank| {
+            let capture = SentCapture::send(&job, message, |rank| {
                 followed.contains(&rank.token) && request.selects(rank.record.rank)
             });
             capture.map_err(|failure| failure.to_string())

@@ -132,14 +132,14 @@ fn of_stall(facts: &Facts) -> Option<Check> {
 }
 
 /// Other work on the machine only ever adds time. So the best round afterwards is held against the
-/// middle one before, and must be slower both by the clock and by the yardstick.
+/// middle one before, and must be slower both by the clock and by the calibration.
 fn of_speed(facts: &Facts) -> Option<Check> {
     let before_and_after = |figure: fn(&Round) -> Option<f64>| {
         let before = quantile(facts.before.as_ref()?.rounds.iter().filter_map(figure), 0.5)?;
         Some((before, quantile(facts.after.iter().filter_map(figure), 0.0)?))
     };
     let (before, after) = before_and_after(|it| quiet(&it.steps_ms))?;
-    let relative = before_and_after(|it| Some(quiet(&it.steps_ms)? / quiet(&it.yardsticks_ms)?))?;
+    let relative = before_and_after(|it| Some(quiet(&it.steps_ms)? / quiet(&it.calibrations_ms)?))?;
     let slowdown = (after / before).min(relative.1 / relative.0);
     let text = format!(
         "a step took {} before and {} afterwards, or {slowdown:.2} times as long with the machine's load taken out",
@@ -173,8 +173,8 @@ mod tests {
     use super::super::facts::{Baseline, Impact, Recorded, Setup};
     use super::*;
 
-    fn rounds(step_ms: f64, yardstick_ms: f64) -> Vec<Round> {
-        vec![Round { steps_ms: vec![step_ms; 40], yardsticks_ms: vec![yardstick_ms; 40] }; 5]
+    fn rounds(step_ms: f64, calibration_ms: f64) -> Vec<Round> {
+        vec![Round { steps_ms: vec![step_ms; 40], calibrations_ms: vec![calibration_ms; 40] }; 5]
     }
 
     /// The checks that are not ok, once `change` is made to a healthy job on `device`.

@@ -37,7 +37,7 @@ pub struct Baseline {
 #[derive(Debug, Clone, Deserialize)]
 pub struct Round {
     pub steps_ms: Vec<f64>,
-    pub yardsticks_ms: Vec<f64>,
+    pub calibrations_ms: Vec<f64>,
 }
 
 /// One request, and what it did to the job.

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use dyn_prof_analysis::trace::{self, Item};
 use dyn_prof_protocol::receipt::Receipt;
-use dyn_prof_protocol::request::Task;
+use dyn_prof_protocol::request::TaskKind;
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::Value;
@@ -68,7 +68,7 @@ fn ask(job: &JobClient, line: &str) -> Result<Answer, String> {
 
 fn capture(job: &JobClient, line: &str) -> Result<Recorded, String> {
     let receipt = ask(job, line)?.receipts.pop().ok_or("it gave no receipt")?;
-    let trace = receipt.files.first().filter(|_| receipt.task == Task::Profile);
+    let trace = receipt.files.first().filter(|_| receipt.task == TaskKind::Profile);
     Ok(Recorded {
         kernels: trace.map(|it| kernels_in(it)).transpose()?,
         items: receipt.checks.map(|it| it.checked).or(receipt.events).unwrap_or(0),

@@ -155,10 +155,11 @@ fn recent(overview: &Overview) -> Vec<Line<'static>> {
 
 fn capture(capture: &RecentCapture, job: &JobStatus) -> Line<'static> {
     let RecentCapture { id, outcomes, steps, reason } = capture;
-    let owing = job.ranks.iter().filter(|rank| rank.record.owes.contains(id));
-    let owing: Vec<_> = owing.map(|rank| rank.record.rank).collect();
+    let unanswered = job.ranks.iter().filter(|rank| rank.record.pending.contains(id));
+    let unanswered: Vec<_> = unanswered.map(|rank| rank.record.rank).collect();
     let worst_first = outcomes.iter().rev().map(|(outcome, ranks)| (outcome.to_string(), ranks));
-    let groups = worst_first.chain([("pending".to_owned(), &owing)]).filter(|it| !it.1.is_empty());
+    let groups =
+        worst_first.chain([("pending".to_owned(), &unanswered)]).filter(|it| !it.1.is_empty());
     let groups = groups.map(|(what, ranks)| format!("{what} on {}", words::ranks(ranks.clone())));
     let steps = steps.map(|(first, last)| words::steps(first, last));
     let parts: Vec<_> = groups.chain(steps).chain(reason.clone()).collect();

@@ -3,7 +3,7 @@
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
 use std::time::Duration;
 
-use dyn_prof_client::capture::Capture;
+use dyn_prof_client::capture::SentCapture;
 use dyn_prof_client::overview::OverviewReader;
 use dyn_prof_client::{Result, jobs, words};
 use dyn_prof_monitor::snapshot::Snapshot;
@@ -37,7 +37,7 @@ fn profile(job: &Snapshot) -> Result<String> {
     let mut request = Request::default();
     (request.start_step, request.active) = (Start::Soon, PROFILED_STEPS);
     let meaning = words::request(&request);
-    let mut capture = Capture::request(job, ParsedRequest { request, warnings: Vec::new() })?;
+    let mut capture = SentCapture::request(job, ParsedRequest { request, warnings: Vec::new() })?;
     capture.wait_until_heard(ACK_TIMEOUT);
     Ok(format!("asked for {meaning}"))
 }

@@ -3,7 +3,7 @@
 use dyn_prof_client::capture::CaptureStatus;
 use dyn_prof_client::{Absent, words};
 use dyn_prof_protocol::receipt::Receipt;
-use dyn_prof_protocol::request::Task;
+use dyn_prof_protocol::request::TaskKind;
 
 use super::Column::{Left, Right};
 use super::Page;
@@ -45,7 +45,7 @@ pub fn describe(page: &mut Page, status: &CaptureStatus, said_elsewhere: &[Strin
 /// One row, and another for each file after the first. A dump's steps stand for their files.
 fn receipt_rows(receipt: &Receipt) -> Vec<Row> {
     let mut files: Vec<_> = receipt.files.iter().map(|file| file.display().to_string()).collect();
-    if receipt.task == Task::Dump {
+    if receipt.task == TaskKind::Dump {
         files = receipt
             .files
             .iter()

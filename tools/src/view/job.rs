@@ -119,7 +119,7 @@ fn capture(record: &RankRecord) -> String {
         _ => record.exporting.then(|| "exporting".into()),
     };
     let parts: Vec<_> =
-        window.into_iter().chain(record.owes.iter().map(ToString::to_string)).collect();
+        window.into_iter().chain(record.pending.iter().map(ToString::to_string)).collect();
     if parts.is_empty() { "-".into() } else { parts.join(" ") }
 }
 

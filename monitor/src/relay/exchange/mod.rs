@@ -216,7 +216,7 @@ impl<'a> Exchange<'a> {
             self.save();
             self.member.segment().link().renew();
             let mut owed =
-                others.iter().flat_map(|(host, _)| &host.ranks).flat_map(|it| &it.record.owes);
+                others.iter().flat_map(|(host, _)| &host.ranks).flat_map(|it| &it.record.pending);
             if !owed.any(|id| self.state.receipts.expects(id)) || Instant::now() >= end {
                 break;
             }

@@ -3,7 +3,9 @@
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
-use serde_json::{Map, Number, Value};
+use serde::Serialize;
+use serde_json::{Map, Number, Value, json};
+use strum::VariantArray;
 
 use super::fold;
 use crate::pattern::Pattern;
@@ -86,16 +88,18 @@ pub(crate) fn object(value: Value) -> Checked<Map<String, Value>> {
     }
 }
 
-/// What one of the names in `choices` stands for, however the name is spelt.
-pub(crate) fn choice<T: Copy>(choices: &[(&str, T)]) -> impl Fn(Value) -> Checked<T> {
-    move |value| {
-        let typed = value.as_str().map(fold);
-        let found = choices.iter().find(|(name, _)| Some(fold(name)) == typed);
-        found.map(|(_, meaning)| *meaning).ok_or_else(|| {
-            let names: Vec<_> = choices.iter().map(|(name, _)| *name).collect();
-            refuse(&value, &format!("one of: {}", names.join(", ")))
-        })
-    }
+/// The one of `choices` whose name in JSON is `value`, however that is spelt.
+pub(crate) fn choice<T: Copy + Serialize>(choices: &[T], value: Value) -> Checked<T> {
+    let name = |it: &T| json!(it).as_str().unwrap_or_default().to_owned();
+    let typed = value.as_str().map(fold);
+    choices.iter().copied().find(|it| Some(fold(&name(it))) == typed).ok_or_else(|| {
+        let names: Vec<_> = choices.iter().map(name).collect();
+        refuse(&value, &format!("one of: {}", names.join(", ")))
+    })
+}
+
+pub(crate) fn variant<T: Copy + Serialize + VariantArray>(value: Value) -> Checked<T> {
+    choice(T::VARIANTS, value)
 }
 
 /// A list. Null is an empty one, a lone item is a list of one, and text is split at commas.

@@ -78,7 +78,7 @@ pub fn status(report: &HostReport) -> Value {
 fn capture_state(record: &RankRecord) -> State {
     match record.status {
         State::Paused if record.capture.is_some() => State::Running,
-        State::Paused if record.owes.is_empty() => State::Idle,
+        State::Paused if record.pending.is_empty() => State::Idle,
         State::Paused => State::Ready,
         state => state,
     }

@@ -222,7 +222,7 @@ impl Process {
                 break;
             }
             if let Some((outcome, reason)) = trace.lost(is_alive, now_ms()) {
-                receipt.fall_short(outcome, reason);
+                receipt.downgrade(outcome, reason);
                 break;
             }
             if trace.delivered_ms.is_some() {
