@@ -2,8 +2,6 @@
 //!
 //! Internal to `dyn_prof`: nothing here is a stable interface.
 
-#![allow(missing_docs, reason = "a comment that only repeats a name is left out")]
-
 pub mod id;
 pub mod message;
 pub mod overdue;

@@ -12,7 +12,7 @@ use super::name::Phase;
 use super::read::Dump;
 use super::report::ReportBuilder;
 use super::scaling::LossScale;
-use crate::conditions::{Suspect, may_buffer_hold, may_make_mask};
+use crate::conditions::{GraphNode, may_buffer_hold, may_make_mask};
 
 /// A scaled gradient that is this large is about to overflow float32 or bfloat16.
 const NEAR_OVERFLOW: f64 = 1e30;
@@ -150,7 +150,7 @@ fn can_be_mask(entry: &Entry<'_>, item: &Item<'_>, tensor: &Described<'_>) -> bo
     let is_constant = entry.tensors_of(Role::Input).all(|it| it.requires_grad != Some(true));
     let is_bare = is_constant && tensor.finite.is_some_and(|it| it.magnitude() == 0.0);
     let operator =
-        Suspect { node: name.class().trim_end_matches('_').into(), ..Suspect::default() };
+        GraphNode { node: name.class().trim_end_matches('_').into(), ..GraphNode::default() };
     is_given_fill(entry)
         || leaves_something
             && (entry.phase == Phase::Forward || takes_mask)

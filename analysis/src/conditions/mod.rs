@@ -19,13 +19,13 @@ pub use self::catalogue::{names, parameters};
 pub(crate) use self::expected::may_buffer_hold;
 use self::figure::Figure;
 pub(crate) use self::operators::may_make_mask;
-pub use self::operators::{Operator, Suspect};
+pub use self::operators::{GraphNode, Operator};
 pub use self::origin::{Blame, OriginSearch};
 pub use self::scaling::{Overflows, Scaling};
 use crate::tensor::{Dtype, Stats, Tensor};
 
 /// When in a step a tensor is seen, which is also what it is.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, strum::VariantArray)]
 pub enum Moment {
     /// A module has returned it.
     #[default]
@@ -81,7 +81,7 @@ pub struct Observation {
     /// Whether it is known that nothing came from another rank during the call.
     pub is_local: bool,
     /// The operators that may have made it so, if they are known.
-    pub suspects: Vec<Suspect>,
+    pub graph_nodes: Vec<GraphNode>,
     /// For gradients, if their loss was scaled.
     pub scaling: Option<Scaling>,
 }

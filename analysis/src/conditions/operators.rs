@@ -12,7 +12,7 @@ const ARITHMETIC: &str = "add addmm bmm convolution cumprod cumsum mean mm mul m
 
 /// An operator that may have made it, as autograd knows it.
 #[derive(Debug, Clone, Default)]
-pub struct Suspect {
+pub struct GraphNode {
     /// The name of its node, such as `LogBackward0`.
     pub node: String,
     /// Whether it takes something from outside the graph that is not known to be finite.
@@ -31,7 +31,7 @@ pub struct Operator {
     pub is_certain: bool,
 }
 
-impl Suspect {
+impl GraphNode {
     fn name(&self) -> String {
         let own = self.node.rsplit("::").next().unwrap_or_default();
         let own = own.rsplit_once("Backward").map_or(own, |it| it.0);
@@ -53,10 +53,10 @@ impl Suspect {
     }
 }
 
-/// The one of `suspects` that stands out, if any does.
-pub fn culprit(suspects: &[Suspect]) -> Option<Operator> {
-    let able: Vec<_> = suspects.iter().filter(|it| !it.is_in(HARMLESS)).collect();
-    let has_pole = |it: &&&Suspect| it.is_in(WITH_POLES) && it.is_at_pole != Some(false);
+/// The one of `nodes` that stands out, if any does.
+pub fn likeliest(nodes: &[GraphNode]) -> Option<Operator> {
+    let able: Vec<_> = nodes.iter().filter(|it| !it.is_in(HARMLESS)).collect();
+    let has_pole = |it: &&&GraphNode| it.is_in(WITH_POLES) && it.is_at_pole != Some(false);
     let mut likely = able.iter().filter(has_pole);
     match (&able[..], likely.next()) {
         ([only], _) => Some(Operator { name: only.name(), is_certain: !only.takes_constant }),
@@ -70,16 +70,16 @@ pub fn culprit(suspects: &[Suspect]) -> Option<Operator> {
 /// Whether a call may have put -Inf in its result on purpose, as a mask.
 ///
 /// `class` is that of its module, and `operators` are those it is known to have run.
-pub fn may_make_mask(class: &str, operators: &[Suspect], takes_infinity: bool) -> bool {
+pub fn may_make_mask(class: &str, operators: &[GraphNode], takes_infinity: bool) -> bool {
     !is_arithmetic(class) && (takes_infinity || !only_compute(operators))
 }
 
-/// Whether none of `suspects` can have put a mask's -Inf in place.
-fn only_compute(suspects: &[Suspect]) -> bool {
-    let computes = |it: &Suspect| {
+/// Whether none of `nodes` can have put a mask's -Inf in place.
+fn only_compute(nodes: &[GraphNode]) -> bool {
+    let computes = |it: &GraphNode| {
         it.is_in(HARMLESS) || !it.takes_constant && (it.is_in(WITH_POLES) || it.is_in(ARITHMETIC))
     };
-    suspects.iter().all(computes) && suspects.iter().any(|it| !it.is_in(HARMLESS))
+    nodes.iter().all(computes) && nodes.iter().any(|it| !it.is_in(HARMLESS))
 }
 
 /// Whether a module of this class is known to make no mask and to take none.

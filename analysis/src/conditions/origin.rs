@@ -33,7 +33,7 @@ pub struct Blame {
 pub struct OriginSearch {
     has_blamed: bool,
     /// The latest module to make -Inf, with how many.
-    suspect: Option<(Blame, u64)>,
+    tentative: Option<(Blame, u64)>,
     /// How many -Inf the latest module returned, if they may be a mask.
     masked: Option<u64>,
     /// The first module to pass on what was broken when it got it.
@@ -69,7 +69,7 @@ impl OriginSearch {
         self.masked = matches!(made, Taint::Mask | Taint::NegativeInfinity).then_some(count);
         if self.has_blamed || made <= Taint::Mask {
             // The job has gone on unharmed, so that -Inf was meant.
-            self.suspect = None;
+            self.tentative = None;
             return None;
         }
         let has_broken_weights = worst_of(&observation.weights) == Taint::Broken;
@@ -99,18 +99,18 @@ impl OriginSearch {
                 why,
                 has_broken_weights,
                 is_received,
-                operator: operators::culprit(&observation.suspects)
+                operator: operators::likeliest(&observation.graph_nodes)
                     .filter(|_| is_own && !is_received),
             }
         };
         let found = match (given, made) {
             // What was taken for a mask has done harm before any module went on unharmed.
-            (Taint::Broken, _) if self.suspect.is_some() => self.suspect.take()?.0,
+            (Taint::Broken, _) if self.tentative.is_some() => self.tentative.take()?.0,
             _ if observation.moment == Moment::ReceivedGradient => blame(
                 "it was given this, so it began outside the watched modules or between them: in \
                  the loss, or in other code that uses this module's output",
             ),
-            _ if observation.moment == Moment::Loss => self.suspect.take().map_or_else(
+            _ if observation.moment == Moment::Loss => self.tentative.take().map_or_else(
                 || blame("it began outside the modules: in the loss's own code, or its targets"),
                 |it| it.0,
             ),
@@ -124,7 +124,7 @@ impl OriginSearch {
                 return None;
             }
             (Taint::NegativeInfinity, Taint::Broken) => {
-                self.suspect.take().map_or_else(|| blame("it was given -Inf"), |it| it.0)
+                self.tentative.take().map_or_else(|| blame("it was given -Inf"), |it| it.0)
             }
             (_, Taint::Broken) if has_broken_weights => {
                 blame("its inputs are finite, and its weights are not")
@@ -138,8 +138,8 @@ impl OriginSearch {
             (Taint::NegativeInfinity, _) => return None,
             _ => {
                 // A parent returns what its last child made.
-                if self.suspect.as_ref().is_none_or(|it| it.1 != count) {
-                    self.suspect = Some((
+                if self.tentative.as_ref().is_none_or(|it| it.1 != count) {
+                    self.tentative = Some((
                         blame("its inputs are finite, and its -Inf later became NaN or +Inf"),
                         count,
                     ));
@@ -153,7 +153,7 @@ impl OriginSearch {
 
     /// Whether a module's -Inf awaits a verdict, which finite tensors may give.
     pub fn is_undecided(&self) -> bool {
-        self.suspect.is_some() || self.masked.is_some()
+        self.tentative.is_some() || self.masked.is_some()
     }
 
     /// Whether the step has had a NaN or an infinity so far.
@@ -183,7 +183,7 @@ impl OriginSearch {
 fn may_hold_mask(observation: &Observation) -> bool {
     let takes_infinity = observation.inputs.iter().any(ObservedTensor::is_non_finite);
     observation.moment == Moment::Output
-        && operators::may_make_mask(observation.class(), &observation.suspects, takes_infinity)
+        && operators::may_make_mask(observation.class(), &observation.graph_nodes, takes_infinity)
 }
 
 fn neg_infs(tensor: &ObservedTensor) -> u64 {

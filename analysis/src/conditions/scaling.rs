@@ -57,12 +57,12 @@ impl Overflows {
 }
 
 /// Whether a module made it from modest gradients, in types that have room for any scale.
-fn is_beyond_scaling(Observation { moment, inputs, suspects, .. }: &Observation) -> bool {
+fn is_beyond_scaling(Observation { moment, inputs, graph_nodes, .. }: &Observation) -> bool {
     let is_modest = |it: &ObservedTensor| {
         !it.is_non_finite() && it.stats.is_some_and(|it| it.norm < Some(FAR_FROM_OVERFLOW))
     };
     *moment == Moment::PassedGradient
-        && !suspects.is_empty()
-        && !suspects.iter().any(|it| it.is_half)
+        && !graph_nodes.is_empty()
+        && !graph_nodes.iter().any(|it| it.is_half)
         && inputs.iter().all(is_modest)
 }

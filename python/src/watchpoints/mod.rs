@@ -1,7 +1,7 @@
 //! Watchpoints: the calls that set them, and what `watcher.py` shows them tensors with.
 
+mod graph_nodes;
 mod observer;
-mod suspects;
 
 use dyn_prof::embed;
 use pyo3::exceptions::PyValueError;

@@ -12,7 +12,7 @@ use pyo3::prelude::*;
 use pyo3::sync::MutexExt;
 use pyo3::types::PyDict;
 
-use super::suspects;
+use super::graph_nodes;
 use crate::callers::FormattedStacks;
 use crate::interrupt;
 use crate::nested::{self, Node};
@@ -23,19 +23,8 @@ const MAX_COPIED_BYTES: usize = 1 << 30;
 /// A step need not end, so what it gathers has bounds: distinct stacks, and observations that wait to be checked.
 const MAX_STACKS: usize = 1 << 14;
 const MAX_HELD: usize = 1 << 12;
-/// Python names a moment by its place here.
-const MOMENTS: [Moment; 10] = [
-    Moment::Output,
-    Moment::ReceivedGradient,
-    Moment::PassedGradient,
-    Moment::Weight,
-    Moment::Gradient,
-    Moment::Update,
-    Moment::Buffer,
-    Moment::Loss,
-    Moment::Sent,
-    Moment::Delivered,
-];
+/// Python names a moment by its place among the variants.
+const MOMENTS: &[Moment] = <Moment as strum::VariantArray>::VARIANTS;
 
 /// Why a rank must pause, and at which module.
 type Pause = Option<(String, String)>;
@@ -220,7 +209,7 @@ impl Observer {
             weights: own_weights,
             buffers: own_buffers,
             is_local,
-            suspects: Vec::new(),
+            graph_nodes: Vec::new(),
             scaling: state.scaling.filter(|_| moment.is_backward()),
         };
         state.held.push((observation, tickets));
@@ -232,7 +221,7 @@ impl Observer {
         }
         let hits = self.release(py, &mut state, |observation| {
             if is_traced && observation.may_be_origin() {
-                observation.suspects = suspects::find(moment, values, &inputs, end);
+                observation.graph_nodes = graph_nodes::find(moment, values, &inputs, end);
             }
         });
         drop(state);
