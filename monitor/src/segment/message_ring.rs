@@ -54,10 +54,11 @@ impl<const ENTRIES: usize, const WORDS: usize> MessageRing<ENTRIES, WORDS> {
     /// The message with `ticket`, unless it was overwritten or damaged.
     pub fn read(&self, ticket: Ticket) -> Option<Vec<u8>> {
         let entry = self.entry(ticket).load(Acquire);
-        let start = entry as u32;
+        // Before the copy, since every empty entry points at the first message, which may be large.
+        let start = ((entry >> 32) as Ticket == ticket.wrapping_add(1)).then_some(entry as u32)?;
         let bytes = frame::read(&self.words, start as usize)?;
         let lapped = self.reserved.load(Relaxed).wrapping_sub(start) as usize > WORDS;
-        ((entry >> 32) as Ticket == ticket.wrapping_add(1) && !lapped).then_some(bytes)
+        (!lapped).then_some(bytes)
     }
 
     /// The tickets from `from` up to `head`, as far as the ring can still hold them.
