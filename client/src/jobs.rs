@@ -91,8 +91,10 @@ pub fn local() -> Vec<ControlDir> {
 /// The control directory at `path`. It may have been removed, if its job is alive on this host.
 fn find(path: &Path) -> io::Result<ControlDir> {
     ControlDir::find(path).or_else(|error| {
+        // Its job may have made it again by now.
+        let was_missing = error.kind() == io::ErrorKind::NotFound;
         let is_meant = |dir: &ControlDir| resolved(path).as_deref() == Some(dir.path());
-        local().into_iter().find(|dir| dir.is_missing() && is_meant(dir)).ok_or(error)
+        local().into_iter().find(|dir| was_missing && is_meant(dir)).ok_or(error)
     })
 }
 
