@@ -183,6 +183,8 @@ class Reference:
 
 def restricted_reference(device: str, imports: list[str], max_output_bytes: int) -> Reference:
     """A reference for calls from outside: it runs only `aten`, and what `imports` define."""
+    # The first calls would import it, for seconds in which a job takes the reference to be stuck.
+    importlib.import_module("torch._dynamo")
     torchs_own = set(torch._C._dispatch_get_all_op_names())
     sys.path.append("")
     for name in imports:
