@@ -6,6 +6,7 @@ import gc
 import io
 import pickle
 import weakref
+from multiprocessing import resource_sharer
 from multiprocessing.reduction import ForkingPickler
 
 import dyn_prof
@@ -104,6 +105,7 @@ def test_a_model_can_be_converted_loaded_copied_and_saved(observing, swapping):
         train(model, x.double())
         torch.save(model[2], io.BytesIO())
         ForkingPickler.dumps(model[2].weight)
+        resource_sharer.stop()  # Or its thread would be there in all later tests.
         for twin in (copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
             assert torch.equal(twin(x.double()), model(x.double()))
     train(model, x.double())

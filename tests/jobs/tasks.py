@@ -12,7 +12,7 @@ from pathlib import Path
 import dyn_prof
 
 sys.path.append(str(Path(__file__).parents[1] / "support"))
-from harness import read_trace, steps_of, strict_json, wait_for
+from harness import read_trace, steps_of, strict_json, wait_for, write_whole
 
 FORWARD, BACKWARD, UPDATE = "gelu", "gelu_backward", "sqrt"
 """An operator for each part of a step."""
@@ -37,7 +37,7 @@ class Capture:
     def ask(self, run):
         if run.rank == 0:
             request = self._request | {"start_step": run.window[0], "active": len(run.window)}
-            (run.dir / "profiler_config.json").write_text(json.dumps(request))
+            write_whole(run.dir / "profiler_config.json", json.dumps(request))
         [self._id] = wait_for(lambda: dyn_prof.status()["owes"], "the request to be heard")
         wait_for(lambda: dyn_prof.status()["status"] == "READY", "the request to be scheduled")
 

@@ -60,7 +60,7 @@ def test_a_bus_error_of_the_jobs_own_still_ends_it(job):
 def test_another_rank_stands_in_for_a_stopped_monitor(job):
     [monitor] = job.loop(ranks=[0])
     job.loop(ranks=[1])
-    monitor.send_signal(signal.SIGSTOP)
+    monitor.suspend()
     job.save(start_step=-1)
     assert [(it["rank"], it["outcome"]) for it in job.receipts(1)] == [(1, "done")]
 
