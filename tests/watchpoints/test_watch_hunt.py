@@ -1,12 +1,16 @@
 """A NaN hunt leaves weights, buffers and optimizer state as they were before its step."""
 
+import inspect
 import math
+import sys
 
 import dyn_prof
 import pytest
 import torch
+from dyn_prof._torch import skip_update
 from harness import COMMAND, wait_for
 from hunted import WAYS, Net, hunt
+from torch.optim import Adam
 
 # Rank 1 makes each NaN.
 TWO_RANKS = """
@@ -69,6 +73,24 @@ def test_the_update_is_skipped_however_it_is_made(way):
 def test_a_gradient_is_stopped_where_it_is_first_seen(fault, name):
     hunt("plain", fault)
     assert dyn_prof.hits()[0]["name"] == name
+
+
+def test_a_step_that_is_found_before_its_closure_applies_nothing(monkeypatch):
+    monkeypatch.setattr(skip_update, "_steps", [])
+    weight = torch.nn.Parameter(torch.ones(2))
+
+    def look_at_each_call(frame, event, _):
+        is_from_step = event == "call" and frame.f_back.f_code is inspect.unwrap(Adam.step).__code__
+        if is_from_step and skip_update._catch_step(frame):
+            sys.setprofile(None)
+
+    optimizer = Adam([weight])
+    sys.setprofile(look_at_each_call)
+    try:
+        optimizer.step(lambda: (weight * math.nan).sum().backward())
+    finally:
+        sys.setprofile(None)
+    assert weight.tolist() == [1, 1]
 
 
 @pytest.mark.usefixtures("_joined")

@@ -155,15 +155,15 @@ def _catch_step(top: FrameType | None) -> bool:
     depth = next((at for at, frame in enumerate(frames) if _runs_hooks(frame)), None)
     if depth is None:
         return True
-    for callee, frame in zip([None, *frames], frames[:depth], strict=False):
+    for at, frame in enumerate(frames[:depth]):
         if (optimizer := _stepping_with_closure(frame)) is None:
             continue
         if isinstance(optimizer, LBFGS):
             rollback.save_optimizer(optimizer)
-        elif callee is None or callee.f_globals.get("__name__") == "torch.autograd.grad_mode":
-            return False
+        elif all(it.f_globals.get("__name__", "").startswith("torch.") for it in frames[:at]):
+            return False  # A step calls helpers too, but only its closure runs the job's code.
         else:
-            _hide_after(callee, optimizer)
+            _hide_after(frames[at - 1], optimizer)
         return True
     return False
 
