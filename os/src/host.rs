@@ -14,6 +14,11 @@ pub fn now_ns() -> u64 {
     now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
 }
 
+/// The CPU time that this thread has used.
+pub fn thread_time() -> Duration {
+    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
+}
+
 /// How long ago the monotonic clock read `then_ns`.
 pub fn since(then_ns: u64) -> Duration {
     Duration::from_nanos(now_ns().saturating_sub(then_ns))

@@ -5,7 +5,7 @@
 
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::JoinHandle;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use dyn_prof_os::host;
 use dyn_prof_protocol::request::Limits;
@@ -15,7 +15,7 @@ use crate::Error;
 use crate::memory::MIB;
 use crate::runtime::Runtime;
 
-/// The sampler sleeps at least this many times as long as a sample took.
+/// The sampler sleeps at least this many times the CPU time of a sample.
 const REST_FACTOR: u32 = 9;
 const MAX_SPANS: usize = 200_000;
 /// About what a span takes as it is written to the trace.
@@ -37,11 +37,12 @@ impl Sampler {
         let thread = host::spawn("dyn-prof-sample", move || {
             let now_ns = || host::wall_time().as_nanos() as u64;
             loop {
-                let (began, time_ns) = (Instant::now(), now_ns());
+                let (began, time_ns) = (host::thread_time(), now_ns());
                 if let Some(threads) = reader() {
                     samples.add(time_ns, threads);
                 }
-                let rest = samples.interval().map(|it| it.max(began.elapsed() * REST_FACTOR));
+                let cost = host::thread_time().saturating_sub(began);
+                let rest = samples.interval().map(|it| it.max(cost * REST_FACTOR));
                 let waited = stopped.recv_timeout(rest.unwrap_or(Duration::ZERO));
                 if rest.is_none() || waited != Err(RecvTimeoutError::Timeout) {
                     samples.add(now_ns(), Vec::new());
