@@ -21,6 +21,7 @@ SECRET = "a secret that is long enough to be accepted"
 DDP = """
     import itertools
     import torch, torch.distributed as dist
+    from group import leave
     assert dyn_prof.init(DIR)
     dist.init_process_group("gloo")
     model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(8, 8))
@@ -35,7 +36,7 @@ DDP = """
         if stop:
             break
     dist.barrier()
-    dist.destroy_process_group()
+    leave()
 """
 
 STORE = """

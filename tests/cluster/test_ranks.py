@@ -93,13 +93,14 @@ def test_the_rank_is_the_process_groups_even_if_that_comes_later(job):
     job.save(start_step=2, is_rank=True, rank_list=[1])
     code = """
         import torch.distributed as dist
+        from group import leave
         dyn_prof.init(DIR)
         rank = int(os.environ["N"])
         dist.init_process_group("gloo", f"file://{DIR}/../store", rank=rank, world_size=2)
         for _ in range(4):
             dyn_prof.step()
         dist.barrier()
-        dist.destroy_process_group()
+        leave()
     """
     processes = [job.script(code, env={"N": str(rank), "RANK": "7"}) for rank in range(2)]
     for process in processes:

@@ -7,6 +7,7 @@ HELD_WITHIN = """
 import datetime, os, sys, threading, time
 import dyn_prof, torch, torch.distributed as dist
 from dyn_prof._torch import pause
+from group import leave
 from nets import Training, residue
 
 def serve():
@@ -32,13 +33,14 @@ finally:
     step = torch.tensor(dyn_prof.status()["step"])
     dist.all_reduce(step, dist.ReduceOp.MAX)
     print("saved", int(step) == dyn_prof.status()["step"], residue(training.net), flush=True)
-    dist.destroy_process_group()
+    leave(sys.exc_info()[1].code)
 """
 
 # Twice, rank 1 makes a NaN in a forward pass, and the job reports on its weights when it is ended.
 ENDED_BY_HITS = """
 import os, time
 import dyn_prof, torch, torch.distributed as dist
+from group import leave
 from nets import Training
 
 def poison(x):
@@ -65,7 +67,7 @@ for action in ("terminate", "pause"):
         dist.all_gather(both, weights)
         print(action, "finite:", bool(weights.isfinite().all()), "same:", torch.equal(*both))
     dyn_prof.unwatch(watchpoints)
-dist.destroy_process_group()
+leave()
 """
 
 
