@@ -46,7 +46,6 @@ mod memory;
 mod sigterm;
 mod stderr;
 mod tensor_files;
-mod updates;
 
 use std::path::Path;
 

@@ -190,6 +190,11 @@ impl Process {
         }
     }
 
+    /// Says that this step is not one whole update. `what` follows the words "step N".
+    pub fn warn_of_step(&self, what: &str) {
+        self.with_stepper(|stepper| stepper.as_ref().map(|it| it.warn_of_step(what)));
+    }
+
     pub(crate) fn set_step(&self, step: u64) {
         if step > MAX_STEP {
             return self
@@ -210,6 +215,16 @@ impl Process {
                 self.poll_capture();
                 std::thread::sleep(preemption::RETRY);
             }
+        }
+    }
+
+    /// `_exit`, once the captures are saved as after SIGTERM. It returns only inside another call,
+    /// which has them to itself. Leave that, and then [wait](Self::wait_for_death).
+    pub fn exit_once_saved(&self, status: u8) {
+        sigterm::begin_exit(status, || self.guard_receipts());
+        self.wait_for_death();
+        while !INSIDE.get() {
+            std::thread::sleep(preemption::RETRY);
         }
     }
 

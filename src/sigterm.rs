@@ -2,6 +2,7 @@
 //!
 //! The handler stands in for the default disposition and for no other. It is set below Python, whose
 //! table of handlers goes on saying `SIG_DFL`, and it needs nothing of the thread that it runs on.
+//! An `_exit` is put off in the same way: as a SIGTERM whose effect is that exit.
 
 use std::ffi::c_int;
 use std::sync::OnceLock;
@@ -21,6 +22,7 @@ const SAVING: u32 = 3;
 const FREEZING: u32 = 4;
 const FROZEN: u32 = 5;
 const ENDING: u32 = 6;
+const NO_EXIT: u32 = u32::MAX;
 
 /// The first alert may find the runtime where it cannot stop, so it is repeated this often.
 const ALERTS: (u32, Duration) = (50, Duration::from_millis(10));
@@ -28,6 +30,8 @@ const ALERTS: (u32, Duration) = (50, Duration::from_millis(10));
 static STATE: AtomicU32 = AtomicU32::new(OFF);
 /// The process that has the waiting thread. A child of `vfork` shares its memory.
 static OWNER: AtomicU32 = AtomicU32::new(0);
+/// The status of the `_exit` that is being put off.
+static EXIT_STATUS: AtomicU32 = AtomicU32::new(NO_EXIT);
 static ALERT: OnceLock<fn()> = OnceLock::new();
 
 /// Has `alert` tell the job's runtime that the process is dying. It runs in a signal handler.
@@ -65,7 +69,22 @@ pub fn stop_deferring() {
 
 /// Whether the process is about to die of it. The kernel drops it for a container's first process.
 pub fn is_dying() -> bool {
-    STATE.load(SeqCst) >= SIGNALLED && std::process::id() != 1
+    STATE.load(SeqCst) >= SIGNALLED && (std::process::id() != 1 || is_exiting())
+}
+
+/// Whether [`begin_exit`] is why.
+pub fn is_exiting() -> bool {
+    EXIT_STATUS.load(SeqCst) != NO_EXIT
+}
+
+/// Exits with `status`, at once unless `guard` [defers](defer) that. An earlier death stands.
+pub fn begin_exit(status: u8, guard: impl FnOnce()) {
+    if !is_dying() {
+        EXIT_STATUS.store(status.into(), SeqCst);
+        replace(handler(), ours());
+        guard();
+        on_signal(SIGTERM);
+    }
 }
 
 /// Stops the main thread of a dying process for good, wherever it is. Returns whether it has.
@@ -88,6 +107,7 @@ pub fn is_default(handler: sighandler_t) -> bool {
 /// A forked child has nothing to save. This is safe between `fork` and `exec`.
 pub fn forget_in_child() {
     STATE.store(OFF, SeqCst);
+    EXIT_STATUS.store(NO_EXIT, SeqCst);
     replace(ours(), SIG_DFL);
 }
 
@@ -118,7 +138,7 @@ fn wait_for_signal(limit: fn() -> Duration, save: impl FnOnce() + Send + 'static
 
 extern "C" fn on_signal(_: c_int) {
     // A handler of the job's may call the one that it displaced, where it would skip the default.
-    if !is_default(handler()) {
+    if !is_default(handler()) && !is_exiting() {
         return;
     }
     if OWNER.load(SeqCst) != std::process::id() {
@@ -152,6 +172,9 @@ fn wake() {
 fn take_effect() {
     // SAFETY: all zeros is a valid set, and each of these calls is safe in a signal handler.
     unsafe {
+        if let Ok(status) = c_int::try_from(EXIT_STATUS.load(SeqCst)) {
+            libc::_exit(status);
+        }
         let mut only = std::mem::zeroed();
         libc::sigaddset(&raw mut only, SIGTERM);
         libc::signal(SIGTERM, SIG_DFL);

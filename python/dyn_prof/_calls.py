@@ -4,6 +4,7 @@ import atexit
 import json
 import operator
 import os
+import posix
 import sys
 from collections.abc import Mapping
 from typing import Any, Literal, TypedDict
@@ -99,6 +100,8 @@ def _optional_path(path: StrPath | None) -> str | None:
 def _shut_down_at_exit() -> None:
     atexit.unregister(shutdown)
     atexit.register(shutdown)
+    if os._exit is posix._exit:
+        os._exit = _native.os_exit  # type: ignore[assignment]
     # A forked `multiprocessing` child ends with `os._exit`, and runs only its own finalizers.
     process, util = (sys.modules.get(f"multiprocessing.{name}") for name in ("process", "util"))
     if process and util and process.parent_process():

@@ -28,4 +28,4 @@ class StepCallback:
     def _follow(self, step: int) -> None:
         if step != self._step:
             self._step = step
-            _native.step_to(step)
+            _native.counted_step(step)

@@ -3,7 +3,7 @@
 
 use std::cell::Cell;
 
-use dyn_prof::embed::{Interrupted, Process};
+use dyn_prof::embed::{Interrupted, Process, is_dying};
 use dyn_prof_os::host::is_main_thread;
 use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
@@ -73,7 +73,12 @@ pub fn is_pending() -> bool {
 
 /// `value`, unless this thread was interrupted on the way to it.
 pub fn after<T>(value: T) -> PyResult<T> {
-    PENDING.take().map_or(Ok(value), Err)
+    let Some(error) = PENDING.take() else { return Ok(value) };
+    // The job does not go on to its `finally` blocks in a process that is as good as dead.
+    if is_dying() {
+        Python::attach(|py| py.detach(|| Process::current().wait_for_death()));
+    }
+    Err(error)
 }
 
 /// Runs `call` without the GIL, which the thread that it may wait for could need.

@@ -25,6 +25,7 @@ mod stacks;
 mod step;
 mod tensor;
 mod throttle;
+mod updates;
 mod watchpoints;
 
 use std::ffi::OsString;
@@ -106,7 +107,7 @@ mod _native {
     use super::{
         block::{Block, begin_block},
         capture::PyCapture,
-        counting::{Updates, begin_request, intercept_step, is_own_thread, is_step_asked_for},
+        counting::{end_request, intercept_step, is_own_thread, is_step_asked_for, warn_of_step},
         crosscheck::{CheckRecorder, OpenCall},
         dump::{DumpEntry, DumpRecorder},
         exiting::{exit_finally_with, interrupt_main, reserve_signal},
@@ -123,12 +124,13 @@ mod _native {
             CallAfterFree, begin_capture_again, call_on_main_thread, poll_capture,
             poll_capture_or_raise, watch_from_here,
         },
-        preemption::wait_for_death,
+        preemption::{os_exit, wait_for_death},
         run_command, set_step, shutdown,
         spawn::run_program,
         start, status_json, stderr_is_usable,
-        step::{counted_step, step_to},
+        step::counted_step,
         tensor::public::measure_tensors,
+        updates::Updates,
         watchpoints::{Observer, add_watchpoints, hits_json, remove_watchpoints},
     };
 

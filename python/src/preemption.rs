@@ -1,6 +1,7 @@
 //! What keeps Python from the job's code after SIGTERM, and the captures guarded until then.
 
 use dyn_prof::embed::{self, Process};
+use pyo3::exceptions::PySystemExit;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::PyCFunction;
@@ -10,7 +11,15 @@ use crate::signals::Disposition;
 
 #[pyfunction]
 pub fn wait_for_death(py: Python<'_>) {
-    py.detach(|| Process::existing().map(Process::wait_for_death));
+    py.detach(|| Process::current().wait_for_death());
+}
+
+/// Stands in for `os._exit`, which jobs call from SIGTERM handlers and from watchdogs.
+#[pyfunction]
+pub fn os_exit(py: Python<'_>, status: i32) -> PyResult<()> {
+    py.detach(|| Process::current().exit_once_saved(status as u8));
+    // This takes the thread as far as `interrupt::after`, and no further.
+    Err(PySystemExit::new_err(status))
 }
 
 /// Does its work once in a process.

@@ -47,19 +47,14 @@ extern "C" fn step(
     }
 }
 
-/// A step that `dyn_prof._auto` has counted, and so does not intercept.
+/// A step that is not intercepted, as we have counted it. A trainer says which is `next`.
 #[pyfunction]
-pub fn counted_step(py: Python<'_>) -> PyResult<()> {
-    match Process::try_step() {
+pub fn counted_step(py: Python<'_>, next: Option<u64>) -> PyResult<()> {
+    let step_to = |next| py.detach(|| Process::current().step_to(next));
+    match next.map_or_else(Process::try_step, step_to) {
         Stepped::Idle => Ok(()),
         stepped => conclude(py, stepped),
     }
-}
-
-/// The same, where a trainer says which step begins.
-#[pyfunction]
-pub fn step_to(py: Python<'_>, step: u64) -> PyResult<()> {
-    conclude(py, py.detach(|| Process::current().step_to(step)))
 }
 
 #[cold]

@@ -66,6 +66,8 @@ pub struct Capture {
 pub(crate) struct CaptureState {
     pub ends_within_step: AtomicBool,
     pub is_too_large: AtomicBool,
+    /// Set while its task knows that it has recorded nothing of the present step.
+    pub is_step_empty: AtomicBool,
     pub scratch: Mutex<Option<Scratch>>,
     pub warnings: Mutex<Vec<String>>,
     /// What went wrong outside the probe's calls.

@@ -10,7 +10,7 @@ pub use crate::launch::is_step_asked_for;
 pub use crate::log::Level;
 pub use crate::mstx::{next_range_id, recorder};
 pub use crate::process::{Process, Stepped};
-pub use crate::rank::overlap::begin_request;
+pub use crate::rank::overlap::end_request;
 pub use crate::runtime::{InspectRequest, Runtime, StackReader, WatchPhase, Watchpoints};
 pub use crate::sigterm::{
     alert_with, freeze_main_thread, is_default as is_default_handler, is_dying,
@@ -18,4 +18,3 @@ pub use crate::sigterm::{
 pub use crate::stderr::is_usable as stderr_is_usable;
 pub use crate::tasks::crosscheck::{Comparison, Crosscheck, Reference, ReportSink, Site, Workers};
 pub use crate::tasks::dump::{Choice, Dump, Entry};
-pub use crate::updates::{Call as OptimizerCall, Updates};

@@ -1,40 +1,68 @@
-//! A server's requests that were under way as a capture began.
+//! Where a server's requests overlap, the end of each is a step, but not each is a capture's.
 //!
-//! The end of one is a step, but not one of the capture's, which has seen little or none of it.
+//! A capture passes over an end that would leave it a step with little or nothing in it.
 
 use std::cell::Cell;
+use std::sync::atomic::Ordering::Relaxed;
 use std::thread::{self, ThreadId};
 
 use dyn_prof_os::host;
 
+use crate::Capture;
+
+/// In a row. A dump must come to its end even if no request runs what it looks for.
+const MAX_EMPTY_STEPS: u32 = 32;
+/// Only `--step-on` tells of requests. This time is before no other.
+const UNKNOWN: u64 = u64::MAX;
+
 thread_local! {
-    /// A time by which this thread's request had begun.
-    static BEGUN_BY_NS: Cell<Option<u64>> = const { Cell::new(None) };
+    /// When the request that this thread is ending had begun, and when it ended.
+    static REQUEST_NS: Cell<Option<(u64, u64)>> = const { Cell::new(None) };
 }
 
-/// Notes that this thread begins a request.
-pub fn begin_request() {
-    BEGUN_BY_NS.set(Some(host::now_ns()));
+/// Notes that this thread's next step is the end of a request that began at `begun_ns`.
+pub fn end_request(begun_ns: u64) {
+    REQUEST_NS.set(Some((begun_ns, host::now_ns())));
 }
 
 /// Runs `end_step`, which has to wait for another thread. That one may be starting a capture.
 pub fn waiting<T>(end_step: impl FnOnce() -> T) -> T {
-    BEGUN_BY_NS.set(BEGUN_BY_NS.get().or_else(|| Some(host::now_ns())));
+    REQUEST_NS.set(REQUEST_NS.get().or_else(|| Some((host::now_ns(), UNKNOWN))));
     let result = end_step();
-    BEGUN_BY_NS.set(None);
+    REQUEST_NS.set(None);
     result
 }
 
-/// Where and when a capture began to record.
-pub struct RecordingStart(ThreadId, u64);
+/// On which thread and when a capture began to record, and took its latest boundary.
+#[derive(Default)]
+pub struct Overlap {
+    start: Option<(ThreadId, u64)>,
+    boundary: Option<(ThreadId, u64)>,
+    empty_steps: u32,
+}
 
-impl RecordingStart {
-    pub fn now() -> Self {
-        Self(thread::current().id(), host::now_ns())
+impl Overlap {
+    pub fn note_start(&mut self) {
+        (self.start, self.boundary) = (Some((thread::current().id(), host::now_ns())), None);
     }
 
-    /// Whether the request that this thread is ending began too soon.
-    pub fn missed_this_request(&self) -> bool {
-        BEGUN_BY_NS.take().is_some_and(|ns| ns < self.1) && self.0 != thread::current().id()
+    pub fn note_boundary(&mut self) {
+        (self.boundary, self.empty_steps) = (Some((thread::current().id(), host::now_ns())), 0);
+    }
+
+    /// Whether the step of `capture` goes on past the one that this thread is ending.
+    pub fn passes_over(&mut self, capture: &Capture) -> bool {
+        let (begun, ended) = REQUEST_NS.take().unwrap_or((UNKNOWN, UNKNOWN));
+        // Steps that were asked for by number must keep their numbers.
+        if capture.spec().request.last_step().is_some() {
+            return false;
+        }
+        let own = thread::current().id();
+        let began_too_soon = self.start.is_some_and(|(thread, ns)| thread != own && begun < ns);
+        let ended_together = self.boundary.is_some_and(|(_, ns)| ended < ns);
+        let may_overlap = self.boundary.is_some_and(|(thread, ns)| thread != own || begun < ns);
+        let is_empty = may_overlap && capture.state.is_step_empty.load(Relaxed);
+        self.empty_steps += u32::from(is_empty);
+        began_too_soon || ended_together || is_empty && self.empty_steps <= MAX_EMPTY_STEPS
     }
 }

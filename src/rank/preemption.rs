@@ -22,7 +22,8 @@ pub const RETRY: Duration = Duration::from_millis(50);
 impl Rank {
     /// Why a request ends as `outcome`, in a rank that takes no more.
     pub(super) fn exit_reason(&self, outcome: Outcome) -> StopReason {
-        let what = if sigterm::is_dying() { "got SIGTERM" } else { "exited" };
+        let what =
+            if sigterm::is_dying() && !sigterm::is_exiting() { "got SIGTERM" } else { "exited" };
         StopReason(outcome, format!("the job {what} in step {}", self.context.step()))
     }
 

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 use std::sync::atomic::Ordering::{Relaxed, Release};
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Once, mpsc};
 
 use dyn_prof_monitor::config_file::ConfigFile;
 use dyn_prof_os::host;
@@ -14,7 +14,7 @@ use rustix::process::getpid;
 
 use super::Rank;
 use super::active::Active;
-use super::overlap::RecordingStart;
+use super::overlap::Overlap;
 use crate::capture::{MemoryBudget, Usage};
 use crate::context::{IoWork, RankContext, RankState};
 use crate::controller::{Action, LAG, Now, QueuedRequest, StopReason};
@@ -29,7 +29,9 @@ pub struct Stepper {
     /// The numbers passed over at the boundary that is being taken.
     skipped: u64,
     active: Option<Active>,
-    recording_start: Option<RecordingStart>,
+    overlap: Overlap,
+    /// The step in which the latest capture stopped.
+    stopped_in: Option<u64>,
     /// Whether the captures are being driven in the middle of a step.
     is_mid_step: bool,
     deferred: Option<Deferred>,
@@ -53,7 +55,8 @@ impl Stepper {
             step,
             skipped: 0,
             active: None,
-            recording_start: None,
+            overlap: Overlap::default(),
+            stopped_in: None,
             is_mid_step: false,
             deferred: None,
             is_in_first_step: false,
@@ -158,9 +161,7 @@ impl Stepper {
             self.rank.catch_up(state, step);
             state.controller.wake_step() <= step
         });
-        if self.active.is_some()
-            && self.recording_start.as_ref().is_some_and(RecordingStart::missed_this_request)
-        {
+        if self.active.as_ref().is_some_and(|it| self.overlap.passes_over(it.capture())) {
             return self.start_what_is_due();
         }
         if is_due && let Some(place) = self.context.runtime.defer() {
@@ -195,6 +196,18 @@ impl Stepper {
             }
             actions
         });
+        self.overlap.note_boundary();
+    }
+
+    /// Tells whoever records this step, or has recorded the last, that it is not one whole update.
+    pub fn warn_of_step(&self, what: &str) {
+        static FIRST: Once = Once::new();
+        let text = format!("step {} {what}; to say where steps end, use --step-on", self.step);
+        match &self.active {
+            Some(active) => active.capture().warn(text),
+            None if self.stopped_in == Some(self.step) => self.context.log.warn(text),
+            None => FIRST.call_once(|| self.context.log.info(text)),
+        }
     }
 
     pub fn jump_to(&mut self, step: u64) {
@@ -337,7 +350,7 @@ impl Stepper {
             self.abort(stop_reason);
         }
         if starts {
-            self.recording_start = Some(RecordingStart::now());
+            self.overlap.note_start();
         }
     }
 
@@ -407,6 +420,7 @@ impl Stepper {
 
     fn stop(&mut self, lockstep: bool, stop_reason: Option<StopReason>) {
         let Some(mut active) = self.active.take() else { return };
+        self.stopped_in = Some(self.step);
         let (refusal, flags) = (self.refusal_of(&active), &active.first_capture().state);
         flags.is_too_large.store(refusal.is_some(), Relaxed);
         flags.ends_within_step.store(self.is_mid_step, Relaxed);

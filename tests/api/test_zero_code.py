@@ -141,6 +141,21 @@ LOOPS = """
         while True:
             yield graph.replay(), optimizer.step()
 
+    def gradients_by_hand():
+        optimizer = SGD([weight], 0.1)
+        for _ in range(2):
+            yield loss().backward(), optimizer.step(), optimizer.zero_grad()
+        for _ in range(2):
+            weight.grad = torch.ones(3)
+            yield optimizer.step()
+            weight.grad.neg_()
+            yield optimizer.step()
+
+    def clipped_between_two_calls():
+        optimizer = SGD([weight], 0.1)
+        while True:
+            yield loss().backward(), optimizer.step(), weight.grad.clamp_(-1, 1), optimizer.step()
+
     def experts(in_backward=False):
         weights = [weight, *(torch.ones(3, requires_grad=True) for _ in range(4))]
         optimizers = {it: SGD([it], 0.1) for it in weights}
@@ -158,6 +173,7 @@ LOOPS = """
     loops = two_optimizers, accumulation, wrapped, skipped_by_a_scaler, with_a_closure, compiled
     loops += a_group_at_a_time, twice_over, copied_and_reloaded, made_anew, adversaries
     loops += with_a_spare, replayed, experts, experts_in_backward
+    loops += gradients_by_hand, clipped_between_two_calls
     for number, loop in enumerate(loops):
         weight = torch.ones(3, requires_grad=True)
         counts = [dyn_prof.status()["step"] - 6 * number for _ in zip(range(6), loop())]
@@ -196,6 +212,56 @@ def test_run_profiles_an_unmodified_script_and_only_its_ranks_join(job):
 
 def test_a_step_is_one_update_of_the_model(job):
     assert "dyn_prof" not in job.run(LOOPS, env={"DYN_PROF_DIR": "prof"})
+
+
+UNDECIDABLE = """
+    import torch
+
+    model = torch.nn.Linear(2, 1)
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+
+    def train(updates=1):
+        model(torch.ones(2)).backward()
+        for _ in range(updates):
+            optimizer.step()
+"""
+
+
+def dumped_steps(receipt):
+    return [Path(it).parts[-3] for it in receipt["files"] if it.endswith("dump.json")]
+
+
+def test_a_wait_for_an_idle_optimizer_leaves_no_empty_step_and_is_told(job):
+    loop = """
+    idle = torch.optim.SGD([torch.ones(1, requires_grad=True)], 0.1)
+    print([train() or dyn_prof.status()["step"] for _ in range(4)])
+    """
+    job.save(task="dump", start_step="first", active=3)
+    assert job.run(UNDECIDABLE + loop, env={"DYN_PROF_DIR": "prof"}) == "[0, 2, 3, 4]\n"
+    [receipt] = job.receipts()
+    assert dumped_steps(receipt) == ["step0", "step2", "step3"]
+    [warning] = receipt["warnings"]
+    assert warning.startswith("step 0 waited for an optimizer")
+
+
+@pytest.mark.parametrize("active", [1, 3])
+def test_an_update_that_comes_after_its_step_has_ended_is_told(job, active):
+    job.save(task="dump", start_step="first", active=active)
+    output = job.run(UNDECIDABLE + "    [train(2) for _ in range(3)]", env={"DYN_PROF_DIR": "prof"})
+    [receipt] = job.receipts()
+    assert steps_of(receipt) == list(range(active))
+    # The receipt of step 0 alone may be written by then.
+    [told] = output.splitlines() if active == 1 else receipt["warnings"]
+    assert "step 1 holds an update that belongs to the step before" in told
+
+
+def test_a_script_that_steps_by_itself_takes_back_steps_that_ended_at_once(job):
+    loop = """
+    idle = torch.optim.SGD([torch.ones(1, requires_grad=True)], 0.1)
+    train(), train(), train(), dyn_prof.step()
+    assert dyn_prof.status()["step"] == 1
+    """
+    job.run(UNDECIDABLE + loop, env={"DYN_PROF_DIR": "prof"})
 
 
 @pytest.mark.parametrize("init", ["", "dyn_prof.init(DIR)"])

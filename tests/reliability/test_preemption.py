@@ -186,6 +186,83 @@ def test_a_handler_that_sends_the_signal_again_keeps_the_capture_and_goes_no_fur
     the_saved(job)
 
 
+@pytest.mark.parametrize("request_", [{}, {"export": "plain"}, {"task": "dump"}], ids=str)
+@pytest.mark.parametrize(
+    "leave",
+    [
+        "signal.signal(signal.SIGTERM, lambda *_: os._exit(7)); signal.raise_signal(15)",
+        "threading.Timer(0, os._exit, [7]).start(); time.sleep(1000)",
+    ],
+    ids=["in a handler", "on another thread"],
+)
+def test_os_exit_keeps_the_capture_and_its_status_and_runs_nothing_more(job, request_, leave):
+    code = f"""
+    import atexit
+    atexit.register(print, "went on")
+    record_two_steps(**{request_})
+    try:
+        {leave}
+    finally:
+        print("went on")
+    """
+    output = job.run(SETUP + TORCH + code, env={"DYN_PROF_EXIT_TIMEOUT": "60"}, expect=7)
+    assert "went on" not in output
+    [receipt] = job.receipts()
+    assert (receipt["outcome"], receipt["reason"]) == ("truncated", "the job exited in step 2")
+    assert steps_of(receipt)[:2] == [0, 1]
+    if receipt["task"] == "profile":
+        assert "aten::linear" in {it["name"] for it in read_trace(receipt)["traceEvents"]}
+
+
+@pytest.mark.parametrize("is_at_module", [False, True])
+def test_os_exit_in_a_handler_that_runs_within_a_pause(job, is_at_module):
+    code = """
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(7))
+    model = torch.nn.Sequential(model)
+    begin(active=1_000_000)
+    try:
+        step_until(lambda: False, lambda: model(torch.ones(4)))
+    finally:
+        print("went on")
+    """
+    process = job.script(SETUP + TORCH + code, env={"DYN_PROF_EXIT_TIMEOUT": "60"})
+    job.wait_until_stepping(1)
+    ask("pause", job.dir)
+    if is_at_module:
+        ask("resume", job.dir, "--next")
+    process.terminate()
+    assert "went on" not in process.finish(expect=7)
+    [receipt] = job.receipts()
+    assert receipt["outcome"] == "truncated", receipt
+    assert "aten::linear" in {it["name"] for it in read_trace(receipt)["traceEvents"]}
+
+
+def test_os_exit_is_not_held_by_a_backend_that_hangs(job):
+    code = """
+    class Stuck(dyn_prof.Probe):
+        def __init__(self, capture):
+            pass
+
+        def stop(self):
+            block_in_c(ctypes.PyDLL)
+
+    dyn_prof.shutdown()
+    dyn_prof.init(DIR, backend=Stuck)
+    begin(active=1000)
+    os._exit(-1)
+    """
+    job.run(SETUP + code, env={"DYN_PROF_EXIT_TIMEOUT": "0.2"}, expect=255)
+    assert job.receipts()[0]["outcome"] == "failed"
+
+
+def test_os_exit_with_nothing_to_save_is_as_it_was(job):
+    code = """
+    import pickle
+    pickle.loads(pickle.dumps(os._exit))(status=3)
+    """
+    assert job.run(SETUP + code, expect=3) == ""
+
+
 def test_the_job_does_not_go_on_to_a_checkpoint_that_would_be_cut_short(job):
     code = """
     begin(active=1_000_000)

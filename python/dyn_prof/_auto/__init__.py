@@ -30,21 +30,19 @@ def is_wanted() -> bool:
 def begin() -> None:
     """Counts steps from now on, until the script shows that it counts them itself."""
     if is_wanted() and not _disabled:
-        _native.intercept_step(_take_over)
+        _native.intercept_step(True)
 
 
-def step(next_step: int | None = None) -> None:
-    """Ends a step. `next_step` is the number of the next, if a trainer gives it one."""
+def step(next_step: int | None = None, count: int = 1) -> None:
+    """Ends `count` steps. `next_step` is the number of the next, if a trainer gives it one."""
     global _counted
     if _disabled or (not _joined and is_worker_process()):
         return
-    _counted += 1
-    if not _joined and _join_late(next_step):
-        return
-    if next_step is None:
-        _native.counted_step()
-    else:
-        _native.step_to(next_step)
+    _counted += count
+    if next_step is None and count > 1:
+        next_step = current_step() + count
+    if _joined or not _join_late(next_step):
+        _native.counted_step(next_step)
 
 
 def jump_to(step: int) -> None:
@@ -84,10 +82,10 @@ def disable() -> None:
     """Stops counting, and leaves it to a trainer's callback."""
     global _disabled
     _disabled = True
-    _native.intercept_step(None)
+    _native.intercept_step(False)
 
 
-def _take_over() -> None:
+def take_over() -> None:
     """Stands in for the script's first `step()`, which covers all that was counted before it."""
     disable()
     if not _joined and (is_worker_process() or _join_late(None)):
@@ -115,18 +113,16 @@ def join() -> None:
 def _join_late(next_step: int | None) -> bool:
     """Joins as the first step ends. Returns False if the script had, so the step is open."""
     status = _calls.status()
-    if status["dir"] is not None:
-        _join()
-        return False
-    step = status["step"]
-    _native.set_step(step + 1 if next_step is None else next_step)
+    step, is_late = status["step"], status["dir"] is None
+    if is_late:
+        _native.set_step(step + 1 if next_step is None else next_step)
     _join()
-    if _native.is_step_asked_for(step):
+    if is_late and _native.is_step_asked_for(step):
         _native.log_warning(
             f"step {step} was not seen, as nothing showed where it began; call dyn_prof.init() "
             "before it"
         )
-    return True
+    return is_late
 
 
 def _join() -> None:

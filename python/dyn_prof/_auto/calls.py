@@ -8,6 +8,7 @@ import sys
 import threading
 import types
 from collections.abc import Callable
+from time import monotonic_ns
 from typing import Any
 
 from dyn_prof import _auto, _native
@@ -44,34 +45,34 @@ def _counting(function: Callable[..., Any]) -> Callable[..., Any]:
     """A function of the same kind, which ends a step when its work is over."""
 
     def plain(*args: Any, **kwargs: Any) -> Any:
-        _begin_step()
+        begun = _begin_step()
         try:
             return function(*args, **kwargs)
         finally:
-            _end_step(ends_request=True)
+            _end_step(begun, frees_thread=True)
 
     async def coroutine(*args: Any, **kwargs: Any) -> Any:
-        _begin_step()
+        begun = _begin_step()
         try:
             return await function(*args, **kwargs)
         finally:
-            _end_step()
+            _end_step(begun)
 
     def generator(*args: Any, **kwargs: Any) -> Any:
-        _begin_step()
+        begun = _begin_step()
         try:
             return (yield from function(*args, **kwargs))
         finally:
-            _end_step()
+            _end_step(begun)
 
     async def stream(*args: Any, **kwargs: Any) -> Any:
-        _begin_step()
+        begun = _begin_step()
         try:
             async with contextlib.aclosing(function(*args, **kwargs)) as items:
                 async for item in items:
                     yield item
         finally:
-            _end_step()
+            _end_step(begun)
 
     for is_kind, counted in (
         (inspect.iscoroutinefunction, coroutine),
@@ -101,23 +102,27 @@ class _Counting:
         return getattr(object.__getattribute__(self, "__wrapped__"), name)
 
 
-def _begin_step() -> None:
-    if not is_compiling():
-        _auto.join()
-        _native.begin_request()
-        threads.enter()
+def _begin_step() -> int:
+    """Returns the time, by the core's clock."""
+    if is_compiling():
+        return 0
+    _auto.join()
+    begun = monotonic_ns()
+    threads.enter()
+    return begun
 
 
-def _end_step(ends_request: bool = False) -> None:
+def _end_step(begun: int, frees_thread: bool = False) -> None:
     if is_compiling():
         return
+    _native.end_request(begun)
     if len(_callers) < 2:
         _callers.add(threading.get_native_id())
     try:
         _auto.step()
     finally:
         # A loop on one thread is seen between its calls too, and coroutines share their thread.
-        if ends_request and len(_callers) > 1:
+        if frees_thread and len(_callers) > 1:
             threads.leave()
         else:
             threads.leave_ended()

@@ -16,6 +16,9 @@ from dyn_prof._faults import Contained
 # Each thread numbers the nodes of its autograd graphs, so this moves with each forward pass.
 _next_node = torch._C._autograd._get_sequence_nr
 
+# An attribute of a gradient. Nothing else tells it from a new one that has the same address.
+_USED_VERSION = "_dyn_prof_used_version"
+
 _updates = _native.Updates()
 _alive: dict[int, weakref.ref[Any]] = {}
 # Those that were made since the last update.
@@ -84,7 +87,7 @@ def follow_deepspeed(module: Any) -> None:
 
 def _add(optimizer: Any, *_: object, **__: object) -> None:
     _follow(optimizer)
-    _updates.add(id(optimizer), _groups_of(optimizer))
+    _updates.add(id(optimizer), _group_count(optimizer))
     _new.add(id(optimizer))
     _follow_graphs()
     if _thread.node is None:
@@ -151,31 +154,28 @@ def _enter(optimizer: object, closure: object) -> None:
         # No step must wait for it once the trainer is done.
         _updates.remove(id(optimizer))
     else:
-        ended = 0
         with Contained():
-            ended = _begin(optimizer, closure)
-        if ended:
-            _end_steps(ended)
+            _begin(optimizer, closure)
     _thread.depth += 1
 
 
-def _begin(optimizer: object, closure: object) -> int:
-    """Returns how many steps turn out to have ended before this update."""
+def _begin(optimizer: object, closure: object) -> None:
     _follow(optimizer)
-    key, groups = id(optimizer), _groups_of(optimizer)
+    key, has_new_gradients = id(optimizer), False
     if _thread.depth > 0:
-        _updates.begin_nested(key, groups)
-        return 0
+        return _updates.begin_nested(key)
     if _in_backward():
         is_new_pass = _follow_backward()
     else:
         has_moved = _next_node() != (_thread.node or 0)
         is_new_pass = has_moved or callable(closure) or _is_engine(optimizer)
-    ended = _updates.begin(key, groups, is_new_pass)
+        if not is_new_pass and (grad := _first_gradient(optimizer)) is not None:
+            has_new_gradients = vars(grad).get(_USED_VERSION) != _version_of(grad)
+    if fault := _updates.begin(key, _group_count(optimizer), is_new_pass, has_new_gradients):
+        _native.warn_of_step(fault)
     if len(_new) > 1 and key in _new and not _is_engine(optimizer):
         _ignore_unused(optimizer)
     _new.clear()
-    return ended
 
 
 def _ignore_unused(first: object) -> None:
@@ -198,28 +198,26 @@ def _complete(optimizer: Any) -> None:
     if _thread.depth == 0 and not trainers.is_running():
         if _is_engine(optimizer):
             _engines_step = optimizer.global_steps
+        elif not _in_backward():
+            with Contained():
+                if (grad := _first_gradient(optimizer)) is not None:
+                    vars(grad)[_USED_VERSION] = _version_of(grad)
         _end_step_if_complete()
 
 
 def _end_step_if_complete() -> None:
+    global _engines_step
     _thread.node = _next_node()
     # Within a backward pass, a gradient that is not there may be yet to come.
     if not _in_backward():
         with Contained():
-            while (key := _updates.in_doubt()) is not None and not _has_gradients(_alive[key]()):
+            while (key := _updates.in_doubt()) is not None and _is_idle(_alive[key]()):
                 _updates.excuse()
-    if _updates.end():
-        _end_steps(1)
+    if count := _updates.end():
+        step, _engines_step = _engines_step, None
+        _auto.step(step, count)
         # Watchpoints and captures may have made nodes of their own.
         _thread.node = _next_node()
-
-
-def _end_steps(count: int) -> None:
-    global _engines_step
-    step, _engines_step = _engines_step, None
-    if step is None and count > 1:
-        step = _auto.current_step() + count
-    _auto.step(step)
 
 
 def _follow_backward() -> bool:
@@ -249,16 +247,27 @@ def _is_engine(optimizer: object) -> bool:
     return hasattr(type(optimizer), "_take_model_step")
 
 
-def _groups_of(optimizer: Any) -> int:
+def _groups_of(optimizer: object) -> list[list[torch.Tensor]]:
     groups = () if _is_engine(optimizer) else getattr(optimizer, "param_groups", ())
-    return max(sum(1 for group in groups if len(group["params"])), 1)
+    return [group["params"] for group in groups]
 
 
-def _parameters_of(optimizer: Any) -> set[int]:
-    return {id(it) for group in getattr(optimizer, "param_groups", ()) for it in group["params"]}
+def _group_count(optimizer: object) -> int:
+    return max(sum(1 for group in _groups_of(optimizer) if len(group)), 1)
 
 
-def _has_gradients(optimizer: Any) -> bool:
-    return _is_engine(optimizer) or any(
-        it.grad is not None for group in optimizer.param_groups for it in group["params"]
-    )
+def _parameters_of(optimizer: object) -> set[int]:
+    return {id(it) for group in _groups_of(optimizer) for it in group}
+
+
+def _first_gradient(optimizer: object) -> torch.Tensor | None:
+    grads = (it.grad for group in _groups_of(optimizer) for it in group)
+    return next((it for it in grads if it is not None), None)
+
+
+def _is_idle(optimizer: object) -> bool:
+    return not _is_engine(optimizer) and _first_gradient(optimizer) is None
+
+
+def _version_of(grad: torch.Tensor) -> int:
+    return 0 if grad.is_inference() else grad._version

@@ -83,7 +83,8 @@ class _Modules(ModuleTracker):
     def __init__(self, capture: Capture, recorder: DumpRecorder) -> None:
         super().__init__(capture, "dump")
         self._recorder = recorder
-        self._grads: dict[Call, DumpEntry] = {}
+        # By call and backward pass, since those of a server overlap.
+        self._grads: dict[tuple[Call, int], DumpEntry] = {}
         self._grad_counts: dict[str, int] = {}
         self._backward_names: set[str] = set()
         self._spare_numbers: dict[str, int] = {}
@@ -148,19 +149,22 @@ class _Modules(ModuleTracker):
             begun.close()
 
     def parameter_grad(self, call: Call, name: str, grad: torch.Tensor, is_last: bool) -> None:
+        key = call, torch._C._current_graph_task_id()
         # It is taken out meanwhile, since on a server another thread may end the step.
-        if (entry := self._grads.pop(call, None)) is None:
+        if (entry := self._grads.pop(key, None)) is None:
             label = call.name.label
             number = self._grad_counts[label] = self._grad_counts.get(label, -1) + 1
             own, parent = f"{label}.parameters_grad.{number}", _entry_of(call.parent, "backward")
             entry = self._recorder.open(own, parent, True, call.data)
         entry.add_gradient(name, grad)
-        if is_last or self._grads.setdefault(call, entry) is not entry:
+        if is_last:
             entry.close()
+        else:
+            self._grads[key] = entry
 
     def backward_is_over(self) -> None:
-        for call in list(self._grads):
-            if (entry := self._grads.pop(call, None)) is not None:
+        for key in list(self._grads):
+            if (entry := self._grads.pop(key, None)) is not None:
                 entry.close()
 
 

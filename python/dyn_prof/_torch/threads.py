@@ -10,7 +10,7 @@ import functools
 import os
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any
 
 from dyn_prof import _native
@@ -88,23 +88,17 @@ def enter() -> None:
             setup.enter()
 
 
-def leave() -> None:
+def leave(kept: Container[ThreadSetup] = ()) -> None:
     """This thread may have no more to do for a long time."""
     for setup in tuple(_thread.undo):
-        _leave(setup)
+        if setup not in kept and (undo := _thread.undo.pop(setup, None)):
+            setup.threads.discard(threading.get_native_id())
+            with Contained("dyn_prof has a bug; please report it"):
+                undo()
 
 
 def leave_ended() -> None:
-    for setup in tuple(_thread.undo):
-        if setup not in _setups:
-            _leave(setup)
-
-
-def _leave(setup: ThreadSetup) -> None:
-    if undo := _thread.undo.pop(setup, None):
-        setup.threads.discard(threading.get_native_id())
-        with Contained("dyn_prof has a bug; please report it"):
-            undo()
+    leave(kept=_setups)
 
 
 def _run_as_request(run: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

@@ -8,6 +8,7 @@ mod writer;
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use dyn_prof_analysis::dump::Value;
 use dyn_prof_analysis::tensor::file::Format;
@@ -117,6 +118,7 @@ impl Dump {
         let mut state = self.state.lock();
         self.end_step(&mut state);
         let is_picked = self.options().picks(step);
+        self.capture.state.is_step_empty.store(is_picked, Relaxed);
         if is_picked {
             (state.step, state.is_whole) = (Some(step), true);
             state.selection.begin_step();
@@ -172,6 +174,7 @@ impl Dump {
     /// Keeps `entry` for [`release`](Self::release), and returns how many are kept.
     pub fn add(&self, entry: Entry) -> usize {
         let mut state = self.state.lock();
+        self.capture.state.is_step_empty.store(false, Relaxed);
         state.held.push(Held::Entry(entry));
         state.held.len()
     }

@@ -15,6 +15,7 @@ from torch.nn import Parameter
 from torch.utils._python_dispatch import _disable_current_modes
 
 from dyn_prof._native import find_tensors
+from dyn_prof._torch import threads
 from dyn_prof._torch.hooks.base import Hooks
 from dyn_prof._torch.hooks.calls import Call, Grads, Listener
 from dyn_prof._torch.hooks.handles import Handles, Owner
@@ -147,9 +148,13 @@ class Gradients:
             self._hooks.add(node.register_hook(partial(self._on_exit, plan, passed)))
 
     def begin_step(self) -> None:
-        self._older_hooks.remove()
+        if threads.is_server():
+            # Other requests are in their backward passes, or may begin them many steps from now.
+            self._hooks.add_all(self._older_hooks)
+        else:
+            self._older_hooks.remove()
+            self.forget()
         self._hooks, self._older_hooks = Handles(), self._hooks
-        self.forget()
 
     def forget(self) -> None:
         self._open.clear()
@@ -228,7 +233,7 @@ class Gradients:
             state.begun = self._listener.backward_begins(plan.call, arrived)
 
     def _finish(self, plan: _Plan) -> None:
-        # On a server, another thread may have ended the step.
+        # On a server, another thread may have ended the capture.
         if (state := self._open.pop(plan, None)) is None:
             return
         if state.arrived is not None:
@@ -236,11 +241,10 @@ class Gradients:
         self._listener.backward_ends(plan.call, state.begun, state.passed)
 
     def _parameter(self, owner: Owner, name: str, grad: Any) -> None:
-        absent, owner.has_fired = owner.absent, True
-        if name not in absent:
-            absent.update(owner.names)
-        absent.discard(name)
-        if (task := _current_task()) not in self._tasks:
+        task, owner.has_fired = _current_task(), True
+        if absent := owner.absent.pop(task, owner.names) - {name}:
+            owner.absent[task] = absent
+        if task not in self._tasks:
             self._watch_for_end(task)
         if grad is not None:
             self._listener.parameter_grad(owner.call, name, grad, not absent)

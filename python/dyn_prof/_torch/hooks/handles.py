@@ -32,8 +32,8 @@ class Owner:
 
     def begin(self, call: Call) -> None:
         self.call, self.has_fired = call, False
-        self.absent: set[str] = set()
-        """The parameters whose gradients the present pass has yet to bring."""
+        self.absent: dict[int, frozenset[str]] = {}
+        """For each backward pass, the parameters whose gradients it has yet to bring."""
 
 
 class _Hooked(NamedTuple):
@@ -60,6 +60,12 @@ class Handles:
         self._all.append(handle)
         if len(self._all) >= self._next_sweep:
             self._sweep()
+
+    def add_all(self, other: "Handles") -> None:
+        self._all += other._all
+        self._owned |= other._owned
+        self._modules |= other._modules
+        self._sweep()
 
     def has(self, module: nn.Module, parameters: dict[str, torch.Tensor] | None) -> bool:
         """Whether the parameters of `module` are hooked, and are still `parameters`, if given."""
