@@ -66,7 +66,6 @@ pub struct CaptureSpec {
     pub trigger: Option<Cause>,
 }
 
-/// Where a request came from.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Origin {
@@ -87,7 +86,6 @@ pub enum Origin {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Cause {
     pub name: String,
-    /// The rank whose steps fired it.
     pub rank: u32,
     /// The last step that had ended there.
     pub step: u64,

@@ -14,12 +14,10 @@ pub struct Pattern {
 }
 
 impl Pattern {
-    /// As it was written.
     pub fn as_str(&self) -> &str {
         &self.text
     }
 
-    /// Whether it chooses `name`.
     pub fn matches(&self, name: &str) -> bool {
         self.among_dots.matches(&format!(".{name}."))
     }

@@ -59,7 +59,6 @@ impl Control {
     }
 }
 
-/// Why and where a rank is held.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Pause {

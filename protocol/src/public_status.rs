@@ -10,15 +10,10 @@ use crate::status::{JobStatus, RankStatus, StaleHost, State};
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Status {
-    /// The rank.
     pub rank: u32,
-    /// The host that it runs on.
     pub host: String,
-    /// Its process.
     pub pid: u32,
-    /// What it is doing.
     pub status: State,
-    /// The step that it is in.
     pub step: u64,
     /// The first step of the running or next capture, once that is known.
     pub start_step: Option<u64>,
@@ -38,7 +33,6 @@ pub struct Status {
     pub capture: Option<String>,
     /// The ids of the requests that it has yet to write a receipt for.
     pub owes: Vec<String>,
-    /// The control directory.
     pub dir: Option<PathBuf>,
     /// The number of ranks in the job, if this one knows.
     pub world_size: Option<u32>,
@@ -48,7 +42,6 @@ pub struct Status {
     pub last_error: Option<String>,
 }
 
-/// A rank's pause.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Paused {
@@ -72,7 +65,6 @@ pub struct Job {
     warnings: Vec<String>,
 }
 
-/// What users get of `job`.
 pub fn job(job: &JobStatus) -> Job {
     let ranks = ranks(job);
     let JobStatus { dir, world_size, poll_interval_ms, last_error, stale, warnings, .. } =

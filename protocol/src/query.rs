@@ -34,16 +34,13 @@ pub struct Inspection {
 pub struct Reply {
     #[serde(flatten)]
     pub label: Label,
-    /// The answer, or why there is none.
     pub result: Result<Value, String>,
 }
 
-/// What every answer says of itself.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Label {
     pub format: u32,
     pub id: Id,
     pub rank: u32,
-    /// Its name in an audience.
     pub token: Token,
 }

@@ -16,7 +16,6 @@ use crate::request::TaskKind;
 
 pub const SUFFIX: &str = ".receipt.json";
 
-/// How a request ended on one rank.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
@@ -111,7 +110,6 @@ pub struct Checks {
     pub dropped_reasons: BTreeMap<String, u64>,
 }
 
-/// A call whose result was wrong.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Mismatch {
     /// Such as `aten.addmm.default`.

@@ -29,7 +29,6 @@ pub fn is_frameworks(frame: &str) -> bool {
     FRAMEWORKS.iter().any(|it| frame.contains(it))
 }
 
-/// Where a thread is.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Stack {
     pub main: bool,
@@ -58,7 +57,6 @@ pub struct RankStacks {
     pub rank: u32,
     pub host: String,
     pub pid: u32,
-    /// Its name in an audience.
     pub token: Token,
     pub step: u64,
     /// How long it had been in that step.

@@ -21,7 +21,6 @@ pub const STALE_AFTER: Duration = Duration::from_secs(10);
 /// After this long, a silent host is no longer worth showing.
 pub const FORGOTTEN: Duration = Duration::from_secs(600);
 
-/// What a rank is doing.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "UPPERCASE")]
 #[strum(serialize_all = "UPPERCASE")]
@@ -87,7 +86,6 @@ impl RankRecord {
     }
 }
 
-/// A live rank.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct RankStatus {
@@ -100,7 +98,6 @@ pub struct RankStatus {
     pub in_step_ms: f64,
     /// Whether that is so long that it may be hung.
     pub overdue: bool,
-    /// Its name in an audience.
     pub token: Token,
     /// How much longer its pause may last.
     pub lease_left_ms: Option<f64>,
@@ -172,7 +169,6 @@ pub struct OtherHosts {
     pub with_other_secret: Vec<HostStatus>,
 }
 
-/// A host that has stopped reporting.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct StaleHost {
     pub host: String,
@@ -262,7 +258,6 @@ impl JobStatus {
     }
 }
 
-/// The middle one of `times`.
 pub fn median(mut times: Vec<Duration>) -> Option<Duration> {
     times.sort_unstable();
     times.get(times.len().saturating_sub(1) / 2).copied()

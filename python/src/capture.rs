@@ -10,19 +10,16 @@ use pyo3::prelude::*;
 use crate::interrupt::attached;
 use crate::markers::text_of;
 
-/// One capture on one rank.
 #[pyclass(frozen, name = "Capture", module = "dyn_prof")]
 pub struct PyCapture(pub dyn_prof::Capture);
 
 #[pymethods]
 impl PyCapture {
-    /// The id of its request.
     #[getter]
     fn id(&self) -> &str {
         self.0.id()
     }
 
-    /// The rank that records it.
     #[getter]
     fn rank(&self) -> u32 {
         self.0.rank()
@@ -44,7 +41,6 @@ impl PyCapture {
         Ok(self.0.attachments_dir()?)
     }
 
-    /// Adds a warning to the receipt.
     fn warn(&self, text: &Bound<'_, PyAny>) {
         self.0.warn(text_of(text));
     }

@@ -13,7 +13,6 @@ use pyo3::prelude::*;
 pub struct Disposition(libc::sigaction);
 
 impl Disposition {
-    /// The present one of `signal`.
     pub fn of(signal: c_int) -> Self {
         // SAFETY: all zeros is the default disposition, and the call only writes to it.
         unsafe {

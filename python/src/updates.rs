@@ -111,7 +111,6 @@ impl Updates {
         self.has_new = true;
     }
 
-    /// An optimizer is gone.
     fn remove(&mut self, optimizer: Optimizer) {
         self.parts.remove(&optimizer);
     }

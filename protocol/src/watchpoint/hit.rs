@@ -16,7 +16,6 @@ pub struct Hit {
     /// The tensor, such as `blocks.0.up.output.0`.
     pub name: String,
     pub condition: String,
-    /// What it compares with.
     pub threshold: f64,
     /// What was measured. For NaN and infinity, how many there are.
     pub actual: f64,
@@ -74,7 +73,6 @@ pub struct LeftOut {
     pub count: u64,
     /// The step of the latest.
     pub last_step: u64,
-    /// Its tensor.
     pub last_name: String,
     pub rank: u32,
     pub host: String,

@@ -62,7 +62,6 @@ impl Action {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum WatchQuery {
-    /// Change nothing.
     List,
     Add(Vec<Watchpoint>),
     Remove(Vec<String>),
@@ -78,9 +77,7 @@ pub struct WatchpointStatus {
     pub id: String,
     #[serde(flatten)]
     pub watchpoint: Watchpoint,
-    /// The steps that it has looked at.
     pub steps: u64,
-    /// The hits that it has recorded.
     pub hits: u64,
     /// Those that it has not.
     #[serde(default)]
@@ -105,7 +102,6 @@ impl Watchpoint {
         format!("w{:06x}", hash >> 40)
     }
 
-    /// Whether it looks at `step`.
     pub fn is_due(&self, step: u64) -> bool {
         step % self.every == 0 && (step == 0 || !self.condition.is_initial())
     }

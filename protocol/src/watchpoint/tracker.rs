@@ -22,7 +22,6 @@ const MAX_STREAKS: usize = 1 << 17;
 
 pub struct Tracker {
     pub status: WatchpointStatus,
-    /// Whether it is from `rules.json`.
     pub is_rule: bool,
     /// How many of its warnings have been passed on.
     logged_warnings: usize,
@@ -83,7 +82,6 @@ impl Tracker {
         &self.status.watchpoint
     }
 
-    /// Tells it which step it is in.
     pub fn at(&mut self, step: u64) -> &mut Self {
         self.step.number = step;
         self

@@ -28,7 +28,6 @@ const STATE: &str = "_ZN5torch8profiler4impl17ProfilerStateBase";
 const RESULT: &str = "_ZN5torch8autograd8profiler14ProfilerResult";
 const STRING: &str = "NSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEE";
 
-/// The functions of one torch.
 #[pyclass(frozen)]
 #[derive(Clone)]
 pub struct Libtorch {

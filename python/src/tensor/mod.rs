@@ -68,7 +68,6 @@ struct Found<'py> {
 }
 
 impl<'py> TensorHandle<'py> {
-    /// Looks at `value`, if it is a tensor.
     pub fn of(value: &Bound<'py, PyAny>) -> Option<Self> {
         let py = value.py();
         let torch = Torch::imported(py)?;
@@ -95,7 +94,6 @@ impl<'py> TensorHandle<'py> {
         matches!(self.source, Source::InGraph)
     }
 
-    /// Whether its values can be read.
     pub fn has_values(&self) -> bool {
         matches!(self.source, Source::Host(_) | Source::Device(_))
     }

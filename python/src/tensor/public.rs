@@ -48,7 +48,6 @@ impl TensorStats {
     }
 }
 
-/// Measures tensors as one batch.
 #[pyfunction]
 pub fn measure_tensors(
     py: Python<'_>,
