@@ -5,6 +5,7 @@ use std::path::{self, PathBuf};
 use clap::{Args, ValueHint};
 use dyn_prof_client::{Failure, Result};
 use dyn_prof_transport::Address;
+use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use super::capture::{self, WaitFlags};
@@ -49,7 +50,7 @@ impl Runnable for Crosscheck {
 }
 
 /// The keys of the section `crosscheck`.
-#[derive(Debug, Args)]
+#[derive(Debug, Args, Serialize)]
 #[command(next_help_heading = "The check")]
 struct CheckFlags {
     /// Check only these operators: names or globs [default: all]
@@ -68,8 +69,8 @@ struct CheckFlags {
     #[arg(long, value_name = "OPS", value_delimiter = ',')]
     dump_list: Option<Vec<String>>,
     /// The host:port or the directory of a `dyn-prof reference` [default: each rank's own CPU]
-    #[arg(long, value_name = "ADDR")]
-    reference: Option<String>,
+    #[arg(long, value_name = "ADDR", value_hint = ValueHint::Other)]
+    reference: Option<PathBuf>,
     /// The certificates for a reference that has TLS, as the job's hosts see them
     #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
     certs_dir: Option<PathBuf>,
@@ -82,19 +83,11 @@ impl CheckFlags {
     fn keys(self) -> Result<Map<String, Value>> {
         // The job would start a relative path at its own working directory.
         let absolute = |path: PathBuf| path::absolute(&path).unwrap_or(path);
-        let reference = self.reference.map(PathBuf::from).map(|it| {
+        let reference = self.reference.map(|it| {
             if it.is_dir() || it.to_string_lossy().contains('/') { absolute(it) } else { it }
         });
-        let section = given(json!({
-            "allow": self.allow,
-            "deny": self.deny,
-            "sample": self.sample,
-            "dump_mode": self.dump_mode,
-            "dump_list": self.dump_list,
-            "reference": serde_json::to_value(reference)?,
-            "certs_dir": serde_json::to_value(self.certs_dir.map(absolute))?,
-            "force_eager": self.force_eager,
-        }));
+        let flags = Self { reference, certs_dir: self.certs_dir.map(absolute), ..self };
+        let section = given(serde_json::to_value(flags)?);
         Ok(given(json!({"task": "crosscheck", "crosscheck": section})))
     }
 }

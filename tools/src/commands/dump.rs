@@ -3,7 +3,8 @@
 use clap::Args;
 use dyn_prof_client::Result;
 use dyn_prof_protocol::receipt::Receipt;
-use serde_json::{Map, Value, json};
+use serde::Serialize;
+use serde_json::json;
 
 use super::capture::{self, WaitFlags};
 use super::{Context, Runnable};
@@ -38,7 +39,8 @@ impl Runnable for Dump {
     const EMPTY_JSON: &str = capture::EMPTY_JSON;
 
     fn run(self, _: &Context) -> Result<Answer> {
-        let parsed = self.request.read(self.section.keys())?;
+        let keys = json!({"task": "dump", "dump": given(json!(self.section))});
+        let parsed = self.request.read(given(keys))?;
         capture::run(&self.job.one()?, parsed, &self.wait, point_to_compare)
     }
 }
@@ -51,7 +53,7 @@ fn point_to_compare(page: &mut Page, receipts: &[Receipt]) {
 }
 
 /// The keys of the section `dump`.
-#[derive(Debug, Args)]
+#[derive(Debug, Args, Serialize)]
 #[command(next_help_heading = "The dump")]
 struct DumpFlags {
     /// Modules (L0), operators (L1), or both (mix) [default: L0]
@@ -84,22 +86,4 @@ struct DumpFlags {
     /// Run compiled code eagerly, to see inside it; this can change the job's numbers
     #[arg(long, switch = true)]
     force_eager: Option<bool>,
-}
-
-impl DumpFlags {
-    fn keys(self) -> Map<String, Value> {
-        let section = given(json!({
-            "level": self.level,
-            "steps": self.steps,
-            "scope": self.scope,
-            "list": self.list,
-            "data_mode": self.data_mode,
-            "summary_mode": self.summary_mode,
-            "tensors": self.tensors,
-            "tensor_list": self.tensor_list,
-            "tensor_format": self.tensor_format,
-            "force_eager": self.force_eager,
-        }));
-        given(json!({"task": "dump", "dump": section}))
-    }
 }

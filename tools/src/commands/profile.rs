@@ -3,6 +3,7 @@
 use clap::Args;
 use dyn_prof_client::{Result, traces, words};
 use dyn_prof_protocol::receipt::Receipt;
+use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use super::capture::{self, WaitFlags};
@@ -81,8 +82,9 @@ fn add_summary(page: &mut Page, receipts: &[Receipt]) {
 }
 
 /// The keys that only a profile has.
-#[derive(Debug, Args)]
+#[derive(Debug, Args, Serialize)]
 #[command(next_help_heading = "The trace")]
+#[serde(tag = "task", rename = "profile")]
 struct TraceFlags {
     /// Devices to record: CPU, CUDA, NPU, XPU [default: all there are]
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
@@ -134,27 +136,12 @@ struct TraceFlags {
 }
 
 impl TraceFlags {
-    fn keys(self) -> Map<String, Value> {
-        let mut experimental = self.experimental_config.unwrap_or_default();
-        experimental.extend(given(json!({
-            "mstx_domain_include": self.mstx_domain_include,
-            "mstx_domain_exclude": self.mstx_domain_exclude,
+    fn keys(mut self) -> Map<String, Value> {
+        self.experimental_config.get_or_insert_default().extend(given(json!({
+            "mstx_domain_include": self.mstx_domain_include.take(),
+            "mstx_domain_exclude": self.mstx_domain_exclude.take(),
         })));
-        given(json!({
-            "task": "profile",
-            "activities": self.activities,
-            "record_shapes": self.record_shapes,
-            "profile_memory": self.profile_memory,
-            "with_stack": self.with_stack,
-            "with_flops": self.with_flops,
-            "with_modules": self.with_modules,
-            "experimental_config": experimental,
-            "analyse": self.analyse,
-            "async_mode": self.async_mode,
-            "compression": self.compression,
-            "export": self.export,
-            "detach_cupti": self.detach_cupti,
-        }))
+        given(json!(self))
     }
 }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 use clap::{Args, ValueHint};
 use dyn_prof_client::{Failure, Result};
 use dyn_prof_protocol::request::{self, ParsedRequest, Start};
+use serde::Serialize;
 use serde_json::{Map, Number, Value, json};
 
 use super::{Switch, given, read_request_file, values};
@@ -52,7 +53,7 @@ pub struct RequestFlags {
     limits: LimitFlags,
 }
 
-#[derive(Debug, Args)]
+#[derive(Debug, Args, Serialize)]
 #[command(next_help_heading = "Limits, on each rank")]
 struct LimitFlags {
     /// Cut the capture short after this long
@@ -119,25 +120,13 @@ impl RequestFlags {
             "is_rank": self.is_rank.or(self.rank_list.as_ref().map(|_| true)),
             "prof_dir": self.prof_dir.as_deref().map(absolute).transpose()?,
             "metadata": metadata,
-            "limits": self.limits.keys(),
+            "limits": given(json!(self.limits)),
         }));
         if self.active.is_some() {
             // The base file's duration would win over the steps that were just typed.
             keys.entry("duration_ms").or_insert(Value::Null);
         }
         Ok(keys)
-    }
-}
-
-impl LimitFlags {
-    fn keys(&self) -> Keys {
-        given(json!({
-            "max_seconds": self.max_seconds,
-            "max_memory_mb": self.max_memory_mb,
-            "max_disk_mb": self.max_disk_mb,
-            "max_total_mb": self.max_total_mb,
-            "delete_oldest": self.delete_oldest,
-        }))
     }
 }
 
