@@ -190,7 +190,7 @@ impl Updates {
     /// The outermost update is over. Returns how many steps end with it.
     fn end(&mut self) -> u64 {
         let is_complete = self.next_awaited().is_none() && std::mem::take(&mut self.is_open);
-        std::mem::take(&mut self.overdue) + u64::from(is_complete)
+        if is_complete { std::mem::take(&mut self.overdue) + 1 } else { 0 }
     }
 }
 

@@ -45,6 +45,7 @@ def play(script):
         ("a GAN with two critics", "ABC.ab|.c.ab|.c.ab|"),
         ("a generator that updates now and then", "AB.a.a||.a|.b.a|.a|"),
         ("one that accumulates for longer", "AZ.a.a||z.a|.a|z.a|.a|z"),
+        ("the same, beside two that are regular", "ABZ.ab.ab||.ab|"),
         ("one that updates in bursts", "AZ.a.a||z.a|z.a.a||z.a|z.a|.a|z.a|z.a|"),
         ("one that rests at first", "AZ.a.a||z.a|z.az|.az|"),
         ("a spare for the same parameters", "AS.a|.a|.s|.s|"),

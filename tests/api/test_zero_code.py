@@ -264,6 +264,18 @@ def test_a_script_that_steps_by_itself_takes_back_steps_that_ended_at_once(job):
     job.run(UNDECIDABLE + loop, env={"DYN_PROF_DIR": "prof"})
 
 
+def test_a_script_that_steps_by_itself_is_not_warned_of_its_optimizers(job):
+    job.save(task="dump", start_step=1, active=3)
+    loop = "    [(train(updates), dyn_prof.step()) for updates in (1, 1, 2, 1, 1)]"
+    job.run(UNDECIDABLE + loop, env={"DYN_PROF_DIR": "prof"})
+    assert [it["warnings"] for it in job.receipts()] == [[]]
+
+
+def test_counting_leaves_nothing_on_a_gradient(job):
+    loop = "    print(train(2) or vars(model.weight.grad))"
+    assert job.run(UNDECIDABLE + loop, env={"DYN_PROF_DIR": "prof"}).endswith("{}\n")
+
+
 @pytest.mark.parametrize("init", ["", "dyn_prof.init(DIR)"])
 def test_a_script_that_steps_by_itself_is_not_counted_twice(job, init):
     code = f"""

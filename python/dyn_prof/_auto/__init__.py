@@ -73,6 +73,10 @@ def has_joined() -> bool:
     return _joined
 
 
+def is_disabled() -> bool:
+    return _disabled
+
+
 def is_waiting() -> bool:
     """Whether it has yet to join, and will."""
     return not (_joined or _disabled)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.multiprocessing.reductions import StorageWeakRef
 
 from dyn_prof import _auto, _native
 from dyn_prof._auto import first_step, trainers
@@ -16,13 +17,12 @@ from dyn_prof._faults import Contained
 # Each thread numbers the nodes of its autograd graphs, so this moves with each forward pass.
 _next_node = torch._C._autograd._get_sequence_nr
 
-# An attribute of a gradient. Nothing else tells it from a new one that has the same address.
-_USED_VERSION = "_dyn_prof_used_version"
-
 _updates = _native.Updates()
 _alive: dict[int, weakref.ref[Any]] = {}
 # Those that were made since the last update.
 _new: set[int] = set()
+# What `_gradient_state` gave for each, as its last update ended.
+_used: dict[int, object] = {}
 
 
 class _Thread(threading.local):
@@ -106,6 +106,7 @@ def _follow(optimizer: object) -> None:
 
     def forget(_: object) -> None:
         _alive.pop(key, None)
+        _used.pop(key, None)
         _new.discard(key)
         _updates.remove(key)
 
@@ -153,7 +154,7 @@ def _enter(optimizer: object, closure: object) -> None:
         trainers.note_update()
         # No step must wait for it once the trainer is done.
         _updates.remove(id(optimizer))
-    else:
+    elif not _auto.is_disabled():
         with Contained():
             _begin(optimizer, closure)
     _thread.depth += 1
@@ -169,8 +170,8 @@ def _begin(optimizer: object, closure: object) -> None:
     else:
         has_moved = _next_node() != (_thread.node or 0)
         is_new_pass = has_moved or callable(closure) or _is_engine(optimizer)
-        if not is_new_pass and (grad := _first_gradient(optimizer)) is not None:
-            has_new_gradients = vars(grad).get(_USED_VERSION) != _version_of(grad)
+        if not is_new_pass:
+            has_new_gradients = _gradient_state(optimizer) not in (None, _used.get(key))
     if fault := _updates.begin(key, _group_count(optimizer), is_new_pass, has_new_gradients):
         _native.warn_of_step(fault)
     if len(_new) > 1 and key in _new and not _is_engine(optimizer):
@@ -195,13 +196,12 @@ def _leave() -> None:
 @torch._disable_dynamo  # type: ignore[attr-defined]
 def _complete(optimizer: Any) -> None:
     global _engines_step
-    if _thread.depth == 0 and not trainers.is_running():
+    if _thread.depth == 0 and not trainers.is_running() and not _auto.is_disabled():
         if _is_engine(optimizer):
             _engines_step = optimizer.global_steps
         elif not _in_backward():
             with Contained():
-                if (grad := _first_gradient(optimizer)) is not None:
-                    vars(grad)[_USED_VERSION] = _version_of(grad)
+                _used[id(optimizer)] = _gradient_state(optimizer)
         _end_step_if_complete()
 
 
@@ -269,5 +269,9 @@ def _is_idle(optimizer: object) -> bool:
     return not _is_engine(optimizer) and _first_gradient(optimizer) is None
 
 
-def _version_of(grad: torch.Tensor) -> int:
-    return 0 if grad.is_inference() else grad._version
+def _gradient_state(optimizer: object) -> object:
+    """It changes as the first gradient is written or replaced, even by one at the same address."""
+    grad = _first_gradient(optimizer)
+    if type(grad) is not torch.Tensor or not torch._C._has_storage(grad):
+        return None
+    return StorageWeakRef(grad.untyped_storage()), 0 if grad.is_inference() else grad._version
