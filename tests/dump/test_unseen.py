@@ -13,6 +13,7 @@ from dumps import entries_of, root_of
 from harness import ask, command
 from nets import Apply
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 
 def hits_in(work, steps=1):
@@ -214,6 +215,7 @@ def test_a_backward_pass_may_start_from_masked_values(control):
     model = nn.Sequential(nn.Linear(2, 2), Apply(lambda x: x + torch.tensor([0, -math.inf])))
     dyn_prof.watch("tensor_overflow")
     assert hits_in(lambda: model(torch.ones(2, 2)).flatten().backward(torch.ones(4))) == []
+    assert hits_in(lambda: model(torch.ones(2, 2))[1:].backward(torch.ones(1, 2))) == []
 
 
 @pytest.mark.parametrize("follows_a_mask", [False, True])
@@ -227,6 +229,17 @@ def test_minus_infinity_in_one_samples_loss_is_no_mask(control, follows_a_mask):
 
     (hit,) = hits_in(train)
     assert (hit["name"], hit["actual"]) == ("loss", 1)
+
+
+def test_a_checkpoint_within_a_module_leaves_its_gradients_in_one_entry(dump):
+    class Model(nn.Linear):
+        def forward(self, x):
+            return checkpoint(lambda it: it @ self.weight, x, use_reentrant=True) + self.bias
+
+    x = torch.ones(2, requires_grad=True)
+    entries = entries_of(dump(lambda: Model(2, 2)(x).sum().backward()))
+    grads = [set(entry) for name, entry in entries.items() if "parameters_grad" in name]
+    assert grads == [{"weight", "bias"}]
 
 
 def test_a_model_that_computes_its_own_loss_has_an_entry(dump):

@@ -51,8 +51,8 @@ impl OriginSearch {
             }
             return None;
         }
-        // A backward pass that is given its gradients may start from any output, masked or not.
-        let is_masked_output = |it| taint(it) < Taint::Broken && Some(neg_infs(it)) == self.masked;
+        // A backward pass that is given its gradients may start from any part of a masked output.
+        let is_masked_output = |it| taint(it) < Taint::Broken && Some(neg_infs(it)) <= self.masked;
         if observation.moment == Moment::Loss && observation.tensors.iter().all(is_masked_output) {
             return None;
         }

@@ -149,7 +149,7 @@ class _Modules(ModuleTracker):
             begun.close()
 
     def parameter_grad(self, call: Call, name: str, grad: torch.Tensor, is_last: bool) -> None:
-        key = call, torch._C._current_graph_task_id()
+        key = call, call.backward_pass()
         # It is taken out meanwhile, since on a server another thread may end the step.
         if (entry := self._grads.pop(key, None)) is None:
             label = call.name.label

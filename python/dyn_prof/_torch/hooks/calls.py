@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from dyn_prof._torch import threads
 from dyn_prof._torch.hooks import compiled
 from dyn_prof._torch.hooks.names import Name, buffers_in, parameters_in
 from dyn_prof._torch.scopes import in_backward
@@ -19,6 +20,7 @@ class Call:
         "callees",
         "data",
         "end",
+        "is_on_server",
         "is_only_container",
         "is_recompute",
         "module",
@@ -42,6 +44,7 @@ class Call:
         """The ids of the modules that it has been seen to call."""
         self.is_recompute = in_backward()
         """Whether checkpointing is running it again. Listeners get only its backward pass."""
+        self.is_on_server = not self.is_recompute and threads.is_server()
         self.data: Any = None
         """Whatever the listener keeps for this call."""
         self.end: int | None = None
@@ -49,6 +52,10 @@ class Call:
 
     def entry(self, direction: str) -> str:
         return f"{self.name.label}.{direction}.{self.number}"
+
+    def backward_pass(self) -> int:
+        """Tells a server's overlapping passes apart. Elsewhere, a checkpoint's is no other pass."""
+        return torch._C._current_graph_task_id() if self.is_on_server else 0
 
     def parameters(self) -> dict[str, torch.Tensor]:
         """Its own, and those of the modules below it that got no call, as in attention."""

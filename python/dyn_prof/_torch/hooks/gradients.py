@@ -241,10 +241,11 @@ class Gradients:
         self._listener.backward_ends(plan.call, state.begun, state.passed)
 
     def _parameter(self, owner: Owner, name: str, grad: Any) -> None:
-        task, owner.has_fired = _current_task(), True
-        if absent := owner.absent.pop(task, owner.names) - {name}:
-            owner.absent[task] = absent
-        if task not in self._tasks:
+        key, owner.has_fired = owner.call.backward_pass(), True
+        absent = owner.absent.pop(key, owner.names)
+        if absent := (absent if name in absent else owner.names) - {name}:
+            owner.absent[key] = absent
+        if (task := _current_task()) not in self._tasks:
             self._watch_for_end(task)
         if grad is not None:
             self._listener.parameter_grad(owner.call, name, grad, not absent)

@@ -64,7 +64,7 @@ class Handles:
     def add_all(self, other: "Handles") -> None:
         self._all += other._all
         self._owned |= other._owned
-        self._modules |= other._modules
+        self._modules.update(other._hooked())
         self._sweep()
 
     def has(self, module: nn.Module, parameters: dict[str, torch.Tensor] | None) -> bool:
@@ -128,18 +128,23 @@ class Handles:
                 tensor._backward_hooks = hooks or None
 
     def remove(self) -> None:
-        for module in list(self._modules):
+        for module, _ in self._hooked():
             self.unhook(module)
         # A parameter may outlive its module.
         for handle in itertools.chain(self._all, *self._owned.values()):
             if (hooks := handle.hooks_dict_ref()) is not None:
                 hooks.pop(handle.id, None)
 
+    def _hooked(self) -> list[tuple[nn.Module, _Hooked]]:
+        """A copy, since a server's other threads may change the table meanwhile."""
+        modules = [module for ref in self._modules.keyrefs() if (module := ref()) is not None]
+        return [(it, hooked) for it in modules if (hooked := self._modules.get(it))]
+
     def _sweep(self) -> None:
         """A step may make any number of graphs and modules, and each takes its hooks with it."""
         if len(self._all) + len(self._owned) >= self._next_sweep:
             self._all = list(filter(_is_in_place, self._all))
-            owned = self._owned.items()
+            owned = self._owned.copy().items()
             self._owned = {key: it for key, it in owned if any(map(_is_in_place, it))}
             self._next_sweep = _FIRST_SWEEP + 2 * (len(self._all) + len(self._owned))
 
