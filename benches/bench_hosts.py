@@ -56,7 +56,9 @@ def host(rank: int, size: int, port: int, root: Path, counts: Any, heard: Any, d
         time.sleep(max((step + 1) * STEP_S - time.monotonic(), 0))
         step += 1
         dyn_prof.step()
-        counts[rank] = bytes_sent_to(port)
+        # Seldom, since it costs more than all else that a host does, and the hosts share two cores.
+        if (step + rank) % 10 == 0:
+            counts[rank] = bytes_sent_to(port)
         if not heard[rank] and dyn_prof.status()["status"] != "IDLE":
             heard[rank] = time.monotonic()
     dyn_prof.shutdown()
