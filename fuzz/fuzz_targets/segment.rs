@@ -67,7 +67,8 @@ fn busy_job() -> [Member; 2] {
     let dir = ControlDir::recorded(format!("/fuzz/{}", host::unique()).into());
     let message = message();
     let members = [0, 1].map(|rank| {
-        let record = RankRecord { rank, pending: vec![message.id.clone()], ..RankRecord::default() };
+        let record =
+            RankRecord { rank, pending: vec![message.id.clone()], ..RankRecord::default() };
         let member = Member::join(&dir, record).unwrap();
         member.reach(1, host::now_ns(), 1000);
         member.segment().post(&message).unwrap();
