@@ -341,3 +341,43 @@ def test_overlapping_backward_passes_each_have_their_own_gradients(job):
         (1, 2),
         (10, 20),
     ]
+
+
+def test_an_operators_parent_is_a_module_of_its_own_backward_pass(job):
+    code = """
+        import threading, torch
+
+        class Negate(torch.nn.Module):
+            def forward(self, x, meanwhile):
+                negated = -x
+                negated.register_hook(lambda _: meanwhile() and None)
+                return negated.exp()
+
+        has_begun, may_end = threading.Event(), threading.Event()
+        model = Negate()
+
+        def request(meanwhile):
+            model(torch.ones((), requires_grad=True), meanwhile).backward()
+
+        def first():
+            request(lambda: (second.start(), has_begun.wait()))
+            may_end.set(), second.join()
+
+        def serve():
+            dyn_prof.start()
+            first()
+            dyn_prof.step()
+
+        second = threading.Thread(target=request, args=[lambda: (has_begun.set(), may_end.wait())])
+        dyn_prof.init(DIR)
+        server = threading.Thread(target=serve)
+        server.start(), server.join()
+    """
+    job.save(task="dump", dump={"level": "mix"})
+    job.run(code)
+    parents = json.loads(
+        Path(job.receipts()[0]["files"][0]).with_name("construct.json").read_text()
+    )
+    assert [parents[f"Aten.neg.{it}.backward"] for it in range(2)] == [
+        f"Module.Negate.backward.{it}" for it in range(2)
+    ]

@@ -99,7 +99,8 @@ class ModuleTracker(CaptureListener, Listener):
     def __init__(self, capture: Capture, key: str) -> None:
         super().__init__(capture)
         self.hooks = ModuleHooks(key, self)
-        self._backward: list[Call] = []
+        # The calls whose backward passes are running, each with its pass.
+        self._backward: dict[Call, int] = {}
 
     def begin_step(self) -> None:
         self._backward.clear()
@@ -107,14 +108,13 @@ class ModuleTracker(CaptureListener, Listener):
 
     def enclosing(self, is_backward: bool) -> Call | None:
         if is_backward:
-            return next(reversed(self._backward), None)
+            latest_first = reversed(self._backward.copy().items())
+            return next((it for it, own in latest_first if own == it.backward_pass()), None)
         return self.hooks.current()
 
     def backward_begins(self, call: Call, grads: Grads) -> object:
-        self._backward.append(call)
+        self._backward[call] = call.backward_pass()
         return None
 
     def backward_ends(self, call: Call, begun: Any, grads: Grads) -> None:
-        # On a server, another thread may have ended the step.
-        with contextlib.suppress(ValueError):
-            self._backward.remove(call)
+        self._backward.pop(call, None)
