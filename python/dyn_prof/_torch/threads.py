@@ -42,6 +42,11 @@ def is_server() -> bool:
     return threading.current_thread() is not threading.main_thread() and can_follow()
 
 
+def is_jobs_second() -> bool:
+    """Whether the job started this thread, which is then neither the main one nor autograd's."""
+    return type(threading.current_thread()).__name__ not in ("_MainThread", "_DummyThread")
+
+
 class ThreadSetup:
     """Calls `set_up` on each such thread until it ends, and later what that returned."""
 

@@ -55,7 +55,8 @@ class Call:
 
     def backward_pass(self) -> int:
         """Tells a server's overlapping passes apart. Elsewhere, a checkpoint's is no other pass."""
-        return torch._C._current_graph_task_id() if self.is_on_server else 0
+        is_apart = self.is_on_server or threads.is_jobs_second()
+        return torch._C._current_graph_task_id() if is_apart else 0
 
     def parameters(self) -> dict[str, torch.Tensor]:
         """Its own, and those of the modules below it that got no call, as in attention."""
