@@ -3,14 +3,13 @@
 use std::fs::read_to_string;
 use std::path::Path;
 
+use dyn_prof_os::counters::{Resident, field};
+
 pub const MIB: f64 = (1 << 20) as f64;
 
 /// The bytes of this process's own memory that are in RAM: not files, and not shared.
 pub fn resident() -> Option<u64> {
-    let statm = read_to_string("/proc/self/statm").ok()?;
-    let mut pages = statm.split(' ').skip(1).map(str::parse::<u64>);
-    let (resident, shared) = (pages.next()?.ok()?, pages.next()?.ok()?);
-    Some(resident.saturating_sub(shared) * rustix::param::page_size() as u64)
+    Resident::open().ok()?.bytes()
 }
 
 /// The bytes that the host, and each cgroup above this process, could still give it.
@@ -55,11 +54,6 @@ fn cgroup_room(groups: &str, mount: &Path) -> Option<u64> {
             })
         })
         .min()
-}
-
-/// The number after `name` on the line that starts with it.
-fn field(text: &str, name: &str) -> Option<u64> {
-    text.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse().ok())
 }
 
 #[cfg(test)]

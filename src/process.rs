@@ -17,6 +17,7 @@ use dyn_prof_protocol::request::MAX_STEP;
 use dyn_prof_protocol::status::{RankRecord, RankStatus};
 use parking_lot::Mutex;
 
+use crate::context::Journal;
 use crate::log::{self, Level};
 use crate::markers::MarkerRecorder;
 use crate::options::Options;
@@ -188,6 +189,11 @@ impl Process {
             let max_wait = context.stall_time().saturating_sub(context.in_step());
             let _ = context.at_boundary(max_wait, call);
         }
+    }
+
+    /// Gives `note` the recorder's journal and the current step, if this process is a rank.
+    pub fn with_journal<T>(note: impl FnOnce(&Journal, u64) -> T) -> Option<T> {
+        Self::existing()?.rank().map(|rank| note(&rank.context.journal, rank.context.step()))
     }
 
     /// Says that this step is not one whole update. `what` follows the words "step N".

@@ -28,6 +28,12 @@ pub struct Finding {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
+    /// One step, or a few, far above their neighbours. Repeats of one cause are one finding.
+    SlowStep,
+    /// From some step on, the job is slower.
+    Slowdown,
+    /// A number that the job logs has turned NaN.
+    Nan,
     /// The other ranks wait for one.
     Straggler,
     /// A rank waits for its data.
@@ -39,10 +45,24 @@ pub enum Kind {
 }
 
 /// Where lost time went.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Cause {
+    /// Waiting for a data loader.
     Data,
+    /// Files or the network.
+    Io,
+    Gc,
+    Compile,
+    /// Waiting for a core.
+    Cpu,
+    /// Paging, or the device allocator's retries.
+    Memory,
+    Device,
+    /// A function of the job's own.
+    Code,
+    /// Our own capture or pause.
+    DynProf,
     /// Waiting for a collective, with no rank late.
     Communication,
     /// The evidence does not say.
@@ -82,6 +102,9 @@ impl fmt::Display for Frame {
 impl Finding {
     pub fn title(&self) -> &'static str {
         match self.kind {
+            Kind::SlowStep => "Slow step",
+            Kind::Slowdown => "Slowdown",
+            Kind::Nan => "NaN",
             Kind::Straggler => "Straggler",
             Kind::InputBound => "Input-bound",
             Kind::CommunicationBound => "Communication-bound",

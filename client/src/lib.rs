@@ -11,6 +11,7 @@ pub mod capture;
 mod delivery;
 pub mod doctor;
 mod failure;
+pub mod history;
 pub mod hits;
 pub mod inspect;
 pub mod jobs;

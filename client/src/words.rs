@@ -1,30 +1,10 @@
-//! Phrases for ranks, steps, times and requests, as errors and the command's text use them.
+//! Phrases for ranks, sizes and requests, as errors and the command's text use them.
 
-use std::collections::{BTreeMap, BTreeSet};
-
+pub use dyn_prof_analysis::words::{by_ranks, millis, ranks, span, steps};
 use dyn_prof_protocol::request::{MAX_STEP, Request, Start};
 use dyn_prof_protocol::text::counted;
 
 use crate::delivery::Absent;
-
-/// "rank 3" or "ranks 0-3,8", in the form that `--rank-list` takes.
-pub fn ranks(ranks: impl IntoIterator<Item = u32>) -> String {
-    let ranks = Vec::from_iter(BTreeSet::from_iter(ranks));
-    let runs = ranks.chunk_by(|a, b| a + 1 == *b);
-    let runs: Vec<_> = runs.map(|run| span(run[0].into(), run[run.len() - 1].into())).collect();
-    format!("{} {}", if ranks.len() == 1 { "rank" } else { "ranks" }, runs.join(","))
-}
-
-/// Each different remark once, after the ranks that made it.
-pub fn by_ranks<'a>(remarks: impl IntoIterator<Item = (u32, &'a str)>) -> Vec<String> {
-    let mut by_remark: BTreeMap<_, Vec<u32>> = BTreeMap::new();
-    for (rank, remark) in remarks {
-        by_remark.entry(remark).or_default().push(rank);
-    }
-    let mut groups = Vec::from_iter(by_remark);
-    groups.sort_by(|(_, a), (_, b)| a.cmp(b));
-    groups.into_iter().map(|(remark, group)| format!("{}: {remark}", ranks(group))).collect()
-}
 
 /// Who is waited for, and what the first of them is doing.
 pub fn waiting(pending: &[Absent]) -> String {
@@ -33,26 +13,6 @@ pub fn waiting(pending: &[Absent]) -> String {
         [] => "waiting for no rank".into(),
         [only] => format!("waiting for {all} ({})", only.reason),
         [first, ..] => format!("waiting for {all} (rank {}: {})", first.rank, first.reason),
-    }
-}
-
-/// "step 7" or "steps 7-9".
-pub fn steps(first: u64, last: u64) -> String {
-    format!("{} {}", if first == last { "step" } else { "steps" }, span(first, last))
-}
-
-/// "7" or "7-9".
-pub fn span(first: u64, last: u64) -> String {
-    if first == last { first.to_string() } else { format!("{first}-{last}") }
-}
-
-/// A time in the unit that suits it.
-pub fn millis(ms: f64) -> String {
-    match ms {
-        ..1.0 => format!("{:.0} µs", ms * 1e3),
-        ..1e3 => format!("{ms:.1} ms"),
-        ..120e3 => format!("{:.1} s", ms / 1e3),
-        _ => format!("{:.0} min", ms / 60e3),
     }
 }
 

@@ -29,6 +29,8 @@ pub const CAPTURES: &str = "captures";
 pub const STACKS: &str = "stacks";
 /// Answers to queries, until they are read.
 pub const REPLIES: &str = "replies";
+/// What the flight recorder keeps.
+pub const HISTORY: &str = "history";
 /// One log per process.
 pub const LOG: &str = "log";
 

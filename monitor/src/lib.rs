@@ -9,6 +9,7 @@
 pub mod admission;
 pub mod config_file;
 pub mod control;
+pub mod history;
 pub mod hits;
 pub mod inbox;
 pub mod quota;

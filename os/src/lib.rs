@@ -2,6 +2,7 @@
 //!
 //! Internal to `dyn_prof`: nothing here is a stable interface.
 
+pub mod counters;
 pub mod dir;
 pub mod host;
 pub mod range_lock;

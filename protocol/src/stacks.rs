@@ -1,33 +1,10 @@
 //! What a rank's Python threads were doing, as it saves that in `stacks/<id>/`.
 
 pub use dyn_prof_analysis::finding::Frame;
+pub use dyn_prof_analysis::ownership::{is_frameworks, is_jobs_own};
 use serde::{Deserialize, Serialize};
 
 use crate::id::{Id, Token};
-
-/// Whether `frame`, as text, is in neither an installed package, Python's library nor a framework.
-pub fn is_jobs_own(frame: &str) -> bool {
-    const LIBRARIES: [&str; 4] = ["/site-packages/", "/dist-packages/", "/lib/python3", "<frozen "];
-    !LIBRARIES.iter().any(|it| frame.contains(it)) && !is_frameworks(frame)
-}
-
-/// Whether `frame`, as text, is a framework's, even one that runs from a checkout.
-pub fn is_frameworks(frame: &str) -> bool {
-    const FRAMEWORKS: [&str; 11] = [
-        "/torch/_",
-        "/torch/amp/",
-        "/torch/autograd/",
-        "/torch/distributed/",
-        "/torch/nn/",
-        "/torch/optim/",
-        "/torch/utils/",
-        "/src/transformers/",
-        "/lightning/pytorch/",
-        "/deepspeed/runtime/",
-        "/python/dyn_prof/",
-    ];
-    FRAMEWORKS.iter().any(|it| frame.contains(it))
-}
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Stack {

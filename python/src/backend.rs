@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use dyn_prof::embed::{
-    CollectiveCounts, InspectRequest, Native, Runtime, StackReader, WatchPhase, Watchpoints,
+    CollectiveCounts, InspectRequest, Native, Runtime, StackReader, ThreadReader, WatchPhase,
+    Watchpoints,
 };
 use dyn_prof::{Backend, Error, Placement, Probe, ProbeTraits};
 use dyn_prof_monitor::store::{Store, TcpStore};
@@ -92,6 +93,10 @@ impl Runtime for PyBackend {
         let reader = self.1.reader()?;
         // One sample that could not be read is no reason to end them all.
         Ok(Some(Box::new(move || reader.threads().ok())))
+    }
+
+    fn thread_reader(&self) -> Result<Option<Box<dyn ThreadReader>>, Error> {
+        Ok(Some(Box::new(self.1.reader()?)))
     }
 
     fn defer(&self) -> Option<String> {

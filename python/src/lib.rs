@@ -4,6 +4,7 @@ mod backend;
 mod block;
 mod callers;
 mod capture;
+mod collector;
 mod counting;
 mod crosscheck;
 mod dump;
@@ -48,7 +49,11 @@ fn init(
     preemption::prepare(py)?;
     let options =
         Options::with_runtime(config, PyBackend(backend, Interpreter::current(py)).into());
-    interrupt::released(py, || Process::current().init(&path, options))
+    let has_joined = interrupt::released(py, || Process::current().init(&path, options))?;
+    if has_joined && let Err(error) = collector::follow(py) {
+        Process::with_journal(|it, _| it.add_unseen(&format!("garbage collections: {error}")));
+    }
+    Ok(has_joined)
 }
 
 #[pyfunction]

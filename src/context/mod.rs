@@ -1,6 +1,8 @@
 //! What tasks, queries and services may use of their rank. It knows none of them.
 
+mod boundaries;
 mod boundary_calls;
+mod journal;
 mod peers;
 mod pending;
 mod state;
@@ -19,6 +21,8 @@ use dyn_prof_protocol::id::Id;
 use dyn_prof_protocol::receipt::Receipt;
 use parking_lot::{Condvar, Mutex};
 
+pub use self::boundaries::Boundaries;
+pub use self::journal::Journal;
 pub use self::peers::was_cut_off;
 pub use self::state::RankState;
 use crate::backend::{Backend, Placement};
@@ -39,6 +43,8 @@ pub struct RankContext {
     pub runtime: Arc<dyn Runtime>,
     pub log: Arc<Log>,
     pub markers: &'static MarkerRecorder,
+    pub boundaries: Boundaries,
+    pub journal: Journal,
     /// Never held across a call to the runtime or a disk. See [`update`](Self::update).
     pub state: Mutex<RankState>,
     /// Wakes a paused thread when the state has changed.
@@ -87,6 +93,8 @@ impl RankContext {
             runtime,
             log,
             markers,
+            boundaries: Boundaries::default(),
+            journal: Journal::default(),
             state: Mutex::new(state),
             changed: Condvar::new(),
             closing: false.into(),

@@ -6,12 +6,15 @@ pub mod watchpoints;
 pub use self::block::Block;
 pub use crate::backend::{Interrupted, Native};
 pub use crate::capture::{CollectiveCounts, HoldGuard, Throttle};
+pub use crate::context::Journal;
 pub use crate::launch::is_step_asked_for;
 pub use crate::log::Level;
 pub use crate::mstx::{next_range_id, recorder};
 pub use crate::process::{Process, Stepped};
 pub use crate::rank::overlap::end_request;
-pub use crate::runtime::{InspectRequest, Runtime, StackReader, WatchPhase, Watchpoints};
+pub use crate::runtime::{
+    InspectRequest, Runtime, StackReader, ThreadReader, WatchPhase, Watchpoints, Whereabouts,
+};
 pub use crate::sigterm::{
     alert_with, freeze_main_thread, is_default as is_default_handler, is_dying,
 };

@@ -8,11 +8,12 @@ use std::time::{Duration, Instant};
 
 use dyn_prof_monitor::admission::Admission;
 use dyn_prof_monitor::config_file::ConfigFile;
-use dyn_prof_monitor::control::{CONFIG, ControlDir, INBOX, STATUS};
+use dyn_prof_monitor::control::{CONFIG, ControlDir, INBOX, RULES, STATUS};
 use dyn_prof_monitor::inbox::Inbox;
 use dyn_prof_monitor::settings::Settings;
 use dyn_prof_os::host;
 use dyn_prof_protocol::message::Message;
+use dyn_prof_protocol::request::parse_rules;
 use dyn_prof_protocol::status::other_hosts_file;
 use parking_lot::Mutex;
 
@@ -79,7 +80,10 @@ impl Rank {
         } else if !rank.config.exists() {
             rank.context.log.warn(format!("{} does not exist yet", rank.config.display()));
         }
-        rank.services.each(|service| service.start());
+        // If they are invalid, the monitor says so.
+        let rules = ConfigFile::read(&rank.context.control.path().join(RULES)).ok();
+        let rules = rules.and_then(|file| parse_rules(&file.content).ok());
+        rank.services.each(|service| service.start(rules.as_ref()));
         rank.start_threads(file, io_work).inspect_err(|_| rank.leave())?;
         Ok(rank)
     }

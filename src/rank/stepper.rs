@@ -82,6 +82,7 @@ impl Stepper {
     pub fn advance(&mut self) -> bool {
         let now_ns = host::now_ns();
         self.step += 1;
+        self.context.boundaries.step(self.step, now_ns);
         let member = &self.context.member;
         member.reach(self.step, now_ns, now_ns.saturating_sub(member.stepped_ns()));
         self.context.needs_attention(self.step)
@@ -215,6 +216,7 @@ impl Stepper {
             return;
         }
         let old = std::mem::replace(&mut self.step, step);
+        self.context.boundaries.renumber(step, host::now_ns());
         self.context.find_placement();
         // A job that resumes after `init` has yet to do the work, which must get its own number.
         let renumbers =

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use dyn_prof_analysis::inspect::{Inspected, Slice};
 use dyn_prof_analysis::tensor::Tensor;
 use dyn_prof_monitor::store::Store;
-use dyn_prof_protocol::stacks::Thread;
+use dyn_prof_protocol::stacks::{Frame, Thread};
 
 pub use self::watchpoints::{HitHandler, WatchPhase, Watchpoints};
 use crate::backend::{Error, Native, Probe};
@@ -15,6 +15,24 @@ use crate::capture::{Capture, CollectiveCounts};
 
 /// Gives the stacks of the job's threads if they can be read now, and waits for none of them.
 pub type StackReader = Box<dyn FnMut() -> Option<Vec<Thread>> + Send>;
+
+/// Samples one thread for the recorder, and waits for none.
+pub trait ThreadReader: Send {
+    /// Where the thread with this `pthread_t` is, if that can be read now.
+    fn read(&mut self, thread: u64) -> Option<Whereabouts>;
+
+    /// Whether the lock at `address` is the one that the language's threads take turns by.
+    fn is_gil(&self, address: u64) -> bool;
+}
+
+/// Where a thread is.
+#[derive(Debug, Default)]
+pub struct Whereabouts {
+    /// Innermost first.
+    pub frames: Vec<Frame>,
+    /// Whether it stayed at one instruction while it was read.
+    pub is_in_one_call: bool,
+}
 
 /// What a runtime is to inspect.
 #[derive(Debug)]
@@ -63,6 +81,11 @@ pub trait Runtime: Send + Sync {
 
     /// What samples the same for `with_stack`, unless that is left to the probe.
     fn stack_reader(&self) -> Result<Option<StackReader>, Error> {
+        Ok(None)
+    }
+
+    /// What gives the recorder its stacks, unless the job has none.
+    fn thread_reader(&self) -> Result<Option<Box<dyn ThreadReader>>, Error> {
         Ok(None)
     }
 

@@ -6,13 +6,13 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
+use dyn_prof_analysis::history::{Event, EventKind};
 use dyn_prof_analysis::tensor::Tensor;
 use dyn_prof_analysis::tensor::file::Format;
-use dyn_prof_monitor::config_file::ConfigFile;
-use dyn_prof_monitor::control::{RULES, result_names};
+use dyn_prof_monitor::control::result_names;
 use dyn_prof_monitor::hits::{HITS, HitWriter};
 use dyn_prof_protocol::message::{CaptureSpec, Command, Message, Origin};
-use dyn_prof_protocol::request::{self, ParsedRequest};
+use dyn_prof_protocol::request::{self, ParsedRequest, Rules};
 use dyn_prof_protocol::watchpoint::{Action, Hit, Judge};
 use parking_lot::Mutex;
 use serde_json::json;
@@ -93,11 +93,9 @@ impl WatchpointService {
 }
 
 impl Service for WatchpointService {
-    /// Takes the watchpoints in `rules.json`. If that is invalid, the monitor says so.
-    fn start(&self) {
-        let file = ConfigFile::read(&self.context.control.path().join(RULES)).ok();
-        if let Some(rules) = file.and_then(|file| request::parse_rules(&file.content).ok()) {
-            self.context.update(|state| self.edit(state, |it| it.set_rules(rules.watchpoints)));
+    fn start(&self, rules: Option<&Rules>) {
+        if let Some(watchpoints) = rules.map(|it| it.watchpoints.clone()) {
+            self.context.update(|state| self.edit(state, |it| it.set_rules(watchpoints)));
         }
     }
 
@@ -126,6 +124,8 @@ impl Service for WatchpointService {
             })
         });
         if let Some(is_due) = is_due {
+            let event = Event { first_step: step, last_step: step, kind: EventKind::Watchpoints };
+            self.context.journal.add_event(event);
             self.enter(if is_due { WatchPhase::BeginStep } else { WatchPhase::Idle });
         }
     }

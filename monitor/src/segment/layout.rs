@@ -12,12 +12,13 @@ use dyn_prof_protocol::overdue;
 use dyn_prof_protocol::status::median;
 
 use super::ballot::Counter;
+use super::history_queue::HistoryQueue;
 use super::link::Link;
 use super::message_ring::MessageRing;
 use super::shared_cell::SharedCell;
 
 /// Part of a segment's name, so that builds with different layouts never meet.
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;
 /// How many processes of one host can join a job.
 pub const SLOTS: usize = 256;
 pub const STEP_TIMES: usize = 128;
@@ -34,6 +35,7 @@ pub struct Layout {
     pub ballots: [AtomicU64; 4096],
     pub lease: Lease,
     pub link: Link,
+    pub history: HistoryQueue,
     /// A `JobRecord`.
     pub job: SharedCell<1024>,
     pub slots: [Slot; SLOTS],
@@ -56,6 +58,8 @@ pub struct Slot {
     pub stepped_ns: AtomicU64,
     /// The time of step N is at `(N + 1) % STEP_TIMES`. 0 is none.
     pub step_times_ns: [AtomicU64; STEP_TIMES],
+    /// The last of the [queue's](HistoryQueue) calls for batches that it has answered.
+    pub history_call: AtomicU64,
     /// A `RankRecord`.
     pub record: SharedCell<256>,
 }

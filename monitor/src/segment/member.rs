@@ -55,6 +55,7 @@ impl Member {
         let joined_at = segment.generation();
         let member = Self { segment, lock_file, index, token: host::unique(), joined_at };
         member.jump_to(0, host::now_ns());
+        member.answer_history_call(0);
         member.publish(&RankRecord { cursor: joined_at, ..record });
         Lock::Gate.release(&member.lock_file);
         Ok(member)
@@ -143,6 +144,11 @@ impl Member {
             write(&RankRecord { error: Some("see the log".to_owned()), ..record.clone() });
         }
         self.slot().token.store(self.token, Release);
+    }
+
+    /// Says that it has answered [`Segment::call_for_history`] up to `call`.
+    pub fn answer_history_call(&self, call: u64) {
+        self.slot().history_call.store(call, Release);
     }
 
     /// Whether its slot is still as it left it.

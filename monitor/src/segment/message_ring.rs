@@ -61,6 +61,14 @@ impl<const ENTRIES: usize, const WORDS: usize> MessageRing<ENTRIES, WORDS> {
         (!lapped).then_some(bytes)
     }
 
+    /// How many entries and words the messages from `ticket` on take, as a share of the ring.
+    pub fn fullness(&self, ticket: Ticket) -> f64 {
+        let count = self.head().wrapping_sub(ticket);
+        let start = self.entry(ticket).load(Acquire) as u32;
+        let words = if count == 0 { 0 } else { self.reserved.load(Relaxed).wrapping_sub(start) };
+        (f64::from(count) / ENTRIES as f64).max(f64::from(words) / WORDS as f64)
+    }
+
     /// The tickets from `from` up to `head`, as far as the ring can still hold them.
     pub fn tickets(from: Ticket, head: Ticket) -> impl Iterator<Item = Ticket> {
         let count = head.wrapping_sub(from).min(ENTRIES as u32);

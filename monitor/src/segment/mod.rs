@@ -4,6 +4,7 @@
 
 mod ballot;
 mod frame;
+mod history_queue;
 mod layout;
 mod link;
 mod locks;
@@ -19,7 +20,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::atomic;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use dyn_prof_os::host;
 use dyn_prof_protocol::FORMAT;
@@ -39,6 +40,7 @@ use crate::triggers::History;
 // The protocols take their atomics from here, so that the model checker can supply its own.
 
 pub use self::ballot::{Ballot, Tally};
+pub use self::history_queue::HistoryQueue;
 pub use self::link::{Link, LinkState};
 pub use self::member::Member;
 pub use self::registry::{Name, is_on_this_host, sweep, visible_name};
@@ -149,6 +151,22 @@ impl Segment {
     /// This host's link to the job's other hosts.
     pub fn link(&self) -> &Link {
         &self.memory.link
+    }
+
+    /// What this host's recorders have recorded lately.
+    pub fn history(&self) -> &HistoryQueue {
+        &self.memory.history
+    }
+
+    /// Has the recorders hand over all that they have, and waits up to `timeout` for that.
+    pub fn call_for_history(&self, timeout: Duration) {
+        let (call, started) = (self.history().call(), Instant::now());
+        while self.live_slots().any(|slot| slot.history_call.load(Acquire) < call)
+            && started.elapsed() < timeout
+        {
+            self.wake_all();
+            std::thread::sleep(Duration::from_millis(2));
+        }
     }
 
     /// The monitor's record, once it has written one.

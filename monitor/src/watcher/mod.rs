@@ -23,6 +23,7 @@ use self::rules_file::RulesFile;
 use self::status_file::StatusFile;
 use crate::config_file::ConfigFile;
 use crate::control::{ControlDir, INBOX};
+use crate::history;
 use crate::inbox::Inbox;
 use crate::relay::Relay;
 use crate::replies;
@@ -51,9 +52,11 @@ impl Monitor {
     /// Starts the monitor of a `member` that has just won the lease.
     pub fn spawn(member: Arc<Member>, settings: Settings) -> io::Result<Self> {
         let (hints, receiver) = mpsc::sync_channel(1024);
+        let writer = history::WriterThread::spawn(member.clone(), &settings)?;
         let mut watch = Watcher::new(member, settings, hints.clone());
         let thread = host::spawn("dyn-prof-watch", move || {
             watch.run(&receiver);
+            drop(writer);
             watch.relay.into_iter().for_each(Relay::stop);
         })?;
         Ok(Self { hints, thread })
@@ -133,7 +136,8 @@ impl Watcher {
                 self.keep_watching();
                 self.read_inbox(now);
                 replies::sweep_replies(&self.settings.control);
-                let again = self.rules.read(&self.settings, now).into_iter().chain(remake_at);
+                let again = self.rules.read(&self.settings, self.member.segment(), now);
+                let again = again.into_iter().chain(remake_at);
                 next_look = again.chain(self.read_config(now)).min().unwrap_or(now + SLOWEST_POLL);
             }
             self.hand_out_watchpoints();

@@ -53,7 +53,12 @@ impl RulesFile {
     }
 
     /// Returns when to look again, if a save may be under way.
-    pub fn read(&mut self, settings: &Settings, now: Instant) -> Option<Instant> {
+    pub fn read(
+        &mut self,
+        settings: &Settings,
+        segment: &Segment,
+        now: Instant,
+    ) -> Option<Instant> {
         let path = settings.control.path().join(RULES);
         let (digest, rules) = match settings.control.open().and_then(|_| ConfigFile::read(&path)) {
             Ok(file) if self.digest == Some(file.stamp.digest) => return None,
@@ -68,7 +73,7 @@ impl RulesFile {
             return None;
         }
         // An editor's save can make the file vanish for a moment, too.
-        if rules.is_err() || digest == 0 && (self.has_watchpoints || !self.triggers.is_empty()) {
+        if rules.is_err() || digest == 0 && self.digest.is_some() {
             let since = self.broken.filter(|it| it.0 == digest).map_or(now, |it| it.1);
             self.broken = Some((digest, since));
             if now < since + SETTLE {
@@ -81,6 +86,7 @@ impl RulesFile {
                 for warning in rules.warnings {
                     settings.logger.warning(&format!("{}: {warning}", path.display()));
                 }
+                segment.history().set_level(rules.recorder);
                 let had_any =
                     std::mem::replace(&mut self.has_watchpoints, !rules.watchpoints.is_empty());
                 self.watchpoints = (had_any || self.has_watchpoints).then_some(rules.watchpoints);

@@ -182,6 +182,13 @@ impl Dir {
         })
     }
 
+    /// Like [`open_or_create`](Self::open_or_create), but every write goes to the end.
+    pub fn open_to_append(&self, name: &str) -> io::Result<File> {
+        let file = self.open_or_create(name)?;
+        fs::fcntl_setfl(&file, OFlags::APPEND)?;
+        Ok(file)
+    }
+
     /// The content of the regular file `name`, if it has at most `limit` bytes.
     pub fn read(&self, name: &str, limit: usize) -> io::Result<Vec<u8>> {
         let file = File::from(self.open_at(name.as_ref(), OFlags::NONBLOCK, Mode::empty())?);

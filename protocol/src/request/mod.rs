@@ -13,6 +13,7 @@ pub(crate) mod meaning;
 mod msprobe;
 mod overlay;
 pub mod path;
+mod recorder;
 mod report;
 mod rules;
 #[cfg(feature = "schema")]
@@ -26,6 +27,7 @@ pub use choices::{Activity, Compression, Export, Start, TaskKind};
 pub use crosscheck::{CrosscheckOptions, DumpMode};
 pub use dump::{DataMode, DumpOptions, Level, Span, SummaryMode, TensorFormat};
 pub use keys::{Limits, Request};
+pub use recorder::RecorderLevel;
 pub use report::RequestError;
 pub use rules::{Condition, Rules, Trigger, holds_rules, parse_rules};
 #[cfg(feature = "schema")]

@@ -9,6 +9,7 @@ use super::meaning::Section;
 use super::meaning::values::{
     Checked, list, non_negative, object, optional, positive, refuse, string, whole,
 };
+use super::recorder::RecorderLevel;
 use super::report::Warnings;
 use super::{MAX_STEP, ParsedRequest, Request, RequestError, Start, keys, text, watchpoints};
 use crate::watchpoint::{MAX_WATCHPOINTS, Watchpoint};
@@ -22,6 +23,7 @@ const MAX_NAME_BYTES: usize = 100;
 pub struct Rules {
     pub triggers: Vec<Trigger>,
     pub watchpoints: Vec<Watchpoint>,
+    pub recorder: RecorderLevel,
     pub warnings: Vec<String>,
 }
 
@@ -70,7 +72,7 @@ impl Trigger {
 pub fn holds_rules(bytes: &[u8]) -> bool {
     text::read(bytes)
         .map(Section::new)
-        .is_ok_and(|file| file.has("triggers") || file.has("watchpoints"))
+        .is_ok_and(|file| ["triggers", "watchpoints", "recorder"].iter().any(|key| file.has(key)))
 }
 
 pub fn parse_rules(bytes: &[u8]) -> Result<Rules, RequestError> {
@@ -104,8 +106,9 @@ pub fn parse_rules(bytes: &[u8]) -> Result<Rules, RequestError> {
             );
         }
     }
+    let recorder = file.take("recorder", RecorderLevel::read)?.unwrap_or_default();
     file.finish(&mut warnings);
-    Ok(Rules { triggers, watchpoints, warnings: warnings.into_lines() })
+    Ok(Rules { triggers, watchpoints, recorder, warnings: warnings.into_lines() })
 }
 
 fn trigger(mut section: Section, warnings: &mut Warnings) -> Result<Trigger, RequestError> {

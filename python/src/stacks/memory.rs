@@ -51,3 +51,32 @@ impl<const N: usize> Fields<N> {
         self.array(offset).map(i32::from_ne_bytes)
     }
 }
+
+/// The page that was read last. From Python 3.11 on, a thread's frames lie side by side.
+pub struct Page {
+    start: Option<Address>,
+    bytes: [u8; Self::BYTES],
+}
+
+impl Default for Page {
+    fn default() -> Self {
+        Self { start: None, bytes: [0; Self::BYTES] }
+    }
+}
+
+impl Page {
+    const BYTES: usize = 4096;
+
+    pub fn array<const N: usize>(&mut self, memory: &Memory, address: Address) -> Option<[u8; N]> {
+        let offset = address as usize % Self::BYTES;
+        let start = address - offset as u64;
+        if offset + N > Self::BYTES {
+            return memory.array(address, 0);
+        }
+        if self.start.take() != Some(start) {
+            memory.0.read_exact_at(&mut self.bytes, start).ok()?;
+        }
+        self.start = Some(start);
+        self.bytes[offset..].first_chunk().copied()
+    }
+}

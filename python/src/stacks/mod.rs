@@ -22,17 +22,19 @@ pub struct Interpreter {
     version: (u8, u8),
     state: Address,
     runtime: Address,
+    runtime_bytes: u64,
     code_type: Address,
 }
 
 impl Interpreter {
     pub fn current(py: Python<'_>) -> Self {
-        let version = py.version_info();
+        let (version, runtime) = (py.version_info(), symbol(c"_PyRuntime"));
         Self {
             version: (version.major, version.minor),
             // SAFETY: it needs only an attached thread, which `py` proves.
             state: unsafe { pyo3::ffi::PyInterpreterState_Get() } as Address,
-            runtime: symbol(c"_PyRuntime"),
+            runtime,
+            runtime_bytes: size_of_symbol(runtime),
             code_type: symbol(c"PyCode_Type"),
         }
     }
@@ -59,4 +61,23 @@ impl Interpreter {
 fn symbol(name: &CStr) -> Address {
     // SAFETY: the name ends in a NUL, and the result is used only as a number.
     unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) as Address }
+}
+
+/// The size of the symbol at `address`, or 0.
+#[cfg(target_env = "gnu")]
+fn size_of_symbol(address: Address) -> u64 {
+    const RTLD_DL_SYMENT: libc::c_int = 1;
+    let mut entry: *const libc::Elf64_Sym = std::ptr::null();
+    // SAFETY: all zeros is a valid `Dl_info`, and with that flag the call sets `entry` to null or
+    // to an entry of a loaded object's table. Only 64-bit builds get a reader, or look at it.
+    unsafe {
+        let mut info = std::mem::zeroed();
+        libc::dladdr1(address as _, &mut info, (&raw mut entry).cast(), RTLD_DL_SYMENT);
+        entry.as_ref().filter(|_| cfg!(target_pointer_width = "64")).map_or(0, |it| it.st_size)
+    }
+}
+
+#[cfg(not(target_env = "gnu"))]
+fn size_of_symbol(_: Address) -> u64 {
+    0
 }

@@ -7,13 +7,15 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 
 use dyn_prof::Error;
+use dyn_prof::embed::{ThreadReader, Whereabouts};
 use dyn_prof_protocol::stacks::{Frame, Stack, Thread};
 
 use super::layout::{self, Layout};
-use super::memory::{Address, Fields, Memory};
+use super::memory::{Address, Fields, Memory, Page};
 use super::{Interpreter, lines};
 
 const ATTEMPTS: usize = 100;
+const SAMPLE_ATTEMPTS: usize = 3;
 const MAX_THREADS: usize = 10_000;
 /// Deeper than Python's default limit on recursion.
 const MAX_FRAMES: usize = 1024;
@@ -35,6 +37,8 @@ pub struct Reader {
     layout: Layout,
     memory: Memory,
     known: RefCell<HashMap<Place, Frame>>,
+    /// The state of the thread that was sampled last.
+    sampled: Address,
 }
 
 /// A position in a code object. Code that has taken the address of other code has other parts.
@@ -49,6 +53,7 @@ struct Place {
 }
 
 /// A frame before its code is looked up, which is slow and can wait: code rarely changes.
+#[derive(Clone, Copy, PartialEq, Eq)]
 struct Call {
     code: Address,
     position: u64,
@@ -56,7 +61,7 @@ struct Call {
 
 impl Reader {
     pub fn new(interpreter: Interpreter, layout: Layout, memory: Memory) -> Self {
-        Self { interpreter, layout, memory, known: RefCell::default() }
+        Self { interpreter, layout, memory, known: RefCell::default(), sampled: 0 }
     }
 
     /// The threads that are running Python code, oldest first.
@@ -95,7 +100,7 @@ impl Reader {
     fn stack(&self, state: Address) -> Stack {
         let outermost = |calls: &Vec<Call>| calls.last().map(|call| call.code);
         let mut stack = Stack { partial: true, ..Stack::default() };
-        for calls in whole_walks(|| self.calls(state), outermost) {
+        for calls in whole_walks(|| self.calls(state, MAX_FRAMES), outermost) {
             let frames: Option<Vec<_>> = calls.iter().map(|call| self.frame(call)).collect();
             let Some(mut frames) = frames else { continue };
             frames.retain(|frame| frame.file != CONSTRUCTOR_SHIM);
@@ -115,20 +120,20 @@ impl Reader {
         self.memory.int(code, self.layout.code_flags).is_some_and(|flags| flags & RESUMABLE != 0)
     }
 
-    /// Innermost first.
-    fn calls(&self, state: Address) -> Option<Vec<Call>> {
+    /// Up to `count` of them, innermost first.
+    fn calls(&self, state: Address, count: usize) -> Option<Vec<Call>> {
         let Self { layout, memory, .. } = self;
         let mut frame = memory.word(state, layout.thread_frame)?;
         if let Some(offset) = layout.c_frame {
             frame = memory.word(frame, offset)?;
         }
-        let mut calls = Vec::new();
+        let (mut calls, mut page) = (Vec::new(), Page::default());
         // Each call may have a frame of the interpreter's under it. A longer chain is a cycle.
         for _ in 0..=2 * MAX_FRAMES {
-            if frame == 0 || calls.len() == MAX_FRAMES {
+            if frame == 0 || calls.len() == count {
                 return Some(calls);
             }
-            let fields = Fields::<FRAME_BYTES>(memory.array(frame, 0)?);
+            let fields = Fields::<FRAME_BYTES>(page.array(memory, frame)?);
             let [owner] = layout.frame_owner.map_or(Some([0]), |at| fields.array(at))?;
             if owner < OWNED_BY_INTERPRETER {
                 // Python 3.14 keeps a tag in a reference's lowest bits.
@@ -207,6 +212,39 @@ impl Reader {
             char::from_u32(point).unwrap_or(char::REPLACEMENT_CHARACTER)
         });
         Some(characters.collect())
+    }
+}
+
+impl ThreadReader for Reader {
+    /// One walk will do, since a rare sample that lacks its outer frames does no harm.
+    fn read(&mut self, thread: u64) -> Option<Whereabouts> {
+        let field = |state, offset| self.memory.word(state, offset);
+        let is_it = |&state: &Address| {
+            field(state, self.layout.thread_ident) == Some(thread)
+                && field(state, layout::THREAD_INTERPRETER) == Some(self.interpreter.state)
+        };
+        if !is_it(&self.sampled) {
+            self.sampled = self.thread_states()?.into_iter().find(is_it)?;
+        }
+        let found = (0..SAMPLE_ATTEMPTS).find_map(|_| {
+            let calls = self.calls(self.sampled, MAX_FRAMES)?;
+            let frames: Option<Vec<_>> = calls.iter().map(|call| self.frame(call)).collect();
+            Some((calls.first().copied(), frames?))
+        });
+        let Some((innermost, mut frames)) = found else {
+            // Its thread may have ended, and left its memory as it was.
+            self.sampled = 0;
+            return None;
+        };
+        frames.retain(|frame| frame.file != CONSTRUCTOR_SHIM);
+        let now = self.calls(self.sampled, 1).and_then(|calls| calls.first().copied());
+        self.sampled = if frames.is_empty() { 0 } else { self.sampled };
+        Some(Whereabouts { frames, is_in_one_call: innermost.is_some() && now == innermost })
+    }
+
+    /// The main interpreter's GIL is a part of `_PyRuntime`, in which little else is waited for.
+    fn is_gil(&self, address: u64) -> bool {
+        address.wrapping_sub(self.interpreter.runtime) < self.interpreter.runtime_bytes
     }
 }
 

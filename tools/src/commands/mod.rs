@@ -11,6 +11,7 @@ mod crosscheck;
 mod daemon;
 mod doctor;
 mod dump;
+mod explain;
 mod inspect;
 mod pause;
 mod profile;
@@ -91,6 +92,7 @@ macro_rules! commands {
 commands! {
     status::Status,
     top::Top,
+    explain::Explain,
     stacks::Stacks,
     profile::Profile,
     dump::Dump,

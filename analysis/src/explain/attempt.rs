@@ -1,0 +1,63 @@
+//! The processes that ran together, from one start of the job to its end or its restart.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use super::timeline::Timeline;
+
+pub struct Attempt<'a> {
+    /// One for each rank that was recorded, in order. It is never empty.
+    pub timelines: Vec<&'a Timeline>,
+}
+
+impl<'a> Attempt<'a> {
+    /// Oldest first.
+    pub fn all_of(timelines: &'a [Timeline]) -> Vec<Self> {
+        let began = |it: &Timeline| it.unix_ms(it.wall_ms.start);
+        let mut by_time = Vec::from_iter(timelines);
+        by_time.sort_by(|a, b| began(a).total_cmp(&began(b)));
+        let mut counts: BTreeMap<u32, usize> = BTreeMap::new();
+        by_time.iter().for_each(|it| *counts.entry(it.rank()).or_default() += 1);
+        // Then no two hosts' clocks need to agree.
+        let restarted_alike = counts.values().min() == counts.values().max();
+
+        let (mut attempts, mut next) = (Vec::<Self>::new(), BTreeMap::<u32, usize>::new());
+        for timeline in by_time {
+            let next = next.entry(timeline.rank()).or_default();
+            let index =
+                if restarted_alike { *next } else { attempts.len().saturating_sub(1).max(*next) };
+            *next = index + 1;
+            match attempts.get_mut(index) {
+                Some(attempt) => attempt.timelines.push(timeline),
+                None => attempts.push(Self { timelines: vec![timeline] }),
+            }
+        }
+        attempts.iter_mut().for_each(|it| it.timelines.sort_by_key(|it| it.rank()));
+        attempts
+    }
+
+    /// The rank whose clock stands for the job's: the first of those that got furthest.
+    pub fn lead(&self) -> &'a Timeline {
+        let furthest =
+            self.timelines.iter().rev().max_by_key(|it| it.steps().end - it.steps().start);
+        furthest.unwrap_or(&self.timelines[0])
+    }
+
+    /// Its steps after the warm-up.
+    pub fn warm_steps(&self) -> Range<u64> {
+        let end = self.lead().steps().end;
+        self.lead().warm_step.min(end)..end
+    }
+
+    pub fn world_size(&self) -> usize {
+        let said = self.timelines.iter().filter_map(|it| it.identity.world_size).max();
+        self.timelines.len().max(said.unwrap_or(0) as usize)
+    }
+
+    /// How many ranks it has, if all were recorded in `step`.
+    pub fn ranks_if_all_seen(&self, step: u64) -> Option<usize> {
+        let steps = step..step.saturating_add(1);
+        let seen = self.timelines.iter().filter(|it| it.stretches_of(&steps).next().is_some());
+        Some(seen.count()).filter(|&count| count == self.world_size())
+    }
+}

@@ -1,0 +1,252 @@
+//! Which ranks the others waited for, and what those were doing.
+//!
+//! In a synchronous job every rank's step is slow, so a rank is at fault only by what it did itself.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+use super::activity::{Activity, Purpose, Role, own_call};
+use super::breakdown::{Comparison, Place};
+use super::timeline::Timeline;
+use crate::finding::{Cause, Evidence, Frame};
+use crate::history::{EventKind, Measure};
+use crate::ownership::is_jobs_own;
+
+/// A rank that is less late than this share of the latest has waited too.
+pub const AS_LATE: f64 = 0.8;
+/// NVML's bits for a clock that is held down by heat or a fault, and not by load.
+const THROTTLED: u64 = 0x8 | 0x20 | 0x40 | 0x80;
+const MAX_FRAMES: usize = 12;
+
+#[derive(Debug, Clone)]
+pub struct Verdict {
+    /// Empty if no rank is known to be at fault.
+    pub ranks: Vec<u32>,
+    pub activity: Activity,
+    pub cause: Cause,
+    pub purpose: Option<Purpose>,
+    /// What the activity added to a step.
+    pub activity_ms: f64,
+    /// The call of the job's own in which it did.
+    pub place: Option<Frame>,
+    pub detail: Option<Detail>,
+    /// Whether it is something that ordinary steps do not do, and not just more of the same.
+    pub is_distinct: bool,
+    pub evidence: Evidence,
+}
+
+/// What is known beyond the activity.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Detail {
+    Throttled,
+    Writing,
+    Reading,
+    DeviceThrottled { mhz: u64 },
+    AllocatorRetries(u64),
+    Event(EventKind),
+}
+
+/// Judges the ranks that were slow. `job_ranks` is how many it has, unless some are out of sight.
+pub fn blame(slow: &[Comparison], job_ranks: Option<usize>) -> Option<Verdict> {
+    let worst =
+        slow.iter().max_by(|a, b| a.excess_ms(|_| true).total_cmp(&b.excess_ms(|_| true)))?;
+    let excess_ms = worst.excess_ms(|_| true);
+    let verdict = by_own_work(slow, excess_ms * 0.5)
+        .or_else(|| by_device(slow))
+        .or_else(|| by_standing_apart(slow, excess_ms * 0.5, job_ranks?))
+        .or_else(|| by_own_work(slow, excess_ms * 0.35).filter(|_| job_ranks.is_some()));
+    Some(verdict.unwrap_or_else(|| nobody(slow, worst, job_ranks)))
+}
+
+fn by_own_work(slow: &[Comparison], min_ms: f64) -> Option<Verdict> {
+    let latest =
+        slow.iter().max_by(|a, b| a.role_ms(Role::Own).total_cmp(&b.role_ms(Role::Own)))?;
+    let own_ms = Some(latest.role_ms(Role::Own)).filter(|&ms| ms >= min_ms && ms > 0.0)?;
+    let late = slow.iter().filter(|it| it.role_ms(Role::Own) >= own_ms * AS_LATE);
+    Some(Verdict::new(latest, latest.main_activity(|it| it.role() == Role::Own), late))
+}
+
+/// A host that waits for its device looks like any other, but the device's own figures do not.
+fn by_device(slow: &[Comparison]) -> Option<Verdict> {
+    let troubled = slow.iter().filter(|it| it.slow.timeline.setting.has_device);
+    let troubled = Vec::from_iter(troubled.filter_map(|it| Some((it, device_trouble(it)?))));
+    let (first, detail) = troubled.first()?.clone();
+    let is_memory = matches!(detail, Detail::AllocatorRetries(_));
+    Some(Verdict {
+        cause: if is_memory { Cause::Memory } else { Cause::Device },
+        activity_ms: first.excess_ms(|_| true),
+        detail: Some(detail),
+        is_distinct: true,
+        ..Verdict::new(first, Activity::Device, troubled.iter().map(|it| it.0))
+    })
+}
+
+pub fn device_trouble(comparison: &Comparison) -> Option<Detail> {
+    let (slow, usual) = (comparison.slow.usage(), comparison.usual.usage());
+    let [mhz, usual_mhz] = [&slow, &usual].map(|it| it.get(Measure::DeviceClockMhz));
+    let is_throttled = slow.get(Measure::DeviceThrottleReasons) & THROTTLED != 0;
+    let [retries, usual_retries] = [&slow, &usual].map(|it| it.get(Measure::DeviceAllocRetries));
+    let rates = (
+        retries as f64 / comparison.slow.steps,
+        usual_retries as f64 / comparison.usual.steps.max(1.0),
+    );
+    if is_throttled && (mhz as f64) < 0.9 * usual_mhz as f64 {
+        return Some(Detail::DeviceThrottled { mhz });
+    }
+    (rates.0 >= 0.1 && rates.0 > 4.0 * rates.1).then_some(Detail::AllocatorRetries(retries))
+}
+
+/// A few ranks that are blocked where the rest are not have kept the rest waiting.
+fn by_standing_apart(slow: &[Comparison], min_ms: f64, job_ranks: usize) -> Option<Verdict> {
+    let mut groups: BTreeMap<_, (Vec<&Comparison>, bool)> = BTreeMap::new();
+    for comparison in slow.iter().filter(|it| it.role_ms(Role::Unclear) >= min_ms) {
+        let activity = comparison.main_activity(|it| it.role() == Role::Unclear);
+        let place = comparison.place(activity);
+        let group =
+            groups.entry((activity, place.map(|it| it.share.place))).or_insert((Vec::new(), true));
+        group.0.push(comparison);
+        group.1 &= place.is_some_and(|it| it.is_new);
+    }
+    let is_alone = groups.len() == 1;
+    groups.retain(|(activity, _), (_, is_new)| match activity {
+        // A line that waits for the device holds up no other rank.
+        Activity::Native => *is_new && slow.len() == job_ranks && job_ranks > 1,
+        _ => *is_new || is_alone,
+    });
+    let ((activity, _), (group, _)) = groups.pop_first().filter(|_| groups.is_empty())?;
+    let has_peers = group[0].slow.timeline.setting.has_peers;
+    (group.len() * 2 <= job_ranks || !has_peers)
+        .then(|| Verdict::new(group[0], activity, group.iter().copied()))
+}
+
+fn nobody(slow: &[Comparison], worst: &Comparison, job_ranks: Option<usize>) -> Verdict {
+    let only_waits = |it: &Comparison| {
+        it.role_ms(Role::Waiting) + it.role_ms(Role::Unclear) >= 0.7 * it.excess_ms(|_| true)
+    };
+    let waits = worst.main_activity(|it| matches!(it.role(), Role::Waiting | Role::Unclear));
+    let activity = match waits {
+        _ if !slow.iter().all(only_waits) => Activity::Unknown,
+        Activity::Native | Activity::Device if job_ranks.is_some() => Activity::Device,
+        // Otherwise the one that they waited for may be among those that were not seen.
+        _ if job_ranks != Some(slow.len()) => Activity::Unknown,
+        Activity::Collective
+            if slow.iter().all(|it| it.role_ms(Role::Waiting) > it.role_ms(Role::Unclear)) =>
+        {
+            waits
+        }
+        Activity::Polling if slow.iter().all(|it| it.main_activity(|_| true) == waits) => waits,
+        _ => Activity::Unknown,
+    };
+    let seen = Verdict::new(worst, worst.main_activity(|_| true), []);
+    Verdict { activity, cause: activity.cause(), is_distinct: false, detail: None, ..seen }
+}
+
+impl Verdict {
+    /// `ranks` are at fault, and `worst` is the one of them that is described.
+    pub fn new<'a>(
+        worst: &Comparison,
+        activity: Activity,
+        ranks: impl IntoIterator<Item = &'a Comparison<'a>>,
+    ) -> Self {
+        let (timeline, usage) = (worst.slow.timeline, worst.slow.usage());
+        let activity_ms =
+            worst.excess_ms(|it| it.cause() == activity.cause() && it.role() == activity.role());
+        let place = worst
+            .place(activity)
+            .filter(|_| !activity.is_placeless() || activity == Activity::Collecting);
+        let throttled_ms = usage.get(Measure::ThrottledUs) as f64 / 1e3;
+        let (read, written) = (usage.get(Measure::ReadBytes), usage.get(Measure::WrittenBytes));
+        let purpose = place.and_then(|it| it.share.purpose).filter(|_| !activity.is_placeless());
+        let detail = match activity {
+            Activity::WithoutCore | Activity::Stopped
+                if throttled_ms >= 0.3 * activity_ms * worst.slow.steps =>
+            {
+                Some(Detail::Throttled)
+            }
+            Activity::Files
+                if purpose == Some(Purpose::Checkpoint) || written > 4 * read.max(1 << 10) =>
+            {
+                Some(Detail::Writing)
+            }
+            Activity::Files if read > 4 * written.max(1 << 10) => Some(Detail::Reading),
+            _ => None,
+        };
+        let is_distinct = match activity {
+            Activity::Computing | Activity::Paging => place.is_some_and(|it| it.is_new),
+            Activity::WithoutCore | Activity::Stopped => detail.is_some(),
+            _ => activity.role() != Role::Unseen,
+        };
+        let mut evidence = Evidence::from([
+            ("activity_ms", activity_ms),
+            ("own_ms", worst.role_ms(Role::Own)),
+            ("waiting_ms", worst.role_ms(Role::Waiting)),
+        ]);
+        let counts = [
+            ("throttled_ms", throttled_ms),
+            ("read_bytes", read as f64),
+            ("written_bytes", written as f64),
+            ("major_faults", usage.get(Measure::MajorFaults) as f64),
+        ];
+        evidence
+            .figures
+            .extend(counts.into_iter().filter(|it| it.1 > 0.0).map(|it| (it.0.to_owned(), it.1)));
+        evidence.frames = place.map(|it| frames(timeline, it)).unwrap_or_default();
+        Self {
+            ranks: Vec::from_iter(BTreeSet::from_iter(
+                ranks.into_iter().map(|it| it.slow.timeline.rank()),
+            )),
+            activity,
+            cause: activity.cause(),
+            purpose,
+            activity_ms,
+            place: evidence.frames.first().cloned(),
+            detail,
+            is_distinct,
+            evidence,
+        }
+    }
+
+    /// Looks at what happened in `steps` that was not so already in step `before`: a compilation's
+    /// reason, or work of our own, which is then the cause unless the evidence shows another.
+    pub fn with_events(mut self, timelines: &[&Timeline], steps: &Range<u64>, before: u64) -> Self {
+        let is_ours = self.activity == Activity::Ours;
+        let events = timelines.iter().flat_map(|timeline| {
+            let near = timeline
+                .events
+                .iter()
+                .filter(|it| it.first_step < steps.end && it.last_step >= steps.start);
+            near.filter(|it| it.first_step > before || is_ours)
+                .map(|it| (timeline.rank(), &it.kind))
+        });
+        let is_at_fault =
+            |rank: &u32| self.ranks.is_empty() || self.ranks.binary_search(rank).is_ok();
+        let events = Vec::from_iter(events.filter(|it| is_at_fault(&it.0)));
+        if self.activity == Activity::Compiling {
+            let found = events.iter().find(|it| matches!(it.1, EventKind::Compilation { .. }));
+            self.detail = found.map(|it| Detail::Event(it.1.clone()));
+            return self;
+        }
+        let is_own_work = |it: &&(u32, &EventKind)| {
+            matches!(it.1, EventKind::Pause | EventKind::Capture { .. } | EventKind::Watchpoints)
+        };
+        let could_be_ours = is_ours || !self.is_distinct || self.activity == Activity::Contending;
+        let ours = Vec::from_iter(events.iter().filter(is_own_work).filter(|_| could_be_ours));
+        if let Some((_, kind)) = ours.iter().min_by_key(|it| *it.1 != EventKind::Pause) {
+            self.ranks = Vec::from_iter(BTreeSet::from_iter(ours.iter().map(|it| it.0)));
+            (self.activity, self.cause, self.is_distinct) = (Activity::Ours, Cause::DynProf, true);
+            (self.place, self.purpose, self.detail) =
+                (None, None, Some(Detail::Event((*kind).clone())));
+            self.evidence.frames.clear();
+        }
+        self
+    }
+}
+
+/// The job's own calls, innermost first.
+fn frames(timeline: &Timeline, place: Place) -> Vec<Frame> {
+    let (symbols, stack) = (&timeline.symbols, place.share.stack);
+    let innermost = own_call(symbols, stack);
+    let outer = symbols.calls(innermost.map_or(stack, |it| it.caller));
+    let own = outer.filter(|it| is_jobs_own(symbols.text(it.file)));
+    innermost.into_iter().chain(own).take(MAX_FRAMES).map(|it| symbols.frame(it)).collect()
+}

@@ -1,0 +1,138 @@
+//! Where one rank's time went over some steps, and how that differs from what it is compared with.
+
+use std::ops::Range;
+
+use strum::{EnumCount, VariantArray};
+
+use super::activity::{Activity, Role};
+use super::stretch::{Share, Stretch};
+use super::timeline::Timeline;
+use crate::history::Usage;
+
+#[derive(Clone)]
+pub struct Breakdown<'a> {
+    pub timeline: &'a Timeline,
+    pub steps: f64,
+    /// Each with the share of it that counts.
+    stretches: Vec<(&'a Stretch, f64)>,
+    totals_ms: [f64; Activity::COUNT],
+}
+
+impl<'a> Breakdown<'a> {
+    pub fn new(
+        timeline: &'a Timeline,
+        steps: &Range<u64>,
+        counts: impl Fn(&Stretch) -> bool,
+    ) -> Self {
+        let mut this = Self { timeline, steps: 0.0, stretches: Vec::new(), totals_ms: [0.0; _] };
+        for (stretch, count) in timeline.stretches_of(steps).filter(|it| counts(it.0)) {
+            let weight = count as f64 / stretch.steps as f64;
+            this.steps += count as f64;
+            this.stretches.push((stretch, weight));
+            for share in &stretch.shares {
+                this.totals_ms[share.activity as usize] += f64::from(share.ms) * weight;
+            }
+        }
+        this
+    }
+
+    /// Without the slow steps that are told of by themselves.
+    pub fn steady(timeline: &'a Timeline, steps: &Range<u64>) -> Self {
+        Self::new(timeline, steps, |it| !timeline.is_notable(it))
+    }
+
+    pub fn total_ms(&self, counts: impl Fn(Activity) -> bool) -> f64 {
+        Activity::VARIANTS
+            .iter()
+            .filter(|&&it| counts(it))
+            .map(|&it| self.totals_ms[it as usize])
+            .sum()
+    }
+
+    pub fn step_ms(&self, counts: impl Fn(Activity) -> bool) -> f64 {
+        self.total_ms(counts) / self.steps.max(1.0)
+    }
+
+    /// Each with its time over all the steps.
+    pub fn shares(&self) -> impl Iterator<Item = (&'a Share, f64)> {
+        let weighed = |&(stretch, weight): &(&'a Stretch, f64)| {
+            stretch.shares.iter().map(move |it| (it, f64::from(it.ms) * weight))
+        };
+        self.stretches.iter().flat_map(weighed)
+    }
+
+    /// The share of its stretches whose figures pass `test`.
+    pub fn share_where(&self, test: impl Fn(&Usage) -> bool) -> f64 {
+        self.stretches.iter().filter(|it| test(&it.0.usage)).count() as f64
+            / self.stretches.len() as f64
+    }
+
+    /// Of all the stretches that it has any part of.
+    pub fn usage(&self) -> Usage {
+        self.stretches.iter().flat_map(|it| it.0.usage.iter()).collect()
+    }
+}
+
+/// Slow steps, against the same rank's usual ones or against another rank's.
+pub struct Comparison<'a> {
+    pub slow: Breakdown<'a>,
+    pub usual: Breakdown<'a>,
+}
+
+/// Where most of an activity's excess was.
+#[derive(Debug, Clone, Copy)]
+pub struct Place {
+    pub share: Share,
+    /// Whether nearly all of the excess is at places where the usual steps never are.
+    pub is_new: bool,
+}
+
+impl Comparison<'_> {
+    /// In each step.
+    pub fn excess_ms(&self, counts: impl Fn(Activity) -> bool + Copy) -> f64 {
+        self.slow.step_ms(counts) - self.usual.step_ms(counts)
+    }
+
+    pub fn role_ms(&self, role: Role) -> f64 {
+        self.excess_ms(|it| it.role() == role)
+    }
+
+    /// The activity that grew most, of those that count.
+    pub fn main_activity(&self, counts: impl Fn(Activity) -> bool) -> Activity {
+        let grown = |activity: Activity| self.excess_ms(|it| it == activity).max(0.0);
+        let counted = || Activity::VARIANTS.iter().copied().filter(|&it| counts(it));
+        let of_cause = |activity: Activity| -> f64 {
+            counted().filter(|it| it.cause() == activity.cause()).map(grown).sum()
+        };
+        // More work on a busy host also waits more for a core, and the work is what changed.
+        let weight = |it: Activity| if it == Activity::WithoutCore { 0.4 } else { 1.0 };
+        let score = |&it: &Activity| (of_cause(it) * weight(it), grown(it));
+        let best = counted().max_by(|a, b| score(a).partial_cmp(&score(b)).unwrap_or(a.cmp(b)));
+        best.filter(|&it| grown(it) > 0.0).unwrap_or(Activity::Unknown)
+    }
+
+    pub fn place(&self, activity: Activity) -> Option<Place> {
+        let mut places: Vec<(Share, f64, bool)> = Vec::new();
+        for (share, ms) in
+            self.slow.shares().filter(|it| it.0.activity == activity && it.0.stack.index() > 0)
+        {
+            match places.iter_mut().find(|it| it.0.place == share.place) {
+                Some(known) => known.1 += ms / self.slow.steps,
+                None => places.push((*share, ms / self.slow.steps, true)),
+            }
+        }
+        for (share, ms) in self.usual.shares().filter(|it| it.0.stack.index() > 0) {
+            if let Some(known) = places.iter_mut().find(|it| it.0.place == share.place) {
+                known.1 -= if share.activity == activity { ms / self.usual.steps } else { 0.0 };
+                known.2 = false;
+            }
+        }
+        let sum = |only_new: bool| -> f64 {
+            places.iter().filter(|it| it.2 || !only_new).map(|it| it.1.max(0.0)).sum()
+        };
+        // Too few samples of the usual steps make every place look new.
+        let is_known = self.usual.shares().filter(|it| it.0.stack.index() > 0).count() >= 2;
+        let is_new = is_known && sum(true) >= 0.8 * sum(false);
+        places.iter().max_by(|a, b| a.1.total_cmp(&b.1)).map(|it| Place { share: it.0, is_new })
+    }
+}

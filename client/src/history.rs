@@ -1,0 +1,106 @@
+//! Reads a job's history, a host at a time, so that the memory does not grow with their number.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use dyn_prof_analysis::explain::{Explanation, Selection, Timeline, explain};
+use dyn_prof_analysis::history::History;
+use dyn_prof_analysis::parallel;
+use dyn_prof_monitor::control::{ControlDir, HISTORY};
+use dyn_prof_monitor::history::HostFiles;
+use dyn_prof_monitor::segment::Segment;
+use dyn_prof_os::dir::Dir;
+use dyn_prof_os::host;
+
+use crate::failure::{Failure, Result};
+
+/// How long the recorders of this host get to hand over their latest steps.
+const CALL_TIMEOUT: Duration = Duration::from_millis(500);
+/// Each holds one host's history in memory.
+const MAX_THREADS: usize = 4;
+
+/// Where a job's history is to be found.
+#[derive(Default)]
+pub struct Sources {
+    hosts: BTreeMap<String, Host>,
+}
+
+#[derive(Default)]
+struct Host {
+    files: Vec<HostFiles>,
+    /// What came another way, and may not be in the files.
+    latest: Vec<History>,
+}
+
+/// What was made of each host's history.
+pub struct Read<T> {
+    pub hosts: Vec<T>,
+    /// What could not be read, and why.
+    pub unseen: Vec<String>,
+}
+
+impl Sources {
+    /// In `dirs`: a job's control directory, copies of its hosts', or their `history` folders.
+    ///
+    /// `is_asked` has a live job hand over its last seconds. That is work for the job, so it is for
+    /// a person's command, and not for something that looks again and again.
+    pub fn find(dirs: &[PathBuf], is_asked: bool) -> Result<Self> {
+        let mut sources = Self::default();
+        for path in dirs {
+            let unreadable = |error: io::Error| {
+                Failure::bad_input(format!(
+                    "cannot read {}: {error}; give the directory that the job gave to init",
+                    path.display()
+                ))
+            };
+            let control = ControlDir::find(path).map_err(unreadable)?;
+            // Before the files are listed, so that nothing falls between the two.
+            for segment in Segment::all_live().filter(|it| it.name().is_for(&control)) {
+                if is_asked {
+                    segment.call_for_history(CALL_TIMEOUT);
+                }
+                for batch in segment.history().recent() {
+                    let name = batch.processes.first().map_or(host::name(), |it| &it.identity.host);
+                    sources.hosts.entry(name.to_owned()).or_default().latest.push(batch);
+                }
+            }
+            let root = Dir::open(control.path(), None).map_err(unreadable)?;
+            let dir = match root.child(HISTORY) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => root,
+                opened => opened.map_err(unreadable)?,
+            };
+            for files in HostFiles::all_in(&dir).map_err(unreadable)? {
+                sources.hosts.entry(files.host.clone()).or_default().files.push(files);
+            }
+        }
+        Ok(sources)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.hosts.is_empty()
+    }
+
+    /// `dir` is how the findings' advice names the job.
+    pub fn explain(&self, selection: &Selection, dir: &str) -> Explanation {
+        let Read { hosts, mut unseen } = self.read(Timeline::all_in);
+        let mut explanation = explain(&Vec::from_iter(hosts.into_iter().flatten()), selection, dir);
+        explanation.unseen.append(&mut unseen);
+        explanation
+    }
+
+    /// Gives each host's history to `reduce`, on several threads.
+    pub fn read<T: Send + Sync>(&self, reduce: impl Fn(History) -> T + Sync) -> Read<T> {
+        let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
+        let results = parallel::map(&Vec::from_iter(self.hosts.values()), threads, |host| {
+            let mut history = History::default();
+            let faults =
+                Vec::from_iter(host.files.iter().flat_map(|it| it.read_into(&mut history)));
+            host.latest.iter().for_each(|batch| history.absorb(batch.clone()));
+            (reduce(history), faults)
+        });
+        let (hosts, faults): (_, Vec<_>) = results.into_iter().unzip();
+        Read { hosts, unseen: faults.concat() }
+    }
+}

@@ -1,0 +1,243 @@
+//! What the kernel counts of this process and its threads, from files that are kept open.
+
+use std::fs::{File, read_to_string};
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::time::Duration;
+
+/// A file of `/proc`, whose content is made anew for each reading.
+struct ProcFile(File);
+
+impl ProcFile {
+    fn open(path: &str) -> io::Result<Self> {
+        let named = |error: io::Error| io::Error::new(error.kind(), format!("{path}: {error}"));
+        File::open(path).map(Self).map_err(named)
+    }
+
+    fn parse<T>(&self, parse: impl FnOnce(&str) -> Option<T>) -> Option<T> {
+        let mut buffer = [0; 512];
+        let length = self.0.read_at(&mut buffer, 0).ok()?;
+        parse(&String::from_utf8_lossy(&buffer[..length]))
+    }
+}
+
+/// The number after `name` on the line that starts with it.
+pub fn field(text: &str, name: &str) -> Option<u64> {
+    text.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse().ok())
+}
+
+/// A number of a `stat` file, by its position in proc(5). The name before them may hold anything.
+fn stat_field(stat: &str, position: usize) -> Option<u64> {
+    stat.rsplit_once(") ")?.1.split(' ').nth(position - 3)?.parse().ok()
+}
+
+fn from_ticks(ticks: u64) -> Duration {
+    Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second().max(1))
+}
+
+/// How long ago this process began.
+pub fn process_age() -> Option<Duration> {
+    let began = from_ticks(stat_field(&read_to_string("/proc/self/stat").ok()?, 22)?);
+    let now = rustix::time::clock_gettime(rustix::time::ClockId::Boottime);
+    Duration::try_from(now).ok()?.checked_sub(began)
+}
+
+/// A thread's totals so far.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct ThreadTotals {
+    pub on_core: Duration,
+    pub in_kernel: Duration,
+    /// It grows only as each wait ends.
+    pub waiting_for_core: Duration,
+    pub minor_faults: u64,
+    pub major_faults: u64,
+    pub read_bytes: u64,
+    pub written_bytes: u64,
+}
+
+/// What a thread is doing.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ThreadState {
+    /// On a core, or ready for one.
+    Running,
+    /// Blocked in the system call with this number and first argument.
+    InCall(libc::c_long, u64),
+    /// Blocked outside any, which is in a page fault or by a signal that stops.
+    Interrupted,
+}
+
+/// One of this process's threads. A kernel may be built without some of the files.
+pub struct Thread {
+    stat: ProcFile,
+    schedstat: io::Result<ProcFile>,
+    syscall: io::Result<ProcFile>,
+    io: io::Result<ProcFile>,
+}
+
+impl Thread {
+    pub fn open(id: i32) -> io::Result<Self> {
+        let open = |name| ProcFile::open(&format!("/proc/self/task/{id}/{name}"));
+        Ok(Self {
+            stat: open("stat")?,
+            schedstat: open("schedstat"),
+            syscall: open("syscall"),
+            io: open("io"),
+        })
+    }
+
+    /// Why some figures are missing.
+    pub fn faults(&self) -> impl Iterator<Item = &io::Error> {
+        [&self.schedstat, &self.syscall, &self.io].into_iter().filter_map(|it| it.as_ref().err())
+    }
+
+    /// `None` once it has ended.
+    pub fn totals(&self) -> Option<ThreadTotals> {
+        let [minor_faults, major_faults, ticks] = self.stat.parse(|stat| {
+            Some([stat_field(stat, 10)?, stat_field(stat, 12)?, stat_field(stat, 15)?])
+        })?;
+        let (on_core, waiting_for_core) =
+            self.schedstat.as_ref().ok().and_then(schedule).unwrap_or_default();
+        let io = self.io.as_ref().ok();
+        let (read_bytes, written_bytes) = io
+            .and_then(|it| it.parse(|text| field(text, "rchar:").zip(field(text, "wchar:"))))
+            .unwrap_or_default();
+        let in_kernel = from_ticks(ticks);
+        Some(ThreadTotals {
+            on_core,
+            in_kernel,
+            waiting_for_core,
+            minor_faults,
+            major_faults,
+            read_bytes,
+            written_bytes,
+        })
+    }
+
+    pub fn state(&self) -> Option<ThreadState> {
+        self.syscall.as_ref().ok()?.parse(|text| {
+            let mut words = text.split_whitespace();
+            Some(match words.next()? {
+                "running" => ThreadState::Running,
+                "-1" => ThreadState::Interrupted,
+                number => {
+                    let argument = u64::from_str_radix(words.next()?.strip_prefix("0x")?, 16);
+                    ThreadState::InCall(number.parse().ok()?, argument.ok()?)
+                }
+            })
+        })
+    }
+}
+
+/// The times on a core and waiting for one.
+fn schedule(schedstat: &ProcFile) -> Option<(Duration, Duration)> {
+    schedstat.parse(|text| {
+        let mut times = text.split(' ').map(|ns| ns.parse().ok().map(Duration::from_nanos));
+        times.next()?.zip(times.next()?)
+    })
+}
+
+/// How long the thread that opened this has waited for a core.
+pub struct OwnWait(ProcFile);
+
+impl OwnWait {
+    pub fn open() -> io::Result<Self> {
+        ProcFile::open("/proc/thread-self/schedstat").map(Self)
+    }
+
+    pub fn total(&self) -> Option<Duration> {
+        Some(schedule(&self.0)?.1)
+    }
+}
+
+/// The bytes of this process's own memory that are in RAM: not files, and not shared.
+pub struct Resident(ProcFile);
+
+impl Resident {
+    pub fn open() -> io::Result<Self> {
+        ProcFile::open("/proc/self/statm").map(Self)
+    }
+
+    pub fn bytes(&self) -> Option<u64> {
+        self.0.parse(|statm| {
+            let mut pages = statm.split(' ').skip(1).map(str::parse::<u64>);
+            let (resident, shared) = (pages.next()?.ok()?, pages.next()?.ok()?);
+            Some(resident.saturating_sub(shared) * rustix::param::page_size() as u64)
+        })
+    }
+}
+
+/// How long quotas have held back this process's cgroup and those above it, in all.
+pub fn throttled_time() -> Option<Duration> {
+    throttled_in(&read_to_string("/proc/self/cgroup").ok()?, Path::new("/sys/fs/cgroup"))
+}
+
+fn throttled_in(groups: &str, mount: &Path) -> Option<Duration> {
+    let hierarchies = groups.lines().filter_map(|line| {
+        let mut parts = line.splitn(3, ':').skip(1);
+        let (controllers, group) = (parts.next()?, parts.next()?.trim_start_matches('/'));
+        let has_cpu = controllers.is_empty() || controllers.split(',').any(|it| it == "cpu");
+        has_cpu.then(|| (mount.join(controllers), Path::new(group)))
+    });
+    let times = hierarchies.flat_map(|(root, group)| {
+        group.ancestors().filter_map(move |group| {
+            let stat = read_to_string(root.join(group).join("cpu.stat")).ok()?;
+            let second_version = field(&stat, "throttled_usec").map(Duration::from_micros);
+            second_version.or(field(&stat, "throttled_time").map(Duration::from_nanos))
+        })
+    });
+    times.reduce(Duration::saturating_add)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{Read, Write};
+    use std::os::fd::AsRawFd;
+
+    use super::*;
+
+    #[test]
+    fn a_blocked_thread_shows_its_call_and_then_what_it_read() {
+        let (mut reader, mut writer) = io::pipe().unwrap();
+        let descriptor = reader.as_raw_fd() as u64;
+        let (sender, ids) = std::sync::mpsc::channel();
+        let running = std::thread::spawn(move || {
+            sender.send(rustix::thread::gettid().as_raw_nonzero().get()).unwrap();
+            reader.read_to_end(&mut Vec::new()).unwrap();
+        });
+        let thread = Thread::open(ids.recv().unwrap()).unwrap();
+        while thread.state() != Some(ThreadState::InCall(libc::SYS_read, descriptor)) {
+            std::thread::yield_now();
+        }
+        let before = thread.totals().unwrap();
+        writer.write_all(&[0; 1000]).unwrap();
+        while thread.totals().unwrap().read_bytes != before.read_bytes + 1000 {
+            std::thread::yield_now();
+        }
+        drop(writer);
+        running.join().unwrap();
+    }
+
+    #[test]
+    fn a_name_with_brackets_does_not_shift_the_fields() {
+        assert_eq!(stat_field("7 (a) b) S 1 2 3 4 5 6 99 8", 10), Some(99));
+    }
+
+    #[test]
+    fn throttling_is_found_above_the_group_in_either_version() {
+        let mount = tempfile::tempdir().unwrap();
+        for (file, text) in [
+            ("pod/cpu.stat", "usage_usec 9\nthrottled_usec 2000\n"),
+            ("pod/job/cpu.stat", "usage_usec 9\n"),
+            ("cpu,cpuacct/cpu.stat", "nr_throttled 1\nthrottled_time 3000000\n"),
+        ] {
+            let path = mount.path().join(file);
+            std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+            std::fs::write(path, text).unwrap();
+        }
+        let ms = |groups| throttled_in(groups, mount.path()).map(|it| it.as_millis());
+        assert_eq!(ms("0::/pod/job\n"), Some(2));
+        assert_eq!(ms("3:cpuset:/\n2:cpu,cpuacct:/docker/abc\n"), Some(3));
+        assert_eq!(ms("0::/\n"), None);
+    }
+}

@@ -1,0 +1,135 @@
+//! What the kernel says of the stepping thread, as the recorder keeps it.
+
+use std::time::Duration;
+
+use dyn_prof_analysis::history::{Measure, State, Usage};
+use dyn_prof_os::counters::{self, OwnWait, Resident, Thread, ThreadState, ThreadTotals};
+
+use crate::context::Journal;
+
+/// A timer may be this late on any machine.
+const SLACK: Duration = Duration::from_millis(20);
+
+pub struct Kernel {
+    /// The stepping thread's id, its files, and its totals at the last reading.
+    thread: Option<(i32, Thread, ThreadTotals)>,
+    own_wait: Option<(OwnWait, Duration)>,
+    resident: Option<Resident>,
+    throttled: Option<Duration>,
+}
+
+impl Kernel {
+    /// On the recorder's thread.
+    pub fn open() -> Self {
+        Self {
+            thread: None,
+            own_wait: OwnWait::open().ok().and_then(|it| it.total().map(|total| (it, total))),
+            resident: Resident::open().ok(),
+            throttled: counters::throttled_time(),
+        }
+    }
+
+    /// Looks at the thread `id` from now on.
+    pub fn follow(&mut self, id: i32, journal: &Journal) {
+        if self.thread.as_ref().is_some_and(|it| it.0 == id) {
+            return;
+        }
+        let thread = Thread::open(id).ok();
+        for fault in thread.iter().flat_map(Thread::faults) {
+            let fault = fault.to_string().replace(&id.to_string(), "…");
+            journal.add_unseen(&format!("some of the kernel's figures: {fault}"));
+        }
+        self.thread = thread.and_then(|it| it.totals().map(|totals| (id, it, totals)));
+    }
+
+    /// Whether the thread has ended, or cannot be seen.
+    pub fn has_lost_thread(&self) -> bool {
+        self.thread.is_none()
+    }
+
+    /// `is_gil` tells the GIL from other locks, by its address.
+    pub fn state(&self, is_gil: impl Fn(u64) -> bool) -> State {
+        match self.thread.as_ref().and_then(|it| it.1.state()) {
+            Some(ThreadState::InCall(libc::SYS_futex, address)) if is_gil(address) => State::Gil,
+            Some(ThreadState::InCall(number, argument)) => state_in_call(number, argument),
+            Some(ThreadState::Interrupted) => State::Paging,
+            Some(ThreadState::Running) => State::Running,
+            None => State::Unknown,
+        }
+    }
+
+    /// What was used in the `elapsed` time since the last call, which came `late`.
+    pub fn usage(&mut self, elapsed: Duration, late: Duration) -> Usage {
+        let us = |time: Duration| time.as_micros() as u64;
+        let mut usage = Usage::default();
+        self.thread = self.thread.take().and_then(|(id, thread, before)| {
+            let now = thread.totals()?;
+            let grown = |part: fn(&ThreadTotals) -> u64| part(&now).saturating_sub(part(&before));
+            usage = Usage::from_iter([
+                (Measure::CpuUs, grown(|it| it.on_core.as_micros() as u64)),
+                (Measure::SystemUs, grown(|it| it.in_kernel.as_micros() as u64)),
+                (Measure::CpuWaitUs, grown(|it| it.waiting_for_core.as_micros() as u64)),
+                (Measure::MinorFaults, grown(|it| it.minor_faults)),
+                (Measure::MajorFaults, grown(|it| it.major_faults)),
+                (Measure::ReadBytes, grown(|it| it.read_bytes)),
+                (Measure::WrittenBytes, grown(|it| it.written_bytes)),
+            ]);
+            Some((id, thread, now))
+        });
+        usage.add(
+            Measure::ResidentBytes,
+            self.resident.as_ref().and_then(Resident::bytes).unwrap_or(0),
+        );
+
+        // The recorder was late, had a core if it wanted one, and the job did not run either.
+        let own_wait = self.own_wait.as_mut().and_then(|(file, before)| {
+            file.total().map(|now| now.saturating_sub(std::mem::replace(before, now)))
+        });
+        let runnable_us = usage.get(Measure::CpuUs) + usage.get(Measure::CpuWaitUs);
+        if let Some(unexplained) =
+            own_wait.map(|it| late.saturating_sub(it)).filter(|it| *it > SLACK)
+        {
+            usage.add(
+                Measure::StoppedUs,
+                us(unexplained).min(us(elapsed).saturating_sub(runnable_us)),
+            );
+        }
+
+        // It takes several files to find out.
+        let held_us = usage.get(Measure::CpuWaitUs) + usage.get(Measure::StoppedUs);
+        if held_us > us(elapsed) / 10 {
+            let before = std::mem::replace(&mut self.throttled, counters::throttled_time());
+            let grown = self.throttled.zip(before).map(|(now, before)| now.saturating_sub(before));
+            usage.add(Measure::ThrottledUs, us(grown.unwrap_or_default()).min(held_us));
+        }
+        usage
+    }
+}
+
+#[allow(non_upper_case_globals, reason = "they are the C library's names")]
+fn state_in_call(number: libc::c_long, first_argument: u64) -> State {
+    use libc::*;
+    match number {
+        SYS_futex => State::Lock,
+        SYS_nanosleep | SYS_clock_nanosleep => State::Sleep,
+        // Python 3.10 sleeps by waiting for no descriptor.
+        SYS_pselect6 if first_argument == 0 => State::Sleep,
+        SYS_pselect6 | SYS_ppoll | SYS_epoll_pwait => State::Poll,
+        #[cfg(target_arch = "x86_64")]
+        SYS_select if first_argument == 0 => State::Sleep,
+        #[cfg(target_arch = "x86_64")]
+        SYS_select | SYS_poll | SYS_epoll_wait => State::Poll,
+        SYS_recvfrom | SYS_recvmsg | SYS_sendto | SYS_sendmsg | SYS_connect | SYS_accept
+        | SYS_accept4 => State::Network,
+        SYS_wait4 | SYS_waitid => State::Child,
+        SYS_read | SYS_pread64 | SYS_readv | SYS_preadv | SYS_write | SYS_pwrite64 | SYS_writev
+        | SYS_pwritev | SYS_openat | SYS_close | SYS_fsync | SYS_fdatasync | SYS_sync
+        | SYS_syncfs | SYS_msync | SYS_statx | SYS_newfstatat | SYS_getdents64 | SYS_mkdirat
+        | SYS_unlinkat | SYS_renameat2 | SYS_ftruncate | SYS_fallocate | SYS_flock | SYS_fcntl
+        | SYS_copy_file_range | SYS_splice => State::File,
+        #[cfg(target_arch = "x86_64")]
+        SYS_open | SYS_stat | SYS_lstat | SYS_mkdir | SYS_rmdir | SYS_unlink | SYS_rename
+        | SYS_renameat | SYS_sendfile => State::File,
+        _ => State::Blocked,
+    }
+}

@@ -1,0 +1,183 @@
+//! The recorder's thread. It waits for nothing but its timer: no disk, no GIL and no device.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::time::Duration;
+
+use dyn_prof_analysis::history::{Boundary, Identity, Pace, Reading, Recording, State};
+use dyn_prof_monitor::history::PERIOD;
+use dyn_prof_monitor::segment::HistoryQueue;
+use dyn_prof_os::{counters, host};
+use dyn_prof_protocol::request::RecorderLevel;
+
+use super::kernel::Kernel;
+use super::{Signals, own_work};
+use crate::context::RankContext;
+use crate::runtime::ThreadReader;
+
+/// How often a recorder that `rules.json` has turned off looks whether it still is.
+const OFF_INTERVAL: Duration = Duration::from_secs(1);
+
+pub struct Sampler {
+    context: Arc<RankContext>,
+    signals: Arc<Signals>,
+    /// The environment's. `rules.json` can only turn it down.
+    level: RecorderLevel,
+    /// The start of the process, on the monotonic clock and as Unix time.
+    origin_ns: u64,
+    started_unix_us: u64,
+    recording: Recording,
+    /// The next boundary to read.
+    cursor: u64,
+    read_at_ns: u64,
+}
+
+impl Sampler {
+    /// On the job's thread, as its first step begins.
+    pub fn new(context: Arc<RankContext>, signals: Arc<Signals>, level: RecorderLevel) -> Self {
+        let now_ns = host::now_ns();
+        let age = counters::process_age().unwrap_or_default().min(Duration::from_nanos(now_ns));
+        Self {
+            origin_ns: now_ns - age.as_nanos() as u64,
+            started_unix_us: host::wall_time().saturating_sub(age).as_micros() as u64,
+            recording: Recording::new(context.step(), age.as_micros() as u64),
+            cursor: 0,
+            read_at_ns: now_ns,
+            context,
+            signals,
+            level,
+        }
+    }
+
+    pub fn run(mut self) {
+        let context = self.context.clone();
+        let (segment, queue) = (context.segment(), context.segment().history());
+        let mut reader = context.runtime.thread_reader().unwrap_or_else(|error| {
+            context.journal.add_unseen(&format!("stacks: {error}"));
+            None
+        });
+        let (mut kernel, mut pace) = (Kernel::open(), Pace::default());
+        let period_ns = PERIOD.as_nanos() as u64;
+        let next_due = |now_ns: u64| (now_ns + 1).next_multiple_of(period_ns);
+        let (mut planned_ns, mut due_ns) = (host::now_ns(), next_due(host::now_ns()));
+        let (mut spent, mut answered) = (host::thread_time(), queue.latest_call());
+        loop {
+            let (is_leaving, call) = (self.signals.is_leaving.load(Acquire), queue.latest_call());
+            let (level, now_ns) = (self.level.max(queue.level()), host::now_ns());
+            context.journal.set_on(level != RecorderLevel::Off);
+            if level == RecorderLevel::Off {
+                self.skip(&mut kernel, now_ns);
+            } else {
+                let reader = reader.as_deref_mut().filter(|_| level == RecorderLevel::Full);
+                self.sample(&mut kernel, reader, now_ns.saturating_sub(planned_ns));
+                let is_full = self.recording.is_full() && queue.has_room();
+                if is_leaving || call != answered || now_ns >= due_ns || is_full {
+                    self.hand_over(queue, level, is_leaving);
+                }
+            }
+            (answered, due_ns) = (call, next_due(now_ns));
+            context.member.answer_history_call(call);
+            if is_leaving {
+                return;
+            }
+
+            let before = std::mem::replace(&mut spent, host::thread_time());
+            let cost_us = spent.saturating_sub(before).as_micros() as u64;
+            let (usual_us, overdue_us) =
+                (self.recording.usual_step_us(), self.recording.overdue_us());
+            let interval = match level {
+                RecorderLevel::Off => OFF_INTERVAL,
+                _ => Duration::from_micros(pace.interval_us(
+                    cost_us,
+                    usual_us,
+                    overdue_us,
+                    (now_ns >> 4) as u8,
+                )),
+            };
+            let now_ns = host::now_ns();
+            planned_ns = (now_ns + interval.as_nanos() as u64).min(due_ns).max(now_ns);
+            segment.wait(segment.generation(), Duration::from_nanos(planned_ns - now_ns));
+        }
+    }
+
+    fn since_origin_us(&self, ns: u64) -> u64 {
+        ns.saturating_sub(self.origin_ns) / 1000
+    }
+
+    fn sample(
+        &mut self,
+        kernel: &mut Kernel,
+        reader: Option<&mut (dyn ThreadReader + '_)>,
+        late_ns: u64,
+    ) {
+        let RankContext { boundaries, journal, .. } = &*self.context;
+        let (thread, id) = boundaries.thread();
+        kernel.follow(id, journal);
+        let in_kernel =
+            kernel.state(|address| reader.as_ref().is_some_and(|it| it.is_gil(address)));
+        let seen = reader.and_then(|it| it.read(thread)).unwrap_or_default();
+        let events =
+            own_work(&self.context.state.lock(), self.recording.step(), self.context.step());
+        let state = match in_kernel {
+            _ if self.signals.is_in_boundary.load(Relaxed) => State::Held,
+            _ if self.context.state.lock().is_paused() => State::Held,
+            State::Running | State::Gil | State::Unknown if journal.is_collecting() => {
+                State::Collecting
+            }
+            State::Running if seen.is_in_one_call => State::Native,
+            state => state,
+        };
+
+        let passed = boundaries.read(&mut self.cursor);
+        let now_ns = host::now_ns();
+        let elapsed =
+            Duration::from_nanos(now_ns - std::mem::replace(&mut self.read_at_ns, now_ns));
+        let (mut notes, mut usage) = journal.take(now_ns);
+        usage.merge(&kernel.usage(elapsed, Duration::from_nanos(late_ns)));
+        if kernel.has_lost_thread() {
+            boundaries.forget_thread();
+        }
+        let origin_ns = self.origin_ns;
+        let passed = passed.into_iter().map(|(step, at_ns, kind)| Boundary {
+            step,
+            at_us: at_ns.saturating_sub(origin_ns) / 1000,
+            kind,
+        });
+        let at_us = self.since_origin_us(now_ns);
+        self.recording.advance(passed, Reading { at_us, state, frames: seen.frames, usage });
+        notes.events.extend(events);
+        self.recording.note(notes);
+    }
+
+    /// Forgets all up to now.
+    fn skip(&mut self, kernel: &mut Kernel, now_ns: u64) {
+        self.context.boundaries.read(&mut self.cursor);
+        self.context.journal.take(now_ns);
+        kernel.usage(Duration::MAX, Duration::ZERO);
+        self.recording = Recording::new(self.context.step(), self.since_origin_us(now_ns));
+        self.read_at_ns = now_ns;
+    }
+
+    fn hand_over(&mut self, queue: &HistoryQueue, level: RecorderLevel, is_leaving: bool) {
+        let (context, placement) = (&self.context, self.context.placement());
+        if level == RecorderLevel::Steps {
+            context.journal.add_unseen("stacks: the recorder was turned down to steps");
+        }
+        let identity = Identity {
+            token: context.member.token(),
+            rank: placement.rank,
+            world_size: placement.world_size,
+            host: host::name().to_owned(),
+            pid: std::process::id(),
+            started_unix_us: self.started_unix_us,
+            has_left: is_leaving,
+            unseen: context.journal.unseen(),
+        };
+        let had_room = queue.has_room();
+        let post = |batch: &[u8]| queue.post(batch);
+        self.recording.hand_over(identity, is_leaving, HistoryQueue::MAX_BATCH_BYTES, post);
+        if had_room && queue.is_filling() {
+            context.segment().wake_all();
+        }
+    }
+}
