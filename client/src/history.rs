@@ -8,13 +8,14 @@ use std::time::Duration;
 use dyn_prof_analysis::explain::{Explanation, Selection, Timeline, explain};
 use dyn_prof_analysis::history::History;
 use dyn_prof_analysis::parallel;
-use dyn_prof_monitor::control::{ControlDir, HISTORY};
+use dyn_prof_monitor::control::HISTORY;
 use dyn_prof_monitor::history::HostFiles;
 use dyn_prof_monitor::segment::Segment;
 use dyn_prof_os::dir::Dir;
 use dyn_prof_os::host;
 
 use crate::failure::{Failure, Result};
+use crate::jobs;
 
 /// How long the recorders of this host get to hand over their latest steps.
 const CALL_TIMEOUT: Duration = Duration::from_millis(500);
@@ -55,7 +56,7 @@ impl Sources {
                     path.display()
                 ))
             };
-            let control = ControlDir::find(path).map_err(unreadable)?;
+            let control = jobs::control(Some(path))?;
             // Before the files are listed, so that nothing falls between the two.
             for segment in Segment::all_live().filter(|it| it.name().is_for(&control)) {
                 if is_asked {
@@ -65,6 +66,9 @@ impl Sources {
                     let name = batch.processes.first().map_or(host::name(), |it| &it.identity.host);
                     sources.hosts.entry(name.to_owned()).or_default().latest.push(batch);
                 }
+            }
+            if control.is_missing() {
+                continue;
             }
             let root = Dir::open(control.path(), None).map_err(unreadable)?;
             let dir = match root.child(HISTORY) {

@@ -16,17 +16,10 @@ impl<'a> Attempt<'a> {
         let began = |it: &Timeline| it.unix_ms(it.wall_ms.start);
         let mut by_time = Vec::from_iter(timelines);
         by_time.sort_by(|a, b| began(a).total_cmp(&began(b)));
-        let mut counts: BTreeMap<u32, usize> = BTreeMap::new();
-        by_time.iter().for_each(|it| *counts.entry(it.rank()).or_default() += 1);
-        // Then no two hosts' clocks need to agree.
-        let restarted_alike = counts.values().min() == counts.values().max();
+        let indices = attempt_indices(&Vec::from_iter(by_time.iter().map(|it| it.rank())));
 
-        let (mut attempts, mut next) = (Vec::<Self>::new(), BTreeMap::<u32, usize>::new());
-        for timeline in by_time {
-            let next = next.entry(timeline.rank()).or_default();
-            let index =
-                if restarted_alike { *next } else { attempts.len().saturating_sub(1).max(*next) };
-            *next = index + 1;
+        let mut attempts = Vec::<Self>::new();
+        for (timeline, index) in by_time.into_iter().zip(indices) {
             match attempts.get_mut(index) {
                 Some(attempt) => attempt.timelines.push(timeline),
                 None => attempts.push(Self { timelines: vec![timeline] }),
@@ -60,4 +53,21 @@ impl<'a> Attempt<'a> {
         let seen = self.timelines.iter().filter(|it| it.stretches_of(&steps).next().is_some());
         Some(seen.count()).filter(|&count| count == self.world_size())
     }
+}
+
+/// The attempt that each start of a rank belongs to. `ranks` has them in order of time.
+pub fn attempt_indices(ranks: &[u32]) -> Vec<usize> {
+    let mut counts: BTreeMap<u32, usize> = BTreeMap::new();
+    ranks.iter().for_each(|&rank| *counts.entry(rank).or_default() += 1);
+    // Then no two hosts' clocks need to agree.
+    let restarted_alike = counts.values().min() == counts.values().max();
+
+    let (mut latest, mut next) = (0, BTreeMap::<u32, usize>::new());
+    let place = |&rank: &u32| {
+        let next = next.entry(rank).or_default();
+        let index = if restarted_alike { *next } else { latest.max(*next) };
+        (*next, latest) = (index + 1, latest.max(index));
+        index
+    };
+    ranks.iter().map(place).collect()
 }

@@ -24,6 +24,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use self::attempt::Attempt;
+pub use self::attempt::attempt_indices;
 pub use self::goodput::{Goodput, Part};
 use self::slow_steps::Incident;
 use self::slowdown::Slowdown;
@@ -69,9 +70,13 @@ pub struct Explanation {
 
 #[derive(Debug, Clone, Serialize)]
 pub struct AttemptSummary {
+    /// Counted from 1, among all that the history holds.
+    pub attempt: usize,
     /// Whether new processes took over from earlier ones. If not, the job set its counter back.
     pub is_restart: bool,
     pub ranks: usize,
+    /// More than `ranks`, if some have no history.
+    pub world_size: usize,
     /// Of the selected steps that it ended.
     pub first_step: Option<u64>,
     pub last_step: Option<u64>,
@@ -124,8 +129,10 @@ pub fn explain(timelines: &[Timeline], selection: &Selection, dir: &str) -> Expl
         explanation.unseen.extend(unseen(attempt).into_iter().map(|text| format!("{label}{text}")));
         ranks.extend(attempt.timelines.iter().map(|it| it.rank()));
         explanation.attempts.push(AttemptSummary {
+            attempt: index + 1,
             is_restart: attempts[..index].last().is_some_and(|earlier| restarts(earlier, attempt)),
             ranks: attempt.timelines.len(),
+            world_size: attempt.world_size(),
             first_step: steps.clone().next(),
             last_step: steps.clone().next_back(),
             started_unix_ms,
