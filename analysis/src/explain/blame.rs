@@ -62,8 +62,10 @@ fn by_own_work(slow: &[Comparison], min_ms: f64) -> Option<Verdict> {
     let latest =
         slow.iter().max_by(|a, b| a.role_ms(Role::Own).total_cmp(&b.role_ms(Role::Own)))?;
     let own_ms = Some(latest.role_ms(Role::Own)).filter(|&ms| ms >= min_ms && ms > 0.0)?;
-    let late = slow.iter().filter(|it| it.role_ms(Role::Own) >= own_ms * AS_LATE);
-    Some(Verdict::new(latest, latest.main_activity(|it| it.role() == Role::Own), late))
+    let activity = |it: &Comparison| it.main_activity(|it| it.role() == Role::Own);
+    let is_alike = |it: &&Comparison| activity(it).cause() == activity(latest).cause();
+    let late = slow.iter().filter(|it| it.role_ms(Role::Own) >= own_ms * AS_LATE).filter(is_alike);
+    Some(Verdict::new(latest, activity(latest), late))
 }
 
 /// A host that waits for its device looks like any other, but the device's own figures do not.
@@ -204,6 +206,12 @@ impl Verdict {
             is_distinct,
             evidence,
         }
+    }
+
+    /// Whether both blame the same ranks for the same thing.
+    pub fn is_like(&self, other: &Self) -> bool {
+        let function = |it: &Self| it.place.clone().map(|it| (it.file, it.function));
+        (&self.ranks, self.cause, function(self)) == (&other.ranks, other.cause, function(other))
     }
 
     /// Looks at what happened in `steps` that was not so already in step `before`: a compilation's

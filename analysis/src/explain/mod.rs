@@ -170,7 +170,7 @@ fn select(
 
 fn unseen(attempt: &Attempt) -> Vec<String> {
     /// A history may claim any size.
-    const MAX_RANKS: usize = 1 << 20;
+    const MAX_RANKS: usize = 1 << 17;
     let is_recorded =
         |rank: &u32| attempt.timelines.binary_search_by_key(rank, |it| it.rank()).is_ok();
     let absent = (0..attempt.world_size().min(MAX_RANKS) as u32).filter(|rank| !is_recorded(rank));

@@ -97,7 +97,9 @@ pub fn groups<'a>(run: &'a Run) -> Vec<Vec<&'a Incident>> {
     let is_part_of_slowdown = |incident: &Incident| {
         let SlowStep { step, ms, .. } = incident.slow;
         let mut around = run.slowdowns.iter().filter(|it| it.steps.contains(&step));
-        around.any(|it| ms < 1.5 * it.after_ms || incident.slow.excess_ms() < NOTABLE_MS)
+        let is_small = incident.slow.excess_ms() < NOTABLE_MS;
+        let is_alike = |it: &Verdict| it.is_like(&incident.verdict) && it.activity.is_placeless();
+        around.any(|it| is_small || ms < 1.5 * it.after_ms || is_alike(&it.verdict))
     };
     let mut groups: BTreeMap<_, Vec<&Incident>> = BTreeMap::new();
     for incident in &run.incidents {

@@ -76,7 +76,19 @@ fn steady_mean(timeline: &Timeline, steps: &Range<u64>) -> Option<f64> {
 
 pub fn slowdowns(attempt: &Attempt) -> Vec<Slowdown> {
     let series = Series::of(attempt);
-    levels::rises(&series.ms).iter().filter_map(|rise| judge(attempt, &series, rise)).collect()
+    let rises = levels::rises(&series.ms);
+    let mut all = Vec::from_iter(rises.iter().filter_map(|rise| judge(attempt, &series, rise)));
+    // On a noisy machine, a drift looks like stairs.
+    all.dedup_by(|next, kept| {
+        let goes_on = next.steps.end == kept.steps.end && next.verdict.is_like(&kept.verdict);
+        if goes_on {
+            (kept.after_ms, kept.is_gradual) = (next.after_ms, true);
+            kept.lost_ms += next.lost_ms;
+            kept.verdict.activity_ms += next.verdict.activity_ms;
+        }
+        goes_on
+    });
+    all
 }
 
 fn judge(attempt: &Attempt, series: &Series, rise: &Rise) -> Option<Slowdown> {
@@ -84,14 +96,19 @@ fn judge(attempt: &Attempt, series: &Series, rise: &Rise) -> Option<Slowdown> {
     let (mut before, after) = (series.steps_of(&rise.before), series.steps_of(&rise.after));
     let mut steps = series.steps_of(&rise.raised);
     let width = series.steps[rise.raised.start].end - steps.start;
+    let slowest =
+        attempt.timelines.iter().take(32).max_by_key(|it| {
+            steady_mean(it, &after).map(|ms| (ms / after_ms * 10.0).round() as u64)
+        })?;
     if !rise.is_gradual {
         let doubtful = steps.start.saturating_sub(width).max(before.start)
             ..after.start.saturating_add(width).min(after.end);
-        let slowest = attempt.timelines.iter().take(32).max_by_key(|it| {
-            steady_mean(it, &after).map(|ms| (ms / after_ms * 10.0).round() as u64)
-        })?;
-        steps.start = onset(slowest, &doubtful, before_ms, after_ms).unwrap_or(steps.start);
+        steps.start = change(slowest, &doubtful, before_ms, after_ms).unwrap_or(steps.start);
         before.end = steps.start;
+    }
+    if rise.raised.end < series.ms.len() {
+        let doubtful = steps.end.saturating_sub(width)..steps.end.saturating_add(2 * width);
+        steps.end = change(slowest, &doubtful, after_ms, before_ms).unwrap_or(steps.end);
     }
     let lost = |point: usize| {
         let count = series.steps[point].end - series.steps[point].start;
@@ -136,14 +153,14 @@ fn within<'a>(timeline: &'a Timeline, steps: &Range<u64>) -> Breakdown<'a> {
     }
 }
 
-/// The step among `steps` that best divides the times near `before_ms` from those near `after_ms`.
-fn onset(timeline: &Timeline, steps: &Range<u64>, before_ms: f64, after_ms: f64) -> Option<u64> {
+/// The step among `steps` that best divides the times near `from_ms` from those near `to_ms`.
+fn change(timeline: &Timeline, steps: &Range<u64>, from_ms: f64, to_ms: f64) -> Option<u64> {
     /// Each step is looked at, and a history may claim any number.
     const MAX_STEPS: usize = 1 << 20;
-    let (middle, mut sum, mut best) = ((before_ms + after_ms) / 2.0, 0.0, None::<(f64, u64)>);
+    let (mut sum, mut best) = (0.0, None::<(f64, u64)>);
     for (step, ms) in timeline.times(steps).take(MAX_STEPS) {
         best = best.filter(|it| it.0 < sum).or(Some((sum, step)));
-        sum += ms.min(4.0 * after_ms) - middle;
+        sum += ((ms - from_ms) / (to_ms - from_ms) - 0.5).clamp(-4.0, 4.0);
     }
     best.map(|it| it.1)
 }

@@ -80,6 +80,7 @@ impl History {
     /// `renaming` leads from their `symbols` to this one's.
     fn add(&mut self, processes: Vec<Process>, symbols: &Symbols, renaming: &mut Renaming) {
         for Process { identity, mut spans } in processes {
+            spans.retain(Span::is_plausible);
             spans.iter_mut().for_each(|it| it.rename(renaming, symbols, &mut self.symbols));
             let known = self.processes.iter().rposition(|it| it.identity.token == identity.token);
             let index = known.unwrap_or_else(|| {

@@ -47,7 +47,8 @@ impl Process {
 
         let mut later_steps = 0u64;
         for span in self.spans.iter_mut().rev() {
-            if later_steps >= limits.timed_steps && !span.is_unusual {
+            let is_old = later_steps >= limits.timed_steps || span.steps / 2 > limits.timed_steps;
+            if is_old && !span.is_unusual {
                 span.forget_times();
             }
             later_steps = later_steps.saturating_add(span.steps);
@@ -66,6 +67,7 @@ impl Process {
             let is_merged = is_plain(kept)
                 && is_plain(next)
                 && is_timed(kept) == is_timed(next)
+                && !(is_timed(kept) && kept.steps > limits.timed_steps / 4)
                 && kept.adjoins(next)
                 && kept.start_us / width_us == next.start_us / width_us;
             if is_merged {

@@ -156,6 +156,18 @@ impl Span {
         self.first_step.saturating_add(self.steps)
     }
 
+    /// Whether a job could have recorded it. Sums of those that are cannot overflow.
+    pub(super) fn is_plausible(&self) -> bool {
+        const MAX: u64 = 1 << 50;
+        let has_its_times = match &self.times {
+            Times::Each(times) => {
+                times.len() as u64 == self.steps && times.iter().all(|&us| us < MAX)
+            }
+            Times::RolledUp { .. } => true,
+        };
+        has_its_times && self.next_step() < MAX && self.end_us() < MAX
+    }
+
     /// Each step with its time in microseconds, unless it is rolled up.
     pub fn step_times(&self) -> impl Iterator<Item = (u64, u64)> {
         let times = if let Times::Each(times) = &self.times { &times[..] } else { &[] };

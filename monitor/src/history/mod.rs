@@ -4,6 +4,8 @@
 //! than its ranks' recent steps is rolled up into `<host>.older.history`.
 
 mod retention;
+#[cfg(test)]
+mod tests;
 mod writer;
 
 use std::collections::BTreeMap;

@@ -20,7 +20,7 @@ const MAX_PROCESSES: usize = 100;
 /// How many hosts that the job has left keep their files, for each host that it has.
 const FORMER_HOSTS: (usize, usize) = (4, 100);
 const FORMER_AFTER: Duration = Duration::from_secs(3600);
-const LOCK: &str = ".lock";
+const LOCK: &str = "lock";
 
 /// What a file holds.
 #[derive(Debug, Default)]

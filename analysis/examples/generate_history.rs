@@ -1,0 +1,109 @@
+//! `generate_history DIR HOSTS STEPS`: the history of a large job, for benchmarks.
+//!
+//! One host of 8 ranks is simulated, with steps of 400 ms, stacks 40 deep, a checkpoint every 500
+//! steps and a logged loss. The others are copies, and only rank 3 of the first has a slow step.
+
+#[path = "../tests/history/simulation.rs"]
+mod simulation;
+
+use std::error::Error;
+use std::path::PathBuf;
+
+use dyn_prof_analysis::history::{Encoder, History, Limits, Measure, Notes, Process, State, Usage};
+
+use self::simulation::{Job, TORCH, Work, frame, next_random, work};
+
+const RANKS: u32 = 8;
+/// The most that a host keeps in full, just before it rolls up a file.
+const FULL_STEPS: u64 = 12_500;
+
+/// Somewhere in a model, at one of 2,000 places.
+fn in_model(ms: u64, random: u64) -> Work {
+    let mut work = work(ms, State::Native, &format!("Layer{}.forward", random % 40));
+    let library = |name: String| frame(&name, &format!("{TORCH}/nn/modules/module.py"));
+    work.frames.splice(1..1, (0..36).map(|depth| library(format!("call_{depth}"))));
+    work.frames.insert(0, library(format!("operator_{}", random / 40 % 50)));
+    work
+}
+
+fn simulate(steps: u64, hosts: u32, has_fault: bool) -> Job {
+    let (mut job, mut seed) = (Job::new(RANKS, 0, 1_800_000_000), 1);
+    let places = Vec::from_iter((0..2000).map(|random| in_model(0, random)));
+    for rank in &mut job.ranks {
+        rank.identity.world_size = Some(hosts * RANKS);
+        let counters =
+            [Measure::SystemUs, Measure::CpuWaitUs, Measure::MinorFaults, Measure::ReadBytes];
+        let levels =
+            counters.map(|it| (it, 200)).into_iter().chain([(Measure::ResidentBytes, 5 << 30)]);
+        rank.levels = Usage::from_iter(levels);
+    }
+    for end in 1..=steps {
+        job.run_with(end, |rank, step| {
+            let mut random = || next_random(&mut seed);
+            let mut parts = Vec::from_iter((0..3).map(|_| Work {
+                us: 120_000 + random() % 20_000,
+                ..places[random() as usize % 2000].clone()
+            }));
+            if step == 4310 {
+                let collecting = work(8800, State::Collecting, "forward").counted_as(Measure::GcUs);
+                let waiting = work(8800, State::Lock, "train_step").in_torch("autograd/graph.py");
+                parts.push(if has_fault && rank == 3 { collecting } else { waiting });
+            }
+            parts.extend((step % 500 == 499).then(|| work(14_000, State::File, "save_checkpoint")));
+            [parts, Vec::new()]
+        });
+        for rank in 0..RANKS as usize {
+            job.note(
+                rank,
+                Notes {
+                    numbers: vec![(end - 1, "loss".into(), 1.0 / end as f64)],
+                    ..Notes::default()
+                },
+            );
+        }
+    }
+    job
+}
+
+/// What is rolled up, and the rest in batches as they were handed over.
+fn stored(mut job: Job) -> [History; 2] {
+    let first_full = job.step.saturating_sub(FULL_STEPS);
+    let mut older = job.finish();
+    let mut recent = History { symbols: older.symbols.clone(), processes: Vec::new() };
+    for process in &mut older.processes {
+        let spans =
+            process.spans.split_off(process.spans.partition_point(|it| it.first_step < first_full));
+        let batches = spans
+            .into_iter()
+            .map(|span| Process { identity: process.identity.clone(), spans: vec![span] });
+        recent.processes.extend(batches);
+        process.roll_up(Limits::STORED, &older.symbols);
+    }
+    recent.processes.sort_by_key(Process::end_us);
+    [older, recent]
+}
+
+fn main() -> Result<(), Box<dyn Error>> {
+    let [dir, hosts, steps] = &Vec::from_iter(std::env::args().skip(1))[..] else {
+        return Err("give DIR HOSTS STEPS".into());
+    };
+    let (dir, hosts, steps) = (PathBuf::from(dir).join("history"), hosts.parse()?, steps.parse()?);
+    std::fs::create_dir_all(&dir)?;
+    let kinds = [true, false].map(|has_fault| stored(simulate(steps, hosts, has_fault)));
+    for host in 0..hosts {
+        for (mut history, part) in
+            kinds[usize::from(host > 0)].clone().into_iter().zip(["older", "1"])
+        {
+            for Process { identity, .. } in &mut history.processes {
+                identity.rank += host * RANKS;
+                (identity.token, identity.host) =
+                    (u64::from(identity.rank) + 1, format!("node{host}"));
+            }
+            std::fs::write(
+                dir.join(format!("node{host}.{part}.history")),
+                Encoder::new(1).encode([history])?,
+            )?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,8 @@
+//! The recorder, its files and the rules, on simulated jobs.
+
+#![allow(clippy::unwrap_used)]
+
+mod files;
+mod recording;
+mod rules;
+mod simulation;

@@ -1,0 +1,310 @@
+use std::time::Duration;
+
+use dyn_prof_analysis::explain::{Explanation, Part, Selection, Timeline, explain};
+use dyn_prof_analysis::finding::Cause::{self, *};
+use dyn_prof_analysis::finding::Kind::{self, *};
+use dyn_prof_analysis::history::{Event, EventKind, History, Limits, Measure, Notes, State, Usage};
+
+use crate::simulation::{Job, Work, forward, next_random, work};
+
+fn explain_part(history: History, selection: Selection) -> Explanation {
+    explain(&Timeline::all_in(history), &selection, "run/prof")
+}
+
+fn explain_all(history: History) -> Explanation {
+    explain_part(history, Selection::default())
+}
+
+type Gist = (Kind, Cause, Vec<u32>, u64);
+
+fn gist(explanation: &Explanation) -> Vec<Gist> {
+    let findings = explanation.findings.iter();
+    findings.map(|it| (it.kind, it.cause, it.ranks.clone(), it.first_step.unwrap())).collect()
+}
+
+fn found(job: &mut Job) -> Vec<Gist> {
+    gist(&explain_all(job.finish()))
+}
+
+fn share(explanation: &Explanation, part: Part) -> f64 {
+    explanation.goodput.shares().find(|it| it.0 == part).unwrap().1
+}
+
+/// Four ranks, of which rank 2 does `extra` in step 100.
+fn once(mut job: Job, extra: Work) -> Job {
+    job.run(200, |rank, step| ((rank, step) == (2, 100)).then(|| extra.clone()));
+    job
+}
+
+fn nap(ms: u64) -> Work {
+    work(ms, State::Sleep, "nap")
+}
+
+fn with_gpus(mut job: Job) -> Job {
+    job.waiting = work(0, State::Native, "log_loss");
+    let levels = [(Measure::DeviceReservedBytes, 1 << 30), (Measure::DeviceClockMhz, 1900)];
+    job.ranks.iter_mut().for_each(|it| it.levels = Usage::from_iter(levels));
+    job
+}
+
+fn event(steps: [u64; 2], kind: EventKind) -> Notes {
+    Notes {
+        events: vec![Event { first_step: steps[0], last_step: steps[1], kind }],
+        ..Notes::default()
+    }
+}
+
+#[test]
+fn a_lone_slow_step_is_blamed_on_the_rank_that_did_not_wait() {
+    let at = |state| work(900, state, "odd");
+    for (extra, cause) in [
+        (at(State::Sleep), Code),
+        (at(State::Running), Code),
+        (at(State::Lock), Code),
+        (at(State::Gil), Code),
+        (at(State::File), Io),
+        (at(State::Network), Io),
+        (at(State::Native).in_torch("serialization.py"), Io),
+        (at(State::Poll).in_torch("utils/data/dataloader.py"), Data),
+        (at(State::Running).in_torch("_dynamo/convert_frame.py"), Compile),
+        (at(State::Collecting).counted_as(Measure::GcUs), Gc),
+        (at(State::Running).counted_as(Measure::CpuWaitUs), Cpu),
+        (at(State::Running).counted_as(Measure::StoppedUs), Cpu),
+        (at(State::Paging), Memory),
+        (at(State::Held), DynProf),
+    ] {
+        let state = extra.state;
+        assert_eq!(
+            found(&mut once(Job::new(4, 0, 0), extra)),
+            [(SlowStep, cause, vec![2], 100)],
+            "{state:?}"
+        );
+    }
+}
+
+#[test]
+fn repeats_are_one_finding_though_the_others_wait_a_step_later() {
+    let save = work(1400, State::File, "save_checkpoint");
+    let mut job = Job::new(4, 0, 0);
+    job.run_with(2100, |rank, step| {
+        [vec![forward(19)], Vec::from_iter((rank == 0 && step % 500 == 499).then(|| save.clone()))]
+    });
+    let explanation = explain_all(job.finish());
+    assert_eq!(gist(&explanation), [(SlowStep, Io, vec![0], 499)]);
+    assert_eq!(
+        explanation.findings[0].text,
+        "Every 500 steps from step 499, one takes 1.4 s, where 20.0 ms is usual. Rank 0 spent 1.4 s in \
+         save_checkpoint (train.py:15), writing files. 4 times, 5.6 s lost."
+    );
+    let wall_ms = 2000.0 + 2100.0 * 20.0 + 5600.0;
+    assert!((explanation.wall_ms - wall_ms).abs() < 1.0);
+    for (part, ms) in
+        [(Part::Checkpoints, 5600.0), (Part::StartUp, 2000.0), (Part::Training, 42_000.0)]
+    {
+        assert!((share(&explanation, part) - ms / wall_ms).abs() < 0.005, "{part:?}");
+    }
+}
+
+#[test]
+fn a_rank_that_waits_at_a_line_of_its_own_is_not_blamed() {
+    for (extra, ranks) in [(nap(900), vec![2]), (work(900, State::Lock, "take_lock"), vec![2])] {
+        let mut job = Job::new(4, 0, 0);
+        job.waiting = work(0, State::Lock, "wait_for_handle");
+        assert_eq!(found(&mut once(job, extra)), [(SlowStep, Code, ranks, 100)]);
+    }
+}
+
+#[test]
+fn without_the_late_ranks_history_nobody_is_blamed() {
+    for waiting in [Job::new(0, 0, 0).waiting, work(0, State::Lock, "wait_for_handle")] {
+        let mut history = once(Job { waiting, ..Job::new(4, 0, 0) }, nap(900)).finish();
+        history.processes.drain(1..3);
+        let explanation = explain_all(history);
+        assert_eq!(gist(&explanation), [(SlowStep, Unknown, vec![], 100)]);
+        assert!(explanation.findings[0].advice.as_ref().unwrap().contains("slow_step"));
+        assert!(explanation.unseen[0].starts_with("ranks 1-2: no history"));
+    }
+}
+
+#[test]
+fn a_slow_collective_has_no_rank_at_fault() {
+    let all_reduce = work(900, State::Lock, "exchange").in_torch("distributed/distributed_c10d.py");
+    let findings =
+        found(Job::new(4, 0, 0).run(200, |_, step| (step == 100).then(|| all_reduce.clone())));
+    assert_eq!(findings, [(SlowStep, Communication, vec![], 100)]);
+}
+
+#[test]
+fn a_host_that_waits_for_its_gpu_is_not_running_code() {
+    let item = work(900, State::Native, "log_loss");
+    let mut all = with_gpus(Job::new(4, 0, 0));
+    assert_eq!(
+        found(all.run(200, |_, step| (step == 100).then(|| item.clone()))),
+        [(SlowStep, Device, vec![], 100)]
+    );
+    assert_eq!(
+        found(&mut once(with_gpus(Job::new(4, 0, 0)), item)),
+        [(SlowStep, Device, vec![], 100)]
+    );
+    let python = work(900, State::Running, "tokenize");
+    assert_eq!(
+        found(&mut once(with_gpus(Job::new(4, 0, 0)), python)),
+        [(SlowStep, Code, vec![2], 100)]
+    );
+}
+
+#[test]
+fn a_throttled_gpu_is_blamed_though_all_hosts_wait_alike() {
+    let hot = [
+        (Measure::DeviceReservedBytes, 1),
+        (Measure::DeviceClockMhz, 900),
+        (Measure::DeviceThrottleReasons, 0x40),
+    ];
+    for (onset, expected) in
+        [(1000, (Slowdown, Device, vec![1], 1000)), (0, (Straggler, Device, vec![1], 3))]
+    {
+        let mut job = with_gpus(Job::new(4, 0, 0));
+        job.run(onset, |_, _| None).ranks[1].levels = Usage::from_iter(hot);
+        assert_eq!(
+            found(job.run(2000, |_, _| Some(work(20, State::Native, "log_loss")))),
+            [expected]
+        );
+    }
+}
+
+#[test]
+fn a_slowdown_is_found_at_its_step_also_once_it_is_rolled_up() {
+    let throttled = work(4, State::Running, "forward").counted_as(Measure::CpuWaitUs);
+    let mut job = Job::new(2, 0, 0);
+    job.run(31_400, |_, _| None).ranks[1].levels =
+        Usage::from_iter([(Measure::ThrottledUs, 20_000)]);
+    let mut history = job.run(52_000, |rank, _| (rank == 1).then(|| throttled.clone())).finish();
+    let explanation = explain_all(history.clone());
+    assert_eq!(
+        Vec::from_iter(explanation.findings.iter().map(|it| &it.text)),
+        [
+            "From step 31,400 on, steps take 20% longer (20.0 ms -> 24.0 ms). Rank 1 waited 4.0 ms for a core: its \
+          cgroup is throttled. 82.4 s lost."
+        ]
+    );
+    history.processes.iter_mut().for_each(|it| it.roll_up(Limits::STORED, &history.symbols));
+    let [(Slowdown, Cpu, ranks, step)] = &gist(&explain_all(history))[..] else { panic!() };
+    assert!(*ranks == [1] && step.abs_diff(31_400) < 520, "{step}");
+}
+
+#[test]
+fn a_drift_and_a_slow_spell_say_when_they_began_and_ended() {
+    let drift =
+        |rank, step: u64| (rank == 0).then(|| Work { us: step.saturating_sub(500) * 20, ..nap(0) });
+    let [(Slowdown, Code, ranks, step)] = &found(Job::new(2, 0, 0).run(1500, drift))[..] else {
+        panic!()
+    };
+    assert!(*ranks == [0] && step.abs_diff(500) <= 20, "{step}");
+
+    let spell = |rank, step| (rank == 1 && (300..400).contains(&step)).then(|| nap(200));
+    let explanation = explain_all(Job::new(2, 0, 0).run(900, spell).finish());
+    assert_eq!(gist(&explanation), [(Slowdown, Code, vec![1], 300)]);
+    assert_eq!(explanation.findings[0].last_step, Some(399));
+}
+
+#[test]
+fn a_slowdown_that_begins_with_a_capture_is_ours_and_a_fault_beside_watchpoints_is_not() {
+    let mut job = Job::new(2, 0, 0);
+    job.run(300, |_, _| None).note(1, event([300, 302], EventKind::Capture { id: "c1".into() }));
+    assert_eq!(
+        found(job.run(600, |rank, _| (rank == 1).then(|| forward(6)))),
+        [(Slowdown, DynProf, vec![1], 300)]
+    );
+
+    let mut job = Job::new(4, 0, 0);
+    job.note(2, event([0, 199], EventKind::Watchpoints));
+    assert_eq!(
+        found(&mut once(job, work(900, State::Running, "tokenize"))),
+        [(SlowStep, Code, vec![2], 100)]
+    );
+}
+
+#[test]
+fn a_straggler_and_a_job_that_waits_for_data() {
+    assert_eq!(
+        found(Job::new(4, 0, 0).run(1000, |rank, _| (rank == 3).then(|| nap(8)))),
+        [(Straggler, Code, vec![3], 3)]
+    );
+    let load = work(15, State::Poll, "main").in_torch("utils/data/dataloader.py");
+    let explanation = explain_all(Job::new(2, 0, 0).run(1000, |_, _| Some(load.clone())).finish());
+    assert_eq!(gist(&explanation), [(InputBound, Data, vec![0, 1], 3)]);
+    assert!((share(&explanation, Part::Data) - 15.0 / 37.0).abs() < 0.03);
+}
+
+#[test]
+fn healthy_jobs_with_warm_up_and_batches_of_any_length_get_no_finding() {
+    for mut seed in 0..60u64 {
+        let (ranks, steps, scale) = (2 + seed as u32 % 3, 40 + seed % 7 * 90, 1 + seed % 5 * 10);
+        let label = seed;
+        let mut job = Job::new(ranks, 0, 0);
+        job.run_with(steps, |_, step| {
+            let normal =
+                (0..12).map(|_| (next_random(&mut seed) % 1000) as f64 / 1000.0).sum::<f64>() - 6.0;
+            let warm_up_ms = 3000 >> (2 * step).min(20);
+            [
+                vec![forward(warm_up_ms + ((normal * 0.6).exp().min(5.0) * 10.0) as u64 * scale)],
+                Vec::new(),
+            ]
+        });
+        let texts =
+            Vec::from_iter(explain_all(job.finish()).findings.into_iter().map(|it| it.text));
+        assert!(texts.is_empty(), "{label}: {texts:?}");
+    }
+}
+
+#[test]
+fn a_restart_shows_and_its_gap_and_repeated_steps_are_no_goodput() {
+    let mut history = Job::new(2, 0, 1000).run(400, |_, _| None).finish();
+    history.absorb(
+        Job::new(2, 300, 1020)
+            .run(700, |rank, step| ((rank, step) == (1, 350)).then(|| nap(1000)))
+            .finish(),
+    );
+    let explanation = explain_all(history);
+    let attempts =
+        explanation.attempts.iter().map(|it| (it.is_restart, it.first_step, it.last_step));
+    assert_eq!(
+        Vec::from_iter(attempts),
+        [(false, Some(0), Some(399)), (true, Some(300), Some(699))]
+    );
+    assert_eq!(gist(&explanation), [(SlowStep, Code, vec![1], 350)]);
+    assert!((share(&explanation, Part::Restarts) - 12.0 / 31.0).abs() < 0.005);
+    assert!((share(&explanation, Part::Training) - 14.0 / 31.0).abs() < 0.005);
+}
+
+#[test]
+fn a_selection_keeps_its_findings_and_judges_them_by_all_steps() {
+    let history = Job::new(2, 0, 0)
+        .run(1000, |rank, step| (rank == 1 && step % 700 == 100).then(|| nap(900)))
+        .finish();
+    let steps_in = |steps, since| {
+        let findings = explain_part(history.clone(), Selection { steps, since }).findings;
+        Vec::from_iter(findings.iter().map(|it| (it.first_step.unwrap(), it.last_step.unwrap())))
+    };
+    assert_eq!(steps_in(None, None), [(100, 800)]);
+    assert_eq!(steps_in(Some(100..=100), None), [(100, 100)]);
+    assert_eq!(steps_in(Some(101..=799), None), []);
+    assert_eq!(steps_in(None, Some(Duration::from_secs(6))), [(800, 800)]);
+    assert_eq!(steps_in(None, Some(Duration::from_secs(3))), []);
+}
+
+#[test]
+fn a_loss_that_turns_nan_is_a_finding_and_a_skipped_steps_gradient_is_not() {
+    let mut job = Job::new(2, 0, 0);
+    for step in (10..=200).step_by(10) {
+        job.run(step, |_, _| None);
+        for rank in 0..2 {
+            let value = |is_nan| if is_nan { f64::NAN } else { 1.0 };
+            let numbers = [("loss", step >= 160 - 10 * rank), ("grad_norm", step == 20)];
+            let numbers =
+                numbers.map(|(name, is_nan)| (step, name.to_owned(), value(is_nan))).into();
+            job.note(rank as usize, Notes { numbers, ..Notes::default() });
+        }
+    }
+    assert_eq!(found(&mut job), [(Nan, Unknown, vec![1], 150)]);
+}
