@@ -11,7 +11,14 @@ use super::Rank;
 use crate::capture::sweep_scratch;
 use crate::context::IoWork;
 
-const TICK: Duration = Duration::from_millis(250);
+/// While a request is open, or the rank has yet to step.
+const BUSY_TICK: Duration = Duration::from_millis(250);
+const IDLE_TICK: Duration = Duration::from_secs(2);
+
+/// Has the thread notice that a request is open.
+pub fn wake(rank: &Rank) {
+    rank.context.send_io(IoWork::Run(Box::new(|| ())));
+}
 
 pub fn run(rank: &Rank, queue: &Receiver<IoWork>) {
     segment::sweep();
@@ -23,7 +30,9 @@ pub fn run(rank: &Rank, queue: &Receiver<IoWork>) {
     }
     let first_step = rank.context.step();
     loop {
-        match queue.recv_timeout(TICK) {
+        let is_idle = rank.context.state.lock().controller.status().state == State::Idle
+            && rank.context.step() != first_step;
+        match queue.recv_timeout(if is_idle { IDLE_TICK } else { BUSY_TICK }) {
             Ok(IoWork::Answer(receipt)) => rank.answer(*receipt),
             Ok(IoWork::Run(work)) => work(),
             Ok(IoWork::Quit) | Err(RecvTimeoutError::Disconnected) => {

@@ -11,12 +11,15 @@ use dyn_prof_protocol::receipt::Outcome;
 use dyn_prof_protocol::request::TaskKind;
 use dyn_prof_protocol::status::State;
 
-use super::Rank;
+use super::{Rank, io_worker};
 use crate::capture::Usage;
 use crate::controller::StopReason;
 use crate::memory;
 
+/// How soon the place of a monitor that has died is taken.
 const IDLE_TICK: Duration = Duration::from_millis(250);
+/// In the monitor's own process, where only damage to the segment comes unannounced.
+const MONITOR_TICK: Duration = Duration::from_secs(2);
 /// While a request is open, which is how often limits are checked.
 const BUSY_TICK: Duration = Duration::from_millis(20);
 /// How long a rank that leaves waits for its last receipts to be sent to another host.
@@ -34,17 +37,21 @@ impl MessageLoop {
     }
 
     pub fn run(mut self, rank: &Rank) {
+        let mut was_idle = true;
         while !rank.context.closed.load(Acquire) {
             self.repair_segment(rank);
-            let (seen, state) = rank.context.update(|state| {
+            let (seen, is_idle) = rank.context.update(|state| {
                 rank.catch_up(state, rank.context.step().saturating_add(1));
-                (state.cursor, state.controller.status().state)
+                (state.cursor, state.controller.status().state == State::Idle)
             });
+            if std::mem::replace(&mut was_idle, is_idle) && !is_idle {
+                io_worker::wake(rank);
+            }
             self.try_become_monitor(rank);
             check_limits(rank);
-            rank.context
-                .segment()
-                .wait(seen, if state == State::Idle { IDLE_TICK } else { BUSY_TICK });
+            let leads = self.monitor.is_some() && rank.context.member.leads();
+            let idle_tick = if leads { MONITOR_TICK } else { IDLE_TICK };
+            rank.context.segment().wait(seen, if is_idle { idle_tick } else { BUSY_TICK });
         }
         self.wait_for_relay(rank);
         if let Some(monitor) = self.monitor {

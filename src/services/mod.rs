@@ -29,7 +29,7 @@ pub trait Service {
     fn end_step(&self) {}
     /// On the job's own thread, after that, and again if the step is renumbered.
     fn begin_step(&self, _step: u64) {}
-    /// On the I/O thread, a few times a second, and a last time as the rank leaves.
+    /// On the I/O thread, at least every 2 s, and a last time as the rank leaves.
     fn flush(&self, _is_last: bool) {}
     /// The rank is about to end its capture and leave.
     fn stop(&self) {}

@@ -17,8 +17,14 @@ use serde::{Deserialize, Serialize};
 
 use self::slow_steps::SlowSteps;
 
-/// How often the ranks should be looked at.
+/// How often the ranks should be looked at while something is under way.
 pub const TICK: Duration = Duration::from_millis(50);
+/// And otherwise, since a thread's waking costs more than all that it then does.
+const CALM_TICK: Duration = Duration::from_millis(250);
+/// How long after a sign of something the looks stay frequent.
+const ALERT: Duration = Duration::from_secs(1);
+/// At most this many steps should pass between looks: half of those whose times a rank shows.
+const STEPS_PER_LOOK: usize = 64;
 /// For how long after a capture steps are not judged: other hosts may still be exporting.
 const QUIET_AFTER_CAPTURE: Duration = Duration::from_secs(1);
 
@@ -73,6 +79,8 @@ pub struct Triggers {
     history: History,
     ranks: HashMap<Token, RankHistory>,
     quiet_until: Duration,
+    alert_until: Duration,
+    tick: Option<Duration>,
 }
 
 impl Triggers {
@@ -96,6 +104,25 @@ impl Triggers {
         self.quiet_until = self.quiet_until.max(time);
     }
 
+    /// Has the next looks come soon.
+    pub fn be_alert(&mut self, now: Duration) {
+        self.alert_until = now + ALERT;
+    }
+
+    /// How soon after the last look the next should come.
+    pub fn tick(&self) -> Duration {
+        self.tick.unwrap_or(CALM_TICK)
+    }
+
+    fn plan_tick(&self, ranks: &[RankSample], now: Duration) -> Duration {
+        let mut slow_steps = self.ranks.values().flat_map(|rank| &rank.slow_steps);
+        if now < self.alert_until.max(self.quiet_until) || slow_steps.any(SlowSteps::is_in_run) {
+            return TICK;
+        }
+        let latest = ranks.iter().filter_map(|rank| rank.times.last_chunk::<STEPS_PER_LOOK>());
+        latest.map(|times| times.iter().sum()).fold(CALM_TICK, Duration::min).max(TICK)
+    }
+
     /// Takes a look at all of the host's ranks at `now`. A step to start at must be `notice` away.
     pub fn look(
         &mut self,
@@ -112,6 +139,7 @@ impl Triggers {
             self.be_quiet_until(now + QUIET_AFTER_CAPTURE);
         }
         let runs: Vec<_> = ranks.iter().flat_map(|rank| self.follow(rank, now)).collect();
+        self.tick = Some(self.plan_tick(ranks, now));
 
         let (key, step, firing) =
             self.triggers.iter().enumerate().find_map(|(index, (key, trigger))| {

@@ -3,8 +3,6 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use dyn_prof_protocol::status::median;
-
 /// How many steps make the median.
 const BASELINE: usize = 64;
 /// Steps before there are this many are start-up.
@@ -28,6 +26,11 @@ impl SlowSteps {
         self.usual.drain(..self.usual.len().saturating_sub(BASELINE));
     }
 
+    /// Whether a run has begun, and is not long enough yet.
+    pub fn is_in_run(&self) -> bool {
+        !self.slow.is_empty()
+    }
+
     /// Forgets the present run, since something of ours has disturbed the job.
     pub fn interrupt(&mut self) {
         self.slow.clear();
@@ -35,14 +38,7 @@ impl SlowSteps {
 
     /// Takes a step. If it completes a run, returns the times that led up to that.
     pub fn judge(&mut self, time: Duration, factor: f64, count: usize) -> Option<Vec<Duration>> {
-        let is_slow = |usual: Duration| {
-            time.as_secs_f64() >= usual.as_secs_f64() * factor
-                && time >= usual.saturating_add(JITTER)
-        };
-        if self.usual.len() < START_UP
-            || time < JITTER
-            || !median(self.usual.clone().into()).is_some_and(is_slow)
-        {
+        if !self.is_slow(time, factor) {
             self.is_reported = false;
             self.learn(time);
             return None;
@@ -61,5 +57,12 @@ impl SlowSteps {
         self.is_reported = true;
         self.learn(time);
         Some(times)
+    }
+
+    /// It is slow beside the median if it is beside half of the usual steps, which needs no sorting.
+    fn is_slow(&self, time: Duration, factor: f64) -> bool {
+        let limit = time.div_f64(factor).min(time.saturating_sub(JITTER));
+        let shorter = self.usual.iter().filter(|&&usual| usual <= limit);
+        self.usual.len() >= START_UP && shorter.count() * 2 >= self.usual.len()
     }
 }

@@ -103,6 +103,17 @@ fn another_hosts_firing_starts_the_cool_down() {
 }
 
 #[test]
+fn looks_are_frequent_only_for_short_steps_or_while_something_is_under_way() {
+    let tick_ms = |job: &mut Job| job.triggers.tick().as_millis();
+    assert_eq!([10, 2, 0].map(|ms| tick_ms(Job::new(SLOW).run(100, ms))), [250, 128, 50]);
+    let mut job = Job::new(SLOW);
+    assert_eq!(tick_ms(job.run(100, 10).run(1, 900).run(1, 10)), 50);
+    assert_eq!(tick_ms(job.run(1, 10)), 250);
+    job.triggers.be_alert(job.now);
+    assert_eq!([1, 200].map(|steps| tick_ms(job.run(steps, 10))), [50, 250]);
+}
+
+#[test]
 fn a_stall_saves_stacks_once_but_not_in_start_up() {
     let mut job = Job::new(r#"{"stall_seconds": 60, "cooldown_seconds": 0}"#);
     for _ in 0..2 {

@@ -5,16 +5,18 @@ mod rules_file;
 mod status_file;
 
 use std::io;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+use dyn_prof_os::dir::Dir;
 use dyn_prof_os::host;
 use dyn_prof_protocol::id::Id;
 use dyn_prof_protocol::message::{Command, Message};
 use dyn_prof_protocol::request::{ParsedRequest, Request, Start};
-use dyn_prof_protocol::status::median;
+use dyn_prof_protocol::status::{RankStatus, median};
 use dyn_prof_protocol::text::shortened;
 use notify::RecommendedWatcher;
 
@@ -30,16 +32,28 @@ use crate::replies;
 use crate::saves::{Change, Detector, Saves};
 use crate::segment::{JobRecord, LinkState, Member};
 use crate::settings::Settings;
-use crate::triggers::{self, Firing};
+use crate::triggers::Firing;
 
 const FASTEST_POLL: Duration = Duration::from_millis(250);
 const SLOWEST_POLL: Duration = Duration::from_secs(5);
+/// How often to see to what no request waits for, unless a file event comes first.
+const CHORES_EVERY: Duration = Duration::from_secs(5);
+const RANKS_FRESH_FOR: Duration = Duration::from_millis(5);
 /// Whoever removed the control directory may be about to make it, or to remove its parent.
 const REMAKE_AFTER: Duration = Duration::from_secs(1);
 
 /// How often to look at the files of a job whose steps take `step_time`.
 pub fn poll_interval(step_time: Option<Duration>) -> Duration {
     (step_time.unwrap_or_default() / 2).clamp(FASTEST_POLL, SLOWEST_POLL)
+}
+
+/// The control directory, opened once for a look at all of its files.
+type Root<'a> = Result<&'a Dir, &'a io::Error>;
+
+/// Whoever may write the directory controls the job, so nothing is read in one that was refused.
+fn read_inside(root: Root, path: &Path) -> io::Result<ConfigFile> {
+    root.map_err(|error| io::Error::new(error.kind(), error.to_string()))?;
+    ConfigFile::read(path)
 }
 
 /// A running monitor. It ends when it is stopped, or loses the lease.
@@ -56,6 +70,8 @@ impl Monitor {
         let mut watch = Watcher::new(member, settings, hints.clone());
         let thread = host::spawn("dyn-prof-watch", move || {
             watch.run(&receiver);
+            // If the lease was lost to damage, ranks have that to mend.
+            watch.member.segment().wake_all();
             drop(writer);
             watch.relay.into_iter().for_each(Relay::stop);
         })?;
@@ -77,6 +93,8 @@ struct Watcher {
     member: Arc<Member>,
     settings: Settings,
     record: JobRecord,
+    /// What readers see, unless the segment was damaged.
+    published: Option<JobRecord>,
     detector: Detector,
     /// Whether the host had no monitor before this one.
     is_first: bool,
@@ -108,6 +126,7 @@ impl Watcher {
         member.publish_job(&record);
         Self {
             detector: Detector::new(record.saves.clone()),
+            published: None,
             is_first,
             invalid: None,
             missing_since: None,
@@ -126,26 +145,28 @@ impl Watcher {
 
     fn run(&mut self, hints: &Receiver<Hint>) {
         self.check_first_config();
-        let mut next_look = Instant::now();
+        let (mut next_look, mut next_chores) = (Instant::now(), Instant::now());
         while self.member.keep_leading() {
             // First, or what was asked during a takeover would stay on this host.
-            self.keep_relaying();
+            let mut ranks = self.member.segment().ranks();
+            self.keep_relaying(&ranks);
             let now = Instant::now();
+            if now >= next_chores {
+                self.do_chores();
+                next_chores = now + CHORES_EVERY;
+            }
             if now >= next_look {
-                let remake_at = self.keep_directory(now);
-                self.keep_watching();
-                self.read_inbox(now);
-                replies::sweep_replies(&self.settings.control);
-                let again = self.rules.read(&self.settings, self.member.segment(), now);
-                let again = again.into_iter().chain(remake_at);
-                next_look = again.chain(self.read_config(now)).min().unwrap_or(now + SLOWEST_POLL);
+                next_look = self.read_files(now).unwrap_or(now + SLOWEST_POLL);
             }
             self.hand_out_watchpoints();
-            self.pull_triggers();
-            let interval = self.report(now);
+            // A disk or a request may have taken its time.
+            if now.elapsed() > RANKS_FRESH_FOR {
+                ranks = self.member.segment().ranks();
+            }
+            let tick = self.pull_triggers(&ranks).min(FASTEST_POLL);
+            let interval = self.report(ranks, now);
             next_look = next_look.min(now + interval);
 
-            let tick = if self.rules.triggers.is_empty() { FASTEST_POLL } else { triggers::TICK };
             let rest = next_look.saturating_duration_since(Instant::now()).min(tick);
             for hint in hints.recv_timeout(rest).into_iter().chain(hints.try_iter().take(1024)) {
                 match hint {
@@ -154,9 +175,25 @@ impl Watcher {
                     Hint::WatchLost => self.events = None,
                     Hint::Look => {}
                 }
-                next_look = now;
+                (next_look, next_chores) = (now, now);
             }
         }
+    }
+
+    fn do_chores(&mut self) {
+        self.keep_watching();
+        replies::sweep_replies(&self.settings.control);
+        self.published = None;
+    }
+
+    /// Returns when to look again, if that should be before the next poll.
+    fn read_files(&mut self, now: Instant) -> Option<Instant> {
+        let root = self.settings.control.open();
+        let root = root.as_ref();
+        let remake_at = self.keep_directory(root, now);
+        self.read_inbox(root, now);
+        let rules_at = self.rules.read(root, &self.settings, self.member.segment(), now);
+        [remake_at, rules_at, self.read_config(root, now)].into_iter().flatten().min()
     }
 
     /// A file that was there before the job is no request, but its faults are worth knowing.
@@ -187,9 +224,9 @@ impl Watcher {
     }
 
     /// Makes the control directory again if it was removed. Returns when to, if that is still ahead.
-    fn keep_directory(&mut self, now: Instant) -> Option<Instant> {
+    fn keep_directory(&mut self, root: Root, now: Instant) -> Option<Instant> {
         let control = &self.settings.control;
-        if !control.is_missing() {
+        if root.is_ok() || !control.is_missing() {
             self.missing_since = None;
             return None;
         }
@@ -221,8 +258,8 @@ impl Watcher {
         self.events = Some((targets, watcher.ok()));
     }
 
-    fn read_inbox(&mut self, now: Instant) {
-        let Ok(dir) = self.settings.control.part(INBOX) else { return };
+    fn read_inbox(&mut self, root: Root, now: Instant) {
+        let Ok(Ok(dir)) = root.map(|it| it.child(INBOX)) else { return };
         for message in self.inbox.collect(&dir, now) {
             let posted = message.and_then(|message| {
                 self.relay.iter().for_each(|relay| relay.share(&message));
@@ -235,13 +272,11 @@ impl Watcher {
     }
 
     /// Returns when to look again, if a save is under way.
-    fn read_config(&mut self, now: Instant) -> Option<Instant> {
+    fn read_config(&mut self, root: Root, now: Instant) -> Option<Instant> {
         let path = self.settings.config.clone();
         let (mut problem, mut look_again) = (None, None);
-        // Whoever may write the directory controls the job, so one that all may write is not read.
-        let guarded = path.parent() == Some(self.settings.control.path());
-        let opened = if guarded { self.settings.control.open().map(drop) } else { Ok(()) };
-        match opened.and_then(|()| ConfigFile::read(&path)) {
+        let is_inside = path.parent() == Some(self.settings.control.path());
+        match if is_inside { read_inside(root, &path) } else { ConfigFile::read(&path) } {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {}
             Err(error) => problem = Some(ConfigFile::unreadable(&path, &error)),
             Ok(file) => match self.detector.judge(file.stamp, || file.parse(&path).is_ok(), now) {
@@ -283,10 +318,15 @@ impl Watcher {
         }
     }
 
-    fn pull_triggers(&mut self) {
-        let firing = self.rules.look(self.member.segment());
+    /// Returns how soon they need another look at the ranks.
+    fn pull_triggers(&mut self, ranks: &[RankStatus]) -> Duration {
+        let firing = self.rules.look(self.member.segment(), ranks);
         self.record.triggers = self.rules.triggers.history().clone();
-        let Some(Firing { name, occasion, command }) = firing else { return };
+        firing.into_iter().for_each(|firing| self.fire(firing));
+        self.rules.triggers.tick()
+    }
+
+    fn fire(&self, Firing { name, occasion, command }: Firing) {
         let (is_shared, message) = (matches!(command, Command::Capture(_)), Message::new(command));
         if is_shared
             && self.relay.as_ref().is_some_and(|relay| !relay.share_once(&message, occasion))
@@ -325,11 +365,10 @@ impl Watcher {
     }
 
     /// Starts the relay once the job is known to have ranks elsewhere.
-    fn keep_relaying(&mut self) {
+    fn keep_relaying(&mut self, ranks: &[RankStatus]) {
         if self.relay.is_some() {
             return;
         }
-        let ranks = self.member.segment().ranks();
         let world_size = ranks.iter().filter_map(|rank| rank.record.world_size).max();
         if world_size.is_some_and(|size| size as usize > ranks.len()) {
             let name = self.record.status_file.clone();
@@ -338,15 +377,17 @@ impl Watcher {
     }
 
     /// Tells readers how the job is, and returns how often its files should be polled.
-    fn report(&mut self, now: Instant) -> Duration {
-        let ranks = self.member.segment().ranks();
+    fn report(&mut self, ranks: Vec<RankStatus>, now: Instant) -> Duration {
         let step_times = ranks.iter().filter_map(|rank| rank.step_ms);
         let step_times = step_times.filter_map(|ms| Duration::try_from_secs_f64(ms / 1e3).ok());
         let interval = poll_interval(median(step_times.collect()));
         self.record.poll_interval_ms = interval.as_millis() as u64;
         let rules_error = self.rules.error.as_deref().map(|text| shortened(text, 1500));
         let last_error = self.record.last_error.clone().or(rules_error);
-        self.member.publish_job(&JobRecord { last_error, ..self.record.clone() });
+        let record = JobRecord { last_error, ..self.record.clone() };
+        if self.published.as_ref() != Some(&record) {
+            self.member.publish_job(self.published.insert(record));
+        }
 
         let records: Vec<_> = ranks.into_iter().map(|rank| rank.record).collect();
         if self.status_file.is_due(&records, now) {

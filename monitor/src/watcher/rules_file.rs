@@ -7,10 +7,10 @@ use dyn_prof_os::host;
 use dyn_prof_protocol::id::Ticket;
 use dyn_prof_protocol::message::Command;
 use dyn_prof_protocol::request::parse_rules;
-use dyn_prof_protocol::status::State;
+use dyn_prof_protocol::status::{RankStatus, State};
 use dyn_prof_protocol::watchpoint::Watchpoint;
 
-use super::{ConfigFile, Settings};
+use super::{ConfigFile, Root, Settings, read_inside};
 use crate::control::RULES;
 use crate::segment::{LinkState, Segment};
 use crate::triggers::{Firing, History, RankSample, TICK, Triggers};
@@ -55,12 +55,13 @@ impl RulesFile {
     /// Returns when to look again, if a save may be under way.
     pub fn read(
         &mut self,
+        root: Root,
         settings: &Settings,
         segment: &Segment,
         now: Instant,
     ) -> Option<Instant> {
         let path = settings.control.path().join(RULES);
-        let (digest, rules) = match settings.control.open().and_then(|_| ConfigFile::read(&path)) {
+        let (digest, rules) = match read_inside(root, &path) {
             Ok(file) if self.digest == Some(file.stamp.digest) => return None,
             Ok(file) => {
                 let rules = parse_rules(&file.content);
@@ -100,12 +101,16 @@ impl RulesFile {
     }
 
     /// What a trigger asks now, if any does.
-    pub fn look(&mut self, segment: &Segment) -> Option<Firing> {
+    pub fn look(&mut self, segment: &Segment, ranks: &[RankStatus]) -> Option<Firing> {
         let from = std::mem::replace(&mut self.cursor, segment.generation());
         if self.triggers.is_empty() {
             return None;
         }
         let now = Duration::from_nanos(host::now_ns());
+        // It may be a short pause, which only a look while it lasts can tell from a slow step.
+        if from != self.cursor || ranks.iter().any(|it| it.record.pause_state.is_bound) {
+            self.triggers.be_alert(now);
+        }
         let has_other_hosts = segment.link().state() == LinkState::Up;
         for (_, message) in segment.messages(from, self.cursor).filter(|_| has_other_hosts) {
             let Command::Capture(spec) = message.command else { continue };
@@ -116,16 +121,15 @@ impl RulesFile {
                 self.triggers.be_quiet_until(now + UNSEEN_CAPTURE);
             }
         }
-        let ranks = segment.ranks();
         // A rank that waits for a paused one is neither slow nor stalled.
         if ranks.iter().any(|rank| rank.pause().is_some()) {
             self.paused_at = now;
             self.triggers.be_quiet_until(now + TICK * 2);
         }
         let since_pause = now.saturating_sub(self.paused_at);
-        let looks = ranks.into_iter().filter_map(|rank| {
+        let looks = ranks.iter().filter_map(|rank| {
             let (step, times) = segment.latest_steps(rank.token)?;
-            let record = rank.record;
+            let record = &rank.record;
             let is_finishing =
                 record.exporting || record.status == State::Idle && !record.pending.is_empty();
             Some(RankSample {

@@ -315,6 +315,8 @@ pub fn read_bounded(file: &File, limit: usize) -> io::Result<Vec<u8>> {
     }
     let mut content = Vec::new();
     if stat.st_size as u64 <= limit as u64 {
+        // With room to see its end, it takes two calls and not one for each doubling.
+        content.reserve_exact(stat.st_size as usize + 1);
         file.take(limit as u64 + 1).read_to_end(&mut content)?;
     }
     if stat.st_size as u64 > limit as u64 || content.len() > limit {
