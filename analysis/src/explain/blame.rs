@@ -230,8 +230,11 @@ impl Verdict {
             |rank: &u32| self.ranks.is_empty() || self.ranks.binary_search(rank).is_ok();
         let events = Vec::from_iter(events.filter(|it| is_at_fault(&it.0)));
         if self.activity == Activity::Compiling {
-            let found = events.iter().find(|it| matches!(it.1, EventKind::Compilation { .. }));
-            self.detail = found.map(|it| Detail::Event(it.1.clone()));
+            let compilations = events.iter().filter_map(|&(_, kind)| match kind {
+                EventKind::Compilation { us, .. } => Some((us, kind)),
+                _ => None,
+            });
+            self.detail = compilations.max_by_key(|it| it.0).map(|it| Detail::Event(it.1.clone()));
             return self;
         }
         let is_own_work = |it: &&(u32, &EventKind)| {

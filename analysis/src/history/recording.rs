@@ -220,9 +220,11 @@ impl Recording {
         let mut spans = Vec::from_iter(std::iter::once(&mut self.open).chain(ended));
         let unusual_us: u64 = spans.iter().filter(|it| it.is_unusual).map(|it| overlap(it)).sum();
 
-        for span in &mut spans {
-            let own_us = overlap(span);
-            for (measure, value) in reading.usage.iter() {
+        for (measure, value) in reading.usage.iter() {
+            // What rounding has left over, without which a count of 1 would go to no span.
+            let mut rest = 0;
+            for span in &mut spans {
+                let own_us = overlap(span);
                 // What holds a step up belongs to the step that was held up.
                 let (part, whole) = match measure {
                     _ if !measure.is_counter() => (1, 1),
@@ -230,8 +232,9 @@ impl Recording {
                     _ if unusual_us == 0 => (own_us, to_us - from_us),
                     _ => (if span.is_unusual { own_us } else { 0 }, unusual_us),
                 };
-                let share = u128::from(value) * u128::from(part) / u128::from(whole.max(1));
-                span.usage.add(measure, share as u64);
+                let due = u128::from(value) * u128::from(part) + rest;
+                rest = due % u128::from(whole.max(1));
+                span.usage.add(measure, (due / u128::from(whole.max(1))) as u64);
             }
         }
 
