@@ -21,6 +21,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     for step in 0..500 {
         let batch = load_batch(step);
         slope -= 0.1 * gradient(slope, &batch);
+        dyn_prof::log("slope", slope);
         if step == 100 {
             // What you would do from an editor, or with `dyn-prof profile --active 3`.
             fs::write(dir.join("profiler_config.json"), r#"{"start_step": -1, "active": 3}"#)?;

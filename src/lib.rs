@@ -78,6 +78,15 @@ pub fn step() {
     }
 }
 
+/// Records a number of the job's own, such as its loss, under the step that is under way.
+///
+/// The first 64 names are kept. `dyn-prof explain` reports a number that turns NaN.
+pub fn log(name: &str, value: f64) {
+    if let Some(process) = Process::existing() {
+        process.add_number(None, name, value);
+    }
+}
+
 /// Starts a capture in this process now, from the file `config` or else the job's own.
 ///
 /// The file's `start_step` is ignored, and the rest of the current step is the capture's first.

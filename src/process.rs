@@ -196,6 +196,15 @@ impl Process {
         Self::existing()?.rank().map(|rank| note(&rank.context.journal, rank.context.step()))
     }
 
+    /// Gives the recorder a number of the job's, for `step` or else the one under way.
+    pub fn add_number(&self, step: Option<u64>, name: &str, value: f64) {
+        let Some(rank) = self.rank() else { return };
+        let step = step.unwrap_or_else(|| rank.context.step());
+        if let Some(warning) = rank.context.journal.add_number(step, name, value) {
+            rank.context.log.warn(warning);
+        }
+    }
+
     /// Says that this step is not one whole update. `what` follows the words "step N".
     pub fn warn_of_step(&self, what: &str) {
         self.with_stepper(|stepper| stepper.as_ref().map(|it| it.warn_of_step(what)));

@@ -15,7 +15,7 @@ import sys as _sys
 
 from dyn_prof import _exiting, mstx  # noqa: F401 (it must be imported on the main thread)
 from dyn_prof._blocks import Recording, crosscheck, dump
-from dyn_prof._calls import Status, init, set_state, shutdown, start, status
+from dyn_prof._calls import Status, init, log, set_state, shutdown, start, status
 from dyn_prof._models import register
 from dyn_prof._native import VERSION as __version__
 from dyn_prof._native import Capture, step
@@ -35,6 +35,7 @@ __all__ = [
     "dump",
     "hits",
     "init",
+    "log",
     "mstx",
     "register",
     "set_state",

@@ -9,7 +9,8 @@ import sys
 from collections.abc import Mapping
 from typing import Any, Literal, TypedDict
 
-from dyn_prof import _before_torch, _native
+from dyn_prof import _before_torch, _native, _recorder
+from dyn_prof._detect import is_compiling
 from dyn_prof._faults import Contained
 from dyn_prof._frameworks import Frameworks
 from dyn_prof.backend import Backend
@@ -64,7 +65,19 @@ def init(
         )
     if joined:
         _shut_down_at_exit()
+        with Contained("compilations and devices are not recorded"):
+            _recorder.begin()
     return joined
+
+
+def log(*mappings: Mapping[str, object], **numbers: object) -> None:
+    """Records numbers under this step: ``log(loss=loss)`` or ``log({"train/loss": loss})``.
+
+    Pass a device's tensor as it is, without ``item()``: it is read once the device has got that
+    far, so the job never waits. Inside a `torch.compile`d function this does nothing.
+    """
+    if not is_compiling():
+        _native.log_numbers(mappings, numbers)
 
 
 def start(config_path: StrPath | None = None) -> None:
@@ -90,7 +103,11 @@ def status() -> Status:
 
 def shutdown() -> None:
     """Does what exit does anyway: ends a capture, waits for its files, and leaves the job."""
-    _native.shutdown()
+    try:
+        with Contained():
+            _recorder.end()
+    finally:
+        _native.shutdown()
 
 
 def _optional_path(path: StrPath | None) -> str | None:

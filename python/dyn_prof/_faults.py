@@ -18,3 +18,17 @@ class Contained:
         if self._effect:
             _native.log_error(f"{self._effect}: {error}")
         return True
+
+
+class Unseen(Contained):
+    """The same, but has the job's history say that `what` could not be recorded."""
+
+    def __init__(self, what: str) -> None:
+        super().__init__()
+        self._what = what
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if is_ours := super().__exit__(kind, error, traceback):
+            # The error's text may hold the job's values.
+            _native.add_unseen(f"{self._what}: reading raised {type(error).__name__}")
+        return is_ours

@@ -4,6 +4,7 @@ from typing import Any
 
 from transformers import TrainerCallback
 
+from dyn_prof import _native
 from dyn_prof._trainer import StepCallback
 
 __all__ = ["DynProfCallback"]
@@ -17,3 +18,6 @@ class DynProfCallback(StepCallback, TrainerCallback):
 
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         self._follow(state.global_step)
+
+    def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **kwargs: Any) -> None:
+        _native.log_trainers_numbers(logs, has_step_ended=True)

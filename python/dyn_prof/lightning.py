@@ -5,6 +5,7 @@ import importlib.util
 import sys
 from typing import TYPE_CHECKING, Any
 
+from dyn_prof._recorder import lightning as numbers
 from dyn_prof._trainer import StepCallback
 
 __all__ = ["DynProfCallback"]
@@ -31,5 +32,11 @@ class DynProfCallback(StepCallback, Callback):
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
         self._begin(trainer.global_step)
 
-    def on_train_batch_end(self, trainer: Any, *args: Any, **kwargs: Any) -> None:
+    def on_train_batch_end(
+        self, trainer: Any, pl_module: Any, outputs: Any, *args: Any, **kwargs: Any
+    ) -> None:
+        numbers.log_batch(trainer, outputs)
         self._follow(trainer.global_step)
+
+    def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
+        numbers.log_validation(trainer)

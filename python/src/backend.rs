@@ -14,6 +14,7 @@ use pyo3::intern;
 use pyo3::prelude::*;
 
 use crate::capture::PyCapture;
+use crate::detours::Detour;
 use crate::stacks::Interpreter;
 use crate::watchpoints::Observer;
 use crate::{inspect, interrupt, pause};
@@ -99,6 +100,10 @@ impl Runtime for PyBackend {
         Ok(Some(Box::new(self.1.reader()?)))
     }
 
+    fn ask_for_report(&self) {
+        Detour::Report.want();
+    }
+
     fn defer(&self) -> Option<String> {
         attached(|py| self.0.call_method0(py, "defer")?.extract::<Option<_>>(py)).ok()?
     }
@@ -126,7 +131,7 @@ impl Runtime for PyBackend {
 }
 
 /// Runs Python code with Dynamo off. A step may end inside a compiled function, where it is on.
-fn attached<T>(call: impl FnOnce(Python<'_>) -> PyResult<T>) -> Result<T, Error> {
+pub fn attached<T>(call: impl FnOnce(Python<'_>) -> PyResult<T>) -> Result<T, Error> {
     interrupt::attached(|py| {
         let modules = py.import(intern!(py, "sys"))?.getattr(intern!(py, "modules"))?;
         let Ok(set_eval_frame) = modules

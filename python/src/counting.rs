@@ -1,29 +1,23 @@
 //! What `dyn_prof._auto` needs to count steps for a script, and to stop when the script does.
 
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
-
 use dyn_prof::embed::{self, Process};
 use pyo3::prelude::*;
 
+use crate::detours::Detour;
 use crate::interrupt;
-
-static IS_INTERCEPTED: AtomicBool = AtomicBool::new(false);
 
 /// Sets whether `step()` calls `dyn_prof._auto.take_over` instead.
 #[pyfunction]
 pub fn intercept_step(is_intercepted: bool) {
-    IS_INTERCEPTED.store(is_intercepted, Relaxed);
-}
-
-#[inline]
-pub fn is_intercepted() -> bool {
-    IS_INTERCEPTED.load(Relaxed)
+    if is_intercepted {
+        Detour::Intercept.want();
+    } else {
+        Detour::Intercept.take();
+    }
 }
 
 #[cold]
 pub fn run_interceptor() -> PyResult<()> {
-    intercept_step(false);
     let _ =
         interrupt::attached(|py| py.import("dyn_prof._auto")?.call_method0("take_over").map(drop));
     interrupt::after(())

@@ -7,6 +7,7 @@ mod capture;
 mod collector;
 mod counting;
 mod crosscheck;
+mod detours;
 mod dump;
 mod exiting;
 mod handlers;
@@ -15,11 +16,13 @@ mod interrupt;
 mod libtorch;
 mod markers;
 mod nested;
+mod numbers;
 mod objects;
 mod parking;
 mod pause;
 mod polling;
 mod preemption;
+mod recorder;
 mod signals;
 mod spawn;
 mod stacks;
@@ -124,12 +127,16 @@ mod _native {
         log_error, log_warning,
         markers::{begin_range, end_range, mark},
         nested::find_tensors,
+        numbers::{add_number, log_numbers, log_trainers_numbers, warn_of_number},
         pause::{hold, is_sought},
         polling::{
             CallAfterFree, begin_capture_again, call_on_main_thread, poll_capture,
             poll_capture_or_raise, watch_from_here,
         },
         preemption::{os_exit, wait_for_death},
+        recorder::{
+            add_compilation, add_device_memory, add_unseen, is_recording, reason_of_guard, set_gpu,
+        },
         run_command, set_step, shutdown,
         spawn::run_program,
         start, status_json, stderr_is_usable,

@@ -10,7 +10,8 @@ use pyo3::exceptions::PyTypeError;
 use pyo3::ffi;
 use pyo3::prelude::*;
 
-use crate::{counting, exiting, handlers, interrupt};
+use crate::detours::Detour;
+use crate::{counting, exiting, handlers, interrupt, recorder};
 
 /// Makes the function, as one of `module`'s.
 pub fn function<'py>(module: &Bound<'py, PyModule>) -> PyResult<Bound<'py, PyAny>> {
@@ -37,8 +38,11 @@ extern "C" fn step(
     if count != 0 {
         return answer(|_| Err(PyTypeError::new_err("step() takes no arguments")));
     }
-    if counting::is_intercepted() {
-        return answer(|_| counting::run_interceptor());
+    if Detour::is_any_wanted() {
+        return answer(|py| match Detour::Intercept.take() {
+            true => counting::run_interceptor(),
+            false => counted_step(py, None),
+        });
     }
     match Process::try_step() {
         // SAFETY: Python holds the GIL while it calls this.
@@ -50,6 +54,7 @@ extern "C" fn step(
 /// A step that is not intercepted, as we have counted it. A trainer says which is `next`.
 #[pyfunction]
 pub fn counted_step(py: Python<'_>, next: Option<u64>) -> PyResult<()> {
+    recorder::report_if_asked();
     let step_to = |next| py.detach(|| Process::current().step_to(next));
     match next.map_or_else(Process::try_step, step_to) {
         Stepped::Idle => Ok(()),

@@ -74,6 +74,17 @@ impl Boundaries {
         self.thread.0.store(0, Relaxed);
     }
 
+    /// The step that was under way at `time_ns`, unless there has been no boundary.
+    pub fn step_at(&self, time_ns: u64) -> Option<u64> {
+        let count = self.count.load(Acquire) as usize;
+        let cell =
+            |index: usize| self.cells[index % CAPACITY].each_ref().map(|it| it.load(Acquire));
+        let mut cells = (count.saturating_sub(CAPACITY - 1)..count).map(cell);
+        let before_all =
+            cells.clone().next().map(|[step, _]| (step & !RENUMBERED).saturating_sub(1));
+        cells.rfind(|it| it[1] <= time_ns).map(|[step, _]| step & !RENUMBERED).or(before_all)
+    }
+
     /// The boundaries from `cursor` on, each with its step and time.
     pub fn read(&self, cursor: &mut u64) -> Vec<(u64, u64, BoundaryKind)> {
         let oldest = || (self.count.load(Acquire) + 1).saturating_sub(CAPACITY as u64);
@@ -110,6 +121,7 @@ mod tests {
         let expected = [(1, 10, BoundaryKind::Step), (7, 20, BoundaryKind::Renumbered)];
         assert_eq!(boundaries.read(&mut cursor), expected);
         assert_eq!(boundaries.read(&mut cursor), []);
+        assert_eq!([5, 15, 25].map(|ns| boundaries.step_at(ns)), [0, 1, 7].map(Some));
 
         (8..=50_000).for_each(|step| boundaries.step(step, step * 10));
         let read = boundaries.read(&mut cursor);

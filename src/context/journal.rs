@@ -9,6 +9,8 @@ use dyn_prof_analysis::history::{Event, Measure, Notes, Usage};
 use dyn_prof_os::host;
 use parking_lot::Mutex;
 
+use super::number_names::NumberNames;
+
 /// How many numbers, and how many events, wait for the recorder at most.
 const MAX_NOTES: usize = 4096;
 const MAX_UNSEEN: usize = 16;
@@ -29,6 +31,8 @@ struct Entries {
     notes: Notes,
     usage: Usage,
     unseen: BTreeSet<String>,
+    names: NumberNames,
+    gpu: Option<String>,
 }
 
 impl Journal {
@@ -41,12 +45,34 @@ impl Journal {
         self.is_on.store(is_on, Relaxed);
     }
 
-    /// A number that the job logs for `step`.
-    pub fn add_number(&self, step: u64, name: &str, value: f64) {
+    /// A number that the job logs for `step`. Returns a warning for the log, if there is one.
+    pub(crate) fn add_number(&self, step: u64, name: &str, value: f64) -> Option<String> {
+        let mut warning = None;
         self.add(
             |it| it.notes.numbers.len(),
-            |it| it.notes.numbers.push((step, name.into(), value)),
+            |it| match it.names.admit(name) {
+                Ok(()) => it.notes.numbers.push((step, name.into(), value)),
+                Err(why) => {
+                    it.add_unseen(&format!("some logged numbers: {why}"));
+                    warning = it.names.warning(name, &why.to_string());
+                }
+            },
         );
+        warning
+    }
+
+    /// The warning that a number was left out, unless its name has had one.
+    pub fn warning_of_number(&self, name: &str, why: &str) -> Option<String> {
+        self.entries.lock().names.warning(name, why)
+    }
+
+    /// Names the GPU whose clocks are to be read, as NVML does.
+    pub fn set_gpu(&self, uuid: String) {
+        self.entries.lock().gpu = Some(uuid);
+    }
+
+    pub(crate) fn gpu(&self) -> Option<String> {
+        self.entries.lock().gpu.clone()
     }
 
     /// It may be of steps that have ended.

@@ -3,6 +3,7 @@
 mod boundaries;
 mod boundary_calls;
 mod journal;
+mod number_names;
 mod peers;
 mod pending;
 mod state;

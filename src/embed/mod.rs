@@ -1,6 +1,8 @@
 //! What the Python package needs beyond the public calls. Not a stable interface.
 
 mod block;
+mod recompilation;
+pub mod recorder;
 pub mod watchpoints;
 
 pub use self::block::Block;

@@ -89,6 +89,10 @@ pub trait Runtime: Send + Sync {
         Ok(None)
     }
 
+    /// Has the job's thread put what its framework knows in the recorder's journal, as its step
+    /// ends. It must not wait for that thread, or for the GIL.
+    fn ask_for_report(&self) {}
+
     /// Where this thread is, such as "a backward pass", if no probe may be driven there. Once the
     /// job has left that place, the runtime calls `Process::poll_capture`.
     fn defer(&self) -> Option<String> {

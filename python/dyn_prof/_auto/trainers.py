@@ -1,4 +1,4 @@
-"""Takes the steps from Hugging Face's trainer or Lightning's, while one trains.
+"""Takes the steps and numbers from Hugging Face's trainer or Lightning's, while one trains.
 
 No callback is added to either, since the job sees its callbacks, and saves them in checkpoints.
 """
@@ -6,7 +6,8 @@ No callback is added to either, since the job sees its callbacks, and saves them
 import functools
 from typing import Any
 
-from dyn_prof import _auto
+from dyn_prof import _auto, _native
+from dyn_prof._recorder import lightning
 
 # How many trainers are running, one inside another. The outermost has the steps.
 _depth = 0
@@ -30,22 +31,38 @@ def follow_transformers(module: Any) -> None:
     def step_of(_handler: object, args: object, state: Any, *_: object, **__: object) -> int:
         return int(state.global_step)
 
+    def on_log(
+        _handler: object, args: object, state: object, control: object, logs: object, **_: object
+    ) -> None:
+        if _takes_numbers():
+            _native.log_trainers_numbers(logs, has_step_ended=True)
+
     _auto.after(handler, "on_train_begin", lambda *args, **kw: _begin(step_of(*args, **kw)))
     _auto.after(handler, "on_step_end", lambda *args, **kw: _follow(step_of(*args, **kw)))
+    _auto.after(handler, "on_log", on_log)
     _auto.after(handler, "on_train_end", lambda *_, **__: _end())
     _track_depth(module.Trainer, "train")
 
 
 def follow_lightning(module: Any) -> None:
-    def on_hook(trainer: Any, hook_name: str, *_: object, **__: object) -> None:
+    def on_hook(trainer: Any, hook_name: str, *args: object, **__: object) -> None:
         if hook_name == "on_train_start":
             _begin(trainer.global_step)
         elif hook_name == "on_train_batch_end":
+            if _takes_numbers():
+                lightning.log_batch(trainer, args[0])
             _follow(trainer.global_step)
+        elif hook_name == "on_validation_end" and _takes_numbers():
+            lightning.log_validation(trainer)
 
     loop = module._FitLoop
     _auto.after(module.call, "_call_callback_hooks", on_hook)
     _track_depth(loop, "run")
+
+
+def _takes_numbers() -> bool:
+    """A callback of ours passes them on itself."""
+    return _depth <= 1 and not _auto.is_disabled()
 
 
 def _track_depth(owner: type, name: str) -> None:

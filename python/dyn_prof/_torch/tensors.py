@@ -24,7 +24,7 @@ _WIDE |= {torch.complex64, torch.complex128}
 
 
 @contextlib.contextmanager
-def _unobserved() -> Iterator[None]:
+def unobserved() -> Iterator[None]:
     """Hides operators from subclasses, modes, transforms, tracers, autocast and autograd."""
     # This replaces the thread's own keys, which differ inside a transform or a mode's handler.
     included = _C.DispatchKeySet(_C.DispatchKey.BackendSelect)
@@ -73,7 +73,7 @@ def tensors_in(value: object) -> list[torch.Tensor]:
     return plain + in_objects
 
 
-@_unobserved()
+@unobserved()
 def find(tensor: Tensor) -> Found:
     found = Found(str(tensor.dtype), tensor.requires_grad)
     try:
@@ -157,7 +157,7 @@ def _unwrap(tensor: Any, found: Found) -> Tensor:
     return _unwrap(inner, found)
 
 
-@_unobserved()
+@unobserved()
 def zero3_shard(parameter: Any) -> Tensor | None:
     """This rank's part of a DeepSpeed parameter, without its padding, if that is in memory."""
     shard: Tensor | None = parameter.ds_tensor
@@ -221,7 +221,7 @@ def _is_backed(tensor: Tensor) -> bool:
     return size >= (int(tensor.storage_offset()) + reach + 1) * tensor.element_size()
 
 
-@_unobserved()
+@unobserved()
 def to_host(tensor: Tensor) -> tuple[Tensor, torch.Size]:
     return tensor.cpu(), tensor.shape
 
@@ -234,7 +234,7 @@ class Pending(NamedTuple):
     done: Any
 
 
-@_unobserved()
+@unobserved()
 def reduce(tensor: Tensor) -> Pending:
     """Queues the reduction on the current stream, behind what made the tensor, and never waits."""
     rows = [_reduce_chunk(chunk) for chunk in _chunks(tensor)]
@@ -291,7 +291,7 @@ def can_fetch(_: None) -> bool:
     return not is_capturing_graph()
 
 
-@_unobserved()
+@unobserved()
 def fetch(batch: list[Pending]) -> list[list[list[float]]]:
     """The rows of each reduction."""
     last_on_stream = {pending.stream: pending.done for pending in batch}

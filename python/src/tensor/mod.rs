@@ -89,6 +89,11 @@ impl<'py> TensorHandle<'py> {
         matches!(self.source, Source::Device(_))
     }
 
+    /// Its values as a plain tensor, if they are on a device.
+    pub fn on_device(&self) -> Option<&Bound<'py, PyAny>> {
+        if let Source::Device(values) = &self.source { Some(values) } else { None }
+    }
+
     /// Whether its values are unseen because a CUDA graph is being captured.
     pub fn is_in_graph(&self) -> bool {
         matches!(self.source, Source::InGraph)

@@ -3,8 +3,11 @@
 //! The job's own thread only notes its [boundaries](crate::context::Boundaries). What the samples
 //! come to is decided by [`Recording`](dyn_prof_analysis::history::Recording).
 
+mod clocks;
 mod kernel;
+mod nvml;
 mod sampler;
+mod sources;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;

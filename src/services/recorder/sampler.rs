@@ -11,6 +11,7 @@ use dyn_prof_os::{counters, host};
 use dyn_prof_protocol::request::RecorderLevel;
 
 use super::kernel::Kernel;
+use super::sources::Sources;
 use super::{Signals, own_work};
 use crate::context::RankContext;
 use crate::runtime::ThreadReader;
@@ -57,6 +58,7 @@ impl Sampler {
             None
         });
         let (mut kernel, mut pace) = (Kernel::open(), Pace::default());
+        let mut sources = Sources::default();
         let period_ns = PERIOD.as_nanos() as u64;
         let next_due = |now_ns: u64| (now_ns + 1).next_multiple_of(period_ns);
         let (mut planned_ns, mut due_ns) = (host::now_ns(), next_due(host::now_ns()));
@@ -70,6 +72,7 @@ impl Sampler {
             } else {
                 let reader = reader.as_deref_mut().filter(|_| level == RecorderLevel::Full);
                 self.sample(&mut kernel, reader, now_ns.saturating_sub(planned_ns));
+                sources.ask(&context, now_ns, self.recording.overdue_us().is_some());
                 let is_full = self.recording.is_full() && queue.has_room();
                 if is_leaving || call != answered || now_ns >= due_ns || is_full {
                     self.hand_over(queue, level, is_leaving);

@@ -1,0 +1,23 @@
+//! What a framework tells the recorder, beyond what goes straight into the [journal](super::Journal).
+
+use std::time::Duration;
+
+use dyn_prof_analysis::history::{Event, EventKind};
+use dyn_prof_os::host;
+
+pub use super::recompilation::{function as function_of_frame, reason as reason_of_guard};
+use crate::process::Process;
+
+/// A compilation that `took` so long, and ended some time `ago`.
+pub fn add_compilation(function: &str, reason: Option<String>, took: Duration, ago: Duration) {
+    let Some(rank) = Process::existing().and_then(Process::rank) else { return };
+    let step_at = |ago: Duration| {
+        let ns = Duration::from_nanos(host::now_ns()).saturating_sub(ago).as_nanos() as u64;
+        rank.context.boundaries.step_at(ns).unwrap_or_else(|| rank.context.step())
+    };
+    // Its middle, which a small error in either clock does not move into another step.
+    let step = step_at(ago.saturating_add(took / 2));
+    let (function, us) = (function.chars().take(100).collect(), took.as_micros() as u64);
+    let kind = EventKind::Compilation { function, reason, us };
+    rank.context.journal.add_event(Event { first_step: step, last_step: step, kind });
+}
