@@ -1,6 +1,6 @@
 //! Reads a job's history, a host at a time, so that the memory does not grow with their number.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -10,12 +10,12 @@ use dyn_prof_analysis::history::History;
 use dyn_prof_analysis::parallel;
 use dyn_prof_monitor::control::HISTORY;
 use dyn_prof_monitor::history::HostFiles;
-use dyn_prof_monitor::segment::Segment;
+use dyn_prof_monitor::segment::{LinkState, Segment};
 use dyn_prof_os::dir::Dir;
 use dyn_prof_os::host;
 
 use crate::failure::{Failure, Result};
-use crate::jobs;
+use crate::{far_history, jobs};
 
 /// How long the recorders of this host get to hand over their latest steps.
 const CALL_TIMEOUT: Duration = Duration::from_millis(500);
@@ -26,6 +26,8 @@ const MAX_THREADS: usize = 4;
 #[derive(Default)]
 pub struct Sources {
     hosts: BTreeMap<String, Host>,
+    /// The hosts that were not reached, and why.
+    unseen: Vec<String>,
 }
 
 #[derive(Default)]
@@ -45,10 +47,12 @@ pub struct Read<T> {
 impl Sources {
     /// In `dirs`: a job's control directory, copies of its hosts', or their `history` folders.
     ///
-    /// `is_asked` has a live job hand over its last seconds. That is work for the job, so it is for
-    /// a person's command, and not for something that looks again and again.
+    /// `is_asked` has a live job hand over its last seconds, and the history of the hosts that have
+    /// directories of their own. That is work for the job, so it is for a person's command, and not
+    /// for something that looks again and again.
     pub fn find(dirs: &[PathBuf], is_asked: bool) -> Result<Self> {
         let mut sources = Self::default();
+        let (mut linked, mut covered) = (Vec::new(), HashSet::new());
         for path in dirs {
             let unreadable = |error: io::Error| {
                 Failure::bad_input(format!(
@@ -61,6 +65,9 @@ impl Sources {
             for segment in Segment::all_live().filter(|it| it.name().is_for(&control)) {
                 if is_asked {
                     segment.call_for_history(CALL_TIMEOUT);
+                    covered.extend(segment.ranks().iter().map(|rank| rank.token));
+                    let has_other_hosts = segment.link().state() != LinkState::Absent;
+                    linked.extend(has_other_hosts.then(|| control.clone()));
                 }
                 for batch in segment.history().recent() {
                     let name = batch.processes.first().map_or(host::name(), |it| &it.identity.host);
@@ -78,6 +85,13 @@ impl Sources {
             for files in HostFiles::all_in(&dir).map_err(unreadable)? {
                 sources.hosts.entry(files.host.clone()).or_default().files.push(files);
             }
+        }
+        for control in linked {
+            let mut fetched = far_history::fetch(&control, &mut covered);
+            for (host, history) in fetched.histories {
+                sources.hosts.entry(host).or_default().latest.push(history);
+            }
+            sources.unseen.append(&mut fetched.unseen);
         }
         Ok(sources)
     }
@@ -105,6 +119,6 @@ impl Sources {
             (reduce(history), faults)
         });
         let (hosts, faults): (_, Vec<_>) = results.into_iter().unzip();
-        Read { hosts, unseen: faults.concat() }
+        Read { hosts, unseen: [self.unseen.clone(), faults.concat()].concat() }
     }
 }

@@ -11,6 +11,7 @@ pub mod capture;
 mod delivery;
 pub mod doctor;
 mod failure;
+mod far_history;
 pub mod history;
 pub mod hits;
 pub mod inspect;

@@ -28,6 +28,8 @@ pub struct Snapshot {
     hosts: Vec<HostStatus>,
     local_hosts: usize,
     stale: Vec<StaleHost>,
+    /// Those of them that do not share this directory.
+    far_stale: Vec<StaleHost>,
     /// Every process that some host has told of, live or stale.
     known: HashSet<Token>,
     /// The processes that read this directory's inbox.
@@ -87,6 +89,7 @@ impl Snapshot {
             hosts: segments.iter().map(Segment::host_status).collect(),
             local_hosts: segments.len(),
             stale: Vec::new(),
+            far_stale: Vec::new(),
             known: HashSet::new(),
             near: HashSet::new(),
             has_secret: false,
@@ -131,7 +134,10 @@ impl Snapshot {
         } else {
             let mut ranks: Vec<_> = status.ranks.iter().map(|rank| rank.record.rank).collect();
             ranks.sort_unstable();
-            self.stale.push(StaleHost { host: status.host, ranks, silent_s: silence.as_secs() });
+            let is_far = self.is_far(&status);
+            let host = StaleHost { host: status.host, ranks, silent_s: silence.as_secs() };
+            self.far_stale.extend(is_far.then(|| host.clone()));
+            self.stale.push(host);
         }
     }
 
@@ -174,6 +180,20 @@ impl Snapshot {
     /// The hosts that have stopped reporting.
     pub fn stale(&self) -> &[StaleHost] {
         &self.stale
+    }
+
+    /// The live hosts that do not share this directory.
+    pub fn far_hosts(&self) -> impl Iterator<Item = &HostStatus> {
+        self.hosts.iter().filter(|host| self.is_far(host))
+    }
+
+    /// Those that do not share it, and have stopped reporting.
+    pub fn far_stale(&self) -> &[StaleHost] {
+        &self.far_stale
+    }
+
+    fn is_far(&self, host: &HostStatus) -> bool {
+        host.ranks.iter().any(|rank| !self.is_near(rank.token))
     }
 
     /// The live ranks, in no order.

@@ -98,7 +98,7 @@ impl Command {
     pub fn needs_secret(&self) -> bool {
         match self {
             Self::Capture(spec) => spec.request.task != TaskKind::Profile,
-            Self::Withdraw | Self::Cancel(_) => false,
+            Self::Withdraw | Self::Cancel(_) | Self::Query(Query::History { .. }) => false,
             _ => true,
         }
     }

@@ -1,5 +1,6 @@
 //! Questions that the command asks of ranks, and their answers.
 
+use dyn_prof_analysis::history::History;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -14,6 +15,8 @@ pub enum Query {
     Inspect(Inspection),
     /// Edit, list or try the watchpoints.
     Watch(WatchQuery),
+    /// Give the whole host's history. Of each host that is asked, one rank answers.
+    History { with_numbers: bool },
 }
 
 /// What `dyn-prof inspect` wants to see.
@@ -28,6 +31,33 @@ pub struct Inspection {
     /// How long the asker waits for the step to end.
     #[serde(rename = "patience_ms")]
     pub timeout_ms: u64,
+}
+
+/// The answer to [`Query::History`].
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct HostHistory {
+    #[serde(with = "in_base64")]
+    pub history: History,
+    /// What could not be read, and why.
+    pub faults: Vec<String>,
+}
+
+/// As JSON of its own, a history would be many times as large.
+mod in_base64 {
+    use base64::prelude::{BASE64_STANDARD, Engine};
+    use serde::de::Error;
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    use super::History;
+
+    pub fn serialize<S: Serializer>(history: &History, to: S) -> Result<S::Ok, S::Error> {
+        to.serialize_str(&BASE64_STANDARD.encode(history.to_bytes()))
+    }
+
+    pub fn deserialize<'a, D: Deserializer<'a>>(from: D) -> Result<History, D::Error> {
+        let bytes = BASE64_STANDARD.decode(String::deserialize(from)?).map_err(Error::custom)?;
+        History::from_bytes(&bytes).ok_or(Error::custom("it is not a history"))
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

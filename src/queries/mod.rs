@@ -2,6 +2,7 @@
 //!
 //! To add one, add a variant to [`Query`] and a module here, and call it from [`answer`].
 
+mod history;
 mod inspect;
 mod stacks;
 pub mod watchpoints;
@@ -24,6 +25,7 @@ fn answer(context: &RankContext, services: &Services, query: Query) -> Result<Va
     match query {
         _ if context.is_closing() => Err("it is exiting".to_owned()),
         Query::Watch(query) => watchpoints::answer(context, &services.watchpoints, query),
+        Query::History { with_numbers } => Ok(json!(history::answer(context, with_numbers)?)),
         Query::Inspect(inspection) => Ok(json!(inspect::answer(context, inspection)?)),
     }
 }

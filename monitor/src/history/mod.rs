@@ -3,6 +3,7 @@
 //! A host appends to `<host>.<number>.history`, and begins another now and then. What is older
 //! than its ranks' recent steps is rolled up into `<host>.older.history`.
 
+mod excerpt;
 mod retention;
 #[cfg(test)]
 mod tests;
@@ -14,8 +15,11 @@ use std::io::{self, BufReader};
 
 use dyn_prof_analysis::history::{History, Process};
 use dyn_prof_os::dir::Dir;
+use dyn_prof_os::host;
 
+pub use self::excerpt::Excerpt;
 pub use self::writer::{PERIOD, Writer, WriterThread};
+use crate::control::{ControlDir, HISTORY};
 
 const SUFFIX: &str = ".history";
 const OLDER: &str = "older";
@@ -50,19 +54,48 @@ impl HostFiles {
         Ok(hosts.into_iter().map(|(host, names)| Self { host, dir: dir.clone(), names }).collect())
     }
 
+    /// This host's, if it has written any.
+    pub fn own(control: &ControlDir) -> io::Result<Option<Self>> {
+        match control.part(HISTORY) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            dir => Ok(Self::all_in(&dir?)?.into_iter().find(|it| it.host == host::name())),
+        }
+    }
+
+    /// Without all but `count` of the files that are not rolled up.
+    pub fn newest(mut self, count: usize) -> Self {
+        self.names.drain(..self.names.len().saturating_sub(count));
+        self
+    }
+
     fn older(&self) -> String {
         file_name(&self.host, OLDER)
     }
 
     /// Returns what could not be read, and why.
     pub fn read_into(&self, history: &mut History) -> Vec<String> {
+        self.for_each(|file| read(history, file, |_| true))
+    }
+
+    /// The same, but each file is a history of its own.
+    fn read_each(&self, mut take: impl FnMut(History)) -> Vec<String> {
+        self.for_each(|file| {
+            let mut part = History::default();
+            let damaged = read(&mut part, file, |_| true);
+            take(part);
+            damaged
+        })
+    }
+
+    /// Gives the files, oldest first, to `read`, which counts their damaged blocks.
+    fn for_each(&self, mut read: impl FnMut(File) -> io::Result<usize>) -> Vec<String> {
         // The rolled-up file is opened last, since it has whatever was removed before that.
         let older = self.older();
         let names = self.names.iter().rev().chain([&older]);
         let files = Vec::from_iter(names.map(|name| (name, self.dir.open_file(name))));
         let faults = files.into_iter().rev().filter_map(|(name, file)| {
             let path = self.dir.path().join(name);
-            match file.and_then(|file| read(history, file, |_| true)) {
+            match file.and_then(&mut read) {
                 Ok(0) => None,
                 Ok(_) => Some(format!(
                     "{} is damaged, so some steps or stacks are missing",

@@ -10,10 +10,10 @@
 //! | `step/<id>/<question>` | the step that won |
 //! | `clock`, `host/<host>` | a counter that heartbeats advance, and each host's latest status |
 //! | `receipts/<host>`, `receipts/<host>/<n>` | the receipts of the requests that a host passed on |
-//! | `answers/<host>`, `answers/<host>/<n>` | their stacks and replies, until they are read |
+//! | `answers/<host>`, `answers/<host>/<n>` | their stacks, replies and histories, until they are read |
 //!
 //! In a job that has a secret, every value is [signed](signing), and every request quotes the hosts'
-//! [`nonces`]. In any other, [`trust`] lets only profiles through.
+//! [`nonces`]. In any other, [`trust`] lets through only profiles, and questions for a history.
 //!
 //! A host's relay keeps its [`state`] in the segment, for the rank that takes over.
 //!
@@ -21,6 +21,7 @@
 //! others' status, so the traffic grows no faster than the number of hosts.
 
 mod agreement;
+mod allowance;
 mod answers;
 mod claims;
 mod copies;

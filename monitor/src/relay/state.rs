@@ -7,6 +7,7 @@ use std::net::SocketAddr;
 use serde::{Deserialize, Serialize};
 
 use super::Store;
+use super::allowance::Allowance;
 use super::answers::Answers;
 use super::claims::Claims;
 use super::feed::Feed;
@@ -26,6 +27,9 @@ pub struct State {
     pub receipts: Receipts,
     pub answers: Answers,
     pub host_reports: HostReports,
+    /// For giving the host's history to whoever asks, and for saying that it is not given.
+    pub histories: Allowance,
+    pub refusals: Allowance,
 }
 
 impl State {
@@ -40,6 +44,8 @@ impl State {
             receipts: Receipts::new(store, host_number)?,
             answers: Answers::new(host_number),
             host_reports: HostReports::new(host_number),
+            histories: Allowance::default(),
+            refusals: Allowance::default(),
         })
     }
 

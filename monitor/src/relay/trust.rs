@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use dyn_prof_protocol::id::{Id, Token};
 use dyn_prof_protocol::message::{CaptureSpec, Cause, Command, Message, Origin};
+use dyn_prof_protocol::query::Query;
 use dyn_prof_protocol::request::{self, Request, TaskKind, path};
 use serde::{Deserialize, Serialize};
 
@@ -18,9 +19,15 @@ use crate::settings::Settings;
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum RemoteCommand {
-    Profile { is_save: bool, trigger: Option<Cause>, request: serde_json::Value },
+    Profile {
+        is_save: bool,
+        trigger: Option<Cause>,
+        request: serde_json::Value,
+    },
     Withdraw,
     Cancel(Option<Id>),
+    /// Of the hosts that have any of these processes.
+    History(Vec<Token>),
     Signed(Box<SignedCommand>),
 }
 
@@ -51,8 +58,8 @@ impl RemoteCommand {
         }))
     }
 
-    /// `command` as it travels in any other job, if it does.
-    pub fn of(command: &Command) -> Option<Self> {
+    /// The same in any other job, if it travels there.
+    pub fn of(Message { command, audience, .. }: &Message) -> Option<Self> {
         Some(match command {
             Command::Capture(spec) if spec.request.task == TaskKind::Profile => Self::Profile {
                 is_save: spec.origin == Origin::Save,
@@ -61,6 +68,7 @@ impl RemoteCommand {
             },
             Command::Withdraw => Self::Withdraw,
             Command::Cancel(only) => Self::Cancel(only.clone()),
+            Command::Query(Query::History { .. }) => Self::History(audience.clone()?),
             _ => return None,
         })
     }
@@ -100,6 +108,10 @@ impl RemoteCommand {
                 });
             }
             _ if nonces.is_some() => return Err("it quotes no nonce".to_owned()),
+            Self::History(audience) => {
+                let command = Command::Query(Query::History { with_numbers: false });
+                return Ok(Message { id, audience: Some(audience), ..Message::new(command) });
+            }
             Self::Withdraw => Command::Withdraw,
             Self::Cancel(only) => Command::Cancel(only),
             Self::Profile { is_save, trigger, request } => {

@@ -1,15 +1,19 @@
 //! Passing this host's requests to the others, and theirs to its ranks.
 
 use std::io;
+use std::time::Duration;
 
+use dyn_prof_protocol::FORMAT;
 use dyn_prof_protocol::id::Id;
 use dyn_prof_protocol::message::{Command, Message};
+use dyn_prof_protocol::query::{Label, Query, Reply};
 use dyn_prof_protocol::status::{RankStatus, SECRET_REMEDY};
 use serde::{Deserialize, Serialize};
 
 use super::Exchange;
 use crate::relay::Outgoing;
 use crate::relay::copies::{COPY_SKEW, MOUNT_SKEW, Save};
+use crate::relay::host_instant::HostInstant;
 use crate::relay::trust::{RemoteCommand, is_for_whole_job};
 use crate::replies::ReplyStore;
 use crate::snapshot::Snapshot;
@@ -17,6 +21,9 @@ use crate::store::Store;
 
 /// How many requests stay in the store.
 const KEPT: u32 = 64;
+/// Without a secret, a host gives its history this many times at once, and then once an interval.
+const HISTORY_BURST: u32 = 6;
+const HISTORY_INTERVAL: Duration = Duration::from_secs(10);
 
 /// An entry of the feed of requests.
 #[derive(Serialize, Deserialize)]
@@ -45,7 +52,20 @@ impl Exchange<'_> {
         }
         let is_near = ask.is_from_near(self.settings);
         let nonces = self.store.has_secret().then_some(&mut self.state.host_reports.nonces);
-        let posted = ask.admit(id.clone(), nonces, self.settings).and_then(|message| {
+        let mut admitted = ask.admit(id.clone(), nonces, self.settings);
+        if let Ok(message) = &mut admitted
+            && matches!(message.command, Command::Query(Query::History { .. }))
+        {
+            if !ranks.iter().any(|rank| message.binds(rank.token)) {
+                return;
+            }
+            if !self.may_give_history() {
+                return self.refuse_history(id, host_number, ranks);
+            }
+            // One answers for the host, and this one is known not to be stopped.
+            message.audience = Some(vec![self.member.token()]);
+        }
+        let posted = admitted.and_then(|message| {
             if let Some(reply_store) = ReplyStore::of(&message.command).filter(|_| !is_near) {
                 let bound = ranks.iter().map(|rank| rank.token).filter(|&it| message.binds(it));
                 self.state.answers.owe(id.clone(), reply_store, host_number, bound.collect());
@@ -57,6 +77,30 @@ impl Exchange<'_> {
             Err(error) => {
                 self.settings.logger.error(&format!("ignored request {id} from the store: {error}"))
             }
+        }
+    }
+
+    fn may_give_history(&mut self) -> bool {
+        self.store.has_secret()
+            || self.state.histories.take(HISTORY_BURST, HISTORY_INTERVAL, HostInstant::now())
+    }
+
+    /// Tells the asker why, unless it is one of a flood.
+    fn refuse_history(&mut self, id: Id, host_number: u32, ranks: &[RankStatus]) {
+        let token = self.member.token();
+        let Some(own) = ranks.iter().find(|rank| rank.token == token) else { return };
+        if !self.state.refusals.take(HISTORY_BURST, HISTORY_INTERVAL / 20, HostInstant::now()) {
+            return;
+        }
+        let why = format!(
+            "without a secret it answers about once in {} s, and was asked more often",
+            HISTORY_INTERVAL.as_secs()
+        );
+        let (rank, replies) = (own.record.rank, ReplyStore::Replies);
+        let label = Label { format: FORMAT, id: id.clone(), rank, token };
+        let reply = Reply { label, result: Err(why) };
+        if replies.put(&self.settings.control, &id, rank, &reply).is_ok() {
+            self.state.answers.owe(id, replies, host_number, vec![token]);
         }
     }
 
@@ -79,7 +123,7 @@ impl Exchange<'_> {
             return Ok(());
         }
         let signed = self.store.has_secret().then(|| RemoteCommand::signed(&message, self.name));
-        let Some(ask) = signed.or_else(|| RemoteCommand::of(command)) else {
+        let Some(ask) = signed.or_else(|| RemoteCommand::of(&message)) else {
             // Each host that has this save must act on its own copy.
             let Some((_, verdict)) = save else { return Ok(()) };
             let _ = verdict.send(true);
