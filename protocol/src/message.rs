@@ -86,8 +86,9 @@ pub enum Origin {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Cause {
     pub name: String,
-    pub rank: u32,
-    /// The last step that had ended there.
+    /// For slow steps, the rank at fault, if one is known to be.
+    pub rank: Option<u32>,
+    /// The last step that had ended there, or else on the rank that was seen to be slow.
     pub step: u64,
     /// The times of the steps up to that one, oldest first.
     pub step_ms: Vec<f64>,

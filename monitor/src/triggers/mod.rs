@@ -2,11 +2,13 @@
 //!
 //! The monitor works this out from the step times in the segment, so a step pays nothing for it.
 
+pub mod fault;
 mod slow_steps;
 #[cfg(test)]
 mod tests;
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::time::Duration;
 
 use dyn_prof_protocol::id::Token;
@@ -32,6 +34,7 @@ const QUIET_AFTER_CAPTURE: Duration = Duration::from_secs(1);
 pub struct RankSample {
     pub token: Token,
     pub rank: u32,
+    pub world_size: Option<u32>,
     pub step: u64,
     /// For how long.
     pub in_step: Duration,
@@ -61,6 +64,8 @@ pub struct Firing {
     /// The same for each host that fires for the same reason.
     pub occasion: u64,
     pub command: Command,
+    /// The slow steps that fired it, if the rank at fault for them has yet to be found.
+    pub unexplained: Option<Range<u64>>,
 }
 
 #[derive(Debug, Default)]
@@ -151,10 +156,18 @@ impl Triggers {
                 if fired.is_some_and(is_spent) {
                     return None;
                 }
+                let mut unexplained = None;
                 let (step, occasion, command) = match trigger.condition {
-                    Condition::SlowStep { .. } => {
-                        let (_, cause) = runs.iter().find(|(of, _)| *of == index)?;
-                        (cause.step, *key, capture(trigger, Start::Soon, cause.clone()))
+                    Condition::SlowStep { count, .. } => {
+                        let own = runs.iter().filter(|(of, _)| *of == index);
+                        let mut cause = own.min_by_key(|(_, cause)| cause.step)?.1.clone();
+                        // In a synchronous job, a rank that waits is as slow as the one at fault.
+                        if ranks.iter().any(|it| it.rank > 0 || it.world_size > Some(1)) {
+                            let end = cause.step + 1;
+                            unexplained = Some(end.saturating_sub(count as u64)..end);
+                            cause.rank = None;
+                        }
+                        (cause.step, *key, capture(trigger, Start::Soon, cause))
                     }
                     Condition::EverySteps(period) => {
                         let fastest =
@@ -176,7 +189,7 @@ impl Triggers {
                         (stuck.step, *key, Command::Stacks { why: Some(why) })
                     }
                 };
-                let firing = Firing { name: trigger.name.clone(), occasion, command };
+                let firing = Firing { name: trigger.name.clone(), occasion, command, unexplained };
                 fired.is_none_or(|fired| fired.step != step).then_some((*key, step, firing))
             })?;
         self.note_fired(key, step, now);
@@ -257,7 +270,7 @@ fn upcoming(rank: &RankSample, period: u64, notice: Duration) -> Option<u64> {
 /// For a rank that is in `step`, after `times`.
 fn cause(trigger: &Trigger, rank: u32, step: u64, times: &[Duration]) -> Cause {
     let step_ms = times.iter().copied().map(millis).collect();
-    Cause { name: trigger.name.clone(), rank, step: step.saturating_sub(1), step_ms }
+    Cause { name: trigger.name.clone(), rank: Some(rank), step: step.saturating_sub(1), step_ms }
 }
 
 fn capture(trigger: &Trigger, start: Start, cause: Cause) -> Command {

@@ -6,7 +6,7 @@ use std::time::Duration;
 /// How many steps make the median.
 const BASELINE: usize = 64;
 /// Steps before there are this many are start-up.
-const START_UP: usize = 20;
+pub const START_UP: usize = 20;
 /// A busy host's scheduler alone can add less than this to a step.
 const JITTER: Duration = Duration::from_millis(5);
 

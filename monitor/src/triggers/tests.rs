@@ -55,6 +55,15 @@ fn only_a_long_enough_run_of_slow_enough_steps_fires() {
     job.run(2, 30).run(1, 10);
     let cause = job.spec(0).trigger.as_ref().unwrap();
     assert_eq!((cause.step, &cause.step_ms[19..]), (10_101, &[10.0, 30.0, 30.0][..]));
+    assert_eq!(cause.rank, Some(0));
+}
+
+#[test]
+fn a_rank_that_has_peers_is_not_named_for_being_slow() {
+    let mut job = Job::new(SLOW);
+    job.rank.world_size = Some(2);
+    job.run(100, 10).run(2, 50).run(1, 10);
+    assert_eq!(job.spec(0).trigger.as_ref().unwrap().rank, None);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! The monitor: the one thread per host and job that turns files into messages.
 
 mod events;
+mod inquiry;
 mod rules_file;
 mod status_file;
 
@@ -21,6 +22,7 @@ use dyn_prof_protocol::text::shortened;
 use notify::RecommendedWatcher;
 
 use self::events::{Hint, Targets};
+use self::inquiry::Inquiry;
 use self::rules_file::RulesFile;
 use self::status_file::StatusFile;
 use crate::config_file::ConfigFile;
@@ -32,7 +34,7 @@ use crate::replies;
 use crate::saves::{Change, Detector, Saves};
 use crate::segment::{JobRecord, LinkState, Member};
 use crate::settings::Settings;
-use crate::triggers::Firing;
+use crate::triggers::{self, Firing};
 
 const FASTEST_POLL: Duration = Duration::from_millis(250);
 const SLOWEST_POLL: Duration = Duration::from_secs(5);
@@ -70,6 +72,8 @@ impl Monitor {
         let mut watch = Watcher::new(member, settings, hints.clone());
         let thread = host::spawn("dyn-prof-watch", move || {
             watch.run(&receiver);
+            // It has been counted, and the next monitor knows nothing of it.
+            watch.inquiry.take().into_iter().for_each(|it| watch.fire(it.into_firing()));
             // If the lease was lost to damage, ranks have that to mend.
             watch.member.segment().wake_all();
             drop(writer);
@@ -104,6 +108,7 @@ struct Watcher {
     missing_since: Option<Instant>,
     inbox: Inbox,
     rules: RulesFile,
+    inquiry: Option<Inquiry>,
     status_file: StatusFile,
     relay: Option<Relay>,
     hints: SyncSender<Hint>,
@@ -132,6 +137,7 @@ impl Watcher {
             missing_since: None,
             inbox: Inbox::default(),
             rules: RulesFile::new(record.triggers.clone(), member.segment().generation()),
+            inquiry: None,
             status_file: StatusFile::default(),
             relay: None,
             events: None,
@@ -320,13 +326,25 @@ impl Watcher {
 
     /// Returns how soon they need another look at the ranks.
     fn pull_triggers(&mut self, ranks: &[RankStatus]) -> Duration {
-        let firing = self.rules.look(self.member.segment(), ranks);
+        let segment = self.member.segment();
+        let firing = self.rules.look(segment, ranks, self.inquiry.is_some());
         self.record.triggers = self.rules.triggers.history().clone();
-        firing.into_iter().for_each(|firing| self.fire(firing));
+        if let Some(inquiry) = self.inquiry.take_if(|it| it.is_over(segment)) {
+            self.fire(inquiry.into_firing());
+        }
+        match firing.map(|it| (it.unexplained.clone(), it)) {
+            Some((Some(run), firing)) => {
+                let (member, control) = (self.member.clone(), self.settings.control.clone());
+                self.inquiry = Some(Inquiry::begin(firing, run, member, control));
+                return triggers::TICK;
+            }
+            Some((None, firing)) => self.fire(firing),
+            None => {}
+        }
         self.rules.triggers.tick()
     }
 
-    fn fire(&self, Firing { name, occasion, command }: Firing) {
+    fn fire(&self, Firing { name, occasion, command, .. }: Firing) {
         let (is_shared, message) = (matches!(command, Command::Capture(_)), Message::new(command));
         if is_shared
             && self.relay.as_ref().is_some_and(|relay| !relay.share_once(&message, occasion))

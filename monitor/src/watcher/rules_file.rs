@@ -100,8 +100,13 @@ impl RulesFile {
         None
     }
 
-    /// What a trigger asks now, if any does.
-    pub fn look(&mut self, segment: &Segment, ranks: &[RankStatus]) -> Option<Firing> {
+    /// What a trigger asks now, if any does. No step is judged while one `is_firing`.
+    pub fn look(
+        &mut self,
+        segment: &Segment,
+        ranks: &[RankStatus],
+        is_firing: bool,
+    ) -> Option<Firing> {
         let from = std::mem::replace(&mut self.cursor, segment.generation());
         if self.triggers.is_empty() {
             return None;
@@ -126,6 +131,9 @@ impl RulesFile {
             self.paused_at = now;
             self.triggers.be_quiet_until(now + TICK * 2);
         }
+        if is_firing {
+            self.triggers.be_quiet_until(now + TICK * 2);
+        }
         let since_pause = now.saturating_sub(self.paused_at);
         let looks = ranks.iter().filter_map(|rank| {
             let (step, times) = segment.latest_steps(rank.token)?;
@@ -135,6 +143,7 @@ impl RulesFile {
             Some(RankSample {
                 token: rank.token,
                 rank: record.rank,
+                world_size: record.world_size,
                 step,
                 in_step: Duration::try_from_secs_f64(rank.in_step_ms / 1e3).ok()?.min(since_pause),
                 times,
