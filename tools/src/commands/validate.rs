@@ -5,7 +5,9 @@ use std::path::PathBuf;
 use clap::{Args, ValueHint};
 use dyn_prof_client::{Failure, Result, words};
 use dyn_prof_monitor::control::{CONFIG, RULES};
-use dyn_prof_protocol::request::{ParsedRequest, Request, Start, holds_rules, parse_rules};
+use dyn_prof_protocol::request::{
+    ParsedRequest, RecorderLevel, Request, Start, holds_rules, parse_rules,
+};
 use dyn_prof_protocol::text::counted;
 use serde::Serialize;
 
@@ -64,8 +66,13 @@ impl Validate {
         let path = self.file.display();
         let rules = parse_rules(content);
         let rules = rules.map_err(|error| Failure::bad_input(format!("{path}: {error}")))?;
+        let recorder = match rules.recorder {
+            RecorderLevel::Full => "",
+            RecorderLevel::Steps => "; the recorder keeps no stacks",
+            RecorderLevel::Off => "; the recorder is off",
+        };
         let mut page = Page::of_line(format!(
-            "{path} is valid: {}, {}",
+            "{path} is valid: {}, {}{recorder}",
             counted(rules.triggers.len(), "trigger"),
             counted(rules.watchpoints.len(), "watchpoint")
         ));
@@ -77,6 +84,7 @@ impl Validate {
             .with("valid", true)?
             .with("triggers", rules.triggers)?
             .with("watchpoints", rules.watchpoints)?
+            .with("recorder", rules.recorder)?
             .with("warnings", rules.warnings)
     }
 }
