@@ -31,4 +31,5 @@ if __name__ == "__main__":
         time.sleep(0.01)
         if is_late and is_after:
             read_slowly()
+        dyn_prof.log(loss=0.25)
         dyn_prof.step()

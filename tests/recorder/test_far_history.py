@@ -46,7 +46,9 @@ def test_a_far_rank_is_blamed_by_explain_and_by_a_trigger(hosts):
     start(hosts, {})
     causes = [host.receipts(1)[0]["trigger"] for host in hosts]
     assert [(it["rank"], it["step"]) for it in causes] == [(1, 42)] * 2
-    assert_far_rank_is_blamed(near.ask("explain"))
+    answer = near.ask("explain")
+    assert_far_rank_is_blamed(answer)
+    assert any(it.startswith("rank 1: logged numbers") for it in answer["unseen"])
     assert not list(near.dir.glob("replies/*")) + list(far.dir.glob("replies/*"))
 
     # Anyone who can reach the store could be asking.
@@ -57,7 +59,9 @@ def test_with_a_secret_it_answers_each_time_and_a_silent_host_is_named(hosts):
     near, far = hosts
     start(hosts, {"DYN_PROF_SECRET": "a secret that is long enough to be accepted"})
     for _ in range(8):
-        assert_far_rank_is_blamed(near.ask("explain"))
+        answer = near.ask("explain")
+        assert_far_rank_is_blamed(answer)
+        assert "logged numbers" not in str(answer["unseen"])
 
     far.processes[-1].suspend()
     for reason in ("no history came from node1", "it has been silent"):
