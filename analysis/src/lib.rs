@@ -5,6 +5,7 @@ pub mod conditions;
 pub mod crosscheck;
 pub mod csv;
 pub mod dump;
+pub mod excerpt;
 pub mod explain;
 pub mod finding;
 pub mod history;

@@ -1,7 +1,8 @@
 //! Everything that is done to a job from outside it. Nothing here prints or reads arguments.
 //!
 //! Find a job with [`jobs`]. Then [`ask()`] its ranks a query, request a [`capture`], or [`pause`]
-//! it; [`rpc`] reaches the daemons of other hosts. [`traces`], [`stacks`] and [`hits`] read results.
+//! it; [`rpc`] reaches the daemons of other hosts. [`traces`], [`stacks`] and [`hits`] read results,
+//! and [`recorded`] its [`history`].
 //!
 //! Internal to `dyn_prof`: nothing here is a stable interface.
 
@@ -18,6 +19,7 @@ pub mod inspect;
 pub mod jobs;
 pub mod overview;
 pub mod pause;
+pub mod recorded;
 pub mod rpc;
 pub mod stacks;
 pub mod traces;

@@ -11,6 +11,8 @@ use dyn_prof_protocol::receipt::{Outcome, Receipt};
 use dyn_prof_protocol::status::JobStatus;
 use dyn_prof_protocol::watchpoint::{Duplicates, Hit};
 
+use crate::capture;
+
 const RECENT_CAPTURES: usize = 5;
 const RECENT_HITS: usize = 5;
 
@@ -90,9 +92,8 @@ impl OverviewReader {
     fn recent_captures(&mut self, job: &JobStatus) -> Vec<RecentCapture> {
         let control = self.job.control();
         let dir = control.part(CAPTURES).ok();
-        let names = dir.iter().flat_map(|dir| dir.names().unwrap_or_default());
         let pending = job.ranks.iter().flat_map(|rank| rank.record.pending.iter().cloned());
-        let mut ids: Vec<Id> = names.filter_map(|name| name.parse().ok()).chain(pending).collect();
+        let mut ids: Vec<Id> = capture::stored_ids(control).into_iter().chain(pending).collect();
         ids.sort_by(|a, b| b.cmp(a));
         ids.dedup();
         ids.truncate(RECENT_CAPTURES);

@@ -1,12 +1,14 @@
 //! What a command returns, and the one place where that becomes output and an exit status.
 
-use std::io::{self, Write};
+use std::io::{self, BufWriter, StdoutLock, Write};
 
 use dyn_prof_client::{Failure, Result};
 use serde::Serialize;
 use serde_json::{Map, Value};
 
 use crate::view::Page;
+
+type Out = BufWriter<StdoutLock<'static>>;
 
 /// How an answer is printed.
 #[derive(Debug, Clone, PartialEq)]
@@ -26,12 +28,19 @@ pub struct Answer {
     failure: Option<Failure>,
     /// What a person is shown instead of `failure`, if the command line does not parse.
     usage: Option<Page>,
+    /// How the printing went, if that is done already.
+    printed: Option<io::Result<()>>,
 }
 
 impl Answer {
     /// An answer that is `page` as text, and has no keys yet as JSON.
     pub fn new(page: Page) -> Self {
         Self { page, ..Self::default() }
+    }
+
+    /// Prints at once what `write` writes, for an output that is too large to hold.
+    pub fn streamed(write: impl FnOnce(&mut Out) -> io::Result<()>) -> Self {
+        Self { printed: Some(print(write)), ..Self::default() }
     }
 
     /// Adds a key to the JSON document.
@@ -54,12 +63,12 @@ impl Answer {
     /// Prints it, and returns the exit status.
     pub fn deliver(mut self, format: Format) -> u8 {
         let status = self.failure.as_ref().map_or(0, Failure::exit_status);
-        let usage = self.usage.take();
+        let (usage, printed) = (self.usage.take(), self.printed.take());
         let (output, failure) = match format {
             Format::Text => (self.page.to_string(), self.failure),
             Format::Json { empty_json } => (format!("{:#}\n", self.document(empty_json)), None),
         };
-        let printed = print(&output);
+        let printed = printed.unwrap_or_else(|| print(|out| out.write_all(output.as_bytes())));
         if let Some(failure) = failure {
             usage.unwrap_or_else(|| error_page(&failure)).print_aside();
         }
@@ -99,9 +108,9 @@ impl From<clap::Error> for Answer {
     }
 }
 
-fn print(output: &str) -> io::Result<()> {
-    let mut stdout = io::stdout().lock();
-    stdout.write_all(output.as_bytes())?;
+fn print(write: impl FnOnce(&mut Out) -> io::Result<()>) -> io::Result<()> {
+    let mut stdout = BufWriter::with_capacity(1 << 16, io::stdout().lock());
+    write(&mut stdout)?;
     stdout.flush()
 }
 

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use dyn_prof_monitor::control::CAPTURES;
+use dyn_prof_monitor::control::{CAPTURES, ControlDir};
 use dyn_prof_monitor::snapshot::Snapshot;
 use dyn_prof_protocol::id::Id;
 use dyn_prof_protocol::message::{CaptureSpec, Command, Message, Origin};
@@ -109,6 +109,12 @@ impl SentCapture {
         }
         status.unfinished()
     }
+}
+
+/// The captures that have a directory in `control`, oldest first.
+pub fn stored_ids(control: &ControlDir) -> BTreeSet<Id> {
+    let names = control.part(CAPTURES).and_then(|dir| dir.names()).unwrap_or_default();
+    names.iter().filter_map(|name| name.parse().ok()).collect()
 }
 
 /// Receipts are read after the status, so a rank that owed nothing there has its receipt here.

@@ -1,42 +1,42 @@
 //! `dyn-prof explain`.
 
-use std::ops::RangeInclusive;
-use std::path::PathBuf;
-use std::time::Duration;
-
-use clap::{Args, ValueHint};
-use dyn_prof_analysis::explain::Selection;
+use clap::Args;
 use dyn_prof_client::Result;
-use dyn_prof_client::history::Sources;
 
 use super::{Context, Runnable};
 use crate::answer::Answer;
-use crate::flags::values;
-use crate::view::Page;
+use crate::flags::HistoryChoice;
+use crate::view;
+
+const EXAMPLES: &str = "\
+Examples:
+  dyn-prof explain                             Your job on this host, so far
+  dyn-prof explain run/prof --since 10m        Its last ten minutes, live or after its end
+  dyn-prof explain run/prof --steps 4000-5000
+  dyn-prof explain copies/n1 copies/n2         Hosts that share no disk
+
+Findings leave the exit status at 0.";
 
 /// Say what slowed a job, from its history
 #[derive(Debug, Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Explain {
-    /// The job's control directory, or copies of those of its hosts
-    #[arg(value_hint = ValueHint::DirPath, required = true)]
-    dirs: Vec<PathBuf>,
-    /// Look only at these steps
-    #[arg(long, value_name = "A-B", value_parser = values::steps)]
-    steps: Option<RangeInclusive<u64>>,
-    /// Look only at this much of the end of the history
-    #[arg(long, value_name = "TIME", value_parser = values::time)]
-    since: Option<Duration>,
+    #[command(flatten)]
+    history: HistoryChoice,
+    /// How many findings the text shows
+    #[arg(long, value_name = "N", default_value_t = 10)]
+    top: usize,
 }
 
 impl Runnable for Explain {
-    const EMPTY_JSON: &str = r#"{"findings": [], "goodput": null, "unseen": [], "error": null}"#;
+    const EMPTY_JSON: &str = r#"{
+        "ranks": 0, "wall_ms": 0, "attempts": [], "goodput": null, "findings": [], "unseen": [],
+        "error": null
+    }"#;
 
     fn run(self, _: &Context) -> Result<Answer> {
-        let selection = Selection { steps: self.steps, since: self.since };
-        let dir = self.dirs[0].display().to_string();
-        let explanation = Sources::find(&self.dirs, true)?.explain(&selection, &dir);
-        let mut page = Page::default();
-        explanation.findings.iter().for_each(|it| page.line(&it.text));
-        Answer::new(page).with_fields(explanation)
+        let (recorded, selection) = self.history.find()?;
+        let explanation = recorded.explain(&selection)?;
+        Answer::new(view::history::explanation(&explanation, self.top)).with_fields(explanation)
     }
 }

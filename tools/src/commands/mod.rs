@@ -12,6 +12,7 @@ mod daemon;
 mod doctor;
 mod dump;
 mod explain;
+mod history;
 mod inspect;
 mod pause;
 mod profile;
@@ -93,6 +94,7 @@ commands! {
     status::Status,
     top::Top,
     explain::Explain,
+    history::History,
     stacks::Stacks,
     profile::Profile,
     dump::Dump,

@@ -1,5 +1,6 @@
 //! Flags that several commands share, and readers of their values.
 
+mod history;
 pub mod hosts;
 mod job;
 mod request;
@@ -12,8 +13,12 @@ use dyn_prof_client::{Failure, Result};
 use dyn_prof_monitor::config_file::ConfigFile;
 use serde_json::{Map, Value};
 
+pub use self::history::HistoryChoice;
 pub use self::job::JobChoice;
 pub use self::request::RequestFlags;
+
+/// Under another name, a `Vec` is one value to clap instead of a repeated flag.
+pub type RankList = Vec<u32>;
 
 /// Lets `#[arg(switch = true)]` declare a flag for a key that is true or false.
 pub trait Switch {

@@ -9,12 +9,9 @@ use dyn_prof_protocol::request::{self, ParsedRequest, Start};
 use serde::Serialize;
 use serde_json::{Map, Number, Value, json};
 
-use super::{Switch, given, read_request_file, values};
+use super::{RankList, Switch, given, read_request_file, values};
 
 type Keys = Map<String, Value>;
-
-/// Under another name, a `Vec` is one value to clap instead of a repeated flag.
-type RankList = Vec<u32>;
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "The request")]

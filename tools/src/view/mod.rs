@@ -3,8 +3,10 @@
 pub mod capture;
 pub mod checks;
 pub mod compare;
+pub mod history;
 pub mod inspect;
 pub mod job;
+mod markup;
 mod page;
 mod progress;
 pub mod stacks;

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use dyn_prof_analysis::summary::{Breakdown, Rank, Step, Summary};
 use dyn_prof_client::words;
 
-use super::markup::{each, escape};
 use super::rank_label;
+use crate::view::markup::{each, escape};
 
 /// The plot's edges, within a picture of 480 by 190.
 const LEFT: f64 = 58.0;

@@ -3,9 +3,9 @@
 use dyn_prof_analysis::finding::Finding;
 use dyn_prof_analysis::summary::Summary;
 
-use super::markup::{each, escape};
 use super::tables::{self, Figure, Row, Table};
 use super::{Report, charts, no_findings, scope, warnings};
+use crate::view::markup::{each, escape};
 
 const STYLE: &str = include_str!("page.css");
 const SCRIPT: &str = include_str!("page.js");
