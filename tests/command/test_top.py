@@ -10,7 +10,7 @@ import termios
 from fcntl import ioctl
 
 import pytest
-from harness import COMMAND, TIMEOUT_S, ask, command, wait_for
+from harness import COMMAND, JOBS, TIMEOUT_S, ask, command, wait_for
 
 LEAVES_THE_ALTERNATE_SCREEN, SHOWS_THE_CURSOR = b"\x1b[?1049l", b"\x1b[?25h"
 
@@ -53,8 +53,8 @@ class Top:
 
 
 @pytest.fixture
-def top(job):
-    job.loop(ranks=2)
+def top(job, request):
+    job.loop(ranks=2, script=JOBS / getattr(request, "param", "loop.py"))
     top = Top(job)
     top.wait_until_it_shows("2 ranks in")
     yield top
@@ -74,6 +74,11 @@ def test_a_key_starts_a_capture_and_the_view_outlives_the_job(job, top):
     top.wait_until_it_shows("error: no live job")
     os.write(top.master, b"q")
     top.assert_gives_the_terminal_back()
+
+
+@pytest.mark.parametrize("top", ["stalling.py"], indirect=True)
+def test_it_shows_the_newest_findings(top):
+    top.wait_until_it_shows("NEWEST FINDINGS")
 
 
 @pytest.mark.parametrize("ending", [b"\x03", signal.SIGINT, signal.SIGTERM])

@@ -16,7 +16,7 @@ from http.client import HTTPConnection
 import daemons
 import pytest
 from daemons import exchange, framed, gputrace, nputrace, printed, read_to_end
-from harness import ask, command, numbered, read_trace, steps_of, wait_for
+from harness import JOBS, ask, command, numbered, read_trace, steps_of, wait_for
 
 ALICE, BOB = 61001, 61002
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to act as other users")
@@ -250,6 +250,30 @@ def test_metrics_show_each_rank(job, new_daemon):
     assert sample("step") > receipt["last_step"]
     assert sample("step_seconds") > 0
     assert get("/")[0] == 404
+
+
+def test_metrics_count_the_findings_of_a_job_that_is_wholly_in_sight(new_job, new_daemon):
+    port = new_daemon("--metrics-port", 0).port_of("metrics")
+    partial, without_rank_0, whole = new_job(), new_job(), new_job()
+    partial.loop(script=JOBS / "stalling.py", env={"WORLD_SIZE": "2"})
+    without_rank_0.loop(script=JOBS / "stalling.py", ranks=[1])
+    whole.loop(script=JOBS / "stalling.py")
+    key = f'{{dir="{whole.dir}",job_id=""'
+    stalls = f'{key},kind="slow_step",cause="code"}}'
+
+    def samples():
+        with contextlib.closing(HTTPConnection("127.0.0.1", port)) as connection:
+            connection.request("GET", "/metrics")
+            lines = connection.getresponse().read().decode().splitlines()
+        found = dict(it.rsplit(" ", 1) for it in lines)
+        return found if f"dyn_prof_findings{stalls}" in found else None
+
+    found = wait_for(samples, pause_s=0.5)
+    assert float(found[f"dyn_prof_lost_seconds{stalls}"]) > 1
+    assert 0 < float(found[f"dyn_prof_goodput{key}}}"]) < 1
+    others = [it for it in found if f'"{partial.dir}"' in it or f'"{without_rank_0.dir}"' in it]
+    assert others
+    assert all('rank="' in it for it in others)
 
 
 def test_hosts_share_one_id_and_each_has_a_result(job, new_daemon):

@@ -17,7 +17,7 @@ Examples:
 
 Keys: p profiles three steps on every rank; arrows, PgUp, PgDn, Home and End scroll; q quits.";
 
-/// Watch a job's ranks, step times and captures
+/// Watch a job's ranks, step times, findings and captures
 #[derive(Debug, Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Top {

@@ -1,10 +1,15 @@
 //! `/metrics`, in Prometheus's text format.
 
+use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::io::{self, BufRead, BufReader, Read};
 
+use dyn_prof_analysis::explain::Part;
+use dyn_prof_analysis::finding::Finding;
+use dyn_prof_client::recorded::Latest;
 use dyn_prof_protocol::receipt::Outcome::{Cancelled, Done, Failed, Missed, Truncated};
 use dyn_prof_protocol::status::{JobStatus, RankStatus, State};
+use serde_json::json;
 
 use super::Daemon;
 use super::caller::Caller;
@@ -26,7 +31,10 @@ pub fn reply(daemon: &Daemon, caller: Caller, request_line: &[u8]) -> io::Result
     let (status, body) = match Vec::from_iter(request_line.split(|byte| b" ?".contains(byte)))[..] {
         [b"GET", b"/metrics", ..] => {
             let jobs = daemon.finder.jobs(if is_scraper { Caller::User(0) } else { caller });
-            ("200 OK", render(&Vec::from_iter(jobs.iter().map(Job::status))))
+            let statuses = Vec::from_iter(jobs.iter().map(Job::status));
+            let explained = jobs.iter().zip(&statuses);
+            let explained = explained.filter_map(|(job, it)| Some((it, daemon.findings.of(job)?)));
+            ("200 OK", render(&statuses) + &render_findings(explained.collect()))
         }
         _ => ("404 Not Found", "only GET /metrics is served here\n".into()),
     };
@@ -64,31 +72,88 @@ const METRICS: [(&str, &str, &str, Samples); 6] = [
     }),
 ];
 
+/// The same for a whole job. Findings merge and age out of the history, so none is a counter.
+type JobSamples = fn(&Latest) -> Vec<(String, f64)>;
+
+const JOB_METRICS: [(&str, &str, JobSamples); 5] = [
+    ("findings", "How many findings the job's history holds.", |it| by_finding(it, |_| 1.0)),
+    ("lost_seconds", "The time that they cost.", |it| by_finding(it, |it| it.lost_ms / 1e3)),
+    ("goodput", "The share of the job's wall time that trained.", |latest| {
+        plain(shares(latest).find(|it| it.0 == Part::Training).map(|it| it.1))
+    }),
+    ("time_share", "The share of its wall time, by what that went to.", |latest| {
+        shares(latest).map(|(part, share)| (format!(r#",part="{}""#, part.name()), share)).collect()
+    }),
+    ("findings_age_seconds", "How long ago its history was read.", |latest| {
+        plain(Some(latest.seen_at.elapsed().as_secs_f64()))
+    }),
+];
+
 fn plain(value: Option<f64>) -> Vec<(String, f64)> {
     value.map(|value| (String::new(), value)).into_iter().collect()
+}
+
+fn shares(latest: &Latest) -> impl Iterator<Item = (Part, f64)> {
+    latest.goodput.iter().flat_map(|it| it.shares())
+}
+
+/// The sums of `value`, by kind and cause.
+fn by_finding(latest: &Latest, value: fn(&Finding) -> f64) -> Vec<(String, f64)> {
+    let mut sums = BTreeMap::new();
+    for finding in &latest.findings {
+        let labels = format!(",kind={},cause={}", json!(finding.kind), json!(finding.cause));
+        *sums.entry(labels).or_default() += value(finding);
+    }
+    Vec::from_iter(sums)
 }
 
 fn render(jobs: &[JobStatus]) -> String {
     let mut text = String::new();
     for (name, kind, help, samples) in METRICS {
-        let _ = writeln!(text, "# HELP dyn_prof_{name} {help}\n# TYPE dyn_prof_{name} {kind}");
-        for (job, rank) in jobs.iter().flat_map(|job| job.ranks.iter().map(move |it| (job, it))) {
-            let labels = labels(job, rank);
-            for (more, value) in samples(rank) {
-                let _ = writeln!(text, "dyn_prof_{name}{{{labels}{more}}} {value}");
-            }
-        }
+        let ranks = jobs.iter().flat_map(|job| job.ranks.iter().map(move |it| (job, it)));
+        let all = ranks.map(|(job, rank)| (rank_labels(job, rank), samples(rank)));
+        write_metric(&mut text, [name, kind, help], all);
     }
     text
 }
 
-/// Prometheus keeps `job` for itself. The pid tells apart the runs of a sweep, which repeat a rank.
-fn labels(job: &JobStatus, rank: &RankStatus) -> String {
+/// A job that is only partly in sight has no samples, rather than wrong ones.
+fn render_findings(mut jobs: Vec<(&JobStatus, Latest)>) -> String {
+    jobs.retain(|(_, latest)| latest.goodput.is_some());
+    let mut text = String::new();
+    for (name, help, samples) in JOB_METRICS {
+        let all = jobs.iter().map(|(job, it)| (job_labels(job, job.ranks.first()), samples(it)));
+        write_metric(&mut text, [name, "gauge", help], all);
+    }
+    text
+}
+
+/// `all` has the labels and the samples of each rank or job.
+fn write_metric(
+    text: &mut String,
+    [name, kind, help]: [&str; 3],
+    all: impl Iterator<Item = (String, Vec<(String, f64)>)>,
+) {
+    let _ = writeln!(text, "# HELP dyn_prof_{name} {help}\n# TYPE dyn_prof_{name} {kind}");
+    for (labels, samples) in all {
+        for (more, value) in samples {
+            let _ = writeln!(text, "dyn_prof_{name}{{{labels}{more}}} {value}");
+        }
+    }
+}
+
+/// Prometheus keeps `job` for itself.
+fn job_labels(job: &JobStatus, rank: Option<&RankStatus>) -> String {
     let dir =
         job.dir.to_string_lossy().replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
+    let job_id = rank.and_then(|it| it.record.job_id).map(|id| id.to_string()).unwrap_or_default();
+    format!(r#"dir="{dir}",job_id="{job_id}""#)
+}
+
+/// The pid tells apart the runs of a sweep, which repeat a rank.
+fn rank_labels(job: &JobStatus, rank: &RankStatus) -> String {
     let record = &rank.record;
-    let job_id = record.job_id.map(|id| id.to_string()).unwrap_or_default();
-    format!(r#"dir="{dir}",job_id="{job_id}",rank="{}",pid="{}""#, record.rank, record.pid)
+    format!(r#"{},rank="{}",pid="{}""#, job_labels(job, Some(rank)), record.rank, record.pid)
 }
 
 #[cfg(test)]

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! listen → caller → calls → dyno → select ─┬→ jobs: the inbox, as the job's user ─┬→ requests
-//!              └──→ metrics                └→ kineto: the reply to a poll ────────┘
+//!              └──→ metrics → findings     └→ kineto: the reply to a poll ────────┘
 //! ```
 //!
 //! It keeps nothing that a job needs. Jobs are found anew for each call, Kineto's processes make
@@ -11,6 +11,7 @@
 mod caller;
 mod calls;
 mod dyno;
+mod findings;
 mod jobs;
 mod kineto;
 mod listen;
@@ -32,6 +33,7 @@ use dyn_prof_transport::tls;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
+use self::findings::Findings;
 use self::jobs::Finder;
 use self::kineto::KinetoServer;
 use self::listen::Listener;
@@ -55,6 +57,7 @@ pub struct Settings {
 /// What all connections share.
 struct Daemon {
     finder: Finder,
+    findings: Findings,
     kineto: Option<Arc<KinetoServer>>,
     requests: Requests,
     outputs: Outputs,
@@ -73,6 +76,7 @@ pub fn serve(settings: Settings) -> Result<()> {
     });
     let daemon = Arc::new(Daemon {
         finder: Finder::new(settings.dirs),
+        findings: Findings::default(),
         kineto: kineto.ok(),
         requests: Requests::default(),
         outputs: Outputs::new(settings.output_roots),

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use dyn_prof_client::overview::{Overview, RecentCapture};
+use dyn_prof_client::recorded::Latest;
 use dyn_prof_client::words;
 use dyn_prof_protocol::receipt::Outcome;
 use dyn_prof_protocol::status::{JobStatus, RankStatus, State, millis};
@@ -13,6 +14,7 @@ use ratatui::layout::{Layout, Rect};
 use ratatui::style::{Style, Stylize};
 use ratatui::text::{Line, Text};
 use ratatui::widgets::{Row, Table};
+use unicode_width::UnicodeWidthStr;
 
 use super::model::Model;
 use crate::view;
@@ -21,6 +23,7 @@ const KEYS: &str = "q quit  p profile  ↑↓ scroll";
 const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 /// The ranks that keep their rows, whatever else there is to show.
 const FEW_RANKS: usize = 4;
+const NEWEST_FINDINGS: usize = 3;
 const LONGEST_HOST: usize = 20;
 const GAP: usize = 2;
 /// A column that shows only in a job with old figures.
@@ -38,7 +41,8 @@ const COLUMNS: [(&str, bool, u16); 7] = [
 ];
 
 pub fn draw(frame: &mut Frame, model: &mut Model) {
-    let (mut heading, mut recent) = (heading(&model.overview.job), recent(&model.overview));
+    let (mut heading, mut recent) =
+        (heading(&model.overview.job), recent(model, frame.area().width));
     let (height, ranks) = (usize::from(frame.area().height), model.overview.job.ranks.len());
     // The title, the table's heading and the keys take a line each.
     let spare = height.saturating_sub(3 + ranks.min(FEW_RANKS));
@@ -143,14 +147,32 @@ fn sparkline(times: &[Duration], width: usize) -> String {
 }
 
 /// The hits come first, as what follows them may be cut off.
-fn recent(overview: &Overview) -> Vec<Line<'static>> {
+fn recent(Model { overview, latest, .. }: &Model, width: u16) -> Vec<Line<'static>> {
     let section = |title, lines: Vec<_>| {
         let heading = [Line::default(), line(title).bold()];
         if lines.is_empty() { lines } else { heading.into_iter().chain(lines).collect() }
     };
     let hits = overview.hits.iter().map(|hit| line(hit.to_string()).red()).collect();
     let captures = overview.captures.iter().map(|it| capture(it, &overview.job)).collect();
-    [section("RECENT HITS", hits), section("RECENT CAPTURES", captures)].concat()
+    let findings = latest.as_ref().map(|it| findings(it, width.into())).unwrap_or_default();
+    let (hits, captures) = (section("RECENT HITS", hits), section("RECENT CAPTURES", captures));
+    [hits, section("NEWEST FINDINGS", findings), captures].concat()
+}
+
+/// A finding's rank and cause come late in its text, so it may take a second line.
+fn findings(latest: &Latest, width: usize) -> Vec<Line<'static>> {
+    let partial = "some ranks' history is out of sight; `dyn-prof explain` looks further";
+    let texts = latest.findings.iter().take(NEWEST_FINDINGS).flat_map(|finding| {
+        let text = printable(&finding.text);
+        let spaces = text.match_indices(' ').map(|it| it.0);
+        let fitting = spaces.take_while(|&at| text[..at].width() <= width).last();
+        match fitting.filter(|_| text.width() > width) {
+            Some(at) => vec![text[..at].to_owned(), format!(" {}", &text[at..])],
+            None => vec![text],
+        }
+    });
+    let partial = latest.is_partial.then(|| line(partial).dim());
+    partial.into_iter().chain(texts.map(|it| line(it).yellow())).collect()
 }
 
 fn capture(capture: &RecentCapture, job: &JobStatus) -> Line<'static> {
@@ -237,6 +259,25 @@ mod tests {
             KEYS,
         ];
         assert_eq!(screen(&mut model(3), 90, 11), expected);
+    }
+
+    #[test]
+    fn a_long_finding_takes_a_second_line() {
+        let finding = serde_json::json!({
+            "kind": "slow_step", "ranks": [1], "cause": "gc", "lost_ms": 8800.0,
+            "text": "Step 4,310 took 9.2 s. Rank 1 spent 8.8 s in \x1b.",
+            "evidence": {"figures": {}, "frames": []},
+        });
+        let (findings, now) =
+            (vec![serde_json::from_value(finding).unwrap()], std::time::Instant::now());
+        let latest =
+            Latest { findings, goodput: None, is_partial: false, seen_at: now, due_at: now };
+        let mut model = model(1);
+        model.take(Update::Findings(Box::new(latest)));
+        let rows = screen(&mut model, 30, 20);
+        let expected =
+            ["NEWEST FINDINGS", "Step 4,310 took 9.2 s. Rank 1", "  spent 8.8 s in \\u{1b}."];
+        assert_eq!(rows[4..7], expected);
     }
 
     #[test]

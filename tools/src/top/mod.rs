@@ -1,7 +1,8 @@
 //! The live view of a job.
 //!
 //! Reading a job can wait for a disk or a store, and reading keys can get stuck on a terminal that
-//! has gone. So each has a thread, and the loop here only takes their updates and draws.
+//! has gone. Explaining a large job takes seconds. So each has a thread, and the loop here only
+//! takes their updates and draws.
 
 mod draw;
 mod model;
@@ -27,12 +28,15 @@ const TICK: Duration = Duration::from_millis(200);
 /// Shows `job` until the user or a signal ends that.
 pub fn run(job: Snapshot) -> io::Result<()> {
     let is_signalled = signals::catch(&[SIGHUP, SIGINT, SIGQUIT, SIGTERM])?;
+    let dir = job.dir().to_owned();
     let mut reader = OverviewReader::new(job);
     let mut model = Model::new(reader.read());
 
     let (sender, updates) = mpsc::channel();
     let (profile, profiles) = mpsc::channel();
     let mut screen = Screen::open(sender.clone())?;
+    let findings = sender.clone();
+    host::spawn("dyn-prof-explain", move || poller::explain(&dir, &findings))?;
     host::spawn("dyn-prof-top", move || poller::run(reader, &profiles, &sender))?;
     while !is_signalled() {
         screen.draw(|frame| draw::draw(frame, &mut model))?;

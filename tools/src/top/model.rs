@@ -1,10 +1,12 @@
 //! What the view knows, and what a key does to that.
 
 use dyn_prof_client::overview::Overview;
+use dyn_prof_client::recorded::Latest;
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
 pub enum Update {
     Overview(Box<Overview>),
+    Findings(Box<Latest>),
     Key(KeyEvent),
     /// What came of an action.
     Notice(String),
@@ -20,6 +22,8 @@ pub enum Action {
 #[derive(Debug, Default)]
 pub struct Model {
     pub overview: Overview,
+    /// Once the history has been read.
+    pub latest: Option<Latest>,
     pub notice: String,
     /// The first rank in sight, by position.
     pub scroll: usize,
@@ -35,6 +39,7 @@ impl Model {
     pub fn take(&mut self, update: Update) -> Option<Action> {
         match update {
             Update::Overview(overview) => self.overview = *overview,
+            Update::Findings(latest) => self.latest = Some(*latest),
             Update::Notice(notice) => self.notice = notice,
             Update::Key(key) => return self.press(key),
         }

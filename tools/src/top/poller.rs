@@ -1,10 +1,12 @@
-//! The thread that reads the job for the view, and asks it for profiles.
+//! The threads that read the job for the view, and ask it for profiles.
 
+use std::path::Path;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use dyn_prof_client::capture::SentCapture;
 use dyn_prof_client::overview::OverviewReader;
+use dyn_prof_client::recorded::Latest;
 use dyn_prof_client::{Result, jobs, words};
 use dyn_prof_monitor::snapshot::Snapshot;
 use dyn_prof_protocol::request::{ParsedRequest, Request, Start};
@@ -29,6 +31,18 @@ pub fn run(mut reader: OverviewReader, profiles: &Receiver<()>, updates: &Sender
         }
         reader.job = reader.job.retake();
         let _ = updates.send(Update::Overview(Box::new(reader.read())));
+    }
+}
+
+/// Sends the findings of the job in `dir` to `updates`, until the view ends.
+pub fn explain(dir: &Path, updates: &Sender<Update>) {
+    loop {
+        let latest = Latest::look(dir);
+        let due_at = latest.due_at;
+        if updates.send(Update::Findings(Box::new(latest))).is_err() {
+            return;
+        }
+        std::thread::sleep(due_at.saturating_duration_since(Instant::now()));
     }
 }
 
