@@ -19,6 +19,7 @@ from dyn_prof._calls import Status, init, log, set_state, shutdown, start, statu
 from dyn_prof._models import register
 from dyn_prof._native import VERSION as __version__
 from dyn_prof._native import Capture, step
+from dyn_prof._open import open as open  # Not in `__all__`, where it would hide the builtin.
 from dyn_prof._stats import TensorStats, tensor_stats
 from dyn_prof._watchpoints import hits, unwatch, watch
 from dyn_prof.backend import Backend, Probe

@@ -23,6 +23,7 @@ mod pause;
 mod polling;
 mod preemption;
 mod recorder;
+mod results;
 mod signals;
 mod spawn;
 mod stacks;
@@ -137,6 +138,7 @@ mod _native {
         recorder::{
             add_compilation, add_device_memory, add_unseen, is_recording, reason_of_guard, set_gpu,
         },
+        results::{captures_json, find_job},
         run_command, set_step, shutdown,
         spawn::run_program,
         start, status_json, stderr_is_usable,
