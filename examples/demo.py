@@ -1,4 +1,4 @@
-"""`make demo`: starts a real 2-rank job, and profiles it from outside while it runs."""
+"""`make demo`: profiles a real 2-rank job while it runs, and explains a slow step after its end."""
 
 import json
 import os
@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 RANKS = 2
+SLOW_STEP = 40
 DYN_PROF = [sys.executable, "-m", "dyn_prof"]
 
 
@@ -21,6 +22,7 @@ def main() -> None:
     say(f"Starting examples/train_ddp.py under torchrun, with its output in {log}")
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone"]
     script = [Path(__file__).with_name("train_ddp.py"), control, "--stop-file", stop_file]
+    script += ["--slow-step", SLOW_STEP]
     with log.open("w") as output:
         job = subprocess.Popen(
             [*torchrun, f"--nproc-per-node={RANKS}", *map(str, script)],
@@ -36,7 +38,7 @@ def main() -> None:
             time.sleep(0.1)
 
     try:
-        wait_for(lambda: sum(rank["step"] > 20 for rank in ranks_of(control)) == RANKS)
+        wait_for(lambda: sum(rank["step"] > 2 * SLOW_STEP for rank in ranks_of(control)) == RANKS)
         dyn_prof("status", str(control))
 
         request = json.dumps({"start_step": -1, "warmup": 1, "active": 3, "record_shapes": True})
@@ -54,6 +56,10 @@ def main() -> None:
     if job.returncode or any(it["outcome"] != "done" for it in receipts_in(control)):
         sys.exit(f"The demo failed:\n{log.read_text()}")
     say("The job trained on throughout, and has now ended. Open a trace in ui.perfetto.dev.")
+
+    say(f"One rank was made to stall in step {SLOW_STEP}. Nobody looked, but the job recorded it.")
+    dyn_prof("history", str(control))
+    dyn_prof("explain", str(control))
 
 
 def say(text: str) -> None:

@@ -4,6 +4,7 @@ torchrun --standalone --nproc-per-node 2 examples/train_ddp.py run/prof
 """
 
 import argparse
+import time
 from pathlib import Path
 
 import dyn_prof
@@ -18,6 +19,7 @@ def main() -> None:
     parser.add_argument("dir", type=Path, help="the control directory")
     parser.add_argument("--steps", type=int, default=100_000)
     parser.add_argument("--stop-file", type=Path, help="end early once this file exists")
+    parser.add_argument("--slow-step", type=int, help="hold the last rank up in this step")
     args = parser.parse_args()
 
     dist.init_process_group("gloo")
@@ -26,8 +28,9 @@ def main() -> None:
     optimizer = torch.optim.AdamW(model.parameters())
 
     dyn_prof.init(args.dir)
-    for _ in range(args.steps):
-        batch = torch.randn(4, 32, 64)
+    is_last_rank = dist.get_rank() == dist.get_world_size() - 1
+    for step in range(args.steps):
+        batch = fetch_batch(is_late=is_last_rank and step == args.slow_step)
         with mstx.annotate("forward"):
             loss = (model(batch) - batch).square().mean()
         with mstx.annotate("backward"):
@@ -40,6 +43,12 @@ def main() -> None:
 
     dist.barrier()
     dist.destroy_process_group()
+
+
+def fetch_batch(is_late: bool) -> torch.Tensor:
+    if is_late:
+        time.sleep(2)
+    return torch.randn(4, 32, 64)
 
 
 def on_any_rank(condition: bool) -> bool:

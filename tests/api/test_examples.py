@@ -1,5 +1,6 @@
 """The examples, run as the docs say."""
 
+import re
 import sys
 
 import pytest
@@ -7,9 +8,10 @@ from harness import ROOT
 
 
 @pytest.mark.slow
-def test_the_demo_profiles_both_ranks_and_ends_clean(job):
+def test_the_demo_profiles_both_ranks_and_explains_its_slow_step(job):
     output = job.spawn(sys.executable, ROOT / "examples" / "demo.py", job.workdir / "demo").finish()
     traces = list(job.workdir.glob("demo/prof/captures/*/*.pt.trace.json"))
     assert len(traces) == 4
     assert all(str(trace) in output for trace in traces)
     assert "Summary of 2 traces" in output
+    assert re.search(r"Step 40 took .* Rank 1 .* in fetch_batch", output), output
