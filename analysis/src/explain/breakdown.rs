@@ -7,6 +7,7 @@ use strum::{EnumCount, VariantArray};
 use super::activity::{Activity, Role};
 use super::stretch::{Share, Stretch};
 use super::timeline::Timeline;
+use crate::finding::Cause;
 use crate::history::Usage;
 
 #[derive(Clone)]
@@ -101,11 +102,13 @@ impl Comparison<'_> {
     pub fn main_activity(&self, counts: impl Fn(Activity) -> bool) -> Activity {
         let grown = |activity: Activity| self.excess_ms(|it| it == activity).max(0.0);
         let counted = || Activity::VARIANTS.iter().copied().filter(|&it| counts(it));
+        let of_cause = |cause| counted().filter(|it| it.cause() == cause).map(grown).sum::<f64>();
+        let total: f64 = counted().map(grown).sum();
         // More work on a busy host also waits more for a core, and the work is what changed.
-        let weighed =
-            |it: Activity| grown(it) * if it == Activity::WithoutCore { 0.4 } else { 1.0 };
-        let of_cause = |cause| counted().filter(|it| it.cause() == cause).map(weighed).sum::<f64>();
-        let score = |&it: &Activity| (of_cause(it.cause()), grown(it));
+        let score = |&it: &Activity| {
+            let is_clear = it.cause() != Cause::Cpu && of_cause(it.cause()) >= total / 3.0;
+            (is_clear, of_cause(it.cause()), grown(it))
+        };
         let best = counted().max_by(|a, b| score(a).partial_cmp(&score(b)).unwrap_or(a.cmp(b)));
         best.filter(|&it| grown(it) > 0.0).unwrap_or(Activity::Unknown)
     }

@@ -8,7 +8,7 @@ use super::breakdown::{Breakdown, Comparison};
 use super::levels::{self, Rise, mean};
 use super::timeline::Timeline;
 use super::{Run, wording};
-use crate::finding::{Finding, Kind};
+use crate::finding::{Cause, Finding, Kind};
 use crate::words::{millis, number};
 
 /// A point of the series is the mean of at least this many steps, and of this much time.
@@ -128,7 +128,8 @@ fn judge(attempt: &Attempt, series: &Series, rise: &Rise) -> Option<Slowdown> {
     // Stretches that straddle the change have diluted the comparison, which is still right in kind.
     let compared_ms = comparisons.iter().map(|it| it.excess_ms(|_| true)).fold(0.0, f64::max);
     verdict.activity_ms *= (after_ms - before_ms) / compared_ms;
-    let is_clear = verdict.is_distinct
+    let is_most = verdict.activity_ms >= (after_ms - before_ms) / 2.0;
+    let is_clear = verdict.is_distinct && (is_most || verdict.cause == Cause::DynProf)
         || lost_ms >= PLAIN.2
         || after_ms >= PLAIN.0 * before_ms && lost_ms >= PLAIN.1;
     let is_gradual = rise.is_gradual;

@@ -108,7 +108,7 @@ fn late_ranks<'a>(
         let verdict = Verdict::new(worst, worst.main_activity(is_own), &late);
         let verdict =
             verdict.with_events(&run.attempt.timelines, &(steps.start..steps.start), u64::MAX);
-        let is_clear = verdict.is_distinct
+        let is_clear = verdict.is_distinct && verdict.activity_ms >= lag_ms / 2.0
             || lag_ms * usual.steps >= PLAIN.1
             || latest.step_ms(is_own) >= PLAIN.0 * usual.step_ms(is_own);
         is_clear.then_some((verdict, lag_ms, usual))

@@ -118,9 +118,14 @@ fn shares(span: &Span, stacks: &[StackFacts], setting: Setting) -> Vec<Share> {
     let mut without_core = runnable * wait / (cpu + wait).max(f64::MIN_POSITIVE);
     let (on_core, mut asleep) = (runnable - without_core, rest - runnable);
     // It was always seen to run, and yet used no CPU: a hypervisor had given its core to another.
-    if span.is_unusual && blocked == 0.0 && running > 0.0 {
+    if span.is_unusual && blocked == 0.0 && running > rest * 0.7 {
         without_core += std::mem::take(&mut asleep);
     }
+
+    // In an unusual step, an early sample says nothing of what held it up afterwards.
+    let unseen =
+        if span.is_unusual && blocked > 0.0 { (asleep - 1.5 * blocked).max(0.0) } else { 0.0 };
+    asleep -= unseen;
 
     let totals = [on_core, asleep, collecting, held];
     let (in_kernel, kernel_share) = kernel_work(&span.usage);
@@ -145,8 +150,11 @@ fn shares(span: &Span, stacks: &[StackFacts], setting: Setting) -> Vec<Share> {
     let unsampled =
         [busy, Activity::Unknown, Activity::Collecting].into_iter().zip(totals).zip(sampled);
     let unplaced = unsampled.filter(|it| it.1 == 0.0).map(|it| it.0);
-    let unplaced =
-        unplaced.chain([(Activity::WithoutCore, without_core), (Activity::Stopped, stopped)]);
+    let unplaced = unplaced.chain([
+        (Activity::WithoutCore, without_core),
+        (Activity::Stopped, stopped),
+        (Activity::Unknown, unseen),
+    ]);
     shares.extend(unplaced.map(|(activity, ms)| Share {
         activity,
         purpose: None,

@@ -106,14 +106,15 @@ impl Recording {
 
     /// Takes the boundaries that came before `reading`, and then that.
     pub fn advance(&mut self, boundaries: impl IntoIterator<Item = Boundary>, reading: Reading) {
-        let mut has_stepped = false;
+        let (mut has_stepped, was_unusual) = (false, self.open.is_unusual);
         for boundary in boundaries {
             self.pass(boundary);
             has_stepped = true;
         }
         self.open.wall_us = reading.at_us.saturating_sub(self.open.start_us).max(self.open.wall_us);
         self.open.is_unusual = self.overdue_us().is_some();
-        self.share_out(&reading);
+        self.share_usage(&reading.usage);
+        self.add_sample(&reading, was_unusual);
         self.read_at_us = self.open.end_us();
         if has_stepped {
             self.learn();
@@ -212,24 +213,28 @@ impl Recording {
         }
     }
 
-    /// Gives the spans since the last reading their shares of this one.
-    fn share_out(&mut self, reading: &Reading) {
-        let (from_us, to_us) = (self.read_at_us, self.open.end_us());
-        let overlap = |span: &Span| span.end_us() - span.start_us.max(from_us);
+    /// The spans since the last reading, the open one first, each with its time since then.
+    fn unread(&mut self) -> Vec<(&mut Span, u64)> {
+        let from_us = self.read_at_us;
         let ended = self.ended.spans.iter_mut().rev().take_while(|it| it.end_us() > from_us);
-        let mut spans = Vec::from_iter(std::iter::once(&mut self.open).chain(ended));
-        let unusual_us: u64 = spans.iter().filter(|it| it.is_unusual).map(|it| overlap(it)).sum();
+        let overlap = |span: &Span| span.end_us() - span.start_us.max(from_us);
+        let spans = std::iter::once(&mut self.open).chain(ended);
+        spans.map(|span| (overlap(span), span)).map(|(us, span)| (span, us)).collect()
+    }
 
-        for (measure, value) in reading.usage.iter() {
+    fn share_usage(&mut self, usage: &Usage) {
+        let elapsed_us = self.open.end_us() - self.read_at_us;
+        let mut spans = self.unread();
+        let unusual_us: u64 = spans.iter().filter(|it| it.0.is_unusual).map(|it| it.1).sum();
+        for (measure, value) in usage.iter() {
             // What rounding has left over, without which a count of 1 would go to no span.
             let mut rest = 0;
-            for span in &mut spans {
-                let own_us = overlap(span);
+            for &mut (ref mut span, own_us) in &mut spans {
                 // What holds a step up belongs to the step that was held up.
                 let (part, whole) = match measure {
                     _ if !measure.is_counter() => (1, 1),
-                    Measure::CpuUs | Measure::SystemUs => (own_us, to_us - from_us),
-                    _ if unusual_us == 0 => (own_us, to_us - from_us),
+                    Measure::CpuUs | Measure::SystemUs => (own_us, elapsed_us),
+                    _ if unusual_us == 0 => (own_us, elapsed_us),
                     _ => (if span.is_unusual { own_us } else { 0 }, unusual_us),
                 };
                 let due = u128::from(value) * u128::from(part) + rest;
@@ -237,16 +242,25 @@ impl Recording {
                 span.usage.add(measure, (due / u128::from(whole.max(1))) as u64);
             }
         }
+    }
 
-        // An unusual step is explained by its own samples alone.
-        let mut us = overlap(spans[0]);
-        let is_apart = spans[0].is_unusual;
-        for span in &mut spans[1..] {
-            let own_us = overlap(span);
+    /// A sample stands for the time since the last. But one of an ordinary moment must not stand
+    /// for an unusual step's time, nor the other way round.
+    fn add_sample(&mut self, reading: &Reading, was_unusual: bool) {
+        let (is_unusual, mut us) = (self.open.is_unusual, 0);
+        for (index, (span, own_us)) in self.unread().into_iter().enumerate() {
+            if span.is_unusual {
+                let sampled_us: u64 = span.samples.iter().map(|it| it.us).sum();
+                let of_earlier_steps = sampled_us.saturating_sub(span.wall_us - own_us);
+                span.samples
+                    .iter_mut()
+                    .take(1)
+                    .for_each(|it| it.us = it.us.saturating_sub(of_earlier_steps));
+            }
             match span.samples.last_mut() {
-                Some(last) if is_apart || span.is_unusual => last.us += own_us,
-                _ if is_apart || span.is_unusual => {}
-                _ => us += own_us,
+                _ if index == 0 || !(is_unusual || span.is_unusual) => us += own_us,
+                Some(last) if was_unusual && span.is_unusual => last.us += own_us,
+                _ => {}
             }
         }
         let stack = self.symbols.add_stack(&reading.frames);

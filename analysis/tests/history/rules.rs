@@ -115,6 +115,18 @@ fn a_rank_that_waits_at_a_line_of_its_own_is_not_blamed() {
 }
 
 #[test]
+fn a_waiter_that_was_sampled_only_in_its_usual_sleep_is_not_blamed() {
+    let mut job = Job::new(2, 0, 0);
+    job.run_with(30_000, |rank, step| {
+        let late = (rank == 1 && step % 100 == 50).then(|| work(60, State::File, "read_index"));
+        [[nap(20)].into_iter().chain(late).collect(), Vec::new()]
+    });
+    let findings = found(&mut job);
+    assert!(findings.iter().any(|it| (it.1, &it.2[..]) == (Io, &[1])), "{findings:?}");
+    assert!(findings.iter().all(|it| !it.2.contains(&0)), "{findings:?}");
+}
+
+#[test]
 fn without_the_late_ranks_history_nobody_is_blamed() {
     for waiting in [Job::new(0, 0, 0).waiting, work(0, State::Lock, "wait_for_handle")] {
         let mut history = once(Job { waiting, ..Job::new(4, 0, 0) }, nap(900)).finish();
