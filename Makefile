@@ -71,7 +71,7 @@ bench: venv $(OLDER_TORCH)
 	$(if $(OLDER_TORCH),PYTHONPATH=$(abspath $(OLDER_TORCH)) $(BIN)/python benches/run.py stall)
 
 soak: venv
-	SOAK=full $(BIN)/pytest --capture=no tests/reliability/test_soak.py tests/reliability/test_harm_matrix.py tests/dump/test_operators_unchanged.py
+	SOAK=full $(BIN)/pytest --capture=no tests/reliability/test_soak.py tests/reliability/test_harm_matrix.py tests/dump/test_operators_unchanged.py tests/recorder/test_recorder.py
 
 # FUZZ_TARGETS chooses among fuzz/fuzz_targets.
 fuzz:

@@ -80,7 +80,7 @@ def _plain_environment(monkeypatch):
         monkeypatch.delenv(name, raising=False)
     for name in ("DYN_PROF_DIR", "DYN_PROF_STEP_ON", "PROF_CONFIG_PATH", "MSMONITOR_USE_DAEMON"):
         monkeypatch.delenv(name, raising=False)
-    for name in ("DYN_PROF_SECRET", "DYN_PROF_SECRET_FILE"):
+    for name in ("DYN_PROF_SECRET", "DYN_PROF_SECRET_FILE", "DYN_PROF_RECORDER"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
 

@@ -181,9 +181,12 @@ pub fn rule(run: &Run) -> Vec<Finding> {
 fn finding(run: &Run, slowdown: &Slowdown) -> Finding {
     let Slowdown { steps, before_ms, after_ms, is_gradual, verdict, .. } = slowdown;
     let (first, last) = (steps.start, steps.end.saturating_sub(1));
+    let lead = run.attempt.lead();
+    let is_rolled_up = lead.stretches_of(steps).take(1).any(|it| it.0.times_ms.is_empty());
+    let about = if is_rolled_up || *is_gradual { "about " } else { "" };
     let when = match steps.end >= run.attempt.warm_steps().end {
-        true => format!("From step {} on", number(first)),
-        false => format!("From step {} to {}", number(first), number(last)),
+        true => format!("From {about}step {} on", number(first)),
+        false => format!("From {about}step {} to {}", number(first), number(last)),
     };
     let lost_ms = lost_within(slowdown, &run.steps);
     let text = format!(
