@@ -236,6 +236,7 @@ impl Process {
     /// `_exit`, once the captures are saved as after SIGTERM. It returns only inside another call,
     /// which has them to itself. Leave that, and then [wait](Self::wait_for_death).
     pub fn exit_once_saved(&self, status: u8) {
+        self.rank().inspect(|rank| rank.save_history());
         sigterm::begin_exit(status, || self.guard_receipts());
         self.wait_for_death();
         while !INSIDE.get() {

@@ -50,6 +50,7 @@ pub struct ThreadTotals {
     pub in_kernel: Duration,
     /// It grows only as each wait ends.
     pub waiting_for_core: Duration,
+    pub turns_on_core: u64,
     pub minor_faults: u64,
     pub major_faults: u64,
     pub read_bytes: u64,
@@ -96,7 +97,7 @@ impl Thread {
         let [minor_faults, major_faults, ticks] = self.stat.parse(|stat| {
             Some([stat_field(stat, 10)?, stat_field(stat, 12)?, stat_field(stat, 15)?])
         })?;
-        let (on_core, waiting_for_core) =
+        let [on_core, waiting_for_core, turns_on_core] =
             self.schedstat.as_ref().ok().and_then(schedule).unwrap_or_default();
         let io = self.io.as_ref().ok();
         let (read_bytes, written_bytes) = io
@@ -104,9 +105,10 @@ impl Thread {
             .unwrap_or_default();
         let in_kernel = from_ticks(ticks);
         Some(ThreadTotals {
-            on_core,
+            on_core: Duration::from_nanos(on_core),
             in_kernel,
-            waiting_for_core,
+            waiting_for_core: Duration::from_nanos(waiting_for_core),
+            turns_on_core,
             minor_faults,
             major_faults,
             read_bytes,
@@ -129,11 +131,11 @@ impl Thread {
     }
 }
 
-/// The times on a core and waiting for one.
-fn schedule(schedstat: &ProcFile) -> Option<(Duration, Duration)> {
+/// The nanoseconds on a core and waiting for one, and the turns on one.
+fn schedule(schedstat: &ProcFile) -> Option<[u64; 3]> {
     schedstat.parse(|text| {
-        let mut times = text.split(' ').map(|ns| ns.parse().ok().map(Duration::from_nanos));
-        times.next()?.zip(times.next()?)
+        let mut numbers = text.split_whitespace().map(|it| it.parse().ok());
+        Some([numbers.next()??, numbers.next()??, numbers.next()??])
     })
 }
 
@@ -146,7 +148,7 @@ impl OwnWait {
     }
 
     pub fn total(&self) -> Option<Duration> {
-        Some(schedule(&self.0)?.1)
+        Some(Duration::from_nanos(schedule(&self.0)?[1]))
     }
 }
 

@@ -32,7 +32,7 @@ use crate::services::Services;
 use crate::{capture, sigterm};
 
 /// How long leaving waits for each step of its clean-up.
-const GRACE: Duration = Duration::from_secs(2);
+pub(super) const GRACE: Duration = Duration::from_secs(2);
 const IO_THREAD: &str = "dyn-prof-io";
 
 impl Rank {

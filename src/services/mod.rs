@@ -39,7 +39,7 @@ pub trait Service {
 pub struct Services {
     pub pause: Arc<PauseService>,
     pub watchpoints: Arc<WatchpointService>,
-    recorder: Arc<RecorderService>,
+    pub recorder: Arc<RecorderService>,
 }
 
 impl Services {

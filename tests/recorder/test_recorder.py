@@ -109,6 +109,7 @@ def test_a_killed_job_leaves_its_steps_and_a_restart_adds_its_own(job):
         dyn_prof.init(DIR)
         for _ in range(5):
             dyn_prof.step()
+        os._exit(0)
     """)
     assert [steps_in(it) for it in processes(job) if it["rank"] == 0][-1] == [7, 8, 9, 10, 11]
     explanation = ask("explain", job.dir)
@@ -187,6 +188,29 @@ def test_a_stuck_disk_holds_no_step_and_loses_none(job):
     """
     steps = int(job.run(code, env={"LD_PRELOAD": str(library)}).split()[-1])
     assert [steps_in(it) for it in processes(job)] == [list(range(steps))]
+
+
+def test_a_rank_that_waits_by_polling_is_not_blamed(job):
+    code = """
+        def wait_for(name):
+            while not os.path.exists(name):
+                time.sleep(0.005)
+
+        def nap():
+            time.sleep(2)
+
+        rank = int(os.environ["RANK"])
+        dyn_prof.init(DIR)
+        for step in range(30):
+            nap() if (rank, step) == (1, 15) else time.sleep(0.01)
+            open(f"{rank}.{step}", "w").close()
+            wait_for(f"{1 - rank}.{step}")
+            dyn_prof.step()
+    """
+    for rank in start_ranks(job, code):
+        rank.finish()
+    (finding,) = ask("explain", job.dir, "--steps", 15)["findings"]
+    assert (finding["ranks"], finding["evidence"]["frames"][0]["function"]) == ([1], "nap")
 
 
 def test_the_thread_that_steps_is_the_one_that_is_sampled(job):

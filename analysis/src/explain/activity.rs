@@ -28,6 +28,8 @@ pub enum Activity {
     Locked,
     /// On a descriptor in native code: the job's own, or that of its store.
     Polling,
+    /// In many short sleeps, as when it keeps asking whether something is done.
+    Napping,
     /// In native code, in a job with a device, for which that may be waiting.
     Native,
     Collective,
@@ -55,7 +57,7 @@ pub enum Purpose {
 impl Activity {
     pub fn role(self) -> Role {
         match self {
-            Self::Locked | Self::Polling | Self::Native => Role::Unclear,
+            Self::Locked | Self::Polling | Self::Napping | Self::Native => Role::Unclear,
             Self::Collective | Self::Device => Role::Waiting,
             Self::Unknown => Role::Unseen,
             _ => Role::Own,
@@ -66,7 +68,7 @@ impl Activity {
     pub fn cause(self) -> Cause {
         match self {
             Self::Computing | Self::Sleeping | Self::Joining | Self::Contending => Cause::Code,
-            Self::Locked | Self::Native => Cause::Code,
+            Self::Locked | Self::Napping | Self::Native => Cause::Code,
             Self::Loading => Cause::Data,
             Self::Files | Self::Network | Self::Polling => Cause::Io,
             Self::Collecting => Cause::Gc,
@@ -78,6 +80,11 @@ impl Activity {
             Self::Device => Cause::Device,
             Self::Unknown => Cause::Unknown,
         }
+    }
+
+    /// Whether it is a rank's own work, but could also be its way to wait for another rank.
+    pub fn may_be_a_wait(self) -> bool {
+        matches!(self, Self::Files | Self::Network | Self::Joining)
     }
 
     /// Whether it befalls a thread wherever that happens to be.
@@ -281,7 +288,10 @@ fn purpose_of(function: &str, is_own: bool) -> Option<Purpose> {
         }
         "evaluate" | "evaluation_loop" | "evaluation_step" => Some(Purpose::Evaluation),
         _ if has(&["train", "training", "forward", "main"]) => None,
-        _ if has(&["save", "checkpoint", "ckpt"]) => Some(Purpose::Checkpoint),
+        // The word alone is as often that of loading one, or of activations.
+        _ if has(&["save"]) || has(&["write", "dump"]) && has(&["checkpoint", "ckpt"]) => {
+            Some(Purpose::Checkpoint)
+        }
         _ if has(&["eval", "evaluate", "evaluation", "validate", "validation"]) => {
             Some(Purpose::Evaluation)
         }

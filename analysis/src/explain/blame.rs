@@ -59,13 +59,23 @@ pub fn blame(slow: &[Comparison], job_ranks: Option<usize>) -> Option<Verdict> {
 }
 
 fn by_own_work(slow: &[Comparison], min_ms: f64) -> Option<Verdict> {
-    let latest =
-        slow.iter().max_by(|a, b| a.role_ms(Role::Own).total_cmp(&b.role_ms(Role::Own)))?;
-    let own_ms = Some(latest.role_ms(Role::Own)).filter(|&ms| ms >= min_ms && ms > 0.0)?;
-    let activity = |it: &Comparison| it.main_activity(|it| it.role() == Role::Own);
-    let is_alike = |it: &&Comparison| activity(it).cause() == activity(latest).cause();
-    let late = slow.iter().filter(|it| it.role_ms(Role::Own) >= own_ms * AS_LATE).filter(is_alike);
-    Some(Verdict::new(latest, activity(latest), late))
+    let own_ms = |it: &Comparison| it.role_ms(Role::Own);
+    let most_ms =
+        slow.iter().map(own_ms).reduce(f64::max).filter(|&ms| ms >= min_ms && ms > 0.0)?;
+    let late = slow.iter().filter(|it| own_ms(it) >= most_ms * AS_LATE);
+    let late = Vec::from_iter(late.map(|it| (it, it.main_activity(|it| it.role() == Role::Own))));
+    let rank = |it: &&(&Comparison, Activity)| (!it.1.may_be_a_wait(), (own_ms(it.0) * 1e3) as u64);
+    let &(latest, activity) = late.iter().max_by_key(rank)?;
+    // One that is as late somewhere else may be waiting there, in a way that we do not know.
+    let place = |(it, activity): (&Comparison, Activity)| {
+        let stack = it.place(activity).filter(|_| !activity.is_placeless())?.share.stack;
+        let symbols = &it.slow.timeline.symbols;
+        own_call(symbols, stack).map(|it| symbols.text(it.function).to_owned())
+    };
+    let latest_place = place((latest, activity));
+    let alike =
+        late.iter().filter(|it| it.1.cause() == activity.cause() && place(**it) == latest_place);
+    Some(Verdict::new(latest, activity, alike.map(|it| it.0)))
 }
 
 /// A host that waits for its device looks like any other, but the device's own figures do not.
@@ -165,12 +175,12 @@ impl Verdict {
             {
                 Some(Detail::Throttled)
             }
+            Activity::Files if read > 4 * written.max(1 << 10) => Some(Detail::Reading),
             Activity::Files
                 if purpose == Some(Purpose::Checkpoint) || written > 4 * read.max(1 << 10) =>
             {
                 Some(Detail::Writing)
             }
-            Activity::Files if read > 4 * written.max(1 << 10) => Some(Detail::Reading),
             _ => None,
         };
         let is_distinct = match activity {

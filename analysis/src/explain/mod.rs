@@ -181,7 +181,7 @@ fn unseen(attempt: &Attempt) -> Vec<String> {
         .iter()
         .flat_map(|it| it.identity.unseen.iter().map(|text| (it.rank(), &**text)));
     let mut unseen = words::by_ranks(absent.map(|rank| (rank, why)).chain(said));
-    if attempt.warm_steps().end - attempt.warm_steps().start < 3 {
+    if attempt.warm_steps().end - attempt.warm_steps().start < 6 {
         unseen.push("too few steps have ended to tell which are slow".to_owned());
     }
     unseen

@@ -16,8 +16,9 @@ const USUAL_STEPS: u64 = 100;
 /// A rank that is late at the end of a step keeps the others waiting in the next, or with a
 /// device's queue in the one after.
 const ECHO_STEPS: u64 = 2;
-/// Steps that are each too little to tell of are told of once they have lost this together.
-const MIN_TOTAL_MS: f64 = 5_000.0;
+/// Steps that are each too little to tell of are told of once they have lost a tenth of the run,
+/// within these bounds.
+const TOTAL_MS: (f64, f64) = (500.0, 5_000.0);
 
 /// One delay, as all ranks saw it.
 #[derive(Debug, Clone)]
@@ -33,6 +34,9 @@ impl Incident {
         let (excess_ms, usual) = (self.slow.excess_ms(), self.slow.usual);
         self.verdict.is_distinct && self.verdict.activity_ms >= 0.35 * excess_ms
             || excess_ms >= (2.0 * NOTABLE_MS).max(2.0 * usual.median_ms).max(8.0 * usual.spread_ms)
+            || self.verdict.activity == Activity::Computing
+                && self.verdict.activity_ms
+                    >= NOTABLE_MS.max(8.0 * usual.median_ms).max(20.0 * usual.spread_ms)
     }
 }
 
@@ -116,9 +120,12 @@ pub fn groups<'a>(run: &'a Run) -> Vec<Vec<&'a Incident>> {
                 .push(incident);
         }
     }
+    let (lead, warm) = (run.attempt.lead(), run.attempt.warm_steps());
+    let wall_ms = lead.start_of(warm.end) - lead.start_of(warm.start);
+    let min_total_ms = (wall_ms / 10.0).clamp(TOTAL_MS.0, TOTAL_MS.1);
     let is_worth_telling = |group: &Vec<&Incident>| {
         let excesses = group.iter().map(|it| it.slow.excess_ms());
-        excesses.clone().any(|ms| ms >= NOTABLE_MS) || excesses.sum::<f64>() >= MIN_TOTAL_MS
+        excesses.clone().any(|ms| ms >= NOTABLE_MS) || excesses.sum::<f64>() >= min_total_ms
     };
     groups.into_values().filter(is_worth_telling).collect()
 }

@@ -13,6 +13,8 @@ use crate::words::{millis, number};
 
 /// A point of the series is the mean of at least this many steps, and of this much time.
 const POINT: (u64, f64) = (5, 200.0);
+/// A short history has shorter points, so as to have this many.
+const MIN_POINTS: u64 = 30;
 /// About how many points the steps that are rolled up get, and the others.
 const MAX_POINTS: (u64, u64) = (400, 1_500);
 const MIN_LOST_MS: f64 = 500.0;
@@ -45,8 +47,9 @@ impl Series {
             .usual(&(steps.start..steps.start.saturating_add(100)), 1)
             .map_or(1.0, |it| it.median_ms);
         let cut = |steps: Range<u64>, count: u64| {
-            let width =
-                ((steps.end - steps.start) / count).max(POINT.0).max((POINT.1 / usual_ms) as u64);
+            let length = steps.end - steps.start;
+            let least = POINT.0.max((POINT.1 / usual_ms) as u64).min(length / MIN_POINTS);
+            let width = (length / count).max(least).max(1);
             let end = steps.end;
             steps
                 .step_by(width as usize)

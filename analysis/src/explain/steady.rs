@@ -10,7 +10,9 @@ use crate::finding::{Finding, Kind};
 use crate::history::Measure;
 use crate::words::{millis, ranks};
 
-const MIN_STEPS: u64 = 15;
+const MIN_STEPS: u64 = 5;
+/// In fewer, more of the same work may be the luck of the batches.
+const MIN_PLAIN_STEPS: f64 = 15.0;
 /// Less than this in a step is no loss to speak of, whatever its share.
 const MIN_STEP_LOSS_MS: f64 = 2.0;
 const MIN_LOST_MS: f64 = 500.0;
@@ -41,7 +43,7 @@ fn breakdowns<'a>(run: &Run<'a>, steps: &Range<u64>) -> Vec<Breakdown<'a>> {
         Breakdown::new(timeline, steps, |it| {
             let overlaps =
                 |slow: &Range<u64>| it.first_step < slow.end && slow.start < it.next_step();
-            !timeline.is_notable(it) && !run.slowdowns.iter().any(|it| overlaps(&it.steps))
+            timeline.as_slow(it).is_none() && !run.slowdowns.iter().any(|it| overlaps(&it.steps))
         })
     });
     all.filter(|it| it.steps >= MIN_STEPS as f64).collect()
@@ -111,7 +113,10 @@ fn late_ranks<'a>(
         let is_clear = verdict.is_distinct && verdict.activity_ms >= lag_ms / 2.0
             || lag_ms * usual.steps >= PLAIN.1
             || latest.step_ms(is_own) >= PLAIN.0 * usual.step_ms(is_own);
-        is_clear.then_some((verdict, lag_ms, usual))
+        let is_luck = verdict.activity == Activity::Computing
+            && usual.steps < MIN_PLAIN_STEPS
+            && spread.spread_ms > spread.median_ms / 10.0;
+        (is_clear && !is_luck).then_some((verdict, lag_ms, usual))
     })
 }
 

@@ -133,7 +133,12 @@ fn shares(span: &Span, stacks: &[StackFacts], setting: Setting) -> Vec<Share> {
     for sample in &span.samples {
         let (facts, class) = (stacks.get(sample.stack.index()), counted(sample.state) as usize);
         let facts = facts.copied().unwrap_or_default();
-        let activity = facts.activity(sample.state, setting);
+        let activity = match facts.activity(sample.state, setting) {
+            Activity::Sleeping if span.is_unusual && span.usage.get(Measure::Naps) >= 3 => {
+                Activity::Napping
+            }
+            activity => activity,
+        };
         let ms = (ms(sample.us) * totals[class] / sampled[class].max(f64::MIN_POSITIVE)) as f32;
         let share =
             Share { activity, purpose: facts.purpose, place: facts.place, stack: sample.stack, ms };

@@ -11,6 +11,8 @@ use crate::history::{Event, History, Identity, Limits, Measure, Process, Span, S
 const NEIGHBOURS: u64 = 30;
 /// With fewer on one side, the other decides.
 const MIN_NEIGHBOURS: usize = 8;
+/// How many steps in a row can be slow steps.
+const MAX_BURST: usize = 14;
 /// These load, allocate and compile in any job.
 const WARM_UP_STEPS: u64 = 3;
 /// A step is not slow by less than this.
@@ -180,28 +182,43 @@ impl Timeline {
     fn find_slow_steps(&self) -> Vec<SlowStep> {
         let unusual =
             self.stretches.iter().filter(|it| it.is_unusual && it.first_step >= self.warm_step);
-        let slow = unusual.filter_map(|it| {
-            let (step, next) = (it.first_step, it.next_step());
-            let before = step.saturating_sub(NEIGHBOURS).max(self.warm_step)..step;
+        let (unusual, mut all) = (Vec::from_iter(unusual), Vec::new());
+        for burst in unusual.chunk_by(|a, b| a.next_step() == b.first_step) {
+            let (first, next) = (burst[0].first_step, burst[burst.len() - 1].next_step());
+            let before = first.saturating_sub(NEIGHBOURS).max(self.warm_step)..first;
             let sides = [before, next..next.saturating_add(NEIGHBOURS)];
             let judge = |min_count| {
                 let usual = sides.iter().filter_map(|side| self.usual(side, min_count));
                 usual.max_by(|a, b| a.median_ms.total_cmp(&b.median_ms))
             };
-            Some(SlowStep {
-                step,
-                ms: it.wall_ms,
-                usual: judge(MIN_NEIGHBOURS).or_else(|| judge(2))?,
-            })
-        });
-        slow.filter(|it| it.excess_ms() >= MIN_EXCESS_MS.max(it.usual.median_ms / 2.0)).collect()
+            let Some(usual) = judge(MIN_NEIGHBOURS).or_else(|| judge(2)) else { continue };
+            let steps =
+                burst.iter().map(|it| SlowStep { step: it.first_step, ms: it.wall_ms, usual });
+            let slow = Vec::from_iter(
+                steps.filter(|it| it.excess_ms() >= MIN_EXCESS_MS.max(usual.median_ms / 2.0)),
+            );
+            // More of them are a slowdown, as are a few from which the job has not come back.
+            let is_last = self.steps().end - next < MIN_NEIGHBOURS as u64;
+            let has_come_back = !is_last
+                || self.usual(&sides[1], 1).is_some_and(|it| it.median_ms < 1.5 * usual.median_ms);
+            if slow.len() <= if has_come_back { MAX_BURST } else { 4 } {
+                all.extend(slow);
+            }
+        }
+        all
+    }
+
+    pub(super) fn as_slow(&self, stretch: &Stretch) -> Option<&SlowStep> {
+        let step = stretch.is_unusual.then_some(stretch.first_step)?;
+        self.slow_steps
+            .binary_search_by_key(&step, |it| it.step)
+            .ok()
+            .map(|it| &self.slow_steps[it])
     }
 
     /// Whether `stretch` is a slow step that is told of by itself, and so is left out of averages.
     pub(super) fn is_notable(&self, stretch: &Stretch) -> bool {
-        let found = || self.slow_steps.binary_search_by_key(&stretch.first_step, |it| it.step);
-        stretch.is_unusual
-            && found().is_ok_and(|index| self.slow_steps[index].excess_ms() >= NOTABLE_MS)
+        self.as_slow(stretch).is_some_and(|it| it.excess_ms() >= NOTABLE_MS)
     }
 }
 

@@ -61,7 +61,7 @@ pub fn sentence(verdict: &Verdict, ms: f64) -> String {
             format!("ran for {time} more")
         }
         (Activity::Computing | Activity::Native, _) => format!("spent {time}{at}, running"),
-        (Activity::Sleeping, _) => format!("slept for {time}{at}"),
+        (Activity::Sleeping | Activity::Napping, _) => format!("slept for {time}{at}"),
         (Activity::Joining, _) => {
             format!("waited {time}{at} for another of its threads or processes")
         }

@@ -13,6 +13,8 @@ use crate::finding::Frame;
 const USUAL_STEPS: usize = 64;
 /// A scheduler alone can add less than this to a step.
 const JITTER_US: u64 = 30_000;
+/// A young job has spans as short as this, so that its few seconds can be told apart.
+const MIN_SPAN_US: u64 = 500_000;
 /// A step that has run for less than this is left for the next batch.
 const MIN_PART_US: u64 = 1_000_000;
 /// Beyond this many times, samples and numbers, a batch is worth handing over.
@@ -64,6 +66,7 @@ pub struct Recording {
     ended: Process,
     /// The step under way, or the part of it that has not been handed over.
     open: Span,
+    joined_us: u64,
     step_began_us: u64,
     read_at_us: u64,
     recent_us: VecDeque<u64>,
@@ -80,6 +83,7 @@ impl Recording {
             symbols: Symbols::default(),
             ended: Process::default(),
             open: Span { first_step: step, start_us: at_us, ..Span::default() },
+            joined_us: at_us,
             step_began_us: at_us,
             read_at_us: at_us,
             recent_us: VecDeque::new(),
@@ -171,6 +175,7 @@ impl Recording {
         let is_unusual = time_us > self.threshold_us;
         // The end of a step whose start was handed over must stay apart, to be joined to that.
         let is_whole = |span: &Span| span.step_times().all(|it| it.1 <= span.wall_us.max(1));
+        let max_us = ((at_us - self.joined_us) / 16).max(MIN_SPAN_US);
         let span = self.begin(next, at_us);
         let span = Span { steps: 1, is_unusual, times: Times::Each(vec![time_us]), ..span };
         match self.ended.spans.last_mut() {
@@ -178,6 +183,7 @@ impl Recording {
                 if !(is_unusual || last.is_unusual)
                     && matches!(last.times, Times::Each(_))
                     && (last.steps > 1 || last.steps == 1 && is_whole(last))
+                    && last.wall_us < max_us
                     && last.adjoins(&span) =>
             {
                 last.append(span);
@@ -206,10 +212,12 @@ impl Recording {
     fn learn(&mut self) {
         let mut times = Vec::from(self.recent_us.clone());
         times.sort_unstable();
-        let quantile = |quarters: usize| times.get(times.len().saturating_sub(1) * quarters / 4);
-        if let (Some(&median), Some(&upper)) = (quantile(2), quantile(3)) {
-            self.usual_us = median;
-            self.threshold_us = median + (median / 2).max(4 * (upper - median)).max(JITTER_US);
+        let percentile = |it: usize| times.get(times.len().saturating_sub(1) * it / 100);
+        // Stalls may be half of the steps, and must not pass for their spread.
+        if let (Some(&usual), Some(&upper)) = (percentile(40), percentile(75)) {
+            let spread = (3 * (upper - usual)).min((2 * usual).max(3 * JITTER_US));
+            self.usual_us = usual;
+            self.threshold_us = usual + spread.max(usual / 2).max(JITTER_US);
         }
     }
 

@@ -34,6 +34,8 @@ pub enum Measure {
     DeviceClockMhz,
     /// NVML's bits for why the clock was held down.
     DeviceThrottleReasons,
+    /// How often the stepping thread was seen asleep twice running, and had woken in between.
+    Naps,
 }
 
 impl Measure {

@@ -107,10 +107,13 @@ fn repeats_are_one_finding_though_the_others_wait_a_step_later() {
 
 #[test]
 fn a_rank_that_waits_at_a_line_of_its_own_is_not_blamed() {
-    for (extra, ranks) in [(nap(900), vec![2]), (work(900, State::Lock, "take_lock"), vec![2])] {
-        let mut job = Job::new(4, 0, 0);
-        job.waiting = work(0, State::Lock, "wait_for_handle");
-        assert_eq!(found(&mut once(job, extra)), [(SlowStep, Code, ranks, 100)]);
+    for (extra, waiting) in [
+        (nap(900), State::Lock),
+        (nap(900), State::File),
+        (work(900, State::Lock, "take_lock"), State::Lock),
+    ] {
+        let job = Job { waiting: work(0, waiting, "wait_for_handle"), ..Job::new(4, 0, 0) };
+        assert_eq!(found(&mut once(job, extra)), [(SlowStep, Code, vec![2], 100)]);
     }
 }
 
@@ -220,6 +223,35 @@ fn a_drift_and_a_slow_spell_say_when_they_began_and_ended() {
 }
 
 #[test]
+fn short_jobs_and_frequent_stalls_are_counted_right() {
+    let late = |steps, ms, is_late: fn(u64) -> bool| {
+        let mut job = Job::new(2, 0, 0);
+        let explanation = explain_all(
+            job.run(steps, |rank, step| (rank == 1 && is_late(step)).then(|| nap(ms))).finish(),
+        );
+        let [it] = &explanation.findings[..] else { panic!("{:?}", explanation.findings) };
+        assert_eq!((it.cause, &it.ranks[..]), (Code, &[1][..]));
+        (it.kind, it.first_step.unwrap(), it.last_step.unwrap(), (it.lost_ms / ms as f64).round())
+    };
+    assert_eq!(late(60, 400, |step| step % 3 == 2), (SlowStep, 5, 59, 19.0));
+    assert_eq!(late(200, 180, |step| step % 10 == 9), (SlowStep, 9, 199, 20.0));
+    assert_eq!(late(100, 400, |step| (40..52).contains(&step)), (SlowStep, 40, 51, 12.0));
+    assert_eq!(late(100, 400, |step| (40..58).contains(&step)), (Slowdown, 40, 57, 18.0));
+    assert_eq!(late(30, 150, |step| step >= 15), (Slowdown, 15, 29, 15.0));
+    assert_eq!(late(40, 300, |step| step >= 12), (Slowdown, 12, 39, 28.0));
+    assert_eq!(late(14, 200, |_| true), (Straggler, 3, 13, 11.0));
+}
+
+#[test]
+fn a_stall_soon_after_a_long_warm_up_is_found() {
+    let extra = |rank, step| match (rank, step) {
+        (_, 0 | 1) => Some(forward(2000 - step * 1400)),
+        _ => ((rank, step) == (1, 4)).then(|| nap(2000)),
+    };
+    assert_eq!(found(Job::new(2, 0, 0).run(50, extra)), [(SlowStep, Code, vec![1], 4)]);
+}
+
+#[test]
 fn a_slowdown_that_begins_with_a_capture_is_ours_and_a_fault_beside_watchpoints_is_not() {
     let mut job = Job::new(2, 0, 0);
     job.run(300, |_, _| None).note(1, event([300, 302], EventKind::Capture { id: "c1".into() }));
@@ -250,8 +282,9 @@ fn a_straggler_and_a_job_that_waits_for_data() {
 
 #[test]
 fn healthy_jobs_with_warm_up_and_batches_of_any_length_get_no_finding() {
-    for mut seed in 0..60u64 {
-        let (ranks, steps, scale) = (2 + seed as u32 % 3, 40 + seed % 7 * 90, 1 + seed % 5 * 10);
+    for mut seed in 0..120u64 {
+        let (ranks, steps, scale) =
+            (2 + seed as u32 % 3, 12 + (seed % 7).pow(2) * 14, 1 + seed % 5 * 10);
         let label = seed;
         let mut job = Job::new(ranks, 0, 0);
         job.run_with(steps, |_, step| {

@@ -15,7 +15,10 @@ pub struct Kernel {
     thread: Option<(i32, Thread, ThreadTotals)>,
     own_wait: Option<(OwnWait, Duration)>,
     resident: Option<Resident>,
-    throttled: Option<Duration>,
+    /// The cgroup's total, and how long ago that was read.
+    throttled: (Option<Duration>, Duration),
+    /// The thread's states at the last two readings, the latest first.
+    states: [State; 2],
 }
 
 impl Kernel {
@@ -25,7 +28,8 @@ impl Kernel {
             thread: None,
             own_wait: OwnWait::open().ok().and_then(|it| it.total().map(|total| (it, total))),
             resident: Resident::open().ok(),
-            throttled: counters::throttled_time(),
+            throttled: (counters::throttled_time(), Duration::ZERO),
+            states: [State::Unknown; 2],
         }
     }
 
@@ -48,14 +52,16 @@ impl Kernel {
     }
 
     /// `is_gil` tells the GIL from other locks, by its address.
-    pub fn state(&self, is_gil: impl Fn(u64) -> bool) -> State {
-        match self.thread.as_ref().and_then(|it| it.1.state()) {
+    pub fn state(&mut self, is_gil: impl Fn(u64) -> bool) -> State {
+        let state = match self.thread.as_ref().and_then(|it| it.1.state()) {
             Some(ThreadState::InCall(libc::SYS_futex, address)) if is_gil(address) => State::Gil,
             Some(ThreadState::InCall(number, argument)) => state_in_call(number, argument),
             Some(ThreadState::Interrupted) => State::Paging,
             Some(ThreadState::Running) => State::Running,
             None => State::Unknown,
-        }
+        };
+        self.states = [state, self.states[0]];
+        state
     }
 
     /// What was used in the `elapsed` time since the last call, which came `late`.
@@ -65,7 +71,9 @@ impl Kernel {
         self.thread = self.thread.take().and_then(|(id, thread, before)| {
             let now = thread.totals()?;
             let grown = |part: fn(&ThreadTotals) -> u64| part(&now).saturating_sub(part(&before));
+            let has_napped = self.states == [State::Sleep; 2] && grown(|it| it.turns_on_core) > 0;
             usage = Usage::from_iter([
+                (Measure::Naps, has_napped.into()),
                 (Measure::CpuUs, grown(|it| it.on_core.as_micros() as u64)),
                 (Measure::SystemUs, grown(|it| it.in_kernel.as_micros() as u64)),
                 (Measure::CpuWaitUs, grown(|it| it.waiting_for_core.as_micros() as u64)),
@@ -97,9 +105,11 @@ impl Kernel {
 
         // It takes several files to find out.
         let held_us = usage.get(Measure::CpuWaitUs) + usage.get(Measure::StoppedUs);
-        if held_us > us(elapsed) / 10 {
-            let before = std::mem::replace(&mut self.throttled, counters::throttled_time());
-            let grown = self.throttled.zip(before).map(|(now, before)| now.saturating_sub(before));
+        self.throttled.1 = self.throttled.1.saturating_add(elapsed);
+        if held_us > us(elapsed) / 10 || self.throttled.1 > Duration::from_secs(1) {
+            let now = counters::throttled_time();
+            let (before, _) = std::mem::replace(&mut self.throttled, (now, Duration::ZERO));
+            let grown = now.zip(before).map(|(now, before)| now.saturating_sub(before));
             usage.add(Measure::ThrottledUs, us(grown.unwrap_or_default()).min(held_us));
         }
         usage

@@ -1,6 +1,7 @@
 //! The recorder's thread. It waits for nothing but its timer: no disk, no GIL and no device.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::time::Duration;
 
@@ -18,6 +19,9 @@ use crate::runtime::ThreadReader;
 
 /// How often a recorder that `rules.json` has turned off looks whether it still is.
 const OFF_INTERVAL: Duration = Duration::from_secs(1);
+
+/// When this process last left a job. Its start-up in the next one counts from then.
+static LEFT_AT_NS: AtomicU64 = AtomicU64::new(0);
 
 pub struct Sampler {
     context: Arc<RankContext>,
@@ -37,7 +41,9 @@ impl Sampler {
     /// On the job's thread, as its first step begins.
     pub fn new(context: Arc<RankContext>, signals: Arc<Signals>, level: RecorderLevel) -> Self {
         let now_ns = host::now_ns();
-        let age = counters::process_age().unwrap_or_default().min(Duration::from_nanos(now_ns));
+        let age =
+            counters::process_age().unwrap_or_default().min(host::since(LEFT_AT_NS.load(Relaxed)));
+        let age = age.min(Duration::from_nanos(now_ns));
         Self {
             origin_ns: now_ns - age.as_nanos() as u64,
             started_unix_us: host::wall_time().saturating_sub(age).as_micros() as u64,
@@ -81,7 +87,7 @@ impl Sampler {
             (answered, due_ns) = (call, next_due(now_ns));
             context.member.answer_history_call(call);
             if is_leaving {
-                return;
+                return LEFT_AT_NS.store(now_ns, Relaxed);
             }
 
             let before = std::mem::replace(&mut spent, host::thread_time());
