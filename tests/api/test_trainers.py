@@ -2,6 +2,7 @@
 
 import pytest
 from harness import numbered, read_trace, steps_of
+from histories import numbers_in
 
 pytestmark = pytest.mark.slow
 
@@ -16,7 +17,11 @@ LIGHTNING = """
             self.layer = torch.nn.Linear(4, 1)
         def training_step(self, batch, index):
             dyn_prof.mstx.mark(f"trainer at {{self.global_step}}")
+            if self.global_step % 3 == 0:
+                self.log("at", float(self.global_step))
             return self.layer(batch).sum()
+        def validation_step(self, batch, index):
+            self.log("validated_after", float(self.global_step - 1))
         def configure_optimizers(self):
             return torch.optim.SGD(self.parameters(), 0.01)
 
@@ -25,7 +30,8 @@ LIGHTNING = """
             max_steps=steps, accumulate_grad_batches=2, callbacks=CALLBACKS,
             logger=False, enable_checkpointing=False, enable_progress_bar=False,
         )
-        trainer.fit(Model(), torch.utils.data.DataLoader(torch.ones(10, 4)), ckpt_path=checkpoint)
+        loader = torch.utils.data.DataLoader(torch.ones(10, 4))
+        trainer.fit(Model(), loader, loader, ckpt_path=checkpoint)
         trainer.save_checkpoint("checkpoint-5")
 """
 
@@ -42,7 +48,7 @@ HUGGING_FACE = """
         config = transformers.GPT2Config(vocab_size=8, n_embd=8, n_layer=1, n_head=1)
         arguments = transformers.TrainingArguments(
             ".", max_steps=steps, gradient_accumulation_steps=2, per_device_train_batch_size=1,
-            save_steps=5, report_to=[], use_cpu=True, disable_tqdm=True,
+            save_steps=5, logging_steps=5, report_to=[], use_cpu=True, disable_tqdm=True,
         )
         data = [{"input_ids": [1, 2], "labels": [1, 2]}] * 10
         model = transformers.GPT2LMHeadModel(config)
@@ -126,6 +132,18 @@ SCALED = """
 """
 
 
+def check_numbers(job, code):
+    numbers = numbers_in(job)
+    steps = sorted(step for step, _ in numbers["loss"])
+    if code == HUGGING_FACE:
+        assert steps == [4, 9]
+    else:
+        assert set(steps) == set(range(10))
+        assert sorted(numbers["at"]) == [(it, it) for it in (0, 0, 3, 3, 6, 6, 9, 9)]
+        assert (4, 4) in numbers["validated_after"]
+        assert all(step == value for step, value in numbers["validated_after"])
+
+
 @pytest.mark.parametrize(
     ("code", "environment"),
     [
@@ -146,6 +164,7 @@ def test_steps_are_the_trainers_own_also_after_resuming(job, code, environment):
     ]
     marks = [numbered(read_trace(it), "trainer at ") for it in receipts]
     assert marks == [[2, 2, 3, 3], [6, 6, 7, 7]]
+    check_numbers(job, code)
 
 
 @pytest.mark.parametrize(
@@ -161,6 +180,7 @@ def test_an_unmodified_trainer_is_followed_from_its_first_step(job, code):
     marks = [numbered(read_trace(it), "trainer at ") for it in receipts]
     # Lightning's first step after a checkpoint has fewer batches.
     assert marks == [[0, 0, 1, 1], [5] * output.count("trainer at 5") + [6, 6]]
+    check_numbers(job, code)
 
 
 def test_a_counter_that_jumps_makes_no_empty_steps(job):
