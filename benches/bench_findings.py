@@ -112,7 +112,9 @@ PLANTED = [
     Job("trainer", 130, [lasting("slow_loader", 0, 65, "data", function="collate")]),
     Job("ddp", 150, [Fault("lag", [2], (0, END), "straggler", "code", slack=9)], ranks=3),
     Job("fsdp2", 150, [Fault("augment", [1], (0, END), "straggler", "code", slack=9)]),
-    Job("ddp", 120, [Fault("slow_loader", [0, 1], (0, END), "input_bound", "data", "__iter__", slack=9)]),
+    Job("ddp", 120, [
+        Fault("slow_loader", [0, 1], (0, END), "input_bound", "data", "__iter__", slack=9),
+    ]),
 ]  # fmt: skip
 
 HEALTHY = [

@@ -30,11 +30,11 @@ def prepare(name: str, stack: contextlib.ExitStack) -> None:
         held["compiled"] = torch.compile(_many_operators, backend="aot_eager", dynamic=False)
         held["compiled"](torch.ones(1))
     elif name == "read_cold_pages":
-        file = stack.enter_context(Path("cold.bin").open("w+b"))
-        file.write(os.urandom(1 << 20) * 100)
-        os.fsync(file.fileno())
-        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-        held["cold"] = stack.enter_context(mmap.mmap(file.fileno(), 0))
+        with Path("cold.bin").open("w+b") as file:
+            file.write(os.urandom(1 << 20) * 100)
+            os.fsync(file.fileno())
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            held["cold"] = stack.enter_context(mmap.mmap(file.fileno(), 0))
         held["cold"].madvise(mmap.MADV_RANDOM)
     elif name == "throttle":
         group = held["group"] = CGROUPS / f"dyn-prof-bench-{os.getpid()}"
@@ -174,5 +174,3 @@ def slow_loader(_: int) -> None:
 def named(name: str) -> Callable[[int], None]:
     fault: Callable[[int], None] = getattr(sys.modules[__name__], name)
     return fault
-
-

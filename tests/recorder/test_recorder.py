@@ -285,9 +285,7 @@ def test_the_sampler_survives_threads_coroutines_generators_and_code_coming_and_
     )
     process.wait(3900)
     steps, descriptors, *sizes = map(int, process.finish().split())
-    print(
-        f"{steps} steps; {descriptors} descriptors; KiB by quarters: {sizes}; {len(stored(job))} bytes"
-    )
+    print(f"{steps} steps; {descriptors} descriptors; KiB: {sizes}; {len(stored(job))} bytes")
     assert ask("explain", job.dir)["attempts"][0]["last_step"] == steps - 1
     assert descriptors < 30
     assert sizes[3] - sizes[1] < 4096

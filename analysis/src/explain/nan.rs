@@ -7,8 +7,10 @@ use crate::finding::{Cause, Finding, Kind};
 use crate::history::{Event, EventKind};
 use crate::words::{self, millis, number};
 
-/// With a loss scale, a gradient's norm is NaN in each step that is skipped, and a few in a row are.
-const SKIPPED_STEPS: u64 = 20;
+/// A gradient's norm is NaN in each step that a loss scale skips: many at first, and few later.
+fn is_from_scaling(event: &Event) -> bool {
+    event.last_step.saturating_sub(event.first_step) < if event.first_step < 20 { 20 } else { 3 }
+}
 
 pub fn rule(run: &Run) -> Vec<Finding> {
     let mut by_name: BTreeMap<&str, Vec<(u32, &Event)>> = BTreeMap::new();
@@ -18,8 +20,7 @@ pub fn rule(run: &Run) -> Vec<Finding> {
             let is_seen = event.first_step <= run.steps.end && event.last_step >= run.steps.start;
             if let EventKind::Nan { name } = &event.kind
                 && is_seen
-                && (!name.contains("grad")
-                    || event.last_step.saturating_sub(event.first_step) >= SKIPPED_STEPS)
+                && !(name.contains("grad") && is_from_scaling(event))
             {
                 by_name.entry(name).or_default().push((timeline.rank(), event));
             }
