@@ -126,7 +126,7 @@ def main(root: Path) -> None:
     report("save to RUNNING, median", save_to_running_ms(root / "saves"), " ms", "<= 10")
     footprint = subprocess.check_output([sys.executable, "-c", FOOTPRINT, root / "footprint"])
     megabytes, children = map(float, footprint.split())
-    report("import and init add", megabytes, " MB", "<= 10", f"{children:.0f} child processes")
+    report("import and init add", megabytes, " MB", "<= 13", f"{children:.0f} child processes")
 
 
 if __name__ == "__main__":

@@ -81,12 +81,17 @@ def always_on(root: Path) -> None:
     report("the recorder adds at their peak", peak - peak_off, " MB", "<= 3")
 
 
+def generate(large: Path, small: Path) -> None:
+    example = "cargo run -q --release --locked -p dyn_prof_analysis --example generate_history"
+    subprocess.run([*example.split(), large, "128", "100000"], check=True)
+    (small / "history").mkdir(parents=True)
+    for host in range(32):
+        for file in large.glob(f"history/node{host}.*"):
+            (small / "history" / file.name).hardlink_to(file)
+
+
 def explain(control: Path, hosts: int) -> tuple[float, float, float]:
     """The seconds and the MB that it takes, and the MB that it reads."""
-    generate = (
-        "cargo run --quiet --release --locked -p dyn_prof_analysis --example generate_history"
-    )
-    subprocess.run([*generate.split(), control, str(hosts), "100000"], check=True)
     with tempfile.TemporaryFile() as output:
         began = time.monotonic()
         process = subprocess.Popen([COMMAND, "explain", control, "--json"], stdout=output)
@@ -100,6 +105,7 @@ def explain(control: Path, hosts: int) -> tuple[float, float, float]:
 
 def main(root: Path) -> None:
     always_on(root)
+    generate(root / "large", root / "small")
     small, _, _ = explain(root / "small", 32)
     seconds, memory, size = explain(root / "large", 128)
     report(

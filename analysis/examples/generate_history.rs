@@ -26,8 +26,9 @@ fn in_model(ms: u64, random: u64) -> Work {
     work
 }
 
-fn simulate(steps: u64, hosts: u32, has_fault: bool) -> Job {
-    let (mut job, mut seed) = (Job::new(RANKS, 0, 1_800_000_000), 1);
+/// With one rank more, which has the slow step.
+fn simulate(steps: u64, hosts: u32) -> Job {
+    let (mut job, mut seed) = (Job::new(RANKS + 1, 0, 1_800_000_000), 1);
     let places = Vec::from_iter((0..2000).map(|random| in_model(0, random)));
     for rank in &mut job.ranks {
         rank.identity.world_size = Some(hosts * RANKS);
@@ -47,12 +48,12 @@ fn simulate(steps: u64, hosts: u32, has_fault: bool) -> Job {
             if step == 4310 {
                 let collecting = work(8800, State::Collecting, "forward").counted_as(Measure::GcUs);
                 let waiting = work(8800, State::Lock, "train_step").in_torch("autograd/graph.py");
-                parts.push(if has_fault && rank == 3 { collecting } else { waiting });
+                parts.push(if rank == RANKS { collecting } else { waiting });
             }
             parts.extend((step % 500 == 499).then(|| work(14_000, State::File, "save_checkpoint")));
             [parts, Vec::new()]
         });
-        for rank in 0..RANKS as usize {
+        for rank in 0..=RANKS as usize {
             job.note(
                 rank,
                 Notes {
@@ -89,13 +90,13 @@ fn main() -> Result<(), Box<dyn Error>> {
     };
     let (dir, hosts, steps) = (PathBuf::from(dir).join("history"), hosts.parse()?, steps.parse()?);
     std::fs::create_dir_all(&dir)?;
-    let kinds = [true, false].map(|has_fault| stored(simulate(steps, hosts, has_fault)));
+    let parts = stored(simulate(steps, hosts));
     for host in 0..hosts {
-        for (mut history, part) in
-            kinds[usize::from(host > 0)].clone().into_iter().zip(["older", "1"])
-        {
+        for (mut history, part) in parts.clone().into_iter().zip(["older", "1"]) {
+            history.processes.retain(|it| it.identity.rank != if host == 0 { 3 } else { RANKS });
             for Process { identity, .. } in &mut history.processes {
-                identity.rank += host * RANKS;
+                identity.rank =
+                    if identity.rank == RANKS { 3 } else { identity.rank + host * RANKS };
                 (identity.token, identity.host) =
                     (u64::from(identity.rank) + 1, format!("node{host}"));
             }

@@ -100,7 +100,9 @@ impl Comparison<'_> {
 
     /// The activity that grew most, of those that count.
     pub fn main_activity(&self, counts: impl Fn(Activity) -> bool) -> Activity {
-        let grown = |activity: Activity| self.excess_ms(|it| it == activity).max(0.0);
+        let per_step = |it: &Breakdown| it.totals_ms.map(|ms| ms / it.steps.max(1.0));
+        let (slow, usual) = (per_step(&self.slow), per_step(&self.usual));
+        let grown = |it: Activity| (slow[it as usize] - usual[it as usize]).max(0.0);
         let counted = || Activity::VARIANTS.iter().copied().filter(|&it| counts(it));
         let of_cause = |cause| counted().filter(|it| it.cause() == cause).map(grown).sum::<f64>();
         let total: f64 = counted().map(grown).sum();
@@ -109,8 +111,10 @@ impl Comparison<'_> {
             let is_clear = it.cause() != Cause::Cpu && of_cause(it.cause()) >= total / 3.0;
             (is_clear, of_cause(it.cause()), grown(it))
         };
-        let best = counted().max_by(|a, b| score(a).partial_cmp(&score(b)).unwrap_or(a.cmp(b)));
-        best.filter(|&it| grown(it) > 0.0).unwrap_or(Activity::Unknown)
+        let scored = counted().filter(|&it| grown(it) > 0.0).map(|it| (score(&it), it));
+        scored
+            .reduce(|best, next| if next > best { next } else { best })
+            .map_or(Activity::Unknown, |it| it.1)
     }
 
     pub fn place(&self, activity: Activity) -> Option<Place> {

@@ -1,7 +1,5 @@
 //! A span, boiled down to what the rules need, so that a thousand ranks fit in memory.
 
-use std::cmp::Ordering;
-
 use super::activity::{Activity, Purpose, Setting, StackFacts};
 use crate::history::{Measure, Span, StackId, State, Times, Usage};
 
@@ -18,7 +16,7 @@ pub struct Share {
     pub purpose: Option<Purpose>,
     /// See [`StackFacts::place`].
     pub place: u32,
-    /// The one that was seen there most.
+    /// One of those that were seen there.
     pub stack: StackId,
     pub ms: f32,
 }
@@ -185,20 +183,24 @@ fn kernel_work(usage: &Usage) -> (Activity, f32) {
 }
 
 fn pooled(mut shares: Vec<Share>) -> Box<[Share]> {
-    let heaviest_first = |a: &Share, b: &Share| -> Ordering { b.ms.total_cmp(&a.ms) };
     let merge = |shares: &mut Vec<Share>| {
-        let key = |it: &Share| (it.activity, it.purpose, it.place);
-        shares.sort_unstable_by(|a, b| key(a).cmp(&key(b)).then(heaviest_first(a, b)));
+        let key = |it: &Share| {
+            let purpose = it.purpose.map_or(0, |it| it as u64 + 1);
+            u64::from(it.place) << 16 | (it.activity as u64) << 8 | purpose
+        };
+        shares.sort_unstable_by_key(key);
         shares.dedup_by(|next, kept| {
             let is_same = key(next) == key(kept);
-            kept.ms += if is_same { next.ms } else { 0.0 };
+            if is_same {
+                (kept.ms, kept.stack) = (kept.ms + next.ms, kept.stack.max(next.stack));
+            }
             is_same
         });
     };
     shares.retain(|it| it.ms > 0.0);
     merge(&mut shares);
     if shares.len() > MAX_PLACES {
-        shares.sort_unstable_by(heaviest_first);
+        shares.select_nth_unstable_by(MAX_PLACES, |a, b| b.ms.total_cmp(&a.ms));
         shares[MAX_PLACES..].iter_mut().for_each(|it| (it.place, it.stack) = (0, StackId::EMPTY));
         merge(&mut shares);
     }

@@ -67,7 +67,8 @@ impl Timeline {
         let mut timelines = Vec::new();
         for mut process in processes {
             let ranks = process.identity.world_size.map_or(local_ranks, |it| it as usize).max(1);
-            process.roll_up(limits(ranks), &symbols);
+            process.spans.iter_mut().for_each(|it| it.numbers = Vec::new());
+            process.merge_spans(limits(ranks));
             let Process { identity, spans } = process;
             let uses_device = |it: &Span| it.usage.get(Measure::DeviceReservedBytes) > 0;
             let has_device = runs_jax || spans.iter().any(uses_device);

@@ -41,6 +41,13 @@ impl Limits {
 
 impl Process {
     pub fn roll_up(&mut self, limits: Limits, symbols: &Symbols) {
+        self.merge_spans(limits);
+        self.spans.shrink_to_fit();
+        self.spans.iter_mut().for_each(|span| span.pool(limits.samples, symbols));
+    }
+
+    /// The part of that which leaves each sample and number as it is.
+    pub fn merge_spans(&mut self, limits: Limits) {
         let mut unusual = Vec::from_iter(self.spans.iter_mut().filter(|it| it.is_unusual));
         unusual.sort_by_key(|it| Reverse(it.wall_us));
         unusual.into_iter().skip(limits.unusual_steps).for_each(|it| it.is_unusual = false);
@@ -76,8 +83,6 @@ impl Process {
             is_merged
         });
         self.spans.drain(..self.spans.len().saturating_sub(limits.max_spans()));
-        self.spans.shrink_to_fit();
-        self.spans.iter_mut().for_each(|span| span.pool(limits.samples, symbols));
     }
 }
 

@@ -214,7 +214,7 @@ impl Span {
     /// Makes one sample of those that differ only in the time that they stand for.
     pub fn merge_samples(&mut self) {
         let key = |it: &Sample| (it.offset, it.stack, it.state);
-        self.samples.sort_by_key(key);
+        self.samples.sort_unstable_by_key(key);
         self.samples.dedup_by(|next, kept| {
             if key(next) == key(kept) {
                 kept.us = kept.us.saturating_add(next.us);
