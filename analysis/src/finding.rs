@@ -28,6 +28,10 @@ pub struct Finding {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
+    /// Progress stopped.
+    Hang,
+    /// A process ended before the job did, or by a signal or an exception.
+    Death,
     /// One step, or a few, far above their neighbours. Repeats of one cause are one finding.
     SlowStep,
     /// From some step on, the job is slower.
@@ -102,6 +106,8 @@ impl fmt::Display for Frame {
 impl Finding {
     pub fn title(&self) -> &'static str {
         match self.kind {
+            Kind::Hang => "Hang",
+            Kind::Death => "Death",
             Kind::SlowStep => "Slow step",
             Kind::Slowdown => "Slowdown",
             Kind::Nan => "NaN",

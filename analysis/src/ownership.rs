@@ -1,5 +1,7 @@
 //! Whose code a frame is in.
 
+use crate::finding::Frame;
+
 /// Whether `frame`, as text, is in no installed package, Python's library, framework or generated code.
 pub fn is_jobs_own(frame: &str) -> bool {
     const LIBRARIES: [&str; 6] = [
@@ -29,4 +31,17 @@ pub fn is_frameworks(frame: &str) -> bool {
         "/python/dyn_prof/",
     ];
     FRAMEWORKS.iter().any(|it| frame.contains(it))
+}
+
+/// The job's own calls among `frames`, innermost first. If it has none, as when it is an installed
+/// package, those of any package that is no framework; and else the innermost.
+pub fn own_frames(frames: &[Frame]) -> Vec<Frame> {
+    const MAX_FRAMES: usize = 12;
+    let tests: [fn(&str) -> bool; 2] =
+        [is_jobs_own, |file| file.contains("-packages/") && !is_frameworks(file)];
+    let passing = |test: fn(&str) -> bool| {
+        Vec::from_iter(frames.iter().filter(|it| test(&it.file)).take(MAX_FRAMES).cloned())
+    };
+    let found = tests.into_iter().map(passing).find(|it| !it.is_empty());
+    found.unwrap_or_else(|| frames.iter().take(1).cloned().collect())
 }

@@ -49,3 +49,24 @@ pub fn number(number: u64) -> String {
         _ => format!("{},{:03}", self::number(number / 1000), number % 1000),
     }
 }
+
+/// As [`ranks`], or their number if that would be long.
+pub fn some_ranks(all: impl IntoIterator<Item = u32>) -> String {
+    let all = Vec::from_iter(all);
+    Some(ranks(all.iter().copied()))
+        .filter(|it| it.len() <= 60)
+        .unwrap_or(format!("{} ranks", all.len()))
+}
+
+/// "03:12:40 UTC".
+pub fn clock(unix_ms: f64) -> String {
+    let seconds = (unix_ms / 1e3) as u64;
+    format!("{:02}:{:02}:{:02} UTC", seconds / 3600 % 24, seconds / 60 % 60, seconds % 60)
+}
+
+/// "SIGTERM", by Linux's numbers.
+pub fn signal(number: i32) -> String {
+    const NAMES: &str = "HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM";
+    let name = usize::try_from(number).ok().and_then(|it| NAMES.split(' ').nth(it.checked_sub(1)?));
+    name.map_or(format!("signal {number}"), |name| format!("SIG{name}"))
+}

@@ -11,11 +11,12 @@ use dyn_prof_analysis::parallel;
 use dyn_prof_monitor::control::HISTORY;
 use dyn_prof_monitor::history::HostFiles;
 use dyn_prof_monitor::segment::{LinkState, Segment};
+use dyn_prof_monitor::snapshot::Snapshot;
 use dyn_prof_os::dir::Dir;
 use dyn_prof_os::host;
 
 use crate::failure::{Failure, Result};
-use crate::{far_history, jobs};
+use crate::{far_history, jobs, presence};
 
 /// How long the recorders of this host get to hand over their latest steps.
 const CALL_TIMEOUT: Duration = Duration::from_millis(500);
@@ -26,6 +27,8 @@ const MAX_THREADS: usize = 4;
 #[derive(Default)]
 pub struct Sources {
     hosts: BTreeMap<String, Host>,
+    /// The jobs, just before their history was read.
+    jobs: Vec<Snapshot>,
     /// The hosts that were not reached, and why.
     unseen: Vec<String>,
 }
@@ -61,6 +64,11 @@ impl Sources {
                 ))
             };
             let control = jobs::control(Some(path))?;
+            sources.jobs.push(if is_asked {
+                Snapshot::take_all(&control)
+            } else {
+                Snapshot::take(&control)
+            });
             // Before the files are listed, so that nothing falls between the two.
             for segment in Segment::all_live().filter(|it| it.name().is_for(&control)) {
                 if is_asked {
@@ -103,7 +111,14 @@ impl Sources {
     /// `dir` is how the findings' advice names the job.
     pub fn explain(&self, selection: &Selection, dir: &str) -> Explanation {
         let Read { hosts, mut unseen } = self.read(Timeline::all_in);
-        let mut explanation = explain(&Vec::from_iter(hosts.into_iter().flatten()), selection, dir);
+        let mut timelines = Vec::from_iter(hosts.into_iter().flatten());
+        // A process may have left or joined meanwhile.
+        let looks = Vec::from_iter(self.jobs.iter().flat_map(|job| [job.clone(), job.retake()]));
+        presence::set(
+            &mut timelines,
+            &looks.iter().flat_map(Snapshot::ranks).map(|it| it.token).collect(),
+        );
+        let mut explanation = explain(&timelines, selection, dir);
         explanation.unseen.append(&mut unseen);
         explanation
     }

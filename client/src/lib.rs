@@ -19,6 +19,7 @@ pub mod inspect;
 pub mod jobs;
 pub mod overview;
 pub mod pause;
+mod presence;
 pub mod recorded;
 pub mod rpc;
 pub mod stacks;

@@ -43,6 +43,12 @@ pub fn process_age() -> Option<Duration> {
     Duration::try_from(now).ok()?.checked_sub(began)
 }
 
+/// Whether the process `pid` is stopped, by a signal or a debugger.
+pub fn is_stopped(pid: u32) -> bool {
+    let stat = read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
+    stat.rsplit_once(") ").is_some_and(|it| it.1.starts_with(['T', 't']))
+}
+
 /// A thread's totals so far.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct ThreadTotals {

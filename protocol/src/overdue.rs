@@ -8,7 +8,7 @@ use crate::status::median;
 const SETTLED_STEPS: usize = 5;
 const FACTOR: u32 = 10;
 /// A job with short steps still collects garbage, logs and waits for its disk.
-const FLOOR: Duration = Duration::from_secs(10);
+pub const FLOOR: Duration = Duration::from_secs(10);
 
 /// Whether a step that has lasted for `in_step` is long overdue after the steps `recent`.
 pub fn is_overdue(in_step: Duration, recent: Vec<Duration>) -> bool {

@@ -1,6 +1,7 @@
 //! What a rank's Python threads were doing, as it saves that in `stacks/<id>/`.
 
 pub use dyn_prof_analysis::finding::Frame;
+use dyn_prof_analysis::history::{Group, State, Worker};
 pub use dyn_prof_analysis::ownership::{is_frameworks, is_jobs_own};
 use serde::{Deserialize, Serialize};
 
@@ -40,6 +41,17 @@ pub struct RankStacks {
     pub in_step_ms: f64,
     /// Its threads, oldest first.
     pub threads: Vec<Thread>,
-    /// Why they could not be read.
+    /// The `ident` of the thread that steps, and what the kernel says that it does.
+    #[serde(default)]
+    pub stepping: (u64, State),
+    /// Those of its data loaders, oldest first.
+    #[serde(default)]
+    pub workers: Vec<Worker>,
+    #[serde(default)]
+    pub process_groups: Vec<Group>,
+    /// The ranks of its host whose processes are stopped.
+    #[serde(default)]
+    pub stopped_ranks: Vec<u32>,
+    /// Why its threads could not be read.
     pub error: Option<String>,
 }

@@ -98,6 +98,8 @@ pub struct RankStatus {
     pub in_step_ms: f64,
     /// Whether that is so long that it may be hung.
     pub overdue: bool,
+    /// Whether its step has a reason to be long, which holds for those that wait for it too.
+    pub is_excused: bool,
     pub token: Token,
     /// How much longer its pause may last.
     pub lease_left_ms: Option<f64>,
@@ -207,7 +209,7 @@ impl JobStatus {
         ranks.sort_by_key(|rank| (rank.record.rank, rank.token));
         ranks.dedup_by_key(|rank| rank.token);
         // The others may be waiting for one that is paused.
-        if ranks.iter().any(|rank| rank.pause().is_some()) {
+        if ranks.iter().any(|rank| rank.pause().is_some() || rank.is_excused) {
             ranks.iter_mut().for_each(|rank| rank.overdue = false);
         }
         let warnings = ranks

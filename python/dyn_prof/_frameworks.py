@@ -125,6 +125,14 @@ class Frameworks:
 
         return collective_counts()
 
+    def process_groups(self, with_pending: bool) -> tuple[list[Any], list[bytes]]:
+        """The groups that have other ranks, and the dumps of torch's Flight Recorder."""
+        if not process_group():
+            return [], []
+        from dyn_prof._torch.groups import process_groups
+
+        return process_groups(with_pending)
+
     def follow_modules(self, is_wanted: bool) -> None:
         """Starts or stops looking for a module to pause at."""
         if "torch" not in sys.modules:

@@ -8,10 +8,12 @@ use dyn_prof::embed::{
     Watchpoints,
 };
 use dyn_prof::{Backend, Error, Placement, Probe, ProbeTraits};
+use dyn_prof_analysis::history::Group;
 use dyn_prof_monitor::store::{Store, TcpStore};
 use dyn_prof_protocol::stacks::Thread;
 use pyo3::intern;
 use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedBytes;
 
 use crate::capture::PyCapture;
 use crate::detours::Detour;
@@ -115,6 +117,16 @@ impl Runtime for PyBackend {
     fn collective_counts(&self) -> CollectiveCounts {
         let counts = attached(|py| self.0.call_method0(py, "collective_counts")?.extract(py));
         counts.map(|(any, full)| CollectiveCounts { any, full }).unwrap_or_default()
+    }
+
+    fn process_groups(&self, with_pending: bool) -> Result<Vec<Group>, Error> {
+        type Described = (Vec<(String, Vec<u32>, u64)>, Vec<PyBackedBytes>);
+        let (groups, dumps): Described =
+            attached(|py| self.0.call_method1(py, "process_groups", (with_pending,))?.extract(py))?;
+        let mut groups = Vec::from_iter(groups.into_iter().map(|it| Group::new(it.0, &it.1, it.2)));
+        // Without what is pending, the counts still say who is behind.
+        dumps.iter().for_each(|dump| drop(Group::add_pending(&mut groups, dump)));
+        Ok(groups)
     }
 
     fn wait(&self, turn: &mut (dyn FnMut() -> bool + Send)) -> Result<(), Error> {

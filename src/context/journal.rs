@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use dyn_prof_analysis::history::{Event, Measure, Notes, Usage};
+use dyn_prof_analysis::history::{Ending, Event, Measure, Notes, Usage};
 use dyn_prof_os::host;
 use parking_lot::Mutex;
 
@@ -31,6 +31,7 @@ struct Entries {
     notes: Notes,
     usage: Usage,
     unseen: BTreeSet<String>,
+    ending: Option<Ending>,
     names: NumberNames,
     gpu: Option<String>,
 }
@@ -98,6 +99,18 @@ impl Journal {
     /// Says what cannot be recorded, and why.
     pub fn add_unseen(&self, text: &str) {
         self.entries.lock().add_unseen(text);
+    }
+
+    /// The process is ending. The first word on that stands, unless it was a status of 0.
+    pub fn set_ending(&self, ending: Ending) {
+        let known = &mut self.entries.lock().ending;
+        if matches!(known, None | Some(Ending::Exit { status: 0 })) {
+            *known = Some(ending);
+        }
+    }
+
+    pub(crate) fn ending(&self) -> Option<Ending> {
+        self.entries.lock().ending.clone()
     }
 
     pub(crate) fn unseen(&self) -> Vec<String> {

@@ -7,6 +7,7 @@ mod number_names;
 mod peers;
 mod pending;
 mod state;
+mod survey;
 
 use std::io;
 use std::path::PathBuf;
@@ -61,6 +62,7 @@ pub struct RankContext {
     /// See [`RankState::wake_step`].
     wake_step: AtomicU64,
     io_work: mpsc::Sender<IoWork>,
+    asking: survey::Asking,
 }
 
 /// Short work for the rank's I/O thread, which does it in order.
@@ -104,6 +106,7 @@ impl RankContext {
             seen: 0.into(),
             wake_step: 0.into(),
             io_work,
+            asking: survey::Asking::default(),
         })
     }
 

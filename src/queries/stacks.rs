@@ -1,5 +1,7 @@
 //! What this rank's threads are doing. Unlike other replies these are kept, since a trigger may ask.
 
+use std::time::Duration;
+
 use dyn_prof_monitor::replies::ReplyStore;
 use dyn_prof_monitor::retention::prune_stacks;
 use dyn_prof_os::host;
@@ -9,9 +11,12 @@ use dyn_prof_protocol::stacks::RankStacks;
 use dyn_prof_protocol::status::millis;
 
 use crate::context::RankContext;
+use crate::services::thread_state;
 
 pub fn save(context: &RankContext, id: Id, why: Option<String>) {
     let threads = context.runtime.threads();
+    let (ident, thread) = context.boundaries.thread();
+    let state = thread_state(thread);
     let stacks = RankStacks {
         format: FORMAT,
         id,
@@ -24,6 +29,11 @@ pub fn save(context: &RankContext, id: Id, why: Option<String>) {
         in_step_ms: millis(context.member.in_step()),
         error: threads.as_ref().err().map(ToString::to_string),
         threads: threads.unwrap_or_default(),
+        stepping: (ident, state),
+        workers: context.runtime.workers(),
+        // That holds the GIL for a while, which a rank that is at work would feel.
+        process_groups: context.groups(context.member.in_step() > Duration::from_secs(1)),
+        stopped_ranks: context.stopped_ranks(),
     };
     match ReplyStore::Stacks.put(&context.control, &stacks.id, stacks.rank, &stacks) {
         Ok(path) => context.log.info(format!("saved {}", path.display())),

@@ -4,6 +4,7 @@ mod watchpoints;
 
 use std::sync::Arc;
 
+use dyn_prof_analysis::history::{Group, Worker};
 use dyn_prof_analysis::inspect::{Inspected, Slice};
 use dyn_prof_analysis::tensor::Tensor;
 use dyn_prof_monitor::store::Store;
@@ -77,6 +78,16 @@ pub trait Runtime: Send + Sync {
     /// This process's Python threads. It must not wait for any of them, or for the GIL.
     fn threads(&self) -> Result<Vec<Thread>, Error> {
         Err("it runs no Python; use a debugger for a native program's stacks".into())
+    }
+
+    /// The worker processes of its data loaders, oldest first. It must not wait for the GIL.
+    fn workers(&self) -> Vec<Worker> {
+        Vec::new()
+    }
+
+    /// Its process groups that have other ranks. It may wait for the GIL.
+    fn process_groups(&self, _with_pending: bool) -> Result<Vec<Group>, Error> {
+        Ok(Vec::new())
     }
 
     /// What samples the same for `with_stack`, unless that is left to the probe.

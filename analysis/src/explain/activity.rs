@@ -2,9 +2,9 @@
 
 use strum::{EnumCount, VariantArray};
 
-use crate::finding::Cause;
-use crate::history::{Call, StackId, State, Symbols};
-use crate::ownership::{is_frameworks, is_jobs_own};
+use crate::finding::{Cause, Frame};
+use crate::history::{Call, State, Symbols};
+use crate::ownership::is_jobs_own;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, EnumCount, VariantArray)]
 pub enum Activity {
@@ -34,6 +34,8 @@ pub enum Activity {
     Native,
     Collective,
     Device,
+    /// A server waits for requests.
+    Serving,
     Unknown,
 }
 
@@ -59,7 +61,7 @@ impl Activity {
         match self {
             Self::Locked | Self::Polling | Self::Napping | Self::Native => Role::Unclear,
             Self::Collective | Self::Device => Role::Waiting,
-            Self::Unknown => Role::Unseen,
+            Self::Serving | Self::Unknown => Role::Unseen,
             _ => Role::Own,
         }
     }
@@ -78,7 +80,7 @@ impl Activity {
             Self::Ours => Cause::DynProf,
             Self::Collective => Cause::Communication,
             Self::Device => Cause::Device,
-            Self::Unknown => Cause::Unknown,
+            Self::Serving | Self::Unknown => Cause::Unknown,
         }
     }
 
@@ -116,6 +118,15 @@ enum Innermost {
     Backward,
     DeviceWait,
     Threading,
+    /// The loop of `socketserver` or asyncio.
+    EventLoop {
+        is_server: bool,
+    },
+    Selector,
+    /// A wait for a connection, or for events within such a loop.
+    Listening {
+        is_server: bool,
+    },
     Ours,
 }
 
@@ -159,6 +170,7 @@ const WITHIN_PYTHON: &[(&str, Within)] = &[
 const INNERMOST: &[(&str, Innermost)] = &[
     ("/torch/distributed/distributed_c10d.py", Innermost::Collective),
     ("/torch/distributed/_functional_collectives", Innermost::Collective),
+    ("/torch/distributed/rendezvous.py", Innermost::Collective),
     ("/deepspeed/comm/", Innermost::Collective),
     ("/torch/distributed/", Innermost::Parallelism),
     ("/torch/nn/parallel/", Innermost::Parallelism),
@@ -169,6 +181,9 @@ const INNERMOST: &[(&str, Innermost)] = &[
     ("/jax/_src/array.py", Innermost::DeviceWait),
     ("/jax/_src/api.py", Innermost::DeviceWait),
     ("/threading.py", Innermost::Threading),
+    ("/socketserver.py", Innermost::EventLoop { is_server: true }),
+    ("/asyncio/base_events.py", Innermost::EventLoop { is_server: false }),
+    ("/selectors.py", Innermost::Selector),
     ("-packages/dyn_prof/", Innermost::Ours),
     ("/python/dyn_prof/", Innermost::Ours),
 ];
@@ -185,6 +200,8 @@ pub struct Setting {
 pub struct StackFacts {
     within: Option<Within>,
     innermost: Option<Innermost>,
+    /// Whether DDP, FSDP or the like has been entered since the job's own last call.
+    is_in_wrapper: bool,
     pub purpose: Option<Purpose>,
     /// A digest of the job's own calls in it, which is the same on every host.
     pub place: u32,
@@ -204,6 +221,18 @@ impl StackFacts {
         all
     }
 
+    /// `frames` has the innermost first.
+    pub fn of(frames: &[Frame]) -> Self {
+        let mut symbols = Symbols::default();
+        let stack = symbols.add_stack(frames);
+        Self::of_all(&symbols).get(stack.index()).copied().unwrap_or_default()
+    }
+
+    /// Whether it is in a collective that the job has called itself.
+    pub fn is_called_collective(self) -> bool {
+        self.innermost == Some(Innermost::Collective) && !self.is_in_wrapper
+    }
+
     fn with(self, call: Call, file: FileFacts, symbols: &Symbols) -> Self {
         let function = symbols.text(call.function);
         let mut digest = crc32fast::Hasher::new_with_initial(self.place);
@@ -213,7 +242,21 @@ impl StackFacts {
         Self {
             // A loader that reads files is still a loader.
             within: self.within.or(file.within),
-            innermost: file.innermost,
+            innermost: match (file.innermost, self.innermost) {
+                (Some(Innermost::Selector), Some(Innermost::EventLoop { is_server })) => {
+                    Some(Innermost::Listening { is_server })
+                }
+                _ if file.within == Some(Within::Network) && function.ends_with("accept") => {
+                    Some(Innermost::Listening { is_server: true })
+                }
+                (innermost, _) => innermost,
+            },
+            is_in_wrapper: !file.is_own
+                && (self.is_in_wrapper
+                    || matches!(
+                        file.innermost,
+                        Some(Innermost::Parallelism | Innermost::Backward)
+                    ) && !function.contains("wrapper")),
             purpose: self
                 .purpose
                 .or(purpose_of(function, file.is_own))
@@ -236,6 +279,9 @@ impl StackFacts {
             (State::Gil, ..) => Activity::Contending,
             (_, Some(In::Collective), _) if may_wait || may_spin => Activity::Collective,
             (_, _, Some(Within::Loader)) => Activity::Loading,
+            (_, Some(In::Listening { is_server }), _) if may_wait && (is_server || !has_peers) => {
+                Activity::Serving
+            }
             (State::Paging, ..) => Activity::Paging,
             (_, Some(In::Parallelism), _) if may_wait => Activity::Collective,
             (_, Some(In::DeviceWait), _) if may_wait || may_spin => Activity::Device,
@@ -297,13 +343,4 @@ fn purpose_of(function: &str, is_own: bool) -> Option<Purpose> {
         }
         _ => None,
     }
-}
-
-/// The innermost call of the job's own. If that is an installed package, it is the innermost of
-/// any package that is no framework.
-pub fn own_call(symbols: &Symbols, stack: StackId) -> Option<Call> {
-    let find = |test: fn(&str) -> bool| symbols.calls(stack).find(|it| test(symbols.text(it.file)));
-    find(is_jobs_own)
-        .or_else(|| find(|file| file.contains("-packages/") && !is_frameworks(file)))
-        .or_else(|| find(|_| true))
 }

@@ -3,6 +3,9 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use super::activity::Purpose;
+use super::last_step::Presence;
+use super::stretch::Stretch;
 use super::timeline::Timeline;
 
 pub struct Attempt<'a> {
@@ -45,6 +48,34 @@ impl<'a> Attempt<'a> {
     pub fn world_size(&self) -> usize {
         let said = self.timelines.iter().filter_map(|it| it.identity.world_size).max();
         self.timelines.len().max(said.unwrap_or(0) as usize)
+    }
+
+    /// Those that have no history.
+    pub fn absent_ranks(&self) -> impl Iterator<Item = u32> {
+        /// A history may claim any size.
+        const MAX_RANKS: usize = 1 << 17;
+        let size = Some(self.world_size()).filter(|&it| it > self.timelines.len()).unwrap_or(0);
+        (0..size.min(MAX_RANKS) as u32)
+            .filter(|rank| self.timelines.binary_search_by_key(rank, |it| it.rank()).is_err())
+    }
+
+    pub fn is_alive(&self) -> bool {
+        self.timelines
+            .iter()
+            .any(|it| it.is_last && it.presence == Presence::Alive && !it.identity.has_left)
+    }
+
+    /// The time since its last checkpoint, or since its start, which is lost if it dies.
+    pub fn unsaved_ms(&self) -> f64 {
+        let is_checkpoint =
+            |it: &&Stretch| it.shares.iter().any(|it| it.purpose == Some(Purpose::Checkpoint));
+        let saved = self.timelines.iter().filter_map(|it| it.stretches.iter().rfind(is_checkpoint));
+        let lead = self.lead();
+        lead.wall_ms.end
+            - saved
+                .map(Stretch::next_step)
+                .max()
+                .map_or(lead.wall_ms.start, |step| lead.start_of(step))
     }
 
     /// How many ranks it has, if all were recorded in `step`.

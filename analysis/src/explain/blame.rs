@@ -5,18 +5,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use super::activity::{Activity, Purpose, Role, own_call};
+use super::activity::{Activity, Purpose, Role};
 use super::breakdown::{Comparison, Place};
 use super::timeline::Timeline;
 use crate::finding::{Cause, Evidence, Frame};
 use crate::history::{EventKind, Measure};
-use crate::ownership::is_jobs_own;
+use crate::ownership::own_frames;
 
 /// A rank that is less late than this share of the latest has waited too.
 pub const AS_LATE: f64 = 0.8;
 /// NVML's bits for a clock that is held down by heat or a fault, and not by load.
 const THROTTLED: u64 = 0x8 | 0x20 | 0x40 | 0x80;
-const MAX_FRAMES: usize = 12;
 
 #[derive(Debug, Clone)]
 pub struct Verdict {
@@ -68,9 +67,8 @@ fn by_own_work(slow: &[Comparison], min_ms: f64) -> Option<Verdict> {
     let &(latest, activity) = late.iter().max_by_key(rank)?;
     // One that is as late somewhere else may be waiting there, in a way that we do not know.
     let place = |(it, activity): (&Comparison, Activity)| {
-        let stack = it.place(activity).filter(|_| !activity.is_placeless())?.share.stack;
-        let symbols = &it.slow.timeline.symbols;
-        own_call(symbols, stack).map(|it| symbols.text(it.function).to_owned())
+        let place = it.place(activity).filter(|_| !activity.is_placeless())?;
+        frames(it.slow.timeline, place).into_iter().next().map(|it| it.function)
     };
     let latest_place = place((latest, activity));
     let alike =
@@ -265,9 +263,6 @@ impl Verdict {
 
 /// The job's own calls, innermost first.
 fn frames(timeline: &Timeline, place: Place) -> Vec<Frame> {
-    let (symbols, stack) = (&timeline.symbols, place.share.stack);
-    let innermost = own_call(symbols, stack);
-    let outer = symbols.calls(innermost.map_or(stack, |it| it.caller));
-    let own = outer.filter(|it| is_jobs_own(symbols.text(it.file)));
-    innermost.into_iter().chain(own).take(MAX_FRAMES).map(|it| symbols.frame(it)).collect()
+    let symbols = &timeline.symbols;
+    own_frames(&Vec::from_iter(symbols.calls(place.share.stack).map(|it| symbols.frame(it))))
 }

@@ -7,7 +7,11 @@ mod activity;
 mod attempt;
 mod blame;
 mod breakdown;
+mod death;
+mod excuse;
 mod goodput;
+mod hang;
+mod last_step;
 mod levels;
 mod nan;
 mod slow_steps;
@@ -15,6 +19,7 @@ mod slowdown;
 mod steady;
 mod stretch;
 mod timeline;
+mod waits;
 mod wording;
 
 use std::collections::BTreeSet;
@@ -25,15 +30,26 @@ use serde::Serialize;
 
 use self::attempt::Attempt;
 pub use self::attempt::attempt_indices;
+pub use self::excuse::{LOOK_US, Look, first_look_us, snapshot_gap_us};
 pub use self::goodput::{Goodput, Part};
+use self::hang::Hang;
+pub use self::last_step::{End, How, Presence};
 use self::slow_steps::Incident;
 use self::slowdown::Slowdown;
 pub use self::timeline::Timeline;
-use crate::finding::Finding;
+pub use self::waits::{Blockage, Seen, blockage};
+use crate::finding::{Finding, Kind};
 use crate::words;
 
-const RULES: &[fn(&Run) -> Vec<Finding>] =
-    &[slow_steps::rule, slowdown::rule, steady::straggler, steady::input_bound, nan::rule];
+const RULES: &[fn(&Run) -> Vec<Finding>] = &[
+    death::rule,
+    hang::rule,
+    slow_steps::rule,
+    slowdown::rule,
+    steady::straggler,
+    steady::input_bound,
+    nan::rule,
+];
 
 /// What the rules judge: the steps of one attempt that were asked about.
 struct Run<'a> {
@@ -42,8 +58,16 @@ struct Run<'a> {
     /// Of the whole attempt, since a step is slow only beside others.
     incidents: Vec<Incident>,
     slowdowns: Vec<Slowdown>,
+    hang: Option<Hang<'a>>,
     /// How advice names the job.
     dir: &'a str,
+}
+
+impl Run<'_> {
+    /// Whether the steps that were asked about reach the attempt's end.
+    fn has_end(&self) -> bool {
+        self.steps.end >= self.attempt.lead().steps().end
+    }
 }
 
 /// Which part of a history to look at.
@@ -83,6 +107,8 @@ pub struct AttemptSummary {
     /// By the clock of one of its hosts.
     pub started_unix_ms: f64,
     pub ended_unix_ms: f64,
+    /// How each rank ended. Only those that a finding blames have frames.
+    pub ends: Vec<End>,
 }
 
 /// `dir` is how the advice's commands name the job.
@@ -103,7 +129,14 @@ pub fn explain(timelines: &[Timeline], selection: &Selection, dir: &str) -> Expl
     for (index, attempt) in attempts.iter().enumerate() {
         let Some(steps) = select(attempt, selection.steps.as_ref(), since_ms) else { continue };
         let (incidents, slowdowns) = (slow_steps::incidents(attempt), slowdown::slowdowns(attempt));
-        let run = Run { attempt, steps: steps.clone(), incidents, slowdowns, dir };
+        let run = Run {
+            attempt,
+            steps: steps.clone(),
+            incidents,
+            slowdowns,
+            hang: Hang::of(attempt),
+            dir,
+        };
         let mut findings = Vec::from_iter(RULES.iter().flat_map(|rule| rule(&run)));
 
         // One that begins at the same step is taken for a new job in an old directory.
@@ -125,6 +158,10 @@ pub fn explain(timelines: &[Timeline], selection: &Selection, dir: &str) -> Expl
             finding.evidence.figures.insert("attempt".to_owned(), (index + 1) as f64);
             finding.text += &format!(" (Attempt {} of {}.)", index + 1, attempts.len());
         }
+        let stories = findings.iter().filter(|it| matches!(it.kind, Kind::Death | Kind::Hang));
+        let blamed = BTreeSet::from_iter(stories.flat_map(|it| it.ranks.iter().take(8)));
+        let mut ends = Vec::from_iter(attempt.timelines.iter().map(|it| it.end()));
+        ends.iter_mut().filter(|it| !blamed.contains(&it.rank)).for_each(|it| it.frames.clear());
         explanation.findings.append(&mut findings);
         explanation.unseen.extend(unseen(attempt).into_iter().map(|text| format!("{label}{text}")));
         ranks.extend(attempt.timelines.iter().map(|it| it.rank()));
@@ -137,6 +174,7 @@ pub fn explain(timelines: &[Timeline], selection: &Selection, dir: &str) -> Expl
             last_step: steps.clone().next_back(),
             started_unix_ms,
             ended_unix_ms,
+            ends,
         });
     }
     explanation.findings.sort_by(|a, b| b.lost_ms.total_cmp(&a.lost_ms));
@@ -162,6 +200,10 @@ fn select(
         steps.start = Some(low).filter(|_| lead.unix_ms(lead.wall_ms.end) >= since_ms)?;
     }
     match asked {
+        // The step that never ended.
+        Some(it) if *it.start() == steps.end && lead.last_step.ms > 0.0 => {
+            Some(steps.end..steps.end)
+        }
         Some(it) => Some(steps.start.max(*it.start())..steps.end.min(it.end().saturating_add(1)))
             .filter(|it| !it.is_empty()),
         None => Some(steps),
@@ -169,12 +211,7 @@ fn select(
 }
 
 fn unseen(attempt: &Attempt) -> Vec<String> {
-    /// A history may claim any size.
-    const MAX_RANKS: usize = 1 << 17;
-    let is_recorded =
-        |rank: &u32| attempt.timelines.binary_search_by_key(rank, |it| it.rank()).is_ok();
-    let absent = (0..attempt.world_size().min(MAX_RANKS) as u32).filter(|rank| !is_recorded(rank));
-    let absent = absent.filter(|_| attempt.world_size() > attempt.timelines.len());
+    let absent = attempt.absent_ranks();
     let why = "no history was found; if their hosts have directories of their own, give copies of those too";
     let said = attempt
         .timelines

@@ -78,6 +78,9 @@ pub fn incidents(attempt: &Attempt) -> Vec<Incident> {
 fn judge(attempt: &Attempt, step: u64, slow: &[(&Timeline, SlowStep)]) -> Option<Incident> {
     let comparisons =
         Vec::from_iter(slow.iter().map(|&(timeline, it)| compare(timeline, it.step..it.step + 1)));
+    if comparisons.iter().any(|it| it.main_activity(|_| true) == Activity::Serving) {
+        return None;
+    }
     let around = step.saturating_sub(1)..step.saturating_add(2);
     let verdict = blame(&comparisons, attempt.ranks_if_all_seen(step))?;
     let verdict =

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::activity::Activity;
 use super::attempt::Attempt;
 use super::blame::{Verdict, blame};
 use super::breakdown::{Breakdown, Comparison};
@@ -125,6 +126,9 @@ fn judge(attempt: &Attempt, series: &Series, rise: &Rise) -> Option<Slowdown> {
         |&timeline| Comparison { slow: within(timeline, &after), usual: within(timeline, &before) };
     let mut comparisons = Vec::from_iter(attempt.timelines.iter().map(compare));
     comparisons.retain(|it| it.usual.steps > 0.0 && it.excess_ms(|_| true) > 0.0);
+    if comparisons.iter().any(|it| it.main_activity(|_| true) == Activity::Serving) {
+        return None;
+    }
     let verdict = blame(&comparisons, attempt.ranks_if_all_seen(after.start))?;
     let near = steps.start.saturating_sub(width)..steps.start.saturating_add(width);
     let mut verdict = verdict.with_events(&attempt.timelines, &near, before.start);

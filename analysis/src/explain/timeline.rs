@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::activity::{Setting, StackFacts};
+use super::last_step::{LastStep, Presence};
 use super::stretch::Stretch;
 use crate::history::{Event, History, Identity, Limits, Measure, Process, Span, Symbols};
 
@@ -23,6 +24,11 @@ pub const NOTABLE_MS: f64 = 200.0;
 #[derive(Debug)]
 pub struct Timeline {
     pub identity: Identity,
+    /// Its reader sets this.
+    pub presence: Presence,
+    /// Whether the process has no later timeline.
+    pub(super) is_last: bool,
+    pub(super) last_step: LastStep,
     pub(super) symbols: Arc<Symbols>,
     pub(super) setting: Setting,
     /// Each has steps.
@@ -64,8 +70,8 @@ impl Timeline {
         let stacks = StackFacts::of_all(&symbols);
         let runs_jax = symbols.texts().any(|it| it.contains("/jax/_src/"));
         let (symbols, local_ranks) = (Arc::new(symbols), processes.len());
-        let mut timelines = Vec::new();
-        for mut process in processes {
+        let mut timelines: Vec<Self> = Vec::new();
+        for mut process in processes.into_iter().filter(Process::is_rank) {
             let ranks = process.identity.world_size.map_or(local_ranks, |it| it as usize).max(1);
             process.spans.iter_mut().for_each(|it| it.numbers = Vec::new());
             process.merge_spans(limits(ranks));
@@ -79,6 +85,9 @@ impl Timeline {
                 let stepped = run.iter().filter(|it| it.steps > 0);
                 let mut timeline = Self {
                     identity: identity.clone(),
+                    presence: Presence::default(),
+                    is_last: false,
+                    last_step: run.last().map(|it| LastStep::of(it, &symbols)).unwrap_or_default(),
                     symbols: symbols.clone(),
                     setting,
                     stretches: stepped.map(|it| Stretch::new(it, &stacks, setting)).collect(),
@@ -87,7 +96,7 @@ impl Timeline {
                     warm_step: 0,
                     slow_steps: Vec::new(),
                 };
-                if timeline.stretches.is_empty() && run.len() < spans.len() {
+                if timeline.stretches.is_empty() && spans.iter().any(|it| it.steps > 0) {
                     continue;
                 }
                 let events = run.iter().flat_map(|it| &it.events);
@@ -98,6 +107,8 @@ impl Timeline {
                 timelines.push(timeline);
                 began_ms = ended_ms;
             }
+            let last = timelines.last_mut().filter(|it| it.identity.token == identity.token);
+            last.into_iter().for_each(|it| it.is_last = true);
         }
         timelines
     }

@@ -1,5 +1,6 @@
 //! A verdict as a sentence, and what to do about it.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use super::Run;
@@ -10,17 +11,23 @@ use crate::history::EventKind;
 use crate::words::{self, millis};
 
 /// "save (train.py:88)".
-fn call(Frame { function, file, line }: &Frame) -> String {
+pub fn call(Frame { function, file, line }: &Frame) -> String {
     let line = line.map(|it| format!(":{it}")).unwrap_or_default();
     format!("{function} ({}{line})", file.rsplit('/').next().unwrap_or(file))
+}
+
+/// "Rank 5 (node-17)", or "Ranks 5-7".
+pub fn who(ranks: &BTreeSet<u32>, host: Option<&str>) -> String {
+    let listed = words::some_ranks(ranks.iter().copied());
+    let host = host.filter(|_| ranks.len() == 1).map(|it| format!(" ({it})")).unwrap_or_default();
+    format!("{}{}{host}", listed[..1].to_uppercase(), &listed[1..])
 }
 
 /// Who did what, for `ms` of a step.
 pub fn sentence(verdict: &Verdict, ms: f64) -> String {
     let time = millis(ms);
     let at = verdict.place.as_ref().map(|it| format!(" in {}", call(it))).unwrap_or_default();
-    let listed = words::ranks(verdict.ranks.iter().copied());
-    let listed = if listed.len() > 60 { format!("{} ranks", verdict.ranks.len()) } else { listed };
+    let listed = words::some_ranks(verdict.ranks.iter().copied());
     if verdict.ranks.is_empty() {
         return match verdict.activity {
             Activity::Device => format!("The job waited {time} for its device{at}."),
@@ -81,7 +88,9 @@ pub fn sentence(verdict: &Verdict, ms: f64) -> String {
         (Activity::Paging, _) => format!("spent {time}{at} on page faults"),
         (Activity::Ours, _) => format!("spent {time} in dyn_prof's own work"),
         (Activity::Device, _) => format!("waited {time} for its device{at}"),
-        (Activity::Collective | Activity::Unknown, _) => format!("was held for {time}{at}"),
+        (Activity::Collective | Activity::Serving | Activity::Unknown, _) => {
+            format!("was held for {time}{at}")
+        }
     };
     format!("{}{} {did}.", listed[..1].to_uppercase(), &listed[1..])
 }

@@ -3,20 +3,26 @@
 //! One type serves all the way: a rank's last few seconds, a block of a host's file, and a whole
 //! job as it is read back are each a [`History`], and one [absorbs](History::absorb) another.
 
+mod collectives;
+mod ending;
 mod file;
 mod pace;
 mod recording;
 mod roll_up;
+mod snapshot;
 mod span;
 mod symbols;
 mod usage;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::collectives::{Group, Operation};
+pub use self::ending::{Ending, OomKills};
 pub use self::file::Encoder;
 pub use self::pace::Pace;
 pub use self::recording::{Boundary, BoundaryKind, Notes, Reading, Recording};
 pub use self::roll_up::Limits;
+pub use self::snapshot::{Excuse, Snapshot, Whereabouts, Worker};
 pub use self::span::{Event, EventKind, Number, Sample, Span, State, Times};
 use self::symbols::Renaming;
 pub use self::symbols::{Call, StackId, Symbols, TextId};
@@ -53,6 +59,9 @@ pub struct Identity {
     pub started_unix_us: u64,
     /// Whether it has left the job. One that has not is running, or was killed.
     pub has_left: bool,
+    /// Set as soon as it is known, which is before its exit handlers have run.
+    pub ending: Option<Ending>,
+    pub oom_kills: Option<OomKills>,
     /// What could not be recorded, each with its reason.
     pub unseen: Vec<String>,
 }
@@ -99,6 +108,10 @@ impl History {
 impl Process {
     pub fn steps(&self) -> u64 {
         self.spans.iter().map(|it| it.steps).fold(0, u64::saturating_add)
+    }
+
+    pub fn is_rank(&self) -> bool {
+        self.identity.ending != Some(Ending::Withdrawn)
     }
 
     /// How long it had run when it was last recorded.

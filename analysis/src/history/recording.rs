@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use super::symbols::Renaming;
 use super::{
     Event, EventKind, History, Identity, Limits, Measure, Number, Process, RECENT_STEPS, Sample,
-    Span, State, Symbols, Times, Usage,
+    Snapshot, Span, State, Symbols, Times, Usage,
 };
 use crate::finding::Frame;
 
@@ -102,14 +102,23 @@ impl Recording {
         self.usual_us
     }
 
+    pub fn in_step_us(&self) -> u64 {
+        self.open.end_us() - self.step_began_us
+    }
+
+    /// Of the step under way.
+    pub fn add_snapshot(&mut self, snapshot: Snapshot) {
+        self.open.snapshots = vec![snapshot];
+    }
+
     /// How long the step under way has lasted, if that is unusual.
     pub fn overdue_us(&self) -> Option<u64> {
-        let length = self.open.end_us() - self.step_began_us;
+        let length = self.in_step_us();
         (length > self.threshold_us && !self.recent_us.is_empty()).then_some(length)
     }
 
     /// Takes the boundaries that came before `reading`, and then that.
-    pub fn advance(&mut self, boundaries: impl IntoIterator<Item = Boundary>, reading: Reading) {
+    pub fn advance(&mut self, boundaries: impl IntoIterator<Item = Boundary>, reading: &Reading) {
         let (mut has_stepped, was_unusual) = (false, self.open.is_unusual);
         for boundary in boundaries {
             self.pass(boundary);
@@ -118,7 +127,7 @@ impl Recording {
         self.open.wall_us = reading.at_us.saturating_sub(self.open.start_us).max(self.open.wall_us);
         self.open.is_unusual = self.overdue_us().is_some();
         self.share_usage(&reading.usage);
-        self.add_sample(&reading, was_unusual);
+        self.add_sample(reading, was_unusual);
         self.read_at_us = self.open.end_us();
         if has_stepped {
             self.learn();
@@ -177,7 +186,13 @@ impl Recording {
         let is_whole = |span: &Span| span.step_times().all(|it| it.1 <= span.wall_us.max(1));
         let max_us = ((at_us - self.joined_us) / 16).max(MIN_SPAN_US);
         let span = self.begin(next, at_us);
-        let span = Span { steps: 1, is_unusual, times: Times::Each(vec![time_us]), ..span };
+        let span = Span {
+            steps: 1,
+            is_unusual,
+            times: Times::Each(vec![time_us]),
+            snapshots: Vec::new(),
+            ..span
+        };
         match self.ended.spans.last_mut() {
             Some(last)
                 if !(is_unusual || last.is_unusual)
@@ -308,6 +323,8 @@ impl Recording {
         let mut bytes = self.pack();
         for divisor in [1, 2, 4, 16, 64] {
             if bytes.len() > max_bytes {
+                let with_two = self.ended.spans.iter_mut().filter(|it| it.snapshots.len() > 1);
+                with_two.for_each(|it| drop(it.snapshots.remove(0)));
                 let samples = WHEN_BACKED_UP.samples / divisor;
                 let limits = Limits { samples, ..WHEN_BACKED_UP.divided_by(divisor) };
                 self.ended.roll_up(limits, &self.symbols);

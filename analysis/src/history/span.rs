@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 
+use super::snapshot::Snapshot;
 use super::symbols::{Renaming, StackId, Symbols, TextId};
 use super::usage::Usage;
 
@@ -29,6 +30,8 @@ pub struct Span {
     pub samples: Vec<Sample>,
     pub numbers: Vec<Number>,
     pub events: Vec<Event>,
+    /// The latest two, for as long as its step has not ended.
+    pub snapshots: Vec<Snapshot>,
 }
 
 /// How long a span's steps took.
@@ -59,7 +62,10 @@ pub struct Sample {
 }
 
 /// What a thread was doing. Stored files have these by position, so add only at the end.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
+#[serde(rename_all = "snake_case")]
 pub enum State {
     /// On a core, or ready for one.
     Running,
@@ -87,6 +93,7 @@ pub enum State {
     /// Blocked in some other way.
     Blocked,
     /// The kernel did not say.
+    #[default]
     Unknown,
 }
 
@@ -205,6 +212,9 @@ impl Span {
         self.samples.append(&mut next.samples);
         self.numbers.append(&mut next.numbers);
         next.events.into_iter().for_each(|event| event.add_to(&mut self.events));
+        self.snapshots.append(&mut next.snapshots);
+        self.snapshots
+            .drain(..self.snapshots.len().saturating_sub(if self.steps == 0 { 2 } else { 0 }));
         // A step that lasts for days is seen in the same few places.
         if self.steps <= 1 {
             self.merge_samples();

@@ -61,12 +61,12 @@ proptest! {
                 }
                 Move::Sample { us } => {
                     now += us;
-                    recording.advance(passed.drain(..), reading(now, "f", &[]));
+                    recording.advance(passed.drain(..), &reading(now, "f", &[]));
                 }
                 Move::HandOver { has_room } => hand_over(&mut recording, &mut history, false, has_room),
             }
         }
-        recording.advance(passed, reading(now, "f", &[]));
+        recording.advance(passed, &reading(now, "f", &[]));
         hand_over(&mut recording, &mut history, true, true);
 
         let process = &history.processes[0];
@@ -97,7 +97,7 @@ fn steps_whose_boundaries_were_lost_are_counted_and_get_no_times() {
     let (mut recording, mut history) = (Recording::new(0, 0), History::default());
     let lost = Boundary { step: 1000, at_us: 2000, kind: BoundaryKind::AfterLoss };
     let next = Boundary { step: 1001, at_us: 2003, kind: BoundaryKind::Step };
-    recording.advance([lost, next], reading(2010, "f", &[]));
+    recording.advance([lost, next], &reading(2010, "f", &[]));
     hand_over(&mut recording, &mut history, true, true);
     assert_eq!((history.steps(), times(&history.processes[0])), (1001, vec![(1000, 3)]));
 }
@@ -109,7 +109,7 @@ fn what_cannot_be_handed_over_is_rolled_up_and_keeps_the_slow_step() {
         now += if step == 501 { 9_000_000 } else { 10_000 };
         let function = format!("generated_{step}");
         let boundary = Boundary { step, at_us: now, kind: BoundaryKind::Step };
-        recording.advance([boundary], reading(now, &function, &[(Measure::MajorFaults, 1)]));
+        recording.advance([boundary], &reading(now, &function, &[(Measure::MajorFaults, 1)]));
         if step % 300 == 0 {
             hand_over(&mut recording, &mut history, false, false);
         }

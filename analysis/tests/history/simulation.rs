@@ -78,7 +78,7 @@ impl Rank {
         usage.merge(&self.levels);
         let reading =
             Reading { at_us: self.now_us, state: work.state, frames: work.frames.clone(), usage };
-        self.recording.advance(self.passed.drain(..), reading);
+        self.recording.advance(self.passed.drain(..), &reading);
         if is_last || self.now_us >= self.batch_at_us {
             self.batch_at_us = self.now_us + BATCH_US;
             self.recording.hand_over(self.identity.clone(), is_last, usize::MAX, |batch| {

@@ -2,11 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use dyn_prof_analysis::explain::{Seen, blockage};
+use dyn_prof_analysis::words;
 use dyn_prof_protocol::stacks::{RankStacks, Stack};
 use serde::Serialize;
-
-/// Where torch's collectives are.
-const COLLECTIVES: &str = "torch/distributed/distributed_c10d.py";
 
 /// The threads that are in one place.
 #[derive(Debug, Serialize)]
@@ -17,18 +16,23 @@ pub struct Group<'a> {
     pub stack: &'a Stack,
 }
 
-/// The ranks whose main threads are not where the others' are.
+/// The ranks that the others wait for, or else whose main threads are not where most are.
 #[derive(Debug, PartialEq)]
 pub struct Odd {
     pub ranks: BTreeSet<u32>,
-    /// Whether the others are in a collective. If not, they are a majority with one stack.
-    pub keeps_others_waiting: bool,
+    /// Why, as a sentence. Ranks may wait for each other with none at fault.
+    pub why: String,
 }
 
 /// The threads of `ranks` by stack: main threads first, and among those the odd and the rare.
-pub fn group<'a>(ranks: impl IntoIterator<Item = &'a RankStacks>) -> (Vec<Group<'a>>, Option<Odd>) {
+/// `ended` are the ranks that are known to be gone.
+pub fn group<'a>(
+    ranks: impl IntoIterator<Item = &'a RankStacks>,
+    ended: &BTreeSet<u32>,
+) -> (Vec<Group<'a>>, Option<Odd>) {
+    let ranks = Vec::from_iter(ranks);
     let mut members: BTreeMap<&Stack, Vec<u32>> = BTreeMap::new();
-    for rank in ranks {
+    for rank in &ranks {
         for thread in &rank.threads {
             members.entry(&thread.stack).or_default().push(rank.rank);
         }
@@ -37,7 +41,7 @@ pub fn group<'a>(ranks: impl IntoIterator<Item = &'a RankStacks>) -> (Vec<Group<
         .into_iter()
         .map(|(stack, all)| Group { threads: all.len(), ranks: all.into_iter().collect(), stack })
         .collect();
-    let odd = find_odd(&groups);
+    let odd = waited_for(&ranks, ended).or_else(|| unlike_most(&groups));
     groups.sort_by_key(|group| {
         let is_usual = odd.as_ref().is_none_or(|odd| !group.ranks.is_subset(&odd.ranks));
         (!group.stack.main, is_usual, group.ranks.len(), group.ranks.first().copied())
@@ -45,22 +49,35 @@ pub fn group<'a>(ranks: impl IntoIterator<Item = &'a RankStacks>) -> (Vec<Group<
     (groups, odd)
 }
 
-fn find_odd(groups: &[Group]) -> Option<Odd> {
-    // A stack that could not be read is not known to differ.
+fn waited_for(ranks: &[&RankStacks], ended: &BTreeSet<u32>) -> Option<Odd> {
+    let seen = ranks.iter().filter_map(|it| {
+        let (ident, state) = it.stepping;
+        let stepping = it.threads.iter().find(|it| it.ident == ident);
+        // A stack that could not be read is not known to be late.
+        let thread = stepping.or(it.threads.first()).filter(|it| !it.stack.frames.is_empty())?;
+        Some(Seen {
+            rank: it.rank,
+            state,
+            frames: &thread.stack.frames,
+            groups: &it.process_groups,
+        })
+    });
+    let stopped = ranks.iter().flat_map(|it| &it.stopped_ranks);
+    let absent = BTreeSet::from_iter(stopped.chain(ended).copied());
+    let blockage =
+        blockage(&Vec::from_iter(seen), &absent).filter(|_| ranks.len() + absent.len() > 1)?;
+    let why = blockage.sentence(&words::some_ranks(blockage.ranks.iter().copied()));
+    Some(Odd { ranks: blockage.ranks, why })
+}
+
+fn unlike_most(groups: &[Group]) -> Option<Odd> {
     let mains = || groups.iter().filter(|it| it.stack.main && !it.stack.frames.is_empty());
-    let others_than = |is_usual: &dyn Fn(&Group) -> bool| {
-        let odd = mains().filter(|it| !is_usual(it)).flat_map(|it| it.ranks.iter().copied());
-        Some(BTreeSet::from_iter(odd)).filter(|odd| !odd.is_empty() && mains().any(is_usual))
-    };
-    let is_waiting = |it: &Group| it.stack.frames.iter().any(|at| at.file.ends_with(COLLECTIVES));
     let processes: usize = mains().map(|it| it.threads).sum();
-    let is_majority = |it: &Group| it.threads * 2 > processes;
-    // A lone rank in a collective that the majority is not in is itself the odd one.
-    let waiting: usize = mains().filter(|it| is_waiting(it)).map(|it| it.threads).sum();
-    match others_than(&is_waiting).filter(|_| waiting * 2 >= processes) {
-        Some(ranks) => Some(Odd { ranks, keeps_others_waiting: true }),
-        None => others_than(&is_majority).map(|ranks| Odd { ranks, keeps_others_waiting: false }),
-    }
+    let most = mains().find(|it| it.threads * 2 > processes)?;
+    let ranks = BTreeSet::from_iter(
+        mains().filter(|it| it.stack != most.stack).flat_map(|it| it.ranks.iter().copied()),
+    );
+    (!ranks.is_empty()).then(|| Odd { ranks, why: "the others are all in one place".to_owned() })
 }
 
 #[cfg(test)]
@@ -68,6 +85,8 @@ mod tests {
     use serde_json::{from_value, json};
 
     use super::*;
+
+    const COLLECTIVES: &str = "/torch/distributed/distributed_c10d.py";
 
     /// Ranks whose main threads are in `files`, and which each have two more in `pool.py`.
     fn ranks(files: &[&str]) -> Vec<RankStacks> {
@@ -85,14 +104,17 @@ mod tests {
         files.iter().enumerate().map(|it| rank(it).unwrap()).collect()
     }
 
-    fn odd(files: &[&str]) -> Option<(Vec<u32>, bool)> {
-        group(&ranks(files)).1.map(|odd| (Vec::from_iter(odd.ranks), odd.keeps_others_waiting))
+    fn odd(files: &[&str]) -> Vec<u32> {
+        group(&ranks(files), &BTreeSet::new()).1.into_iter().flat_map(|it| it.ranks).collect()
     }
 
     #[test]
     fn the_odd_main_thread_comes_first_and_other_threads_last() {
         let ranks = ranks(&["a.py", "a.py", "z.py", "a.py"]);
-        let groups = group(&ranks).0.into_iter().map(|it| (Vec::from_iter(it.ranks), it.threads));
+        let groups = group(&ranks, &BTreeSet::new())
+            .0
+            .into_iter()
+            .map(|it| (Vec::from_iter(it.ranks), it.threads));
         assert_eq!(
             Vec::from_iter(groups),
             [(vec![2], 1), (vec![0, 1, 3], 3), (vec![0, 1, 2, 3], 8)]
@@ -101,11 +123,11 @@ mod tests {
 
     #[test]
     fn a_rank_is_odd_against_a_collective_or_a_majority_and_never_by_a_guess() {
-        assert_eq!(odd(&[COLLECTIVES, "a.py"]), Some((vec![1], true)));
-        assert_eq!(odd(&["a.py", "b.py", "a.py"]), Some((vec![1], false)));
-        assert_eq!(odd(&[COLLECTIVES, "a.py", "a.py"]), Some((vec![0], false)));
+        assert_eq!(odd(&[COLLECTIVES, "a.py"]), [1]);
+        assert_eq!(odd(&["a.py", "b.py", "a.py"]), [1]);
+        assert_eq!(odd(&[COLLECTIVES, "a.py", "a.py"]), [1, 2]);
         for files in [&["a.py", "b.py"][..], &[COLLECTIVES; 2], &["a.py"], &[]] {
-            assert_eq!(odd(files), None);
+            assert_eq!(odd(files), [0; 0]);
         }
     }
 }

@@ -2,8 +2,10 @@
 
 mod groups;
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
+use dyn_prof_analysis::explain::{How, Selection};
 use dyn_prof_monitor::control::ControlDir;
 use dyn_prof_monitor::replies::{Collector, ReplyStore, saved_ids};
 use dyn_prof_monitor::retention::removed_stacks;
@@ -16,6 +18,7 @@ pub use self::groups::{Group, Odd, group};
 use crate::ask::{Question, Replies, ask_and_report};
 use crate::delivery::Absent;
 use crate::failure::{Failure, Result};
+use crate::history::Sources;
 
 /// Its replies are kept in `stacks/`, to be read after the job has ended.
 struct StacksQuery;
@@ -47,6 +50,17 @@ pub fn ask(
     }
     replies.warnings.extend(removed_stacks(job.control()));
     Ok(replies)
+}
+
+/// Those of the live `job`'s ranks that its history shows to have ended.
+pub fn ended_ranks(job: &Snapshot) -> BTreeSet<u32> {
+    let is_whole = job.ranks().count() >= job.status().world_size as usize;
+    let sources = (!is_whole).then(|| Sources::find(&[job.dir().to_owned()], false).ok()).flatten();
+    let attempt = sources.and_then(|it| it.explain(&Selection::default(), "").attempts.pop());
+    let ends = attempt.into_iter().flat_map(|it| it.ends).filter(|it| it.how != How::Running);
+    let is_unseen = |rank: &u32| job.stale().iter().any(|it| it.ranks.contains(rank));
+    let is_live = |rank: &u32| job.ranks().any(|it| it.record.rank == *rank);
+    ends.map(|it| it.rank).filter(|rank| !is_live(rank) && !is_unseen(rank)).collect()
 }
 
 /// What was saved under `id`, or else last.

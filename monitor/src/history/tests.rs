@@ -39,7 +39,7 @@ impl Host {
                 frames,
                 usage: Usage::default(),
             };
-            recording.advance([Boundary { step, at_us, kind: BoundaryKind::Step }], reading);
+            recording.advance([Boundary { step, at_us, kind: BoundaryKind::Step }], &reading);
             if step % 100 == 0 {
                 let (segment, identity) =
                     (self.member.segment(), Identity { token, ..Identity::default() });

@@ -103,6 +103,9 @@ fn run(segment: &Segment, Settings { control, logger, .. }: &Settings, is_stoppe
     let mut due_ns = 0;
     while !is_stopped.load(Acquire) {
         let now_ns = host::now_ns();
+        if segment.history().take_hurry() {
+            due_ns = due_ns.min(now_ns + DELAY.as_nanos() as u64);
+        }
         if now_ns >= due_ns || segment.history().is_filling() && !is_failing {
             due_ns = (now_ns + 1).next_multiple_of(period_ns) + DELAY.as_nanos() as u64;
             let done = writer.write(control, segment).and_then(|is_full| {

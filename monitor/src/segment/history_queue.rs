@@ -23,6 +23,8 @@ pub struct HistoryQueue {
     unwritten: AtomicU32,
     /// As `rules.json` has it.
     level: AtomicU32,
+    /// Not 0 if a batch should not wait until it is due.
+    is_hurried: AtomicU32,
     /// How often the recorders have been called on to hand over at once.
     calls: AtomicU64,
     /// The number in the name of the file that is being written, or 0.
@@ -45,6 +47,15 @@ impl HistoryQueue {
     /// Whether its batches should be written before they are due.
     pub fn is_filling(&self) -> bool {
         self.fullness() > 0.3
+    }
+
+    /// Has the writer come soon, since the job may be about to be killed.
+    pub fn hurry(&self) {
+        self.is_hurried.store(1, Release);
+    }
+
+    pub(crate) fn take_hurry(&self) -> bool {
+        self.is_hurried.swap(0, AcqRel) != 0
     }
 
     fn fullness(&self) -> f64 {

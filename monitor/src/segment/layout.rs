@@ -60,6 +60,8 @@ pub struct Slot {
     pub step_times_ns: [AtomicU64; STEP_TIMES],
     /// The last of the [queue's](HistoryQueue) calls for batches that it has answered.
     pub history_call: AtomicU64,
+    /// When the recorder last found a reason for its long step, such as that it is an idle server.
+    pub excused_ns: AtomicU64,
     /// A `RankRecord`.
     pub record: SharedCell<256>,
 }
@@ -80,7 +82,13 @@ impl Slot {
 
     /// Whether the current step is long overdue.
     pub fn is_overdue(&self) -> bool {
-        let in_step = host::since(self.stepped_ns.load(Relaxed));
+        let in_step = host::since(self.stepped_ns.load(Relaxed).max(self.excused_ns.load(Relaxed)));
         overdue::is_overdue(in_step, self.step_times(RECENT_STEPS))
+    }
+
+    /// Whether its step has lately had a reason to be long.
+    pub fn is_excused(&self) -> bool {
+        let excused_ns = self.excused_ns.load(Relaxed);
+        excused_ns > self.stepped_ns.load(Relaxed) && host::since(excused_ns) < overdue::FLOOR
     }
 }

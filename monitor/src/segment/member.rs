@@ -132,6 +132,11 @@ impl Member {
         self.slot().step_time()
     }
 
+    /// Says that its step has a reason to be long.
+    pub fn note_excuse(&self) {
+        self.slot().excused_ns.store(host::now_ns(), Relaxed);
+    }
+
     pub fn is_overdue(&self) -> bool {
         self.slot().is_overdue()
     }

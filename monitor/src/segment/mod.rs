@@ -246,6 +246,7 @@ fn rank_status(slot: &Slot) -> Option<RankStatus> {
         step_ms: slot.step_time().map(millis),
         in_step_ms: millis(host::since(slot.stepped_ns.load(Relaxed))),
         overdue: slot.is_overdue(),
+        is_excused: slot.is_excused(),
         lease_left_ms: None,
         age_ms: 0.0,
     };

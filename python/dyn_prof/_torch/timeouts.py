@@ -13,21 +13,21 @@ _ASSUMED = timedelta(minutes=10)
 
 def shortest_timeout() -> float | None:
     """In seconds, among the process groups that have other ranks."""
-    return min((_timeout_of(it).total_seconds() for it in _groups()), default=None)
+    return min((_timeout_of(it).total_seconds() for it in groups_with_peers()), default=None)
 
 
 def collective_counts() -> tuple[int, int]:
     """In all of those groups, and in the ones that have every rank."""
-    counts = [(_count_of(it), it.size()) for it in _groups()]
+    counts = [(count_of(it), it.size()) for it in groups_with_peers()]
     world_size = distributed_c10d.get_world_size()
     return sum(it for it, _ in counts), sum(it for it, size in counts if size == world_size)
 
 
-def _groups() -> list[Any]:
+def groups_with_peers() -> list[Any]:
     return [it for it in list(distributed_c10d._world.pg_map) if it.size() > 1]
 
 
-def _count_of(group: Any) -> int:
+def count_of(group: Any) -> int:
     try:
         backends = map(group._get_backend, group._device_types)
         return sum(it._get_sequence_number_for_group() for it in backends)

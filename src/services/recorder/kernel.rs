@@ -55,10 +55,7 @@ impl Kernel {
     pub fn state(&mut self, is_gil: impl Fn(u64) -> bool) -> State {
         let state = match self.thread.as_ref().and_then(|it| it.1.state()) {
             Some(ThreadState::InCall(libc::SYS_futex, address)) if is_gil(address) => State::Gil,
-            Some(ThreadState::InCall(number, argument)) => state_in_call(number, argument),
-            Some(ThreadState::Interrupted) => State::Paging,
-            Some(ThreadState::Running) => State::Running,
-            None => State::Unknown,
+            state => classify(state),
         };
         self.states = [state, self.states[0]];
         state
@@ -113,6 +110,23 @@ impl Kernel {
             usage.add(Measure::ThrottledUs, us(grown.unwrap_or_default()).min(held_us));
         }
         usage
+    }
+}
+
+/// What this process's thread `id` is doing. One call in native code cannot be told from many.
+pub fn thread_state(id: i32) -> State {
+    match classify(Thread::open(id).ok().and_then(|it| it.state())) {
+        State::Running => State::Native,
+        state => state,
+    }
+}
+
+fn classify(state: Option<ThreadState>) -> State {
+    match state {
+        Some(ThreadState::InCall(number, argument)) => state_in_call(number, argument),
+        Some(ThreadState::Interrupted) => State::Paging,
+        Some(ThreadState::Running) => State::Running,
+        None => State::Unknown,
     }
 }
 

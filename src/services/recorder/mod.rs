@@ -8,6 +8,7 @@ mod kernel;
 mod nvml;
 mod sampler;
 mod sources;
+mod stalls;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -21,6 +22,7 @@ use dyn_prof_os::host;
 use dyn_prof_protocol::request::{RecorderLevel, Rules};
 use parking_lot::Mutex;
 
+pub use self::kernel::thread_state;
 use self::sampler::Sampler;
 use super::Service;
 use crate::context::{RankContext, RankState};

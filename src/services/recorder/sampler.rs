@@ -13,6 +13,7 @@ use dyn_prof_protocol::request::RecorderLevel;
 
 use super::kernel::Kernel;
 use super::sources::Sources;
+use super::stalls::Stalls;
 use super::{Signals, own_work};
 use crate::context::RankContext;
 use crate::runtime::ThreadReader;
@@ -64,7 +65,7 @@ impl Sampler {
             None
         });
         let (mut kernel, mut pace) = (Kernel::open(), Pace::default());
-        let mut sources = Sources::default();
+        let (mut sources, mut stalls) = (Sources::default(), Stalls::default());
         let period_ns = PERIOD.as_nanos() as u64;
         let next_due = |now_ns: u64| (now_ns + 1).next_multiple_of(period_ns);
         let (mut planned_ns, mut due_ns) = (host::now_ns(), next_due(host::now_ns()));
@@ -77,11 +78,14 @@ impl Sampler {
                 self.skip(&mut kernel, now_ns);
             } else {
                 let reader = reader.as_deref_mut().filter(|_| level == RecorderLevel::Full);
-                self.sample(&mut kernel, reader, now_ns.saturating_sub(planned_ns));
+                let reading = self.sample(&mut kernel, reader, now_ns.saturating_sub(planned_ns));
+                let has_stacks = level == RecorderLevel::Full;
+                let has_stalled =
+                    stalls.follow(&context, &mut self.recording, &reading, has_stacks);
                 sources.ask(&context, now_ns, self.recording.overdue_us().is_some());
                 let is_full = self.recording.is_full() && queue.has_room();
-                if is_leaving || call != answered || now_ns >= due_ns || is_full {
-                    self.hand_over(queue, level, is_leaving);
+                if is_leaving || has_stalled || call != answered || now_ns >= due_ns || is_full {
+                    self.hand_over(queue, level, is_leaving, has_stalled);
                 }
             }
             (answered, due_ns) = (call, next_due(now_ns));
@@ -118,7 +122,7 @@ impl Sampler {
         kernel: &mut Kernel,
         reader: Option<&mut (dyn ThreadReader + '_)>,
         late_ns: u64,
-    ) {
+    ) -> Reading {
         let RankContext { boundaries, journal, .. } = &*self.context;
         let (thread, id) = boundaries.thread();
         kernel.follow(id, journal);
@@ -153,9 +157,11 @@ impl Sampler {
             kind,
         });
         let at_us = self.since_origin_us(now_ns);
-        self.recording.advance(passed, Reading { at_us, state, frames: seen.frames, usage });
+        let reading = Reading { at_us, state, frames: seen.frames, usage };
+        self.recording.advance(passed, &reading);
         notes.events.extend(events);
         self.recording.note(notes);
+        reading
     }
 
     /// Forgets all up to now.
@@ -167,7 +173,13 @@ impl Sampler {
         self.read_at_ns = now_ns;
     }
 
-    fn hand_over(&mut self, queue: &HistoryQueue, level: RecorderLevel, is_leaving: bool) {
+    fn hand_over(
+        &mut self,
+        queue: &HistoryQueue,
+        level: RecorderLevel,
+        is_leaving: bool,
+        has_stalled: bool,
+    ) {
         let (context, placement) = (&self.context, self.context.placement());
         if level == RecorderLevel::Steps {
             context.journal.add_unseen("stacks: the recorder was turned down to steps");
@@ -180,12 +192,22 @@ impl Sampler {
             pid: std::process::id(),
             started_unix_us: self.started_unix_us,
             has_left: is_leaving,
+            ending: context.journal.ending(),
+            oom_kills: None,
             unseen: context.journal.unseen(),
         };
         let had_room = queue.has_room();
         let post = |batch: &[u8]| queue.post(batch);
-        self.recording.hand_over(identity, is_leaving, HistoryQueue::MAX_BATCH_BYTES, post);
-        if had_room && queue.is_filling() {
+        self.recording.hand_over(
+            identity,
+            is_leaving || has_stalled,
+            HistoryQueue::MAX_BATCH_BYTES,
+            post,
+        );
+        if has_stalled {
+            queue.hurry();
+        }
+        if has_stalled || had_room && queue.is_filling() {
             context.segment().wake_all();
         }
     }

@@ -1,5 +1,6 @@
 //! `dyn-prof stacks`.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use clap::Args;
@@ -44,18 +45,18 @@ impl Runnable for Stacks {
     }"#;
 
     fn run(self, _: &Context) -> Result<Answer> {
-        let (control, replies) = if self.id.is_some() || self.last {
+        let (control, replies, ended) = if self.id.is_some() || self.last {
             let control = jobs::control(self.job.dir.as_deref())?;
             let replies = stacks::read(&control, self.id)?;
-            (control, replies)
+            (control, replies, BTreeSet::new())
         } else {
             let job = self.job.one()?;
             let progress = Progress::under(&Page::of_line("asking for stacks"));
             let replies = stacks::ask(&job, self.timeout, |awaited| progress.wait_for(awaited))?;
-            (job.control().clone(), replies)
+            (job.control().clone(), replies, stacks::ended_ranks(&job))
         };
 
-        let (groups, odd) = stacks::group(replies.values());
+        let (groups, odd) = stacks::group(replies.values(), &ended);
         let mut page = Page::default();
         view::stacks::describe(&mut page, &replies, &groups, odd.as_ref());
         let answer = Answer::new(page)

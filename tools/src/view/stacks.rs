@@ -20,10 +20,12 @@ pub fn describe(
     for line in words::by_ranks(whys) {
         page.line(format!("saved by {line}"));
     }
-    if let Some(odd) = odd {
-        let others = if odd.keeps_others_waiting { "in a collective" } else { "all in one place" };
-        let ranks = words::ranks(odd.ranks.iter().copied());
-        page.line(format!("odd one out: {ranks}; the others are {others}"));
+    match odd {
+        Some(Odd { ranks, why }) if ranks.is_empty() => page.line(why),
+        Some(Odd { ranks, why }) => {
+            page.line(format!("odd one out: {}; {why}", words::ranks(ranks.iter().copied())));
+        }
+        None => {}
     }
     for line in words::by_ranks(replies.missing.iter().map(|it| (it.rank, it.reason.as_str()))) {
         page.line(line);

@@ -1,0 +1,224 @@
+//! A process that ended badly or too soon, told from the errors that it set off in the others.
+
+use std::collections::BTreeSet;
+
+use super::activity::{Activity, Role, Setting, StackFacts};
+use super::last_step::{End, How};
+use super::timeline::Timeline;
+use super::{Run, wording};
+use crate::finding::{Cause, Evidence, Finding, Kind};
+use crate::history::{Ending, State};
+use crate::ownership::own_frames;
+use crate::words::{self, clock};
+
+const SIGINT: i32 = 2;
+const SIGABRT: i32 = 6;
+const SIGTERM: i32 = 15;
+/// What torch's backends say when another rank is gone or late.
+const LOST_PEER: [&str; 9] = [
+    "connection closed",
+    "connection reset",
+    "connection was likely closed",
+    "broken pipe",
+    "timed out",
+    "timeout",
+    "remote process exited",
+    "communicator was aborted",
+    "failed to recv",
+];
+const MAX_CAUSES: usize = 3;
+
+impl Timeline {
+    /// Whether it ended as a rank does whose peer is gone or late.
+    pub(super) fn failed_by_another(&self) -> bool {
+        let setting = Setting { has_device: false, has_peers: true };
+        let waits = |frames| StackFacts::of(frames).activity(State::Lock, setting);
+        self.setting.has_peers
+            && match &self.identity.ending {
+                Some(Ending::Exception { kind, message, frames }) => {
+                    let message = message.to_lowercase();
+                    let is_backends = kind.contains("Dist")
+                        || ["gloo", "nccl"].iter().any(|it| message.contains(it));
+                    (is_backends || waits(frames) == Activity::Collective)
+                        && LOST_PEER.iter().any(|it| message.contains(it))
+                }
+                // NCCL's watchdog aborts, and so does a thread of gloo's that meets an error.
+                Some(Ending::Signal { number: SIGABRT }) => {
+                    waits(&self.last_step.frames).role() == Role::Waiting
+                }
+                _ => false,
+            }
+    }
+
+    pub(super) fn cause_of_death(&self) -> Cause {
+        let is_of_memory = |kind: &str, message: &str| {
+            kind.ends_with("MemoryError")
+                || message.contains("out of memory")
+                || message.contains("can't allocate memory")
+        };
+        match (&self.identity.ending, self.end().how) {
+            (_, How::OomKiller) => Cause::Memory,
+            _ if self.failed_by_another() => Cause::Communication,
+            (Some(Ending::Exception { kind, message, .. }), _) if is_of_memory(kind, message) => {
+                Cause::Memory
+            }
+            (_, How::Exception | How::Exit | How::Normally) if !self.was_told_to_end() => {
+                Cause::Code
+            }
+            _ => Cause::Unknown,
+        }
+    }
+
+    /// As a launcher does to the ranks that are left, or a person or a scheduler to all.
+    fn was_told_to_end(&self) -> bool {
+        match &self.identity.ending {
+            Some(Ending::Signal { number }) => [SIGINT, SIGTERM].contains(number),
+            Some(Ending::Exception { kind, .. }) => kind == "KeyboardInterrupt",
+            _ => false,
+        }
+    }
+}
+
+type Ended<'a> = (&'a Timeline, End);
+
+pub fn rule(run: &Run) -> Vec<Finding> {
+    let mut ends = Vec::from_iter(run.attempt.timelines.iter().map(|&it| (it, it.end())));
+    ends.sort_by(|a, b| a.1.unix_ms.total_cmp(&b.1.unix_ms));
+    let failed =
+        Vec::from_iter(ends.iter().filter(|it| !matches!(it.1.how, How::Running | How::Normally)));
+    if !run.has_end() {
+        return Vec::new();
+    }
+    let mut causes = first_causes(run, &ends);
+    if causes.is_empty() && run.hang.is_none() && !failed.is_empty() {
+        let is_alone = run.attempt.world_size() == 1;
+        return vec![finding(run, &failed, is_alone, 0)];
+    }
+    let mut findings = Vec::new();
+    let followers =
+        failed.iter().filter(|it| causes.iter().all(|cause| cause.1.rank != it.1.rank)).count();
+    while let Some(first) = causes.first().copied().filter(|_| findings.len() < MAX_CAUSES) {
+        let is_alike = |it: &mut &Ended| {
+            (it.1.how, it.1.frames.first().filter(|_| it.1.how == How::Exception))
+                == (first.1.how, first.1.frames.first().filter(|_| first.1.how == How::Exception))
+        };
+        let alike = Vec::from_iter(causes.extract_if(.., is_alike));
+        findings.push(finding(run, &alike, true, if findings.is_empty() { followers } else { 0 }));
+    }
+    findings
+}
+
+/// Those of `ends`, which are in order of time, that no other rank's end or hang accounts for.
+fn first_causes<'a>(run: &Run, ends: &'a [Ended<'a>]) -> Vec<&'a Ended<'a>> {
+    let those = |test: &dyn Fn(&Ended) -> bool| {
+        Some(Vec::from_iter(ends.iter().filter(|it| test(it)))).filter(|it| !it.is_empty())
+    };
+    let is_own = |(timeline, end): &Ended| {
+        matches!(end.how, How::Exception | How::Signal | How::OomKiller)
+            && !timeline.failed_by_another()
+            && !timeline.was_told_to_end()
+    };
+    let first_error_ms = ends.iter().find(|it| it.0.failed_by_another()).map(|it| it.1.unix_ms);
+    // One that was there throughout a hang has been killed for it.
+    let is_gone_in_hang = |it: &Ended| {
+        run.hang.as_ref().map(|hang| {
+            hang.ranks.contains(&it.1.rank) && (it.0.snapshot().is_none() || it.1.how == How::Exit)
+        })
+    };
+    let was_missed = |it: &Ended| is_gone_in_hang(it).unwrap_or(first_error_ms.is_some());
+    let is_outlived = |it: &Ended| {
+        let went_on = |other: &Ended| {
+            other.1.how != How::Unknown
+                && (other.1.how == How::Running || other.1.unix_ms > it.1.unix_ms)
+        };
+        is_gone_in_hang(it).unwrap_or_else(|| ends.iter().any(went_on))
+    };
+    let is_stopped = |it: &Ended| {
+        ends.iter()
+            .filter_map(|it| it.0.snapshot())
+            .any(|seen| seen.stopped_ranks.contains(&it.1.rank))
+    };
+    let was_first = |it: &Ended| first_error_ms.is_none_or(|ms| it.1.unix_ms <= ms);
+    let first_exit = ends
+        .iter()
+        .find(|it| it.1.how == How::Exit && is_gone_in_hang(it) != Some(false))
+        .map(|it| &it.1.text);
+    those(&is_own)
+        .or_else(|| those(&|it| it.1.how == How::Unknown && is_outlived(it) && !is_stopped(it)))
+        .or_else(|| those(&|it| Some(&it.1.text) == first_exit && was_first(it)))
+        .or_else(|| those(&|it| it.0.was_told_to_end() && was_missed(it) && was_first(it)))
+        .or_else(|| those(&|it| it.1.how == How::Normally && was_missed(it) && was_first(it)))
+        .unwrap_or_default()
+}
+
+/// `ended` have ended alike, and `followers` more ranks because of them.
+fn finding(run: &Run, ended: &[&Ended], is_at_fault: bool, followers: usize) -> Finding {
+    let (timeline, end) = ended[0];
+    let ranks =
+        BTreeSet::from_iter(ended.iter().filter(|it| it.1.how == end.how).map(|it| it.1.rank));
+    let is_whole_job = ranks.len() == run.attempt.world_size() && ranks.len() > 1;
+    let who =
+        if is_whole_job { "Every rank".to_owned() } else { wording::who(&ranks, Some(&end.host)) };
+    let frames = own_frames(&end.frames);
+    let is_placed = matches!(end.how, How::Exception | How::Signal);
+    let place =
+        frames.first().filter(|_| end.how != How::Normally && end.how != How::Exit).map(|it| {
+            format!(
+                " {} {}.",
+                if is_placed { "It was in" } else { "It was last seen in" },
+                wording::call(it)
+            )
+        });
+    let (step, at) = (words::number(end.step), clock(end.unix_ms));
+    let mut text = match end.how {
+        How::Normally => {
+            format!("In step {step} at {at}, {} ended before the job did.", lowercase(&who))
+        }
+        How::Unknown | How::OomKiller => {
+            format!("In step {step} or soon after, at {at}, {} {}.", lowercase(&who), end.text)
+        }
+        _ => format!(
+            "In step {step} at {at}, {} {}.",
+            lowercase(&who),
+            end.text.trim_end_matches('.')
+        ),
+    };
+    text.extend(place);
+    if followers > 0 {
+        text += &format!(" {followers} more ended because of that.");
+    }
+    let cause = timeline.cause_of_death();
+    let advice = match (end.how, cause) {
+        (_, Cause::Memory) => Some(
+            "Use less memory, or raise its limit; `dyn-prof history --json` has the process's memory.",
+        ),
+        (_, Cause::Communication) => Some(
+            "No rank that was seen failed by itself, so check the network and any rank that has no history.",
+        ),
+        (How::Unknown, _) => {
+            Some("See the scheduler's log, and `dmesg` on that host for the OOM killer.")
+        }
+        (How::Normally, _) => {
+            Some("Give every rank the same number of batches, or use DDP's `join()`.")
+        }
+        _ => None,
+    };
+    Finding {
+        kind: Kind::Death,
+        ranks: ranks.into_iter().filter(|_| is_at_fault).collect(),
+        first_step: Some(end.step),
+        last_step: Some(end.step),
+        cause,
+        lost_ms: run.attempt.unsaved_ms().max(run.hang.as_ref().map_or(0.0, |it| it.ms)),
+        text,
+        evidence: Evidence {
+            frames,
+            ..Evidence::from([("unix_ms", end.unix_ms), ("followers", followers as f64)])
+        },
+        advice: advice.map(str::to_owned),
+    }
+}
+
+fn lowercase(who: &str) -> String {
+    who.chars().take(1).flat_map(char::to_lowercase).chain(who.chars().skip(1)).collect()
+}

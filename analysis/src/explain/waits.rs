@@ -1,0 +1,207 @@
+//! Who waits for whom in a job that stands still, followed to the ranks at its root.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::activity::{Activity, Role, Setting, StackFacts};
+use crate::finding::Frame;
+use crate::history::{Group, Operation, State};
+use crate::words;
+
+/// What is known of a rank that has answered.
+#[derive(Debug, Clone, Copy)]
+pub struct Seen<'a> {
+    pub rank: u32,
+    pub state: State,
+    /// Of the thread that steps, innermost first.
+    pub frames: &'a [Frame],
+    pub groups: &'a [Group],
+}
+
+/// Why some ranks wait.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Blockage {
+    /// Empty if the waits lead to no rank.
+    pub ranks: BTreeSet<u32>,
+    pub waiting: BTreeSet<u32>,
+    /// What the nearest of those wait in, such as "all_reduce #12".
+    pub awaited: String,
+    /// What the ranks at fault wait in, if they wait too.
+    pub instead: Option<String>,
+    /// The different waits, if they disagree and none of them is the wrong one.
+    pub camps: Vec<(BTreeSet<u32>, String)>,
+}
+
+struct Waiter<'a> {
+    seen: Seen<'a>,
+    /// Whether a framework issued what it waits for, so that no line of the job's is wrong.
+    is_implicit: bool,
+}
+
+impl<'a> Waiter<'a> {
+    fn of(seen: Seen<'a>, highest: &BTreeMap<&str, (u64, u64)>) -> Option<Self> {
+        let facts = StackFacts::of(seen.frames);
+        let activity = facts.activity(seen.state, Setting { has_device: false, has_peers: true });
+        let is_ahead = |it: &Group| {
+            highest.get(&*it.name).is_some_and(|&(low, high)| it.issued == high && low < high)
+        };
+        let has_begun = seen.groups.iter().any(|it| !it.pending.is_empty() || is_ahead(it));
+        // A host waits for its device, or for a handle, in native code at any line.
+        let may_wait = matches!(activity.role(), Role::Unclear | Role::Unseen)
+            || seen.state == State::Native && activity == Activity::Computing;
+        let has_only_sends = seen.groups.iter().any(|it| !it.pending.is_empty())
+            && seen.groups.iter().flat_map(|it| &it.pending).all(|it| it.sequence.is_none());
+        let is_implicit = !facts.is_called_collective() || has_only_sends;
+        (activity.role() == Role::Waiting || may_wait && has_begun)
+            .then_some(Self { seen, is_implicit })
+    }
+
+    /// The oldest of each group. A collective comes before a receive that was only posted.
+    fn pending(&self) -> impl Iterator<Item = (&'a Group, &'a Operation)> + use<'a> {
+        let has_collective =
+            self.seen.groups.iter().flat_map(|it| &it.pending).any(|it| it.sequence.is_some());
+        let oldest = move |group: &'a Group| {
+            Some((group, group.pending.iter().find(|it| it.sequence.is_some() == has_collective)?))
+        };
+        self.seen.groups.iter().filter_map(oldest)
+    }
+
+    fn describe(&self, is_detailed: bool, shows_group: bool) -> String {
+        let called = self.seen.frames.first().filter(|_| !self.is_implicit);
+        match self.pending().next() {
+            Some((group, operation)) if shows_group => {
+                format!("{operation} of the group of {}", words::ranks(group.members()))
+            }
+            Some((_, operation)) if is_detailed => format!("{operation:#}"),
+            Some((_, operation)) => operation.to_string(),
+            None => called.map_or("a collective".to_owned(), |it| it.function.clone()),
+        }
+    }
+
+    /// Equal for ranks that wait for the same thing.
+    fn key(&self) -> impl Ord + use<'a> {
+        let pending =
+            self.pending().next().map(|(group, it)| (&group.name, it.sequence, it.signature()));
+        let called = self.seen.frames.first().filter(|_| pending.is_none() && !self.is_implicit);
+        (pending, called.map(|it| &it.function))
+    }
+}
+
+/// `absent` are the ranks that are known to have died or stopped. `None` if no rank waits.
+pub fn blockage(seen: &[Seen], absent: &BTreeSet<u32>) -> Option<Blockage> {
+    let mut issued: BTreeMap<&str, BTreeMap<u32, &Group>> = BTreeMap::new();
+    for it in seen {
+        it.groups
+            .iter()
+            .for_each(|group| _ = issued.entry(&group.name).or_default().insert(it.rank, group));
+    }
+    let range = |members: &BTreeMap<u32, &Group>| {
+        members
+            .values()
+            .fold((u64::MAX, 0), |(low, high), it| (it.issued.min(low), it.issued.max(high)))
+    };
+    let ranges = BTreeMap::from_iter(issued.iter().map(|(name, members)| (*name, range(members))));
+    let waiters = Vec::from_iter(seen.iter().filter_map(|&it| Waiter::of(it, &ranges)));
+    let waiting = BTreeSet::from_iter(waiters.iter().map(|it| it.seen.rank));
+    let first = waiters.first()?;
+
+    // A wait for a rank that waits itself leads on, so the roots are those that do not wait.
+    let (mut roots, mut nearest, mut asked) = (BTreeSet::new(), None, BTreeSet::new());
+    for waiter in &waiters {
+        let pending = Vec::from_iter(waiter.pending());
+        let groups = waiter.seen.groups.iter().filter(|group| {
+            pending.is_empty()
+                || pending.iter().any(|it| it.0.name == group.name && it.1.sequence.is_some())
+        });
+        let groups = Vec::from_iter(groups.filter(|it| asked.insert((&it.name, it.issued))));
+        let behind = groups.into_iter().flat_map(|group| {
+            let theirs = &issued[&*group.name];
+            group.members().filter(move |rank| {
+                theirs.get(rank).map_or(absent.contains(rank), |it| it.issued < group.issued)
+            })
+        });
+        let awaited = behind.chain(pending.iter().filter_map(|it| it.1.peer));
+        let is_known = |rank: &u32| {
+            absent.contains(rank) || seen.binary_search_by_key(rank, |it| it.rank).is_ok()
+        };
+        for rank in awaited.filter(|rank| !waiting.contains(rank) && is_known(rank)) {
+            roots.insert(rank);
+            nearest.get_or_insert(waiter);
+        }
+    }
+    if roots.is_empty() {
+        roots.extend(
+            seen.iter()
+                .map(|it| it.rank)
+                .filter(|it| !waiting.contains(it))
+                .chain(absent.iter().copied()),
+        );
+    }
+    if !roots.is_disjoint(absent) {
+        roots.retain(|rank| absent.contains(rank));
+    }
+    if roots.is_empty() {
+        return Some(disagreement(&waiters));
+    }
+    let awaited = nearest.unwrap_or(first).describe(false, false);
+    Some(Blockage { ranks: roots, waiting, awaited, instead: None, camps: Vec::new() })
+}
+
+/// Every rank waits, so some are in another collective, group or size than the rest.
+fn disagreement(waiters: &[Waiter]) -> Blockage {
+    let mut camps: BTreeMap<_, Vec<&Waiter>> = BTreeMap::new();
+    waiters.iter().for_each(|it| camps.entry(it.key()).or_default().push(it));
+    let is_usual = |camp: &[&Waiter]| camp[0].pending().next().is_some_and(|it| it.1.is_usual);
+    let standing = |camp: &[&Waiter]| (camp[0].is_implicit, camp.len(), is_usual(camp));
+    let mut camps = Vec::from_iter(camps.into_values());
+    camps.sort_by_key(|it| std::cmp::Reverse(standing(it)));
+
+    let group_of = |camp: &[&Waiter]| camp[0].pending().next().map(|it| it.0.name.clone());
+    let shows_group = camps.iter().any(|it| group_of(it) != group_of(&camps[0]));
+    let describe = |camp: &[&Waiter]| camp[0].describe(true, shows_group);
+    let ranks =
+        |camps: &[Vec<&Waiter>]| BTreeSet::from_iter(camps.iter().flatten().map(|it| it.seen.rank));
+    // Ranks that wait for each other in a pipeline's or FSDP's many groups are each where they should be.
+    let is_wrong = |camp: &Vec<&Waiter>| {
+        standing(camp) < standing(&camps[0])
+            && (!camp[0].is_implicit
+                || camp[0].pending().any(|it| it.1.sequence.is_some()) && !shows_group)
+    };
+    let (wrong, right): (Vec<_>, Vec<_>) = camps.iter().cloned().partition(is_wrong);
+    let undecided = camps.iter().filter(|_| wrong.is_empty() && camps.len() > 1);
+    Blockage {
+        ranks: ranks(&wrong),
+        waiting: ranks(&right),
+        awaited: describe(&camps[0]),
+        instead: wrong.first().map(|it| describe(it)),
+        camps: undecided.map(|it| (ranks(std::slice::from_ref(it)), describe(it))).collect(),
+    }
+}
+
+impl Blockage {
+    /// `who` names the ranks at fault. The sentence has no full stop.
+    pub fn sentence(&self, who: &str) -> String {
+        let Self { awaited, waiting, .. } = self;
+        let others = match waiting.len() {
+            ..=2 => words::ranks(waiting.iter().copied()),
+            count => format!("the other {count}"),
+        };
+        let camps =
+            self.camps.iter().take(4).map(|(ranks, what)| {
+                format!("{} in {what}", words::some_ranks(ranks.iter().copied()))
+            });
+        match &self.instead {
+            Some(instead) => {
+                format!("{who} went into {instead}, where {others} waited in {awaited}")
+            }
+            None if !self.ranks.is_empty() => {
+                format!("{who} never reached {awaited}, where {others} waited")
+            }
+            None if self.camps.is_empty() => {
+                format!("Every rank that was seen waited in {awaited}")
+            }
+            None => {
+                format!("The ranks waited for each other: {}", Vec::from_iter(camps).join("; "))
+            }
+        }
+    }
+}
