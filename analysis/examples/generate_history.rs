@@ -14,6 +14,8 @@ use dyn_prof_analysis::history::{Encoder, History, Limits, Measure, Notes, Proce
 use self::simulation::{Job, TORCH, Work, frame, next_random, work};
 
 const RANKS: u32 = 8;
+/// A real host has one of each rank in a block, which would take long to generate.
+const BATCHES_IN_BLOCK: usize = 128;
 /// The most that a host keeps in full, just before it rolls up a file.
 const FULL_STEPS: u64 = 12_500;
 
@@ -100,10 +102,13 @@ fn main() -> Result<(), Box<dyn Error>> {
                 (identity.token, identity.host) =
                     (u64::from(identity.rank) + 1, format!("node{host}"));
             }
-            std::fs::write(
-                dir.join(format!("node{host}.{part}.history")),
-                Encoder::new(1).encode([history])?,
-            )?;
+            let History { symbols, mut processes } = history;
+            let (mut encoder, mut file) = (Encoder::new(1), Vec::new());
+            while !processes.is_empty() {
+                let processes = processes.drain(..BATCHES_IN_BLOCK.min(processes.len())).collect();
+                file.extend(encoder.encode([History { symbols: symbols.clone(), processes }])?);
+            }
+            std::fs::write(dir.join(format!("node{host}.{part}.history")), file)?;
         }
     }
     Ok(())

@@ -176,6 +176,7 @@ impl Job {
     pub fn finish(&mut self) -> History {
         let mut history = History::default();
         for rank in &mut self.ranks {
+            rank.identity.has_left = true;
             rank.sample(&forward(0), true);
             rank.batches.iter().for_each(|batch| history.absorb(batch.clone()));
         }
