@@ -101,6 +101,7 @@ def main() -> None:
                 dist.all_reduce(torch.ones(1), group=chained)
         model(batch).sum().backward()
         optimizer.step()
+        time.sleep(0.05)
 
 
 if __name__ == "__main__":

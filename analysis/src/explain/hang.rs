@@ -79,7 +79,13 @@ impl<'a> Hang<'a> {
             Some(Seen { rank: it.rank(), state: stepping.state, frames: &stepping.frames, groups })
         });
         let seen = Vec::from_iter(seen);
-        let blockage = blockage(&seen, &absent).filter(|_| witness.setting.has_peers);
+        let mut blockage = blockage(&seen, &absent).filter(|_| witness.setting.has_peers);
+        // If all but one rank wait alike, it is for that one, though nothing is known of it.
+        if let Some(it) = blockage.as_mut().filter(|it| it.ranks.is_empty() && it.camps.is_empty())
+            && attempt.absent_ranks().count() == 1
+        {
+            it.ranks.extend(attempt.absent_ranks());
+        }
 
         let steps = witness.steps();
         let usual = witness.usual(&(steps.end.saturating_sub(15)..steps.end), START_UP.0 as usize);
@@ -155,7 +161,15 @@ fn finding(run: &Run, hang: &Hang) -> Finding {
         None => {
             let is_whole = absent == 0 && blockage.as_ref().is_some_and(|it| it.camps.is_empty());
             let cause = if is_whole { Cause::Communication } else { Cause::Unknown };
-            Doing { cause, clause: None, frames: own_frames(&witness.last_step.frames) }
+            Doing {
+                cause,
+                clause: None,
+                frames: if ranks.is_empty() {
+                    own_frames(&witness.last_step.frames)
+                } else {
+                    Vec::new()
+                },
+            }
         }
     };
     text.extend(clause.map(|clause| format!(" {subject} {clause}.")));

@@ -69,7 +69,11 @@ impl<'a> Waiter<'a> {
         let called = self.seen.frames.first().filter(|_| !self.is_implicit);
         match self.pending().next() {
             Some((group, operation)) if shows_group => {
-                format!("{operation} of the group of {}", words::ranks(group.members()))
+                format!(
+                    "{operation} of group {} ({})",
+                    group.name,
+                    words::some_ranks(group.members())
+                )
             }
             Some((_, operation)) if is_detailed => format!("{operation:#}"),
             Some((_, operation)) => operation.to_string(),
@@ -203,5 +207,123 @@ impl Blockage {
                 format!("The ranks waited for each other: {}", Vec::from_iter(camps).join("; "))
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const CALLED: &str = "/torch/distributed/distributed_c10d.py";
+    const BACKWARD: &str = "/torch/autograd/graph.py";
+    const OWN: &str = "train.py";
+
+    /// A rank's file, and for each group its members, its count and the kind of what is pending.
+    type Rank<'a> = (&'a str, &'a [(&'a [u32], u64, &'a str)]);
+
+    fn judge(ranks: &[Rank], absent: &[u32]) -> Option<(Vec<u32>, String)> {
+        let group = |&(members, issued, kind): &(&[u32], u64, &str)| {
+            let mut group = Group::new(format!("{}", members.iter().sum::<u32>()), members, issued);
+            let (kind, number) =
+                kind.split_once(' ').map_or((kind, 1), |it| (it.0, it.1.parse().unwrap()));
+            let is_send = kind == "recv";
+            group.pending.extend((!kind.is_empty()).then(|| Operation {
+                sequence: (!is_send).then_some(issued),
+                kind: kind.into(),
+                sizes: vec![vec![number]],
+                dtype: Some("Float".into()),
+                peer: is_send.then_some(number as u32),
+                is_usual: kind == "all_reduce" && number == 1,
+            }));
+            group
+        };
+        let frame = |file: &str| [Frame { function: "call".into(), file: file.into(), line: None }];
+        let parts = Vec::from_iter(
+            ranks.iter().map(|it| (frame(it.0), Vec::from_iter(it.1.iter().map(group)))),
+        );
+        let seen = (0..)
+            .zip(&parts)
+            .filter(|it| !absent.contains(&it.0))
+            .map(|(rank, (frames, groups))| Seen { rank, state: State::Lock, frames, groups });
+        let found = blockage(&Vec::from_iter(seen), &absent.iter().copied().collect())?;
+        Some((Vec::from_iter(found.ranks.clone()), found.sentence("It")))
+    }
+
+    fn blamed(ranks: &[Rank]) -> Vec<u32> {
+        judge(ranks, &[]).unwrap().0
+    }
+
+    #[test]
+    fn a_thousand_ranks_get_one_sentence() {
+        let all = Vec::from_iter(0..1000);
+        let (waits, is_behind) = ([(&all[..], 884_102, "all_reduce")], [(&all[..], 884_101, "")]);
+        let mut ranks: Vec<Rank> = vec![(BACKWARD, &waits); 1000];
+        let expected = Some((
+            vec![5],
+            "It never reached all_reduce #884,102, where the other 999 waited".into(),
+        ));
+        assert_eq!(judge(&ranks, &[5]), expected);
+        ranks[5] = (OWN, &is_behind);
+        assert_eq!(judge(&ranks, &[]), expected);
+    }
+
+    #[test]
+    fn waits_lead_through_groups_and_receives_to_their_root() {
+        let (low, high) = (&[0, 1][..], &[1, 2][..]);
+        let bystander: Rank = (OWN, &[]);
+        let chain = [
+            (CALLED, &[(low, 4, "barrier")][..]),
+            (CALLED, &[(low, 3, ""), (high, 7, "barrier")]),
+            (OWN, &[(high, 6, "")]),
+            bystander,
+        ];
+        assert_eq!(blamed(&chain), [2]);
+        let all = &[0, 1, 2][..];
+        assert_eq!(
+            blamed(&[
+                (CALLED, &[(all, 1, "recv 1")]),
+                (CALLED, &[(all, 1, "recv 2")]),
+                (OWN, &[(all, 1, "")]),
+                bystander
+            ]),
+            [2]
+        );
+    }
+
+    #[test]
+    fn counts_alone_show_who_waits_at_a_line_of_its_own() {
+        assert_eq!(blamed(&[(OWN, &[(&[0, 1], 4, "")]), (OWN, &[(&[0, 1], 5, "")])]), [0]);
+        assert_eq!(judge(&[(OWN, &[(&[0, 1], 4, "")]), (OWN, &[(&[0, 1], 4, "")])], &[]), None);
+    }
+
+    #[test]
+    fn of_ranks_that_disagree_the_few_the_caller_or_the_unusual_one_is_wrong() {
+        let (two, three) = (&[0, 1][..], &[0, 1, 2][..]);
+        let usual = [(three, 9, "all_reduce")];
+        assert_eq!(
+            blamed(&[(CALLED, &usual), (CALLED, &[(three, 9, "all_reduce 8")]), (CALLED, &usual)]),
+            [1]
+        );
+        assert_eq!(
+            blamed(&[(CALLED, &[(two, 9, "barrier")]), (BACKWARD, &[(two, 9, "all_reduce 8")])]),
+            [0]
+        );
+        assert_eq!(
+            blamed(&[(CALLED, &[(two, 9, "all_reduce")]), (CALLED, &[(two, 9, "all_reduce 8")])]),
+            [1]
+        );
+    }
+
+    #[test]
+    fn nobody_is_blamed_by_a_guess() {
+        let two = &[0, 1][..];
+        let both =
+            |a, b| judge(&[(CALLED, &[(two, 9, a)]), (CALLED, &[(two, 9, b)])], &[]).unwrap();
+        assert_eq!(
+            both("barrier", "barrier"),
+            (vec![], "Every rank that was seen waited in barrier #9".into())
+        );
+        assert_eq!(both("barrier", "broadcast").0, [0; 0]);
+        assert_eq!(both("recv 1", "recv 0").0, [0; 0]);
     }
 }

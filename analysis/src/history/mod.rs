@@ -125,11 +125,19 @@ impl Process {
         // The ordinary steps of a large job are kept in longer spans, which are quicker to read.
         let ranks = u64::from(self.identity.world_size.unwrap_or(1));
         let max_us = (ranks * SPAN_US_PER_RANK).min(span.start_us / 200);
-        let is_plain = |it: &Span| !it.is_unusual && it.steps > 0 && matches!(it.times, Times::Each(_));
+        let is_plain =
+            |it: &Span| !it.is_unusual && it.steps > 0 && matches!(it.times, Times::Each(_));
         match self.spans.last_mut() {
             Some(last) if span.start_us < last.end_us() => {}
             Some(last) if last.is_continued_by(&span) => last.append(span),
-            Some(last) if last.wall_us + span.wall_us <= max_us && is_plain(last) && is_plain(&span) && last.adjoins(&span) => last.append(span),
+            Some(last)
+                if last.wall_us + span.wall_us <= max_us
+                    && is_plain(last)
+                    && is_plain(&span)
+                    && last.adjoins(&span) =>
+            {
+                last.append(span)
+            }
             _ => self.spans.push(span),
         }
     }

@@ -88,8 +88,8 @@ impl Recorded {
         if recorded.is_empty() {
             let why = unseen.first().map_or(
                 "give the directory that the job passed to dyn_prof.init. A job leaves none if \
-                 DYN_PROF_RECORDER or rules.json turns the recorder off, if it is killed in its \
-                 first 3 s, or if its dyn_prof is older than the recorder",
+                 DYN_PROF_RECORDER or rules.json turns the recorder off, if it is killed as it \
+                 starts, or if its dyn_prof is older than the recorder",
                 String::as_str,
             );
             return Failure::bad_answer(format!("no history in {}; {why}", self.named()));

@@ -70,6 +70,8 @@ impl Sampler {
         let next_due = |now_ns: u64| (now_ns + 1).next_multiple_of(period_ns);
         let (mut planned_ns, mut due_ns) = (host::now_ns(), next_due(host::now_ns()));
         let (mut spent, mut answered) = (host::thread_time(), queue.latest_call());
+        // So that a rank that is stopped or killed at once is known to have been there.
+        let mut is_first = true;
         loop {
             let (is_leaving, call) = (self.signals.is_leaving.load(Acquire), queue.latest_call());
             let (level, now_ns) = (self.level.max(queue.level()), host::now_ns());
@@ -80,12 +82,12 @@ impl Sampler {
                 let reader = reader.as_deref_mut().filter(|_| level == RecorderLevel::Full);
                 let reading = self.sample(&mut kernel, reader, now_ns.saturating_sub(planned_ns));
                 let has_stacks = level == RecorderLevel::Full;
-                let has_stalled =
-                    stalls.follow(&context, &mut self.recording, &reading, has_stacks);
+                let is_urgent = stalls.follow(&context, &mut self.recording, &reading, has_stacks)
+                    | std::mem::take(&mut is_first);
                 sources.ask(&context, now_ns, self.recording.overdue_us().is_some());
                 let is_full = self.recording.is_full() && queue.has_room();
-                if is_leaving || has_stalled || call != answered || now_ns >= due_ns || is_full {
-                    self.hand_over(queue, level, is_leaving, has_stalled);
+                if is_leaving || is_urgent || call != answered || now_ns >= due_ns || is_full {
+                    self.hand_over(queue, level, is_leaving, is_urgent);
                 }
             }
             (answered, due_ns) = (call, next_due(now_ns));
@@ -178,7 +180,7 @@ impl Sampler {
         queue: &HistoryQueue,
         level: RecorderLevel,
         is_leaving: bool,
-        has_stalled: bool,
+        is_urgent: bool,
     ) {
         let (context, placement) = (&self.context, self.context.placement());
         if level == RecorderLevel::Steps {
@@ -200,14 +202,14 @@ impl Sampler {
         let post = |batch: &[u8]| queue.post(batch);
         self.recording.hand_over(
             identity,
-            is_leaving || has_stalled,
+            is_leaving || is_urgent,
             HistoryQueue::MAX_BATCH_BYTES,
             post,
         );
-        if has_stalled {
+        if is_urgent {
             queue.hurry();
         }
-        if has_stalled || had_room && queue.is_filling() {
+        if is_urgent || had_room && queue.is_filling() {
             context.segment().wake_all();
         }
     }
