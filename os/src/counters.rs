@@ -28,7 +28,7 @@ pub fn field(text: &str, name: &str) -> Option<u64> {
 }
 
 /// A number of a `stat` file, by its position in proc(5). The name before them may hold anything.
-fn stat_field(stat: &str, position: usize) -> Option<u64> {
+pub(crate) fn stat_field(stat: &str, position: usize) -> Option<u64> {
     stat.rsplit_once(") ")?.1.split(' ').nth(position - 3)?.parse().ok()
 }
 
@@ -74,7 +74,7 @@ pub enum ThreadState {
     Interrupted,
 }
 
-/// One of this process's threads. A kernel may be built without some of the files.
+/// A thread. A kernel may be built without some of the files.
 pub struct Thread {
     stat: ProcFile,
     schedstat: io::Result<ProcFile>,
@@ -83,8 +83,18 @@ pub struct Thread {
 }
 
 impl Thread {
+    /// One of this process's.
     pub fn open(id: i32) -> io::Result<Self> {
-        let open = |name| ProcFile::open(&format!("/proc/self/task/{id}/{name}"));
+        Self::at(&format!("/proc/self/task/{id}"))
+    }
+
+    /// The main one of the process `pid`.
+    pub fn main_of(pid: u32) -> io::Result<Self> {
+        Self::at(&format!("/proc/{pid}/task/{pid}"))
+    }
+
+    fn at(dir: &str) -> io::Result<Self> {
+        let open = |name| ProcFile::open(&format!("{dir}/{name}"));
         Ok(Self {
             stat: open("stat")?,
             schedstat: open("schedstat"),

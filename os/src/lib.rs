@@ -5,4 +5,5 @@
 pub mod counters;
 pub mod dir;
 pub mod host;
+pub mod procfs;
 pub mod range_lock;

@@ -8,16 +8,16 @@ use dyn_prof::embed::{
     Watchpoints,
 };
 use dyn_prof::{Backend, Error, Placement, Probe, ProbeTraits};
-use dyn_prof_analysis::history::Group;
+use dyn_prof_analysis::history::{Group, Worker};
 use dyn_prof_monitor::store::{Store, TcpStore};
 use dyn_prof_protocol::stacks::Thread;
+use dyn_prof_stacks::{Interpreter, Reader, workers};
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 
 use crate::capture::PyCapture;
 use crate::detours::Detour;
-use crate::stacks::Interpreter;
 use crate::watchpoints::Observer;
 use crate::{inspect, interrupt, pause};
 
@@ -89,17 +89,21 @@ impl Runtime for PyBackend {
     }
 
     fn threads(&self) -> Result<Vec<Thread>, Error> {
-        self.1.reader()?.threads()
+        Ok(Reader::of_own(self.1)?.threads()?)
+    }
+
+    fn workers(&self) -> Vec<Worker> {
+        workers::of(std::process::id())
     }
 
     fn stack_reader(&self) -> Result<Option<StackReader>, Error> {
-        let reader = self.1.reader()?;
+        let reader = Reader::of_own(self.1)?;
         // One sample that could not be read is no reason to end them all.
         Ok(Some(Box::new(move || reader.threads().ok())))
     }
 
     fn thread_reader(&self) -> Result<Option<Box<dyn ThreadReader>>, Error> {
-        Ok(Some(Box::new(self.1.reader()?)))
+        Ok(Some(Box::new(Reader::of_own(self.1)?)))
     }
 
     fn ask_for_report(&self) {

@@ -41,7 +41,6 @@ use dyn_prof::embed::{self, Level, Process};
 use pyo3::prelude::*;
 
 use crate::backend::PyBackend;
-use crate::stacks::Interpreter;
 
 #[pyfunction]
 fn init(
@@ -51,8 +50,7 @@ fn init(
     backend: Py<PyAny>,
 ) -> PyResult<bool> {
     preemption::prepare(py)?;
-    let options =
-        Options::with_runtime(config, PyBackend(backend, Interpreter::current(py)).into());
+    let options = Options::with_runtime(config, PyBackend(backend, stacks::interpreter(py)).into());
     let has_joined = interrupt::released(py, || Process::current().init(&path, options))?;
     if has_joined && let Err(error) = collector::follow(py) {
         Process::with_journal(|it, _| it.add_unseen(&format!("garbage collections: {error}")));

@@ -11,12 +11,11 @@ use dyn_prof_protocol::stacks::RankStacks;
 use dyn_prof_protocol::status::millis;
 
 use crate::context::RankContext;
-use crate::services::thread_state;
 
 pub fn save(context: &RankContext, id: Id, why: Option<String>) {
     let threads = context.runtime.threads();
     let (ident, thread) = context.boundaries.thread();
-    let state = thread_state(thread);
+    let state = dyn_prof_stacks::state::of_thread(thread);
     let stacks = RankStacks {
         format: FORMAT,
         id,

@@ -8,7 +8,9 @@ use dyn_prof_analysis::history::{Group, Worker};
 use dyn_prof_analysis::inspect::{Inspected, Slice};
 use dyn_prof_analysis::tensor::Tensor;
 use dyn_prof_monitor::store::Store;
-use dyn_prof_protocol::stacks::{Frame, Thread};
+use dyn_prof_protocol::stacks::Thread;
+use dyn_prof_stacks::Reader;
+pub use dyn_prof_stacks::Whereabouts;
 
 pub use self::watchpoints::{HitHandler, WatchPhase, Watchpoints};
 use crate::backend::{Error, Native, Probe};
@@ -26,13 +28,14 @@ pub trait ThreadReader: Send {
     fn is_gil(&self, address: u64) -> bool;
 }
 
-/// Where a thread is.
-#[derive(Debug, Default)]
-pub struct Whereabouts {
-    /// Innermost first.
-    pub frames: Vec<Frame>,
-    /// Whether it stayed at one instruction while it was read.
-    pub is_in_one_call: bool,
+impl ThreadReader for Reader {
+    fn read(&mut self, thread: u64) -> Option<Whereabouts> {
+        self.sample(thread)
+    }
+
+    fn is_gil(&self, address: u64) -> bool {
+        self.is_gil_at(address)
+    }
 }
 
 /// What a runtime is to inspect.

@@ -15,7 +15,6 @@ use dyn_prof_protocol::request::Rules;
 pub use self::pause::BoundaryOutcome;
 use self::pause::PauseService;
 use self::recorder::RecorderService;
-pub use self::recorder::thread_state;
 pub use self::watchpoints::WatchpointService;
 use crate::context::{RankContext, RankState};
 

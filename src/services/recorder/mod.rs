@@ -22,7 +22,6 @@ use dyn_prof_os::host;
 use dyn_prof_protocol::request::{RecorderLevel, Rules};
 use parking_lot::Mutex;
 
-pub use self::kernel::thread_state;
 use self::sampler::Sampler;
 use super::Service;
 use crate::context::{RankContext, RankState};

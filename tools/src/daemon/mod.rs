@@ -17,7 +17,6 @@ mod kineto;
 mod listen;
 mod metrics;
 mod outputs;
-mod procfs;
 mod requests;
 mod select;
 mod targets;

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use dyn_prof_client::rpc::{HostReport, KinetoStatus};
+use dyn_prof_os::procfs;
 use dyn_prof_protocol::id::{Id, Token};
 
 use super::caller::Caller;
@@ -10,7 +11,7 @@ use super::dyno::{Dispatch, TraceRequest, printed_path};
 use super::jobs::Job;
 use super::kineto::Process;
 use super::select::{Candidate, Kind, Selection};
-use super::{Daemon, log, procfs};
+use super::{Daemon, log};
 
 pub struct Targets<'a> {
     daemon: &'a Daemon,

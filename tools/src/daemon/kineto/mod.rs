@@ -16,6 +16,7 @@ use std::time::{Duration, Instant};
 use dyn_prof_client::Absent;
 use dyn_prof_client::capture::CaptureStatus;
 use dyn_prof_os::host;
+use dyn_prof_os::procfs;
 use dyn_prof_protocol::id::Id;
 use dyn_prof_protocol::receipt::Receipt;
 use dyn_prof_protocol::status::State;
@@ -32,7 +33,7 @@ use super::caller::Caller;
 use super::dyno::TraceRequest;
 use super::requests::Entry;
 use super::select::{Candidate, Kind};
-use super::{Daemon, log, procfs, user};
+use super::{Daemon, log, user};
 
 /// Twelve polls. A forked child can keep a dead process's socket open.
 const POLL_TIMEOUT: Duration = Duration::from_secs(60);

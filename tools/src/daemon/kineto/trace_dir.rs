@@ -4,9 +4,9 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::fs::OpenOptionsExt;
 
-use memchr::memmem::Finder;
+use dyn_prof_os::procfs;
 
-use crate::daemon::procfs;
+use memchr::memmem::Finder;
 
 const VARIABLE: &str = "KINETO_ONDEMAND_TRACE_DIR";
 const CHUNK_BYTES: u64 = 4 << 20;

@@ -2,7 +2,7 @@
 //!
 //! Those for 3.10 to 3.12 are `offsetof` on their headers. Later versions publish most of theirs.
 
-use super::memory::{Address, Memory};
+use crate::memory::{Address, Memory};
 
 /// `PyThreadState` begins alike in all versions.
 pub const THREAD_PREVIOUS: u64 = 0;
@@ -92,6 +92,24 @@ const PYTHON_3_12: Layout = Layout {
     str_data: (40, 56),
 };
 
+/// The main interpreter's state, which `_PyRuntime` lists right after the newest one's.
+pub fn main_interpreter(version: (u8, u8), runtime: Address, memory: &Memory) -> Option<Address> {
+    let newest = match version {
+        (3, 10) => 32,
+        (3, 11 | 12) => 40,
+        _ => memory.word(runtime, 5 * 8)?,
+    };
+    memory.word(runtime, newest.checked_add(8)?)
+}
+
+pub fn is_free_threaded(runtime: Address, memory: &Memory) -> bool {
+    is_published(runtime, memory) && memory.word(runtime, 2 * 8) != Some(0)
+}
+
+fn is_published(runtime: Address, memory: &Memory) -> bool {
+    memory.array(runtime, 0) == Some(*b"xdebugpy")
+}
+
 impl Layout {
     /// The layout of CPython `version`, whose `_PyRuntime` is at `runtime`, if it is a known one.
     pub fn of(version: (u8, u8), runtime: Address, memory: &Memory) -> Option<Self> {
@@ -111,8 +129,7 @@ impl Layout {
     fn published(table: Address, memory: &Memory, parts: [u64; 5]) -> Option<Self> {
         let [interpreter, thread, thread_ident, frame, code] = parts;
         let entry = |index: u64| memory.word(table, index * 8);
-        let is_free_threaded = entry(2)? != 0;
-        if memory.array(table, 0)? != *b"xdebugpy" || is_free_threaded {
+        if !is_published(table, memory) {
             return None;
         }
         Some(Self {

@@ -1,4 +1,4 @@
-//! This process's memory, read through the kernel, so that a stale pointer is no fault.
+//! A process's memory, read through the kernel, so that a stale pointer is no fault.
 
 use std::fs::File;
 use std::io;
@@ -10,8 +10,13 @@ pub struct Memory(File);
 
 impl Memory {
     /// A process needs no privilege for its own, and no seccomp filter forbids reading a file.
-    pub fn open() -> io::Result<Self> {
+    pub fn own() -> io::Result<Self> {
         File::open("/proc/self/mem").map(Self)
+    }
+
+    /// Another's takes the right to ptrace it, but does not stop it.
+    pub fn of(pid: u32) -> io::Result<Self> {
+        File::open(format!("/proc/{pid}/mem")).map(Self)
     }
 
     pub fn bytes(&self, base: Address, offset: u64, length: usize) -> Option<Vec<u8>> {

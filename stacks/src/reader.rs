@@ -6,13 +6,13 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 
-use dyn_prof::Error;
-use dyn_prof::embed::{ThreadReader, Whereabouts};
 use dyn_prof_protocol::stacks::{Frame, Stack, Thread};
 
-use super::layout::{self, Layout};
-use super::memory::{Address, Fields, Memory, Page};
-use super::{Interpreter, lines};
+use crate::interpreter::Interpreter;
+use crate::layout::{self, Layout};
+use crate::lines;
+use crate::memory::{Address, Fields, Memory, Page};
+use crate::unreadable::Unreadable;
 
 const ATTEMPTS: usize = 100;
 const SAMPLE_ATTEMPTS: usize = 3;
@@ -41,6 +41,15 @@ pub struct Reader {
     sampled: Address,
 }
 
+/// Where a thread is.
+#[derive(Debug, Default)]
+pub struct Whereabouts {
+    /// Innermost first.
+    pub frames: Vec<Frame>,
+    /// Whether it stayed at one instruction while it was read.
+    pub is_in_one_call: bool,
+}
+
 /// A position in a code object. Code that has taken the address of other code has other parts.
 #[derive(PartialEq, Eq, Hash)]
 struct Place {
@@ -60,14 +69,30 @@ struct Call {
 }
 
 impl Reader {
-    pub fn new(interpreter: Interpreter, layout: Layout, memory: Memory) -> Self {
-        Self { interpreter, layout, memory, known: RefCell::default(), sampled: 0 }
+    /// Of an interpreter in this process.
+    pub fn of_own(interpreter: Interpreter) -> Result<Self, Unreadable> {
+        Self::new(interpreter, Memory::own().map_err(Unreadable::Memory)?)
+    }
+
+    /// Of the main interpreter of the process `pid`.
+    pub fn of_process(pid: u32) -> Result<Self, Unreadable> {
+        let memory = Memory::of(pid).map_err(|error| Unreadable::of(pid, &error))?;
+        Self::new(Interpreter::find(pid, &memory)?, memory)
+    }
+
+    fn new(interpreter: Interpreter, memory: Memory) -> Result<Self, Unreadable> {
+        let layout = interpreter.layout(&memory)?;
+        Ok(Self { interpreter, layout, memory, known: RefCell::default(), sampled: 0 })
+    }
+
+    pub fn version(&self) -> (u8, u8) {
+        self.interpreter.version
     }
 
     /// The threads that are running Python code, oldest first.
-    pub fn threads(&self) -> Result<Vec<Thread>, Error> {
+    pub fn threads(&self) -> Result<Vec<Thread>, Unreadable> {
         let states = whole_walks(|| self.thread_states(), |states| states.last().copied()).next();
-        let states = states.ok_or("its list of threads changed too fast to be read; ask again")?;
+        let states = states.ok_or(Unreadable::Changing)?;
         let threads = states.iter().rev().enumerate().filter_map(|(age, &state)| {
             let ident = self.memory.word(state, self.layout.thread_ident)?;
             let stack = Stack { main: age == 0, ..self.stack(state) };
@@ -213,11 +238,10 @@ impl Reader {
         });
         Some(characters.collect())
     }
-}
 
-impl ThreadReader for Reader {
-    /// One walk will do, since a rare sample that lacks its outer frames does no harm.
-    fn read(&mut self, thread: u64) -> Option<Whereabouts> {
+    /// Where the thread with this `pthread_t` is. One walk will do, since a rare sample that lacks
+    /// its outer frames does no harm.
+    pub fn sample(&mut self, thread: u64) -> Option<Whereabouts> {
         let field = |state, offset| self.memory.word(state, offset);
         let is_it = |&state: &Address| {
             field(state, self.layout.thread_ident) == Some(thread)
@@ -243,7 +267,7 @@ impl ThreadReader for Reader {
     }
 
     /// The main interpreter's GIL is a part of `_PyRuntime`, in which little else is waited for.
-    fn is_gil(&self, address: u64) -> bool {
+    pub fn is_gil_at(&self, address: u64) -> bool {
         address.wrapping_sub(self.interpreter.runtime) < self.interpreter.runtime_bytes
     }
 }
