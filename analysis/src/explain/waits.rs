@@ -321,7 +321,7 @@ mod tests {
             |a, b| judge(&[(CALLED, &[(two, 9, a)]), (CALLED, &[(two, 9, b)])], &[]).unwrap();
         assert_eq!(
             both("barrier", "barrier"),
-            (vec![], "Every rank that was seen waited in barrier #9".into())
+            (vec![], "Every rank that was seen waited in barrier #9 of Float[1]".into())
         );
         assert_eq!(both("barrier", "broadcast").0, [0; 0]);
         assert_eq!(both("recv 1", "recv 0").0, [0; 0]);
