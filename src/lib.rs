@@ -40,6 +40,7 @@ mod markers;
 mod runtime;
 
 mod exit_timeouts;
+mod fatal_signals;
 mod launch;
 mod log;
 mod memory;
@@ -49,6 +50,7 @@ mod tensor_files;
 
 use std::path::Path;
 
+use dyn_prof_analysis::history::Ending;
 pub use dyn_prof_protocol::public_status::{Paused, Status};
 pub use dyn_prof_protocol::status::State;
 
@@ -73,6 +75,7 @@ pub fn init(path: impl AsRef<Path>) -> bool {
 #[inline]
 pub fn step() {
     if let Stepped::Terminated(code) = Process::step() {
+        Process::current().note_ending(Ending::Exit { status: code.into() });
         shutdown();
         std::process::exit(code.into());
     }
@@ -107,6 +110,6 @@ pub fn status() -> Status {
 /// Does what exit does anyway: ends a capture, waits for its files, and leaves the job.
 pub fn shutdown() {
     if let Some(process) = Process::existing() {
-        process.shutdown();
+        process.shutdown(false);
     }
 }

@@ -17,6 +17,8 @@ pub struct Options {
     pub(crate) config: Option<PathBuf>,
     pub(crate) backend: Arc<dyn Backend>,
     pub(crate) runtime: Arc<dyn Runtime>,
+    /// Whether the process only joins until its first step.
+    pub(crate) is_provisional: bool,
 }
 
 impl Options {
@@ -30,7 +32,7 @@ impl Options {
         config: Option<PathBuf>,
         both: Arc<impl Backend + Runtime + 'static>,
     ) -> Self {
-        Self { config, backend: both.clone(), runtime: both }
+        Self { config, backend: both.clone(), runtime: both, is_provisional: false }
     }
 
     /// Takes requests from the file `path`, which may be on a read-only mount.

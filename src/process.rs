@@ -2,6 +2,8 @@
 //! inside one another, and in a forked child.
 
 use std::cell::Cell;
+use std::ffi::c_int;
+use std::io;
 use std::os::fd::AsRawFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
@@ -11,6 +13,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr, AtomicU64};
 use std::time::Duration;
 
+use dyn_prof_analysis::history::Ending;
 use dyn_prof_os::host;
 use dyn_prof_protocol::public_status;
 use dyn_prof_protocol::request::MAX_STEP;
@@ -21,12 +24,17 @@ use crate::context::Journal;
 use crate::log::{self, Level};
 use crate::markers::MarkerRecorder;
 use crate::options::Options;
-use crate::rank::{Rank, STEPPER_TIMEOUT, Stepper, StepperLock, overlap, preemption};
-use crate::{Placement, Status, sigterm, stderr};
+use crate::rank::{
+    EarlyJoin, Rank, STEPPER_TIMEOUT, Stepper, StepperLock, note_late_ending, overlap, preemption,
+};
+use crate::services::LastRecord;
+use crate::{Placement, Status, fatal_signals, sigterm, stderr};
 
 static CURRENT: AtomicPtr<Process> = AtomicPtr::new(null_mut());
 /// The descriptor that says that this process is in a job, or -1.
 static LOCK_DESCRIPTOR: AtomicI32 = AtomicI32::new(-1);
+/// Python must leave sooner, while it can still run code.
+static LEAVES_AT_EXIT: AtomicBool = AtomicBool::new(false);
 
 thread_local! {
     /// Set while this thread has the stepper, and may run a backend or a signal handler.
@@ -53,6 +61,10 @@ pub struct Process {
     stepper: Mutex<Option<Stepper>>,
     /// For the calls that must not wait for a step to end.
     rank: Mutex<Option<Arc<Rank>>>,
+    /// Whether `init` has been called. From then on it alone says when the process is a rank.
+    has_begun: AtomicBool,
+    /// Of a rank that has left because its process is ending.
+    last_record: Mutex<Option<LastRecord>>,
     /// Where the counter will start, if it was set before `init`.
     first_step: AtomicU64,
     pub(crate) markers: MarkerRecorder,
@@ -85,22 +97,19 @@ impl Process {
         }
     }
 
-    /// Unlike [`Options::init`], it leaves the call of `shutdown` at exit to its caller.
+    /// Unlike [`Options::init`], it expects its caller to call `shutdown` before the process exits.
     pub fn init(&'static self, path: &Path, options: Options) -> bool {
         let joined = self.with_stepper(|stepper| {
-            if let Some(rank) = self.rank() {
+            if let Some(rank) = self.rank().filter(|_| stepper.is_some()) {
                 let dir = rank.context.control.path().display();
                 self.log(Level::Warning, &format!("init was already called, for {dir}; call shutdown first to change it"));
                 return false;
             }
-            stderr::remember();
-            let first_step = self.first_step.load(Relaxed);
-            match Rank::join(path, options, self, &self.markers, first_step) {
+            self.has_begun.store(true, Relaxed);
+            self.withdraw();
+            match self.join(path, options, None) {
                 Ok(rank) => {
-                    self.first_step.store(0, Relaxed);
-                    LOCK_DESCRIPTOR.store(rank.context.member.lock_descriptor().as_raw_fd(), Release);
-                    *self.rank.lock() = Some(rank.clone());
-                    stepper.insert(Stepper::new(rank, first_step)).begin();
+                    stepper.insert(Stepper::new(rank, self.first_step.swap(0, Relaxed))).begin();
                     true
                 }
                 Err(error) => {
@@ -111,6 +120,37 @@ impl Process {
             }
         });
         joined.unwrap_or(false)
+    }
+
+    /// Joins the environment's job until `init`, and says whether it has done so now.
+    pub fn join_early(&'static self, options: Options, early: EarlyJoin) -> bool {
+        let join = |_: &mut _| match self.member() {
+            _ if self.has_begun.load(Relaxed) => false,
+            Some(rank) => {
+                rank.learn(early);
+                false
+            }
+            None => {
+                early.grounds.suffice() && self.join(Path::new(""), options, Some(early)).is_ok()
+            }
+        };
+        !self.has_begun.load(Relaxed) && self.with_stepper(join).unwrap_or(false)
+    }
+
+    fn join(
+        &'static self,
+        path: &Path,
+        options: Options,
+        early: Option<EarlyJoin>,
+    ) -> io::Result<Arc<Rank>> {
+        follow_exit();
+        stderr::remember();
+        let rank =
+            Rank::join(path, options, self, &self.markers, self.first_step.load(Relaxed), early)?;
+        LOCK_DESCRIPTOR.store(rank.context.member.lock_descriptor().as_raw_fd(), Release);
+        *self.last_record.lock() = None;
+        *self.rank.lock() = Some(rank.clone());
+        Ok(rank)
     }
 
     /// [`step`](Self::step), unless it would have to wait for another thread.
@@ -193,7 +233,7 @@ impl Process {
 
     /// Gives `note` the recorder's journal and the current step, if this process is a rank.
     pub fn with_journal<T>(note: impl FnOnce(&Journal, u64) -> T) -> Option<T> {
-        Self::existing()?.rank().map(|rank| note(&rank.context.journal, rank.context.step()))
+        Self::existing()?.member().map(|rank| note(&rank.context.journal, rank.context.step()))
     }
 
     /// Gives the recorder a number of the job's, for `step` or else the one under way.
@@ -236,7 +276,10 @@ impl Process {
     /// `_exit`, once the captures are saved as after SIGTERM. It returns only inside another call,
     /// which has them to itself. Leave that, and then [wait](Self::wait_for_death).
     pub fn exit_once_saved(&self, status: u8) {
-        self.rank().inspect(|rank| rank.save_history());
+        match self.member() {
+            Some(rank) => rank.note_abrupt_exit(status),
+            None => self.note_ending(Ending::Exit { status: status.into() }),
+        }
         sigterm::begin_exit(status, || self.guard_receipts());
         self.wait_for_death();
         while !INSIDE.get() {
@@ -244,8 +287,23 @@ impl Process {
         }
     }
 
-    /// Defers SIGTERM again if a receipt is pending, now that the job may have taken its handler back.
-    pub fn guard_receipts(&self) {
+    /// Records how the process is ending. The first word on that stands, unless it was a status of 0.
+    pub fn note_ending(&self, ending: Ending) {
+        if let Some(rank) = self.member() {
+            rank.note_ending(ending);
+        } else if let Some(record) = self.last_record.lock().take_if(|_| ending.is_bad()) {
+            note_late_ending(record, ending);
+        }
+    }
+
+    /// Stands in for the defaults of signals again, now that the job may have taken a handler back.
+    pub fn guard_signals(&self) {
+        fatal_signals::take_defaults();
+        sigterm::take_default();
+        self.guard_receipts();
+    }
+
+    fn guard_receipts(&self) {
         self.rank().inspect(|rank| rank.context.guard_receipts(&rank.context.state.lock()));
     }
 
@@ -259,29 +317,53 @@ impl Process {
         })
     }
 
-    pub(crate) fn shutdown(&self) {
+    /// Ends the captures and waits for their files. The rank takes no more steps, but is still seen.
+    pub fn end_captures(&self) {
         // A thread that is held at a boundary has the stepper.
         self.rank().inspect(|rank| rank.services.pause.release());
-        let ended = self.with_stepper(|stepper| {
-            let rank = stepper.take()?.close();
-            rank.leave();
-            stderr::forget();
-            LOCK_DESCRIPTOR.store(-1, Release);
-            self.rank.lock().take()
-        });
-        // Outside the lock: dropping a backend may run its framework's code.
-        drop(ended);
+        self.with_stepper(|stepper| stepper.take().map(|it| it.close().wait_for_results()));
+    }
+
+    /// Leaves the job. If the process `is_ending`, how it does so can still be noted afterwards.
+    pub fn shutdown(&self, is_ending: bool) {
+        self.end_captures();
+        // It is dropped outside the lock: dropping a backend may run its framework's code.
+        let left = self.with_stepper(|stepper| stepper.is_none().then(|| self.leave())?).flatten();
+        if let Some(rank) = left.filter(|_| is_ending) {
+            *self.last_record.lock() = rank.services.recorder.take_last_record();
+        }
+    }
+
+    /// Leaves, and has readers skip the history so far if that was provisional.
+    fn withdraw(&self) {
+        let provisional = self.member().filter(|it| it.context.is_provisional);
+        provisional.inspect(|it| _ = it.context.journal.set_ending(Ending::Withdrawn));
+        self.leave();
+    }
+
+    /// With the stepper's lock, and no stepper.
+    fn leave(&self) -> Option<Arc<Rank>> {
+        self.member()?.leave();
+        stderr::forget();
+        LOCK_DESCRIPTOR.store(-1, Release);
+        self.rank.lock().take()
     }
 
     /// Writes a line to the job's log, or before `init` to standard error.
     pub fn log(&self, level: Level, text: &str) {
-        match self.rank() {
+        match self.member() {
             Some(rank) => rank.context.log.write(level, text),
             None => log::to_stderr(level, text),
         }
     }
 
+    /// None before `init`.
     pub(crate) fn rank(&self) -> Option<Arc<Rank>> {
+        self.member().filter(|it| !it.context.is_provisional)
+    }
+
+    /// The rank, even if it is provisional.
+    fn member(&self) -> Option<Arc<Rank>> {
         self.rank.lock().clone()
     }
 
@@ -315,6 +397,14 @@ impl StepperLock for Process {
             self.contain(|| stepper.as_mut().map(work));
         }
     }
+
+    fn withdraw_launcher(&self) {
+        self.with_stepper(|_| {
+            if self.member().is_some_and(|it| it.is_launcher()) {
+                self.withdraw();
+            }
+        });
+    }
 }
 
 /// A child is not its parent's rank. Its copy of the state is left alone, since the threads that
@@ -322,6 +412,7 @@ impl StepperLock for Process {
 extern "C" fn forget_in_child() {
     CURRENT.store(null_mut(), Release);
     INSIDE.set(false);
+    fatal_signals::forget_in_child();
     sigterm::forget_in_child();
     let descriptor = LOCK_DESCRIPTOR.swap(-1, AcqRel);
     if descriptor >= 0 {
@@ -330,17 +421,44 @@ extern "C" fn forget_in_child() {
     }
 }
 
+/// Has `exit` note its status, where the C library tells that, and leave the job if it `LEAVES_AT_EXIT`.
+fn follow_exit() {
+    extern "C" fn at_exit(status: c_int, _: *mut libc::c_void) {
+        let Some(process) = Process::existing() else { return };
+        process.note_ending(Ending::Exit { status: status & 0xff });
+        if LEAVES_AT_EXIT.load(Acquire) {
+            process.shutdown(false);
+        }
+    }
+    static IS_REGISTERED: AtomicBool = AtomicBool::new(false);
+    if IS_REGISTERED.swap(true, AcqRel) {
+        return;
+    }
+    #[cfg(target_env = "gnu")]
+    {
+        unsafe extern "C" {
+            fn on_exit(
+                handler: extern "C" fn(c_int, *mut libc::c_void),
+                data: *mut libc::c_void,
+            ) -> c_int;
+        }
+        // SAFETY: the handler takes no data and does not unwind.
+        unsafe { on_exit(at_exit, null_mut()) };
+    }
+    #[cfg(not(target_env = "gnu"))]
+    {
+        extern "C" fn without_status() {
+            at_exit(0, null_mut());
+        }
+        // SAFETY: the handler takes no arguments and does not unwind.
+        unsafe { libc::atexit(without_status) };
+    }
+}
+
 impl Options {
     /// Joins the job whose control directory is `path`, and says whether that worked.
     pub fn init(self, path: impl AsRef<Path>) -> bool {
-        extern "C" fn at_exit() {
-            crate::shutdown();
-        }
-        static REGISTERED: AtomicBool = AtomicBool::new(false);
-        if !REGISTERED.swap(true, AcqRel) {
-            // SAFETY: the handler takes no arguments and does not unwind.
-            unsafe { libc::atexit(at_exit) };
-        }
+        LEAVES_AT_EXIT.store(true, Release);
         Process::current().init(path.as_ref(), self)
     }
 }

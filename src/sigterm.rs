@@ -2,6 +2,7 @@
 //!
 //! The handler stands in for the default disposition and for no other. It is set below Python, whose
 //! table of handlers goes on saying `SIG_DFL`, and it needs nothing of the thread that it runs on.
+//! With nothing to save, it only has the signal [noted](fatal_signals::note).
 //! An `_exit` is put off in the same way: as a SIGTERM whose effect is that exit.
 
 use std::ffi::c_int;
@@ -14,6 +15,8 @@ use std::time::{Duration, Instant};
 use dyn_prof_os::host;
 use libc::{SIG_DFL, SIGTERM, sighandler_t};
 use rustix::thread::futex;
+
+use crate::fatal_signals;
 
 const OFF: u32 = 0;
 const DEFERRING: u32 = 1;
@@ -59,10 +62,19 @@ pub fn defer(limit: fn() -> Duration, save: impl FnOnce() + Send + 'static) {
     replace(SIG_DFL, ours());
 }
 
-/// Lets SIGTERM kill at once again, unless it has come.
+/// Has the handler set for as long as signals are noted or deferred, and no longer.
+pub fn take_default() {
+    if fatal_signals::watches_sent_signals() {
+        replace(SIG_DFL, ours());
+    } else if STATE.load(SeqCst) == OFF {
+        replace(ours(), SIG_DFL);
+    }
+}
+
+/// Lets SIGTERM kill without saving captures again, unless it has come.
 pub fn stop_deferring() {
     if STATE.compare_exchange(DEFERRING, OFF, SeqCst, SeqCst).is_ok() {
-        replace(ours(), SIG_DFL);
+        take_default();
         wake();
     }
 }
@@ -142,12 +154,17 @@ extern "C" fn on_signal(_: c_int) {
         return;
     }
     if OWNER.load(SeqCst) != std::process::id() {
+        fatal_signals::note(SIGTERM);
         return take_effect();
     }
     match STATE.compare_exchange(DEFERRING, SIGNALLED, SeqCst, SeqCst) {
         Ok(_) => alert(),
         // Another thread may have put this handler back just as the signal was to take effect.
-        Err(OFF | ENDING) => take_effect(),
+        Err(ENDING) => take_effect(),
+        Err(OFF) => {
+            fatal_signals::note(SIGTERM);
+            take_effect();
+        }
         // Slurm signals a rank, and `torchrun` then does so again.
         Err(_) => {}
     }
@@ -188,29 +205,10 @@ fn ours() -> sighandler_t {
 }
 
 fn handler() -> sighandler_t {
-    exchange(None).sa_sigaction
+    fatal_signals::handler(SIGTERM)
 }
 
 /// Sets the handler `new` if `old` is set.
 fn replace(old: sighandler_t, new: sighandler_t) {
-    let mut action = exchange(None);
-    if action.sa_sigaction != old {
-        return;
-    }
-    (action.sa_sigaction, action.sa_flags) = (new, libc::SA_RESTART | libc::SA_ONSTACK);
-    let displaced = exchange(Some(&action));
-    if displaced.sa_sigaction != old {
-        // The job set its own just now.
-        exchange(Some(&displaced));
-    }
-}
-
-fn exchange(new: Option<&libc::sigaction>) -> libc::sigaction {
-    // SAFETY: all zeros is a valid action. A new one has our handler, the default, or what the
-    // kernel gave us.
-    unsafe {
-        let mut old = std::mem::zeroed();
-        libc::sigaction(SIGTERM, new.map_or(std::ptr::null(), std::ptr::from_ref), &raw mut old);
-        old
-    }
+    fatal_signals::replace(SIGTERM, old, new, 0);
 }

@@ -7,7 +7,18 @@ from imports import ROOT, between_siblings, of_crate, of_package
 
 CRATES = sorted(it.parent for it in (ROOT / "src/lib.rs", *ROOT.glob("*/src/lib.rs")))
 # From the bottom up, as in docs/architecture.md.
-LAYERS = ["os", "analysis", "protocol", "stacks", "monitor", "transport", "client", ".", "tools", "python"]
+LAYERS = [
+    "os",
+    "analysis",
+    "protocol",
+    "stacks",
+    "monitor",
+    "transport",
+    "client",
+    ".",
+    "tools",
+    "python",
+]
 
 
 def circle_in(imports):

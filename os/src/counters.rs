@@ -3,8 +3,10 @@
 use std::fs::{File, read_to_string};
 use std::io;
 use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
+
+const CGROUPS: &str = "/sys/fs/cgroup";
 
 /// A file of `/proc`, whose content is made anew for each reading.
 struct ProcFile(File);
@@ -187,24 +189,42 @@ impl Resident {
 
 /// How long quotas have held back this process's cgroup and those above it, in all.
 pub fn throttled_time() -> Option<Duration> {
-    throttled_in(&read_to_string("/proc/self/cgroup").ok()?, Path::new("/sys/fs/cgroup"))
+    throttled_in(&read_to_string("/proc/self/cgroup").ok()?, Path::new(CGROUPS))
 }
 
 fn throttled_in(groups: &str, mount: &Path) -> Option<Duration> {
-    let hierarchies = groups.lines().filter_map(|line| {
-        let mut parts = line.splitn(3, ':').skip(1);
-        let (controllers, group) = (parts.next()?, parts.next()?.trim_start_matches('/'));
-        let has_cpu = controllers.is_empty() || controllers.split(',').any(|it| it == "cpu");
-        has_cpu.then(|| (mount.join(controllers), Path::new(group)))
-    });
-    let times = hierarchies.flat_map(|(root, group)| {
-        group.ancestors().filter_map(move |group| {
-            let stat = read_to_string(root.join(group).join("cpu.stat")).ok()?;
-            let second_version = field(&stat, "throttled_usec").map(Duration::from_micros);
-            second_version.or(field(&stat, "throttled_time").map(Duration::from_nanos))
-        })
+    let times = cgroup_dirs(groups, mount, "cpu").filter_map(|dir| {
+        let stat = read_to_string(dir.join("cpu.stat")).ok()?;
+        let second_version = field(&stat, "throttled_usec").map(Duration::from_micros);
+        second_version.or(field(&stat, "throttled_time").map(Duration::from_nanos))
     });
     times.reduce(Duration::saturating_add)
+}
+
+/// The file that counts the OOM killer's victims in this process's cgroup, and its count.
+pub fn oom_kills() -> Option<(PathBuf, u64)> {
+    let groups = read_to_string("/proc/self/cgroup").ok()?;
+    cgroup_dirs(&groups, Path::new(CGROUPS), "memory")
+        .flat_map(|dir| ["memory.events", "memory.oom_control"].map(|name| dir.join(name)))
+        .find_map(|file| oom_kills_in(&file).map(|count| (file, count)))
+}
+
+/// The count in such a file. Its name may come from a history, so no other is opened.
+pub fn oom_kills_in(file: &Path) -> Option<u64> {
+    let is_cgroups =
+        file.starts_with(CGROUPS) && file.components().all(|it| it != Component::ParentDir);
+    field(&is_cgroups.then(|| read_to_string(file))?.ok()?, "oom_kill ")
+}
+
+/// Where `controller` may keep the files of a process in `groups`, from its own cgroup upwards.
+fn cgroup_dirs(groups: &str, mount: &Path, controller: &str) -> impl Iterator<Item = PathBuf> {
+    let hierarchies = groups.lines().filter_map(move |line| {
+        let mut parts = line.splitn(3, ':').skip(1);
+        let (controllers, group) = (parts.next()?, parts.next()?.trim_start_matches('/'));
+        let has_it = controllers.is_empty() || controllers.split(',').any(|it| it == controller);
+        has_it.then(|| (mount.join(controllers), Path::new(group)))
+    });
+    hierarchies.flat_map(|(root, group)| group.ancestors().map(move |group| root.join(group)))
 }
 
 #[cfg(test)]

@@ -1,15 +1,13 @@
 """The calls that take arguments. They check them, since nothing may raise into the job."""
 
-import atexit
 import json
 import operator
 import os
-import posix
 import sys
 from collections.abc import Mapping
 from typing import Any, Literal, TypedDict
 
-from dyn_prof import _before_torch, _native, _recorder
+from dyn_prof import _before_torch, _ending, _native, _recorder
 from dyn_prof._detect import is_compiling
 from dyn_prof._faults import Contained
 from dyn_prof._frameworks import Frameworks
@@ -64,7 +62,7 @@ def init(
             _optional_path(path) or "", _optional_path(config), Frameworks(backend)
         )
     if joined:
-        _shut_down_at_exit()
+        _ending.follow()
         with Contained("compilations and devices are not recorded"):
             _recorder.begin()
     return joined
@@ -103,23 +101,9 @@ def status() -> Status:
 
 def shutdown() -> None:
     """Does what exit does anyway: ends a capture, waits for its files, and leaves the job."""
-    try:
-        with Contained():
-            _recorder.end()
-    finally:
-        _native.shutdown()
+    # From a `finally` block, the exception may well go on to end the process.
+    _ending.shutdown(is_ending=sys.exc_info()[1] is not None)
 
 
 def _optional_path(path: StrPath | None) -> str | None:
     return None if path is None else os.fsdecode(path)
-
-
-def _shut_down_at_exit() -> None:
-    atexit.unregister(shutdown)
-    atexit.register(shutdown)
-    if os._exit is posix._exit:
-        os._exit = _native.os_exit  # type: ignore[assignment]
-    # A forked `multiprocessing` child ends with `os._exit`, and runs only its own finalizers.
-    process, util = (sys.modules.get(f"multiprocessing.{name}") for name in ("process", "util"))
-    if process and util and process.parent_process():
-        util.Finalize(None, shutdown, exitpriority=0)

@@ -23,6 +23,7 @@ _TIMEOUT_S = 30.0
 # How long a thread that steps on after its `SystemExit` may keep the process after the main one.
 _GRACE_S = 2.0
 _PACKAGE = __file__.removesuffix("_exiting.py")
+_WRAPPERS = (_PACKAGE + "_auto", _PACKAGE + "_ending.py")
 
 
 class _Exit:
@@ -157,10 +158,10 @@ def _on_signal(number: int = 0, _frame: object = None) -> None:
 
 
 def _is_in_our_hook(frame: FrameType | None) -> bool:
-    """Such code may hold what saving needs. That of `_auto` only wraps the job's own."""
+    """Such code may hold what saving needs. That of `_WRAPPERS` only wraps the job's own."""
     while frame is not None:
         path = frame.f_code.co_filename
-        if path.startswith(_PACKAGE) and not path.startswith(_PACKAGE + "_auto"):
+        if path.startswith(_PACKAGE) and not path.startswith(_WRAPPERS):
             return True
         frame = frame.f_back
     return False

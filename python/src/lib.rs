@@ -14,6 +14,7 @@ mod handlers;
 mod inspect;
 mod interrupt;
 mod libtorch;
+mod life;
 mod markers;
 mod nested;
 mod numbers;
@@ -49,9 +50,19 @@ fn init(
     config: Option<PathBuf>,
     backend: Py<PyAny>,
 ) -> PyResult<bool> {
+    join(py, config, backend, |options| Process::current().init(&path, options))
+}
+
+/// Gives `join` the options of a Python job. It says whether it has joined.
+fn join(
+    py: Python<'_>,
+    config: Option<PathBuf>,
+    backend: Py<PyAny>,
+    join: impl FnOnce(Options) -> bool + Send,
+) -> PyResult<bool> {
     preemption::prepare(py)?;
     let options = Options::with_runtime(config, PyBackend(backend, stacks::interpreter(py)).into());
-    let has_joined = interrupt::released(py, || Process::current().init(&path, options))?;
+    let has_joined = interrupt::released(py, || join(options))?;
     if has_joined && let Err(error) = collector::follow(py) {
         Process::with_journal(|it, _| it.add_unseen(&format!("garbage collections: {error}")));
     }
@@ -66,14 +77,6 @@ fn start(py: Python<'_>, config: Option<PathBuf>) -> PyResult<()> {
 #[pyfunction]
 fn set_step(py: Python<'_>, step: u64) -> PyResult<()> {
     interrupt::released(py, || dyn_prof::set_step(step))
-}
-
-#[pyfunction]
-fn shutdown(py: Python<'_>) -> PyResult<()> {
-    interrupt::released(py, || {
-        dyn_prof::shutdown();
-        libtorch::protect_from_exit();
-    })
 }
 
 #[pyfunction]
@@ -123,6 +126,7 @@ mod _native {
         interrupt::{is_from_signal_handler, raise_later},
         is_dying,
         libtorch::{Allocations, Libtorch, OperatorCounter, ThreadAllocations, TorchRecording},
+        life::{end_captures, join_early, note_exception, note_exit, shutdown},
         log_error, log_warning,
         markers::{begin_range, end_range, mark},
         nested::find_tensors,
@@ -137,7 +141,7 @@ mod _native {
             add_compilation, add_device_memory, add_unseen, is_recording, reason_of_guard, set_gpu,
         },
         results::{captures_json, find_job},
-        run_command, set_step, shutdown,
+        run_command, set_step,
         spawn::run_program,
         start, status_json, stderr_is_usable,
         step::counted_step,

@@ -43,8 +43,9 @@ fn follow_handlers(py: Python<'_>) -> PyResult<()> {
     let set_handler = module.getattr("signal")?.unbind();
     let follower = PyCFunction::new_closure(py, Some(c"signal"), None, move |arguments, named| {
         let earlier = set_handler.call(arguments.py(), arguments, named);
-        if Disposition::of(libc::SIGTERM).is_default() {
-            Process::existing().inspect(|process| process.guard_receipts());
+        let number = arguments.get_item(0).and_then(|it| it.extract());
+        if earlier.is_ok() && number.is_ok_and(|it| Disposition::of(it).is_default()) {
+            Process::existing().inspect(|process| process.guard_signals());
         }
         earlier
     })?;

@@ -64,6 +64,12 @@ impl Boundaries {
         self.thread.0.store(this_thread(), Release);
     }
 
+    /// Has the main thread, whose `pthread_t` this is, stand for the one that has yet to step.
+    pub fn follow_main_thread(&self, thread: u64) {
+        self.thread.1.store(rustix::process::getpid().as_raw_nonzero().get(), Relaxed);
+        self.thread.0.store(thread, Release);
+    }
+
     /// The two names of the thread that stepped last.
     pub fn thread(&self) -> (u64, i32) {
         (self.thread.0.load(Acquire), self.thread.1.load(Relaxed))

@@ -102,11 +102,14 @@ impl Journal {
     }
 
     /// The process is ending. The first word on that stands, unless it was a status of 0.
-    pub fn set_ending(&self, ending: Ending) {
+    /// Returns whether `ending` was taken.
+    pub fn set_ending(&self, ending: Ending) -> bool {
         let known = &mut self.entries.lock().ending;
-        if matches!(known, None | Some(Ending::Exit { status: 0 })) {
+        let is_open = matches!(known, None | Some(Ending::Exit { status: 0 }));
+        if is_open {
             *known = Some(ending);
         }
+        is_open
     }
 
     pub(crate) fn ending(&self) -> Option<Ending> {

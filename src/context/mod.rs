@@ -37,7 +37,13 @@ use crate::options::Options;
 use crate::runtime::Runtime;
 use crate::sigterm;
 
+/// Why a provisional rank refuses a request.
+pub const NOT_STEPPING_YET: &str =
+    "it has yet to begin its first step; ask again then, or see where it is with `dyn-prof stacks`";
+
 pub struct RankContext {
+    /// Whether the process has only joined until its first step, and takes no captures.
+    pub is_provisional: bool,
     pub control: ControlDir,
     pub workdir: PathBuf,
     pub member: Arc<Member>,
@@ -77,7 +83,7 @@ impl RankContext {
     /// Takes a slot in the segment of `control`, as a rank that is in `step`.
     pub fn join(
         control: ControlDir,
-        Options { backend, runtime, .. }: Options,
+        Options { backend, runtime, is_provisional, .. }: Options,
         markers: &'static MarkerRecorder,
         io_work: mpsc::Sender<IoWork>,
         step: u64,
@@ -89,6 +95,7 @@ impl RankContext {
         member.jump_to(step, host::now_ns());
         state.cursor = member.joined_at();
         Ok(Self {
+            is_provisional,
             workdir: std::env::current_dir().unwrap_or_else(|_| control.path().to_owned()),
             control,
             member,

@@ -14,6 +14,7 @@ pub use crate::log::Level;
 pub use crate::mstx::{next_range_id, recorder};
 pub use crate::process::{Process, Stepped};
 pub use crate::rank::overlap::end_request;
+pub use crate::rank::{EarlyJoin, Grounds};
 pub use crate::runtime::{
     InspectRequest, Runtime, StackReader, ThreadReader, WatchPhase, Watchpoints, Whereabouts,
 };

@@ -17,13 +17,16 @@ use dyn_prof_protocol::message::{Command, Message};
 use dyn_prof_protocol::query::{Label, Query, Reply};
 use serde_json::{Value, json};
 
-use crate::context::RankContext;
+use crate::context::{NOT_STEPPING_YET, RankContext};
 use crate::services::Services;
 
 /// It runs on a thread of its own, and may wait for the GIL, a disk or [`RankContext::at_boundary`].
 fn answer(context: &RankContext, services: &Services, query: Query) -> Result<Value, String> {
     match query {
         _ if context.is_closing() => Err("it is exiting".to_owned()),
+        Query::Watch(_) | Query::Inspect(_) if context.is_provisional => {
+            Err(NOT_STEPPING_YET.to_owned())
+        }
         Query::Watch(query) => watchpoints::answer(context, &services.watchpoints, query),
         Query::History { with_numbers } => Ok(json!(history::answer(context, with_numbers)?)),
         Query::Inspect(inspection) => Ok(json!(inspect::answer(context, inspection)?)),

@@ -43,6 +43,9 @@ pub fn run(rank: &Rank, queue: &Receiver<IoWork>) {
                 if rank.context.step() == first_step {
                     rank.context.find_placement();
                 }
+                if rank.is_launcher() {
+                    rank.spawn("dyn-prof-leave", |rank| rank.stepper.withdraw_launcher());
+                }
                 check_captures(rank);
             }
         }

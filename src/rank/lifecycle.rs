@@ -20,7 +20,7 @@ use parking_lot::Mutex;
 use super::admission::BLOCKING_TIMEOUT;
 use super::connector::RuntimeStore;
 use super::message_loop::MessageLoop;
-use super::{Rank, StepperLock, io_worker};
+use super::{EarlyJoin, Rank, StepperLock, io_worker};
 use crate::capture::Scratch;
 use crate::context::{IoWork, RankContext};
 use crate::exit_timeouts::exit_timeout;
@@ -28,8 +28,8 @@ use crate::launch::dir_from_environment;
 use crate::log::{self, Level};
 use crate::markers::MarkerRecorder;
 use crate::options::Options;
-use crate::services::Services;
-use crate::{capture, sigterm};
+use crate::services::{Service, Services};
+use crate::{capture, fatal_signals, sigterm};
 
 /// How long leaving waits for each step of its clean-up.
 pub(super) const GRACE: Duration = Duration::from_secs(2);
@@ -42,7 +42,9 @@ impl Rank {
         stepper: &'static dyn StepperLock,
         markers: &'static MarkerRecorder,
         step: u64,
+        early: Option<EarlyJoin>,
     ) -> io::Result<Arc<Self>> {
+        let options = Options { is_provisional: early.is_some(), ..options };
         let path = if path == "" { &dir_from_environment()? } else { path };
         let control = ControlDir::make_named(path)?;
         let config = match &options.config {
@@ -50,6 +52,7 @@ impl Rank {
             None => control.offer_template().map(|()| control.path().join(CONFIG))?,
         };
         let (sender, io_work) = mpsc::channel();
+        fatal_signals::stand_behind_segment_guard();
         let context = Arc::new(RankContext::join(control.clone(), options, markers, sender, step)?);
         let runtime = context.runtime.clone();
         let check_scratch = move || match Scratch::in_tmpdir() {
@@ -63,6 +66,7 @@ impl Rank {
             context,
             stepper,
             config,
+            grounds: Mutex::new(early.map(|it| it.grounds)),
             profiler: Mutex::default(),
             awaited: Mutex::default(),
             threads: Mutex::default(),
@@ -70,12 +74,13 @@ impl Rank {
         let this = rank.this.clone();
         let save = move || drop(this.upgrade().inspect(|rank| rank.save_captures()));
         let _ = rank.context.on_sigterm.set(Arc::new(save));
-        rank.context
-            .log
-            .info(format!("joined {} in step {step}", rank.context.control.path().display()));
+        early.inspect(|&early| rank.learn(early));
+        let when =
+            early.map_or_else(|| format!("in step {step}"), |_| "until its first step".into());
+        rank.context.log.info(format!("joined {} {when}", rank.context.control.path().display()));
         // After joining, so that a save is either in this reading or still to be posted.
         let file = ConfigFile::read(&rank.config).ok();
-        if let Some(file) = &file {
+        if let (Some(file), None) = (&file, early) {
             rank.arm(file, step);
         } else if !rank.config.exists() {
             rank.context.log.warn(format!("{} does not exist yet", rank.config.display()));
@@ -83,7 +88,11 @@ impl Rank {
         // If they are invalid, the monitor says so.
         let rules = ConfigFile::read(&rank.context.control.path().join(RULES)).ok();
         let rules = rules.and_then(|file| parse_rules(&file.content).ok());
-        rank.services.each(|service| service.start(rules.as_ref()));
+        match early {
+            Some(_) => rank.services.recorder.start(rules.as_ref()),
+            None => rank.services.each(|service| service.start(rules.as_ref())),
+        }
+        rank.watch_signals();
         rank.start_threads(file, io_work).inspect_err(|_| rank.leave())?;
         Ok(rank)
     }
@@ -126,15 +135,24 @@ impl Rank {
         Ok(())
     }
 
-    /// Waits a bounded time for the pending receipts, and leaves.
-    pub fn leave(self: &Arc<Self>) {
+    /// Waits a bounded time for the pending receipts.
+    pub fn wait_for_results(&self) {
         let is_answered = || self.context.state.lock().receipts.is_empty();
         let max_wait = exit_timeout(self.context.state.lock().receipts.longest_capture());
         if !wait_until(max_wait, is_answered) {
             self.give_up_on_results();
             wait_until(GRACE, is_answered);
         }
+        if sigterm::is_dying() {
+            self.wait_for_death();
+        }
+    }
 
+    pub fn leave(self: &Arc<Self>) {
+        self.context.closing.store(true, Release);
+        // Those of requests that were dismissed since the captures ended.
+        wait_until(GRACE, || self.context.state.lock().receipts.is_empty());
+        self.withdraw_if_guessed();
         self.context.update(|_| {
             self.context.closed.store(true, Release);
             sigterm::stop_deferring();
@@ -156,6 +174,9 @@ impl Rank {
             rank.context.send_io(IoWork::Quit);
         });
         wait_until(GRACE, || io_thread.as_ref().is_none_or(|it| it.is_finished()));
+
+        fatal_signals::stop_watching();
+        sigterm::take_default();
 
         let record = self.context.segment().job();
         if let (true, Some(record)) = (self.context.member.leave(), record) {

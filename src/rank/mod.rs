@@ -4,12 +4,14 @@
 mod active;
 mod admission;
 mod connector;
+mod ending;
 mod finish;
 mod io_worker;
 mod lifecycle;
 mod message_loop;
 pub mod overlap;
 pub mod preemption;
+mod provisional;
 mod receipts;
 mod stepper;
 
@@ -28,6 +30,8 @@ use dyn_prof_protocol::receipt::Receipt;
 use dyn_prof_protocol::status::{JobStatus, RankStatus, millis};
 use parking_lot::Mutex;
 
+pub use self::ending::note_late_ending;
+pub use self::provisional::{EarlyJoin, Grounds};
 pub use self::stepper::Stepper;
 use crate::context::{RankContext, RankState};
 use crate::queries;
@@ -37,6 +41,9 @@ use crate::services::Services;
 pub trait StepperLock: Sync {
     /// Runs `work`, unless another thread keeps the stepper for longer than `max_wait`.
     fn try_with_stepper(&self, max_wait: Duration, work: fn(&mut Stepper));
+
+    /// Has a provisional rank leave, if it [is a launcher](Rank::is_launcher).
+    fn withdraw_launcher(&self);
 }
 
 /// A thread that keeps the stepper for this long is stuck with it.
@@ -50,6 +57,8 @@ pub struct Rank {
     profiler: Mutex<Option<mpsc::Receiver<()>>>,
     admission: Arc<Admission>,
     config: PathBuf,
+    /// Why it has joined, if it is provisional.
+    grounds: Mutex<Option<Grounds>>,
     /// For the threads that it starts.
     this: Weak<Self>,
     /// Where to send the receipts that the job's own code waits for.
@@ -80,6 +89,9 @@ impl Rank {
         }
         let is_closing = self.context.is_closing();
         queries::receive(&self.context, &self.services, &message);
+        if self.context.is_provisional {
+            return self.refuse(state, message, earliest);
+        }
         if !is_closing {
             self.services.each(|service| service.receive(state, &message));
         }

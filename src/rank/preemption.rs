@@ -4,15 +4,13 @@ use std::sync::atomic::Ordering::Release;
 use std::time::{Duration, Instant};
 
 use dyn_prof_monitor::relay;
-use dyn_prof_os::host;
 use dyn_prof_protocol::receipt::Outcome;
 
-use super::lifecycle::{GRACE, wait_until};
+use super::lifecycle::wait_until;
 use super::{Rank, STEPPER_TIMEOUT, Stepper};
 use crate::context::steady_time;
 use crate::controller::StopReason;
 use crate::exit_timeouts::{RECEIPT_GRACE, sigterm_timeout};
-use crate::services::Service;
 use crate::{memory, sigterm};
 
 /// How long an ordinary step may take to end, before the capture is stopped within it.
@@ -39,14 +37,6 @@ impl Rank {
         });
     }
 
-    /// Has the recorder write its last steps, in a process that will not leave the job.
-    pub fn save_history(&self) {
-        let recorder = self.services.recorder.clone();
-        if let Ok(thread) = host::spawn("dyn-prof-leave", move || recorder.flush(true)) {
-            wait_until(GRACE, || thread.is_finished());
-        }
-    }
-
     pub(super) fn save_captures(&self) {
         let started = Instant::now();
         if !sigterm::is_dying() {
@@ -62,6 +52,9 @@ impl Rank {
             self.dismiss_waiting(state);
             state.receipts.has_captures()
         });
+        if !sigterm::is_exiting() {
+            self.note_signal(libc::SIGTERM);
+        }
         let is_answered = || self.context.state.lock().receipts.is_empty();
         if has_results {
             let before = self.context.state.lock().resident_before_capture;

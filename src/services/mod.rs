@@ -14,6 +14,7 @@ use dyn_prof_protocol::request::Rules;
 
 pub use self::pause::BoundaryOutcome;
 use self::pause::PauseService;
+pub use self::recorder::LastRecord;
 use self::recorder::RecorderService;
 pub use self::watchpoints::WatchpointService;
 use crate::context::{RankContext, RankState};

@@ -139,7 +139,7 @@ def test_a_paused_rank_saves_its_capture(job):
     the_saved(job)
 
 
-def test_nothing_is_caught_outside_a_capture_or_in_a_child(job):
+def test_without_the_recorder_nothing_is_caught_outside_a_capture_or_in_a_child(job):
     code = """
     assert not is_caught()
     begin()
@@ -151,7 +151,7 @@ def test_nothing_is_caught_outside_a_capture_or_in_a_child(job):
     assert settle()["outcome"] == "done"
     assert not is_caught()
     """
-    job.run(SETUP + code)
+    job.run(SETUP + code, env={"DYN_PROF_RECORDER": "off"})
 
 
 @pytest.mark.parametrize("order", ["handle(); begin(active=3)", "begin(active=3); handle()"])

@@ -26,7 +26,7 @@ impl Track {
     /// Those of one host. A rank that is not wanted keeps only what is needed to count attempts.
     pub fn all_in(history: History, is_wanted: impl Fn(u32) -> bool) -> Vec<Self> {
         let mut tracks = Vec::new();
-        for mut process in history.processes {
+        for mut process in history.processes.into_iter().filter(|it| it.is_rank()) {
             for span in &mut process.spans {
                 span.samples = Vec::new();
                 span.usage = span.usage.iter().filter(|it| !it.0.is_counter()).collect();

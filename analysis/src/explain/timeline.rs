@@ -69,7 +69,8 @@ impl Timeline {
     pub fn all_in(History { symbols, processes }: History) -> Vec<Self> {
         let stacks = StackFacts::of_all(&symbols);
         let runs_jax = symbols.texts().any(|it| it.contains("/jax/_src/"));
-        let (symbols, local_ranks) = (Arc::new(symbols), processes.len());
+        let (symbols, local_ranks) =
+            (Arc::new(symbols), processes.iter().filter(|it| it.is_rank()).count());
         let mut timelines: Vec<Self> = Vec::new();
         for mut process in processes.into_iter().filter(Process::is_rank) {
             let ranks = process.identity.world_size.map_or(local_ranks, |it| it as usize).max(1);
@@ -121,6 +122,11 @@ impl Timeline {
     pub fn steps(&self) -> Range<u64> {
         let ends = self.stretches.first().zip(self.stretches.last());
         ends.map_or(0..0, |(first, last)| first.first_step..last.next_step())
+    }
+
+    /// From its process's start to its last record, if it is that process's last timeline.
+    pub fn life_unix_ms(&self) -> Option<Range<f64>> {
+        self.is_last.then(|| self.unix_ms(0.0)..self.unix_ms(self.wall_ms.end))
     }
 
     /// By its host's clock.

@@ -136,6 +136,7 @@ impl HostFiles {
 
 /// The further back a process is, the less it keeps.
 fn roll_up(History { symbols, processes }: &mut History) {
+    processes.retain(|it| it.is_rank());
     processes.drain(..processes.len().saturating_sub(MAX_PROCESSES));
     for (age, process) in processes.iter_mut().rev().enumerate() {
         process.roll_up(Limits::STORED.divided_by(age + 1), symbols);

@@ -1,5 +1,6 @@
 //! Appends the batches of a host's recorders to its file.
 
+use std::fs::File;
 use std::io::{self, Write};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -46,8 +47,7 @@ impl Writer {
         queue.drain(|batches| -> io::Result<()> {
             // After an error, the file may lack symbols that the encoder counts on.
             let (known, number) = (self.file.take(), queue.file());
-            let name = file_name(host::name(), &format!("{number:016x}"));
-            let mut file = control.open()?.make_child(HISTORY)?.open_to_append(&name)?;
+            let mut file = open_to_append(control, number)?;
             let size = file.metadata()?.len();
             let mut open =
                 known.filter(|it| it.number == number && it.size <= size).unwrap_or_else(|| {
@@ -67,6 +67,17 @@ impl Writer {
         }
         Ok(is_full)
     }
+
+    /// Adds a batch to this host's file with that `number`, for a process that has left the job.
+    pub fn append(control: &ControlDir, number: u64, batch: History) -> io::Result<()> {
+        let block = Encoder::new(host::unique()).encode(std::iter::once(batch))?;
+        open_to_append(control, number)?.write_all(&block)
+    }
+}
+
+fn open_to_append(control: &ControlDir, number: u64) -> io::Result<File> {
+    let name = file_name(host::name(), &format!("{number:016x}"));
+    control.open()?.make_child(HISTORY)?.open_to_append(&name)
 }
 
 impl OpenFile {

@@ -103,7 +103,7 @@ impl HistoryQueue {
     }
 
     /// The number of the file to append to. Numbers rise, and are the time in microseconds.
-    pub(crate) fn file(&self) -> u64 {
+    pub fn file(&self) -> u64 {
         let _ = self.file.compare_exchange(0, now_us(), AcqRel, Acquire);
         self.file.load(Acquire)
     }

@@ -1,6 +1,7 @@
 """Steps that dyn_prof counts by itself, in a script that knows nothing of it.
 
-A process joins its job in its first step, so launchers and DataLoader workers never do.
+A process joins its job in its first step, so launchers and DataLoader workers never do. Until then
+it may be a provisional rank, which changes nothing here: see `early`.
 """
 
 import functools

@@ -10,7 +10,7 @@ import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from dyn_prof import _auto, _native
-from dyn_prof._auto import first_step, trainers
+from dyn_prof._auto import early, first_step, trainers
 from dyn_prof._detect import is_compiling
 from dyn_prof._faults import Contained
 
@@ -92,6 +92,7 @@ def _add(optimizer: Any, *_: object, **__: object) -> None:
     _follow_graphs()
     if _thread.node is None:
         _thread.node = _next_node()
+    early.guess()
     first_step.expect()
 
 

@@ -32,6 +32,7 @@ def arm() -> None:
     if armed:  # A virtual environment's `.pth` files are read twice.
         return
     armed = True
+    after_import("torch", _join_early)
     module, _, name = os.environ.get("DYN_PROF_STEP_ON", "").partition(":")
     if not name:
         after_import("torch", _count_updates)
@@ -46,6 +47,13 @@ def arm() -> None:
 def after_import(name: str, then: Callable[[ModuleType], None]) -> None:
     """Has `then` called with that module, once it has been imported. It must not raise."""
     sys.meta_path.insert(0, _AfterImport(name, then))
+
+
+def _join_early(torch: ModuleType) -> None:
+    with _Contained("the job is not seen before its first step"):
+        from dyn_prof._auto import early
+
+        early.install()
 
 
 def _count_updates(torch: ModuleType) -> None:

@@ -5,14 +5,16 @@
 
 mod clocks;
 mod kernel;
+mod last_record;
 mod nvml;
 mod sampler;
 mod sources;
 mod stalls;
 
+use std::io;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -22,6 +24,7 @@ use dyn_prof_os::host;
 use dyn_prof_protocol::request::{RecorderLevel, Rules};
 use parking_lot::Mutex;
 
+pub use self::last_record::LastRecord;
 use self::sampler::Sampler;
 use super::Service;
 use crate::context::{RankContext, RankState};
@@ -31,7 +34,8 @@ const VARIABLE: &str = "DYN_PROF_RECORDER";
 pub struct RecorderService {
     context: Arc<RankContext>,
     signals: Arc<Signals>,
-    thread: Mutex<Option<JoinHandle<()>>>,
+    thread: Mutex<Option<JoinHandle<Option<LastRecord>>>>,
+    last_record: Mutex<Option<LastRecord>>,
 }
 
 /// What the service tells its thread.
@@ -40,11 +44,57 @@ struct Signals {
     /// Whether the job's thread is in a boundary at which the rank has work to do.
     is_in_boundary: AtomicBool,
     is_leaving: AtomicBool,
+    /// How often it has been asked to hand over all that it has, and the latest that it has done.
+    saves_asked: AtomicU64,
+    saves_done: AtomicU64,
 }
 
 impl RecorderService {
     pub fn new(context: &Arc<RankContext>) -> Self {
-        Self { context: context.clone(), signals: Arc::default(), thread: Mutex::default() }
+        Self {
+            context: context.clone(),
+            signals: Arc::default(),
+            thread: Mutex::default(),
+            last_record: Mutex::default(),
+        }
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.thread.lock().as_ref().is_some_and(|it| !it.is_finished())
+    }
+
+    /// Writes all up to now, and goes on recording. A stuck disk makes this wait.
+    pub fn save(&self) {
+        if !self.context.journal.is_on() {
+            return;
+        }
+        self.make_room();
+        let save = self.signals.saves_asked.fetch_add(1, AcqRel) + 1;
+        self.wake_until(|| self.signals.saves_done.load(Acquire) >= save || !self.is_running());
+        let _ = self.write();
+    }
+
+    /// There is one once the rank has left, unless nothing was being recorded.
+    pub fn take_last_record(&self) -> Option<LastRecord> {
+        self.last_record.lock().take()
+    }
+
+    /// The last batch must fit in the queue.
+    fn make_room(&self) {
+        if self.context.segment().history().is_filling() {
+            let _ = self.write();
+        }
+    }
+
+    fn wake_until(&self, is_done: impl Fn() -> bool) {
+        while !is_done() {
+            self.context.segment().wake_all();
+            std::thread::sleep(Duration::from_millis(1));
+        }
+    }
+
+    fn write(&self) -> io::Result<bool> {
+        Writer::default().write(&self.context.control, self.context.segment())
     }
 
     fn level_in_environment(&self) -> RecorderLevel {
@@ -105,18 +155,12 @@ impl Service for RecorderService {
     /// A rank that leaves writes its last steps itself, since the monitor may have left already.
     fn flush(&self, is_last: bool) {
         let Some(thread) = self.thread.lock().take_if(|_| is_last) else { return };
-        let RankContext { control, member, log, .. } = &*self.context;
-        let write = || Writer::default().write(control, member.segment());
-        // The last batch needs room.
-        if member.segment().history().is_filling() {
-            let _ = write();
-        }
+        let RankContext { control, log, .. } = &*self.context;
+        self.make_room();
         self.signals.is_leaving.store(true, Release);
-        while !thread.is_finished() {
-            member.segment().wake_all();
-            std::thread::sleep(Duration::from_millis(1));
-        }
-        if let (Err(error), false) = (write(), control.is_missing()) {
+        self.wake_until(|| thread.is_finished());
+        *self.last_record.lock() = thread.join().ok().flatten();
+        if let (Err(error), false) = (self.write(), control.is_missing()) {
             log.warn(format!(
                 "cannot write the job's history in {}: {error}",
                 control.path().display()

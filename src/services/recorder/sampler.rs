@@ -1,11 +1,14 @@
 //! The recorder's thread. It waits for nothing but its timer: no disk, no GIL and no device.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::Duration;
 
-use dyn_prof_analysis::history::{Boundary, Identity, Pace, Reading, Recording, State};
+use dyn_prof_analysis::history::{
+    Boundary, Ending, Identity, OomKills, Pace, Reading, Recording, State,
+};
 use dyn_prof_monitor::history::PERIOD;
 use dyn_prof_monitor::segment::HistoryQueue;
 use dyn_prof_os::{counters, host};
@@ -14,7 +17,7 @@ use dyn_prof_protocol::request::RecorderLevel;
 use super::kernel::Kernel;
 use super::sources::Sources;
 use super::stalls::Stalls;
-use super::{Signals, own_work};
+use super::{LastRecord, Signals, own_work};
 use crate::context::RankContext;
 use crate::runtime::ThreadReader;
 
@@ -36,6 +39,7 @@ pub struct Sampler {
     /// The next boundary to read.
     cursor: u64,
     read_at_ns: u64,
+    oom_kills: Option<OomKills>,
 }
 
 impl Sampler {
@@ -51,13 +55,16 @@ impl Sampler {
             recording: Recording::new(context.step(), age.as_micros() as u64),
             cursor: 0,
             read_at_ns: now_ns,
+            oom_kills: None,
             context,
             signals,
             level,
         }
     }
 
-    pub fn run(mut self) {
+    pub fn run(mut self) -> Option<LastRecord> {
+        self.oom_kills = counters::oom_kills()
+            .map(|(file, count)| OomKills::new(file.to_string_lossy().into_owned(), count));
         let context = self.context.clone();
         let (segment, queue) = (context.segment(), context.segment().history());
         let mut reader = context.runtime.thread_reader().unwrap_or_else(|error| {
@@ -74,6 +81,8 @@ impl Sampler {
         let mut is_first = true;
         loop {
             let (is_leaving, call) = (self.signals.is_leaving.load(Acquire), queue.latest_call());
+            let save = self.signals.saves_asked.load(Acquire);
+            let is_saving = save != self.signals.saves_done.load(Relaxed);
             let (level, now_ns) = (self.level.max(queue.level()), host::now_ns());
             context.journal.set_on(level != RecorderLevel::Off);
             if level == RecorderLevel::Off {
@@ -83,7 +92,11 @@ impl Sampler {
                 let reading = self.sample(&mut kernel, reader, now_ns.saturating_sub(planned_ns));
                 let has_stacks = level == RecorderLevel::Full;
                 let is_urgent = stalls.follow(&context, &mut self.recording, &reading, has_stacks)
-                    | std::mem::take(&mut is_first);
+                    | std::mem::take(&mut is_first)
+                    | is_saving;
+                if is_saving && matches!(context.journal.ending(), Some(Ending::Signal { .. })) {
+                    self.recording.add_snapshot(stalls.last_snapshot(&reading));
+                }
                 sources.ask(&context, now_ns, self.recording.overdue_us().is_some());
                 let is_full = self.recording.is_full() && queue.has_room();
                 if is_leaving || is_urgent || call != answered || now_ns >= due_ns || is_full {
@@ -92,8 +105,20 @@ impl Sampler {
             }
             (answered, due_ns) = (call, next_due(now_ns));
             context.member.answer_history_call(call);
+            self.signals.saves_done.store(save, Release);
             if is_leaving {
-                return LEFT_AT_NS.store(now_ns, Relaxed);
+                if !context.is_provisional {
+                    LEFT_AT_NS.store(now_ns, Relaxed);
+                }
+                let (control, identity) = (context.control.clone(), self.identity(level, true));
+                let record = LastRecord {
+                    control,
+                    file: queue.file(),
+                    has_stacks: level == RecorderLevel::Full,
+                    identity,
+                    recording: self.recording,
+                };
+                return (level != RecorderLevel::Off).then_some(record);
             }
 
             let before = std::mem::replace(&mut spent, host::thread_time());
@@ -175,6 +200,27 @@ impl Sampler {
         self.read_at_ns = now_ns;
     }
 
+    fn identity(&self, level: RecorderLevel, has_left: bool) -> Identity {
+        let (context, placement) = (&self.context, self.context.placement());
+        let ending = context.journal.ending();
+        Identity {
+            token: context.member.token(),
+            rank: placement.rank,
+            world_size: placement.world_size,
+            host: host::name().to_owned(),
+            pid: std::process::id(),
+            started_unix_us: self.started_unix_us,
+            has_left,
+            ending: if level == RecorderLevel::Full {
+                ending
+            } else {
+                ending.map(Ending::without_stacks)
+            },
+            oom_kills: self.oom_kills.clone(),
+            unseen: context.journal.unseen(),
+        }
+    }
+
     fn hand_over(
         &mut self,
         queue: &HistoryQueue,
@@ -182,23 +228,16 @@ impl Sampler {
         is_leaving: bool,
         is_urgent: bool,
     ) {
-        let (context, placement) = (&self.context, self.context.placement());
         if level == RecorderLevel::Steps {
-            context.journal.add_unseen("stacks: the recorder was turned down to steps");
+            self.context.journal.add_unseen("stacks: the recorder was turned down to steps");
         }
-        let identity = Identity {
-            token: context.member.token(),
-            rank: placement.rank,
-            world_size: placement.world_size,
-            host: host::name().to_owned(),
-            pid: std::process::id(),
-            started_unix_us: self.started_unix_us,
-            has_left: is_leaving,
-            ending: context.journal.ending(),
-            oom_kills: None,
-            unseen: context.journal.unseen(),
-        };
-        let had_room = queue.has_room();
+        let now_unix_us = self.started_unix_us + self.since_origin_us(self.read_at_ns);
+        if let Some(kills) = &mut self.oom_kills
+            && let Some(count) = counters::oom_kills_in(Path::new(&kills.file))
+        {
+            kills.follow(count, now_unix_us);
+        }
+        let (identity, had_room) = (self.identity(level, is_leaving), queue.has_room());
         let post = |batch: &[u8]| queue.post(batch);
         self.recording.hand_over(
             identity,
@@ -210,7 +249,7 @@ impl Sampler {
             queue.hurry();
         }
         if is_urgent || had_room && queue.is_filling() {
-            context.segment().wake_all();
+            self.context.segment().wake_all();
         }
     }
 }

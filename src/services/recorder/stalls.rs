@@ -21,6 +21,7 @@ pub struct Stalls {
     excused_at_us: Option<u64>,
     /// The excuse in the latest snapshot, and when the next is due.
     recorded: Option<(Option<Excuse>, u64)>,
+    latest: Option<Snapshot>,
     /// It may wait for the GIL or for a worker's memory, which the sampler must not.
     taking: Option<JoinHandle<(u64, Snapshot)>>,
 }
@@ -40,13 +41,26 @@ impl Stalls {
         }
         self.written_bytes += reading.usage.get(Measure::WrittenBytes);
         let taken = self.taking.take_if(|it| it.is_finished()).and_then(|it| it.join().ok());
-        let taken = taken.filter(|it| it.0 == step).map(|it| recording.add_snapshot(it.1));
+        let taken = taken
+            .filter(|it| it.0 == step)
+            .map(|it| recording.add_snapshot(self.latest.insert(it.1).clone()));
 
         let is_due = reading.at_us >= self.looked_at_us + LOOK_US && self.taking.is_none();
         if is_due && in_step_us >= first_look_us(recording.usual_step_us()) {
             self.look(context, reading, in_step_us, has_stacks);
         }
         taken.is_some()
+    }
+
+    /// Where a signal has found the stepping thread. The rest is as this step's stall had it, and
+    /// so is the thread's state, since it may now be waiting in our handler.
+    pub fn last_snapshot(&self, reading: &Reading) -> Snapshot {
+        let mut snapshot =
+            Snapshot { at_us: reading.at_us, ..self.latest.clone().unwrap_or_default() };
+        if !reading.frames.is_empty() {
+            snapshot.stepping.frames.clone_from(&reading.frames);
+        }
+        snapshot.trimmed()
     }
 
     fn look(
