@@ -118,6 +118,11 @@ impl Finding {
         }
     }
 
+    /// Counted from 1. Only a job that has several has it in the evidence.
+    pub fn attempt(&self) -> usize {
+        self.evidence.figures.get("attempt").map_or(1, |&it| it as usize)
+    }
+
     /// Its text, and then its advice.
     pub fn body(&self) -> String {
         self.advice.iter().fold(self.text.clone(), |text, advice| format!("{text} {advice}"))

@@ -24,6 +24,11 @@ impl Failure {
         Self::BadInput(text.to_string())
     }
 
+    /// After a panic.
+    pub fn bug() -> Self {
+        Self::bad_answer("this is a bug in dyn-prof; please report the message above")
+    }
+
     pub fn exit_status(&self) -> u8 {
         match self {
             Self::BadAnswer(_) => 1,

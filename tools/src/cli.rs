@@ -16,7 +16,7 @@ const NAME: &str = "dyn-prof";
 const EXAMPLES: &str = "\
 Examples:
   dyn-prof status                      Show your jobs on this host
-  dyn-prof explain run/prof            Say what slowed a job, live or after its end
+  dyn-prof explain run/prof            Say why a job was slow, hung or died
   dyn-prof profile --active 3          Record three steps on every rank
   dyn-prof profile run/prof --duration 5s --rank-list 0
 

@@ -11,6 +11,7 @@ mod commands;
 mod daemon;
 mod engine;
 mod flags;
+mod follow;
 mod output;
 mod selftest;
 mod signals;
@@ -40,8 +41,6 @@ pub fn run(args: impl IntoIterator<Item = OsString>) -> u8 {
 pub fn run_with(args: impl IntoIterator<Item = OsString>, engine: Option<&dyn Engine>) -> u8 {
     let invocation = Invocation::new(args);
     let answer = panic::catch_unwind(AssertUnwindSafe(|| invocation.answer(engine)));
-    let answer = answer.unwrap_or_else(|_| {
-        Failure::bad_answer("this is a bug in dyn-prof; please report the message above").into()
-    });
+    let answer = answer.unwrap_or_else(|_| Failure::bug().into());
     answer.deliver(invocation.format())
 }

@@ -2,6 +2,7 @@
 
 mod calls;
 mod chart;
+mod last_step;
 mod tables;
 mod track;
 
@@ -9,6 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 pub use self::calls::{Calls, Group};
 pub use self::chart::{Chart, Column};
+pub use self::last_step::LastStep;
 pub use self::tables::Tables;
 pub use self::track::Track;
 use crate::explain::{Selection, attempt_indices};

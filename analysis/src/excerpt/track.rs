@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::ops::{Range, RangeInclusive};
 
+use super::last_step::LastStep;
 use super::tables::Tables;
-use crate::history::{History, Identity, Span, Symbols, TextId};
+use crate::history::{History, Identity, Process, Span, Symbols, TextId};
 
 /// One process, for as long as its step numbers rise.
 #[derive(Debug)]
@@ -12,6 +13,8 @@ pub struct Track {
     pub identity: Identity,
     /// Counted from 1, as findings count them.
     pub attempt: usize,
+    /// Whether the process has no later track.
+    is_last: bool,
     /// From the start of the process.
     pub(super) wall_us: Range<u64>,
     pub(super) selected: RangeInclusive<u64>,
@@ -25,8 +28,8 @@ pub struct Track {
 impl Track {
     /// Those of one host. A rank that is not wanted keeps only what is needed to count attempts.
     pub fn all_in(history: History, is_wanted: impl Fn(u32) -> bool) -> Vec<Self> {
-        let mut tracks = Vec::new();
-        for mut process in history.processes.into_iter().filter(|it| it.is_rank()) {
+        let mut tracks = Vec::<Self>::new();
+        for mut process in history.processes.into_iter().filter(Process::is_rank) {
             for span in &mut process.spans {
                 span.samples = Vec::new();
                 span.usage = span.usage.iter().filter(|it| !it.0.is_counter()).collect();
@@ -40,6 +43,8 @@ impl Track {
                     tracks.push(track);
                 }
             }
+            let last = tracks.last_mut().filter(|it| it.identity.token == identity.token);
+            last.into_iter().for_each(|it| it.is_last = true);
         }
         tracks
     }
@@ -59,6 +64,7 @@ impl Track {
         Self {
             identity: identity.clone(),
             attempt: 1,
+            is_last: false,
             wall_us: began_us..spans.last().map_or(0, Span::end_us),
             selected: 0..=u64::MAX,
             steps: spans.iter().find(|it| it.steps > 0).map_or(next, |it| it.first_step)..=next,
@@ -91,6 +97,12 @@ impl Track {
 
     pub fn tables(&self) -> Tables<'_> {
         Tables::new(&self.spans(), &self.selected, &self.names)
+    }
+
+    pub fn last_step(&self) -> LastStep {
+        let identity = self.is_last.then_some(&self.identity);
+        let open = self.spans().pop().filter(|it| self.selected.contains(&it.next_step()));
+        LastStep::new(identity, open, self.identity.started_unix_us)
     }
 
     pub(super) fn number_names(&self) -> impl Iterator<Item = &str> {

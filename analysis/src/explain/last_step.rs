@@ -67,6 +67,8 @@ pub enum How {
 /// How one rank ended.
 #[derive(Debug, Clone, Serialize)]
 pub struct End {
+    #[serde(skip)]
+    pub token: u64,
     pub rank: u32,
     pub host: String,
     pub pid: u32,
@@ -79,6 +81,11 @@ pub struct End {
     pub text: String,
     /// Where it raised, or else was last seen. Innermost first.
     pub frames: Vec<Frame>,
+}
+
+impl End {
+    /// The text of [`How::Unknown`].
+    pub const KILLED: &str = "was killed, or lost with its host";
 }
 
 impl Timeline {
@@ -106,11 +113,12 @@ impl Timeline {
             (_, Presence::OomKilled) => {
                 (How::OomKiller, "was ended by the kernel's OOM killer".to_owned())
             }
-            (_, Presence::Gone) => (How::Unknown, "was killed, or lost with its host".to_owned()),
+            (_, Presence::Gone) => (How::Unknown, End::KILLED.to_owned()),
         };
         let (host, pid, unix_ms) =
             (self.identity.host.clone(), self.identity.pid, self.unix_ms(self.wall_ms.end));
         End {
+            token: self.identity.token,
             rank: self.rank(),
             host,
             pid,

@@ -9,6 +9,7 @@ use dyn_prof_protocol::text::counted;
 
 use super::facts::{Contents, HostFacts, JobFacts, Space};
 use super::{Check, Level, note, ok, problem};
+use crate::recorded::{Fate, for_shell};
 use crate::words;
 
 /// Room for a segment.
@@ -109,8 +110,11 @@ fn of_contents(contents: &Contents, host: &HostFacts) -> Vec<Check> {
 
     if status.ranks.is_empty() {
         let hidden = host.unreadable.iter().find(|name| name.is_for(&contents.control));
-        checks
-            .push(hidden.map_or_else(|| not_joined(host, dir), |name| of_unreadable(*name, host)));
+        match (hidden, &contents.fate) {
+            (Some(name), _) => checks.push(of_unreadable(*name, host)),
+            (None, Some(fate)) => checks.extend(of_fate(fate, host, dir)),
+            (None, None) => checks.push(not_joined(host, dir)),
+        }
     } else {
         checks.extend(of_ranks(contents));
     }
@@ -121,7 +125,8 @@ fn of_contents(contents: &Contents, host: &HostFacts) -> Vec<Check> {
         );
         checks.push(note(text, SAME_VERSION));
     }
-    for stale in &status.stale {
+    // That every host of a job is silent after its end is no news.
+    for stale in status.stale.iter().filter(|_| contents.fate.is_none()) {
         let text = format!("{} has been silent for {} s", stale.host, stale.silent_s);
         checks
             .push(note(text, "its job has ended or is stopped, or it cannot write this directory"));
@@ -137,6 +142,19 @@ fn of_contents(contents: &Contents, host: &HostFacts) -> Vec<Check> {
     checks
 }
 
+fn of_fate(fate: &Fate, host: &HostFacts, dir: &Path) -> Vec<Check> {
+    let text = format!("no live job in {}: the last one {}", dir.display(), fate.when());
+    let remedy = format!(
+        "`dyn-prof explain {}` has its story; if you have started another, look in its stderr for `dyn_prof error`",
+        for_shell(dir)
+    );
+    let mut checks = vec![problem(text, &remedy)];
+    let reasons = fate.reasons().into_iter();
+    checks.extend(reasons.map(|text| Check { level: Level::Note, text, remedy: None }));
+    checks.extend(launched_for(host, dir).next().map(|_| not_joined(host, dir)));
+    checks
+}
+
 fn of_ranks(contents: &Contents) -> Vec<Check> {
     let status = &contents.status;
     let live = counted(status.ranks.len(), "live rank");
@@ -145,7 +163,7 @@ fn of_ranks(contents: &Contents) -> Vec<Check> {
         let text = format!("the job has {} ranks, and only these will answer", status.world_size);
         checks.push(note(
             text,
-            "call dyn_prof.init on every rank, with the same directory on a host",
+            "`dyn-prof explain` says if the others have died; else call dyn_prof.init on every rank, with the same directory on a host",
         ));
     }
     let without_steps: Vec<_> = status.ranks.iter().filter(|rank| rank.step_ms.is_none()).collect();

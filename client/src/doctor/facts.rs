@@ -14,6 +14,8 @@ use dyn_prof_os::host;
 use dyn_prof_protocol::status::{HostStatus, JobStatus};
 use rustix::fs::{Access, AtFlags, CWD};
 
+use crate::recorded::Fate;
+
 /// A directory that things are written in.
 #[derive(Debug)]
 pub struct Space {
@@ -99,6 +101,8 @@ pub struct Contents {
     /// The files in `status/`, live or stale.
     pub reports: Vec<HostStatus>,
     pub config_error: Option<String>,
+    /// Of its last job, if none is live.
+    pub fate: Option<Fate>,
 }
 
 impl JobFacts {
@@ -129,6 +133,7 @@ impl Contents {
             is_in_sight: snapshot.ranks().any(|rank| snapshot.is_local(rank.token)),
             reports: reports.unwrap_or_default(),
             config_error: ConfigFile::read(&config).ok().and_then(|file| file.parse(&config).err()),
+            fate: if snapshot.is_live() { None } else { Fate::find(&control) },
             control,
         })
     }

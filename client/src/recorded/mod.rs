@@ -1,6 +1,11 @@
 //! A job's history, as a person asks for it: explained, or as it stands.
 
+mod fate;
+mod follow;
+mod last_reports;
 mod latest;
+mod news;
+mod pace;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -9,7 +14,10 @@ use dyn_prof_analysis::excerpt::{Calls, Excerpt, Track};
 use dyn_prof_analysis::explain::{Explanation, Selection};
 use parking_lot::Mutex;
 
+pub use self::fate::Fate;
+pub use self::follow::{Event, Follower};
 pub use self::latest::Latest;
+pub use self::news::Item;
 use crate::failure::{Failure, Result};
 use crate::history::{Read, Sources};
 use crate::{jobs, words};
@@ -30,17 +38,21 @@ impl Recorded {
     }
 
     pub fn explain(&self, selection: &Selection) -> Result<Explanation> {
+        Some(self.explain_any(selection))
+            .filter(|it| !it.attempts.is_empty())
+            .ok_or_else(|| self.why_nothing(None))
+    }
+
+    /// It has no attempts if nothing is selected.
+    fn explain_any(&self, selection: &Selection) -> Explanation {
         let first = for_shell(&self.dirs[0]);
         let mut explanation = self.sources.explain(selection, &first);
-        if explanation.attempts.is_empty() {
-            return Err(self.why_nothing(None));
-        }
         // Of the commands that advice names, only this one takes several directories.
         let [one, all] = [first, self.named()].map(|dirs| format!("dyn-prof history {dirs}"));
         for advice in explanation.findings.iter_mut().filter_map(|it| it.advice.as_mut()) {
             *advice = advice.replace(&one, &all);
         }
-        Ok(explanation)
+        explanation
     }
 
     /// The selected steps of `ranks`, or of all, and what the history lacks.
@@ -125,7 +137,7 @@ fn absent_ranks(tracks: &[Track], asked: Option<&BTreeSet<u32>>) -> BTreeSet<u32
 }
 
 /// `dir` as an operand of a command line.
-fn for_shell(dir: &Path) -> String {
+pub fn for_shell(dir: &Path) -> String {
     let dir = dir.to_string_lossy();
     let dir = format!("{}{dir}", if dir.starts_with('-') { "./" } else { "" });
     shlex::try_quote(&dir).map_or_else(|_| "DIR".to_owned(), String::from)

@@ -11,31 +11,38 @@ from dyn_prof.results._captures import (
     Total,
     TracedStep,
 )
-from dyn_prof.results._findings import Attempt, Evidence, Explanation, Finding, Frame
+from dyn_prof.results._findings import Attempt, End, Evidence, Explanation, Finding, Frame
 from dyn_prof.results._history import Event, History, Memory, Number, RankHistory, RolledUp, Step
 from dyn_prof.results._job import Job
+from dyn_prof.results._last_step import Ending, Group, Operation, Snapshot, Worker
 
 __all__ = [
     "Attempt",
     "Capture",
     "CaptureError",
     "Device",
+    "End",
+    "Ending",
     "Event",
     "Evidence",
     "Explanation",
     "Finding",
     "Frame",
+    "Group",
     "History",
     "Job",
     "Memory",
     "Number",
     "Op",
+    "Operation",
     "RankHistory",
     "RankSummary",
     "Receipt",
     "RolledUp",
+    "Snapshot",
     "Step",
     "Summary",
     "Total",
     "TracedStep",
+    "Worker",
 ]

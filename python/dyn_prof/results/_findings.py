@@ -1,6 +1,6 @@
 """What ``dyn-prof explain --json`` prints."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +32,23 @@ class Finding:
 
 
 @dataclass(frozen=True, slots=True)
+class End:
+    """How one rank ended, if it has."""
+
+    attempt: int
+    rank: int
+    host: str
+    pid: int
+    how: str
+    """One of running, normally, exit, exception, signal, oom_killer and unknown."""
+    step: int
+    unix_ms: float
+    text: str
+    frames: list[Frame]
+    """Innermost first. Only a rank that a finding blames has any."""
+
+
+@dataclass(frozen=True, slots=True)
 class Attempt:
     """The processes that ran together, from one start of the job to its end or its restart."""
 
@@ -43,6 +60,7 @@ class Attempt:
     last_step: int | None
     started_unix_ms: float
     ended_unix_ms: float
+    ends: list[End] = field(repr=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,3 +74,8 @@ class Explanation:
     """The costliest first."""
     unseen: list[str]
     """What the history does not hold, so that its absence from the findings means nothing."""
+
+    @property
+    def ends(self) -> list[End]:
+        """Those of all attempts."""
+        return [end for attempt in self.attempts for end in attempt.ends]

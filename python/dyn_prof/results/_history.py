@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from dyn_prof.results._last_step import Ending, Snapshot
+
 
 @dataclass(frozen=True, slots=True)
 class _Row:
@@ -72,6 +74,9 @@ class RankHistory(_Row):
     numbers: list[Number] = field(repr=False)
     memory: list[Memory] = field(repr=False)
     events: list[Event] = field(repr=False)
+    ending: Ending | None = field(repr=False)
+    """None if it is running, or was killed."""
+    snapshots: list[Snapshot] = field(repr=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,3 +105,7 @@ class History:
     @property
     def events(self) -> list[Event]:
         return [row for rank in self.ranks for row in rank.events]
+
+    @property
+    def snapshots(self) -> list[Snapshot]:
+        return [row for rank in self.ranks for row in rank.snapshots]

@@ -1,8 +1,9 @@
 //! `dyn-prof status`.
 
 use clap::Args;
-use dyn_prof_client::Result;
 use dyn_prof_client::jobs::{self, require_live};
+use dyn_prof_client::recorded::{Fate, for_shell};
+use dyn_prof_client::{Failure, Result};
 use dyn_prof_monitor::retention::{removed_logs, removed_stacks};
 use dyn_prof_monitor::snapshot::Snapshot;
 use dyn_prof_protocol::public_status;
@@ -30,7 +31,7 @@ pub struct Status {
 }
 
 impl Runnable for Status {
-    const EMPTY_JSON: &str = r#"{"jobs": [], "error": null}"#;
+    const EMPTY_JSON: &str = r#"{"jobs": [], "ended": null, "error": null}"#;
 
     fn run(self, _: &Context) -> Result<Answer> {
         if self.hosts.are_given() {
@@ -44,12 +45,26 @@ impl Runnable for Status {
         jobs.retain(|job| !job.ranks.is_empty() || !job.stale.is_empty());
 
         let mut page = Page::default();
-        for job in &jobs {
-            page.paragraph();
-            view::job::describe(&mut page, job);
-        }
-        let failure = snapshots.iter().try_for_each(require_live).err();
+        // Only a job that was named can have no live rank.
+        let idle = snapshots.iter().find(|it| !it.is_live());
+        let ended = idle.and_then(|it| Some((it.dir(), Fate::find(it.control())?)));
+        let failure = if let Some((dir, fate)) = &ended {
+            view::job::fate(&mut page, dir, fate, jobs.first());
+            Some(Failure::bad_answer(format!(
+                "no live job in {}; `dyn-prof explain {}` has the story of the last one",
+                dir.display(),
+                for_shell(dir)
+            )))
+        } else {
+            for job in &jobs {
+                page.paragraph();
+                view::job::describe(&mut page, job);
+                view::job::absent(job).into_iter().for_each(|line| page.line(line));
+            }
+            idle.and_then(|it| require_live(it).err())
+        };
         let jobs: Vec<_> = jobs.iter().map(public_status::job).collect();
-        Ok(Answer::new(page).with("jobs", jobs)?.failing(failure))
+        let answer = Answer::new(page).with("jobs", jobs)?.with("ended", ended.map(|it| it.1))?;
+        Ok(answer.failing(failure))
     }
 }

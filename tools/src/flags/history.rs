@@ -15,7 +15,7 @@ use super::values;
 pub struct HistoryChoice {
     /// The job's control directory, or copies of those of its hosts [default: found on this host]
     #[arg(value_name = "DIR", value_hint = ValueHint::DirPath)]
-    dirs: Vec<PathBuf>,
+    pub dirs: Vec<PathBuf>,
     /// Look only at a step or a range of them, such as 120 or 120-122
     #[arg(long, value_name = "A-B", value_parser = values::steps)]
     steps: Option<RangeInclusive<u64>>,

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use dyn_prof_analysis::finding::Kind;
 use dyn_prof_client::overview::{Overview, RecentCapture};
 use dyn_prof_client::recorded::Latest;
 use dyn_prof_client::words;
@@ -159,20 +160,28 @@ fn recent(Model { overview, latest, .. }: &Model, width: u16) -> Vec<Line<'stati
     [hits, section("NEWEST FINDINGS", findings), captures].concat()
 }
 
-/// A finding's rank and cause come late in its text, so it may take a second line.
+/// A finding's rank and cause come late in its text, so it may take more lines than one.
 fn findings(latest: &Latest, width: usize) -> Vec<Line<'static>> {
     let partial = "some ranks' history is out of sight; `dyn-prof explain` looks further";
-    let texts = latest.findings.iter().take(NEWEST_FINDINGS).flat_map(|finding| {
-        let text = printable(&finding.text);
-        let spaces = text.match_indices(' ').map(|it| it.0);
-        let fitting = spaces.take_while(|&at| text[..at].width() <= width).last();
-        match fitting.filter(|_| text.width() > width) {
-            Some(at) => vec![text[..at].to_owned(), format!(" {}", &text[at..])],
-            None => vec![text],
-        }
+    let lines = latest.findings.iter().take(NEWEST_FINDINGS).flat_map(|finding| {
+        let is_grave = matches!(finding.kind, Kind::Hang | Kind::Death);
+        let texts = wrapped(printable(&finding.text), width, if is_grave { 4 } else { 2 });
+        texts.into_iter().map(move |it| if is_grave { line(it).red() } else { line(it).yellow() })
     });
-    let partial = latest.is_partial.then(|| line(partial).dim());
-    partial.into_iter().chain(texts.map(|it| line(it).yellow())).collect()
+    latest.is_partial.then(|| line(partial).dim()).into_iter().chain(lines).collect()
+}
+
+/// In at most `max` lines, of which the last may be too long.
+fn wrapped(text: String, width: usize, max: usize) -> Vec<String> {
+    let spaces = text.match_indices(' ').map(|it| it.0).filter(|&at| at > 1);
+    let fitting = spaces.take_while(|&at| text[..at].width() <= width).last();
+    match fitting.filter(|_| text.width() > width && max > 1) {
+        Some(at) => {
+            [vec![text[..at].to_owned()], wrapped(format!(" {}", &text[at..]), width, max - 1)]
+                .concat()
+        }
+        None => vec![text],
+    }
 }
 
 fn capture(capture: &RecentCapture, job: &JobStatus) -> Line<'static> {

@@ -1,7 +1,10 @@
 //! A job and its ranks, as text.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
+use dyn_prof_analysis::words::some_ranks;
+use dyn_prof_client::recorded::{Fate, for_shell};
 use dyn_prof_client::words;
 use dyn_prof_protocol::status::{JobStatus, RankRecord, RankStatus};
 use dyn_prof_protocol::text::counted;
@@ -16,6 +19,25 @@ pub fn describe(page: &mut Page, job: &JobStatus) {
     for problem in problems(job) {
         page.line(problem);
     }
+}
+
+/// Adds how the job in `dir` ended. `silent` has its hosts that no longer report.
+pub fn fate(page: &mut Page, dir: &Path, fate: &Fate, silent: Option<&JobStatus>) {
+    const MAX_HOSTS: usize = 2;
+    let ranks = counted(fate.world_size, "rank");
+    page.line(format!("{}: a job of {ranks} {}", dir.display(), fate.when()));
+    let hosts = silent.into_iter().filter(|it| it.stale.len() <= MAX_HOSTS).flat_map(problems);
+    fate.reasons().into_iter().chain(hosts).for_each(|line| page.line(line));
+}
+
+/// A line for the ranks that a live job lacks, for no reason that its status gives.
+pub fn absent(job: &JobStatus) -> Option<String> {
+    let mut ranks = job.absent_ranks();
+    ranks.retain(|&rank| job.why_unseen(rank).is_none());
+    (!ranks.is_empty()).then(|| {
+        let (ranks, dir) = (some_ranks(ranks), for_shell(&job.dir));
+        format!("absent: {ranks}, ended or not joined; `dyn-prof explain {dir}` tells of a death")
+    })
 }
 
 /// "2 ranks" or "2 of 8 ranks".

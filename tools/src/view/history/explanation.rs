@@ -1,6 +1,9 @@
 //! What `explain` prints.
 
-use dyn_prof_analysis::explain::{AttemptSummary, Explanation, Goodput, Part};
+use dyn_prof_analysis::explain::{Explanation, Goodput, How, Part};
+use dyn_prof_analysis::finding::Finding;
+use dyn_prof_analysis::words::number;
+use dyn_prof_client::recorded::Fate;
 use dyn_prof_client::words;
 use dyn_prof_protocol::text::counted;
 
@@ -12,20 +15,14 @@ pub fn explanation(explanation: &Explanation, top: usize) -> Page {
     let Explanation { ranks, wall_ms, attempts, goodput, findings, .. } = explanation;
     let first = attempts.iter().filter_map(|it| it.first_step).min();
     let last = attempts.iter().filter_map(|it| it.last_step).max();
-    let mut page = Page::of_line(format!(
-        "{}, {} in {}; {}",
-        counted(*ranks, "rank"),
-        steps(first.zip(last)),
-        words::millis(*wall_ms),
-        shares(goodput)
-    ));
-    restarts(&mut page, attempts);
-    for (index, finding) in findings.iter().enumerate().take(top) {
-        let number = format!("{}. ", index + 1);
-        page.line(format!("{number}{}", finding.text));
-        if let Some(advice) = &finding.advice {
-            page.line(format!("{}{advice}", " ".repeat(number.len())));
-        }
+    let (ranks, time) = (counted(*ranks, "rank"), words::millis(*wall_ms));
+    let mut page = Page::of_line(match first.zip(last) {
+        None => format!("{ranks}, no whole step in {time}"),
+        ends => format!("{ranks}, {} in {time}; {}", steps(ends), shares(goodput)),
+    });
+    restarts(&mut page, explanation);
+    for (index, it) in findings.iter().enumerate().take(top) {
+        finding(&mut page, &format!("{}. ", index + 1), it);
     }
     if findings.is_empty() {
         let is_whole = explanation.unseen.is_empty();
@@ -37,6 +34,14 @@ pub fn explanation(explanation: &Explanation, top: usize) -> Page {
     }
     unseen(&mut page, &explanation.unseen);
     page
+}
+
+/// Adds its text after `label`, and its advice under that.
+pub fn finding(page: &mut Page, label: &str, finding: &Finding) {
+    page.line(format!("{label}{}", finding.text));
+    if let Some(advice) = &finding.advice {
+        page.line(format!("{}{advice}", " ".repeat(label.len())));
+    }
 }
 
 /// "81% of it trained (checkpoints 7%, data 6%)".
@@ -61,7 +66,8 @@ fn name(part: Part) -> &'static str {
 }
 
 /// A line for each of the latest attempts, unless the job had only one.
-fn restarts(page: &mut Page, attempts: &[AttemptSummary]) {
+fn restarts(page: &mut Page, explanation: &Explanation) {
+    let attempts = &explanation.attempts;
     if attempts.iter().all(|it| it.attempt == 1) {
         return;
     }
@@ -78,6 +84,18 @@ fn restarts(page: &mut Page, attempts: &[AttemptSummary]) {
             None => ", a restart".to_owned(),
         };
         let (ranks, steps) = (counted(it.ranks, "rank"), steps(it.first_step.zip(it.last_step)));
-        page.line(format!("Attempt {}{how}: {ranks}, {steps}", it.attempt));
+        let end = end(&Fate::of(it, explanation));
+        page.line(format!("Attempt {}{how}: {ranks}, {steps}; {end}", it.attempt));
+    }
+}
+
+/// "it hung in step 7, and every rank was ended by SIGTERM".
+fn end(fate: &Fate) -> String {
+    let is_whole = fate.ends.iter().all(|it| it.how == How::Running);
+    match fate.hang().and_then(|it| it.first_step).map(number) {
+        Some(step) if is_whole => format!("it hangs in step {step}"),
+        Some(step) => format!("it hung in step {step}, and {}", fate.how()),
+        None if is_whole => "it is running".to_owned(),
+        None => fate.how(),
     }
 }

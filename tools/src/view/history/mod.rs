@@ -14,7 +14,7 @@ use dyn_prof_analysis::words::{self, number};
 use dyn_prof_protocol::text::{counted, shortened};
 
 pub use self::chart::charts;
-pub use self::explanation::explanation;
+pub use self::explanation::{explanation, finding};
 pub use self::flamegraph::flamegraph;
 pub use self::rows::{csv, json};
 pub use self::speedscope::speedscope;

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::io::{self, Write};
 
 use dyn_prof_analysis::csv::{Cell, write_row};
-use dyn_prof_analysis::excerpt::{Excerpt, Tables, Track};
+use dyn_prof_analysis::excerpt::{Excerpt, LastStep, Tables, Track};
 use serde::{Serialize, Serializer};
 
 const COLUMNS: [&str; 11] = [
@@ -40,6 +40,8 @@ struct Rank<'a> {
     ended_unix_ms: f64,
     #[serde(flatten)]
     tables: Tables<'a>,
+    #[serde(flatten)]
+    last_step: LastStep,
 }
 
 fn one_at_a_time<S: Serializer>(tracks: &[Track], serializer: S) -> Result<S::Ok, S::Error> {
@@ -51,6 +53,7 @@ fn one_at_a_time<S: Serializer>(tracks: &[Track], serializer: S) -> Result<S::Ok
         started_unix_ms: track.unix_us().start as f64 / 1e3,
         ended_unix_ms: track.unix_us().end as f64 / 1e3,
         tables: track.tables(),
+        last_step: track.last_step(),
     }))
 }
 
