@@ -4,8 +4,8 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicUsize};
 
 use dyn_prof_monitor::control::{ControlDir, LOG};
 use dyn_prof_monitor::settings::Logger;
@@ -67,13 +67,13 @@ pub struct Log {
 }
 
 impl Log {
-    pub fn open(control: ControlDir, rank: u32) -> Self {
+    pub fn open(control: ControlDir, rank: u32, is_provisional: bool) -> Self {
         let name = format!("rank{rank}-{}-{}", host::name(), std::process::id());
         // One place is kept for the order to stop. Without it, `close` would print on the job's
         // standard output, and wait for that.
         let builder = NonBlockingBuilder::default().buffered_lines_limit(QUEUED_LINES + 1);
         let builder = builder.thread_name("dyn-prof-log");
-        let file = LogFile::new(control, name);
+        let file = LogFile { is_provisional, ..LogFile::new(control, name) };
         let lines = file.lines.clone();
         let (queue, worker) = host::without_signals(|| builder.finish(file));
         Self { queue, lines, worker: Mutex::new(Some(worker)) }
@@ -120,7 +120,11 @@ impl Logger for Log {
     }
 }
 
+/// The process whose provisional rank has begun the file that its real one goes on with.
+static BEGUN_BY: AtomicU32 = AtomicU32::new(0);
+
 struct LogFile {
+    is_provisional: bool,
     control: ControlDir,
     name: String,
     open: Option<(String, File)>,
@@ -131,7 +135,14 @@ struct LogFile {
 
 impl LogFile {
     fn new(control: ControlDir, name: String) -> Self {
-        Self { control, name, open: None, lines: Arc::default(), counts: [0; 3] }
+        Self {
+            is_provisional: false,
+            control,
+            name,
+            open: None,
+            lines: Arc::default(),
+            counts: [0; 3],
+        }
     }
 
     /// Adds `line`, and before it how many are missing, if that is news.
@@ -171,7 +182,16 @@ impl LogFile {
                 }
                 let create = |name: String| dir.create(&name).map(|file| (name, file));
                 // In a container, a restarted job may well get the same pid.
-                match create(format!("{}.log", self.name)) {
+                let (name, pid) = (format!("{}.log", self.name), std::process::id());
+                let is_begun = BEGUN_BY.swap(0, Relaxed) == pid;
+                let opened = match is_begun {
+                    true => dir.open_to_append(&name).map(|file| (name, file)),
+                    false => create(name),
+                };
+                if opened.is_ok() && self.is_provisional {
+                    BEGUN_BY.store(pid, Relaxed);
+                }
+                match opened {
                     Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
                         self.name = format!("{}-{:x}", self.name, host::unique() as u16);
                         create(format!("{}.log", self.name))

@@ -276,14 +276,19 @@ impl Process {
     /// `_exit`, once the captures are saved as after SIGTERM. It returns only inside another call,
     /// which has them to itself. Leave that, and then [wait](Self::wait_for_death).
     pub fn exit_once_saved(&self, status: u8) {
-        match self.member() {
-            Some(rank) => rank.note_abrupt_exit(status),
-            None => self.note_ending(Ending::Exit { status: status.into() }),
-        }
+        self.note_last_exit(status);
         sigterm::begin_exit(status, || self.guard_receipts());
         self.wait_for_death();
         while !INSIDE.get() {
             std::thread::sleep(preemption::RETRY);
+        }
+    }
+
+    /// The process exits now, whether or not it has left its job.
+    fn note_last_exit(&self, status: u8) {
+        match self.member() {
+            Some(rank) => rank.note_abrupt_exit(status),
+            None => self.note_ending(Ending::Exit { status: status.into() }),
         }
     }
 
@@ -421,13 +426,15 @@ extern "C" fn forget_in_child() {
     }
 }
 
-/// Has `exit` note its status, where the C library tells that, and leave the job if it `LEAVES_AT_EXIT`.
+/// Has `exit` note its status, where the C library tells that, and a Rust job leave.
 fn follow_exit() {
     extern "C" fn at_exit(status: c_int, _: *mut libc::c_void) {
         let Some(process) = Process::existing() else { return };
-        process.note_ending(Ending::Exit { status: status & 0xff });
         if LEAVES_AT_EXIT.load(Acquire) {
+            process.note_ending(Ending::Exit { status: status & 0xff });
             process.shutdown(false);
+        } else {
+            process.note_last_exit(status as u8);
         }
     }
     static IS_REGISTERED: AtomicBool = AtomicBool::new(false);

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Release;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
+use dyn_prof_analysis::history::Ending;
 use dyn_prof_monitor::admission::Admission;
 use dyn_prof_monitor::config_file::ConfigFile;
 use dyn_prof_monitor::control::{CONFIG, ControlDir, INBOX, RULES, STATUS};
@@ -75,9 +76,11 @@ impl Rank {
         let save = move || drop(this.upgrade().inspect(|rank| rank.save_captures()));
         let _ = rank.context.on_sigterm.set(Arc::new(save));
         early.inspect(|&early| rank.learn(early));
-        let when =
-            early.map_or_else(|| format!("in step {step}"), |_| "until its first step".into());
-        rank.context.log.info(format!("joined {} {when}", rank.context.control.path().display()));
+        let dir = rank.context.control.path().display();
+        rank.context.log.info(match early {
+            Some(_) => format!("is seen in {dir} until its first step"),
+            None => format!("joined {dir} in step {step}"),
+        });
         // After joining, so that a save is either in this reading or still to be posted.
         let file = ConfigFile::read(&rank.config).ok();
         if let (Some(file), None) = (&file, early) {
@@ -188,7 +191,12 @@ impl Rank {
                 wait_until(GRACE, || thread.is_finished());
             }
         }
-        self.context.log.info("left the job");
+        let is_withdrawn = self.context.journal.ending() == Some(Ending::Withdrawn);
+        self.context.log.info(if is_withdrawn {
+            "is no longer a provisional rank"
+        } else {
+            "left the job"
+        });
         self.context.log.close();
     }
 

@@ -47,7 +47,8 @@ def test_loading_is_seen_and_the_first_step_is_left_as_it_was(job):
 def test_a_parent_gives_way_to_the_ranks_that_wait_for_their_group(job):
     code = """
     def run(index):
-        torch.distributed.init_process_group("gloo", "file://" + os.path.abspath("store"), rank=1, world_size=2)
+        store = "file://" + os.path.abspath("store")
+        torch.distributed.init_process_group("gloo", store, rank=1, world_size=2)
 
     sys.stdin.readline()
     torch.multiprocessing.start_processes(run, start_method="fork")
