@@ -2,7 +2,7 @@
 //!
 //! Find a job with [`jobs`]. Then [`ask()`] its ranks a query, request a [`capture`], or [`pause`]
 //! it; [`rpc`] reaches the daemons of other hosts. [`traces`], [`stacks`] and [`hits`] read results,
-//! and [`recorded`] its [`history`].
+//! and [`recorded`] its [`history`]. [`outside`] looks into a job that never joined.
 //!
 //! Internal to `dyn_prof`: nothing here is a stable interface.
 
@@ -17,6 +17,7 @@ pub mod history;
 pub mod hits;
 pub mod inspect;
 pub mod jobs;
+pub mod outside;
 pub mod overview;
 pub mod pause;
 mod presence;

@@ -1,5 +1,6 @@
 //! Torch, for the commands that need it. Only the Python package has it.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 /// How operators are to be rerun.
@@ -19,6 +20,8 @@ pub trait Engine: Sync {
     fn start(&self, setup: &Setup) -> Result<Box<dyn Checker>, String>;
     /// An interpreter that has it and dyn_prof, or what is wrong and what to do.
     fn python(&self) -> Result<PathBuf, String>;
+    /// The files of the top-level modules that a job needs of this installation, by name.
+    fn modules(&self) -> Result<BTreeMap<String, PathBuf>, String>;
 }
 
 /// Reruns calls, on several threads at once.

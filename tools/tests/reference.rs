@@ -15,6 +15,10 @@ impl Engine for Echo {
         Err("it has none".into())
     }
 
+    fn modules(&self) -> Result<std::collections::BTreeMap<String, std::path::PathBuf>, String> {
+        Err("it has none".into())
+    }
+
     fn start(&self, setup: &Setup) -> Result<Box<dyn Checker>, String> {
         let Setup { device, imports, max_output_bytes } = setup;
         if device == "none" {

@@ -1,6 +1,7 @@
 //! The ranks' Python stacks, asked for now or saved earlier.
 
 mod groups;
+mod workers;
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -15,6 +16,7 @@ use dyn_prof_protocol::message::Command;
 use dyn_prof_protocol::stacks::RankStacks;
 
 pub use self::groups::{Group, Odd, group};
+pub use self::workers::{WorkerGroup, group_workers};
 use crate::ask::{Question, Replies, ask_and_report};
 use crate::delivery::Absent;
 use crate::failure::{Failure, Result};

@@ -18,6 +18,7 @@ from dyn_prof._faults import Contained
 _joined = False
 _disabled = False
 _counted = 0
+_joiner: Callable[[int | None], None] | None = None
 
 
 def is_wanted() -> bool:
@@ -39,11 +40,19 @@ def step(next_step: int | None = None, count: int = 1) -> None:
     global _counted
     if _disabled or (not _joined and is_worker_process()):
         return
+    if _joiner and not _joined:
+        return _joiner(next_step)
     _counted += count
     if next_step is None and count > 1:
         next_step = current_step() + count
     if _joined or not _join_late(next_step):
         _native.counted_step(next_step)
+
+
+def join_through(joiner: Callable[[int | None], None]) -> None:
+    """Leaves joining to `joiner`, which is called in the place of `step` until then."""
+    global _joiner
+    _joiner = joiner
 
 
 def jump_to(step: int) -> None:
@@ -144,8 +153,8 @@ def _join() -> None:
 
 
 def _forget_in_child() -> None:
-    global _joined, _counted
-    _joined, _counted = False, 0
+    global _joined, _counted, _joiner
+    _joined, _counted, _joiner = False, 0, None
 
 
 os.register_at_fork(after_in_child=_forget_in_child)

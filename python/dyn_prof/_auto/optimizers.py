@@ -49,8 +49,7 @@ def install() -> None:
     @functools.wraps(patch_class)
     def patch_class_and_count(self: Any) -> None:
         patch_class(self)
-        if not hasattr(type(self).step, "_dyn_prof_counts"):
-            type(self).step = _counting(type(self).step, lambda own, *_, **__: own)
+        _count_class(type(self))
 
     optimizer._patch_step_function = patch_class_and_count
     _auto.after(optimizer, "__init__", _add)
@@ -60,14 +59,39 @@ def install() -> None:
     _auto.begin()
 
 
+def adopt(optimizer: Any) -> None:
+    """Follows one that was made before `install`, or an engine made before `follow_deepspeed`."""
+    if _is_engine(optimizer):
+        _set_aside_inner(optimizer)
+    else:
+        _count_class(type(optimizer))
+        if "step" in vars(optimizer):
+            _count_own_step(optimizer)
+    _register(optimizer)
+
+
+def alive() -> list[Any]:
+    return [it for ref in list(_alive.values()) if (it := ref()) is not None]
+
+
+def _count_class(kind: Any) -> None:
+    if not hasattr(kind.step, "_dyn_prof_counts"):
+        kind.step = _counting(kind.step, lambda own, *_, **__: own)
+
+
+def _count_own_step(optimizer: Any) -> None:
+    """A scheduler gives its optimizer a `step` of its own, which holds the class's as it was."""
+    step, ref = optimizer.step, weakref.ref(optimizer)
+    counted = _counting(lambda _, *args, **kw: step(*args, **kw), lambda own, *_, **__: own)
+    optimizer.step = functools.wraps(step)(lambda *args, **kw: counted(ref(), *args, **kw))
+
+
 def follow_deepspeed(module: Any) -> None:
     """An engine is an optimizer that wraps another, and that has a counter of its own."""
 
     def add(engine: Any, *_: object, **__: object) -> None:
         if engine.optimizer is not None:
-            # A step that overflows never calls the inner one.
-            for inner in (engine.optimizer, getattr(engine, "basic_optimizer", None)):
-                _updates.remove(id(inner))
+            _set_aside_inner(engine)
             _add(engine)
             jump(engine)
 
@@ -85,15 +109,25 @@ def follow_deepspeed(module: Any) -> None:
     _auto.after(engine, "load_checkpoint", jump)
 
 
+def _set_aside_inner(engine: Any) -> None:
+    """A step that overflows never calls the inner one."""
+    for inner in (engine.optimizer, getattr(engine, "basic_optimizer", None)):
+        _updates.remove(id(inner))
+
+
 def _add(optimizer: Any, *_: object, **__: object) -> None:
-    _follow(optimizer)
-    _updates.add(id(optimizer), _group_count(optimizer))
-    _new.add(id(optimizer))
-    _follow_graphs()
+    _register(optimizer)
     if _thread.node is None:
         _thread.node = _next_node()
     early.guess()
     first_step.expect()
+
+
+def _register(optimizer: object) -> None:
+    _follow(optimizer)
+    _updates.add(id(optimizer), _group_count(optimizer))
+    _new.add(id(optimizer))
+    _follow_graphs()
 
 
 @functools.cache

@@ -25,6 +25,12 @@ def note_update() -> None:
     _has_updated = True
 
 
+def adopt(step: int) -> None:
+    """Follows a trainer that is already training, and whose counter stands at `step`."""
+    global _step
+    _step = step
+
+
 def follow_transformers(module: Any) -> None:
     handler = module.CallbackHandler
 
@@ -54,6 +60,8 @@ def follow_lightning(module: Any) -> None:
             _follow(trainer.global_step)
         elif hook_name == "on_validation_end" and _takes_numbers():
             lightning.log_validation(trainer)
+        elif hook_name == "on_train_end":
+            _end()
 
     loop = module._FitLoop
     _auto.after(module.call, "_call_callback_hooks", on_hook)

@@ -36,12 +36,19 @@ def arm() -> None:
     module, _, name = os.environ.get("DYN_PROF_STEP_ON", "").partition(":")
     if not name:
         after_import("torch", _count_updates)
-        for trainer in _TRAINERS:
-            after_import(trainer, _follow_trainer)
+        follow_trainers()
     elif module == "__main__" or _is_the_script(module):
         _after_definition(name.partition(".")[0], lambda main: _count_calls(main, name))
     else:
         after_import(module, lambda found: _count_calls(found, name))
+
+
+def follow_trainers() -> None:
+    for name in _TRAINERS:
+        if module := sys.modules.get(name):
+            _follow_trainer(module)
+        else:
+            after_import(name, _follow_trainer)
 
 
 def after_import(name: str, then: Callable[[ModuleType], None]) -> None:

@@ -1,5 +1,6 @@
 //! Torch, for the commands that need it.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use dyn_prof_analysis::crosscheck::{Call, Report};
@@ -34,6 +35,15 @@ impl Engine for TorchEngine {
                 python.display()
             )),
         }
+    }
+
+    fn modules(&self) -> Result<BTreeMap<String, PathBuf>, String> {
+        let locate = |name: &str| {
+            let file = attached(|py| py.import(name)?.getattr("__file__")?.extract::<PathBuf>());
+            let file = file.map_err(|error| format!("{error}; install dyn-prof again"))?;
+            Ok((name.to_owned(), std::path::absolute(&file).unwrap_or(file)))
+        };
+        ["dyn_prof", "_dyn_prof_start"].into_iter().map(locate).collect()
     }
 }
 

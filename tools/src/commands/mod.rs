@@ -2,6 +2,7 @@
 //!
 //! `capture` is what those that request a task share, and `remote` goes through daemons.
 
+mod attach;
 mod cancel;
 mod capture;
 mod certs;
@@ -109,6 +110,7 @@ commands! {
     slice::Slice,
     compare::Compare,
     run::Run,
+    attach::Attach,
     doctor::Doctor,
     validate::Validate,
     daemon::Daemon,

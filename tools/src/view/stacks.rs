@@ -1,7 +1,10 @@
 //! The ranks' stacks, as text.
 
-use dyn_prof_client::stacks::{Group, Odd};
-use dyn_prof_client::{Replies, words};
+use std::collections::BTreeSet;
+
+use dyn_prof_client::outside::{OtherGroup, Role};
+use dyn_prof_client::stacks::{Group, Odd, WorkerGroup};
+use dyn_prof_client::{Missing, Replies, words};
 use dyn_prof_protocol::stacks::{Frame, RankStacks, is_frameworks, is_jobs_own};
 use dyn_prof_protocol::text::counted;
 
@@ -20,6 +23,18 @@ pub fn describe(
     for line in words::by_ranks(whys) {
         page.line(format!("saved by {line}"));
     }
+    findings(page, odd, &replies.missing, &replies.warnings);
+    threads(page, groups, |ranks| {
+        let members = || replies.values().filter(|it| ranks.contains(&it.rank));
+        let steps = || members().map(|it| it.step);
+        let steps = words::steps(steps().min().unwrap_or(0), steps().max().unwrap_or(0));
+        let longest = words::millis(members().map(|it| it.in_step_ms).fold(0.0, f64::max));
+        format!("in {steps} for {longest}")
+    });
+}
+
+/// Adds what stands out, and who is missing.
+pub fn findings(page: &mut Page, odd: Option<&Odd>, missing: &[Missing], warnings: &[String]) {
     match odd {
         Some(Odd { ranks, why }) if ranks.is_empty() => page.line(why),
         Some(Odd { ranks, why }) => {
@@ -27,34 +42,77 @@ pub fn describe(
         }
         None => {}
     }
-    for line in words::by_ranks(replies.missing.iter().map(|it| (it.rank, it.reason.as_str()))) {
+    for line in words::by_ranks(missing.iter().map(|it| (it.rank, it.reason.as_str()))) {
         page.line(line);
     }
-    page.warnings(&replies.warnings);
+    page.warnings(warnings);
+}
 
+/// Adds each of `groups`. `about` says more of the ranks whose main threads are in one.
+pub fn threads(page: &mut Page, groups: &[Group], about: impl Fn(&BTreeSet<u32>) -> String) {
     for group in groups {
-        page.paragraph();
-        page.line(heading(group, replies));
-        for same in group.stack.frames.chunk_by(|a, b| a == b) {
-            let repeats = (same.len() > 1).then(|| format!(", {} times", same.len()));
-            page.line(format!("    {}{}", frame(&same[0]), repeats.unwrap_or_default()));
-        }
-        if group.stack.partial {
-            page.line("    (the rest is too deep, or changed too fast to be read)");
-        }
+        let what = match group.stack.main {
+            true => format!("main thread, {}", about(&group.ranks)),
+            false => counted(group.threads, "other thread"),
+        };
+        let heading = format!("{}: {what}", words::ranks(group.ranks.iter().copied()));
+        stack(page, &heading, &group.stack.frames, group.stack.partial);
     }
 }
 
-fn heading(group: &Group, all: &Replies<RankStacks>) -> String {
-    let ranks = words::ranks(group.ranks.iter().copied());
-    if !group.stack.main {
-        return format!("{ranks}: {}", counted(group.threads, "other thread"));
+pub fn workers(page: &mut Page, groups: &[WorkerGroup]) {
+    for group in groups {
+        let doing = match (group.frames.is_empty(), group.loading) {
+            (true, _) => "not readable",
+            (_, true) => "at work",
+            (_, false) => "idle",
+        };
+        let heading = format!(
+            "{}: {}, {doing}, {}",
+            words::ranks(group.ranks.iter().copied()),
+            counted(group.pids.len(), "loader worker"),
+            pids(group.pids.iter().copied())
+        );
+        stack(page, &heading, group.frames, false);
     }
-    let members = || all.values().filter(|it| group.ranks.contains(&it.rank));
-    let steps = || members().map(|it| it.step);
-    let steps = words::steps(steps().min().unwrap_or(0), steps().max().unwrap_or(0));
-    let longest = words::millis(members().map(|it| it.in_step_ms).fold(0.0, f64::max));
-    format!("{ranks}: main thread, in {steps} for {longest}")
+}
+
+pub fn others(page: &mut Page, groups: &[OtherGroup]) {
+    for group in groups {
+        let role = match group.role {
+            Role::Launcher => "launcher",
+            Role::Worker => "loader worker",
+            Role::Rank | Role::Helper => "other process",
+        };
+        let what = match group.stack.main {
+            true => "main thread".to_owned(),
+            false => counted(group.threads, "other thread"),
+        };
+        let heading = format!("{role}: {what}, {}", pids(group.pids.iter().copied()));
+        stack(page, &heading, &group.stack.frames, group.stack.partial);
+    }
+}
+
+/// The first few of `all`.
+pub fn pids(all: impl Iterator<Item = u32>) -> String {
+    const SHOWN: usize = 4;
+    match &Vec::from_iter(all.map(|it| it.to_string()))[..] {
+        [only] => format!("pid {only}"),
+        all if all.len() <= SHOWN => format!("pids {}", all.join(", ")),
+        all => format!("pids {} and {} more", all[..SHOWN].join(", "), all.len() - SHOWN),
+    }
+}
+
+fn stack(page: &mut Page, heading: &str, frames: &[Frame], is_partial: bool) {
+    page.paragraph();
+    page.line(heading);
+    for same in frames.chunk_by(|a, b| a == b) {
+        let repeats = (same.len() > 1).then(|| format!(", {} times", same.len()));
+        page.line(format!("    {}{}", frame(&same[0]), repeats.unwrap_or_default()));
+    }
+    if is_partial {
+        page.line("    (the rest is too deep, or changed too fast to be read)");
+    }
 }
 
 fn frame(Frame { function, file, line }: &Frame) -> String {
