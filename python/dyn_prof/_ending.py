@@ -7,6 +7,7 @@ import atexit
 import functools
 import os
 import posix
+import re
 import sys
 import threading
 import traceback
@@ -16,6 +17,7 @@ from typing import Any, NoReturn
 from dyn_prof import _native, _recorder
 from dyn_prof._faults import Contained
 
+_FRAME = re.compile(r'^  File "(.*)", line (\d+), in (.*)$', re.MULTILINE)
 # The outermost frame of a script, and of `python -m`.
 _OUTERMOST = ("<module>", "_run_module_as_main")
 # Where torch's children turn their exception into an exit.
@@ -152,10 +154,18 @@ def _follow_spawned() -> None:
 
 def _note(error: BaseException) -> None:
     message = "<its text could not be made>"
-    with Contained():
-        message = str(error)
     frames = [
         (getattr(frame.f_code, "co_qualname", frame.f_code.co_name), frame.f_code.co_filename, line)
         for frame, line in traceback.walk_tb(error.__traceback__)
     ]
+    with Contained():
+        message = str(error)
+        # A loader raises its worker's error again, with that one's traceback as the text.
+        opening, is_relayed, original = message.partition("\nOriginal Traceback")
+        if is_relayed:
+            frames += [(name, file, int(line)) for file, line, name in _FRAME.findall(original)]
+            message = f"{opening} {original.strip().splitlines()[-1]}"
+        # Whether it follows from another rank's end may show only there.
+        if (cause := error.__cause__ or error.__context__) is not None:
+            message = f"{message[:500]}\nafter {type(cause).__name__}: {cause}"
     _native.note_exception(type(error).__name__, message, frames[::-1])

@@ -45,12 +45,14 @@ impl Grounds {
         let control = dir_from_environment().and_then(|dir| ControlDir::make_named(&dir));
         let Ok(control) = control else { return false };
         let segments = Segment::all_live().filter(|it| it.name().is_for(&control));
-        let pids = Vec::from_iter(segments.flat_map(|it| it.ranks()).map(|it| it.record.pid));
+        let ranks = Vec::from_iter(segments.flat_map(|it| it.ranks()));
+        let pids = Vec::from_iter(ranks.iter().map(|it| it.record.pid));
         let own = std::process::id();
         match self {
             Self::Guess => pids.is_empty(),
             Self::Launcher => !pids.iter().any(|&pid| descends(own, pid) || descends(pid, own)),
-            Self::Group => true,
+            // A rank's helper may have a group of its own, as one that saves checkpoints does.
+            Self::Group => !ranks.iter().any(|it| it.step > 0 && descends(own, it.record.pid)),
         }
     }
 }

@@ -11,11 +11,11 @@ use crate::history::{Ending, State};
 use crate::ownership::own_frames;
 use crate::words::{self, clock};
 
-const SIGINT: i32 = 2;
 const SIGABRT: i32 = 6;
-const SIGTERM: i32 = 15;
+/// HUP, INT, QUIT, USR1, USR2, TERM and XCPU.
+const SENT: [i32; 7] = [1, 2, 3, 10, 12, 15, 24];
 /// What torch's backends say when another rank is gone or late.
-const LOST_PEER: [&str; 9] = [
+const LOST_PEER: [&str; 10] = [
     "connection closed",
     "connection reset",
     "connection was likely closed",
@@ -25,7 +25,10 @@ const LOST_PEER: [&str; 9] = [
     "remote process exited",
     "communicator was aborted",
     "failed to recv",
+    "failed to pass monitoredbarrier",
 ];
+/// A rank may close its process group, and so fail the others, this long before it has exited.
+const EXIT_MS: f64 = 5_000.0;
 const MAX_CAUSES: usize = 3;
 
 impl Timeline {
@@ -38,13 +41,15 @@ impl Timeline {
                 Some(Ending::Exception { kind, message, frames }) => {
                     let message = message.to_lowercase();
                     let is_backends = kind.contains("Dist")
-                        || ["gloo", "nccl"].iter().any(|it| message.contains(it));
+                        || ["gloo", "nccl", "monitoredbarrier"]
+                            .iter()
+                            .any(|it| message.contains(it));
                     (is_backends || waits(frames) == Activity::Collective)
                         && LOST_PEER.iter().any(|it| message.contains(it))
                 }
                 // NCCL's watchdog aborts, and so does a thread of gloo's that meets an error.
                 Some(Ending::Signal { number: SIGABRT }) => {
-                    waits(&self.last_step.frames).role() == Role::Waiting
+                    self.last_activity().is_some_and(|it| it.role() != Role::Own)
                 }
                 _ => false,
             }
@@ -72,7 +77,8 @@ impl Timeline {
     /// As a launcher does to the ranks that are left, or a person or a scheduler to all.
     fn was_told_to_end(&self) -> bool {
         match &self.identity.ending {
-            Some(Ending::Signal { number }) => [SIGINT, SIGTERM].contains(number),
+            Some(Ending::Signal { number }) => SENT.contains(number),
+            Some(Ending::Exit { status }) => SENT.contains(&status.wrapping_sub(128)),
             Some(Ending::Exception { kind, .. }) => kind == "KeyboardInterrupt",
             _ => false,
         }
@@ -138,16 +144,31 @@ fn first_causes<'a>(run: &Run, ends: &'a [Ended<'a>]) -> Vec<&'a Ended<'a>> {
             .filter_map(|it| it.0.snapshot())
             .any(|seen| seen.stopped_ranks.contains(&it.1.rank))
     };
-    let was_first = |it: &Ended| first_error_ms.is_none_or(|ms| it.1.unix_ms <= ms);
+    let ended_by =
+        |it: &Ended, slack_ms| first_error_ms.is_none_or(|ms| it.1.unix_ms <= ms + slack_ms);
     let first_exit = ends
         .iter()
-        .find(|it| it.1.how == How::Exit && is_gone_in_hang(it) != Some(false))
+        .find(|it| {
+            it.1.how == How::Exit && !it.0.was_told_to_end() && is_gone_in_hang(it) != Some(false)
+        })
         .map(|it| &it.1.text);
+    // A rank that catches the error of a lost peer exits with 1, as a rule.
+    let has_chosen = |it: &Ended| it.0.identity.ending != Some(Ending::Exit { status: 1 });
     those(&is_own)
+        .or_else(|| {
+            those(&|it| {
+                Some(&it.1.text) == first_exit
+                    && has_chosen(it)
+                    && first_error_ms.is_some()
+                    && ended_by(it, 0.0)
+            })
+        })
         .or_else(|| those(&|it| it.1.how == How::Unknown && is_outlived(it) && !is_stopped(it)))
-        .or_else(|| those(&|it| Some(&it.1.text) == first_exit && was_first(it)))
-        .or_else(|| those(&|it| it.0.was_told_to_end() && was_missed(it) && was_first(it)))
-        .or_else(|| those(&|it| it.1.how == How::Normally && was_missed(it) && was_first(it)))
+        .or_else(|| those(&|it| Some(&it.1.text) == first_exit && ended_by(it, EXIT_MS)))
+        .or_else(|| those(&|it| it.0.was_told_to_end() && was_missed(it) && ended_by(it, 0.0)))
+        .or_else(|| {
+            those(&|it| it.1.how == How::Normally && was_missed(it) && ended_by(it, EXIT_MS))
+        })
         .unwrap_or_default()
 }
 
@@ -159,7 +180,14 @@ fn finding(run: &Run, ended: &[&Ended], is_at_fault: bool, followers: usize) -> 
     let is_whole_job = ranks.len() == run.attempt.world_size() && ranks.len() > 1;
     let who =
         if is_whole_job { "Every rank".to_owned() } else { wording::who(&ranks, Some(&end.host)) };
-    let frames = own_frames(&end.frames);
+    // A rank that is killed leaves its last seconds unwritten, but those that missed it do not.
+    let missed_in =
+        run.attempt.timelines.iter().filter(|it| it.failed_by_another() || it.snapshot().is_some());
+    let missed_in = missed_in.map(|it| it.last_step.step).min();
+    let is_stale = matches!(end.how, How::Unknown | How::OomKiller) && is_at_fault;
+    let later = missed_in.filter(|&step| is_stale && step > end.step);
+    let frames = if later.is_some() { Vec::new() } else { own_frames(&end.frames) };
+    let last_step = later.unwrap_or(end.step);
     let is_placed = matches!(end.how, How::Exception | How::Signal);
     let place =
         frames.first().filter(|_| end.how != How::Normally && end.how != How::Exit).map(|it| {
@@ -169,12 +197,12 @@ fn finding(run: &Run, ended: &[&Ended], is_at_fault: bool, followers: usize) -> 
                 wording::call(it)
             )
         });
-    let (step, at) = (words::number(end.step), clock(end.unix_ms));
+    let (step, at) = (words::number(last_step), clock(end.unix_ms));
     let mut text = match end.how {
         How::Normally => {
             format!("In step {step} at {at}, {} ended before the job did.", lowercase(&who))
         }
-        How::Unknown | How::OomKiller => {
+        How::Unknown | How::OomKiller if later.is_none() => {
             format!("In step {step} or soon after, at {at}, {} {}.", lowercase(&who), end.text)
         }
         _ => format!(
@@ -206,8 +234,8 @@ fn finding(run: &Run, ended: &[&Ended], is_at_fault: bool, followers: usize) -> 
     Finding {
         kind: Kind::Death,
         ranks: ranks.into_iter().filter(|_| is_at_fault).collect(),
-        first_step: Some(end.step),
-        last_step: Some(end.step),
+        first_step: Some(last_step),
+        last_step: Some(last_step),
         cause,
         lost_ms: run.attempt.unsaved_ms().max(run.hang.as_ref().map_or(0.0, |it| it.ms)),
         text,

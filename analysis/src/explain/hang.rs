@@ -42,7 +42,9 @@ impl Timeline {
         let Some(Ending::Exception { message, .. }) = &self.identity.ending else { return false };
         let message = message.to_lowercase();
         self.last_activity().is_some_and(|it| it.role() != Role::Own)
-            && (message.contains("timed out") || message.contains("timeout"))
+            && (message.contains("timed out")
+                || message.contains("timeout")
+                || message.contains("failed to pass"))
     }
 }
 
@@ -53,18 +55,24 @@ impl<'a> Hang<'a> {
         let stalled =
             || all().filter(|it| it.snapshot().is_some() && it.end().how != How::Normally);
         let excuses = |it: &Snapshot| it.excuse.is_some_and(|it| is_alive || it != Excuse::Grace);
-        if stalled().filter_map(Timeline::snapshot).any(excuses) {
+        let longest_ms = stalled().map(|it| it.last_step.ms).fold(0.0, f64::max);
+        // An excuse ends with the rank that had it, and with the patience of those that waited.
+        let has_timed_out = all().any(Timeline::has_timed_out);
+        let excusable =
+            || stalled().filter(|it| !has_timed_out && it.last_step.ms > longest_ms - FLOOR_MS.1);
+        if excusable().filter_map(Timeline::snapshot).any(excuses) {
             return None;
         }
         // The ranks that waited for one with an excuse have that excuse too.
         let excused =
-            stalled().filter(|it| it.snapshot().is_some_and(|it| it.excused_at_us.is_some()));
+            excusable().filter(|it| it.snapshot().is_some_and(|it| it.excused_at_us.is_some()));
         let witness = stalled().max_by(|a, b| a.stalled_ms().total_cmp(&b.stalled_ms()))?;
         let ms = excused.map(Timeline::stalled_ms).fold(witness.stalled_ms(), f64::min);
 
         // One that has raised or exited is gone, even if it hangs on its way out.
         let is_absent = |it: &Timeline| match it.end().how {
             How::Normally => true,
+            How::Exit if it.last_activity().is_some_and(|it| it.role() == Role::Waiting) => false,
             How::Exception | How::Exit => {
                 it.rank() != witness.rank() && !it.has_timed_out() && !it.failed_by_another()
             }
@@ -93,7 +101,7 @@ impl<'a> Hang<'a> {
         let is_blocked =
             || seen.iter().all(|it| !matches!(it.state, State::Running | State::Native));
         let limit_ms = match usual {
-            _ if all().any(Timeline::has_timed_out) && blockage.is_some() => 0.0,
+            _ if has_timed_out && blockage.is_some() => 0.0,
             Some(usual) => floor_ms.max(FACTOR * usual.median_ms),
             None if is_alive || blockage.is_none() && !is_blocked() => START_UP.1,
             None => floor_ms.max(FACTOR * witness.usual(&steps, 1).map_or(0.0, |it| it.median_ms)),

@@ -3,6 +3,7 @@
 use serde::Serialize;
 
 use super::activity::{Activity, StackFacts};
+use super::excuse::LOOK_US;
 use super::timeline::Timeline;
 use crate::finding::Frame;
 use crate::history::{Ending, Snapshot, Span, Symbols};
@@ -130,8 +131,9 @@ impl Timeline {
         }
     }
 
+    /// The latest of a step that stood still. One that a signal took of a short step is none.
     pub(super) fn snapshot(&self) -> Option<&Snapshot> {
-        self.last_step.snapshots.last()
+        self.last_step.snapshots.last().filter(|_| self.last_step.ms * 1e3 >= LOOK_US as f64)
     }
 
     /// What its latest snapshot shows it doing.

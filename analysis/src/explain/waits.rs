@@ -103,7 +103,15 @@ pub fn blockage(seen: &[Seen], absent: &BTreeSet<u32>) -> Option<Blockage> {
             .values()
             .fold((u64::MAX, 0), |(low, high), it| (it.issued.min(low), it.issued.max(high)))
     };
-    let ranges = BTreeMap::from_iter(issued.iter().map(|(name, members)| (*name, range(members))));
+    // Sends and receives are counted too, and a pipeline's stages have different numbers of those.
+    let is_sending = |it: &Seen| {
+        it.frames
+            .first()
+            .is_some_and(|it| it.function.ends_with("send") || it.function.ends_with("recv"))
+    };
+    let has_sends = seen.iter().any(is_sending);
+    let compared = issued.iter().filter(|_| !has_sends);
+    let ranges = BTreeMap::from_iter(compared.map(|(name, members)| (*name, range(members))));
     let waiters = Vec::from_iter(seen.iter().filter_map(|&it| Waiter::of(it, &ranges)));
     let waiting = BTreeSet::from_iter(waiters.iter().map(|it| it.seen.rank));
     let first = waiters.first()?;
@@ -155,7 +163,7 @@ fn disagreement(waiters: &[Waiter]) -> Blockage {
     let mut camps: BTreeMap<_, Vec<&Waiter>> = BTreeMap::new();
     waiters.iter().for_each(|it| camps.entry(it.key()).or_default().push(it));
     let is_usual = |camp: &[&Waiter]| camp[0].pending().next().is_some_and(|it| it.1.is_usual);
-    let standing = |camp: &[&Waiter]| (camp[0].is_implicit, camp.len(), is_usual(camp));
+    let standing = |camp: &[&Waiter]| (camp.len(), camp[0].is_implicit, is_usual(camp));
     let mut camps = Vec::from_iter(camps.into_values());
     camps.sort_by_key(|it| std::cmp::Reverse(standing(it)));
 

@@ -11,6 +11,7 @@ mod recording;
 mod roll_up;
 mod snapshot;
 mod span;
+mod state;
 mod symbols;
 mod usage;
 
@@ -23,7 +24,8 @@ pub use self::pace::Pace;
 pub use self::recording::{Boundary, BoundaryKind, Notes, Reading, Recording};
 pub use self::roll_up::Limits;
 pub use self::snapshot::{Excuse, Snapshot, Whereabouts, Worker};
-pub use self::span::{Event, EventKind, Number, Sample, Span, State, Times};
+pub use self::span::{Event, EventKind, Number, Sample, Span, Times};
+pub use self::state::State;
 use self::symbols::Renaming;
 pub use self::symbols::{Call, StackId, Symbols, TextId};
 pub use self::usage::{Measure, Usage};

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::collectives::Group;
-use super::span::State;
+use super::state::State;
 use crate::finding::Frame;
 
 /// About what a snapshot may take, so that it fits a batch beside the rest.

@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 use serde::{Deserialize, Serialize};
 
 use super::snapshot::Snapshot;
+use super::state::State;
 use super::symbols::{Renaming, StackId, Symbols, TextId};
 use super::usage::Usage;
 
@@ -59,42 +60,6 @@ pub struct Sample {
     pub state: State,
     /// The time that it stands for. A span's samples add up to about its wall time.
     pub us: u64,
-}
-
-/// What a thread was doing. Stored files have these by position, so add only at the end.
-#[derive(
-    Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
-)]
-#[serde(rename_all = "snake_case")]
-pub enum State {
-    /// On a core, or ready for one.
-    Running,
-    /// The same, but within one call of native code. A wait for a GPU looks so too.
-    Native,
-    /// Python's garbage collector was at work, on this thread or another.
-    Collecting,
-    /// Inside a boundary at which dyn_prof had work to do, or paused.
-    Held,
-    /// Waiting for another Python thread to give up the GIL.
-    Gil,
-    /// Waiting for another thread in any other way: a lock, a queue, a collective on the CPU.
-    Lock,
-    Sleep,
-    /// In a system call on a file or a pipe.
-    File,
-    /// In a system call on a socket.
-    Network,
-    /// Waiting for any of some descriptors, as for a loader's workers or a socket with a timeout.
-    Poll,
-    /// Waiting for a child process.
-    Child,
-    /// Waiting for a page of memory.
-    Paging,
-    /// Blocked in some other way.
-    Blocked,
-    /// The kernel did not say.
-    #[default]
-    Unknown,
 }
 
 /// A number that the job logged. Its step may be earlier than those of its span.

@@ -7,6 +7,9 @@ use dyn_prof_analysis::words;
 use dyn_prof_protocol::stacks::{RankStacks, Stack};
 use serde::Serialize;
 
+/// A rank that has been in its step for this long may be stuck.
+const STILL_MS: f64 = 1000.0;
+
 /// The threads that are in one place.
 #[derive(Debug, Serialize)]
 pub struct Group<'a> {
@@ -66,7 +69,12 @@ fn waited_for(ranks: &[&RankStacks], ended: &BTreeSet<u32>) -> Option<Odd> {
     let absent = BTreeSet::from_iter(stopped.chain(ended).copied());
     let blockage =
         blockage(&Vec::from_iter(seen), &absent).filter(|_| ranks.len() + absent.len() > 1)?;
-    let why = blockage.sentence(&words::some_ranks(blockage.ranks.iter().copied()));
+    // A job that steps has a rank behind the others at most moments.
+    let why = match ranks.iter().any(|it| it.in_step_ms >= STILL_MS) || !absent.is_empty() {
+        true => blockage.sentence(&words::some_ranks(blockage.ranks.iter().copied())),
+        false if blockage.ranks.is_empty() => return None,
+        false => "at this moment, the others are in a collective".to_owned(),
+    };
     Some(Odd { ranks: blockage.ranks, why })
 }
 

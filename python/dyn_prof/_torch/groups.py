@@ -25,13 +25,15 @@ def _dumps(groups: list[Any]) -> list[bytes]:
         for group in groups
         for device in group._device_types
     }
-    calls = [lambda: c10d._dump_fr_trace_json(True, False)] if "gloo" in backends else []
-    for backend in sorted(backends - {"gloo"}):
-        calls.append(lambda it=backend: c10d._dump_fr_trace_json(True, False, it))  # type: ignore[misc]
-        if backend == "nccl":
-            calls.append(lambda: c10d._dump_nccl_trace_json(True, False))
+    calls: list[tuple[str, ...]] = []
+    for backend in sorted(backends):
+        calls.append(
+            ("_dump_fr_trace_json",) if backend == "gloo" else ("_dump_fr_trace_json", backend)
+        )
+        calls += [("_dump_nccl_trace_json",)] * (backend == "nccl")
     dumps = []
-    for call in calls:
+    for name, *ring in calls:
+        # With the collectives, and also the finished ones, which show what is usual.
         with contextlib.suppress(AttributeError, TypeError, RuntimeError):
-            dumps.append(call())
+            dumps.append(getattr(c10d, name)(True, False, *ring))
     return dumps

@@ -29,8 +29,9 @@ def groups_with_peers() -> list[Any]:
 
 def count_of(group: Any) -> int:
     try:
-        backends = map(group._get_backend, group._device_types)
-        return sum(it._get_sequence_number_for_group() for it in backends)
+        # One backend may serve several kinds of device.
+        backends = {it.name(): it for it in map(group._get_backend, group._device_types)}
+        return sum(it._get_sequence_number_for_group() for it in backends.values())
     except (AttributeError, RuntimeError):
         return 0  # A backend need not count.
 
