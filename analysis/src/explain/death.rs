@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::activity::{Activity, Role, Setting, StackFacts};
-use super::last_step::{End, How};
+use super::end::{End, How};
 use super::timeline::Timeline;
 use super::{Run, wording};
 use crate::finding::{Cause, Evidence, Finding, Kind};
@@ -237,7 +237,7 @@ fn finding(run: &Run, ended: &[&Ended], is_at_fault: bool, followers: usize) -> 
         first_step: Some(last_step),
         last_step: Some(last_step),
         cause,
-        lost_ms: run.attempt.unsaved_ms().max(run.hang.as_ref().map_or(0.0, |it| it.ms)),
+        lost_ms: run.hang.as_ref().map_or(run.attempt.unsaved_ms(), |it| it.lost_ms(run.attempt)),
         text,
         evidence: Evidence {
             frames,

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::activity::{Activity, Role};
 use super::attempt::Attempt;
-use super::last_step::How;
+use super::end::How;
 use super::timeline::Timeline;
 use super::waits::{Blockage, Seen, blockage};
 use super::{Run, wording};
@@ -22,7 +22,7 @@ const START_UP: (u64, f64) = (5, 600_000.0);
 pub struct Hang<'a> {
     /// The rank that was seen to stand still for longest, and for how long.
     witness: &'a Timeline,
-    pub ms: f64,
+    ms: f64,
     /// Unless no rank waits for another.
     blockage: Option<Blockage>,
     /// Those at fault.
@@ -49,6 +49,10 @@ impl Timeline {
 }
 
 impl<'a> Hang<'a> {
+    pub fn lost_ms(&self, attempt: &Attempt) -> f64 {
+        if attempt.is_alive() { self.ms } else { attempt.unsaved_ms().max(self.ms) }
+    }
+
     pub fn of(attempt: &Attempt<'a>) -> Option<Self> {
         let all = || attempt.timelines.iter().copied().filter(|it| it.is_last);
         let is_alive = all().any(|it| it.end().how == How::Running);
@@ -208,7 +212,7 @@ fn finding(run: &Run, hang: &Hang) -> Finding {
         first_step: Some(shown.last_step.step),
         last_step: Some(shown.last_step.step),
         cause,
-        lost_ms: if is_alive { *ms } else { run.attempt.unsaved_ms().max(*ms) },
+        lost_ms: hang.lost_ms(run.attempt),
         text,
         evidence,
         advice: Some(advice),

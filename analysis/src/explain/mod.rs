@@ -8,6 +8,7 @@ mod attempt;
 mod blame;
 mod breakdown;
 mod death;
+mod end;
 mod excuse;
 mod goodput;
 mod hang;
@@ -30,26 +31,33 @@ use serde::Serialize;
 
 use self::attempt::Attempt;
 pub use self::attempt::attempt_indices;
+pub use self::end::{End, How};
 pub use self::excuse::{LOOK_US, Look, first_look_us, snapshot_gap_us};
 pub use self::goodput::{Goodput, Part};
 use self::hang::Hang;
-pub use self::last_step::{End, How, Presence};
+pub use self::last_step::Presence;
 use self::slow_steps::Incident;
 use self::slowdown::Slowdown;
 pub use self::timeline::Timeline;
 pub use self::waits::{Blockage, Seen, blockage};
-use crate::finding::{Finding, Kind};
+use crate::finding::{Cause, Finding, Kind};
 use crate::words;
 
 const RULES: &[fn(&Run) -> Vec<Finding>] = &[
-    death::rule,
-    hang::rule,
+    hang_and_deaths,
     slow_steps::rule,
     slowdown::rule,
     steady::straggler,
     steady::input_bound,
     nan::rule,
 ];
+
+/// They have lost the same time. A death comes first, unless it says less than the hang does.
+fn hang_and_deaths(run: &Run) -> Vec<Finding> {
+    let mut findings = [hang::rule(run), death::rule(run)].concat();
+    findings.sort_by_key(|it| it.kind != Kind::Death || it.cause == Cause::Unknown);
+    findings
+}
 
 /// What the rules judge: the steps of one attempt that were asked about.
 struct Run<'a> {

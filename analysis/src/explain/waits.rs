@@ -66,7 +66,9 @@ impl<'a> Waiter<'a> {
     }
 
     fn describe(&self, is_detailed: bool, shows_group: bool) -> String {
+        let is_making = |it: &&Frame| ["init_process_group", "new_group"].contains(&&*it.function);
         let called = self.seen.frames.first().filter(|_| !self.is_implicit);
+        let called = self.seen.frames.iter().find(is_making).or(called);
         match self.pending().next() {
             Some((group, operation)) if shows_group => {
                 format!(
