@@ -173,12 +173,12 @@ impl Verdict {
             {
                 Some(Detail::Throttled)
             }
-            Activity::Files if read > 4 * written.max(1 << 10) => Some(Detail::Reading),
             Activity::Files
                 if purpose == Some(Purpose::Checkpoint) || written > 4 * read.max(1 << 10) =>
             {
                 Some(Detail::Writing)
             }
+            Activity::Files if read > 4 * written.max(1 << 10) => Some(Detail::Reading),
             _ => None,
         };
         let is_distinct = match activity {

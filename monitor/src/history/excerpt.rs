@@ -133,7 +133,8 @@ mod tests {
     #[test]
     fn it_is_rolled_up_only_to_fit_and_keeps_its_steps_and_the_unusual_one() {
         let whole = excerpt(1 << 20, true).unwrap().processes.remove(0);
-        assert_eq!((whole.spans.len(), whole.identity.unseen.len()), (10_000, 0));
+        let timed = whole.spans.iter().flat_map(Span::step_times).count();
+        assert_eq!((timed, whole.identity.unseen.len()), (10_000, 0));
 
         let small = excerpt(2000, true).unwrap();
         assert!(small.to_bytes().len() <= 2000 + ROLLED_UP.len() + 2);
