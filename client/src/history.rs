@@ -104,10 +104,6 @@ impl Sources {
         Ok(sources)
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.hosts.is_empty()
-    }
-
     /// `dir` is how the findings' advice names the job.
     pub fn explain(&self, selection: &Selection, dir: &str) -> Explanation {
         let Read { hosts, mut unseen } = self.read(Timeline::all_in);

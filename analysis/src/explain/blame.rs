@@ -8,7 +8,7 @@ use std::ops::Range;
 use super::activity::{Activity, Purpose, Role};
 use super::breakdown::{Comparison, Place};
 use super::timeline::Timeline;
-use crate::finding::{Cause, Evidence, Frame};
+use crate::finding::{Cause, Evidence, Finding, Frame, Kind};
 use crate::history::{EventKind, Measure};
 use crate::ownership::own_frames;
 
@@ -32,6 +32,24 @@ pub struct Verdict {
     /// Whether it is something that ordinary steps do not do, and not just more of the same.
     pub is_distinct: bool,
     pub evidence: Evidence,
+}
+
+impl Verdict {
+    /// `figures` are added to the verdict's own evidence.
+    pub fn into_finding(
+        self,
+        kind: Kind,
+        (first_step, last_step): (u64, u64),
+        lost_ms: f64,
+        text: String,
+        advice: String,
+        figures: impl IntoIterator<Item = (&'static str, f64)>,
+    ) -> Finding {
+        let Self { ranks, cause, mut evidence, .. } = self;
+        evidence.figures.extend(figures.into_iter().map(|(name, it)| (name.to_owned(), it)));
+        let (first_step, last_step, advice) = (Some(first_step), Some(last_step), Some(advice));
+        Finding { kind, ranks, first_step, last_step, cause, lost_ms, text, evidence, advice }
+    }
 }
 
 /// What is known beyond the activity.

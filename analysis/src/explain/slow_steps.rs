@@ -162,7 +162,6 @@ fn finding(run: &Run, group: &[&Incident]) -> Option<Finding> {
             number(worst.slow.step)
         ),
     };
-    let mut evidence = verdict.evidence.clone();
     let figures = [
         ("count", count),
         ("step_ms", step_ms),
@@ -171,18 +170,8 @@ fn finding(run: &Run, group: &[&Incident]) -> Option<Finding> {
         ("worst_step", worst.slow.step as f64),
     ];
     let figures = figures.into_iter().chain(period.map(|it| ("period_steps", it as f64)));
-    evidence.figures.extend(figures.map(|(name, it)| (name.to_owned(), it)));
-    Some(Finding {
-        kind: Kind::SlowStep,
-        advice: Some(wording::advice(&verdict, worst.slow.step..worst.slow.step + 1, run)),
-        ranks: verdict.ranks,
-        first_step: Some(first),
-        last_step: Some(last),
-        cause: verdict.cause,
-        lost_ms,
-        text,
-        evidence,
-    })
+    let advice = wording::advice(&verdict, worst.slow.step..worst.slow.step + 1, run);
+    Some(verdict.into_finding(Kind::SlowStep, (first, last), lost_ms, text, advice, figures))
 }
 
 /// The number of steps between most of them.

@@ -205,19 +205,8 @@ fn finding(run: &Run, slowdown: &Slowdown) -> Finding {
         wording::sentence(verdict, verdict.activity_ms),
         millis(lost_ms),
     );
-    let mut evidence = verdict.evidence.clone();
     let figures =
         [("before_ms", *before_ms), ("after_ms", *after_ms), ("activity_ms", verdict.activity_ms)];
-    evidence.figures.extend(figures.map(|(name, it)| (name.to_owned(), it)));
-    Finding {
-        kind: Kind::Slowdown,
-        ranks: verdict.ranks.clone(),
-        first_step: Some(first),
-        last_step: Some(last),
-        cause: verdict.cause,
-        lost_ms,
-        text,
-        evidence,
-        advice: Some(wording::advice(verdict, steps.clone(), run)),
-    }
+    let advice = wording::advice(verdict, steps.clone(), run);
+    verdict.clone().into_finding(Kind::Slowdown, (first, last), lost_ms, text, advice, figures)
 }

@@ -182,11 +182,8 @@ fn finding(
     steps: Range<u64>,
     lost_ms: f64,
     text: String,
-    figures: [(&str, f64); 2],
+    figures: [(&'static str, f64); 2],
 ) -> Finding {
-    let advice = Some(wording::advice(&verdict, steps.clone(), run));
-    let Verdict { ranks, cause, mut evidence, .. } = verdict;
-    evidence.figures.extend(figures.map(|(name, it)| (name.to_owned(), it)));
-    let (first_step, last_step) = (Some(steps.start), Some(steps.end - 1));
-    Finding { kind, ranks, first_step, last_step, cause, lost_ms, text, evidence, advice }
+    let advice = wording::advice(&verdict, steps.clone(), run);
+    verdict.into_finding(kind, (steps.start, steps.end - 1), lost_ms, text, advice, figures)
 }
