@@ -46,6 +46,16 @@ pub enum Kind {
     CommunicationBound,
     /// The device waits for the host.
     HostBound,
+    /// One module takes far longer than its like, or much of the step.
+    SlowModule,
+    /// A function of the job's takes much of the step, outside any operator.
+    SlowLine,
+    /// The host waits for the device, which then waits for the host.
+    DeviceSync,
+    /// Copies to or from pageable memory hold up the device.
+    UnpinnedCopies,
+    /// Kernels take less time to run than to launch.
+    SmallKernels,
 }
 
 /// Where lost time went.
@@ -97,6 +107,34 @@ pub struct Frame {
     pub line: Option<u32>,
 }
 
+impl Frame {
+    /// "save (train.py:88)".
+    pub fn brief(&self) -> String {
+        let line = self.line.map(|it| format!(":{it}")).unwrap_or_default();
+        format!("{} ({}{line})", self.function, self.file_name())
+    }
+
+    pub fn file_name(&self) -> &str {
+        self.file.rsplit('/').next().unwrap_or_default()
+    }
+
+    pub fn is_in_function_of(&self, other: &Self) -> bool {
+        self.function == other.function && self.file == other.file
+    }
+
+    /// As torch names a call in a trace: "train.py(88): save".
+    pub fn event_name(&self) -> String {
+        format!("{}({}): {}", self.file, self.line.unwrap_or(0), self.function)
+    }
+
+    pub fn from_event_name(name: &str) -> Option<Self> {
+        let (place, function) = name.rsplit_once("): ")?;
+        let (file, line) = place.rsplit_once('(')?;
+        let line = Some(line.parse().ok()?).filter(|&it| it > 0);
+        Some(Self { function: function.into(), file: file.into(), line })
+    }
+}
+
 impl fmt::Display for Frame {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "File {}, line {}, in {}", self.file, self.line.unwrap_or(0), self.function)
@@ -104,6 +142,11 @@ impl fmt::Display for Frame {
 }
 
 impl Finding {
+    /// Its title and its body.
+    pub fn sentence(&self) -> String {
+        format!("{}: {}", self.title(), self.body())
+    }
+
     pub fn title(&self) -> &'static str {
         match self.kind {
             Kind::Hang => "Hang",
@@ -115,6 +158,11 @@ impl Finding {
             Kind::InputBound => "Input-bound",
             Kind::CommunicationBound => "Communication-bound",
             Kind::HostBound => "Host-bound",
+            Kind::SlowModule => "Slow module",
+            Kind::SlowLine => "Slow line",
+            Kind::DeviceSync => "Synchronisation",
+            Kind::UnpinnedCopies => "Unpinned copies",
+            Kind::SmallKernels => "Small kernels",
         }
     }
 

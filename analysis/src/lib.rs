@@ -1,5 +1,6 @@
 //! Pure work on data. Internal to `dyn_prof`: nothing here is a stable interface.
 
+pub mod activity;
 pub mod compare;
 pub mod conditions;
 pub mod crosscheck;
@@ -17,3 +18,4 @@ pub mod summary;
 pub mod tensor;
 pub mod trace;
 pub mod words;
+pub mod work;

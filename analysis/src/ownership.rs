@@ -33,6 +33,22 @@ pub fn is_frameworks(frame: &str) -> bool {
     FRAMEWORKS.iter().any(|it| frame.contains(it))
 }
 
+/// Whether `file` is a part of what runs a model, whose Python every job pays for.
+pub fn runs_models(file: &str) -> bool {
+    const PACKAGES: [&str; 9] = [
+        "-packages/torch/",
+        "-packages/transformers/models/",
+        "-packages/transformers/trainer",
+        "-packages/accelerate/",
+        "-packages/pytorch_lightning/",
+        "-packages/jax/",
+        "-packages/flax/",
+        "-packages/optax/",
+        "/torchinductor_",
+    ];
+    is_frameworks(file) || PACKAGES.iter().any(|it| file.contains(it))
+}
+
 /// The job's own calls among `frames`, innermost first. If it has none, as when it is an installed
 /// package, those of any package that is no framework; and else the innermost.
 pub fn own_frames(frames: &[Frame]) -> Vec<Frame> {

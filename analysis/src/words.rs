@@ -42,6 +42,12 @@ pub fn millis(ms: f64) -> String {
     }
 }
 
+/// "1.5 G", to stand before a unit.
+pub fn si(value: f64) -> String {
+    let power = (value.max(1.0).log10() as usize / 3).min(5);
+    format!("{:.1} {}", value / 1e3_f64.powi(power as i32), ["", "k", "M", "G", "T", "P"][power])
+}
+
 /// "52,118".
 pub fn number(number: u64) -> String {
     match number {

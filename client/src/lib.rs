@@ -7,6 +7,7 @@
 //! Internal to `dyn_prof`: nothing here is a stable interface.
 
 mod ask;
+pub mod baseline;
 pub mod cancel;
 pub mod capture;
 mod delivery;

@@ -1,6 +1,6 @@
 //! Phrases for ranks, sizes and requests, as errors and the command's text use them.
 
-pub use dyn_prof_analysis::words::{by_ranks, millis, ranks, span, steps};
+pub use dyn_prof_analysis::words::{by_ranks, millis, ranks, si, span, steps};
 use dyn_prof_protocol::request::{MAX_STEP, Request, Start};
 use dyn_prof_protocol::text::counted;
 

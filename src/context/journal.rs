@@ -19,6 +19,7 @@ const MAX_UNSEEN: usize = 16;
 #[derive(Default)]
 pub struct Journal {
     is_on: AtomicBool,
+    is_in_boundary: AtomicBool,
     /// When the garbage collection that is under way began, or was last counted. 0 is none.
     collecting_since_ns: AtomicU64,
     collecting_ns: AtomicU64,
@@ -44,6 +45,15 @@ impl Journal {
 
     pub(crate) fn set_on(&self, is_on: bool) {
         self.is_on.store(is_on, Relaxed);
+    }
+
+    /// Whether the job's thread is in a boundary at which the rank has work to do.
+    pub(crate) fn is_in_boundary(&self) -> bool {
+        self.is_in_boundary.load(Relaxed)
+    }
+
+    pub(crate) fn set_in_boundary(&self, is_in_boundary: bool) {
+        self.is_in_boundary.store(is_in_boundary, Relaxed);
     }
 
     /// A number that the job logs for `step`. Returns a warning for the log, if there is one.

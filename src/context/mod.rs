@@ -6,6 +6,7 @@ mod journal;
 mod number_names;
 mod peers;
 mod pending;
+mod sample;
 mod state;
 mod survey;
 

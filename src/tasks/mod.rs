@@ -7,6 +7,8 @@ pub mod crosscheck;
 pub mod dump;
 mod profile;
 
+use std::sync::Arc;
+
 use dyn_prof_protocol::receipt::Receipt;
 use dyn_prof_protocol::request;
 
@@ -29,7 +31,7 @@ pub trait Task: Send {
     fn probe(&self, context: &RankContext, capture: &Capture) -> Result<Box<dyn Probe>, Error>;
 
     /// The first recorded step begins. This holds the job.
-    fn start(&mut self, _: &RankContext, _: &Capture) {}
+    fn start(&mut self, _: &Arc<RankContext>, _: &Capture) {}
 
     /// The window is over, whether or not it began. This holds the job.
     fn stop(&mut self) {}

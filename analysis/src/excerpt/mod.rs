@@ -14,6 +14,7 @@ pub use self::last_step::LastStep;
 pub use self::tables::Tables;
 pub use self::track::Track;
 use crate::explain::{Selection, attempt_indices};
+use crate::history::RECENT_STEPS;
 
 /// The tracks that have any of the selected steps, by attempt and then by rank.
 #[derive(Debug, Default)]
@@ -39,6 +40,15 @@ impl Excerpt {
             track.select(selection.steps.clone(), length_us.map(|us| end_us.saturating_sub(us)))
         });
         Self { tracks }
+    }
+
+    /// Narrows it to the last attempt's ended steps that are kept in full, less its first few.
+    pub fn keep_latest_steps(&mut self, skipped: u64) {
+        let last = self.tracks.last().map(|it| it.attempt);
+        self.tracks.retain(|it| Some(it.attempt) == last);
+        let steps = Track::steps_of_all(&self.tracks).unwrap_or_default();
+        let first = (steps.start + skipped).max(steps.end.saturating_sub(RECENT_STEPS));
+        self.tracks.retain_mut(|it| it.select(Some(first..=steps.end.saturating_sub(1)), None));
     }
 
     /// The tracks of each attempt, oldest first.

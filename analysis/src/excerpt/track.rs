@@ -5,7 +5,7 @@ use std::ops::{Range, RangeInclusive};
 
 use super::last_step::LastStep;
 use super::tables::Tables;
-use crate::history::{History, Identity, Process, Span, Symbols, TextId};
+use crate::history::{EventKind, History, Identity, Process, Span, Symbols, TextId};
 
 /// One process, for as long as its step numbers rise.
 #[derive(Debug)]
@@ -93,6 +93,19 @@ impl Track {
     pub fn steps_of_all(tracks: &[Self]) -> Option<Range<u64>> {
         let ended = tracks.iter().map(Self::ended_steps).filter(|it| !it.is_empty());
         ended.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end))
+    }
+
+    /// The selected steps that are kept in full, less those that a capture or a pause was in, each
+    /// with its microseconds.
+    pub fn undisturbed_steps(&self) -> Vec<(u64, u64)> {
+        let spans = self.spans();
+        let ours = spans.iter().flat_map(|it| &it.events);
+        let ours =
+            ours.filter(|it| matches!(it.kind, EventKind::Capture { .. } | EventKind::Pause));
+        let ours = Vec::from_iter(ours.map(|it| it.first_step..=it.last_step));
+        let is_kept =
+            |step| self.selected.contains(&step) && !ours.iter().any(|it| it.contains(&step));
+        spans.iter().flat_map(Span::step_times).filter(|&(step, _)| is_kept(step)).collect()
     }
 
     pub fn tables(&self) -> Tables<'_> {

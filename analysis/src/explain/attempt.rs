@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::activity::Purpose;
 use super::last_step::Presence;
 use super::stretch::Stretch;
 use super::timeline::Timeline;
+use crate::activity::Purpose;
 
 pub struct Attempt<'a> {
     /// One for each rank that was recorded, in order. It is never empty.

@@ -5,9 +5,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use super::activity::{Activity, Purpose, Role};
 use super::breakdown::{Comparison, Place};
 use super::timeline::Timeline;
+use crate::activity::{Activity, Purpose, Role};
 use crate::finding::{Cause, Evidence, Finding, Frame, Kind};
 use crate::history::{EventKind, Measure};
 use crate::ownership::own_frames;

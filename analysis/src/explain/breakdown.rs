@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use strum::{EnumCount, VariantArray};
 
-use super::activity::{Activity, Role};
 use super::stretch::{Share, Stretch};
 use super::timeline::Timeline;
+use crate::activity::{Activity, Role};
 use crate::finding::Cause;
 use crate::history::Usage;
 

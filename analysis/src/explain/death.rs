@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use super::activity::{Activity, Role, Setting, StackFacts};
 use super::end::{End, How};
 use super::timeline::Timeline;
 use super::{Run, wording};
+use crate::activity::{Activity, Role, Setting, StackFacts};
 use crate::finding::{Cause, Evidence, Finding, Kind};
 use crate::history::{Ending, State};
 use crate::ownership::own_frames;

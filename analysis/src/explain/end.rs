@@ -2,10 +2,10 @@
 
 use serde::Serialize;
 
-use super::activity::{Activity, StackFacts};
 use super::excuse::LOOK_US;
 use super::last_step::Presence;
 use super::timeline::Timeline;
+use crate::activity::{Activity, StackFacts};
 use crate::finding::Frame;
 use crate::history::{Ending, Snapshot};
 use crate::words::{number, signal};

@@ -1,6 +1,6 @@
 //! When a rank that ends no step is looked at, and whether it has a reason not to.
 
-use super::activity::{Activity, Purpose, Role, Setting, StackFacts};
+use crate::activity::{Activity, Purpose, Role, Setting, StackFacts};
 use crate::history::{Excuse, State, Whereabouts};
 
 /// How long a checkpoint or an evaluation may show no headway.

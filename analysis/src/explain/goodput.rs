@@ -3,9 +3,9 @@
 use serde::Serialize;
 use strum::{EnumCount, IntoStaticStr, VariantArray};
 
-use super::activity::Purpose;
 use super::breakdown::Breakdown;
 use super::{Run, slow_steps};
+use crate::activity::Purpose;
 use crate::finding::{Cause, Finding, Kind};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, EnumCount, IntoStaticStr, VariantArray)]

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use super::activity::{Activity, Role};
 use super::attempt::Attempt;
 use super::end::How;
 use super::timeline::Timeline;
 use super::waits::{Blockage, Seen, blockage};
 use super::{Run, wording};
+use crate::activity::{Activity, Role};
 use crate::finding::{Cause, Evidence, Finding, Frame, Kind};
 use crate::history::{Ending, Excuse, Snapshot, State};
 use crate::ownership::own_frames;

@@ -3,7 +3,6 @@
 //! Each host's history is first boiled down to [`Timeline`]s. Those that ran together are an
 //! attempt, and each rule is a pure function from an attempt's evidence to findings.
 
-mod activity;
 mod attempt;
 mod blame;
 mod breakdown;

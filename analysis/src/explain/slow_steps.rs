@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::activity::{Activity, Role};
 use super::attempt::Attempt;
 use super::blame::{Verdict, blame};
 use super::breakdown::{Breakdown, Comparison};
 use super::timeline::{NOTABLE_MS, SlowStep, Timeline};
 use super::{Run, wording};
+use crate::activity::{Activity, Role};
 use crate::finding::{Finding, Kind};
 use crate::words::{millis, number};
 

@@ -2,13 +2,13 @@
 
 use std::ops::Range;
 
-use super::activity::Activity;
 use super::attempt::Attempt;
 use super::blame::{Verdict, blame};
 use super::breakdown::{Breakdown, Comparison};
 use super::levels::{self, Rise, mean};
 use super::timeline::Timeline;
 use super::{Run, wording};
+use crate::activity::Activity;
 use crate::finding::{Cause, Finding, Kind};
 use crate::words::{millis, number};
 

@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use super::activity::{Activity, Role};
 use super::blame::{AS_LATE, Detail, Verdict, device_trouble};
 use super::breakdown::{Breakdown, Comparison};
 use super::{Run, wording};
+use crate::activity::{Activity, Role};
 use crate::finding::{Finding, Kind};
 use crate::history::Measure;
 use crate::words::{millis, ranks};

@@ -1,6 +1,6 @@
 //! A span, boiled down to what the rules need, so that a thousand ranks fit in memory.
 
-use super::activity::{Activity, Purpose, Setting, StackFacts};
+use crate::activity::{Activity, Purpose, Setting, StackFacts};
 use crate::history::{Measure, Span, StackId, State, Times, Usage};
 
 /// How many shares keep their place. The rest are summed by activity.

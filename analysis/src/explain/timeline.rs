@@ -3,9 +3,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::activity::{Setting, StackFacts};
 use super::last_step::{LastStep, Presence};
 use super::stretch::Stretch;
+use crate::activity::{Setting, StackFacts};
 use crate::history::{Event, History, Identity, Limits, Measure, Process, Span, Symbols};
 
 /// How many steps on either side are a step's neighbours.

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::activity::{Activity, Role, Setting, StackFacts};
+use crate::activity::{Activity, Role, Setting, StackFacts};
 use crate::finding::Frame;
 use crate::history::{Group, Operation, State};
 use crate::words;

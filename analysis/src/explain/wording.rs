@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use super::Run;
-use super::activity::{Activity, Purpose};
 use super::blame::{Detail, Verdict};
+use crate::activity::{Activity, Purpose};
 use crate::finding::Frame;
 use crate::history::EventKind;
 use crate::words::{self, millis};

@@ -35,6 +35,33 @@ impl Intervals {
         self.0.iter().chain(&other.0).cloned().collect()
     }
 
+    pub fn minus(&self, other: &Self) -> Self {
+        Self(self.0.iter().flat_map(|range| other.gaps_in(range.clone())).collect())
+    }
+
+    /// The moments that `other` has too.
+    pub fn within(&self, other: &Self) -> Self {
+        Self(self.0.iter().flat_map(|range| other.parts_in(range.clone())).collect())
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Range<i64>> {
+        self.0.iter().cloned()
+    }
+
+    /// The parts of `window` that it does not have.
+    pub fn gaps_in(&self, window: Range<i64>) -> impl Iterator<Item = Range<i64>> {
+        let mut start = window.start;
+        let parts = self.parts_in(window.clone()).chain(std::iter::once(window.end..window.end));
+        let gaps = parts.map(move |part| std::mem::replace(&mut start, part.end)..part.start);
+        gaps.filter(|gap| !gap.is_empty())
+    }
+
+    pub fn parts_in(&self, window: Range<i64>) -> impl Iterator<Item = Range<i64>> {
+        let first = self.0.partition_point(|range| range.end <= window.start);
+        let inside = self.0[first..].iter().take_while(move |range| range.start < window.end);
+        inside.map(move |range| range.start.max(window.start)..range.end.min(window.end))
+    }
+
     pub fn length(&self) -> i64 {
         self.0.iter().map(|range| range.end - range.start).sum()
     }
@@ -45,9 +72,7 @@ impl Intervals {
     }
 
     pub fn length_within(&self, window: &Range<i64>) -> i64 {
-        let first = self.0.partition_point(|range| range.end <= window.start);
-        let inside = self.0[first..].iter().take_while(|range| range.start < window.end);
-        inside.map(|range| range.end.min(window.end) - range.start.max(window.start)).sum()
+        self.parts_in(window.clone()).map(|part| (part.end - part.start).max(0)).sum()
     }
 }
 
@@ -69,7 +94,10 @@ mod tests {
             };
             let (set, window) = (Intervals::from_iter(ranges.clone()), start..start + length);
             prop_assert_eq!(set.length(), covered(0..100));
-            prop_assert_eq!(set.length_within(&window), covered(window));
+            prop_assert_eq!(set.length_within(&window), covered(window.clone()));
+            let other = Intervals::from_iter([window.clone()]);
+            prop_assert_eq!(other.within(&set).length(), covered(window.clone()));
+            prop_assert_eq!(set.minus(&other).length(), set.length() - covered(window));
         }
     }
 }

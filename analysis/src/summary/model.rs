@@ -1,8 +1,11 @@
 //! A summary, in the shape of its JSON.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use serde::{Deserialize, Serialize};
 
-use crate::finding::Finding;
+use crate::finding::{Finding, Frame, Kind};
+use crate::work::Work;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Summary {
@@ -22,10 +25,14 @@ pub struct Summary {
 
 /// One trace. Its lists of names start with the most costly.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Rank {
     /// Its rank, if it says.
     pub rank: Option<u32>,
+    pub world_size: Option<u32>,
     pub file: String,
+    /// What its profiler was asked for, such as `with_stack`.
+    pub options: BTreeSet<String>,
     /// Its steps, in order.
     pub steps: Vec<Step>,
     /// The host's operators.
@@ -36,8 +43,18 @@ pub struct Rank {
     pub collectives: Vec<Total>,
     /// The user's own ranges.
     pub ranges: Vec<Total>,
+    /// Each comes before those in it.
+    pub modules: Vec<Module>,
+    /// The time of the operators that are in none of those, such as an optimizer's.
+    pub outside_modules_us: f64,
+    pub functions: Vec<Function>,
+    pub lines: Vec<Line>,
+    /// What the steps' `other` was.
+    pub other_us: BTreeMap<Work, f64>,
+    pub spikes: Vec<Spike>,
     /// How the device spent its time, if it ran a kernel.
     pub device: Option<Device>,
+    pub device_losses: Vec<DeviceLoss>,
     /// How long at least one collective was running.
     pub collective_us: f64,
     pub data_loader_us: f64,
@@ -50,6 +67,10 @@ impl Rank {
     /// The median of `measure` over its steps, if it has any.
     pub fn typical(&self, measure: impl Fn(&Step) -> f64) -> Option<f64> {
         super::median(self.steps.iter().map(measure))
+    }
+
+    pub fn spike_in(&self, step: u64) -> Option<&Spike> {
+        self.spikes.iter().find(|it| it.step == step)
     }
 
     /// The breakdown of its mean step, if it has any.
@@ -117,6 +138,109 @@ pub struct Op {
     pub total_us: f64,
     /// That time, less what they called.
     pub self_us: f64,
+    /// Its floating-point operations, if the trace has shapes and it has a formula.
+    pub flops: Option<f64>,
+    /// The rate while it ran or, on a device, while its kernels did.
+    pub flops_per_second: Option<f64>,
+}
+
+/// An `nn.Module`, with all that is in it. On a device, its time is that of its kernels.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Module {
+    /// As in `named_modules()`. Any model but the first has its class's name before that.
+    pub name: String,
+    pub parent: Option<String>,
+    /// Empty for one that is never called, such as a list of blocks.
+    pub class: String,
+    pub calls: u64,
+    pub forward_us: f64,
+    pub backward_us: f64,
+    /// Both of those, less the modules in it.
+    pub self_us: f64,
+    /// That time in the median step, by pass.
+    pub typical_forward_us: f64,
+    pub typical_backward_us: f64,
+    /// Both passes on the host, and the part of that which is in operators.
+    pub host_us: f64,
+    pub operator_us: f64,
+    /// Its time in collectives, which is in none of the above.
+    pub communication_us: f64,
+    pub flops: f64,
+    /// The line of the job's where most of its own time on the host goes.
+    pub line: Option<Frame>,
+}
+
+impl Module {
+    /// Its name, which for a model itself is its class.
+    pub fn title(&self) -> &str {
+        if self.name.is_empty() { &self.class } else { &self.name }
+    }
+}
+
+/// What the names of repeated blocks share: `layers.*.mlp`.
+pub fn pattern(name: &str) -> String {
+    let parts = name.split('.').map(|it| if it.parse::<u64>().is_ok() { "*" } else { it });
+    Vec::from_iter(parts).join(".")
+}
+
+/// A line of the job's own, with the libraries that it calls.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Line {
+    #[serde(flatten)]
+    pub frame: Frame,
+    /// How long it was the job's innermost.
+    pub total_us: f64,
+    /// How much of that is `other` and not a framework's, and how much is `data`.
+    pub other_us: f64,
+    pub data_us: f64,
+    /// What it does for most of its time, unless that is to run operators.
+    pub doing: Option<Work>,
+    /// The job's own line that it is mostly called from.
+    pub caller: Option<Frame>,
+    /// The module that it runs in, or the [`pattern`] of several.
+    pub module: Option<String>,
+}
+
+impl Line {
+    /// It and its caller.
+    pub fn frames(&self) -> Vec<Frame> {
+        [&self.frame].into_iter().chain(&self.caller).cloned().collect()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Function {
+    pub function: String,
+    pub file: String,
+    /// How long it was on the stack.
+    pub total_us: f64,
+    /// The sum of its lines' times.
+    pub self_us: f64,
+    /// Its lines' `other_us` in the median step.
+    pub typical_other_us: f64,
+}
+
+/// What one step did that the median step does not.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Spike {
+    pub step: u64,
+    pub extra_ms: f64,
+    /// Most of what that was, and where, innermost call first.
+    pub doing: Option<Work>,
+    pub frames: Vec<Frame>,
+}
+
+/// The time that a device loses in one way.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DeviceLoss {
+    pub kind: Kind,
+    /// The operator, copy or kernel that loses most, and the line of the longest wait.
+    pub name: String,
+    pub line: Option<Frame>,
+    /// In the median step.
+    pub typical_count: f64,
+    pub typical_us: f64,
+    pub total_us: f64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

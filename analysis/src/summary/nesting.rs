@@ -26,12 +26,12 @@ struct Frame<'a> {
 pub fn tally(spans: &[Span], labels: &[Label], tallies: &mut [Tally]) {
     let mut stack: Vec<Frame<'_>> = Vec::new();
     for span in spans {
-        let tally = &mut tallies[span.label];
+        let tally = &mut tallies[span.label as usize];
         tally.count += 1;
         tally.sum += length(span);
         tally.own += length(span);
         // A marker is no part of the call tree, and leaves the operators' times as they were.
-        if labels[span.label].source == Source::Marker {
+        if labels[span.label as usize].source == Source::Marker {
             continue;
         }
         while let Some(frame) =
@@ -40,7 +40,7 @@ pub fn tally(spans: &[Span], labels: &[Label], tallies: &mut [Tally]) {
             close(&frame, tallies);
         }
         if let Some(parent) = stack.last_mut() {
-            tallies[parent.span.label].own -= length(span);
+            tallies[parent.span.label as usize].own -= length(span);
             parent.children += 1;
             parent.last_child = Some(span);
         }
@@ -55,11 +55,11 @@ fn close(frame: &Frame<'_>, tallies: &mut [Tally]) {
     if let (1, Some(child)) = (frame.children, frame.last_child)
         && child.label == frame.span.label
     {
-        tallies[child.label].echoes += 1;
-        tallies[child.label].echo_sum += length(child);
+        tallies[child.label as usize].echoes += 1;
+        tallies[child.label as usize].echo_sum += length(child);
     }
 }
 
 fn length(span: &Span) -> i128 {
-    (span.end - span.start).into()
+    span.length().into()
 }

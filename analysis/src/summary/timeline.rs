@@ -1,18 +1,23 @@
 //! All that a summary keeps of a trace while it streams by: 24 bytes an event, and each name once.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::ops::Range;
 
-use serde_json::Value;
+use indexmap::IndexMap;
 
+use super::flops::Formula;
+use super::header::Header;
 use super::role::{Role, Source};
 use crate::trace::{Event, Item};
 
 /// Times stay under this, so that no sum or difference of two overflows.
 const MAX_NS: i64 = 1 << 61;
 /// Names that hold a counter or an address would otherwise take memory without bound.
-const MAX_LABELS: usize = 1 << 17;
-const OTHER_NAMES: &str = "(other names)";
+pub const MAX_LABELS: usize = 1 << 17;
+pub const OTHER_NAMES: &str = "(other names)";
 
+/// An index into [`Timeline::labels`].
+pub type LabelId = u32;
 /// A `pid` and a `tid`.
 type TrackKey = (Vec<u8>, Vec<u8>);
 
@@ -21,8 +26,29 @@ type TrackKey = (Vec<u8>, Vec<u8>);
 pub struct Span {
     pub start: i64,
     pub end: i64,
-    /// An index into [`Timeline::labels`].
-    pub label: usize,
+    pub label: LabelId,
+    /// What it means depends on the source. 0 is nothing.
+    detail: u32,
+}
+
+impl Span {
+    pub fn range(&self) -> Range<i64> {
+        self.start..self.end
+    }
+
+    pub fn length(&self) -> i64 {
+        self.end - self.start
+    }
+
+    /// What a call of the driver and the device's work for it share.
+    pub fn launch(&self) -> Option<u32> {
+        self.detail.checked_sub(1)
+    }
+
+    /// An operator's floating-point operations.
+    pub fn flops(&self) -> f64 {
+        f32::from_bits(self.detail).into()
+    }
 }
 
 /// What events of the same category and name share.
@@ -31,53 +57,97 @@ pub struct Label {
     pub name: String,
     pub source: Source,
     pub role: Role,
+    /// That of the first such event, if the source is unknown.
+    pub category: String,
+    pub formula: Option<Formula>,
+    /// The name as it is written.
+    key: Box<[u8]>,
+}
+
+/// One end of the arrow from an operator to the node that it made for the backward pass.
+#[derive(Clone, Copy, Debug)]
+pub struct LinkEnd {
+    pub at: i64,
+    pub id: u64,
 }
 
 /// A thread or a stream.
 #[derive(Debug, Default)]
 pub struct Track {
     pub spans: Vec<Span>,
+    pub link_starts: Vec<LinkEnd>,
+    pub link_ends: Vec<LinkEnd>,
     /// The start and label of each `B` event that awaits its `E`, or `None` if it is of no use.
-    open: Vec<Option<(i64, usize)>>,
+    open: Vec<Option<(i64, LabelId)>>,
+    /// The times of the `E` events whose `B` may be in an earlier part of the file.
+    early_ends: Vec<Option<i64>>,
+}
+
+/// How many events were left out, and why.
+#[derive(Debug, Default)]
+pub struct Losses {
+    pub broken: u64,
+    /// They end before they begin, or last longer than they can have.
+    pub impossible: u64,
+    pub has_merged_names: bool,
 }
 
 #[derive(Debug, Default)]
 pub struct Timeline {
-    pub rank: Option<u32>,
+    pub header: Header,
     pub events: u64,
     pub labels: Vec<Label>,
-    pub tracks: Vec<Track>,
+    pub tracks: IndexMap<TrackKey, Track>,
+    /// The `pid`s that are named as devices are.
+    pub devices: HashSet<Vec<u8>>,
+    pub losses: Losses,
     /// By source, and then by the name as it is written.
-    label_ids: [HashMap<Box<[u8]>, usize>; Source::COUNT],
-    track_ids: HashMap<TrackKey, usize>,
+    label_ids: [HashMap<Box<[u8]>, LabelId>; Source::COUNT],
     /// Events come in runs from one track, which saves most look-ups.
-    last_track: Option<(TrackKey, usize)>,
-    unusable: u64,
-    has_merged_names: bool,
+    last_track: usize,
 }
 
 impl Timeline {
     pub fn add(&mut self, item: Item<'_>) {
         match item {
             Item::Event(event) => self.add_event(event),
-            Item::Member(member) if member.key == "distributedInfo" => {
-                self.rank = rank_in(serde_json::from_str(member.json).unwrap_or_default());
-            }
-            Item::Member(_) => {}
-            Item::Dropped => self.unusable += 1,
+            Item::Member(member) => self.header.add(member),
+            Item::Dropped => self.losses.broken += 1,
         }
     }
 
-    /// What was lost on the way.
-    pub fn warnings(&self) -> Vec<String> {
-        let unended = self.tracks.iter().flat_map(|track| track.open.iter().flatten()).count();
-        let lost = self.unusable + unended as u64;
-        let warnings = [
-            (lost > 0).then(|| format!("events left out as broken or without a time: {lost}")),
-            self.has_merged_names
-                .then(|| format!("names after the first {MAX_LABELS} count as {OTHER_NAMES}")),
-        ];
-        warnings.into_iter().flatten().collect()
+    /// Adds the part of the file that follows.
+    pub fn append(&mut self, later: Self) {
+        self.header.append(later.header);
+        self.events += later.events;
+        self.devices.extend(later.devices);
+        self.losses.broken += later.losses.broken;
+        self.losses.impossible += later.losses.impossible;
+        self.losses.has_merged_names |= later.losses.has_merged_names;
+        let ids = later.labels.into_iter().map(|it| self.intern(it));
+        let ids = Vec::from_iter(ids);
+        let renamed = |id: LabelId| ids[id as usize];
+        for (key, mut more) in later.tracks {
+            let track = self.tracks.entry(key).or_default();
+            more.early_ends.into_iter().for_each(|end| track.end(end, &mut self.losses));
+            track.open.extend(more.open.iter().map(|it| it.map(|(at, id)| (at, renamed(id)))));
+            track
+                .spans
+                .extend(more.spans.iter().map(|it| Span { label: renamed(it.label), ..*it }));
+            track.link_starts.append(&mut more.link_starts);
+            track.link_ends.append(&mut more.link_ends);
+        }
+    }
+
+    /// How many events have begun and not ended.
+    pub fn unended(&self) -> u64 {
+        self.tracks.values().flat_map(|track| track.open.iter().flatten()).count() as u64
+    }
+
+    /// The label of the same name as `id`, from another source.
+    pub fn relabel(&mut self, id: LabelId, source: Source) -> LabelId {
+        let Label { name, key, .. } = &self.labels[id as usize];
+        self.intern(Label::new(source, key, name.clone()))
     }
 
     fn add_event(&mut self, event: &Event<'_>) {
@@ -87,88 +157,120 @@ impl Timeline {
         match phase {
             b'X' => {
                 let Some(label) = self.label(event) else { return };
-                let end = |start: i64| start.checked_add(event.duration_ns()?);
                 let start = start();
-                self.push(event, start.zip(start.and_then(end)), label);
+                let end = start.and_then(|start| start.checked_add(event.duration_ns()?));
+                let detail = self.labels[label as usize].detail_of(event).unwrap_or(0);
+                let track = self.track(event);
+                self.tracks[track].push(start.zip(end), label, detail, &mut self.losses);
             }
             b'B' => {
-                let opening = start().zip(self.label(event));
-                self.track(event).open.push(opening);
+                let (opening, track) = (start().zip(self.label(event)), self.track(event));
+                self.tracks[track].open.push(opening);
             }
             b'E' => {
-                if let Some(Some((begun, label))) = self.track(event).open.pop() {
-                    self.push(event, start().map(|end| (begun, end)), label);
-                }
+                let track = self.track(event);
+                self.tracks[track].end(start(), &mut self.losses);
             }
+            b's' | b'f' if event.raw_category() == b"fwdbwd" => {
+                let id = str::from_utf8(event.raw_id()).ok().and_then(|it| it.parse().ok());
+                let track = self.track(event);
+                let Track { link_starts, link_ends, .. } = &mut self.tracks[track];
+                let ends = if phase == b's' { link_starts } else { link_ends };
+                ends.extend(start().zip(id).map(|(at, id)| LinkEnd { at, id }));
+            }
+            b'M' if names_a_device(event) => _ = self.devices.insert(event.track().0.to_vec()),
             _ => {}
         }
     }
 
-    fn push(&mut self, event: &Event<'_>, times: Option<(i64, i64)>, label: usize) {
-        match times.filter(|&(start, end)| (start..MAX_NS).contains(&end)) {
-            Some((start, end)) => self.track(event).spans.push(Span { start, end, label }),
-            None => self.unusable += 1,
-        }
-    }
-
-    fn label(&mut self, event: &Event<'_>) -> Option<usize> {
+    fn label(&mut self, event: &Event<'_>) -> Option<LabelId> {
         let source = Source::of(event.raw_category())?;
-        let ids = &mut self.label_ids[source as usize];
-        if let Some(&id) = ids.get(event.raw_name()) {
+        if let Some(&id) = self.label_ids[source as usize].get(event.raw_name()) {
             return Some(id);
         }
-        let (mut key, mut name) = (event.raw_name(), event.name());
-        let role = Role::of(source, &name);
-        if self.labels.len() >= MAX_LABELS && role == Role::Plain {
-            (key, name) = (OTHER_NAMES.as_bytes(), OTHER_NAMES.into());
-            self.has_merged_names = true;
+        let mut label = Label::new(source, event.raw_name(), event.name().into_owned());
+        if source == Source::Unknown {
+            label.category = event.category().into_owned();
         }
-        Some(*ids.entry(key.into()).or_insert_with(|| {
-            self.labels.push(Label { name: name.into_owned(), source, role });
-            self.labels.len() - 1
-        }))
+        Some(self.intern(label))
     }
 
-    fn track(&mut self, event: &Event<'_>) -> &mut Track {
+    fn intern(&mut self, mut label: Label) -> LabelId {
+        let ids = &mut self.label_ids[label.source as usize];
+        let is_full = self.labels.len() >= MAX_LABELS;
+        if is_full && label.role == Role::Plain && !ids.contains_key(&label.key) {
+            label = Label::new(label.source, OTHER_NAMES.as_bytes(), OTHER_NAMES.into());
+            self.losses.has_merged_names = true;
+        }
+        *ids.entry(label.key.clone()).or_insert_with(|| {
+            self.labels.push(label);
+            self.labels.len() as LabelId - 1
+        })
+    }
+
+    fn track(&mut self, event: &Event<'_>) -> usize {
         let (pid, tid) = event.track();
-        let id = match &self.last_track {
-            Some((key, id)) if key.1 == tid && key.0 == pid => *id,
-            _ => {
-                let key = (pid.to_vec(), tid.to_vec());
-                let id = self.track_ids.get(&key).copied().unwrap_or_else(|| {
-                    self.track_ids.insert(key.clone(), self.tracks.len());
-                    self.tracks.push(Track::default());
-                    self.tracks.len() - 1
-                });
-                self.last_track = Some((key, id));
-                id
+        let last = self.tracks.get_index(self.last_track);
+        if !last.is_some_and(|(key, _)| key.1 == tid && key.0 == pid) {
+            let entry = self.tracks.entry((pid.to_vec(), tid.to_vec()));
+            self.last_track = entry.index();
+            entry.or_default();
+        }
+        self.last_track
+    }
+}
+
+impl Label {
+    fn new(source: Source, key: &[u8], name: String) -> Self {
+        let formula = Formula::of(&name).filter(|_| source == Source::Operator);
+        let role = Role::of(source, &name);
+        Self { role, formula, name, source, category: String::new(), key: key.into() }
+    }
+
+    fn detail_of(&self, event: &Event<'_>) -> Option<u32> {
+        match self.source {
+            Source::Operator => Some((self.formula?.flops(event)? as f32).to_bits()),
+            Source::Runtime | Source::Kernel | Source::Transfer => {
+                Some((event.correlation()? as u32).wrapping_add(1))
             }
-        };
-        &mut self.tracks[id]
+            _ => None,
+        }
     }
 }
 
-/// The rank in a trace's `distributedInfo`. Tools that rewrite traces make `"1"` or `1.0` of it,
-/// and `add_metadata` makes text of the whole object.
-fn rank_in(info: Value) -> Option<u32> {
-    let unquoted = |value: Value| match value {
-        Value::String(text) => serde_json::from_str(&text).ok(),
-        value => Some(value),
+impl Track {
+    fn end(&mut self, end: Option<i64>, losses: &mut Losses) {
+        match self.open.pop() {
+            Some(Some((start, label))) => self.push(end.map(|it| (start, it)), label, 0, losses),
+            Some(None) => {}
+            None => self.early_ends.push(end),
+        }
+    }
+
+    fn push(
+        &mut self,
+        times: Option<(i64, i64)>,
+        label: LabelId,
+        detail: u32,
+        losses: &mut Losses,
+    ) {
+        match times {
+            Some((start, end)) if (start..MAX_NS).contains(&end) => {
+                self.spans.push(Span { start, end, label, detail });
+            }
+            Some(_) => losses.impossible += 1,
+            None => losses.broken += 1,
+        }
+    }
+}
+
+/// Kineto labels its devices' processes, and torch_npu names them.
+fn names_a_device(metadata: &Event<'_>) -> bool {
+    const NAMES: [&str; 6] = ["GPU ", "XPU ", "NPU ", "MTIA ", "HPU ", "Ascend Hardware"];
+    let name: Option<String> = match metadata.raw_name() {
+        b"process_name" => metadata.parsed_arg("name"),
+        b"process_labels" => metadata.parsed_arg("labels"),
+        _ => None,
     };
-    let rank = unquoted(unquoted(info)?.get_mut("rank")?.take())?.as_f64()?;
-    (f64::from(rank as u32) == rank).then_some(rank as u32)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_rank_is_any_spelling_of_a_whole_number() {
-        let rank =
-            |json: &str| rank_in(serde_json::from_str(&format!(r#"{{"rank": {json}}}"#)).unwrap());
-        assert_eq!(["1", "1.0", "1e0", r#""1""#, r#"" 1.0""#].map(rank), [Some(1); 5]);
-        assert_eq!(["-1", "1.5", "1e10", "true", "null", r#""one""#].map(rank), [None; 6]);
-        assert_eq!(rank_in(r#"{"rank": 2}"#.into()), Some(2));
-    }
+    name.is_some_and(|name| NAMES.iter().any(|it| name.starts_with(it)))
 }

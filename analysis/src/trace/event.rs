@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use serde::de::DeserializeOwned;
+
 use super::json::{self, MAX_DEPTH, Scanner};
 use super::time::parse_micros;
 
@@ -103,6 +105,11 @@ impl<'a> Event<'a> {
             }
         })?;
         found
+    }
+
+    /// One of its `args`, unless that is absent or of another type.
+    pub fn parsed_arg<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
+        serde_json::from_slice(self.arg(name)?).ok()
     }
 
     /// The number shared by a launch, the device's work for it, and the flow between the two.

@@ -14,7 +14,7 @@ use std::io;
 pub use codec::Codec;
 pub use event::Event;
 pub use finalize::{Additions, Finalized, Span, finalize};
-pub use read::{Item, Member, read, read_file};
+pub use read::{Item, Member, read, read_file, read_in_parts};
 pub use slice::{SliceError, Sliced, slice};
 
 const FORMAT: u32 = 1;

@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use dyn_prof_analysis::summary::{Device, Rank, summarise};
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::{LOADER, event, rank, step};
+use crate::{LOADER, event, gloo, rank, step};
 
 /// The name, count, calls, total and self milliseconds of each operator.
 fn ops(rank: &Rank) -> Vec<(&str, u64, u64, f64, f64)> {
@@ -95,6 +95,55 @@ fn any_chrome_trace_has_operators_and_what_is_unusable_is_counted() {
     let rank = rank(0, [edge("B", 0), parse, edge("E", 5000), edge("B", 6000), endless]);
     assert_eq!(ops(&rank), [("run", 1, 1, 5.0, 4.0), ("parse", 1, 1, 1.0, 1.0)]);
     assert_eq!(rank.warnings, ["events left out as broken or without a time: 2"]);
+}
+
+#[test]
+fn impossible_times_are_left_out_and_said() {
+    const DAY: u64 = 86_400_000;
+    let backwards = json!({"ph": "X", "cat": "kernel", "name": "k", "ts": DAY * 1000, "dur": -5});
+    let kernel = |start, length| event("kernel", "k", 7, start, length);
+    let events = [step(1, DAY, 100), kernel(DAY, 900), kernel(DAY, DAY), kernel(0, 1), backwards];
+    let rank = rank(0, events);
+    assert_eq!((rank.kernels[0].count, rank.kernels[0].total_us), (1, 900e3));
+    assert_eq!(rank.warnings, ["events left out as their durations or times are impossible: 3"]);
+}
+
+#[test]
+fn unknown_events_are_a_devices_work_or_are_named() {
+    let on = |pid: u32, mut event: Value| {
+        event["pid"] = pid.into();
+        event
+    };
+    let named = json!({"ph": "M", "name": "process_name", "args": {"name": "Ascend Hardware"}});
+    let events = [
+        step(1, 0, 100),
+        event("cpu_op", "mm", 1, 0, 90),
+        on(8, event("", "aclnnMm", 3, 10, 5)),
+        on(8, event("", "EVENT_WAIT", 4, 0, 99)),
+        on(9, event("", "hcom_allReduce_1", 3, 20, 30)),
+        on(7, event("mystery", "thing", 3, 0, 2)),
+        on(8, named),
+    ];
+    let rank = rank(0, events);
+    assert_eq!(rank.steps[0].breakdown.parts(), [5.0, 30.0, 0.0, 0.0, 65.0]);
+    let said =
+        "events of unknown categories are in no figure: 1 of mystery (2.0 ms), such as thing";
+    assert_eq!(rank.warnings, [said]);
+}
+
+#[test]
+fn an_operator_that_is_blocked_in_a_collective_computes_nothing() {
+    let parts = |outer, inner, length| {
+        let (outer, inner) =
+            (event("cpu_op", outer, 1, 0, 90), event("cpu_op", inner, 1, 10, length));
+        let events =
+            [step(1, 0, 100), outer, inner, event("cpu_op", "aten::mm", 1, 70, 10), gloo(10, 50)];
+        rank(0, events).steps[0].breakdown.parts()
+    };
+    let expected = [40.0, 50.0, 0.0, 0.0, 10.0];
+    assert_eq!(parts("aten::add", "_c10d_functional::wait_tensor", 50), expected);
+    assert_eq!(parts("ReduceFromRegion", "c10d::allreduce_", 1), expected);
+    assert_eq!(parts("aten::add", "aten::to", 50), [90.0, 0.0, 0.0, 0.0, 10.0]);
 }
 
 #[test]

@@ -2,12 +2,16 @@
 
 #![allow(clippy::unwrap_used, reason = "a test's helpers fail by panicking")]
 
+mod baseline;
+mod code;
+mod device;
 mod figures;
+mod parts;
 mod rules;
 
 use std::path::Path;
 
-use dyn_prof_analysis::summary::{Rank, summarise};
+use dyn_prof_analysis::summary::{Rank, Summary, summarise};
 use serde_json::{Value, json};
 
 /// A complete event, with its times in milliseconds.
@@ -22,10 +26,38 @@ fn step(number: u64, start: u64, length: u64) -> Value {
     event("user_annotation", &format!("ProfilerStep#{number}"), 1, start, length)
 }
 
+fn gloo(start: u64, length: u64) -> Value {
+    event("user_annotation", "gloo:all_reduce", 2, start, length)
+}
+
 fn rank(number: u32, events: impl IntoIterator<Item = Value>) -> Rank {
-    let events = Vec::from_iter(events);
-    let trace = json!({"traceEvents": events, "distributedInfo": {"rank": number}});
-    summarise(trace.to_string().as_bytes(), Path::new("trace")).unwrap()
+    trace(json!({"distributedInfo": {"rank": number}}), events)
+}
+
+fn trace(mut header: Value, events: impl IntoIterator<Item = Value>) -> Rank {
+    header["traceEvents"] = events.into_iter().collect();
+    summarise(header.to_string().as_bytes(), Path::new("trace")).unwrap()
+}
+
+fn with_args(mut event: Value, args: Value) -> Value {
+    event["args"] = args;
+    event
+}
+
+/// A sample's calls, from the outermost, and then its work.
+fn sample(names: &[&str], start: u64, length: u64) -> Vec<Value> {
+    names.iter().map(|name| event("python_sample", name, 99, start, length)).collect()
+}
+
+/// `count` steps of 100 ms, each with the `events` for its number and its start.
+fn steps(count: u64, events: impl Fn(u64, u64) -> Vec<Value>) -> Vec<Value> {
+    (0..count)
+        .flat_map(|it| [vec![step(it, it * 100, 100)], events(it, it * 100)].concat())
+        .collect()
+}
+
+fn findings(events: Vec<Value>) -> Vec<String> {
+    Summary::of(vec![rank(0, events)]).findings
 }
 
 const LOADER: &str = "enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__";

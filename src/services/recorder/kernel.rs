@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use dyn_prof_analysis::history::{Measure, State, Usage};
-use dyn_prof_os::counters::{self, OwnWait, Resident, Thread, ThreadState, ThreadTotals};
-use dyn_prof_stacks::state::classify;
+use dyn_prof_os::counters::{self, OwnWait, Resident, Thread, ThreadTotals};
 
 use crate::context::Journal;
 
@@ -18,8 +17,8 @@ pub struct Kernel {
     resident: Option<Resident>,
     /// The cgroup's total, and how long ago that was read.
     throttled: (Option<Duration>, Duration),
-    /// The thread's states at the last two readings, the latest first.
-    states: [State; 2],
+    /// The thread's state at the last reading.
+    state: State,
 }
 
 impl Kernel {
@@ -30,7 +29,7 @@ impl Kernel {
             own_wait: OwnWait::open().ok().and_then(|it| it.total().map(|total| (it, total))),
             resident: Resident::open().ok(),
             throttled: (counters::throttled_time(), Duration::ZERO),
-            states: [State::Unknown; 2],
+            state: State::Unknown,
         }
     }
 
@@ -47,29 +46,21 @@ impl Kernel {
         self.thread = thread.and_then(|it| it.totals().map(|totals| (id, it, totals)));
     }
 
-    /// Whether the thread has ended, or cannot be seen.
-    pub fn has_lost_thread(&self) -> bool {
-        self.thread.is_none()
-    }
-
-    /// `is_gil` tells the GIL from other locks, by its address.
-    pub fn state(&mut self, is_gil: impl Fn(u64) -> bool) -> State {
-        let state = match self.thread.as_ref().and_then(|it| it.1.state()) {
-            Some(ThreadState::InCall(libc::SYS_futex, address)) if is_gil(address) => State::Gil,
-            state => classify(state),
-        };
-        self.states = [state, self.states[0]];
-        state
+    /// Its files, unless it has ended or cannot be seen.
+    pub fn thread(&self) -> Option<&Thread> {
+        self.thread.as_ref().map(|it| &it.1)
     }
 
     /// What was used in the `elapsed` time since the last call, which came `late`.
-    pub fn usage(&mut self, elapsed: Duration, late: Duration) -> Usage {
+    pub fn usage(&mut self, state: State, elapsed: Duration, late: Duration) -> Usage {
+        let is_still_asleep =
+            [std::mem::replace(&mut self.state, state), state] == [State::Sleep; 2];
         let us = |time: Duration| time.as_micros() as u64;
         let mut usage = Usage::default();
         self.thread = self.thread.take().and_then(|(id, thread, before)| {
             let now = thread.totals()?;
             let grown = |part: fn(&ThreadTotals) -> u64| part(&now).saturating_sub(part(&before));
-            let has_napped = self.states == [State::Sleep; 2] && grown(|it| it.turns_on_core) > 0;
+            let has_napped = is_still_asleep && grown(|it| it.turns_on_core) > 0;
             usage = Usage::from_iter([
                 (Measure::Naps, has_napped.into()),
                 (Measure::CpuUs, grown(|it| it.on_core.as_micros() as u64)),

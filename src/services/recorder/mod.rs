@@ -13,7 +13,7 @@ mod stalls;
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::thread::JoinHandle;
 use std::time::Duration;
@@ -41,8 +41,6 @@ pub struct RecorderService {
 /// What the service tells its thread.
 #[derive(Default)]
 struct Signals {
-    /// Whether the job's thread is in a boundary at which the rank has work to do.
-    is_in_boundary: AtomicBool,
     is_leaving: AtomicBool,
     /// How often it has been asked to hand over all that it has, and the latest that it has done.
     saves_asked: AtomicU64,
@@ -144,11 +142,11 @@ impl Service for RecorderService {
     }
 
     fn end_step(&self) {
-        self.signals.is_in_boundary.store(true, Relaxed);
+        self.context.journal.set_in_boundary(true);
     }
 
     fn begin_step(&self, _: u64) {
-        self.signals.is_in_boundary.store(false, Relaxed);
+        self.context.journal.set_in_boundary(false);
         self.note_captures();
     }
 

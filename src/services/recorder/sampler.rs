@@ -151,41 +151,28 @@ impl Sampler {
         late_ns: u64,
     ) -> Reading {
         let RankContext { boundaries, journal, .. } = &*self.context;
-        let (thread, id) = boundaries.thread();
-        kernel.follow(id, journal);
-        let in_kernel =
-            kernel.state(|address| reader.as_ref().is_some_and(|it| it.is_gil(address)));
-        let seen = reader.and_then(|it| it.read(thread)).unwrap_or_default();
+        kernel.follow(boundaries.thread().1, journal);
+        let (state, frames) = self.context.sample(kernel.thread(), reader);
         let events =
             own_work(&self.context.state.lock(), self.recording.step(), self.context.step());
-        let state = match in_kernel {
-            _ if self.signals.is_in_boundary.load(Relaxed) => State::Held,
-            _ if self.context.state.lock().is_paused() => State::Held,
-            State::Running | State::Gil | State::Unknown if journal.is_collecting() => {
-                State::Collecting
-            }
-            State::Running if seen.is_in_one_call => State::Native,
-            state => state,
-        };
 
         let passed = boundaries.read(&mut self.cursor);
         let now_ns = host::now_ns();
         let elapsed =
             Duration::from_nanos(now_ns - std::mem::replace(&mut self.read_at_ns, now_ns));
         let (mut notes, mut usage) = journal.take(now_ns);
-        usage.merge(&kernel.usage(elapsed, Duration::from_nanos(late_ns)));
-        if kernel.has_lost_thread() {
+        usage.merge(&kernel.usage(state, elapsed, Duration::from_nanos(late_ns)));
+        if kernel.thread().is_none() {
             boundaries.forget_thread();
         }
-        let origin_ns = self.origin_ns;
         let passed = passed.into_iter().map(|(step, at_ns, kind)| Boundary {
             step,
-            at_us: at_ns.saturating_sub(origin_ns) / 1000,
+            at_us: self.since_origin_us(at_ns),
             kind,
         });
         let at_us = self.since_origin_us(now_ns);
-        let reading = Reading { at_us, state, frames: seen.frames, usage };
-        self.recording.advance(passed, &reading);
+        let reading = Reading { at_us, state, frames, usage };
+        self.recording.advance(Vec::from_iter(passed), &reading);
         notes.events.extend(events);
         self.recording.note(notes);
         reading
@@ -195,7 +182,7 @@ impl Sampler {
     fn skip(&mut self, kernel: &mut Kernel, now_ns: u64) {
         self.context.boundaries.read(&mut self.cursor);
         self.context.journal.take(now_ns);
-        kernel.usage(Duration::MAX, Duration::ZERO);
+        kernel.usage(State::Unknown, Duration::MAX, Duration::ZERO);
         self.recording = Recording::new(self.context.step(), self.since_origin_us(now_ns));
         self.read_at_ns = now_ns;
     }

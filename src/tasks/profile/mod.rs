@@ -7,6 +7,7 @@ mod samples;
 
 use std::fs::File;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use dyn_prof_analysis::trace::{self, Additions, Codec, Finalized};
 use dyn_prof_monitor::control::result_names;
@@ -32,13 +33,10 @@ impl Task for Profile {
         context.backend.probe(capture)
     }
 
-    fn start(&mut self, context: &RankContext, capture: &Capture) {
-        let request = &capture.spec().request;
-        if request.with_stack {
-            match Sampler::start(context.runtime.as_ref(), request.limits) {
-                Ok(sampler) => self.sampler = sampler,
-                Err(error) => capture.warn(format!("with_stack records nothing: {error}")),
-            }
+    fn start(&mut self, context: &Arc<RankContext>, capture: &Capture) {
+        match Sampler::start(context, &capture.spec().request) {
+            Ok(sampler) => self.sampler = sampler,
+            Err(error) => capture.warn(format!("no stacks are sampled: {error}")),
         }
     }
 
@@ -59,7 +57,7 @@ impl Task for Profile {
                 spans.extend(sampled);
                 thread_names.extend(tracks);
             }
-            Some(Err(error)) => capture.warn(format!("with_stack recorded nothing: {error}")),
+            Some(Err(error)) => capture.warn(format!("no stacks were sampled: {error}")),
             None => {}
         }
         let additions = Additions {

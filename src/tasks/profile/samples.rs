@@ -3,12 +3,12 @@
 //! A frame lasts from the first sample that has it, under the same callers, to the first that does
 //! not.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use dyn_prof_analysis::trace::Span;
-use dyn_prof_protocol::stacks::{Frame, Thread};
+use dyn_prof_analysis::work;
 
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(1);
 /// Above every real thread's id, and the markers' extra tracks.
@@ -19,28 +19,32 @@ pub struct Samples {
     max_spans: usize,
     /// Each caller comes before the calls within it, which is how viewers break ties.
     calls: Vec<Call>,
-    frames: HashSet<Arc<Frame>>,
-    /// By thread.
-    tracks: HashMap<u64, Track>,
+    names: HashSet<Arc<str>>,
+    /// For each, where the calls of its last sample are in `calls`, outermost first.
+    tracks: Vec<(TrackId, Vec<usize>)>,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum TrackId {
+    /// The job's own calls on the stepping thread.
+    Lines,
+    MainThread,
+    Thread(u64),
+}
+
+/// The names of a track's calls, outermost first. Where they could not be read, the last ones stand.
+pub type Sample = (TrackId, Option<Vec<String>>);
+
 struct Call {
-    frame: Arc<Frame>,
-    track: u64,
+    name: Arc<str>,
+    track: usize,
     start_ns: u64,
     end_ns: u64,
 }
 
-struct Track {
-    id: u64,
-    name: String,
-    /// Where the calls of its last sample are in `calls`, outermost first.
-    open: Vec<usize>,
-}
-
 impl Samples {
     pub fn new(max_spans: usize) -> Self {
-        Self { max_spans, calls: Vec::new(), frames: HashSet::new(), tracks: HashMap::new() }
+        Self { max_spans, calls: Vec::new(), names: HashSet::new(), tracks: Vec::new() }
     }
 
     /// The time to the next sample, or `None` once there is no room for one.
@@ -52,42 +56,37 @@ impl Samples {
         Some(SHORTEST_INTERVAL * 4u32.saturating_pow(halvings))
     }
 
-    /// Takes what all threads were doing at `time_ns`, in Unix time.
-    pub fn add(&mut self, time_ns: u64, threads: Vec<Thread>) {
-        for (ident, track) in &mut self.tracks {
-            for &call in &track.open {
+    /// Takes what all tracks had at `time_ns`, in Unix time.
+    pub fn add(&mut self, time_ns: u64, samples: Vec<Sample>) {
+        for (id, open) in &mut self.tracks {
+            for &call in open.iter() {
                 self.calls[call].end_ns = time_ns;
             }
-            if threads.iter().all(|thread| thread.ident != *ident) {
-                track.open.clear();
+            if samples.iter().all(|it| it.0 != *id) {
+                open.clear();
             }
         }
-        // A stack without its outer frames would seem to have left them all.
-        for thread in threads.into_iter().filter(|it| !it.stack.partial) {
-            self.add_thread(time_ns, thread);
+        for (id, names) in samples {
+            names.into_iter().for_each(|names| self.add_stack(time_ns, id, names));
         }
     }
 
-    fn add_thread(&mut self, time_ns: u64, Thread { ident, stack }: Thread) {
+    fn add_stack(&mut self, time_ns: u64, id: TrackId, names: Vec<String>) {
         let count = self.tracks.len();
-        if count >= MAX_TRACKS && !self.tracks.contains_key(&ident) {
-            return;
+        let track = self.tracks.iter().position(|it| it.0 == id).unwrap_or(count);
+        if track == count && count < MAX_TRACKS {
+            self.tracks.push((id, Vec::new()));
         }
-        let track = self.tracks.entry(ident).or_insert_with(|| {
-            let thread =
-                if stack.main { "main thread".to_owned() } else { format!("thread {ident}") };
-            let name = format!("Python samples: {thread}");
-            Track { id: FIRST_TRACK + count as u64, name, open: Vec::new() }
-        });
-        let alike = track.open.iter().zip(stack.frames.iter().rev());
-        let kept = alike.take_while(|(call, frame)| *self.calls[**call].frame == **frame).count();
-        track.open.truncate(kept);
+        let Some((_, open)) = self.tracks.get_mut(track) else { return };
+        let alike = open.iter().zip(&names);
+        let kept = alike.take_while(|(call, name)| *self.calls[**call].name == **name).count();
+        open.truncate(kept);
         let room = self.max_spans - self.calls.len();
-        for frame in stack.frames.into_iter().rev().skip(kept).take(room) {
-            let frame = self.frames.get(&frame).cloned().unwrap_or_else(|| Arc::new(frame));
-            self.frames.insert(frame.clone());
-            track.open.push(self.calls.len());
-            self.calls.push(Call { frame, track: track.id, start_ns: time_ns, end_ns: time_ns });
+        for name in names.into_iter().skip(kept).take(room) {
+            let name = self.names.get(&*name).cloned().unwrap_or_else(|| name.into());
+            self.names.insert(name.clone());
+            open.push(self.calls.len());
+            self.calls.push(Call { name, track, start_ns: time_ns, end_ns: time_ns });
         }
     }
 
@@ -95,37 +94,43 @@ impl Samples {
     pub fn warning(&self) -> Option<String> {
         let what = match self.interval() {
             Some(SHORTEST_INTERVAL) => return None,
-            Some(interval) => format!("samples ever less often, at last every {interval:?}"),
+            Some(interval) => {
+                format!("samples of stacks ever less often, at last every {interval:?}")
+            }
             None => "no samples towards the end".to_owned(),
         };
-        Some(format!("to stay within its limits, with_stack took {what}; ask for fewer steps"))
+        Some(format!("to stay within its limits, the profile took {what}; ask for fewer steps"))
     }
 
-    /// The events, named as torch names Python's calls, and the names of their tracks.
+    /// The events, and the names of their tracks.
     pub fn into_spans(self) -> (Vec<Span>, Vec<(u64, String)>) {
-        let spans = self.calls.into_iter().map(|Call { frame, track, start_ns, end_ns }| Span {
-            name: format!("{}({}): {}", frame.file, frame.line.unwrap_or(0), frame.function),
-            category: "python_function",
-            thread: track,
+        let spans = self.calls.into_iter().map(|Call { name, track, start_ns, end_ns }| Span {
+            name: name.to_string(),
+            category: match self.tracks[track].0 {
+                TrackId::Lines => work::CATEGORY,
+                _ => "python_function",
+            },
+            thread: FIRST_TRACK + track as u64,
             start_ns,
             duration_ns: Some(end_ns.saturating_sub(start_ns)),
             ..Span::default()
         });
-        (spans.collect(), self.tracks.into_values().map(|it| (it.id, it.name)).collect())
+        let names = self.tracks.iter().map(|(id, _)| match id {
+            TrackId::Lines => "Python samples: the job's own lines".to_owned(),
+            TrackId::MainThread => "Python samples: main thread".to_owned(),
+            TrackId::Thread(ident) => format!("Python samples: thread {ident}"),
+        });
+        (spans.collect(), (FIRST_TRACK..).zip(names).collect())
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use dyn_prof_protocol::stacks::Stack;
-
     use super::*;
 
     /// One thread, with a letter for each function from the outermost.
-    fn stack(calls: &str) -> Vec<Thread> {
-        let frame = |name: char| Frame { function: name.into(), file: "f".into(), line: Some(1) };
-        let frames = calls.chars().rev().map(frame).collect();
-        vec![Thread { ident: 7, stack: Stack { main: true, frames, partial: false } }]
+    fn stack(calls: &str) -> Vec<Sample> {
+        vec![(TrackId::MainThread, Some(calls.chars().map(String::from).collect()))]
     }
 
     #[test]
@@ -141,7 +146,7 @@ mod tests {
         let spans: Vec<_> =
             spans.map(|it| (it.name, it.start_ns, it.duration_ns.unwrap())).collect();
         let expected = [("a", 0, 40), ("b", 0, 20), ("c", 10, 10), ("d", 20, 10), ("c", 20, 10)];
-        assert_eq!(spans, expected.map(|(name, at, length)| (format!("f(1): {name}"), at, length)));
+        assert_eq!(spans, expected.map(|(name, at, length)| (name.to_owned(), at, length)));
     }
 
     #[test]

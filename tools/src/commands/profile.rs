@@ -16,7 +16,8 @@ use crate::view::{Page, summary};
 const EXAMPLES: &str = "\
 Examples:
   dyn-prof profile --active 3                  Three steps on every rank, as soon as possible
-  dyn-prof profile --duration 5s --with-stack  Five seconds, with Python stacks
+  dyn-prof profile --with-modules --active 5   Which layer takes the time
+  dyn-prof profile --duration 5s --with-stack  Five seconds, with all threads' stacks
   dyn-prof profile run/prof --start-step 1000 --warmup 2 --rank-list 0-3 --no-wait
   dyn-prof profile --config base.json --record-shapes=false
   dyn-prof profile --hosts n[01-16] --active 3  Through the daemons on those hosts
@@ -95,13 +96,13 @@ struct TraceFlags {
     /// Record allocations and frees of tensors
     #[arg(long, switch = true)]
     profile_memory: Option<bool>,
-    /// Sample Python stacks
+    /// Sample every frame of every Python thread, besides the job's own lines
     #[arg(long, switch = true)]
     with_stack: Option<bool>,
     /// Estimate the floating-point operations of each operator
     #[arg(long, switch = true)]
     with_flops: Option<bool>,
-    /// Record the module hierarchy
+    /// Give each module's forward and backward time
     #[arg(long, switch = true)]
     with_modules: Option<bool>,
     /// Keep only the markers of these domains

@@ -50,6 +50,13 @@ pub fn steps(text: &str) -> Parsed<RangeInclusive<u64>> {
     Ok(range(text, whole).ok_or("write a step or a rising range, such as 120 or 120-122")?)
 }
 
+/// A percentage with its sign, as a share. Without the sign, 5 and 0.05 could each mean either.
+pub fn percentage(text: &str) -> Parsed<f64> {
+    let percent = text.trim().strip_suffix('%').and_then(whole::<f64>);
+    let percent = percent.filter(|it| it.is_finite() && *it >= 0.0);
+    Ok(percent.ok_or("write a percentage with its sign, such as 5% or 2.5%")? / 100.0)
+}
+
 fn whole<T: FromStr>(text: &str) -> Option<T> {
     text.trim().parse().ok()
 }

@@ -2,6 +2,7 @@
 
 mod frame;
 mod loose;
+mod parts;
 mod repair;
 mod window;
 
@@ -10,6 +11,7 @@ use std::{fs::File, io::Read, path::Path};
 use super::json::{self, Scanner};
 use super::{Event, TraceError, codec};
 use frame::{Framed, View};
+pub use parts::read_in_parts;
 use window::Window;
 
 /// How much text is in view at first. It doubles until the item at hand fits.
@@ -57,37 +59,8 @@ pub fn read(
     source: impl Read,
     visit: impl FnMut(Item<'_>) -> Result<(), TraceError>,
 ) -> Result<(), TraceError> {
-    let mut window = Window::new(codec::decompress(source).map_err(TraceError::Read)?);
-    if window.peek(BYTE_ORDER_MARK.len()) == BYTE_ORDER_MARK {
-        window.advance(BYTE_ORDER_MARK.len());
-    }
-    let mut parser = Parser { visit, place: Place::Start, is_bare: false, is_trace: false };
-    let mut width = FIRST_VIEW;
-    loop {
-        let unread = window.peek(width);
-        let text = loose::skip_separators(unread);
-        let gap = &unread[..unread.len() - text.len()];
-        let at_end = unread.len() < width;
-        if gap.len() > MAX_GAP {
-            let excess = gap.len() - MAX_GAP;
-            window.advance(excess);
-            continue;
-        }
-        let view = View { gap, text, at_end, is_widest: at_end || width >= WIDEST_VIEW };
-        let len = match parser.take(view)? {
-            Some(len) => gap.len() + len,
-            None if at_end => break,
-            None if view.is_widest => gap.len() + parser.give_up(view)?,
-            None => {
-                width *= 2;
-                continue;
-            }
-        };
-        window.advance(len);
-        width = FIRST_VIEW;
-    }
-    window.finish()?;
-    parser.finish()
+    let text = codec::decompress(source).map_err(TraceError::Read)?;
+    Parser::new(visit).run(text, &[]).map(drop)
 }
 
 #[derive(Clone, Copy)]
@@ -109,6 +82,48 @@ struct Parser<F> {
 }
 
 impl<F: FnMut(Item<'_>) -> Result<(), TraceError>> Parser<F> {
+    fn new(visit: F) -> Self {
+        Self { visit, place: Place::Start, is_bare: false, is_trace: false }
+    }
+
+    /// Reads `text` to its end, or until an event ends at one of the sorted `stops`, whose index it
+    /// then returns.
+    fn run(mut self, text: impl Read, stops: &[u64]) -> Result<Option<usize>, TraceError> {
+        let mut window = Window::new(text);
+        if window.peek(BYTE_ORDER_MARK.len()) == BYTE_ORDER_MARK {
+            window.advance(BYTE_ORDER_MARK.len());
+        }
+        let mut width = FIRST_VIEW;
+        loop {
+            if let (Place::Events, Ok(stop)) = (self.place, stops.binary_search(&window.passed)) {
+                return Ok(Some(stop));
+            }
+            let unread = window.peek(width);
+            let text = loose::skip_separators(unread);
+            let gap = &unread[..unread.len() - text.len()];
+            let at_end = unread.len() < width;
+            if gap.len() > MAX_GAP {
+                let excess = gap.len() - MAX_GAP;
+                window.advance(excess);
+                continue;
+            }
+            let view = View { gap, text, at_end, is_widest: at_end || width >= WIDEST_VIEW };
+            let len = match self.take(view)? {
+                Some(len) => gap.len() + len,
+                None if at_end => break,
+                None if view.is_widest => gap.len() + self.give_up(view)?,
+                None => {
+                    width *= 2;
+                    continue;
+                }
+            };
+            window.advance(len);
+            width = FIRST_VIEW;
+        }
+        window.finish()?;
+        self.finish().map(|()| None)
+    }
+
     fn take(&mut self, view: View<'_>) -> Result<Option<usize>, TraceError> {
         let Some(first) = view.text.first() else { return Ok(None) };
         self.place = match (self.place, first) {

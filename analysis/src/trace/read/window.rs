@@ -12,6 +12,8 @@ pub struct Window<R> {
     source: R,
     buffer: Vec<u8>,
     start: usize,
+    /// How many bytes it has passed.
+    pub passed: u64,
     ended: bool,
     /// Held back until [`Self::finish`], so that the text before it can still be used.
     failure: Option<io::Error>,
@@ -19,7 +21,7 @@ pub struct Window<R> {
 
 impl<R: Read> Window<R> {
     pub fn new(source: R) -> Self {
-        Self { source, buffer: Vec::new(), start: 0, ended: false, failure: None }
+        Self { source, buffer: Vec::new(), start: 0, passed: 0, ended: false, failure: None }
     }
 
     /// The next `len` bytes, or fewer at the end of the stream.
@@ -34,6 +36,7 @@ impl<R: Read> Window<R> {
     /// Passes `len` of the bytes last peeked at.
     pub fn advance(&mut self, len: usize) {
         self.start += len;
+        self.passed += len as u64;
     }
 
     /// Says whether the stream ended by a failure.

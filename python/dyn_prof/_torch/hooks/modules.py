@@ -7,9 +7,8 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch.nn.modules import module as registry
 
-from dyn_prof._torch.hooks import compiled, hide_from_dynamo, losses
+from dyn_prof._torch.hooks import compiled, global_hooks, hide_from_dynamo, losses
 from dyn_prof._torch.hooks.base import Hooks
 from dyn_prof._torch.hooks.calls import Call, Listener
 from dyn_prof._torch.hooks.gradients import Edges, Gradients, next_node_number
@@ -63,7 +62,7 @@ class ModuleHooks(Hooks):
         self.follows_backward = self.follows_parameters = True
         self.reports_early = True
         """Whether the listener must be told of a backward pass before any of it has run."""
-        self._key: Any = f"dyn_prof.{key}"
+        self._key = f"dyn_prof.{key}"
         self._listener = listener
         self._follows_loss = type(listener).loss is not Listener.loss
         self._gradients = Gradients(self, listener)
@@ -93,21 +92,14 @@ class ModuleHooks(Hooks):
         return calls[-1][1] if calls else None
 
     def _attach(self) -> None:
-        # Not through `register_module_forward_hook`, whose handles leave entries behind.
-        registry._global_forward_pre_hooks[self._key] = self.contained(self._enter)
-        registry._global_forward_hooks[self._key] = self.contained(self._leave)
-        registry._global_forward_hooks_always_called[self._key] = True
+        global_hooks.add(self._key, self.contained(self._enter), self.contained(self._leave))
         if self._follows_loss:
             after = self.contained(self._listener.after_loss)
             losses.follow(self._key, self.contained(self._start_backward), after)
-        hide_from_dynamo.update()
 
     def _detach(self) -> None:
-        registry._global_forward_pre_hooks.pop(self._key, None)
-        registry._global_forward_hooks.pop(self._key, None)
-        registry._global_forward_hooks_always_called.pop(self._key, None)
+        global_hooks.remove(self._key)
         losses.unfollow(self._key)
-        hide_from_dynamo.update()
         self.begin_step()
         self._gradients.release()
         self._forget()

@@ -22,6 +22,7 @@ from dyn_prof._torch.patching import wrapping
 from dyn_prof._torch.profile import cupti, libtorch, user_profiler
 from dyn_prof._torch.profile.allocations import ServerAllocations
 from dyn_prof._torch.profile.devices import Device
+from dyn_prof._torch.profile.module_ranges import ModuleRanges
 from dyn_prof._torch.scopes import in_backward
 
 # Three times what an operator takes on average, with its allocations.
@@ -96,6 +97,7 @@ class Session:
         )
         # As an argument it warns, which a job may have made an error.
         self._profile.with_modules = options["with_modules"]
+        self._modules = ModuleRanges(capture.warn)
         self._lock = threading.RLock()
         self._label: profiler.record_function | None = None
         self._recording: _Recording | None = None
@@ -151,6 +153,9 @@ class Session:
             self._until_closed.enter_context(wrapping(torch._C, "_swap_tensor_impl", self._swap))
         self._start_trace()
         self.has_started = True
+        if self._profile.with_modules:
+            self._until_stopped.callback(self._modules.remove)
+            self._modules.install()
         if self._functions and not self.of_all_threads:
             self._address = self._functions.locate_profiler()
         if self._profile.profile_memory and self.of_all_threads:
@@ -169,12 +174,15 @@ class Session:
     def label_step(self, step: int | None) -> None:
         """Ends the last step's label, and begins that of `step`."""
         label, self._label = self._label, None
-        if label is not None:
-            label.__exit__(None, None, None)
-            if self._allocations is not None:
-                self._allocations.end_step()
-        if step is not None and self._is_collecting:
-            self._label = profiler.record_function(f"ProfilerStep#{step}").__enter__()
+        if step is None:
+            self._modules.remove()
+        with self._modules.interrupted():
+            if label is not None:
+                label.__exit__(None, None, None)
+                if self._allocations is not None:
+                    self._allocations.end_step()
+            if step is not None and self._is_collecting:
+                self._label = profiler.record_function(f"ProfilerStep#{step}").__enter__()
 
     def stop(self) -> None:
         """Stops collecting. That is quick, except on the plain path, where it also finalizes."""

@@ -1,10 +1,9 @@
 //! A summary as one page that needs nothing else. Text from a trace enters only through [`escape`].
 
 use dyn_prof_analysis::finding::Finding;
-use dyn_prof_analysis::summary::Summary;
 
 use super::tables::{self, Figure, Row, Table};
-use super::{Report, charts, no_findings, scope, warnings};
+use super::{Report, charts, code, remarks, scope, warnings};
 use crate::view::markup::{each, escape};
 
 const STYLE: &str = include_str!("page.css");
@@ -21,9 +20,11 @@ pub fn html(report: Report<'_>) -> String {
         tables.push(step);
         tables.extend(names);
     }
+    tables.extend([code::modules(summary, usize::MAX), code::lines(summary)]);
+    tables.extend([code::functions(summary), code::other(summary), tables::arithmetic(summary)]);
     tables.extend(tables::names(summary));
     let tables: String = tables.iter().filter(|it| !it.rows.is_empty()).map(table).collect();
-    let (scope, findings, charts) = (scope(summary), findings(summary), charts::all(summary));
+    let (scope, findings, charts) = (scope(summary), findings(report), charts::all(summary));
     let files = each(&summary.ranks, |rank| format!("<li>{}</li>", escape(&rank.file)));
     format!(
         r#"<!doctype html>
@@ -44,16 +45,14 @@ pub fn html(report: Report<'_>) -> String {
     )
 }
 
-fn findings(summary: &Summary) -> String {
+fn findings(report: Report<'_>) -> String {
     let note = |class: &str, text: &str| format!(r#"<p class="{class}">{}</p>"#, escape(text));
     let finding = |it: &Finding| {
         format!(r#"<p class="finding"><b>{}:</b> {}</p>"#, it.title(), escape(&it.body()))
     };
-    let findings = match &summary.finding_details[..] {
-        [] => note("calm", no_findings(summary)),
-        findings => each(findings, finding),
-    };
-    findings + &each(warnings(summary), |it| note("warning", &format!("Warning: {it}")))
+    each(&report.summary.finding_details, finding)
+        + &each(remarks(report), |it| note("calm", &it))
+        + &each(warnings(report.summary), |it| note("warning", &format!("Warning: {it}")))
 }
 
 fn table(Table { title, headings, rows }: &Table) -> String {

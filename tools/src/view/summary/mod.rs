@@ -1,11 +1,12 @@
 //! A summary for people: the same `tables` as text for a terminal, or as a page with `charts`.
 
 mod charts;
+mod code;
 mod html;
 mod tables;
 mod text;
 
-use dyn_prof_analysis::summary::{Changes, Rank, Summary};
+use dyn_prof_analysis::summary::{Changes, Rank, Summary, Verdict};
 use dyn_prof_protocol::text::counted;
 
 use dyn_prof_client::words;
@@ -20,31 +21,33 @@ pub struct Report<'a> {
     pub changes: Option<&'a Changes>,
 }
 
-/// What each trace lacks, after its path.
-pub fn trace_warnings(summary: &Summary) -> impl Iterator<Item = String> {
-    let ranks = summary.ranks.iter();
-    ranks.flat_map(|rank| rank.warnings.iter().map(|it| format!("{}: {it}", rank.file)))
-}
-
 fn warnings(summary: &Summary) -> Vec<String> {
-    trace_warnings(summary).chain(summary.warnings.iter().cloned()).collect()
+    summary.trace_warnings().chain(summary.warnings.iter().cloned()).collect()
 }
 
 /// "2 traces, steps 5-9".
 fn scope(summary: &Summary) -> String {
+    if summary.ranks.is_empty() {
+        return "two runs' histories".into();
+    }
     let steps = summary.ranks.iter().flat_map(|rank| &rank.steps).map(|it| it.step);
     let ends = steps.clone().min().zip(steps.max());
     let steps = ends.map_or("no steps".into(), |(first, last)| words::steps(first, last));
     format!("{}, {steps}", counted(summary.ranks.len(), "trace"))
 }
 
-/// What stands in the place of findings. Without steps nothing was judged, which is not clean.
-fn no_findings(summary: &Summary) -> &'static str {
-    if summary.ranks.iter().all(|rank| rank.steps.is_empty()) {
-        "Nothing was judged, as that takes ProfilerStep#N ranges."
-    } else {
-        "No findings."
-    }
+/// What is said beside the findings, or in their place. What was not judged is not called clean.
+fn remarks(Report { summary, changes }: Report<'_>) -> Vec<String> {
+    let verdict = changes.map(|it| it.verdict);
+    let is_in_doubt = verdict.is_some_and(|it| it != Verdict::NotSlower);
+    let judged = match summary.ranks.iter().all(|rank| rank.steps.is_empty()) {
+        _ if summary.ranks.is_empty() || !summary.findings.is_empty() => None,
+        true => Some("Nothing was judged, as that takes ProfilerStep#N ranges."),
+        false => Some("No findings.").filter(|_| !is_in_doubt),
+    };
+    let compared = changes.filter(|it| it.verdict == Verdict::NotSlower);
+    let compared = compared.map(|it| format!("Against the baseline: {}", it.text));
+    judged.map(str::to_owned).into_iter().chain(compared).collect()
 }
 
 /// Its number, or failing that the name of its file.

@@ -30,15 +30,27 @@ pub enum Figure {
     /// A difference, in milliseconds.
     Growth(f64),
     Share(f64),
+    /// Floating-point operations, and those in a second.
+    Flops(f64),
+    FlopRate(f64),
     Absent,
 }
 
 impl Figure {
-    fn micros(micros: f64) -> Self {
+    pub fn micros(micros: f64) -> Self {
         Self::Millis(micros / 1e3)
     }
 
-    fn share(part: f64, whole: f64) -> Self {
+    /// `flops` in `micros`.
+    pub fn flop_rate(flops: f64, micros: f64) -> Self {
+        if flops > 0.0 && micros > 0.0 {
+            Self::FlopRate(flops / micros * 1e6)
+        } else {
+            Self::Absent
+        }
+    }
+
+    pub fn share(part: f64, whole: f64) -> Self {
         if whole > 0.0 { Self::Share(part / whole) } else { Self::Absent }
     }
 
@@ -46,6 +58,7 @@ impl Figure {
     pub fn value(self) -> f64 {
         match self {
             Self::Count(it) | Self::Millis(it) | Self::Growth(it) | Self::Share(it) => it,
+            Self::Flops(it) | Self::FlopRate(it) => it,
             Self::Absent => 0.0,
         }
     }
@@ -59,6 +72,8 @@ impl fmt::Display for Figure {
             Self::Growth(ms) if ms < 0.0 => write!(f, "-{}", words::millis(-ms)),
             Self::Growth(ms) => write!(f, "+{}", words::millis(ms)),
             Self::Share(share) => write!(f, "{:.0}%", share * 100.0),
+            Self::Flops(flops) => write!(f, "{}FLOP", words::si(flops)),
+            Self::FlopRate(rate) => write!(f, "{}FLOP/s", words::si(rate)),
             Self::Absent => f.write_str("-"),
         }
     }
@@ -108,10 +123,7 @@ pub fn devices(summary: &Summary) -> Table {
 
 /// The tables of names, each summed over the ranks.
 pub fn names(summary: &Summary) -> [Table; 4] {
-    let title = |what: &str| match summary.ranks.len() {
-        1 => what.to_owned(),
-        count => format!("{what}, summed over {count} traces"),
-    };
+    let title = |what| summed(what, summary);
     let totals = |what, headings, list: fn(&Rank) -> &[Total]| {
         let totals = summary.ranks.iter().flat_map(list);
         let sums = sum_by_name(totals.map(|it| (&*it.name, [it.total_us, it.count as f64])));
@@ -133,6 +145,40 @@ pub fn names(summary: &Summary) -> [Table; 4] {
     ]
 }
 
+pub fn summed(what: &str, summary: &Summary) -> String {
+    match summary.ranks.len() {
+        1 => what.to_owned(),
+        count => format!("{what}, summed over {count} traces"),
+    }
+}
+
+/// The FLOPs of the steps as a whole, and then of each operator that has some.
+pub fn arithmetic(summary: &Summary) -> Table {
+    let ops = summary.ranks.iter().flat_map(|rank| &rank.ops).filter_map(|op| {
+        let micros = op.flops_per_second.map_or(0.0, |rate| op.flops.unwrap_or(0.0) / rate * 1e6);
+        Some((&*op.name, [op.flops?, micros]))
+    });
+    let mut sums = sum_by_name(ops);
+    let steps_ms: f64 = summary.ranks.iter().flat_map(|rank| &rank.steps).map(|it| it.ms).sum();
+    if !sums.is_empty() && steps_ms > 0.0 {
+        let flops = sums.iter().map(|(_, [flops, _])| flops).sum();
+        sums.insert(0, ("(whole steps)".into(), [flops, steps_ms * 1e3]));
+    }
+    let row = |(name, [flops, micros]): (String, [f64; 2])| Row {
+        name,
+        figures: vec![
+            Figure::Flops(flops),
+            Figure::micros(micros),
+            Figure::flop_rate(flops, micros),
+        ],
+    };
+    Table {
+        title: summed("FLOPs", summary),
+        headings: &["Of", "FLOPs", "Time", "Rate"],
+        rows: sums.into_iter().map(row).collect(),
+    }
+}
+
 fn operators(summary: &Summary) -> Vec<Row> {
     let ops = summary.ranks.iter().flat_map(|rank| &rank.ops);
     let all = ops.clone().map(|op| op.self_us).sum();
@@ -145,21 +191,21 @@ fn operators(summary: &Summary) -> Vec<Row> {
 }
 
 /// The largest first sum comes first.
-fn sum_by_name<'a, const N: usize>(
-    entries: impl Iterator<Item = (&'a str, [f64; N])>,
+pub fn sum_by_name<K: Ord + ToString, const N: usize>(
+    entries: impl Iterator<Item = (K, [f64; N])>,
 ) -> Vec<(String, [f64; N])> {
     let mut sums = BTreeMap::new();
     for (name, values) in entries {
         let sum = sums.entry(name).or_insert([0.0; N]);
         *sum = std::array::from_fn(|index| sum[index] + values[index]);
     }
-    let mut sums: Vec<_> = sums.into_iter().map(|(name, sum)| (name.to_owned(), sum)).collect();
+    let mut sums: Vec<_> = sums.into_iter().map(|(name, sum)| (name.to_string(), sum)).collect();
     sums.sort_by(|(_, a), (_, b)| b[0].total_cmp(&a[0]));
     sums
 }
 
 /// The step's table, and those of names.
-pub fn changes(changes: &Changes) -> (Table, [Table; 3]) {
+pub fn changes(changes: &Changes) -> (Table, [Table; 5]) {
     let row = |it: &Change| Row {
         name: it.name.clone(),
         figures: vec![
@@ -175,6 +221,8 @@ pub fn changes(changes: &Changes) -> (Table, [Table; 3]) {
         rows: list.iter().map(row).collect(),
     };
     let names = [
+        ("modules' own time", &changes.modules),
+        ("functions' own time", &changes.lines),
         ("operators' self time", &changes.ops),
         ("kernels", &changes.kernels),
         ("ranges", &changes.ranges),

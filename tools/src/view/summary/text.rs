@@ -4,21 +4,25 @@ use dyn_prof_analysis::summary::Summary;
 use dyn_prof_protocol::text::shortened;
 
 use super::tables::{self, Row, Table};
-use super::{Report, no_findings, scope, warnings};
+use super::{Report, code, remarks, scope, warnings};
 use crate::view::Column::{Left, Right};
 use crate::view::Page;
 
 /// A kernel's name can fill a screen.
 const NAME_BYTES: usize = 60;
 const BRIEF_ROWS: usize = 3;
+/// A tree needs more rows than a list, for the parents of what matters.
+const TREE_FACTOR: usize = 3;
 
 /// The long form, with `top` rows in each table of names.
 pub fn text(report: Report<'_>, top: usize) -> Page {
     let Report { summary, changes } = report;
     let mut page = Page::default();
-    overview(&mut page, summary);
+    overview(&mut page, report);
     add(&mut page, &tables::devices(summary), usize::MAX);
-    for table in tables::names(summary) {
+    add(&mut page, &code::modules(summary, top.saturating_mul(TREE_FACTOR)), usize::MAX);
+    let lists = [code::lines, code::functions, code::other, tables::arithmetic];
+    for table in lists.map(|list| list(summary)).into_iter().chain(tables::names(summary)) {
         add(&mut page, &table, top);
     }
     if let Some((step, names)) = changes.map(tables::changes) {
@@ -32,20 +36,20 @@ pub fn text(report: Report<'_>, top: usize) -> Page {
 
 /// Adds the short form.
 pub fn brief(page: &mut Page, summary: &Summary) {
-    overview(page, summary);
+    overview(page, Report { summary, changes: None });
+    add(page, &code::modules(summary, BRIEF_ROWS * TREE_FACTOR), usize::MAX);
+    for table in [code::lines(summary), tables::arithmetic(summary)] {
+        add(page, &table, BRIEF_ROWS);
+    }
     let [operators, kernels, ..] = tables::names(summary);
     add(page, if kernels.rows.is_empty() { &operators } else { &kernels }, BRIEF_ROWS);
 }
 
-fn overview(page: &mut Page, summary: &Summary) {
+fn overview(page: &mut Page, report: Report<'_>) {
+    let summary = report.summary;
     page.paragraph();
     page.line(format!("Summary of {}", scope(summary)));
-    for finding in &summary.findings {
-        page.line(finding);
-    }
-    if summary.findings.is_empty() {
-        page.line(no_findings(summary));
-    }
+    summary.findings.iter().chain(&remarks(report)).for_each(|it| page.line(it));
     page.warnings(&warnings(summary));
     add(page, &tables::steps(summary), usize::MAX);
 }

@@ -1,10 +1,12 @@
 //! What a sample says that a rank was doing.
 
+use std::collections::HashMap;
+
 use strum::{EnumCount, VariantArray};
 
 use crate::finding::{Cause, Frame};
-use crate::history::{Call, State, Symbols};
-use crate::ownership::is_jobs_own;
+use crate::history::{State, Symbols};
+use crate::ownership::{is_jobs_own, runs_models};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, EnumCount, VariantArray)]
 pub enum Activity {
@@ -202,6 +204,10 @@ pub struct StackFacts {
     innermost: Option<Innermost>,
     /// Whether DDP, FSDP or the like has been entered since the job's own last call.
     is_in_wrapper: bool,
+    /// Whether the innermost call is the job's own.
+    pub is_own: bool,
+    /// Whether a framework has been entered since the job's own last call.
+    pub is_in_framework: bool,
     pub purpose: Option<Purpose>,
     /// A digest of the job's own calls in it, which is the same on every host.
     pub place: u32,
@@ -210,22 +216,20 @@ pub struct StackFacts {
 impl StackFacts {
     /// For each stack of `symbols`, by its index.
     pub fn of_all(symbols: &Symbols) -> Vec<Self> {
-        let mut files = std::collections::HashMap::new();
+        let mut files = HashMap::new();
         let mut all = vec![Self::default()];
         for call in symbols.all_calls() {
             let file =
                 *files.entry(call.file).or_insert_with(|| FileFacts::of(symbols.text(call.file)));
             let caller = all.get(call.caller.index()).copied().unwrap_or_default();
-            all.push(caller.with(call, file, symbols));
+            all.push(caller.with(symbols.text(call.function), call.line, file));
         }
         all
     }
 
     /// `frames` has the innermost first.
     pub fn of(frames: &[Frame]) -> Self {
-        let mut symbols = Symbols::default();
-        let stack = symbols.add_stack(frames);
-        Self::of_all(&symbols).get(stack.index()).copied().unwrap_or_default()
+        KnownFiles::default().facts_of(frames)
     }
 
     /// Whether it is in a collective that the job has called itself.
@@ -233,11 +237,10 @@ impl StackFacts {
         self.innermost == Some(Innermost::Collective) && !self.is_in_wrapper
     }
 
-    fn with(self, call: Call, file: FileFacts, symbols: &Symbols) -> Self {
-        let function = symbols.text(call.function);
+    fn with(self, function: &str, line: Option<u32>, file: FileFacts) -> Self {
         let mut digest = crc32fast::Hasher::new_with_initial(self.place);
         digest.update(function.as_bytes());
-        digest.update(&call.line.unwrap_or(0).to_le_bytes());
+        digest.update(&line.unwrap_or(0).to_le_bytes());
         let is_checkpoint = file.within == Some(Within::Files) && function.contains("save");
         Self {
             // A loader that reads files is still a loader.
@@ -257,6 +260,8 @@ impl StackFacts {
                         file.innermost,
                         Some(Innermost::Parallelism | Innermost::Backward)
                     ) && !function.contains("wrapper")),
+            is_own: file.is_own,
+            is_in_framework: !file.is_own && (self.is_in_framework || file.is_framework),
             purpose: self
                 .purpose
                 .or(purpose_of(function, file.is_own))
@@ -305,8 +310,31 @@ impl StackFacts {
     }
 }
 
+/// Remembers what each file is, for a caller that looks at many stacks.
+#[derive(Default)]
+pub struct KnownFiles(HashMap<String, FileFacts>);
+
+impl KnownFiles {
+    /// `frames` has the innermost first.
+    pub fn facts_of(&mut self, frames: &[Frame]) -> StackFacts {
+        frames.iter().rfold(StackFacts::default(), |caller, frame| {
+            caller.with(&frame.function, frame.line, self.file(&frame.file))
+        })
+    }
+
+    pub fn is_jobs_own(&mut self, file: &str) -> bool {
+        self.file(file).is_own
+    }
+
+    fn file(&mut self, file: &str) -> FileFacts {
+        let known = self.0.get(file).copied();
+        known.unwrap_or_else(|| *self.0.entry(file.into()).or_insert(FileFacts::of(file)))
+    }
+}
+
 #[derive(Clone, Copy)]
 struct FileFacts {
+    is_framework: bool,
     is_own: bool,
     within: Option<Within>,
     innermost: Option<Innermost>,
@@ -320,7 +348,8 @@ impl FileFacts {
         let is_own = is_jobs_own(file);
         let is_pythons = file.contains("/lib/python3") && !file.contains("-packages/");
         let within = find(WITHIN, file).or(find(WITHIN_PYTHON, file).filter(|_| is_pythons));
-        Self { is_own, within, innermost: find(INNERMOST, file).filter(|_| !is_own) }
+        let innermost = find(INNERMOST, file).filter(|_| !is_own);
+        Self { is_framework: runs_models(file), is_own, within, innermost }
     }
 }
 

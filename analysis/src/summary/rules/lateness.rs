@@ -1,10 +1,10 @@
-//! Finds the rank that the others wait for.
+//! Finds the ranks that the others wait for.
 //!
 //! A collective ends on all ranks together, so the one that comes last spends the least time in
 //! it. That compares only lengths, each measured by one host's clock, and never two hosts' times.
 
-use super::median;
-use super::model::{Rank, Step};
+use crate::summary::median;
+use crate::summary::model::{Rank, Step};
 
 /// The first is not judged, since ranks take unequal times to start their profilers.
 const MIN_STEPS: usize = 3;
@@ -13,6 +13,35 @@ const MIN_LAG_MS: f64 = 10.0;
 const MIN_SHARE_OF_STEP: f64 = 0.15;
 /// Noise makes some rank late in every step, but seldom the same one.
 const MIN_SHARE_OF_STEPS: f64 = 0.8;
+/// So ranks that take turns must be later than that, in half of the steps and in this many.
+const MIN_TURN_SHARE_OF_STEP: f64 = 0.3;
+const MIN_TURN_LAG_MS: f64 = 20.0;
+const MIN_TURNS: usize = 3;
+
+pub enum Lateness {
+    One(Straggler),
+    Turns(Turns),
+}
+
+impl Lateness {
+    pub fn straggler(&self) -> Option<u32> {
+        if let Self::One(it) = self { Some(it.rank) } else { None }
+    }
+}
+
+pub struct Turns {
+    pub late: Vec<Turn>,
+    pub judged_steps: usize,
+    pub step_ms: f64,
+}
+
+/// The latest rank in one step.
+pub struct Turn {
+    pub step: u64,
+    /// Its place among the ranks.
+    pub index: usize,
+    pub lag_ms: f64,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Straggler {
@@ -48,7 +77,7 @@ struct Round<'a> {
 }
 
 /// `ranks` are in order.
-pub fn find(ranks: &[Rank]) -> Result<Option<Straggler>, Unseen> {
+pub fn find(ranks: &[Rank]) -> Result<Option<Lateness>, Unseen> {
     let [first, _, ..] = ranks else { return Ok(None) };
     let numbers: Option<Vec<u32>> = ranks.iter().map(|it| it.rank).collect();
     let numbers = numbers.filter(|it| it.is_sorted_by(|a, b| a < b)).ok_or(Unseen::Ranks)?;
@@ -60,7 +89,25 @@ pub fn find(ranks: &[Rank]) -> Result<Option<Straggler>, Unseen> {
         return Err(Unseen::Steps);
     }
     let late = numbers.iter().enumerate().filter_map(|(at, &rank)| judge(rank, at, &rounds[1..]));
-    Ok(late.max_by(|a, b| a.lag_ms.total_cmp(&b.lag_ms)))
+    let straggler = late.max_by(|a, b| a.lag_ms.total_cmp(&b.lag_ms));
+    Ok(straggler.map(Lateness::One).or_else(|| turns(&rounds[1..]).map(Lateness::Turns)))
+}
+
+fn turns(rounds: &[Round<'_>]) -> Option<Turns> {
+    let late = Vec::from_iter(rounds.iter().filter_map(|round| {
+        let waits = round.steps.iter().map(|it| it.collective_ms).enumerate();
+        let (index, wait_ms) = waits.min_by(|a, b| a.1.total_cmp(&b.1))?;
+        let lag_ms = round.usual_wait_ms - wait_ms;
+        let is_late = lag_ms >= MIN_TURN_LAG_MS.max(MIN_TURN_SHARE_OF_STEP * round.usual_ms);
+        is_late.then_some(Turn { step: round.steps[index].step, index, lag_ms })
+    }));
+    let is_often = late.len() >= MIN_TURNS.max(rounds.len().div_ceil(2));
+    let step_ms = median(rounds.iter().map(|it| it.usual_ms))?;
+    (is_often && late.iter().any(|it| it.index != late[0].index)).then_some(Turns {
+        late,
+        judged_steps: rounds.len(),
+        step_ms,
+    })
 }
 
 impl<'a> Round<'a> {

@@ -1,0 +1,34 @@
+//! One look at the stepping thread, for the recorder or for a profile. It waits for nothing.
+
+use dyn_prof_analysis::finding::Frame;
+use dyn_prof_analysis::history::State;
+use dyn_prof_os::counters::{Thread, ThreadState};
+use dyn_prof_stacks::state::classify;
+
+use super::RankContext;
+use crate::runtime::ThreadReader;
+
+impl RankContext {
+    /// What the thread is doing, and its frames, innermost first. `files` are the kernel's for it.
+    pub fn sample(
+        &self,
+        files: Option<&Thread>,
+        reader: Option<&mut (dyn ThreadReader + '_)>,
+    ) -> (State, Vec<Frame>) {
+        let is_gil = |address| reader.as_ref().is_some_and(|it| it.is_gil(address));
+        let in_kernel = match files.and_then(Thread::state) {
+            Some(ThreadState::InCall(libc::SYS_futex, address)) if is_gil(address) => State::Gil,
+            state => classify(state),
+        };
+        let seen = reader.and_then(|it| it.read(self.boundaries.thread().0)).unwrap_or_default();
+        let state = match in_kernel {
+            _ if self.journal.is_in_boundary() || self.state.lock().is_paused() => State::Held,
+            State::Running | State::Gil | State::Unknown if self.journal.is_collecting() => {
+                State::Collecting
+            }
+            State::Running if seen.is_in_one_call => State::Native,
+            state => state,
+        };
+        (state, seen.frames)
+    }
+}
