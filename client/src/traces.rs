@@ -14,15 +14,20 @@ use crate::failure::{Failure, Result};
 
 const EXTENSIONS: [&str; 3] = [".json", ".json.gz", ".json.zst"];
 
-/// Summarises `paths` as one capture. Each is a trace, or a directory of them.
-pub fn summarise(paths: &[PathBuf]) -> Result<Summary> {
+/// The traces at `paths`, each once. A path is a trace, or a directory of them.
+pub fn find(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
     let mut files = Vec::new();
     for path in paths {
         files.extend(if path.is_dir() { traces_in(path)? } else { vec![path.clone()] });
     }
     let mut seen = HashSet::new();
     files.retain(|file| seen.insert(fs::canonicalize(file).unwrap_or_else(|_| file.clone())));
+    Ok(files)
+}
 
+/// Summarises `paths` as one capture. Each is a trace, or a directory of them.
+pub fn summarise(paths: &[PathBuf]) -> Result<Summary> {
+    let files = find(paths)?;
     let ranks = summarise_files(&files).into_iter().zip(&files);
     let ranks = ranks.map(|(rank, file)| rank.map_err(|error| unusable(file, &error)));
     Ok(Summary::of(ranks.collect::<Result<_>>()?))

@@ -37,6 +37,8 @@ pub use fold::{Block, fold};
 pub use model::{
     Breakdown, Device, DeviceLoss, Function, Line, Module, Op, Rank, Spike, Step, Summary, Total,
 };
+pub(crate) use header::Header;
+pub(crate) use role::{Role, Source};
 use timeline::Timeline;
 
 const FORMAT: u32 = 1;

@@ -1,6 +1,7 @@
 //! Compression, in both directions.
 
 use std::io::{self, Read, Write};
+use std::path::Path;
 
 use flate2::{Compression, read::MultiGzDecoder, write::GzEncoder};
 
@@ -31,8 +32,14 @@ impl Codec {
         }
     }
 
+    /// The one that a file's name asks for.
+    pub fn of_path(path: &Path) -> Self {
+        let fits = |codec: &Self| path.to_string_lossy().ends_with(codec.extension());
+        [Self::Gzip, Self::Zstd].into_iter().find(fits).unwrap_or_default()
+    }
+
     /// Compresses into `out` all that `produce` writes, and ends the stream.
-    pub(super) fn compress<T, E>(
+    pub(crate) fn compress<T, E>(
         self,
         mut out: impl Write,
         produce: impl FnOnce(&mut dyn Write) -> Result<T, E>,

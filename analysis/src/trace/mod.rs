@@ -1,21 +1,24 @@
 //! Chrome traces: [`read`] streams one, [`finalize`] turns a backend's raw one into the final file,
 //! and [`slice()`] cuts steps out of one.
 
+pub(crate) mod choice;
 mod codec;
 mod event;
 mod finalize;
-mod json;
+pub(crate) mod json;
 mod read;
 mod slice;
-mod time;
+pub(crate) mod time;
+pub(crate) mod write;
 
 use std::io;
 
+pub use choice::SliceError;
 pub use codec::Codec;
 pub use event::Event;
 pub use finalize::{Additions, Finalized, Span, finalize};
 pub use read::{Item, Member, read, read_file, read_in_parts};
-pub use slice::{SliceError, Sliced, slice};
+pub use slice::{Sliced, slice};
 
 const FORMAT: u32 = 1;
 

@@ -15,6 +15,7 @@ mod dump;
 mod explain;
 mod history;
 mod inspect;
+mod merge;
 mod pause;
 mod profile;
 mod reference;
@@ -108,6 +109,7 @@ commands! {
     watch::Watch,
     summary::Summary,
     slice::Slice,
+    merge::Merge,
     compare::Compare,
     run::Run,
     attach::Attach,

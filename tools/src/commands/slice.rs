@@ -44,13 +44,9 @@ impl Runnable for Slice {
 
     fn run(self, _: &Context) -> Result<Answer> {
         let output = Output::new(&self.output, self.force)?;
-        let explain = |error| match error {
-            SliceError::Trace(TraceError::Write(error)) => output.failure(&error),
-            SliceError::Trace(error) => traces::unusable(&self.trace, &error),
-            error => Failure::bad_input(format!("{}: {error}", self.trace.display())),
-        };
+        let explain = |error| failure(error, &self.trace, &output);
         let source = File::open(&self.trace).map_err(|it| explain(TraceError::Read(it).into()))?;
-        let codec = codec_of(&self.output);
+        let codec = Codec::of_path(&self.output);
         let sliced = output
             .write(|file| trace::slice(source, self.steps.clone(), codec, file).map_err(explain))?;
 
@@ -72,7 +68,11 @@ impl Runnable for Slice {
     }
 }
 
-fn codec_of(path: &Path) -> Codec {
-    let fits = |codec: &Codec| path.to_string_lossy().ends_with(codec.extension());
-    [Codec::Gzip, Codec::Zstd].into_iter().find(fits).unwrap_or_default()
+/// Says why events of `trace` did not get into `output`, and what to do.
+pub(super) fn failure(error: SliceError, trace: &Path, output: &Output) -> Failure {
+    match error {
+        SliceError::Trace(TraceError::Write(error)) => output.failure(&error),
+        SliceError::Trace(error) => traces::unusable(trace, &error),
+        error => Failure::bad_input(format!("{}: {error}", trace.display())),
+    }
 }
