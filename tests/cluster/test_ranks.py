@@ -156,7 +156,8 @@ def test_a_restart_overwrites_nothing(job):
     second = json.loads(next(capture.glob("rank0-*.receipt.json")).read_text())
     stems = ["rank0", f"rank0-{second['host']}-{second['pid']}"]
     expected = {f"{stem}.{kind}.json" for stem in stems for kind in ("receipt", "pt.trace")}
-    assert {path.name for path in capture.iterdir()} == expected
+    assert {path.name for path in capture.iterdir()} == expected | {"traces"}
+    assert [path.name for path in capture.glob("traces/*")] == ["rank0.pt.trace.json"]
 
 
 def test_requests_outlive_one_monitor_after_another(job):

@@ -214,7 +214,7 @@ def test_survivors_answer_every_request_through_kills(job, scratch):
         if receipt["outcome"] == "done":
             assert numbered(read_trace(receipt), "ProfilerStep#") == steps_of(receipt)
     # A victim's trace may have no receipt, and must be whole all the same.
-    files = [it for it in job.dir.glob("captures/*/[!.]*") if json.loads(it.read_bytes())]
+    files = [it for it in job.dir.glob("captures/*/[!.]*.*") if json.loads(it.read_bytes())]
     print(
         f"\nseed {SEED}: {KILLS} kills, {monitors} of the monitor; {len(answers)} receipts from "
         f"survivors, {statistics.mean(answers):.1%} in lockstep; {len(files)} whole files"

@@ -171,6 +171,11 @@ impl Dir {
         Ok(file)
     }
 
+    /// Makes `name`, which must not exist, a symbolic link to `target`.
+    pub fn link(&self, name: &str, target: &Path) -> io::Result<()> {
+        Ok(fs::symlinkat(target, &self.handle, name)?)
+    }
+
     /// Opens the regular file `name` to read and write, making it if it is absent.
     pub fn open_or_create(&self, name: &str) -> io::Result<File> {
         self.create(name).or_else(|_| {

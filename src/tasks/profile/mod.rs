@@ -2,6 +2,7 @@
 
 mod analyse;
 mod attachments;
+mod links;
 mod sampler;
 mod samples;
 
@@ -95,6 +96,7 @@ impl Task for Profile {
         };
         let (path, finalized, trace, dir) = capture.write_results(write).map_err(unwritable)??;
         receipt.files.push(path.clone());
+        receipt.warnings.extend(links::add(&dir, &path, rank).err());
         let room = max_bytes.saturating_sub(finalized.bytes);
         fill_receipt(receipt, &promised, finalized, traits);
 
