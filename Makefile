@@ -64,7 +64,9 @@ demo: $(VENV)/demo.installed extension
 
 # The stall is also measured on a torch whose profiler cannot stop by itself in the background.
 OLDER_TORCH := $(if $(filter stall,$(or $(ONLY),stall)),$(VENV)/torch-2.11)
-bench: venv $(OLDER_TORCH)
+# Summaries are measured against those of the first release, which is built from git's history.
+export FIRST_RELEASE := target/release-959e018/target/release/dyn-prof
+bench: venv $(OLDER_TORCH) $(if $(filter summary,$(or $(ONLY),summary)),$(FIRST_RELEASE))
 	cargo bench --bench idle_step --locked
 	cargo bench --package dyn_prof_transport --bench loopback --locked
 	$(BIN)/python benches/run.py $(ONLY)
@@ -113,6 +115,11 @@ $(VENV)/%.installed: pyproject.toml | $(BIN)/uv
 $(VENV)/torch-%: | $(BIN)/uv
 	$(UV) --target $@.partial "torch==$*.*"
 	mv $@.partial $@
+
+target/release-%/target/release/dyn-prof:
+	mkdir -p target/release-$*
+	git archive $* | tar -x -C target/release-$*
+	cd target/release-$* && cargo build --release --locked --package dyn_prof_tools
 
 $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)

@@ -1,6 +1,7 @@
-"""`dyn-prof summary` against Python's `json.load`, and its time and memory as traces grow."""
+"""`dyn-prof summary` against `json.load` and the first release, and as traces grow."""
 
 import json
+import os
 import re
 import subprocess
 import sys
@@ -50,8 +51,14 @@ def main() -> None:
             seconds = min(summarise(trace) for _ in range(3))
             name = f"summary of {megabytes} MB"
             report(name, seconds * 1000 / megabytes, " s per GB", "the same at each size")
+        first = os.environ["FIRST_RELEASE"]
+        old, ours = median_round([(summarise(trace, first), summarise(trace)) for _ in range(5)])
+        detail = f"{ours:.2f} s against {old:.2f} s"
+        report(
+            "summary of 1 GB against the first release", old / ours, "x", "at least 1.3x", detail
+        )
         peak = subprocess.check_output([sys.executable, "-c", PEAK, COMMAND, "summary", trace])
-        report("peak memory for 1 GB", int(peak) / MB, " MB", "at most 300 MB")
+        report("peak memory for 1 GB", int(peak) / MB, " MB", "at most 150 MB")
 
 
 def repeat(step: str, path: Path, size: int) -> None:
@@ -79,10 +86,10 @@ def load(trace: Path) -> float:
     return seconds
 
 
-def summarise(trace: Path) -> float:
+def summarise(trace: Path, command: Path | str = COMMAND) -> float:
     """The whole command, with its start."""
     start = time.perf_counter()
-    subprocess.run([COMMAND, "summary", trace], check=True, stdout=subprocess.DEVNULL)
+    subprocess.run([command, "summary", trace], check=True, stdout=subprocess.DEVNULL)
     return time.perf_counter() - start
 
 

@@ -8,6 +8,7 @@ import dyn_prof
 import torch
 import transformers
 
+SECONDS = 0.4
 fault = ""
 
 
@@ -18,7 +19,7 @@ def spin(seconds):
 
 
 def decode_batch():
-    spin(0.15)
+    spin(SECONDS)
 
 
 def multiply(seconds):
@@ -34,7 +35,7 @@ class SlowGradient(torch.autograd.Function):
 
     @staticmethod
     def backward(_, gradient):
-        time.sleep(0.15)
+        time.sleep(SECONDS)
         return gradient
 
 
@@ -46,7 +47,7 @@ def plant(module, name, change):
 torch.manual_seed(0)
 config = transformers.GPT2Config(vocab_size=256, n_positions=64, n_embd=64, n_layer=4, n_head=4)
 model = transformers.GPT2LMHeadModel(config)
-plant(model.transformer.h[2].mlp, "forward", lambda x: multiply(0.15) or x)
+plant(model.transformer.h[2].mlp, "forward", lambda x: multiply(SECONDS) or x)
 plant(model.transformer.h[1].ln_2, "backward", SlowGradient.apply)
 optimizer = torch.optim.AdamW(model.parameters())
 tokens = torch.randint(256, (4, 64))

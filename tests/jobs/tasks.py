@@ -140,6 +140,7 @@ class Watchpoints:
 TASKS = {
     "profile": Capture(in_trace),
     "profile_all": Capture(in_trace, record_shapes=True, profile_memory=True, with_stack=True),
+    "profile_modules": Capture(in_trace, with_modules=True, with_flops=True),
     "profile_plain": Capture(in_trace, export="plain"),
     "dump_L0": Capture(in_dump, task="dump"),
     "dump_mix": Capture(in_full_dump, task="dump", dump={"level": "mix", "tensors": True}),

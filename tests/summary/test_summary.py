@@ -30,6 +30,29 @@ def test_public_traces_give_their_published_figures():
 
 
 @needs_traces
+@pytest.mark.parametrize(
+    ("name", "kinds"),
+    [
+        ("nccl", ["small_kernels", "host_bound"]),
+        ("two-ranks-0", ["communication_bound", "host_bound"]),
+        ("alexnet-no-steps", []),
+    ],
+)
+def test_public_traces_get_the_findings_that_their_events_bear_out(name, kinds):
+    path = TRACES / f"{name}.json.gz"
+    summary = ask("summary", path)
+    assert [it["kind"] for it in summary["finding_details"]] == kinds
+
+    events = json.loads(gzip.decompress(path.read_bytes()))["traceEvents"]
+    losses = {it["kind"]: it for it in summary["ranks"][0]["device_losses"]}
+    pageable = sum(it["dur"] for it in events if "Pageable" in it["name"])
+    assert losses.get("unpinned_copies", {"total_us": 0})["total_us"] == pageable
+    small = sum(it.get("cat") == "kernel" and it["dur"] < 10 for it in events)
+    steps = len(summary["ranks"][0]["steps"]) or 1
+    assert losses["small_kernels"]["typical_count"] == pytest.approx(small / steps, rel=0.02)
+
+
+@needs_traces
 def test_a_cut_gzip_file_is_summarised_as_far_as_it_goes(tmp_path):
     whole, cut = TRACES / "nccl.json.gz", tmp_path / "cut.json.gz"
     cut.write_bytes(whole.read_bytes()[:100_000])

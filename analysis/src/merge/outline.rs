@@ -5,11 +5,9 @@ use std::fs::File;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use serde_json::Value;
-
 use super::clocks::{Basis, Landmarks, Series};
 use super::processes::Processes;
-use crate::summary::{Role, Source};
+use crate::summary::{Header, Role, Source};
 use crate::trace::choice::{Survey, time_of};
 use crate::trace::{Event, Item, Member, TraceError, json};
 
@@ -57,7 +55,7 @@ impl Outline {
 
     fn add_member(&mut self, member: Member<'_>) {
         match member.key {
-            "distributedInfo" => self.rank = rank_in(member.json),
+            "distributedInfo" => self.rank = Header::of(member).rank,
             "baseTimeNanoseconds" => {
                 let base = json::parse::<u64>(json::unquote(member.json.as_bytes()));
                 self.base_ns = base.unwrap_or(0).into();
@@ -65,13 +63,6 @@ impl Outline {
             _ => {}
         }
     }
-}
-
-/// Other tools make text of the rank or of the whole object, or a float of the rank.
-fn rank_in(distributed_info: &str) -> Option<u32> {
-    let unquoted = |text: &str| serde_json::from_str(text).unwrap_or_else(|_| text.to_owned());
-    let info: Value = serde_json::from_str(&unquoted(distributed_info)).ok()?;
-    unquoted(&info.get("rank")?.to_string()).trim_end_matches(".0").parse().ok()
 }
 
 /// One that ends on all its ranks together.
@@ -123,19 +114,4 @@ fn landmarks(mut collectives: Vec<Collective>, survey: &Survey, base_ns: i128) -
         }
     }
     landmarks
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_rank_is_read_as_other_tools_write_it() {
-        for info in
-            [r#"{"rank": 10}"#, r#"{"rank": "10"}"#, r#"{"rank": 10.0}"#, r#""{\"rank\": 10}""#]
-        {
-            assert_eq!(rank_in(info), Some(10), "{info}");
-        }
-        assert_eq!(rank_in(r#"{"rank": -1}"#), None);
-    }
 }

@@ -18,6 +18,13 @@ pub struct Header {
 }
 
 impl Header {
+    /// What one member says.
+    pub fn of(member: Member<'_>) -> Self {
+        let mut header = Self::default();
+        header.add(member);
+        header
+    }
+
     pub fn add(&mut self, Member { key, json, .. }: Member<'_>) {
         let value = || unquoted(serde_json::from_str(json).unwrap_or_default());
         if key == "distributedInfo" {
@@ -52,11 +59,8 @@ mod tests {
 
     #[test]
     fn a_rank_is_any_spelling_of_a_whole_number() {
-        let rank_in = |json: &str| {
-            let mut header = Header::default();
-            header.add(Member { key: "distributedInfo", json, repaired: false });
-            header.rank
-        };
+        let rank_in =
+            |json: &str| Header::of(Member { key: "distributedInfo", json, repaired: false }).rank;
         let rank = |json: &str| rank_in(&format!(r#"{{"rank": {json}}}"#));
         assert_eq!(["1", "1.0", "1e0", r#""1""#, r#"" 1.0""#].map(rank), [Some(1); 5]);
         assert_eq!(["-1", "1.5", "1e10", "true", "null", r#""one""#].map(rank), [None; 6]);

@@ -34,10 +34,10 @@ use crate::trace::{self, TraceError};
 pub use baseline::{Change, Changes, Run, Verdict};
 use checked::Trace;
 pub use fold::{Block, fold};
+pub(crate) use header::Header;
 pub use model::{
     Breakdown, Device, DeviceLoss, Function, Line, Module, Op, Rank, Spike, Step, Summary, Total,
 };
-pub(crate) use header::Header;
 pub(crate) use role::{Role, Source};
 use timeline::Timeline;
 
