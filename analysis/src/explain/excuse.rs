@@ -1,6 +1,7 @@
 //! When a rank that ends no step is looked at, and whether it has a reason not to.
 
 use crate::activity::{Activity, Purpose, Role, Setting, StackFacts};
+use super::waits::may_poll;
 use crate::history::{Excuse, State, Whereabouts};
 
 /// How long a checkpoint or an evaluation may show no headway.
@@ -24,9 +25,10 @@ pub struct Look<'a> {
 }
 
 impl Look<'_> {
-    /// Whether it may be waiting for other ranks, and so loses nothing by a look at its collectives.
+    /// Whether it may be waiting for other ranks, which only a look at its collectives can tell.
     pub fn may_wait(&self) -> bool {
-        self.activity().role() != Role::Own || self.stepping.state == State::Native
+        let activity = self.activity();
+        activity.role() != Role::Own || self.stepping.state == State::Native || may_poll(activity)
     }
 
     fn activity(&self) -> Activity {

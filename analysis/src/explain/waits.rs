@@ -17,6 +17,12 @@ pub struct Seen<'a> {
     pub groups: &'a [Group],
 }
 
+impl Seen<'_> {
+    fn has_pending(&self) -> bool {
+        self.groups.iter().any(|it| !it.pending.is_empty())
+    }
+}
+
 /// Why some ranks wait.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Blockage {
@@ -33,26 +39,47 @@ pub struct Blockage {
 
 struct Waiter<'a> {
     seen: Seen<'a>,
-    /// Whether a framework issued what it waits for, so that no line of the job's is wrong.
+    /// Whether a framework may have issued what it waits for, so that no line of the job's is wrong.
     is_implicit: bool,
+    /// Whether it is taken to poll, though it may as well be stuck in code of its own.
+    is_polling: bool,
+}
+
+/// Whether a rank that does this may be asking again and again if a collective has finished.
+pub(super) fn may_poll(activity: Activity) -> bool {
+    matches!(activity, Activity::Computing | Activity::Sleeping | Activity::Contending)
 }
 
 impl<'a> Waiter<'a> {
-    fn of(seen: Seen<'a>, highest: &BTreeMap<&str, (u64, u64)>) -> Option<Self> {
+    /// `counts` has each group's lowest and highest count. With `knows_pending`, the job's Flight
+    /// Recorder is on.
+    fn of(
+        seen: Seen<'a>,
+        counts: &BTreeMap<&str, (u64, u64)>,
+        knows_pending: bool,
+    ) -> Option<Self> {
         let facts = StackFacts::of(seen.frames);
         let activity = facts.activity(seen.state, Setting { has_device: false, has_peers: true });
-        let is_ahead = |it: &Group| {
-            highest.get(&*it.name).is_some_and(|&(low, high)| it.issued == high && low < high)
+        let lead = |it: &Group| match counts.get(&*it.name) {
+            Some(&(low, high)) if it.issued == high => high - low,
+            _ => 0,
         };
-        let has_begun = seen.groups.iter().any(|it| !it.pending.is_empty() || is_ahead(it));
+        let has_pending = seen.has_pending();
+        let has_begun = has_pending || seen.groups.iter().any(|it| lead(it) > 0);
         // A host waits for its device, or for a handle, in native code at any line.
         let may_wait = matches!(activity.role(), Role::Unclear | Role::Unseen)
             || seen.state == State::Native && activity == Activity::Computing;
-        let has_only_sends = seen.groups.iter().any(|it| !it.pending.is_empty())
+        // A longer lead may be that of a pipeline's stage, which sends more than the others.
+        let is_one_ahead = !knows_pending && seen.groups.iter().any(|it| lead(it) == 1);
+        let is_polling = !may_wait && may_poll(activity) && (has_pending || is_one_ahead);
+        let has_only_sends = has_pending
             && seen.groups.iter().flat_map(|it| &it.pending).all(|it| it.sequence.is_none());
         let is_implicit = !facts.is_called_collective() || has_only_sends;
-        (activity.role() == Role::Waiting || may_wait && has_begun)
-            .then_some(Self { seen, is_implicit })
+        (activity.role() == Role::Waiting || may_wait && has_begun || is_polling).then_some(Self {
+            seen,
+            is_implicit,
+            is_polling,
+        })
     }
 
     /// The oldest of each group. A collective comes before a receive that was only posted.
@@ -88,7 +115,7 @@ impl<'a> Waiter<'a> {
         let pending =
             self.pending().next().map(|(group, it)| (&group.name, it.sequence, it.signature()));
         let called = self.seen.frames.first().filter(|_| pending.is_none() && !self.is_implicit);
-        (pending, called.map(|it| &it.function))
+        (pending, called.map(|it| &it.function), self.is_polling && pending.is_none())
     }
 }
 
@@ -114,7 +141,9 @@ pub fn blockage(seen: &[Seen], absent: &BTreeSet<u32>) -> Option<Blockage> {
     let has_sends = seen.iter().any(is_sending);
     let compared = issued.iter().filter(|_| !has_sends);
     let ranges = BTreeMap::from_iter(compared.map(|(name, members)| (*name, range(members))));
-    let waiters = Vec::from_iter(seen.iter().filter_map(|&it| Waiter::of(it, &ranges)));
+    let knows_pending = seen.iter().any(Seen::has_pending);
+    let waiters =
+        Vec::from_iter(seen.iter().filter_map(|&it| Waiter::of(it, &ranges, knows_pending)));
     let waiting = BTreeSet::from_iter(waiters.iter().map(|it| it.seen.rank));
     let first = waiters.first()?;
 
@@ -165,7 +194,8 @@ fn disagreement(waiters: &[Waiter]) -> Blockage {
     let mut camps: BTreeMap<_, Vec<&Waiter>> = BTreeMap::new();
     waiters.iter().for_each(|it| camps.entry(it.key()).or_default().push(it));
     let is_usual = |camp: &[&Waiter]| camp[0].pending().next().is_some_and(|it| it.1.is_usual);
-    let standing = |camp: &[&Waiter]| (camp.len(), camp[0].is_implicit, is_usual(camp));
+    let is_frameworks = |camp: &[&Waiter]| camp[0].is_implicit && !camp[0].is_polling;
+    let standing = |camp: &[&Waiter]| (camp.len(), is_frameworks(camp), is_usual(camp));
     let mut camps = Vec::from_iter(camps.into_values());
     camps.sort_by_key(|it| std::cmp::Reverse(standing(it)));
 
@@ -174,11 +204,15 @@ fn disagreement(waiters: &[Waiter]) -> Blockage {
     let describe = |camp: &[&Waiter]| camp[0].describe(true, shows_group);
     let ranks =
         |camps: &[Vec<&Waiter>]| BTreeSet::from_iter(camps.iter().flatten().map(|it| it.seen.rank));
-    // Ranks that wait for each other in a pipeline's or FSDP's many groups are each where they should be.
+    // One that seems to poll may be the cause itself, unless its own group shows the mismatch.
+    let is_in_one_group = !shows_group && group_of(&camps[0]).is_some();
+    let is_decidable = is_in_one_group || !waiters.iter().any(|it| it.is_polling);
+    // Those that a framework has led there are where they should be, however few they are: in a
+    // pipeline's or FSDP's many groups, or with batches left when the rest have none.
     let is_wrong = |camp: &Vec<&Waiter>| {
-        standing(camp) < standing(&camps[0])
-            && (!camp[0].is_implicit
-                || camp[0].pending().any(|it| it.1.sequence.is_some()) && !shows_group)
+        is_decidable
+            && standing(camp) < standing(&camps[0])
+            && !camp.iter().any(|it| it.is_implicit)
     };
     let (wrong, right): (Vec<_>, Vec<_>) = camps.iter().cloned().partition(is_wrong);
     let undecided = camps.iter().filter(|_| wrong.is_empty() && camps.len() > 1);
@@ -227,6 +261,9 @@ mod tests {
     const CALLED: &str = "/torch/distributed/distributed_c10d.py";
     const BACKWARD: &str = "/torch/autograd/graph.py";
     const OWN: &str = "train.py";
+    /// Files of the job's own in which a rank is not blocked, but runs or sleeps.
+    const SPINS: &str = "spins.py";
+    const SLEEPS: &str = "sleeps.py";
 
     /// A rank's file, and for each group its members, its count and the kind of what is pending.
     type Rank<'a> = (&'a str, &'a [(&'a [u32], u64, &'a str)]);
@@ -251,10 +288,15 @@ mod tests {
         let parts = Vec::from_iter(
             ranks.iter().map(|it| (frame(it.0), Vec::from_iter(it.1.iter().map(group)))),
         );
+        let state = |frames: &[Frame]| match &*frames[0].file {
+            SPINS => State::Running,
+            SLEEPS => State::Sleep,
+            _ => State::Lock,
+        };
         let seen = (0..)
             .zip(&parts)
             .filter(|it| !absent.contains(&it.0))
-            .map(|(rank, (frames, groups))| Seen { rank, state: State::Lock, frames, groups });
+            .map(|(rank, (frames, groups))| Seen { rank, state: state(frames), frames, groups });
         let found = blockage(&Vec::from_iter(seen), &absent.iter().copied().collect())?;
         Some((Vec::from_iter(found.ranks.clone()), found.sentence("It")))
     }
@@ -321,6 +363,57 @@ mod tests {
         assert_eq!(
             blamed(&[(CALLED, &[(two, 9, "all_reduce")]), (CALLED, &[(two, 9, "all_reduce 8")])]),
             [1]
+        );
+    }
+
+    #[test]
+    fn a_rank_that_polls_its_collective_waits() {
+        let (low, high) = (&[0, 1][..], &[1, 2][..]);
+        for polls in [SPINS, SLEEPS] {
+            // Without the Flight Recorder, nothing is known to be pending.
+            for kind in ["all_reduce", ""] {
+                assert_eq!(blamed(&[(polls, &[(low, 9, kind)]), (SLEEPS, &[(low, 8, "")])]), [1]);
+                let chain = [
+                    (CALLED, &[(low, 4, kind)][..]),
+                    (polls, &[(low, 3, ""), (high, 7, kind)]),
+                    (SPINS, &[(high, 6, "")]),
+                ];
+                assert_eq!(blamed(&chain), [2]);
+            }
+        }
+    }
+
+    #[test]
+    fn a_rank_that_may_poll_is_not_blamed_and_is_no_witness() {
+        let (two, three) = (&[0, 1][..], &[0, 1, 2][..]);
+        for (its, theirs) in [("all_reduce", "barrier"), ("", "")] {
+            let circle = [
+                (SPINS, &[(two, 5, its), (three, 2, "")][..]),
+                (CALLED, &[(two, 4, ""), (three, 3, theirs)]),
+            ];
+            assert_eq!(blamed(&circle), [0; 0]);
+        }
+        let against =
+            |its, theirs| blamed(&[(SPINS, &[(two, 9, its)]), (CALLED, &[(two, 9, theirs)])]);
+        assert_eq!(against("broadcast", "all_reduce"), [0; 0]);
+        assert_eq!(against("all_reduce", "broadcast"), [1]);
+    }
+
+    #[test]
+    fn a_count_that_is_ahead_excuses_no_rank_that_is_known_to_have_nothing_pending() {
+        let two = &[0, 1][..];
+        assert_eq!(blamed(&[(SLEEPS, &[(two, 10, "")]), (CALLED, &[(two, 9, "barrier")])]), [0]);
+    }
+
+    #[test]
+    fn the_few_that_have_batches_left_are_not_blamed() {
+        let three = &[0, 1, 2][..];
+        let is_done: Rank = (CALLED, &[(three, 9, "barrier")]);
+        let text = "The ranks waited for each other: ranks 0,2 in barrier #9 of Float[1]; \
+                    rank 1 in all_reduce #9 of Float[1]";
+        assert_eq!(
+            judge(&[is_done, (BACKWARD, &[(three, 9, "all_reduce")]), is_done], &[]),
+            Some((vec![], text.into()))
         );
     }
 
