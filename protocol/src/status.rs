@@ -50,6 +50,9 @@ pub struct RankRecord {
     pub pid: u32,
     /// The scheduler's number for its job, if it has one.
     pub job_id: Option<u64>,
+    /// Whether it has only joined until its first step, and so has no boundary to stop at.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_provisional: bool,
     pub status: State,
     /// The first step of the running or next capture, once that is known.
     pub start_step: Option<u64>,

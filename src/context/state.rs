@@ -24,6 +24,7 @@ pub struct RankState {
     pub is_placed: bool,
     world_size: Option<u32>,
     job_id: Option<u64>,
+    is_provisional: bool,
     /// The step at which to ask the backend for the rank again, and the steps to wait after that.
     next_lookup: (u64, u64),
     /// The running capture, and what it may use.
@@ -42,8 +43,8 @@ pub struct RankState {
 }
 
 impl RankState {
-    pub fn new(placement: Placement) -> Self {
-        let mut state = Self::default();
+    pub fn new(placement: Placement, is_provisional: bool) -> Self {
+        let mut state = Self { is_provisional, ..Self::default() };
         state.place(placement);
         state.job_id = std::env::var("SLURM_JOB_ID").ok().and_then(|id| id.parse().ok());
         state
@@ -102,6 +103,7 @@ impl RankState {
             world_size: self.world_size,
             pid: std::process::id(),
             job_id: self.job_id,
+            is_provisional: self.is_provisional,
             status: if self.is_paused() { State::Paused } else { status.state },
             start_step: status.start_step,
             stop_step: status.stop_step,

@@ -35,6 +35,9 @@ def test_loading_is_seen_and_the_first_step_is_left_as_it_was(job):
     assert "load_dataset" in command("stacks", job.dir).stdout
     [refused] = job.profile(expect=1)
     assert "yet to begin its first step" in refused["reason"]
+    for verb, *options in (["pause"], ["terminate", "--yes"]):
+        error = ask(verb, job.dir, *options, expect=1)["error"]
+        assert f"cannot {verb} the job: the first step has not begun on rank 0" in error
     job.save(start_step="first", active=2)
     process.finish()
 

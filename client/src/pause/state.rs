@@ -7,10 +7,17 @@ use crate::words;
 /// Ranks that are further apart than this many steps and milliseconds do not wait for each other.
 const MAX_LAG: (u64, f64) = (64, 10_000.0);
 
-/// Says which ranks cannot be asked at all.
+/// Says which ranks cannot be asked at all, or could not obey.
 pub fn check_presence(job: &JobStatus) -> Result<(), String> {
+    let records = job.ranks.iter().map(|it| &it.record);
+    let starting = Vec::from_iter(records.filter(|it| it.is_provisional).map(|it| it.rank));
     match job.absent_ranks() {
         _ if job.ranks.is_empty() => Err("it has ended".to_owned()),
+        _ if !starting.is_empty() => Err(format!(
+            "the first step has not begun on {}; ask again once it has. Until then, \
+             `dyn-prof stacks` shows where the job is, and its launcher or `kill` ends it",
+            words::ranks(starting)
+        )),
         absent if absent.is_empty() => Ok(()),
         absent if job.is_cut_off => {
             Err(format!("no sign of {}, as {NO_STORE}", words::ranks(absent)))
@@ -80,6 +87,14 @@ mod tests {
             status
         };
         JobStatus { ranks: (0..).zip(ranks).map(rank).collect(), ..JobStatus::default() }
+    }
+
+    #[test]
+    fn one_rank_that_is_still_starting_is_a_reason_to_refuse() {
+        let mut job = job(&[(0, false), (0, false)]);
+        assert_eq!(check_presence(&job), Ok(()));
+        job.ranks[1].record.is_provisional = true;
+        assert!(check_presence(&job).unwrap_err().contains("has not begun on rank 1;"));
     }
 
     #[test]
