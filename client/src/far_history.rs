@@ -29,7 +29,7 @@ pub struct Fetched {
 /// Asks the hosts that have none of the processes `covered`, and adds theirs to those.
 pub fn fetch(control: &ControlDir, covered: &mut HashSet<Token>) -> Fetched {
     let (job, mut fetched) = (Snapshot::take_all(control), Fetched::default());
-    let command = Command::Query(Query::History { with_numbers: true });
+    let command = Command::Query(Query::History { is_trusted: true });
     let mut lacking = out_of_reach(&job, &command, covered);
 
     let is_new = |host: &&HostStatus| host.ranks.iter().all(|it| !covered.contains(&it.token));

@@ -16,7 +16,11 @@ pub enum Query {
     /// Edit, list or try the watchpoints.
     Watch(WatchQuery),
     /// Give the whole host's history. Of each host that is asked, one rank answers.
-    History { with_numbers: bool },
+    History {
+        /// Whether the asker may learn the job's names and values.
+        #[serde(rename = "with_numbers")]
+        is_trusted: bool,
+    },
 }
 
 /// What `dyn-prof inspect` wants to see.

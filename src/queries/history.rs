@@ -14,7 +14,7 @@ const TOTAL_BYTES: usize = 32 << 20;
 /// For one host. As text, the most is well within what an entry of the store may have.
 const HOST_BYTES: (usize, usize) = (32 << 10, 2 << 20);
 
-pub fn answer(context: &RankContext, with_numbers: bool) -> Result<HostHistory, String> {
+pub fn answer(context: &RankContext, is_trusted: bool) -> Result<HostHistory, String> {
     /// Many askers take no more of the job's memory than one.
     static TURN: Mutex<()> = Mutex::new(());
     let _turn = TURN.lock();
@@ -24,7 +24,7 @@ pub fn answer(context: &RankContext, with_numbers: bool) -> Result<HostHistory, 
     let max_bytes = (TOTAL_BYTES / hosts).clamp(HOST_BYTES.0, HOST_BYTES.1);
 
     segment.call_for_history(CALL_TIMEOUT);
-    let mut excerpt = Excerpt::new(max_bytes, with_numbers);
+    let mut excerpt = Excerpt::new(max_bytes, is_trusted);
     let faults = excerpt.read(&context.control, segment);
     let history = excerpt.finish().ok_or("it is too large for the job's store")?;
     Ok(HostHistory { history, faults })

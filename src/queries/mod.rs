@@ -28,7 +28,7 @@ fn answer(context: &RankContext, services: &Services, query: Query) -> Result<Va
             Err(NOT_STEPPING_YET.to_owned())
         }
         Query::Watch(query) => watchpoints::answer(context, &services.watchpoints, query),
-        Query::History { with_numbers } => Ok(json!(history::answer(context, with_numbers)?)),
+        Query::History { is_trusted } => Ok(json!(history::answer(context, is_trusted)?)),
         Query::Inspect(inspection) => Ok(json!(inspect::answer(context, inspection)?)),
     }
 }

@@ -32,11 +32,11 @@ def start(hosts, env):
     wait_for(lambda: min(it["step"] for it in hosts[0].ranks()) > 80)
 
 
-def assert_far_rank_is_blamed(answer):
+def assert_far_rank_is_blamed(answer, function):
     assert answer["ranks"] == 2, answer
     [finding] = [it for it in answer["findings"] if it["first_step"] == 40]
     assert (finding["kind"], finding["ranks"], finding["cause"]) == ("slow_step", [1], "code")
-    assert finding["evidence"]["frames"][0]["function"] == "read_slowly"
+    assert finding["evidence"]["frames"][0]["function"] == function
 
 
 def test_a_far_rank_is_blamed_by_explain_and_by_a_trigger(hosts):
@@ -47,7 +47,7 @@ def test_a_far_rank_is_blamed_by_explain_and_by_a_trigger(hosts):
     causes = [host.receipts(1)[0]["trigger"] for host in hosts]
     assert [(it["rank"], it["step"]) for it in causes] == [(1, 42)] * 2
     answer = near.ask("explain")
-    assert_far_rank_is_blamed(answer)
+    assert_far_rank_is_blamed(answer, "<withheld>")
     assert any(it.startswith("rank 1: logged numbers") for it in answer["unseen"])
     assert not list(near.dir.glob("replies/*")) + list(far.dir.glob("replies/*"))
 
@@ -60,7 +60,7 @@ def test_with_a_secret_it_answers_each_time_and_a_silent_host_is_named(hosts):
     start(hosts, {"DYN_PROF_SECRET": "a secret that is long enough to be accepted"})
     for _ in range(8):
         answer = near.ask("explain")
-        assert_far_rank_is_blamed(answer)
+        assert_far_rank_is_blamed(answer, "read_slowly")
         assert "logged numbers" not in str(answer["unseen"])
 
     far.processes[-1].suspend()

@@ -27,9 +27,18 @@ const LOST_PEER: [&str; 10] = [
     "failed to recv",
     "failed to pass monitoredbarrier",
 ];
+const BACKENDS: [&str; 3] = ["gloo", "nccl", "monitoredbarrier"];
+const NO_MEMORY: [&str; 2] = ["out of memory", "can't allocate memory"];
 /// A rank may close its process group, and so fail the others, this long before it has exited.
 const EXIT_MS: f64 = 5_000.0;
 const MAX_CAUSES: usize = 3;
+
+/// The phrases in an exception's message that the rules go by.
+pub(super) fn telling_phrases(message: &str) -> Vec<&'static str> {
+    let message = message.to_lowercase();
+    let known = BACKENDS.into_iter().chain(LOST_PEER).chain(NO_MEMORY);
+    known.filter(|it| message.contains(it)).collect()
+}
 
 impl Timeline {
     /// Whether it ended as a rank does whose peer is gone or late.
@@ -40,10 +49,8 @@ impl Timeline {
             && match &self.identity.ending {
                 Some(Ending::Exception { kind, message, frames }) => {
                     let message = message.to_lowercase();
-                    let is_backends = kind.contains("Dist")
-                        || ["gloo", "nccl", "monitoredbarrier"]
-                            .iter()
-                            .any(|it| message.contains(it));
+                    let is_backends =
+                        kind.contains("Dist") || BACKENDS.iter().any(|it| message.contains(it));
                     (is_backends || waits(frames) == Activity::Collective)
                         && LOST_PEER.iter().any(|it| message.contains(it))
                 }
@@ -57,9 +64,7 @@ impl Timeline {
 
     pub(super) fn cause_of_death(&self) -> Cause {
         let is_of_memory = |kind: &str, message: &str| {
-            kind.ends_with("MemoryError")
-                || message.contains("out of memory")
-                || message.contains("can't allocate memory")
+            kind.ends_with("MemoryError") || NO_MEMORY.iter().any(|it| message.contains(it))
         };
         match (&self.identity.ending, self.end().how) {
             (_, How::OomKiller) => Cause::Memory,

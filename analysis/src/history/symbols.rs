@@ -46,10 +46,12 @@ impl Symbols {
 
     /// `frames` has the innermost first.
     pub fn add_stack(&mut self, frames: &[Frame]) -> StackId {
-        frames.iter().rfold(StackId::EMPTY, |caller, frame| {
-            let (function, file) = (self.add_text(&frame.function), self.add_text(&frame.file));
-            self.add_call(Call { caller, function, file, line: frame.line })
-        })
+        frames.iter().rfold(StackId::EMPTY, |caller, frame| self.add_frame(caller, frame))
+    }
+
+    pub fn add_frame(&mut self, caller: StackId, frame: &Frame) -> StackId {
+        let (function, file) = (self.add_text(&frame.function), self.add_text(&frame.file));
+        self.add_call(Call { caller, function, file, line: frame.line })
     }
 
     fn add_call(&mut self, call: Call) -> StackId {

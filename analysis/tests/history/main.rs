@@ -4,5 +4,6 @@
 
 mod files;
 mod recording;
+mod redaction;
 mod rules;
 mod simulation;

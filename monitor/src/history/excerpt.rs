@@ -2,7 +2,8 @@
 
 use std::collections::HashMap;
 
-use dyn_prof_analysis::history::{EventKind, History, Limits, Process};
+use dyn_prof_analysis::explain::redact;
+use dyn_prof_analysis::history::{History, Limits, Process};
 
 use super::HostFiles;
 use crate::control::ControlDir;
@@ -16,22 +17,22 @@ const MIN_SAMPLES: usize = 4;
 
 const ROLLED_UP: &str = "some detail, which was rolled up to fit the job's store; \
                          for all of it, give a copy of the host's directory";
-const NO_NUMBERS: &str = "logged numbers, which the job's store carries only with a secret; \
-                          give a copy of the host's directory, or set DYN_PROF_SECRET";
+const WITHHELD: &str = "logged numbers, the names of the job's functions and files, and the text \
+                        of its exceptions, which the job's store carries only with a secret; \
+                        give a copy of the host's directory, or set DYN_PROF_SECRET";
 
 pub struct Excerpt {
     history: History,
     max_bytes: usize,
-    with_numbers: bool,
+    /// Whether its reader may learn the job's names and values.
+    is_trusted: bool,
     /// How far it has had to be rolled up, if at all.
     halvings: Option<u32>,
-    has_lost_numbers: bool,
 }
 
 impl Excerpt {
-    pub fn new(max_bytes: usize, with_numbers: bool) -> Self {
-        let history = History::default();
-        Self { history, max_bytes, with_numbers, halvings: None, has_lost_numbers: false }
+    pub fn new(max_bytes: usize, is_trusted: bool) -> Self {
+        Self { history: History::default(), max_bytes, is_trusted, halvings: None }
     }
 
     /// Reads the files one at a time, so that the memory does not grow with the job's length, and
@@ -48,14 +49,8 @@ impl Excerpt {
         faults
     }
 
-    fn add(&mut self, mut part: History) {
-        if !self.with_numbers {
-            for span in part.processes.iter_mut().flat_map(|it| &mut it.spans) {
-                self.has_lost_numbers |= !std::mem::take(&mut span.numbers).is_empty();
-                span.events.retain(|it| !matches!(it.kind, EventKind::Nan { .. }));
-            }
-        }
-        self.history.absorb(part);
+    fn add(&mut self, part: History) {
+        self.history.absorb(if self.is_trusted { part } else { redact(part) });
         while !self.fits() {
             let halvings = self.halvings.unwrap_or(0);
             self.roll_up(halvings);
@@ -91,7 +86,7 @@ impl Excerpt {
     /// The history, which says what it lacks, unless nothing could make it fit.
     pub fn finish(mut self) -> Option<History> {
         let fits = self.fits();
-        let lacks = [(self.halvings.is_some(), ROLLED_UP), (self.has_lost_numbers, NO_NUMBERS)];
+        let lacks = [(self.halvings.is_some(), ROLLED_UP), (!self.is_trusted, WITHHELD)];
         for Process { identity, .. } in &mut self.history.processes {
             identity.unseen.extend(lacks.iter().filter(|it| it.0).map(|it| it.1.to_owned()));
         }
@@ -124,8 +119,8 @@ mod tests {
         part
     }
 
-    fn excerpt(max_bytes: usize, with_numbers: bool) -> Option<History> {
-        let mut excerpt = Excerpt::new(max_bytes, with_numbers);
+    fn excerpt(max_bytes: usize, is_trusted: bool) -> Option<History> {
+        let mut excerpt = Excerpt::new(max_bytes, is_trusted);
         (0..10).for_each(|index| excerpt.add(part(index * 1000)));
         excerpt.finish()
     }
@@ -148,6 +143,6 @@ mod tests {
     fn numbers_that_are_left_out_leave_not_even_their_names() {
         let history = excerpt(1 << 20, false).unwrap();
         assert_eq!(history.symbols.texts().count(), 0);
-        assert_eq!(history.processes[0].identity.unseen, [NO_NUMBERS]);
+        assert_eq!(history.processes[0].identity.unseen, [WITHHELD]);
     }
 }

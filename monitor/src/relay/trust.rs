@@ -109,7 +109,7 @@ impl RemoteCommand {
             }
             _ if nonces.is_some() => return Err("it quotes no nonce".to_owned()),
             Self::History(audience) => {
-                let command = Command::Query(Query::History { with_numbers: false });
+                let command = Command::Query(Query::History { is_trusted: false });
                 return Ok(Message { id, audience: Some(audience), ..Message::new(command) });
             }
             Self::Withdraw => Command::Withdraw,
