@@ -32,7 +32,7 @@ use serde::Serialize;
 use self::attempt::Attempt;
 pub use self::attempt::attempt_indices;
 pub use self::end::{End, How};
-pub use self::excuse::{LOOK_US, Look, first_look_us, snapshot_gap_us};
+pub use self::excuse::{LOOK_US, Look, Stay, first_look_us, snapshot_gap_us};
 pub use self::goodput::{Goodput, Part};
 use self::hang::Hang;
 pub use self::last_step::Presence;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
-use dyn_prof_analysis::explain::{LOOK_US, Look, first_look_us, snapshot_gap_us};
+use dyn_prof_analysis::explain::{LOOK_US, Look, Stay, first_look_us, snapshot_gap_us};
 use dyn_prof_analysis::history::{Excuse, Measure, Reading, Recording, Snapshot, Whereabouts};
 use dyn_prof_os::host;
 
@@ -18,6 +18,7 @@ pub struct Stalls {
     step: u64,
     looked_at_us: u64,
     written_bytes: u64,
+    stay: Stay,
     excused_at_us: Option<u64>,
     /// The excuse in the latest snapshot, and when the next is due.
     recorded: Option<(Option<Excuse>, u64)>,
@@ -40,6 +41,9 @@ impl Stalls {
             *self = Self { step, taking: self.taking.take(), ..Self::default() };
         }
         self.written_bytes += reading.usage.get(Measure::WrittenBytes);
+        if in_step_us >= LOOK_US {
+            self.stay.follow(&reading.frames, in_step_us);
+        }
         let taken = self.taking.take_if(|it| it.is_finished()).and_then(|it| it.join().ok());
         let taken = taken
             .filter(|it| it.0 == step)
@@ -89,6 +93,8 @@ impl Stalls {
             is_between_calls: !is_in_call && std::env::var_os("DYN_PROF_STEP_ON").is_some(),
             written_bytes: std::mem::take(&mut self.written_bytes),
             stalled_us,
+            in_step_us,
+            in_call_us: in_step_us.saturating_sub(self.stay.since_us),
         };
         let is_paused = context.state.lock().is_paused();
         let excuse = if is_paused { Some(Excuse::Idle) } else { look.excuse() };
