@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::last_step::Presence;
 use super::stretch::Stretch;
 use super::timeline::Timeline;
-use crate::activity::Purpose;
+use crate::history::ranks_of;
 
 pub struct Attempt<'a> {
     /// One for each rank that was recorded, in order. It is never empty.
@@ -50,13 +50,15 @@ impl<'a> Attempt<'a> {
         self.timelines.len().max(said.unwrap_or(0) as usize)
     }
 
+    pub fn timeline_of(&self, rank: u32) -> Option<&'a Timeline> {
+        let index = self.timelines.binary_search_by_key(&rank, |it| it.rank()).ok()?;
+        Some(self.timelines[index])
+    }
+
     /// Those that have no history.
     pub fn absent_ranks(&self) -> impl Iterator<Item = u32> {
-        /// A history may claim any size.
-        const MAX_RANKS: usize = 1 << 17;
         let size = Some(self.world_size()).filter(|&it| it > self.timelines.len()).unwrap_or(0);
-        (0..size.min(MAX_RANKS) as u32)
-            .filter(|rank| self.timelines.binary_search_by_key(rank, |it| it.rank()).is_err())
+        ranks_of(size).filter(|&rank| self.timeline_of(rank).is_none())
     }
 
     pub fn is_alive(&self) -> bool {

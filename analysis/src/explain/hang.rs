@@ -126,16 +126,8 @@ impl<'a> Hang<'a> {
     }
 }
 
-fn timeline_of<'a>(attempt: &Attempt<'a>, rank: u32) -> Option<&'a Timeline> {
-    attempt
-        .timelines
-        .binary_search_by_key(&rank, |it| it.rank())
-        .ok()
-        .map(|it| attempt.timelines[it])
-}
-
 fn is_stalled(attempt: &Attempt, rank: u32, limit_ms: f64) -> bool {
-    timeline_of(attempt, rank).is_some_and(|it| it.stalled_ms() >= limit_ms / 2.0)
+    attempt.timeline_of(rank).is_some_and(|it| it.stalled_ms() >= limit_ms / 2.0)
 }
 
 pub fn rule(run: &Run) -> Vec<Finding> {
@@ -144,7 +136,7 @@ pub fn rule(run: &Run) -> Vec<Finding> {
 
 fn finding(run: &Run, hang: &Hang) -> Finding {
     let Hang { witness, ms, blockage, ranks } = hang;
-    let culprit = ranks.first().and_then(|&rank| timeline_of(run.attempt, rank));
+    let culprit = ranks.first().and_then(|&rank| run.attempt.timeline_of(rank));
     let shown = culprit.filter(|it| it.snapshot().is_some()).unwrap_or(witness);
     let (when, at) = (shown.when(), clock(witness.unix_ms(witness.wall_ms.end - ms)));
     let is_alive = run.attempt.is_alive();

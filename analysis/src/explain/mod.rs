@@ -42,7 +42,7 @@ use self::slowdown::Slowdown;
 pub use self::timeline::Timeline;
 pub use self::waits::{Blockage, Seen, blockage};
 use crate::finding::{Cause, Finding, Kind};
-use crate::words;
+use crate::history;
 
 const RULES: &[fn(&Run) -> Vec<Finding>] = &[
     hang_and_deaths,
@@ -220,13 +220,8 @@ fn select(
 }
 
 fn unseen(attempt: &Attempt) -> Vec<String> {
-    let absent = attempt.absent_ranks();
-    let why = "no history was found; if their hosts have directories of their own, give copies of those too";
-    let said = attempt
-        .timelines
-        .iter()
-        .flat_map(|it| it.identity.unseen.iter().map(|text| (it.rank(), &**text)));
-    let mut unseen = words::by_ranks(absent.map(|rank| (rank, why)).chain(said));
+    let recorded = attempt.timelines.iter().map(|it| &it.identity);
+    let mut unseen = history::unseen(attempt.absent_ranks(), recorded);
     if attempt.warm_steps().end - attempt.warm_steps().start < 6 {
         unseen.push("too few steps have ended to tell which are slow".to_owned());
     }

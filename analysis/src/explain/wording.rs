@@ -27,7 +27,6 @@ pub fn who(ranks: &BTreeSet<u32>, host: Option<&str>) -> String {
 pub fn sentence(verdict: &Verdict, ms: f64) -> String {
     let time = millis(ms);
     let at = verdict.place.as_ref().map(|it| format!(" in {}", call(it))).unwrap_or_default();
-    let listed = words::some_ranks(verdict.ranks.iter().copied());
     if verdict.ranks.is_empty() {
         return match verdict.activity {
             Activity::Device => format!("The job waited {time} for its device{at}."),
@@ -46,6 +45,7 @@ pub fn sentence(verdict: &Verdict, ms: f64) -> String {
                 EventKind::Pause => "pause".to_owned(),
                 _ => "watchpoints".to_owned(),
             };
+            let listed = words::some_ranks(verdict.ranks.iter().copied());
             return format!("It came with dyn_prof's own {work}, on {listed}.");
         }
         (_, Some(Detail::Throttled)) => {
@@ -92,7 +92,7 @@ pub fn sentence(verdict: &Verdict, ms: f64) -> String {
             format!("was held for {time}{at}")
         }
     };
-    format!("{}{} {did}.", listed[..1].to_uppercase(), &listed[1..])
+    format!("{} {did}.", who(&verdict.ranks.iter().copied().collect(), None))
 }
 
 pub fn advice(verdict: &Verdict, steps: Range<u64>, run: &Run) -> String {

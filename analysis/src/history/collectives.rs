@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::gaps::MAX_RANKS;
+
 /// How many of a group's unfinished operations are kept, the oldest first.
 const MAX_PENDING: usize = 4;
 
@@ -83,8 +85,6 @@ impl Group {
 
     /// In the group's own order.
     pub fn members(&self) -> impl Iterator<Item = u32> {
-        /// A history may claim any size.
-        const MAX_RANKS: usize = 1 << 17;
         let run = |&[first, count, stride]: &[u32; 3]| {
             (0..count).map(move |n| nth(first, n, stride) as u32)
         };

@@ -6,6 +6,7 @@
 mod collectives;
 mod ending;
 mod file;
+mod gaps;
 mod pace;
 mod recording;
 mod roll_up;
@@ -20,6 +21,7 @@ use serde::{Deserialize, Serialize};
 pub use self::collectives::{Group, Operation};
 pub use self::ending::{Ending, OomKills};
 pub use self::file::Encoder;
+pub use self::gaps::{ranks_of, unseen};
 pub use self::pace::Pace;
 pub use self::recording::{Boundary, BoundaryKind, Notes, Reading, Recording};
 pub use self::roll_up::Limits;

@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 
 use dyn_prof_analysis::excerpt::{Calls, Excerpt, Track};
 use dyn_prof_analysis::explain::{Explanation, Selection};
+use dyn_prof_analysis::history;
 use parking_lot::Mutex;
 
 pub use self::fate::Fate;
@@ -67,12 +68,7 @@ impl Recorded {
         if excerpt.tracks.is_empty() {
             return Err(self.why_nothing(ranks));
         }
-        let why = "no history was found; if their hosts have directories of their own, \
-                   give copies of those too";
-        let said = excerpt.tracks.iter().flat_map(|track| {
-            track.identity.unseen.iter().map(|text| (track.rank(), text.as_str()))
-        });
-        unseen.extend(words::by_ranks(absent.into_iter().map(|rank| (rank, why)).chain(said)));
+        unseen.extend(history::unseen(absent, excerpt.tracks.iter().map(|it| &it.identity)));
         Ok((excerpt, unseen))
     }
 
@@ -128,11 +124,9 @@ impl Recorded {
 
 /// Those of `asked`, or of the job's latest size, that have no track.
 fn absent_ranks(tracks: &[Track], asked: Option<&BTreeSet<u32>>) -> BTreeSet<u32> {
-    /// A history may claim any size.
-    const MAX_RANKS: u32 = 1 << 20;
     let latest = tracks.iter().max_by_key(|it| it.unix_us().start);
-    let size = latest.and_then(|it| it.identity.world_size).unwrap_or(0).min(MAX_RANKS);
-    let expected = asked.cloned().unwrap_or_else(|| (0..size).collect());
+    let size = latest.and_then(|it| it.identity.world_size).unwrap_or(0);
+    let expected = asked.cloned().unwrap_or_else(|| history::ranks_of(size as usize).collect());
     &expected - &tracks.iter().map(Track::rank).collect()
 }
 

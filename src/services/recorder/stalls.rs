@@ -103,10 +103,10 @@ impl Stalls {
         if excuse.is_some() {
             context.member.note_excuse();
         }
-        if excuse.is_some_and(|it| it != Excuse::Grace) {
+        let is_lasting = excuse.is_some_and(|it| it != Excuse::Grace);
+        if is_lasting {
             self.excused_at_us = Some(at_us);
         }
-        let is_lasting = excuse.is_some_and(|it| it != Excuse::Grace);
         if self
             .recorded
             .is_some_and(|(then, due_us)| then == excuse && (is_lasting || at_us < due_us))
