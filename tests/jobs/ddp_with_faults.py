@@ -17,6 +17,17 @@ def delay(fault):
         time.sleep(1.5 * WORK_S)
 
 
+class Work(torch.autograd.Function):
+    @staticmethod
+    def forward(_, x):
+        time.sleep(WORK_S)
+        return x.clone()
+
+    @staticmethod
+    def backward(_, gradient):
+        return gradient
+
+
 class Batches(torch.utils.data.IterableDataset):
     def __iter__(self):
         while True:
@@ -31,8 +42,7 @@ optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
 dyn_prof.init(os.environ["DIR"])
 for batch in torch.utils.data.DataLoader(Batches(), batch_size=None):
     with dyn_prof.mstx.annotate("forward"):
-        loss = model(batch).square().mean()
-        time.sleep(WORK_S)
+        loss = Work.apply(model(batch)).square().mean()
     delay(f"sleep on rank {dist.get_rank()}")
     loss.backward()
     optimizer.step()

@@ -37,6 +37,22 @@ def test_each_of_three_captures_in_a_row_holds_kernels(job, export):
     job.run(SETUP + code)
 
 
+def test_modules_get_their_kernels_and_a_wait_gets_its_operator(job):
+    code = """
+    def train_and_read():
+        model(batch).sum().backward()
+        model(batch).sum().item()
+
+    receipt = capture(train_and_read, warmup=1, active=3, with_modules=True, with_flops=True)
+    [rank] = ask("summary", receipt["files"][0])["ranks"]
+    assert len(rank["modules"]) == 51
+    assert all(it["forward_us"] > 0 and it["backward_us"] > 0 for it in rank["modules"])
+    assert any(it["flops_per_second"] for it in rank["ops"])
+    assert [it["name"] for it in rank["device_losses"] if it["kind"] == "device_sync"] == ["aten::item"]
+    """
+    job.run(SETUP + code)
+
+
 def test_steps_are_as_fast_after_cupti_is_detached_as_before(job):
     code = """
     def step_time():

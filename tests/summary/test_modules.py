@@ -8,6 +8,7 @@ from harness import JOBS, Job, ask, command
 SETUP = """
     import torch
     from inside import *
+    from harness import command, steps_of
     from torch import nn
 
     def summary_of(train, **request):
@@ -112,7 +113,7 @@ def test_flops_are_those_that_torch_counts(job):
     product = 2 * 2 * 3 * 8 * 8 * 16
     assert sorted(it["flops"] for it in rank["ops"] if it["flops"]) == [2 * product, 5 * product]
     """
-    job.run(SETUP + "    from harness import command\n" + code)
+    job.run(SETUP + code)
 
 
 def test_compiled_code_is_one_module_and_a_second_model_has_its_own_tree(job):
@@ -141,8 +142,8 @@ def test_compiled_code_is_one_module_and_a_second_model_has_its_own_tree(job):
 def test_kernels_go_to_the_module_that_launched_them(job, gpu_env):
     code = """
     class Launcher(torch.autograd.Function):
-        forward = staticmethod(lambda _, x: fake_gpu.launch("ahead") and x.clone())
-        backward = staticmethod(lambda _, x: fake_gpu.launch("back") and x)
+        forward = staticmethod(lambda _, x: x + fake_gpu.launch("ahead"))
+        backward = staticmethod(lambda _, x: x + fake_gpu.launch("back"))
 
     class Layer(nn.Module):
         forward = staticmethod(Launcher.apply)
@@ -161,7 +162,8 @@ def test_our_ranges_nest_wherever_a_step_ends(job):
     code = """
     class Stepping(nn.Module):
         def forward(self, x):
-            with dyn_prof.mstx.annotate("before"):
+            dyn_prof.mstx.range_end(crossing)
+            with dyn_prof.mstx.annotate("nested"):
                 x = x + 1
             dyn_prof.step()
             return x * 2
@@ -169,6 +171,7 @@ def test_our_ranges_nest_wherever_a_step_ends(job):
     model = nn.Sequential(nn.Linear(2, 2), Stepping())
     begin(with_modules=True, with_stack=True, active=4)
     for _ in range(5):
+        crossing = dyn_prof.mstx.range_start("crossing")
         model(torch.ones(2))
     receipt = settle()
 
@@ -176,7 +179,8 @@ def test_our_ranges_nest_wherever_a_step_ends(job):
         (it["tid"], round(it["ts"] * 1e3), -round(it["dur"] * 1e3), it["name"])
         for it in events_in(receipt, ph="X", pid=os.getpid())
     ]
-    assert sum(it[3] == "nn.Module: 1 (Stepping)" for it in spans) == 7
+    assert sum(it[3] == "nn.Module: 1 (Stepping)" for it in spans) == 4
+    assert steps_of(receipt) == [0, 1, 2, 3]
     open_ends = {}
     for thread, start, minus_length, name in sorted(spans):
         ends = open_ends.setdefault(thread, [])

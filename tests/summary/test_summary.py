@@ -193,14 +193,14 @@ class TestTwoRanks:
         assert summary["straggler"] == 1
         (finding,) = summary["findings"]
         assert finding.startswith("Straggler: rank 1 ")
-        assert "data" not in finding
+        assert "It spends that time in delay (ddp_with_faults.py:17), asleep." in finding
         assert finding in text
 
     def test_a_slow_dataset_is_input_bound_and_is_what_changed(self, ddp, healthy):
         _, traces = self.capture(ddp, "slow data")
         summary = ask("summary", traces, "--baseline", healthy[1])
         assert summary["straggler"] is None
-        assert [it.split(":")[0] for it in summary["findings"]] == ["Input-bound"]
+        assert [it.split(":")[0] for it in summary["findings"]] == ["Slowdown", "Input-bound"]
         _, *parts = summary["changes"]["step"]
         assert max(parts, key=lambda it: it["after_us"] - it["before_us"])["name"] == "data"
 

@@ -6,6 +6,7 @@ use std::ops::Range;
 use super::last_step::Presence;
 use super::stretch::Stretch;
 use super::timeline::Timeline;
+use crate::activity::Purpose;
 use crate::history::ranks_of;
 
 pub struct Attempt<'a> {

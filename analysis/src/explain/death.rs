@@ -199,7 +199,7 @@ fn finding(run: &Run, ended: &[&Ended], is_at_fault: bool, followers: usize) -> 
             format!(
                 " {} {}.",
                 if is_placed { "It was in" } else { "It was last seen in" },
-                wording::call(it)
+                it.brief()
             )
         });
     let (step, at) = (words::number(last_step), clock(end.unix_ms));

@@ -1,7 +1,7 @@
 //! When a rank that ends no step is looked at, and whether it has a reason not to.
 
-use crate::activity::{Activity, Purpose, Role, Setting, StackFacts};
 use super::waits::may_poll;
+use crate::activity::{Activity, Purpose, Role, Setting, StackFacts};
 use crate::finding::Frame;
 use crate::history::{Excuse, State, Whereabouts};
 

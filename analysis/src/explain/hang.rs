@@ -252,7 +252,7 @@ fn doing(run: &Run, culprit: &Timeline, is_in_collective: bool) -> Doing {
     let activity = culprit.last_activity().unwrap_or(Activity::Unknown);
     let mut frames = own_frames(&snapshot.stepping.frames);
     let at = |frames: &[Frame]| {
-        frames.first().map(|it| format!(" in {}", wording::call(it))).unwrap_or_default()
+        frames.first().map(|it| format!(" in {}", it.brief())).unwrap_or_default()
     };
     let is_spinning = |state| matches!(state, State::Running | State::Native);
     let mut workers = snapshot.workers.iter().enumerate().filter(|it| it.1.is_loading());

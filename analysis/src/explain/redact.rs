@@ -3,8 +3,8 @@
 //! It keeps what the rules need to tell a rank that waits from one that is late: the calls of
 //! public frameworks, and of any other call only its line and its purpose.
 
-use super::activity::{Purpose, StackFacts};
 use super::death::telling_phrases;
+use crate::activity::{Purpose, StackFacts};
 use crate::finding::Frame;
 use crate::history::{Ending, EventKind, History, Process, Snapshot, StackId, Symbols};
 use crate::ownership::is_frameworks;

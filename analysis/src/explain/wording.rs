@@ -6,15 +6,8 @@ use std::ops::Range;
 use super::Run;
 use super::blame::{Detail, Verdict};
 use crate::activity::{Activity, Purpose};
-use crate::finding::Frame;
 use crate::history::EventKind;
 use crate::words::{self, millis};
-
-/// "save (train.py:88)".
-pub fn call(Frame { function, file, line }: &Frame) -> String {
-    let line = line.map(|it| format!(":{it}")).unwrap_or_default();
-    format!("{function} ({}{line})", file.rsplit('/').next().unwrap_or(file))
-}
 
 /// "Rank 5 (node-17)", or "Ranks 5-7".
 pub fn who(ranks: &BTreeSet<u32>, host: Option<&str>) -> String {
@@ -26,7 +19,7 @@ pub fn who(ranks: &BTreeSet<u32>, host: Option<&str>) -> String {
 /// Who did what, for `ms` of a step.
 pub fn sentence(verdict: &Verdict, ms: f64) -> String {
     let time = millis(ms);
-    let at = verdict.place.as_ref().map(|it| format!(" in {}", call(it))).unwrap_or_default();
+    let at = verdict.place.as_ref().map(|it| format!(" in {}", it.brief())).unwrap_or_default();
     if verdict.ranks.is_empty() {
         return match verdict.activity {
             Activity::Device => format!("The job waited {time} for its device{at}."),
@@ -106,7 +99,7 @@ pub fn advice(verdict: &Verdict, steps: Range<u64>, run: &Run) -> String {
     };
     let profile = || {
         match is_lasting {
-        true => format!("`dyn-prof profile {dir} --with-stack` shows it while it lasts."),
+        true => format!("`dyn-prof profile {dir} --with-modules` shows it while it lasts."),
         false => r#"To profile it when it comes again, put {"triggers": [{"slow_step": {"count": 1}}]} in rules.json."#.to_owned(),
     }
     };

@@ -71,8 +71,9 @@ impl Samples {
         if !trace.has(|it| it.source == Source::Sample) {
             return samples;
         }
-        let steps_on = |track| trace.spans_on(track).any(|it| matches!(it.0.role, Role::Step(_)));
-        let owners = trace.tracks.iter().position(steps_on).and_then(|it| owners.get(it));
+        // The thread that steps is the one that calls the model.
+        let calls = |track| trace.spans_on(track).filter(|it| it.0.role == Role::Module).count();
+        let owners = trace.tracks.iter().zip(owners).max_by_key(|it| calls(it.0)).map(|it| it.1);
 
         let mut open = Vec::<&Span>::new();
         for (label, span) in trace.spans().filter(|(it, _)| it.source == Source::Sample) {

@@ -49,6 +49,13 @@ impl<'a> Event<'a> {
         self.json
     }
 
+    /// Its text with another `tid`, which it must have.
+    pub(super) fn on_thread(&self, thread: u64) -> Vec<u8> {
+        let (before, rest) =
+            self.json.split_at(self.tid.as_ptr().addr() - self.json.as_ptr().addr());
+        [before, thread.to_string().as_bytes(), &rest[self.tid.len()..]].concat()
+    }
+
     /// The `ph` letter, such as `b'X'` for a complete event.
     pub fn phase(&self) -> Option<u8> {
         match self.phase {

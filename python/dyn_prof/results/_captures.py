@@ -36,6 +36,38 @@ class Total:
 class Op(Total):
     calls: int
     self_us: float
+    flops: float | None
+    flops_per_second: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class Module:
+    """With all that is in it, but for `self_us`."""
+
+    rank: int | None
+    name: str
+    parent: str | None
+    calls: int
+    forward_us: float
+    backward_us: float
+    self_us: float
+    operator_us: float
+    communication_us: float
+    flops: float
+
+
+@dataclass(frozen=True, slots=True)
+class Line:
+    """A line of the job's own, with the libraries that it calls."""
+
+    rank: int | None
+    function: str
+    file: str
+    line: int | None
+    total_us: float
+    other_us: float
+    doing: str | None
+    module: str | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,6 +96,8 @@ class RankSummary:
     kernels: list[Total] = field(repr=False)
     collectives: list[Total] = field(repr=False)
     ranges: list[Total] = field(repr=False)
+    modules: list[Module] = field(repr=False)
+    lines: list[Line] = field(repr=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,6 +128,14 @@ class Summary:
     @property
     def ranges(self) -> list[Total]:
         return [row for rank in self.ranks for row in rank.ranges]
+
+    @property
+    def modules(self) -> list[Module]:
+        return [row for rank in self.ranks for row in rank.modules]
+
+    @property
+    def lines(self) -> list[Line]:
+        return [row for rank in self.ranks for row in rank.lines]
 
 
 @dataclass(frozen=True, slots=True)

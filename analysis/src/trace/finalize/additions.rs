@@ -1,7 +1,10 @@
 //! What the job adds to a backend's trace.
 
+use std::collections::{BTreeSet, HashSet};
+
 use serde_json::{Map, Value, json};
 
+use super::crossings::{RANGES_ASIDE, STEPS_ASIDE};
 use crate::trace::json::quote;
 use crate::trace::time::Micros;
 
@@ -40,20 +43,36 @@ impl Additions {
         earliest - earliest % 1_000_000_000
     }
 
-    /// The text of each added event, timed from `base_ns`.
-    pub(super) fn events(&self, base_ns: u64) -> impl Iterator<Item = String> {
-        let names = self.thread_names.iter().map(|(thread, name)| {
+    /// The text of each added event, timed from `base_ns`. The spans whose indices are in `aside`
+    /// go beside their threads, as the labels of `steps_aside` have.
+    pub(super) fn events(
+        &self,
+        base_ns: u64,
+        steps_aside: &[u64],
+        aside: &HashSet<usize>,
+    ) -> impl Iterator<Item = String> {
+        let ranges_aside = BTreeSet::from_iter(aside.iter().map(|&it| self.spans[it].thread));
+        let beside = |what, offset: u64| {
+            move |thread: u64| (thread.wrapping_add(offset), format!("{what} of thread {thread}"))
+        };
+        let names = (self.thread_names.iter().cloned())
+            .chain(steps_aside.iter().copied().map(beside("steps", STEPS_ASIDE)))
+            .chain(ranges_aside.into_iter().map(beside("mstx ranges", RANGES_ASIDE)));
+        let names = names.map(|(thread, name)| {
             json!({"ph": "M", "name": "thread_name", "pid": self.pid, "tid": thread, "ts": 0,
                    "args": {"name": name}})
             .to_string()
         });
-        names.chain(self.spans.iter().map(move |span| span.event(self.pid, base_ns)))
+        names.chain(self.spans.iter().enumerate().map(move |(index, span)| {
+            let offset = if aside.contains(&index) { RANGES_ASIDE } else { 0 };
+            span.event(self.pid, span.thread.wrapping_add(offset), base_ns)
+        }))
     }
 }
 
 impl Span {
-    fn event(&self, pid: u32, base_ns: u64) -> String {
-        let (category, name, tid) = (quote(self.category), quote(&self.name), self.thread);
+    fn event(&self, pid: u32, tid: u64, base_ns: u64) -> String {
+        let (category, name) = (quote(self.category), quote(&self.name));
         let start = Micros(i128::from(self.start_ns) - i128::from(base_ns));
         let (phase, extent) = match self.duration_ns {
             Some(duration) => ('X', format!(r#""dur": {}"#, Micros(duration.into()))),

@@ -1,6 +1,7 @@
 //! Turns a backend's raw trace into the final, checked file.
 
 mod additions;
+mod crossings;
 mod cut;
 mod header;
 mod output;

@@ -3,8 +3,9 @@
 use std::path::Path;
 
 use super::Additions;
+use super::crossings::{Added, Labels, STEPS_ASIDE};
 use super::header::Header;
-use crate::trace::json::Scanner;
+use crate::trace::json::{self, Scanner};
 use crate::trace::{Event, Item, TraceError, read_file};
 
 /// The raw trace's events, and then the added ones.
@@ -12,6 +13,8 @@ pub struct Source<'a> {
     raw: Option<&'a Path>,
     additions: &'a Additions,
     base_ns: u64,
+    /// The threads whose labels of steps go on a track of their own.
+    steps_aside: Vec<u64>,
     /// About how many events there are.
     pub len: u64,
 }
@@ -30,12 +33,16 @@ impl<'a> Source<'a> {
         additions: &'a Additions,
     ) -> Result<(Self, Header, Damage), TraceError> {
         let (mut header, mut damage) = (Header::default(), Damage::default());
+        let mut labels = Labels::default();
         let mut len = (additions.spans.len() + additions.thread_names.len()) as u64;
         match raw {
             None => header = Header::with_base_time(additions.own_base_ns()),
             Some(path) => read_file(path, |item| {
                 match item {
-                    Item::Event(_) => len += 1,
+                    Item::Event(event) => {
+                        len += 1;
+                        labels.add(event);
+                    }
                     Item::Member(member) if header.keep(member) => {
                         damage.repaired_members += u64::from(member.repaired);
                     }
@@ -44,7 +51,11 @@ impl<'a> Source<'a> {
                 Ok(())
             })?,
         }
-        Ok((Self { raw, additions, base_ns: header.base_ns(), len }, header, damage))
+        Ok((
+            Self { raw, additions, base_ns: header.base_ns(), steps_aside: labels.crossed, len },
+            header,
+            damage,
+        ))
     }
 
     /// Shows `visit` each event, and returns how many added ones were too deeply nested to show.
@@ -52,14 +63,21 @@ impl<'a> Source<'a> {
         &self,
         mut visit: impl FnMut(&Event<'_>) -> Result<(), TraceError>,
     ) -> Result<u64, TraceError> {
+        let mut added = Added::new(self.additions, self.base_ns);
         if let Some(path) = self.raw {
-            read_file(path, |item| match item {
-                Item::Event(event) => visit(event),
-                Item::Member(_) | Item::Dropped => Ok(()),
+            read_file(path, |item| {
+                let Item::Event(event) = item else { return Ok(()) };
+                let thread = event.step().and_then(|_| json::parse(event.track().1));
+                let Some(thread) = thread.filter(|it| self.steps_aside.contains(it)) else {
+                    added.add(event);
+                    return visit(event);
+                };
+                let moved = event.on_thread(thread.wrapping_add(STEPS_ASIDE));
+                visit(&Event::scan(&mut Scanner::new(&moved)).unwrap_or(*event))
             })?;
         }
         let mut dropped = 0;
-        for json in self.additions.events(self.base_ns) {
+        for json in self.additions.events(self.base_ns, &self.steps_aside, &added.crossed) {
             match Event::scan(&mut Scanner::new(json.as_bytes())) {
                 Some(event) => visit(&event)?,
                 None => dropped += 1,

@@ -1,10 +1,8 @@
 """`with_modules`: a range in torch's recording around each call of a module, named by its path."""
 
-import contextlib
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -20,30 +18,16 @@ _KEY = "dyn_prof.profile"
 _open_range: Callable[[str], Any] = torch._C._autograd._record_function_with_args_enter
 
 
-@dataclass(slots=True)
-class _Call:
-    module: nn.Module
-    label: str
-    handle: object
-
-
 class ModuleRanges(Hooks):
     """A range points into the recording, so these are removed before the profiler stops."""
 
     def __init__(self, warn: Callable[[str], None]) -> None:
         super().__init__(lambda error: warn(f"with_modules stopped early: {error}"))
         self._names = Names()
-        self._calls: defaultdict[int, list[_Call]] = defaultdict(list)
+        # Each thread's modules that are running, with their ranges' handles.
+        self._calls: defaultdict[int, list[tuple[nn.Module, object]]] = defaultdict(list)
 
-    @contextlib.contextmanager
-    def interrupted(self) -> Iterator[None]:
-        """Keeps this thread's ranges from crossing a boundary that falls within a module."""
-        calls = self._calls[threading.get_ident()]
-        for call in reversed(calls):
-            call.handle = None
-        yield
-        for call in calls:
-            call.handle = _open_range(call.label)
+    def begin_step(self) -> None:
         if self.is_live:
             hide_from_dynamo.update()
 
@@ -62,7 +46,7 @@ class ModuleRanges(Hooks):
         if compiled.is_compilers_call(module):
             return
         calls = self._calls[threading.get_ident()]
-        caller = calls[-1].module if calls else None
+        caller = calls[-1][0] if calls else None
         name, core = self._names.of(module, caller), unwrapped(module)
         # A wrapper, such as DDP, stands for what it wraps.
         if caller is not None and core is unwrapped(caller):
@@ -71,11 +55,11 @@ class ModuleRanges(Hooks):
         # Only a model has the empty path, and a loss is none.
         path = name.path or ("" if core._modules or core._parameters else kind)
         label = f"nn.Module: {path} ({kind})" if path else f"nn.Module: ({kind})"
-        calls.append(_Call(module, label, _open_range(label)))
+        calls.append((module, _open_range(label)))
 
     def _leave(self, module: nn.Module, _args: object, _output: object) -> None:
         calls = self._calls[threading.get_ident()]
         # Either hook may come without the other: just after `install`, or around compiled code.
-        if calls and (calls[-1].module is module or any(it.module is module for it in calls)):
-            while calls.pop().module is not module:
+        if calls and (calls[-1][0] is module or any(it[0] is module for it in calls)):
+            while calls.pop()[0] is not module:
                 pass

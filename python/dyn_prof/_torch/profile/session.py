@@ -174,15 +174,13 @@ class Session:
     def label_step(self, step: int | None) -> None:
         """Ends the last step's label, and begins that of `step`."""
         label, self._label = self._label, None
-        if step is None:
-            self._modules.remove()
-        with self._modules.interrupted():
-            if label is not None:
-                label.__exit__(None, None, None)
-                if self._allocations is not None:
-                    self._allocations.end_step()
-            if step is not None and self._is_collecting:
-                self._label = profiler.record_function(f"ProfilerStep#{step}").__enter__()
+        if label is not None:
+            label.__exit__(None, None, None)
+            if self._allocations is not None:
+                self._allocations.end_step()
+        if step is not None and self._is_collecting:
+            self._modules.begin_step()
+            self._label = profiler.record_function(f"ProfilerStep#{step}").__enter__()
 
     def stop(self) -> None:
         """Stops collecting. That is quick, except on the plain path, where it also finalizes."""
