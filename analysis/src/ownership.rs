@@ -49,6 +49,17 @@ pub fn runs_models(file: &str) -> bool {
     is_frameworks(file) || PACKAGES.iter().any(|it| file.contains(it))
 }
 
+/// Whether nobody wrote it: a dataclass's method, or the script that starts an installed command.
+pub fn is_generated(Frame { function, file, .. }: &Frame) -> bool {
+    let is_command = file.rsplit_once("/bin/").is_some_and(|(_, name)| !name.contains(['.', '/']));
+    is_command || file == "<string>" && function.starts_with("__")
+}
+
+/// Whether `file` could be that of a job which is installed as a package.
+pub fn is_plain_package(file: &str) -> bool {
+    file.contains("-packages/") && !runs_models(file)
+}
+
 /// The job's own calls among `frames`, innermost first. If it has none, as when it is an installed
 /// package, those of any package that is no framework; and else the innermost.
 pub fn own_frames(frames: &[Frame]) -> Vec<Frame> {
@@ -56,7 +67,13 @@ pub fn own_frames(frames: &[Frame]) -> Vec<Frame> {
     let tests: [fn(&str) -> bool; 2] =
         [is_jobs_own, |file| file.contains("-packages/") && !is_frameworks(file)];
     let passing = |test: fn(&str) -> bool| {
-        Vec::from_iter(frames.iter().filter(|it| test(&it.file)).take(MAX_FRAMES).cloned())
+        Vec::from_iter(
+            frames
+                .iter()
+                .filter(|it| test(&it.file) && !is_generated(it))
+                .take(MAX_FRAMES)
+                .cloned(),
+        )
     };
     let found = tests.into_iter().map(passing).find(|it| !it.is_empty());
     found.unwrap_or_else(|| frames.iter().take(1).cloned().collect())

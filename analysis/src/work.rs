@@ -6,7 +6,7 @@ use strum::{IntoStaticStr, VariantArray};
 use crate::activity::{Activity, KnownFiles, Setting};
 use crate::finding::{Cause, Frame};
 use crate::history::State;
-use crate::ownership::own_frames;
+use crate::ownership::{is_generated, is_plain_package};
 
 /// The category of the events that a profile makes of such samples.
 pub const CATEGORY: &str = "python_sample";
@@ -107,8 +107,9 @@ impl Work {
 pub struct Folder {
     files: KnownFiles,
     setting: Setting,
-    /// Whether any sample has had a frame of the job's own. An installed job has none.
-    has_seen_own: bool,
+    /// By how many the samples with a frame of the job's own outnumber those without. An installed
+    /// job has none, and any job has a few samples that lost their outer frames as they were read.
+    own_lead: i64,
 }
 
 impl Folder {
@@ -140,10 +141,13 @@ impl Folder {
             Activity::Serving => Work::Idle,
             Activity::WithoutCore | Activity::Stopped | Activity::Unknown => Work::Unseen,
         };
-        let own = frames.iter().filter(|it| self.files.is_jobs_own(&it.file));
-        let own = Vec::from_iter(own.take(MAX_FRAMES).cloned());
-        self.has_seen_own |= !own.is_empty();
-        (if self.has_seen_own { own } else { own_frames(frames) }, work)
+        let those = |is_kept: &mut dyn FnMut(&str) -> bool| {
+            let kept = frames.iter().filter(|it| is_kept(&it.file) && !is_generated(it));
+            Vec::from_iter(kept.take(MAX_FRAMES).cloned())
+        };
+        let own = those(&mut |file| self.files.is_jobs_own(file));
+        self.own_lead += if own.is_empty() { -1 } else { 1 };
+        (if self.own_lead < 0 && own.is_empty() { those(&mut is_plain_package) } else { own }, work)
     }
 }
 
@@ -159,6 +163,7 @@ mod tests {
             (&["model.py", TORCH, "train.py"][..], State::Running, 2, Work::Python),
             (&[JSON, "model.py", TORCH, "train.py"], State::Running, 2, Work::Library),
             (&[JSON, TORCH, "train.py"], State::Running, 1, Work::Framework),
+            (&["/env/site-packages/job/a.py", "/env/bin/job"], State::Sleep, 1, Work::Sleep),
             (&[JSON, "train.py"], State::File, 1, Work::Files),
             (&[TORCH, "train.py"], State::Collecting, 1, Work::Gc),
         ] {

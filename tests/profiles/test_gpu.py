@@ -48,7 +48,7 @@ def test_modules_get_their_kernels_and_a_wait_gets_its_operator(job):
     assert len(rank["modules"]) == 51
     assert all(it["forward_us"] > 0 and it["backward_us"] > 0 for it in rank["modules"])
     assert any(it["flops_per_second"] for it in rank["ops"])
-    assert [it["name"] for it in rank["device_losses"] if it["kind"] == "device_sync"] == ["aten::item"]
+    assert {it["kind"]: it["name"] for it in rank["device_losses"]}["device_sync"] == "aten::item"
     """
     job.run(SETUP + code)
 

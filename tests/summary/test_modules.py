@@ -102,14 +102,15 @@ def test_flops_are_those_that_torch_counts(job):
         train()
 
     rank, modules = summary_of(train, with_flops=True)
-    counted = {str(op).replace(".", "::"): n for op, n in counter.get_flop_counts()["Global"].items()}
+    counts = counter.get_flop_counts()["Global"]
+    counted = {str(op).replace(".", "::"): flops for op, flops in counts.items()}
     assert {it["name"]: it["flops"] for it in rank["ops"] if it["flops"]} == counted
     assert modules[""]["flops"] == counter.get_total_flops()
     assert "FLOP/s" in command("summary", rank["file"]).stdout
 
     query = torch.ones(2, 3, 8, 16, requires_grad=True)
-    attend = lambda: nn.functional.scaled_dot_product_attention(query, query, query).sum().backward()
-    rank, _ = summary_of(attend, with_flops=True)
+    attend = nn.functional.scaled_dot_product_attention
+    rank, _ = summary_of(lambda: attend(query, query, query).sum().backward(), with_flops=True)
     product = 2 * 2 * 3 * 8 * 8 * 16
     assert sorted(it["flops"] for it in rank["ops"] if it["flops"]) == [2 * product, 5 * product]
     """
@@ -131,7 +132,7 @@ def test_compiled_code_is_one_module_and_a_second_model_has_its_own_tree(job):
         _, modules = summary_of(train)
         train()
     [region] = [it for it in modules if it.startswith("Torch-Compiled Region")]
-    parents = {"": None, "0": "", "Critic": None, "Critic.0": "Critic", "L1Loss": None, region: None}
+    parents = dict.fromkeys(["", "Critic", "L1Loss", region]) | {"0": "", "Critic.0": "Critic"}
     assert {name: it["parent"] for name, it in modules.items()} == parents
     assert all(it["forward_us"] > 0 and it["backward_us"] > 0 for it in modules.values())
     assert not nn.modules.module._global_forward_hooks
@@ -179,7 +180,7 @@ def test_our_ranges_nest_wherever_a_step_ends(job):
         (it["tid"], round(it["ts"] * 1e3), -round(it["dur"] * 1e3), it["name"])
         for it in events_in(receipt, ph="X", pid=os.getpid())
     ]
-    assert sum(it[3] == "nn.Module: 1 (Stepping)" for it in spans) == 4
+    assert sum(it[3] == "nn.Module: 1 (Stepping, 0 parameters)" for it in spans) == 4
     assert steps_of(receipt) == [0, 1, 2, 3]
     open_ends = {}
     for thread, start, minus_length, name in sorted(spans):

@@ -76,23 +76,30 @@ impl Trace {
 
     /// Profilers give an event whose start or end they missed a time of 0, or the largest.
     fn drop_impossible(&mut self) -> u64 {
-        let on_host = self.spans().filter(|(label, _)| label.source == Source::Operator);
-        let moments = on_host.map(|(_, span)| span.start).chain(self.steps.ends());
-        let (first, last) = moments.fold((i64::MAX, i64::MIN), |(a, b), it| (a.min(it), b.max(it)));
+        let hull = |(first, last): (i64, i64), it: i64| (first.min(it), last.max(it));
+        let (first, last) = if self.steps.all().is_empty() {
+            let on_host = self.spans().filter(|(label, _)| label.source == Source::Operator);
+            on_host.map(|(_, span)| span.start).fold((i64::MAX, i64::MIN), hull)
+        } else {
+            self.steps.ends().fold((i64::MAX, i64::MIN), hull)
+        };
         if first > last {
             return 0;
         }
-        let possible = first - SLACK_NS..=last + SLACK_NS;
+        let (near, longest) = (first - SLACK_NS..=last + SLACK_NS, last - first + SLACK_NS);
+        let is_possible = |label: &Label, span: &Span| match (label.source, label.role) {
+            (Source::Kernel | Source::Transfer, _) => {
+                near.contains(&span.start) && span.length() <= longest
+            }
+            // A range of the job's own may hold the whole run.
+            (Source::Annotation | Source::Marker | Source::Unknown, Role::Plain) => true,
+            _ => span.length() <= longest,
+        };
         let mut dropped = 0;
-        for track in &mut self.tracks {
-            track.spans.retain(|span| {
-                let source = self.labels[span.label as usize].source;
-                let is_judged = source == Source::Operator || source.is_device();
-                let is_kept =
-                    !is_judged || possible.contains(&span.start) && span.end <= *possible.end();
-                dropped += u64::from(!is_kept);
-                is_kept
-            });
+        for Track { spans, .. } in &mut self.tracks {
+            let before = spans.len();
+            spans.retain(|span| is_possible(&self.labels[span.label as usize], span));
+            dropped += (before - spans.len()) as u64;
         }
         dropped
     }

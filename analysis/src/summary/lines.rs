@@ -46,7 +46,9 @@ struct OnStack {
 struct InFunction {
     total: i64,
     own: i64,
+    callers: usize,
     other: PerStep,
+    outside: PerStep,
 }
 
 #[derive(Default)]
@@ -82,7 +84,7 @@ impl Samples {
                 Role::Work(work) => {
                     let stack = Vec::from_iter(open.iter().rev().map(|it| it.label));
                     for (step, range) in trace.steps.split(span.range()) {
-                        samples.add(trace, parts, (step, &range), &stack, work);
+                        samples.add(trace, parts, owners, (step, &range), &stack, work);
                         let inside = owners.into_iter().flat_map(|it| it.within(range.clone()));
                         samples.add_to_modules(inside, &stack, work);
                     }
@@ -101,6 +103,7 @@ impl Samples {
         &mut self,
         trace: &Trace,
         parts: &Parts,
+        owners: Option<&Segments<Owner>>,
         (step, range): (usize, &Range<i64>),
         stack: &[LabelId],
         work: Work,
@@ -110,6 +113,10 @@ impl Samples {
         let launches = |gap| if trace.has_device { parts.on_host.length_within(gap) } else { 0 };
         let gaps = Vec::from_iter(parts.any.gaps_in(range.clone()));
         let other: i64 = gaps.iter().map(|gap| gap.end - gap.start - launches(gap)).sum();
+        let computing = |range: &Range<i64>| parts.compute().length_within(range);
+        let in_no_module = owners.filter(|_| !trace.has_device).map_or(0, |owners| {
+            computing(range) - owners.within(range.clone()).map(|it| computing(&it.0)).sum::<i64>()
+        });
         *self.other.entry(work).or_default() += other;
         self.work.entry(work).or_default().add(step, unblocked);
 
@@ -122,7 +129,10 @@ impl Samples {
                 continue;
             }
             let function = self.functions.entry((file.clone(), function.clone())).or_default();
-            function.total += length;
+            (function.total, function.callers) = (function.total + length, stack.len() - depth);
+            if work.is_lines_own() {
+                function.outside.add(step, other + in_no_module);
+            }
             if depth == 0 {
                 let line = self.lines.entry(*id).or_default();
                 (function.own, line.total) = (function.own + length, line.total + length);
@@ -189,10 +199,15 @@ impl Samples {
             file: file.clone(),
             total_us: micros(it.total),
             self_us: micros(it.own),
+            typical_outside_us: it.outside.typical(&trace.steps) / 1e3,
             typical_other_us: it.other.typical(&trace.steps) / 1e3,
         });
         let mut functions = Vec::from_iter(functions);
-        functions.sort_by(|a, b| b.total_us.total_cmp(&a.total_us));
+        // Of two that are on the stack equally long, the caller comes first.
+        let depth = |it: &Function| self.functions[&(it.file.clone(), it.function.clone())].callers;
+        functions.sort_by(|a, b| {
+            b.total_us.total_cmp(&a.total_us).then_with(|| depth(a).cmp(&depth(b)))
+        });
         functions
     }
 
@@ -239,7 +254,9 @@ impl Samples {
                 frames: frames.collect(),
             })
         });
-        spikes.collect()
+        let mut spikes = Vec::from_iter(spikes);
+        spikes.sort_by_key(|it| it.step);
+        spikes
     }
 }
 
@@ -249,7 +266,7 @@ fn module_of(line: &Innermost, trace: &Trace) -> Option<String> {
     namings.into_iter().find_map(|naming| {
         let mut times = BTreeMap::<_, i64>::new();
         for (&id, &nanos) in &line.modules {
-            *times.entry(naming(name_of(&trace.labels[id as usize]).0)).or_default() += nanos;
+            *times.entry(naming(name_of(&trace.labels[id as usize]))).or_default() += nanos;
         }
         times.into_iter().find(|(_, nanos)| *nanos > line.total / 3 * 2).map(|(name, _)| name)
     })

@@ -51,6 +51,7 @@ pub struct Rank {
     pub lines: Vec<Line>,
     /// What the steps' `other` was.
     pub other_us: BTreeMap<Work, f64>,
+    /// In order.
     pub spikes: Vec<Spike>,
     /// How the device spent its time, if it ran a kernel.
     pub device: Option<Device>,
@@ -70,7 +71,7 @@ impl Rank {
     }
 
     pub fn spike_in(&self, step: u64) -> Option<&Spike> {
-        self.spikes.iter().find(|it| it.step == step)
+        self.spikes.get(self.spikes.binary_search_by_key(&step, |it| it.step).ok()?)
     }
 
     /// The breakdown of its mean step, if it has any.
@@ -138,6 +139,8 @@ pub struct Op {
     pub total_us: f64,
     /// That time, less what they called.
     pub self_us: f64,
+    /// The median event's time, from a sample of them.
+    pub median_us: f64,
     /// Its floating-point operations, if the trace has shapes and it has a formula.
     pub flops: Option<f64>,
     /// The rate while it ran or, on a device, while its kernels did.
@@ -152,6 +155,8 @@ pub struct Module {
     pub parent: Option<String>,
     /// Empty for one that is never called, such as a list of blocks.
     pub class: String,
+    /// How many numbers its parameters have.
+    pub parameters: u64,
     pub calls: u64,
     pub forward_us: f64,
     pub backward_us: f64,
@@ -218,6 +223,14 @@ pub struct Function {
     pub self_us: f64,
     /// Its lines' `other_us` in the median step.
     pub typical_other_us: f64,
+    /// The same with the functions that it calls, and with their operators that are in no module.
+    pub typical_outside_us: f64,
+}
+
+impl Function {
+    pub fn frame(&self) -> Frame {
+        Frame { function: self.function.clone(), file: self.file.clone(), line: None }
+    }
 }
 
 /// What one step did that the median step does not.

@@ -44,12 +44,13 @@ pub fn measure(
 
     let (mut tree, in_model) = (Tree::default(), called_by_model(trace));
     for (&id, own) in &own {
-        let (name, class) = name_of(&trace.labels[id as usize]);
+        let (name, class, parameters) = parse(&trace.labels[id as usize]);
         let index = tree.place(name, &in_model);
         let module = &mut tree.0[index];
         // A module that is made on the spot has its maker's name.
         if module.class.is_empty() {
-            (module.class, module.calls) = (class.to_owned(), own.calls);
+            (module.class, module.parameters, module.calls) =
+                (class.to_owned(), parameters, own.calls);
         }
         let [forward, backward] = own.time.each_ref().map(|it| it.total() / 1e3);
         module.self_us += forward + backward;
@@ -70,13 +71,21 @@ pub fn measure(
     (tree.into_list(), outside_us)
 }
 
-/// Its path and its class.
-pub fn name_of(label: &Label) -> (&str, &str) {
-    let named = label.name.strip_prefix(MODULE_PREFIX).map(|it| {
-        let split = it.strip_suffix(')').and_then(|it| it.rsplit_once('('));
-        split.map_or((it, "Module"), |(path, class)| (path.trim_end(), class))
+pub fn name_of(label: &Label) -> &str {
+    parse(label).0
+}
+
+/// Its path, its class and the size of its parameters.
+fn parse(label: &Label) -> (&str, &str, u64) {
+    let Some(text) = label.name.strip_prefix(MODULE_PREFIX) else {
+        return (&label.name, "compiled", 0);
+    };
+    let parts = text.strip_suffix(" parameters)").and_then(|text| {
+        let (text, size) = text.rsplit_once(", ")?;
+        let (path, class) = text.rsplit_once(" (")?;
+        Some((path, class, size.parse().ok()?))
     });
-    named.unwrap_or((&label.name, "compiled"))
+    parts.unwrap_or((text, "Module", 0))
 }
 
 /// In the order of their first calls.
@@ -130,7 +139,7 @@ fn called_by_model(trace: &Trace) -> HashSet<&str> {
     for track in &trace.tracks {
         let mut model_end = i64::MIN;
         for (label, span) in trace.spans_on(track).filter(|(it, _)| it.role == Role::Module) {
-            match name_of(label).0 {
+            match name_of(label) {
                 "" => model_end = model_end.max(span.end),
                 name if span.start < model_end => names.extend(name.split('.').next()),
                 _ => {}

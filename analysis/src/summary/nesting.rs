@@ -4,7 +4,7 @@ use super::role::Source;
 use super::timeline::{Label, Span};
 
 /// All events of one label, in nanoseconds.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Tally {
     pub count: u64,
     pub sum: i128,
@@ -13,7 +13,11 @@ pub struct Tally {
     /// How many are the only child of their namesake, which makes the two one call.
     pub echoes: u64,
     pub echo_sum: i128,
+    /// The lengths of a few of them, chosen as if at random.
+    pub sample: Vec<i64>,
 }
+
+const SAMPLE_SIZE: u64 = 128;
 
 /// A span that later ones may lie within.
 struct Frame<'a> {
@@ -30,6 +34,12 @@ pub fn tally(spans: &[Span], labels: &[Label], tallies: &mut [Tally]) {
         tally.count += 1;
         tally.sum += length(span);
         tally.own += length(span);
+        let place = (tally.count.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) % tally.count;
+        if tally.count <= SAMPLE_SIZE {
+            tally.sample.push(span.length());
+        } else if let Some(kept) = tally.sample.get_mut(place as usize) {
+            *kept = span.length();
+        }
         // A marker is no part of the call tree, and leaves the operators' times as they were.
         if labels[span.label as usize].source == Source::Marker {
             continue;

@@ -7,7 +7,7 @@ use super::nesting::{self, Tally};
 use super::parts::{Parts, is_collective};
 use super::role::{Role, Source};
 use super::timeline::{Label, LabelId};
-use super::{device, flop_rates, micros, modules, owners};
+use super::{device, flop_rates, median, micros, modules, owners};
 
 pub fn measure(trace: &Trace) -> Rank {
     let (tallies, parts, owners) = (Tallies::of(trace), Parts::of(trace), owners::owners(trace));
@@ -94,6 +94,7 @@ impl<'a> Tallies<'a> {
             calls: tally.count - tally.echoes,
             total_us: micros(tally.sum - tally.echo_sum),
             self_us: micros(tally.own.max(0)),
+            median_us: median(tally.sample.iter().map(|&it| micros(it))).unwrap_or(0.0),
             flops: arithmetic.get(&id).map(|&(flops, _)| flops),
             flops_per_second: (arithmetic.get(&id).filter(|(_, nanos)| *nanos > 0.0))
                 .map(|(flops, nanos)| flops / nanos * 1e9),

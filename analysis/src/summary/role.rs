@@ -68,7 +68,7 @@ pub enum Role {
     Plain,
 }
 
-/// What precedes `path (Class)` in the name of a module's range.
+/// What precedes `path (Class, 12 parameters)` in the name of a module's range.
 pub const MODULE_PREFIX: &str = "nn.Module: ";
 
 const HOST_COLLECTIVES: &[&str] =
@@ -141,6 +141,10 @@ fn communicates(kernel: &str) -> bool {
         "crossdevicereduce",
         "multimem",
     ];
+    // Inductor names a kernel for the operators around what it computes.
+    if kernel.starts_with("triton_") && kernel.contains("_fused") {
+        return false;
+    }
     let name = kernel.trim_start_matches("void ").replace("(anonymous namespace)::", "");
     let name = name.split(['<', '(']).next().unwrap_or_default();
     let name = name.replace('_', "").to_ascii_lowercase();
@@ -171,7 +175,12 @@ mod tests {
         ] {
             assert_eq!(Role::of(Source::Kernel, name), Role::Collective, "{name}");
         }
-        for name in ["gemm_before_nccl", "void reduce_kernel<AllReduceOp>(nccl::Args)", "gather"] {
+        for name in [
+            "triton_poi_fused_add_all_reduce_0",
+            "gemm_before_nccl",
+            "void reduce_kernel<AllReduceOp>(nccl::Args)",
+            "gather",
+        ] {
             assert_eq!(Role::of(Source::Kernel, name), Role::Plain, "{name}");
         }
     }

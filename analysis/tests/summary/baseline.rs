@@ -31,7 +31,10 @@ fn slower_is_by_more_than_the_limit_and_the_noise() {
     let steady = |ms: u64| Vec::from_iter((0..16).map(|it| ms + it % 2));
     let wandering = |ms: u64| Vec::from_iter((0..16).map(|it| ms - 40 + it * 5));
     let hiccup = [vec![900], steady(100)].concat();
+    let alternating = |a, b| Vec::from_iter([a, b].into_iter().cycle().take(31));
     for (before, after, verdict) in [
+        (alternating(100, 150), alternating(130, 195), Verdict::Slower),
+        (alternating(100, 150), alternating(150, 100), Verdict::NotSlower),
         (steady(100), steady(115), Verdict::Slower),
         (hiccup.clone(), steady(115), Verdict::Slower),
         (steady(100), hiccup, Verdict::NotSlower),
@@ -44,6 +47,25 @@ fn slower_is_by_more_than_the_limit_and_the_noise() {
         let changes = between(vec![rank(0, lasting(before))], vec![rank(0, lasting(after))]);
         assert_eq!(changes.verdict, verdict, "{}", changes.text);
     }
+}
+
+#[test]
+fn a_host_that_is_slower_at_everything_is_no_regression_but_larger_products_are() {
+    let run = |view_ms: u64, product_ms: u64| {
+        let names = ["view", "t", "select", "slice"].map(|it| (it, view_ms)).into_iter();
+        let ops = Vec::from_iter(names.chain([("mm", product_ms), ("add", product_ms)]));
+        let events = (0..30).flat_map(|number| {
+            let own = (0..).zip(&ops).map(move |(thread, (name, ms))| {
+                event("cpu_op", &format!("aten::{name}"), thread + 2, number * 1000, *ms)
+            });
+            own.chain([step(number, number * 1000, 4 * view_ms + 2 * product_ms)])
+        });
+        vec![rank(0, events)]
+    };
+    let drifted = between(run(5, 50), run(6, 60));
+    assert!(drifted.text.contains("once +20.0% is put down to the speed"), "{}", drifted.text);
+    assert_eq!(drifted.verdict, Verdict::NotSlower);
+    assert_eq!(between(run(5, 50), run(5, 60)).verdict, Verdict::Slower);
 }
 
 #[test]

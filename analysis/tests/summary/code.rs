@@ -9,7 +9,7 @@ use crate::{event, findings, gloo, rank, sample, step, steps, with_args};
 const NODE: &str = "autograd::engine::evaluate_function: Node";
 
 fn module(name: &str, start: u64, length: u64) -> Value {
-    event("user_annotation", &format!("nn.Module: {name} (Layer)"), 1, start, length)
+    event("user_annotation", &format!("nn.Module: {name} (Layer, 9 parameters)"), 1, start, length)
 }
 
 fn link(phase: &str, id: u32, thread: u32, at: u64) -> Value {
@@ -111,7 +111,33 @@ fn a_module_is_slow_beside_its_like_but_not_for_one_step_or_for_waiting() {
 
     let once = steps(3, |step, at| blocks(if step == 1 { uneven } else { even }, at));
     let waiting = steps(3, |_, at| [blocks(uneven, at), vec![gloo(at + 25, 40)]].concat());
-    assert_eq!([once, waiting].map(findings), [[""; 0]; 2]);
+    let mut wider = steps(3, |_, at| blocks(uneven, at));
+    for event in wider.iter_mut().filter(|it| it["name"] == module("h.2", 0, 0)["name"]) {
+        event["name"] = "nn.Module: h.2 (Layer, 36 parameters)".into();
+    }
+    assert_eq!([once, waiting, wider].map(findings), [[""; 0]; 3]);
+}
+
+#[test]
+fn a_function_is_slow_through_many_small_ones_or_by_operators_outside_the_model() {
+    let helpers = steps(2, |_, at| {
+        let helper =
+            |it: u64| sample(&[&format!("t.py({it}): f{it}"), "(python)"], at + it * 10, 10);
+        [
+            sample(&["t.py(90): main", "t.py(80): prepare"], at + 10, 60),
+            (1..7).flat_map(helper).collect(),
+        ]
+        .concat()
+    });
+    let operators = steps(2, |_, at| {
+        let events = vec![module("", at, 30), event("cpu_op", "aten::svd", 1, at + 40, 60)];
+        [sample(&["t.py(90): main", "t.py(80): prepare", "(python)"], at + 40, 60), events].concat()
+    });
+    for found in [helpers, operators].map(findings) {
+        let start =
+            "Slow line: 60% of each step (60.0 ms of 100.0 ms) is spent in prepare (t.py) and";
+        assert!(matches!(&found[..], [it] if it.starts_with(start)), "{found:?}");
+    }
 }
 
 #[test]

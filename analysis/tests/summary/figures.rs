@@ -103,9 +103,10 @@ fn impossible_times_are_left_out_and_said() {
     let backwards = json!({"ph": "X", "cat": "kernel", "name": "k", "ts": DAY * 1000, "dur": -5});
     let kernel = |start, length| event("kernel", "k", 7, start, length);
     let events = [step(1, DAY, 100), kernel(DAY, 900), kernel(DAY, DAY), kernel(0, 1), backwards];
-    let rank = rank(0, events);
+    let on_host = [event("cpu_op", "mm", 1, 0, DAY + 50), gloo(DAY, DAY)];
+    let rank = rank(0, events.into_iter().chain(on_host));
     assert_eq!((rank.kernels[0].count, rank.kernels[0].total_us), (1, 900e3));
-    assert_eq!(rank.warnings, ["events left out as their durations or times are impossible: 3"]);
+    assert_eq!(rank.warnings, ["events left out as their durations or times are impossible: 5"]);
 }
 
 #[test]

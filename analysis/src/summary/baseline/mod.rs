@@ -1,5 +1,6 @@
 //! What changed between two runs, and whether the step is slower for it.
 
+mod host_speed;
 mod noise;
 mod run;
 
@@ -30,7 +31,7 @@ pub struct Changes {
     /// The user's ranges.
     pub ranges: Vec<Change>,
     pub verdict: Verdict,
-    /// The median step's growth as a share of the baseline's, and how much of that could be chance.
+    /// The typical step's growth as a share of the baseline's, and how much of that could be chance.
     pub growth: Option<f64>,
     pub noise: Option<f64>,
     /// The verdict, with its numbers.
@@ -118,12 +119,17 @@ impl Changes {
             self.text = "a run has no steps, so the two cannot be compared step by step.".into();
             return;
         };
-        let growth = new.ms / old.ms - 1.0;
+        let host = host_speed::factor(before, after);
+        let growth = new.ms / host / old.ms - 1.0;
         self.growth = Some(growth);
         self.noise = old.noise_ms.zip(new.noise_ms).map(|(a, b)| a.hypot(b) / old.ms);
         let (percent, way) = (growth.abs() * 100.0, if growth < 0.0 { "faster" } else { "slower" });
+        let allowance = match (host - 1.0) * 100.0 {
+            -0.5..0.5 => String::new(),
+            percent => format!(", once {percent:+.1}% is put down to the speed of the host"),
+        };
         let measured = format!(
-            "the median step takes {}, and is {percent:.1}% {way} than the baseline's {}",
+            "the typical step takes {}, and is {percent:.1}% {way} than the baseline's {}{allowance}",
             millis(new.ms),
             millis(old.ms)
         );

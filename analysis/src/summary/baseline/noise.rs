@@ -8,6 +8,8 @@ use crate::summary::median;
 
 pub const MIN_STEPS: usize = 5;
 const STRETCHES: usize = 8;
+/// No step counts for more than this quantile does.
+const CEILING: f64 = 0.85;
 /// The standard deviation of normal noise, in median absolute deviations.
 const DEVIATIONS: f64 = 1.4826;
 /// About Student's t for 95% with that many stretches, times the median's own loss of precision.
@@ -22,12 +24,17 @@ pub struct Estimate {
 impl Estimate {
     pub fn of(run: &Run) -> Option<Self> {
         let steps = Vec::from_iter(run.step_ms.values().copied());
-        let ms = median(steps.iter().copied()).filter(|it| *it > 0.0)?;
+        // A hiccup must not count, but every other step of a GAN must.
+        let mut sorted = steps.clone();
+        sorted.sort_by(f64::total_cmp);
+        let most = sorted[(steps.len().checked_sub(1)? as f64 * CEILING) as usize];
         let count = STRETCHES.min(steps.len());
-        let stretch =
-            |index: usize| &steps[index * steps.len() / count..(index + 1) * steps.len() / count];
-        let medians = (0..count).filter_map(|index| median(stretch(index).iter().copied()));
-        let deviation = DEVIATIONS * median(medians.map(|it| (it - ms).abs()))?;
+        let means = Vec::from_iter((0..count).map(|index| {
+            let stretch = &steps[index * steps.len() / count..(index + 1) * steps.len() / count];
+            stretch.iter().map(|it| it.min(most)).sum::<f64>() / stretch.len() as f64
+        }));
+        let ms = median(means.iter().copied()).filter(|it| *it > 0.0)?;
+        let deviation = DEVIATIONS * median(means.iter().map(|it| (it - ms).abs()))?;
         let noise_ms = ERRORS * deviation / (count as f64).sqrt();
         Some(Self { ms, noise_ms: (steps.len() >= MIN_STEPS).then_some(noise_ms) })
     }

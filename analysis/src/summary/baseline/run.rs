@@ -8,7 +8,9 @@ use crate::excerpt::{Calls, Excerpt};
 use crate::finding::Frame;
 use crate::summary::model::{Breakdown, Rank, Summary};
 use crate::words;
-use crate::work::Folder;
+use crate::work::{Folder, Work};
+
+const MIN_CALLS: u64 = 30;
 
 /// Times on the mean rank, by what took them.
 pub type Times<K> = IndexMap<K, Time>;
@@ -29,6 +31,10 @@ pub struct Run {
     pub(super) ops: Times<String>,
     pub(super) kernels: Times<String>,
     pub(super) ranges: Times<String>,
+    /// The median time of each operator that ran often, in `per_trace_us`.
+    pub(super) median_op_us: Times<String>,
+    /// How much of the step the host's speed at running torch decides.
+    pub(super) share_in_torch: f64,
     lacks_steps: bool,
     ranks: BTreeSet<u32>,
     world_size: Option<u32>,
@@ -125,12 +131,24 @@ impl Run {
         add(&mut self.modules, each, called.map(|it| (it.title().into(), it.self_us)));
         add(&mut self.lines, each, rank.lines.iter().map(|it| (it.frame.clone(), it.total_us)));
         add(&mut self.ops, each, rank.ops.iter().map(|it| (it.name.clone(), it.self_us)));
+        let frequent = rank.ops.iter().filter(|it| it.count >= MIN_CALLS && it.median_us > 0.0);
+        add(&mut self.median_op_us, each, frequent.map(|it| (it.name.clone(), it.median_us)));
+        self.share_in_torch += share_in_torch(rank) / count as f64;
         for (times, totals) in
             [(&mut self.kernels, &rank.kernels), (&mut self.ranges, &rank.ranges)]
         {
             add(times, each, totals.iter().map(|it| (it.name.clone(), it.total_us)));
         }
     }
+}
+
+fn share_in_torch(rank: &Rank) -> f64 {
+    let is_torchs = |name: &str| name.starts_with("aten::") || name.starts_with("autograd::");
+    let operators = rank.ops.iter().filter(|it| rank.device.is_none() && is_torchs(&it.name));
+    let around =
+        [Work::Framework, Work::Launches].into_iter().filter_map(|it| rank.other_us.get(&it));
+    let us = operators.map(|it| it.self_us).chain(around.copied()).sum::<f64>();
+    (us / 1e3 / rank.steps.iter().map(|it| it.ms).sum::<f64>()).min(1.0)
 }
 
 fn means(steps: impl Iterator<Item = (u64, f64)>) -> BTreeMap<u64, f64> {

@@ -1,10 +1,11 @@
 //! The rules of a summary. All but that for a slow step rest on the median step.
 
-mod code;
 mod device;
 mod lateness;
 mod over;
 mod shares;
+mod slow_line;
+mod slow_module;
 mod slow_step;
 mod straggler;
 mod wording;
@@ -25,7 +26,8 @@ struct Capture<'a> {
 const RULES: &[fn(&Capture) -> Vec<Finding>] = &[
     straggler::rule,
     slow_step::rule,
-    code::modules_and_lines,
+    slow_module::rule,
+    slow_line::rule,
     shares::input_bound,
     shares::communication_bound,
     shares::host_bound,

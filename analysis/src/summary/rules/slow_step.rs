@@ -20,6 +20,7 @@ struct Slow<'a> {
     usual_ms: f64,
     /// Whether the time was its own, and no wait for other ranks.
     is_at_fault: bool,
+    waits_for_data: bool,
     spike: Option<&'a Spike>,
 }
 
@@ -42,16 +43,18 @@ pub fn rule(capture: &Capture) -> Vec<Finding> {
 fn slow_steps(rank: &Rank) -> impl Iterator<Item = Slow<'_>> {
     let usual_ms = rank.typical(|it| it.ms).filter(|_| rank.steps.len() >= MIN_STEPS);
     let usual_wait_ms = rank.typical(|it| it.breakdown.communication_ms).unwrap_or(0.0);
+    let usual_data_ms = rank.typical(|it| it.breakdown.data_ms).unwrap_or(0.0);
     rank.steps.iter().enumerate().filter_map(move |(index, step)| {
         let (usual_ms, extra_ms) = usual_ms.map(|it| (it, step.ms - it))?;
         if step.ms < MIN_RATIO * usual_ms || extra_ms < MIN_EXTRA_MS {
             return None;
         }
         let is_at_fault = step.breakdown.communication_ms - usual_wait_ms < extra_ms / 2.0;
+        let waits_for_data = step.breakdown.data_ms - usual_data_ms > extra_ms / 2.0;
         let spike = rank.spike_in(step.step).filter(|it| it.extra_ms > extra_ms / 2.0);
         // A profiler's own start slows the first step, wherever that happens to be.
         let is_judged = index > 0 || spike.and_then(|it| it.doing).is_some_and(Work::is_lines_own);
-        is_judged.then_some(Slow { rank, step, usual_ms, is_at_fault, spike })
+        is_judged.then_some(Slow { rank, step, usual_ms, is_at_fault, waits_for_data, spike })
     })
 }
 
@@ -62,12 +65,9 @@ impl Slow<'_> {
 
     /// What the time went to, and where.
     fn cause(&self) -> (Option<Work>, Option<Frame>) {
-        let usual_data_ms = self.rank.typical(|it| it.breakdown.data_ms).unwrap_or(0.0);
         let work = match self.spike {
             _ if !self.is_at_fault => Some(Work::Collective),
-            _ if self.step.breakdown.data_ms - usual_data_ms > self.extra_ms() / 2.0 => {
-                Some(Work::Loader)
-            }
+            _ if self.waits_for_data => Some(Work::Loader),
             spike => spike.and_then(|it| it.doing),
         };
         (work, self.spike.and_then(|it| it.frames.first().cloned()))

@@ -1,6 +1,5 @@
 //! The tables in the job's own terms: modules, lines and functions.
 
-use dyn_prof_analysis::finding::Frame;
 use dyn_prof_analysis::summary::{Block, Summary, fold};
 
 use super::tables::{Figure, Row, Table, sum_by_name, summed};
@@ -49,10 +48,8 @@ pub fn lines(summary: &Summary) -> Table {
 }
 
 pub fn functions(summary: &Summary) -> Table {
-    let functions = summary.ranks.iter().flat_map(|rank| &rank.functions).map(|it| {
-        let frame = Frame { function: it.function.clone(), file: it.file.clone(), line: None };
-        (frame.brief(), [it.total_us, it.self_us])
-    });
+    let functions = summary.ranks.iter().flat_map(|rank| &rank.functions);
+    let functions = functions.map(|it| (it.frame().brief(), [it.total_us, it.self_us]));
     timed(summary, "Functions", &["Function", "Total", "Self", "Of steps"], sum_by_name(functions))
 }
 

@@ -1,35 +1,21 @@
-//! The module or the function that takes far more of the step than it should.
+//! The module that takes far more of the step than it should.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::over::{Loss, Over};
-use super::{Capture, MIN_LOSS_MS, straggler, wording};
-use crate::finding::{Cause, Finding, Frame, Kind};
+use super::{Capture, MIN_LOSS_MS, wording};
+use crate::finding::{Cause, Finding, Kind};
 use crate::summary::median;
-use crate::summary::model::{Line, Module, Rank, pattern};
+use crate::summary::model::{Module, Rank, pattern};
 use crate::words::millis;
-use crate::work::Work;
 
 /// A repeated module is slow at this many times its like, if the difference is this much of a step.
 const OUTLIER: f64 = 2.0;
 const MIN_OUTLIER_SHARE: f64 = 0.1;
 /// One module dominates at this share, and all of one pattern together at the second.
-const DOMINANT_SHARES: [f64; 2] = [1.0 / 3.0, 0.5];
+const DOMINANT_SHARES: [f64; 2] = [0.4, 0.5];
 /// In a model with fewer kinds of module than this, some kind must dominate.
 const MIN_PATTERNS: usize = 6;
-const MIN_FUNCTION_SHARE: f64 = 0.2;
-
-/// Where a slow module is a slow line, or a straggler is, one finding names both.
-pub fn modules_and_lines(capture: &Capture) -> Vec<Finding> {
-    let mut findings = modules(capture);
-    let told = findings.iter().flat_map(|it| it.evidence.frames.first().cloned());
-    let told = Vec::from_iter(
-        told.map(|it| (None, it))
-            .chain(straggler::line(capture).map(|(rank, line)| (Some(rank), line.frame.clone()))),
-    );
-    findings.extend(functions(capture, &told));
-    findings
-}
 
 /// One module, or all of one pattern.
 struct Slow<'a> {
@@ -43,7 +29,7 @@ fn own_ms(module: &Module) -> [f64; 2] {
     [module.typical_forward_us / 1e3, module.typical_backward_us / 1e3]
 }
 
-fn modules(capture: &Capture) -> Vec<Finding> {
+pub fn rule(capture: &Capture) -> Vec<Finding> {
     let mut by_name = BTreeMap::<_, Vec<_>>::new();
     for loss in capture.ranks.iter().flat_map(slow_modules) {
         by_name.entry(loss.to.name.clone()).or_default().push(loss);
@@ -53,12 +39,20 @@ fn modules(capture: &Capture) -> Vec<Finding> {
 }
 
 fn slow_modules(rank: &Rank) -> Vec<Loss<'_, Slow<'_>>> {
-    let mut groups = BTreeMap::<_, Vec<_>>::new();
-    for module in rank.modules.iter().filter(|it| it.calls > 0) {
-        groups.entry((pattern(module.title()), &module.class)).or_default().push(module);
+    // Modules are alike if the numbered blocks that they are in have the same size.
+    let (mut groups, mut sizes) = (BTreeMap::<_, Vec<_>>::new(), HashMap::new());
+    for module in &rank.modules {
+        let pattern = pattern(module.title());
+        let around = module.parent.as_ref().and_then(|it| sizes.get(it)).copied();
+        let size = if pattern.ends_with('*') { module.parameters } else { around.unwrap_or(0) };
+        sizes.insert(&module.name, size);
+        if module.calls > 0 {
+            groups.entry((pattern, &module.class, size)).or_default().push(module);
+        }
     }
-    let can_dominate = groups.len() >= MIN_PATTERNS;
-    let losses = groups.into_iter().flat_map(|((pattern, _), group)| {
+    let kinds = BTreeSet::from_iter(groups.keys().map(|(pattern, class, _)| (pattern, class)));
+    let can_dominate = kinds.len() >= MIN_PATTERNS;
+    let losses = groups.into_iter().flat_map(|((pattern, ..), group)| {
         let outliers = outliers(rank, &group);
         if !outliers.is_empty() || !can_dominate {
             return outliers;
@@ -87,15 +81,11 @@ fn outliers<'a>(rank: &'a Rank, group: &[&'a Module]) -> Vec<Loss<'a, Slow<'a>>>
         let usual_ms = Some([forward, backward]);
         let slow = Slow { name: it.name.clone(), modules: vec![it], usual_ms };
         let loss = Loss::new(rank, ms(it) - forward - backward, slow)?;
-        (loss.reaches(MIN_OUTLIER_SHARE, MIN_LOSS_MS) && is_repeated(it, rank)).then_some(loss)
+        // The activations of a plain `Sequential` have no parameters to show how they differ.
+        let is_alike = it.parameters > 0 || it.line.is_some() || !pattern(&it.name).ends_with('*');
+        (is_alike && loss.reaches(MIN_OUTLIER_SHARE, MIN_LOSS_MS)).then_some(loss)
     });
     losses.collect()
-}
-
-/// Torch's layers in a plain `Sequential` share a pattern, but have sizes of their own.
-fn is_repeated(module: &Module, rank: &Rank) -> bool {
-    let has_children = || rank.modules.iter().any(|it| it.parent.as_ref() == Some(&module.name));
-    !pattern(&module.name).ends_with('*') || module.line.is_some() || has_children()
 }
 
 fn module_finding(over: &Over<Slow>) -> Finding {
@@ -146,43 +136,4 @@ fn module_finding(over: &Over<Slow>) -> Finding {
         .extend([("forward_ms".into(), passes[0]), ("backward_ms".into(), passes[1])]);
     finding.evidence.frames = frames;
     finding
-}
-
-/// `told` are the lines that other findings name, for one rank or for all.
-fn functions(capture: &Capture, told: &[(Option<u32>, Frame)]) -> Vec<Finding> {
-    let mut by_function = BTreeMap::<_, Vec<_>>::new();
-    for rank in capture.ranks {
-        for function in &rank.functions {
-            let key = (&function.file, &function.function);
-            let loss = Loss::new(rank, function.typical_other_us / 1e3, ());
-            let Some(loss) = loss.filter(|it| it.reaches(MIN_FUNCTION_SHARE, MIN_LOSS_MS)) else {
-                continue;
-            };
-            let lines = rank.lines.iter().filter(|it| (&it.frame.file, &it.frame.function) == key);
-            let Some(line) = lines.max_by(|a, b| a.other_us.total_cmp(&b.other_us)) else {
-                continue;
-            };
-            let is_told = |(of, frame): &(Option<u32>, Frame)| {
-                frame.is_in_function_of(&line.frame) && of.is_none_or(|it| rank.rank == Some(it))
-            };
-            if !told.iter().any(is_told) {
-                by_function.entry(key).or_default().extend(Loss::new(rank, loss.ms, line));
-            }
-        }
-    }
-    let overs = by_function.into_values().filter_map(|losses| Over::of(capture, losses));
-    let finding = |over: Over<&Line>| {
-        let (Line { doing, module, .. }, frames) = (over.worst.to, over.worst.to.frames());
-        let (share, place) = (over.worst.of_step(), &over.place);
-        let at = wording::whereabouts(&frames, *doing);
-        let mut text = format!("{share} is spent{at}, outside any operator{place}.");
-        let module = module.as_ref().filter(|it| !it.is_empty());
-        text.extend(module.map(|it| format!(" That is within {it}.")));
-        let work = doing.unwrap_or(Work::Python);
-        let mut finding =
-            over.finding(Kind::SlowLine, work.cause(), text, wording::advice(Some(work)));
-        finding.evidence.frames = frames;
-        finding
-    };
-    overs.map(finding).collect()
 }
