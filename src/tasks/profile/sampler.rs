@@ -21,7 +21,7 @@ use crate::memory::MIB;
 use crate::runtime::{StackReader, ThreadReader};
 
 /// The sampler sleeps at least this many times the CPU time of a sample.
-const REST_FACTOR: u32 = 9;
+const REST_FACTOR: u32 = 19;
 const MAX_SPANS: usize = 200_000;
 /// About what a span takes as it is written to the trace.
 const SPAN_BYTES: f64 = 512.0;

@@ -12,8 +12,8 @@ const STRETCHES: usize = 8;
 const CEILING: f64 = 0.85;
 /// The standard deviation of normal noise, in median absolute deviations.
 const DEVIATIONS: f64 = 1.4826;
-/// About Student's t for 95% with that many stretches, times the median's own loss of precision.
-const ERRORS: f64 = 3.0;
+/// Student's t for 95% on one side, with that many stretches, times the median's loss of precision.
+const ERRORS: f64 = 2.25;
 
 pub struct Estimate {
     pub ms: f64,
