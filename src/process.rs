@@ -368,7 +368,7 @@ impl Process {
     }
 
     /// The rank, even if it is provisional.
-    fn member(&self) -> Option<Arc<Rank>> {
+    pub(crate) fn member(&self) -> Option<Arc<Rank>> {
         self.rank.lock().clone()
     }
 

@@ -38,6 +38,10 @@ pub enum Kind {
     Slowdown,
     /// A number that the job logs has turned NaN.
     Nan,
+    /// Memory rises step after step.
+    MemoryGrowth,
+    /// An allocation failed, and the job went on.
+    OutOfMemory,
     /// The other ranks wait for one.
     Straggler,
     /// A rank waits for its data.
@@ -89,11 +93,14 @@ pub struct Evidence {
     pub figures: BTreeMap<String, f64>,
     /// Where the code was, innermost call first.
     pub frames: Vec<Frame>,
+    /// For a finding about memory, its course: steps, each with its bytes.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub memory: Vec<(u64, u64)>,
 }
 
 impl<const N: usize> From<[(&str, f64); N]> for Evidence {
     fn from(figures: [(&str, f64); N]) -> Self {
-        Self { figures: figures.map(|(name, it)| (name.to_owned(), it)).into(), frames: Vec::new() }
+        Self { figures: figures.map(|(name, it)| (name.to_owned(), it)).into(), ..Self::default() }
     }
 }
 
@@ -154,6 +161,8 @@ impl Finding {
             Kind::SlowStep => "Slow step",
             Kind::Slowdown => "Slowdown",
             Kind::Nan => "NaN",
+            Kind::MemoryGrowth => "Memory growth",
+            Kind::OutOfMemory => "Out of memory",
             Kind::Straggler => "Straggler",
             Kind::InputBound => "Input-bound",
             Kind::CommunicationBound => "Communication-bound",

@@ -11,6 +11,7 @@ pub mod explain;
 pub mod finding;
 pub mod history;
 pub mod inspect;
+pub mod memory;
 pub mod merge;
 pub mod ownership;
 pub mod parallel;

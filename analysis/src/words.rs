@@ -42,6 +42,16 @@ pub fn millis(ms: f64) -> String {
     }
 }
 
+/// A size in the unit that suits it.
+pub fn bytes(bytes: u64) -> String {
+    match bytes as f64 / 1024.0 {
+        ..1.0 => format!("{bytes} B"),
+        kib @ ..1024.0 => format!("{kib:.1} KiB"),
+        kib @ ..1048576.0 => format!("{:.1} MiB", kib / 1024.0),
+        kib => format!("{:.2} GiB", kib / 1048576.0),
+    }
+}
+
 /// "1.5 G", to stand before a unit.
 pub fn si(value: f64) -> String {
     let power = (value.max(1.0).log10() as usize / 3).min(5);

@@ -1,6 +1,6 @@
 //! Phrases for ranks, sizes and requests, as errors and the command's text use them.
 
-pub use dyn_prof_analysis::words::{by_ranks, millis, ranks, si, span, steps};
+pub use dyn_prof_analysis::words::{by_ranks, bytes, millis, ranks, si, some_ranks, span, steps};
 use dyn_prof_protocol::request::{MAX_STEP, Request, Start};
 use dyn_prof_protocol::text::counted;
 
@@ -13,14 +13,6 @@ pub fn waiting(pending: &[Absent]) -> String {
         [] => "waiting for no rank".into(),
         [only] => format!("waiting for {all} ({})", only.reason),
         [first, ..] => format!("waiting for {all} (rank {}: {})", first.rank, first.reason),
-    }
-}
-
-/// A file's size in the unit that suits it.
-pub fn bytes(bytes: u64) -> String {
-    match bytes as f64 / 1024.0 {
-        kib @ ..1024.0 => format!("{kib:.1} KiB"),
-        kib => format!("{:.1} MiB", kib / 1024.0),
     }
 }
 

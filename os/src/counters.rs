@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
-const CGROUPS: &str = "/sys/fs/cgroup";
+use crate::cgroup;
 
 /// A file of `/proc`, whose content is made anew for each reading.
 struct ProcFile(File);
@@ -178,6 +178,11 @@ impl Resident {
         ProcFile::open("/proc/self/statm").map(Self)
     }
 
+    /// The same, of the process `pid`.
+    pub fn of(pid: u32) -> io::Result<Self> {
+        ProcFile::open(&format!("/proc/{pid}/statm")).map(Self)
+    }
+
     pub fn bytes(&self) -> Option<u64> {
         self.0.parse(|statm| {
             let mut pages = statm.split(' ').skip(1).map(str::parse::<u64>);
@@ -189,11 +194,11 @@ impl Resident {
 
 /// How long quotas have held back this process's cgroup and those above it, in all.
 pub fn throttled_time() -> Option<Duration> {
-    throttled_in(&read_to_string("/proc/self/cgroup").ok()?, Path::new(CGROUPS))
+    throttled_in(&cgroup::own(), Path::new(cgroup::MOUNT))
 }
 
 fn throttled_in(groups: &str, mount: &Path) -> Option<Duration> {
-    let times = cgroup_dirs(groups, mount, "cpu").filter_map(|dir| {
+    let times = cgroup::dirs(groups, mount, "cpu").filter_map(|dir| {
         let stat = read_to_string(dir.join("cpu.stat")).ok()?;
         let second_version = field(&stat, "throttled_usec").map(Duration::from_micros);
         second_version.or(field(&stat, "throttled_time").map(Duration::from_nanos))
@@ -203,8 +208,8 @@ fn throttled_in(groups: &str, mount: &Path) -> Option<Duration> {
 
 /// The file that counts the OOM killer's victims in this process's cgroup, and its count.
 pub fn oom_kills() -> Option<(PathBuf, u64)> {
-    let groups = read_to_string("/proc/self/cgroup").ok()?;
-    cgroup_dirs(&groups, Path::new(CGROUPS), "memory")
+    let groups = cgroup::own();
+    cgroup::dirs(&groups, Path::new(cgroup::MOUNT), "memory")
         .flat_map(|dir| ["memory.events", "memory.oom_control"].map(|name| dir.join(name)))
         .find_map(|file| oom_kills_in(&file).map(|count| (file, count)))
 }
@@ -212,19 +217,8 @@ pub fn oom_kills() -> Option<(PathBuf, u64)> {
 /// The count in such a file. Its name may come from a history, so no other is opened.
 pub fn oom_kills_in(file: &Path) -> Option<u64> {
     let is_cgroups =
-        file.starts_with(CGROUPS) && file.components().all(|it| it != Component::ParentDir);
+        file.starts_with(cgroup::MOUNT) && file.components().all(|it| it != Component::ParentDir);
     field(&is_cgroups.then(|| read_to_string(file))?.ok()?, "oom_kill ")
-}
-
-/// Where `controller` may keep the files of a process in `groups`, from its own cgroup upwards.
-fn cgroup_dirs(groups: &str, mount: &Path, controller: &str) -> impl Iterator<Item = PathBuf> {
-    let hierarchies = groups.lines().filter_map(move |line| {
-        let mut parts = line.splitn(3, ':').skip(1);
-        let (controllers, group) = (parts.next()?, parts.next()?.trim_start_matches('/'));
-        let has_it = controllers.is_empty() || controllers.split(',').any(|it| it == controller);
-        has_it.then(|| (mount.join(controllers), Path::new(group)))
-    });
-    hierarchies.flat_map(|(root, group)| group.ancestors().map(move |group| root.join(group)))
 }
 
 #[cfg(test)]

@@ -2,8 +2,11 @@
 //!
 //! Internal to `dyn_prof`: nothing here is a stable interface.
 
+mod cgroup;
 pub mod counters;
 pub mod dir;
 pub mod host;
+pub mod memory;
 pub mod procfs;
 pub mod range_lock;
+pub mod workers;

@@ -11,9 +11,7 @@ pub struct Tree {
 impl Tree {
     /// Not every kernel lists a process's children, so this looks at them all.
     pub fn read() -> Self {
-        let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
-        let pids = entries.filter_map(|it| it.file_name().to_str()?.parse().ok());
-        let mut found = Vec::from_iter(pids.filter_map(|pid| {
+        let mut found = Vec::from_iter(pids().filter_map(|pid| {
             let stat = live_stat(pid)?;
             Some((stat_field(&stat, 22)?, pid, stat_field(&stat, 4)? as u32))
         }));
@@ -30,6 +28,16 @@ impl Tree {
     pub fn children(&self, pid: u32) -> impl Iterator<Item = u32> {
         self.all().filter(move |it| it.1 == pid).map(|it| it.0)
     }
+}
+
+/// Every process in sight.
+pub fn pids() -> impl Iterator<Item = u32> {
+    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter_map(|it| it.file_name().to_str()?.parse().ok())
+}
+
+pub fn parent(pid: u32) -> Option<u32> {
+    Some(stat_field(&read(pid, "stat"), 4)? as u32)
 }
 
 /// Whether `pid` is there, and has not ended.
@@ -55,9 +63,9 @@ pub fn arguments(pid: u32) -> Vec<String> {
 
 /// `pid`, then its ancestors short of the first process, as Kineto lists them.
 pub fn lineage(pid: u32) -> Vec<u32> {
-    let parent =
-        |pid: &u32| Some(stat_field(&read(*pid, "stat"), 4)? as u32).filter(|&parent| parent > 1);
-    std::iter::successors(Some(pid), parent).take(64).collect()
+    std::iter::successors(Some(pid), |&it| parent(it).filter(|&parent| parent > 1))
+        .take(64)
+        .collect()
 }
 
 /// A variable of the environment that `pid` started with.

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
-use crate::status::{JobStatus, RankStatus, StaleHost, State};
+use crate::status::{JobStatus, MemoryUse, RankStatus, StaleHost, State};
 
 /// A rank's record, with the keys that it has in `dyn-prof status --json`.
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -27,6 +27,7 @@ pub struct Status {
     pub overdue: bool,
     /// How long ago all this was so. Only the figures of other hosts and containers are ever old.
     pub age_ms: f64,
+    pub memory: MemoryUse,
     /// Why and where it is held, while it is.
     pub pause: Option<Paused>,
     /// The id of the capture that runs, or whose start step the ranks have agreed on.
@@ -92,6 +93,7 @@ pub fn rank(rank: RankStatus, job: Option<&JobStatus>) -> Status {
         in_step_ms: rank.in_step_ms,
         overdue: rank.overdue,
         age_ms: rank.age_ms,
+        memory: rank.memory,
         pause: record.pause_state.pause.map(|pause| Paused {
             why: pause.why,
             module: pause.module,

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 
+use dyn_prof_analysis::memory::Report;
 use dyn_prof_os::host;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -70,6 +71,9 @@ pub struct Receipt {
     /// What an operator check found.
     #[serde(flatten)]
     pub checks: Option<Checks>,
+    /// What a capture of memory found: the first rows of its file.
+    #[serde(flatten)]
+    pub memory: Option<Report>,
 }
 
 /// Counts of what was asked for and left out.
@@ -157,6 +161,7 @@ impl Receipt {
             metadata: spec.request.metadata.clone(),
             shed: None,
             checks: None,
+            memory: None,
         }
     }
 

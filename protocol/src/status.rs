@@ -108,6 +108,37 @@ pub struct RankStatus {
     pub lease_left_ms: Option<f64>,
     /// How long ago all this was so. It is 0 for a rank whose segment is in sight.
     pub age_ms: f64,
+    pub memory: MemoryUse,
+}
+
+/// A rank's memory, as the recorder last saw it. What it has none of, or was not seen, is `None`.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MemoryUse {
+    /// What the process has to itself in RAM.
+    pub resident_bytes: Option<u64>,
+    /// What its loader workers have, beyond what they inherited.
+    pub worker_bytes: Option<u64>,
+    /// What its device's allocator has handed out, and has taken for that.
+    pub device_allocated_bytes: Option<u64>,
+    pub device_reserved_bytes: Option<u64>,
+}
+
+impl MemoryUse {
+    pub fn each(self) -> [Option<u64>; 4] {
+        [
+            self.resident_bytes,
+            self.worker_bytes,
+            self.device_allocated_bytes,
+            self.device_reserved_bytes,
+        ]
+    }
+}
+
+impl From<[Option<u64>; 4]> for MemoryUse {
+    fn from(each: [Option<u64>; 4]) -> Self {
+        let [resident_bytes, worker_bytes, device_allocated_bytes, device_reserved_bytes] = each;
+        Self { resident_bytes, worker_bytes, device_allocated_bytes, device_reserved_bytes }
+    }
 }
 
 impl RankStatus {

@@ -21,6 +21,7 @@ _PROBES = {
 _TENSOR_PROBES = {
     "dump": ("dyn_prof._torch.dump", "DumpProbe"),
     "crosscheck": ("dyn_prof._torch.crosscheck.probe", "CrosscheckProbe"),
+    "memory": ("dyn_prof._memory", "MemoryProbe"),
 }
 _NAMES = ("auto", *_PROBES, "native")
 
@@ -50,11 +51,11 @@ class Frameworks:
 
     def tensor_probe(self, capture: Capture) -> Probe | None:
         """The probe for a task that looks at tensors, whichever backend profiles."""
-        if _before_torch.defer(_native.begin_capture_again):
-            return _before_torch.PlaceholderProbe()
-        if "torch" not in sys.modules:
-            return None
-        return _load(*_TENSOR_PROBES[capture.request["task"]])(capture)
+        task = capture.request["task"]
+        is_early = _before_torch.defer(_native.begin_capture_again)
+        if task != "memory" and "torch" not in sys.modules:
+            return _before_torch.PlaceholderProbe() if is_early else None
+        return _load(*_TENSOR_PROBES[task])(capture)
 
     def watch(self, phase: str, observer: Observer) -> None:
         """Calls the method `phase` of the watcher, which lasts from "begin_step" to "idle"."""

@@ -1,5 +1,6 @@
 //! `dyn_prof._native`: the crate's calls, with the GIL released wherever they may wait.
 
+mod allocators;
 mod backend;
 mod block;
 mod callers;
@@ -16,6 +17,7 @@ mod interrupt;
 mod libtorch;
 mod life;
 mod markers;
+mod memory;
 mod nested;
 mod numbers;
 mod objects;
@@ -115,6 +117,7 @@ mod _native {
 
     #[pymodule_export]
     use super::{
+        allocators::follow_failures,
         block::{Block, begin_block},
         capture::PyCapture,
         counting::{end_request, intercept_step, is_own_thread, is_step_asked_for, warn_of_step},
@@ -129,6 +132,7 @@ mod _native {
         life::{end_captures, join_early, note_exception, note_exit, shutdown},
         log_error, log_warning,
         markers::{begin_range, end_range, mark},
+        memory::MemoryRecorder,
         nested::find_tensors,
         numbers::{add_number, log_numbers, log_trainers_numbers, warn_of_number},
         pause::{hold, is_sought},
@@ -138,7 +142,8 @@ mod _native {
         },
         preemption::{os_exit, wait_for_death},
         recorder::{
-            add_compilation, add_device_memory, add_unseen, is_recording, reason_of_guard, set_gpu,
+            add_compilation, add_device_memory, add_device_shortage, add_unseen, is_recording,
+            reason_of_guard, set_gpu,
         },
         results::{captures_json, find_job},
         run_command, set_step,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use dyn_prof::embed::{Process, recorder};
-use dyn_prof_analysis::history::Measure;
+use dyn_prof_analysis::history::{Measure, Shortage};
 use pyo3::prelude::*;
 
 use crate::backend::attached;
@@ -43,11 +43,25 @@ pub fn reason_of_guard(failure: &Bound<'_, PyAny>) -> String {
 }
 
 #[pyfunction]
-pub fn add_device_memory(allocated: u64, reserved: u64, new_retries: u64) {
+pub fn add_device_memory(allocated: u64, reserved: u64, total: u64, new_retries: u64) {
     Process::with_journal(|journal, _| {
         journal.add_usage(Measure::DeviceAllocatedBytes, allocated);
         journal.add_usage(Measure::DeviceReservedBytes, reserved);
+        journal.add_usage(Measure::DeviceTotalBytes, total);
         journal.add_usage(Measure::DeviceAllocRetries, new_retries);
+    });
+}
+
+#[pyfunction]
+pub fn add_device_shortage(asked_bytes: u64, held_bytes: u64, reserved: u64, free: u64) {
+    let (reserved_bytes, free_bytes) = (Some(reserved), Some(free));
+    let frames = Vec::new();
+    recorder::add_shortage(Shortage {
+        asked_bytes,
+        held_bytes,
+        reserved_bytes,
+        free_bytes,
+        frames,
     });
 }
 

@@ -18,7 +18,7 @@ pub fn interpreter(py: Python<'_>) -> Interpreter {
 }
 
 /// The address of something outside the stable ABI, or 0. Linking to it could fail the import.
-fn symbol(name: &CStr) -> u64 {
+pub fn symbol(name: &CStr) -> u64 {
     // SAFETY: the name ends in a NUL, and the result is used only as a number.
     unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) as u64 }
 }

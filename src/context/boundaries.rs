@@ -29,7 +29,7 @@ impl Default for Boundaries {
 }
 
 #[inline]
-fn this_thread() -> u64 {
+pub(super) fn this_thread() -> u64 {
     // SAFETY: it has no preconditions.
     unsafe { libc::pthread_self() as u64 }
 }

@@ -7,6 +7,7 @@ mod number_names;
 mod peers;
 mod pending;
 mod sample;
+mod shortages;
 mod state;
 mod survey;
 
@@ -27,6 +28,7 @@ use parking_lot::{Condvar, Mutex};
 pub use self::boundaries::Boundaries;
 pub use self::journal::Journal;
 pub use self::peers::was_cut_off;
+use self::shortages::Shortages;
 pub use self::state::RankState;
 use crate::backend::{Backend, Placement};
 use crate::capture::{CollectiveCounts, RankHandle};
@@ -54,6 +56,7 @@ pub struct RankContext {
     pub markers: &'static MarkerRecorder,
     pub boundaries: Boundaries,
     pub journal: Journal,
+    pub shortages: Shortages,
     /// Never held across a call to the runtime or a disk. See [`update`](Self::update).
     pub state: Mutex<RankState>,
     /// Wakes a paused thread when the state has changed.
@@ -106,6 +109,7 @@ impl RankContext {
             markers,
             boundaries: Boundaries::default(),
             journal: Journal::default(),
+            shortages: Shortages::default(),
             state: Mutex::new(state),
             changed: Condvar::new(),
             closing: false.into(),

@@ -24,3 +24,4 @@ pub use crate::sigterm::{
 pub use crate::stderr::is_usable as stderr_is_usable;
 pub use crate::tasks::crosscheck::{Comparison, Crosscheck, Reference, ReportSink, Site, Workers};
 pub use crate::tasks::dump::{Choice, Dump, Entry};
+pub use crate::tasks::memory;

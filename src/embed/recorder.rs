@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use dyn_prof_analysis::history::{Event, EventKind};
+use dyn_prof_analysis::history::{Event, EventKind, Shortage};
 use dyn_prof_os::host;
 
 pub use super::recompilation::{function as function_of_frame, reason as reason_of_guard};
@@ -20,4 +20,15 @@ pub fn add_compilation(function: &str, reason: Option<String>, took: Duration, a
     let (function, us) = (function.chars().take(100).collect(), took.as_micros() as u64);
     let kind = EventKind::Compilation { function, reason, us };
     rank.context.journal.add_event(Event { first_step: step, last_step: step, kind });
+}
+
+/// An allocation of this thread's has failed. This allocates nothing: the recorder's thread fills
+/// in the rest, and reads this thread's stack while it waits.
+pub fn add_shortage(shortage: Shortage) {
+    if let Some(rank) = Process::existing().and_then(Process::member) {
+        let context = &rank.context;
+        if context.journal.is_on() {
+            context.shortages.hand_over(shortage, || context.segment().wake_all());
+        }
+    }
 }

@@ -5,6 +5,7 @@
 
 pub mod crosscheck;
 pub mod dump;
+pub mod memory;
 mod profile;
 
 use std::sync::Arc;
@@ -21,7 +22,9 @@ use crate::markers::MarkerRecording;
 pub fn new(kind: request::TaskKind) -> Box<dyn Task> {
     match kind {
         request::TaskKind::Profile => Box::new(profile::Profile::default()),
-        request::TaskKind::Dump | request::TaskKind::Crosscheck => Box::new(TensorTask),
+        request::TaskKind::Dump | request::TaskKind::Crosscheck | request::TaskKind::Memory => {
+            Box::new(TensorTask)
+        }
     }
 }
 
@@ -56,8 +59,8 @@ pub struct Recorded<'a> {
     pub shared: Option<&'a Capture>,
 }
 
-/// A task that hooks the framework. The runtime's probe feeds a [`dump::Dump`] or a
-/// [`crosscheck::Crosscheck`], which writes as it goes and fills in the receipt at the end.
+/// A task that hooks the framework. The runtime's probe feeds a [`dump::Dump`], a
+/// [`crosscheck::Crosscheck`] or a [`memory`] log, which fills in the receipt at the end.
 struct TensorTask;
 
 impl Task for TensorTask {

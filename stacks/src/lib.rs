@@ -16,5 +16,5 @@ mod unreadable;
 pub mod workers;
 
 pub use self::interpreter::Interpreter;
-pub use self::reader::{Reader, Whereabouts};
+pub use self::reader::{KnownCalls, Reader, Whereabouts};
 pub use self::unreadable::{Denial, Unreadable};

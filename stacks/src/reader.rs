@@ -62,11 +62,15 @@ struct Place {
 }
 
 /// A frame before its code is looked up, which is slow and can wait: code rarely changes.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Call {
     code: Address,
     position: u64,
 }
+
+/// What [`Reader::classify`] has made of each call. It is for a short while, as code may be freed.
+#[derive(Default)]
+pub struct KnownCalls<T>(HashMap<Call, T>);
 
 impl Reader {
     /// Of an interpreter in this process.
@@ -242,14 +246,7 @@ impl Reader {
     /// Where the thread with this `pthread_t` is. One walk will do, since a rare sample that lacks
     /// its outer frames does no harm.
     pub fn sample(&mut self, thread: u64) -> Option<Whereabouts> {
-        let field = |state, offset| self.memory.word(state, offset);
-        let is_it = |&state: &Address| {
-            field(state, self.layout.thread_ident) == Some(thread)
-                && field(state, layout::THREAD_INTERPRETER) == Some(self.interpreter.state)
-        };
-        if !is_it(&self.sampled) {
-            self.sampled = self.thread_states()?.into_iter().find(is_it)?;
-        }
+        self.find(thread)?;
         let found = (0..SAMPLE_ATTEMPTS).find_map(|_| {
             let calls = self.calls(self.sampled, MAX_FRAMES)?;
             let frames: Option<Vec<_>> = calls.iter().map(|call| self.frame(call)).collect();
@@ -264,6 +261,39 @@ impl Reader {
         let now = self.calls(self.sampled, 1).and_then(|calls| calls.first().copied());
         self.sampled = if frames.is_empty() { 0 } else { self.sampled };
         Some(Whereabouts { frames, is_in_one_call: innermost.is_some() && now == innermost })
+    }
+
+    /// What `classify` makes of each call of `thread`, innermost first. That thread must be at
+    /// rest, as it is when it asks this itself.
+    pub fn classify<T: Copy + Default>(
+        &mut self,
+        thread: u64,
+        known: &mut KnownCalls<T>,
+        mut classify: impl FnMut(Frame) -> T,
+    ) -> impl Iterator<Item = T> {
+        let calls = self.find(thread).and_then(|()| self.calls(self.sampled, MAX_FRAMES));
+        if known.0.len() >= 16 * MAX_KNOWN_FRAMES {
+            known.0.clear();
+        }
+        calls.into_iter().flatten().map(move |call| {
+            *known.0.entry(call).or_insert_with(|| {
+                let frame = self.frame(&call).filter(|it| it.file != CONSTRUCTOR_SHIM);
+                frame.map(&mut classify).unwrap_or_default()
+            })
+        })
+    }
+
+    /// Makes the thread with this `pthread_t` the one that is sampled.
+    fn find(&mut self, thread: u64) -> Option<()> {
+        let field = |state, offset| self.memory.word(state, offset);
+        let is_it = |&state: &Address| {
+            field(state, self.layout.thread_ident) == Some(thread)
+                && field(state, layout::THREAD_INTERPRETER) == Some(self.interpreter.state)
+        };
+        if !is_it(&self.sampled) {
+            self.sampled = self.thread_states()?.into_iter().find(is_it)?;
+        }
+        Some(())
     }
 
     /// The main interpreter's GIL is a part of `_PyRuntime`, in which little else is waited for.

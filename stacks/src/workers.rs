@@ -2,13 +2,11 @@
 
 use dyn_prof_analysis::history::Worker;
 use dyn_prof_os::procfs::{self, Tree};
+use dyn_prof_os::workers::LOADER_NAME;
 use dyn_prof_protocol::stacks::{Frame, Thread};
 
 use crate::reader::Reader;
 use crate::state;
-
-/// What a worker calls itself, from torch 2.4 on.
-const NAME: &str = "pt_data_worker";
 
 /// Those of the process `pid`, oldest first. Its other children may be ranks, with their own.
 pub fn of(pid: u32) -> Vec<Worker> {
@@ -37,7 +35,7 @@ pub fn worker(pid: u32, threads: &[Thread]) -> Option<Worker> {
     // Beyond the loop, a forked one has the frames of its parent.
     let frames = match main.iter().position(is_loop) {
         Some(end) => main[..=end].to_vec(),
-        None if procfs::name(pid) == NAME => Vec::new(),
+        None if procfs::name(pid) == LOADER_NAME => Vec::new(),
         None => return None,
     };
     Some(Worker { pid, state: state::of_process(pid), frames })

@@ -54,6 +54,8 @@ torch.cpu.current_stream = lambda _: SimpleNamespace(record_event=lambda: _event
 torch.cuda.is_initialized = lambda: True
 torch.cuda.is_current_stream_capturing = lambda: state.is_capturing
 torch.cuda.current_device = lambda: 0
+observers = []
+torch._C._cuda_attach_out_of_memory_observer = observers.append
 torch.cuda.device_count = lambda: 2
 torch.cuda.memory_stats_as_nested_dict = _stats
-torch.cuda.get_device_properties = lambda index: SimpleNamespace(uuid=state.uuid if index else "0")
+torch.cuda.get_device_properties = lambda index: SimpleNamespace(uuid=state.uuid if index else "0", total_memory=1 << 30)

@@ -82,3 +82,4 @@ torch.cuda.synchronize = synchronize
 torch.cuda.is_available = torch.cuda.is_initialized = lambda: True
 torch.cuda.current_device = lambda: 0
 torch.cuda.device = lambda index: contextlib.nullcontext()
+torch._C._cuda_attach_out_of_memory_observer = lambda observer: None

@@ -107,6 +107,13 @@ def in_checks(run, step, receipt):
     check_holds(run, step, found, work_of(run.way), receipt["warnings"])
 
 
+def in_memory(run, step, receipt):
+    peak = receipt["peak"]
+    assert peak["parameters_bytes"] > 0, peak
+    assert peak["activations_bytes"] + peak["temporaries_bytes"] > 0, peak
+    assert strict_json(Path(receipt["files"][0]).read_bytes())["peak"]["bytes"] == peak["bytes"]
+
+
 class Watchpoints:
     """They look at every other step, so that hooks come and go at boundaries."""
 
@@ -142,6 +149,7 @@ TASKS = {
     "profile_all": Capture(in_trace, record_shapes=True, profile_memory=True, with_stack=True),
     "profile_modules": Capture(in_trace, with_modules=True, with_flops=True),
     "profile_plain": Capture(in_trace, export="plain"),
+    "memory": Capture(in_memory, task="memory"),
     "dump_L0": Capture(in_dump, task="dump"),
     "dump_mix": Capture(in_full_dump, task="dump", dump={"level": "mix", "tensors": True}),
     "crosscheck": Capture(in_checks, task="crosscheck"),

@@ -53,6 +53,37 @@ def test_modules_get_their_kernels_and_a_wait_gets_its_operator(job):
     job.run(SETUP + code)
 
 
+def test_memory_on_the_device_has_its_parts_its_leak_its_snapshot_and_its_end(job):
+    code = """
+    import pickle
+    from torch.cuda import _memory_viz
+
+    kept = []
+
+    def leak():
+        train()
+        kept.append(torch.ones(1 << 18, device="cuda"))
+
+    receipt = capture(leak, task="memory")
+    peak, growth = receipt["peak"], receipt["growth"][0]
+    assert peak["parameters_bytes"] == peak["gradients_bytes"] == 50 * 65 * 64 * 4, peak
+    assert peak["reserved"]["reserved_bytes"] == torch.cuda.memory_reserved()
+    assert (growth["function"], growth["kind"]) == ("leak", "device_tensors")
+    assert growth["bytes_per_step"] == 1 << 20
+    assert _memory_viz.trace_plot(pickle.loads(Path(receipt["files"][1]).read_bytes()))
+    assert not torch._C._cuda_isHistoryEnabled()
+
+    try:
+        torch.empty(1 << 45, dtype=torch.uint8, device="cuda")
+    except torch.cuda.OutOfMemoryError:
+        dyn_prof.step()
+    findings = ask("explain", DIR, expect=None)["findings"]
+    [figures] = [it["evidence"]["figures"] for it in findings if it["kind"] == "out_of_memory"]
+    assert (figures["asked_bytes"], figures["held_bytes"]) == (1 << 45, torch.cuda.memory_allocated())
+    """
+    job.run(SETUP + code)
+
+
 def test_steps_are_as_fast_after_cupti_is_detached_as_before(job):
     code = """
     def step_time():

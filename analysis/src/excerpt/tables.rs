@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 
 use serde::{Serialize, Serializer};
 
+use crate::finding::Frame;
 use crate::history::{self, EventKind, Measure, Span, TextId, Times};
 
 #[derive(Debug, Default, Serialize)]
@@ -50,6 +51,7 @@ pub struct Memory {
     first_step: u64,
     last_step: u64,
     resident_bytes: Option<u64>,
+    worker_bytes: Option<u64>,
     device_allocated_bytes: Option<u64>,
     device_reserved_bytes: Option<u64>,
 }
@@ -123,6 +125,7 @@ impl Memory {
             first_step: span.first_step,
             last_step,
             resident_bytes: bytes(Measure::ResidentBytes),
+            worker_bytes: bytes(Measure::WorkerBytes),
             device_allocated_bytes: bytes(Measure::DeviceAllocatedBytes),
             device_reserved_bytes: bytes(Measure::DeviceReservedBytes),
         };
@@ -141,6 +144,9 @@ impl From<history::Event> for Event {
                 Self { reason, ms: Some(ms(us)), ..event("compilation", Some(function)) }
             }
             EventKind::Nan { name } => event("nan", Some(name)),
+            EventKind::OutOfMemory(it) => {
+                event("out_of_memory", it.frames.first().map(Frame::brief))
+            }
         }
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::end::{End, How};
 use super::timeline::Timeline;
-use super::{Run, wording};
+use super::{Run, out_of_memory, wording};
 use crate::activity::{Activity, Role, Setting, StackFacts};
 use crate::finding::{Cause, Evidence, Finding, Kind};
 use crate::history::{Ending, State};
@@ -222,9 +222,6 @@ fn finding(run: &Run, ended: &[&Ended], is_at_fault: bool, followers: usize) -> 
     }
     let cause = timeline.cause_of_death();
     let advice = match (end.how, cause) {
-        (_, Cause::Memory) => Some(
-            "Use less memory, or raise its limit; `dyn-prof history --json` has the process's memory.",
-        ),
         (_, Cause::Communication) => Some(
             "No rank that was seen failed by itself, so check the network and any rank that has no history.",
         ),
@@ -236,7 +233,7 @@ fn finding(run: &Run, ended: &[&Ended], is_at_fault: bool, followers: usize) -> 
         }
         _ => None,
     };
-    Finding {
+    let mut finding = Finding {
         kind: Kind::Death,
         ranks: ranks.into_iter().filter(|_| is_at_fault).collect(),
         first_step: Some(last_step),
@@ -249,7 +246,9 @@ fn finding(run: &Run, ended: &[&Ended], is_at_fault: bool, followers: usize) -> 
             ..Evidence::from([("unix_ms", end.unix_ms), ("followers", followers as f64)])
         },
         advice: advice.map(str::to_owned),
-    }
+    };
+    out_of_memory::add_to_death(&mut finding, timeline, run.dir);
+    finding
 }
 
 fn lowercase(who: &str) -> String {

@@ -13,7 +13,10 @@ mod goodput;
 mod hang;
 mod last_step;
 mod levels;
+mod memory;
+mod memory_growth;
 mod nan;
+mod out_of_memory;
 mod redact;
 mod slow_steps;
 mod slowdown;
@@ -51,6 +54,8 @@ const RULES: &[fn(&Run) -> Vec<Finding>] = &[
     steady::straggler,
     steady::input_bound,
     nan::rule,
+    out_of_memory::rule,
+    memory_growth::rule,
 ];
 
 /// They have lost the same time. A death comes first, unless it says less than the hang does.

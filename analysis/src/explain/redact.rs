@@ -47,6 +47,10 @@ fn redact_event(kind: &mut EventKind) -> bool {
             (*function, *reason) = (WITHHELD.to_owned(), None);
             true
         }
+        EventKind::OutOfMemory(shortage) => {
+            shortage.frames.iter_mut().for_each(redact_frame);
+            true
+        }
         EventKind::Nan { .. } => false,
     }
 }

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::last_step::{LastStep, Presence};
+use super::memory::{self, Point};
 use super::stretch::Stretch;
 use crate::activity::{Setting, StackFacts};
 use crate::history::{Event, History, Identity, Limits, Measure, Process, Span, Symbols};
@@ -34,6 +35,7 @@ pub struct Timeline {
     /// Each has steps.
     pub(super) stretches: Vec<Stretch>,
     pub(super) events: Vec<Event>,
+    pub(super) memory: Vec<Point>,
     /// When the process began, or when its counter was set back, and when it was last recorded.
     pub(super) wall_ms: Range<f64>,
     /// The first step after its warm-up.
@@ -93,6 +95,7 @@ impl Timeline {
                     setting,
                     stretches: stepped.map(|it| Stretch::new(it, &stacks, setting)).collect(),
                     events: Vec::new(),
+                    memory: memory::points(run),
                     wall_ms: began_ms..ended_ms,
                     warm_step: 0,
                     slow_steps: Vec::new(),

@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 
+use super::shortage::Shortage;
 use super::snapshot::Snapshot;
 use super::state::State;
 use super::symbols::{Renaming, StackId, Symbols, TextId};
@@ -102,6 +103,7 @@ pub enum EventKind {
     Nan {
         name: String,
     },
+    OutOfMemory(Box<Shortage>),
 }
 
 impl Event {

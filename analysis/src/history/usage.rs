@@ -36,6 +36,12 @@ pub enum Measure {
     DeviceThrottleReasons,
     /// How often the stepping thread was seen asleep twice running, and had woken in between.
     Naps,
+    /// The most that its loader workers had beyond what they inherited.
+    WorkerBytes,
+    /// The least that the host, and that the tightest cgroup, could still give.
+    HostRoomBytes,
+    CgroupRoomBytes,
+    DeviceTotalBytes,
 }
 
 impl Measure {
@@ -45,7 +51,8 @@ impl Measure {
             Self::ResidentBytes | Self::DeviceAllocatedBytes | Self::DeviceReservedBytes => {
                 a.max(b)
             }
-            Self::DeviceClockMhz => a.min(b),
+            Self::WorkerBytes | Self::DeviceTotalBytes => a.max(b),
+            Self::DeviceClockMhz | Self::HostRoomBytes | Self::CgroupRoomBytes => a.min(b),
             Self::DeviceThrottleReasons => a | b,
             _ => a.saturating_add(b),
         }

@@ -3,10 +3,13 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 
+use indexmap::IndexSet;
+
+use super::allocations::Allocations;
 use super::header::Header;
 use super::role::{Role, Source};
 use super::steps::Steps;
-use super::timeline::{Label, MAX_LABELS, OTHER_NAMES, Span, Timeline, Track};
+use super::timeline::{Label, MAX_LABELS, OTHER_NAMES, Span, Timeline, Track, TrackKey};
 use crate::words;
 
 /// How long a kernel or an operator may outlast all else. Device work is waited for at the end.
@@ -17,6 +20,8 @@ pub struct Trace {
     pub labels: Vec<Label>,
     /// The spans of each are sorted, with parents before their children.
     pub tracks: Vec<Track>,
+    pub track_keys: IndexSet<TrackKey>,
+    pub allocations: Allocations,
     pub steps: Steps,
     /// Where a trace that is not Kineto's has no operators, its unknown events stand in.
     pub operators: Source,
@@ -28,8 +33,8 @@ impl Trace {
     pub fn new(mut timeline: Timeline) -> Self {
         find_kernels(&mut timeline);
         let unended = timeline.unended();
-        let Timeline { header, labels, tracks, mut losses, .. } = timeline;
-        let mut tracks = Vec::from_iter(tracks.into_values());
+        let Timeline { header, labels, tracks, allocations, mut losses, .. } = timeline;
+        let (track_keys, mut tracks): (_, Vec<_>) = tracks.into_iter().unzip();
         for track in &mut tracks {
             track.spans.sort_by_key(|span| (span.start, Reverse(span.end)));
             track.link_ends.sort_by_key(|it| it.at);
@@ -38,7 +43,17 @@ impl Trace {
         let (has_operators, has_device) = (has(Source::Operator), has(Source::Kernel));
         let operators = if has_operators { Source::Operator } else { Source::Unknown };
         let (steps, warnings) = Default::default();
-        let mut trace = Self { header, labels, tracks, steps, operators, has_device, warnings };
+        let mut trace = Self {
+            header,
+            labels,
+            tracks,
+            track_keys,
+            allocations,
+            steps,
+            operators,
+            has_device,
+            warnings,
+        };
         trace.steps = Steps::new(trace.spans().filter_map(|(label, span)| match label.role {
             Role::Step(step) => Some((step, span.range())),
             _ => None,

@@ -1,5 +1,6 @@
 //! What traces say: [`summarise`] reads one into a [`Rank`], and a [`Summary`] judges them together.
 
+mod allocations;
 mod baseline;
 mod checked;
 mod device;
@@ -36,7 +37,8 @@ use checked::Trace;
 pub use fold::{Block, fold};
 pub(crate) use header::Header;
 pub use model::{
-    Breakdown, Device, DeviceLoss, Function, Line, Module, Op, Rank, Spike, Step, Summary, Total,
+    Allocation, Breakdown, Device, DeviceLoss, Function, Line, Memory, Module, Op, Rank, Spike,
+    Step, Summary, Total,
 };
 pub(crate) use role::{Role, Source};
 use timeline::Timeline;
@@ -117,7 +119,7 @@ impl Summary {
 }
 
 /// The middle value, or the mean of the two there.
-fn median(values: impl IntoIterator<Item = f64>) -> Option<f64> {
+pub(crate) fn median(values: impl IntoIterator<Item = f64>) -> Option<f64> {
     let mut values = Vec::from_iter(values);
     values.sort_by(f64::total_cmp);
     Some(values.get(values.len() / 2)?.midpoint(values[(values.len() - 1) / 2]))

@@ -53,6 +53,8 @@ pub struct Rank {
     pub other_us: BTreeMap<Work, f64>,
     /// In order.
     pub spikes: Vec<Spike>,
+    /// There is one if it was recorded with `profile_memory`.
+    pub memory: Option<Memory>,
     /// How the device spent its time, if it ran a kernel.
     pub device: Option<Device>,
     pub device_losses: Vec<DeviceLoss>,
@@ -241,6 +243,31 @@ pub struct Spike {
     /// Most of what that was, and where, innermost call first.
     pub doing: Option<Work>,
     pub frames: Vec<Frame>,
+}
+
+/// The tensors of one device. On the host, only those that were made under a profiler count.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Memory {
+    pub device: String,
+    pub peak_bytes: i64,
+    pub peak_step: Option<u64>,
+    pub peak_op: Option<String>,
+    /// The most that a device's allocator had taken.
+    pub reserved_bytes: Option<i64>,
+    /// What was allocated, less what was freed.
+    pub net_bytes: i64,
+    pub largest: Vec<Allocation>,
+}
+
+/// Allocations of one size, by one operator in one module.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Allocation {
+    pub bytes: i64,
+    pub count: u64,
+    pub op: Option<String>,
+    pub module: Option<String>,
+    /// Where the nearest sample found the job, which for a quick operator may be another line.
+    pub line: Option<Frame>,
 }
 
 /// The time that a device loses in one way.

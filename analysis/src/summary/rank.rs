@@ -42,6 +42,7 @@ pub fn measure(trace: &Trace) -> Rank {
         lines: samples.lines(trace),
         other_us: samples.other(trace, &parts),
         spikes: samples.spikes(trace),
+        memory: trace.allocations.measure(trace, &owners, &samples),
         device: trace.has_device.then(|| device::measure(trace, &parts)),
         device_losses: losses.unwrap_or_default(),
         collective_us: micros(parts.collective.length()),

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use indexmap::IndexMap;
 
+use super::allocations::{self, Allocations};
 use super::flops::Formula;
 use super::header::Header;
 use super::role::{Role, Source};
@@ -19,7 +20,7 @@ pub const OTHER_NAMES: &str = "(other names)";
 /// An index into [`Timeline::labels`].
 pub type LabelId = u32;
 /// A `pid` and a `tid`.
-type TrackKey = (Vec<u8>, Vec<u8>);
+pub type TrackKey = (Vec<u8>, Vec<u8>);
 
 /// One event's place in time.
 #[derive(Clone, Copy, Debug)]
@@ -100,6 +101,7 @@ pub struct Timeline {
     pub tracks: IndexMap<TrackKey, Track>,
     /// The `pid`s that are named as devices are.
     pub devices: HashSet<Vec<u8>>,
+    pub allocations: Allocations,
     pub losses: Losses,
     /// By source, and then by the name as it is written.
     label_ids: [HashMap<Box<[u8]>, LabelId>; Source::COUNT],
@@ -120,6 +122,7 @@ impl Timeline {
     pub fn append(&mut self, later: Self) {
         self.header.append(later.header);
         self.events += later.events;
+        self.allocations.append(later.allocations);
         self.devices.extend(later.devices);
         self.losses.broken += later.losses.broken;
         self.losses.impossible += later.losses.impossible;
@@ -177,6 +180,9 @@ impl Timeline {
                 let Track { link_starts, link_ends, .. } = &mut self.tracks[track];
                 let ends = if phase == b's' { link_starts } else { link_ends };
                 ends.extend(start().zip(id).map(|(at, id)| LinkEnd { at, id }));
+            }
+            b'i' if event.raw_name() == allocations::EVENT_NAME => {
+                start().into_iter().for_each(|at| self.allocations.add(event, at));
             }
             b'M' if names_a_device(event) => _ = self.devices.insert(event.track().0.to_vec()),
             _ => {}

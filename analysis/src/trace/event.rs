@@ -114,6 +114,10 @@ impl<'a> Event<'a> {
         found
     }
 
+    pub fn parsed_args<T: DeserializeOwned>(&self) -> Option<T> {
+        serde_json::from_slice(self.args).ok()
+    }
+
     /// One of its `args`, unless that is absent or of another type.
     pub fn parsed_arg<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
         serde_json::from_slice(self.arg(name)?).ok()

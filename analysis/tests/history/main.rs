@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod files;
+mod memory;
 mod recording;
 mod redaction;
 mod rules;

@@ -18,7 +18,7 @@ use super::message_ring::MessageRing;
 use super::shared_cell::SharedCell;
 
 /// Part of a segment's name, so that builds with different layouts never meet.
-pub const VERSION: u32 = 3;
+pub const VERSION: u32 = 4;
 /// How many processes of one host can join a job.
 pub const SLOTS: usize = 256;
 pub const STEP_TIMES: usize = 128;
@@ -62,6 +62,8 @@ pub struct Slot {
     pub history_call: AtomicU64,
     /// When the recorder last found a reason for its long step, such as that it is an idle server.
     pub excused_ns: AtomicU64,
+    /// A `MemoryUse`. 0 is none.
+    pub memory: [AtomicU64; 4],
     /// A `RankRecord`.
     pub record: SharedCell<256>,
 }

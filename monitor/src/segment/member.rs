@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use dyn_prof_os::host;
 use dyn_prof_protocol::id::Token;
-use dyn_prof_protocol::status::RankRecord;
+use dyn_prof_protocol::status::{MemoryUse, RankRecord};
 
 use super::layout::{SLOTS, STEP_TIMES, Slot};
 use super::locks::Lock;
@@ -56,6 +56,7 @@ impl Member {
         let member = Self { segment, lock_file, index, token: host::unique(), joined_at };
         member.jump_to(0, host::now_ns());
         member.answer_history_call(0);
+        member.publish_memory(MemoryUse::default());
         member.publish(&RankRecord { cursor: joined_at, ..record });
         Lock::Gate.release(&member.lock_file);
         Ok(member)
@@ -130,6 +131,11 @@ impl Member {
     /// The median time of its recent steps.
     pub fn step_time(&self) -> Option<Duration> {
         self.slot().step_time()
+    }
+
+    pub fn publish_memory(&self, memory: MemoryUse) {
+        let cells = self.slot().memory.iter().zip(memory.each());
+        cells.for_each(|(cell, bytes)| cell.store(bytes.unwrap_or(0), Relaxed));
     }
 
     /// Says that its step has a reason to be long.

@@ -249,6 +249,7 @@ fn rank_status(slot: &Slot) -> Option<RankStatus> {
         is_excused: slot.is_excused(),
         lease_left_ms: None,
         age_ms: 0.0,
+        memory: slot.memory.each_ref().map(|it| Some(it.load(Relaxed)).filter(|&it| it > 0)).into(),
     };
     Some(status.allow_for_pause())
 }

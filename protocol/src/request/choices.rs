@@ -14,6 +14,8 @@ pub enum TaskKind {
     Dump,
     /// A verdict on each operator's result, from a rerun in a wider type.
     Crosscheck,
+    /// What fills the memory at its peak, and which lines leave some behind.
+    Memory,
 }
 
 /// When a capture starts.

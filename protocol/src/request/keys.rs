@@ -21,6 +21,9 @@ pub(super) const FORMAT: i64 = 1;
 /// About 35 years, so that adding it to a clock cannot overflow.
 pub(super) const MAX_DURATION_MS: u64 = 1 << 40;
 
+/// One step cannot show what stays behind.
+const MEMORY_STEPS: u64 = 5;
+
 /// Keeps a slip of the finger from filling memory.
 const MAX_RANKS: usize = 1 << 16;
 
@@ -137,6 +140,9 @@ pub(super) fn read(
     let names_steps = request.last_step().is_some();
     if !has_active && names_steps {
         request.active = MAX_STEP;
+    }
+    if !has_active && request.task == TaskKind::Memory {
+        request.active = MEMORY_STEPS;
     }
     if !has_start && names_steps {
         request.start_step = request.dump.natural_start();

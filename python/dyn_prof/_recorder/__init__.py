@@ -26,6 +26,7 @@ def begin() -> None:
         "JAX's compilations": compilations.Jax().report,
         "the device's memory": devices.TorchDevice().report,
         "the memory of JAX's device": devices.report_jax,
+        "allocations that fail": devices.follow_failures,
         "numbers from a device": numbers.add_ready,
     }
     report()

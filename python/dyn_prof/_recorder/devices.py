@@ -1,5 +1,7 @@
 """The figures of the device's allocator, which are on the host, and which GPU the job uses."""
 
+import contextlib
+import functools
 import sys
 from typing import Any
 
@@ -32,7 +34,7 @@ class TorchDevice:
 
     def __init__(self) -> None:
         self._index: int | None = None
-        self._retries = 0
+        self._retries = self._total = 0
         self._reports = 0
 
     def report(self) -> None:
@@ -60,11 +62,12 @@ class TorchDevice:
             return
         if index != self._index:
             self._index, self._retries = index, retries
+            self._total = getattr(module.get_device_properties(index), "total_memory", 0)
             _name_gpu(kind, module, index)
         # The job may have reset the count.
         new_retries = retries - self._retries if retries >= self._retries else retries
         self._retries = retries
-        _native.add_device_memory(allocated, reserved, new_retries)
+        _native.add_device_memory(allocated, reserved, self._total, new_retries)
 
 
 def _figures(module: Any, index: int) -> tuple[int, int, int]:
@@ -83,9 +86,31 @@ def _name_gpu(kind: str, module: Any, index: int) -> None:
         _native.add_unseen("the GPU's clocks: this torch is too old to give the GPU's UUID")
 
 
+def follow_failures() -> None:
+    """Has allocations that fail noted, in the libraries and on the device that are in use by now."""
+    _native.follow_failures()
+    if _in_use()[0] == "cuda":
+        _observe_cuda()
+
+
+@functools.cache
+def _observe_cuda() -> None:
+    """Torch has no call that takes an observer away again."""
+    torch = sys.modules["torch"]
+
+    def observe(index: int, asked: int, _total: int, free: int) -> None:
+        # It runs within the allocator, whose own error must be the one that the job gets.
+        with contextlib.suppress(Exception):
+            reserved, allocated, _ = _figures(torch.cuda, index)
+            _native.add_device_shortage(asked, allocated, reserved, free)
+
+    torch._C._cuda_attach_out_of_memory_observer(observe)
+
+
 def report_jax() -> None:
     # A CPU has no figures.
     if jax_is_running() and (stats := sys.modules["jax"].local_devices()[0].memory_stats()):
         allocated = stats.get("bytes_in_use", 0)
-        _native.add_device_memory(allocated, stats.get("pool_bytes", allocated), 0)
+        reserved, total = stats.get("pool_bytes", allocated), stats.get("bytes_limit", 0)
+        _native.add_device_memory(allocated, reserved, total, 0)
         _native.add_unseen("the device's clocks: JAX does not give its UUID")

@@ -140,7 +140,7 @@ class Summary:
 
 @dataclass(frozen=True, slots=True)
 class Receipt:
-    """A rank's account of a capture. The last five fields are an operator check's."""
+    """A rank's account of a capture. The last fields are an operator check's, or of memory."""
 
     id: str
     task: str
@@ -168,6 +168,8 @@ class Receipt:
     dropped: int | None
     mismatch_count: int | None
     mismatches: list[dict[str, Any]]
+    growth: list[dict[str, Any]]
+    peak: dict[str, Any] | None
 
 
 @dataclass(frozen=True, slots=True)

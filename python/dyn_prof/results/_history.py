@@ -46,6 +46,7 @@ class Memory(_Row):
     first_step: int
     last_step: int
     resident_bytes: int | None
+    worker_bytes: int | None
     device_allocated_bytes: int | None
     device_reserved_bytes: int | None
 

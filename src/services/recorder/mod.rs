@@ -6,6 +6,7 @@
 mod clocks;
 mod kernel;
 mod last_record;
+mod memory;
 mod nvml;
 mod sampler;
 mod sources;

@@ -15,6 +15,7 @@ use dyn_prof_os::{counters, host};
 use dyn_prof_protocol::request::RecorderLevel;
 
 use super::kernel::Kernel;
+use super::memory::{self, Memory};
 use super::sources::Sources;
 use super::stalls::Stalls;
 use super::{LastRecord, Signals, own_work};
@@ -40,6 +41,7 @@ pub struct Sampler {
     cursor: u64,
     read_at_ns: u64,
     oom_kills: Option<OomKills>,
+    memory: Memory,
 }
 
 impl Sampler {
@@ -56,6 +58,7 @@ impl Sampler {
             cursor: 0,
             read_at_ns: now_ns,
             oom_kills: None,
+            memory: Memory::default(),
             context,
             signals,
             level,
@@ -88,11 +91,14 @@ impl Sampler {
             if level == RecorderLevel::Off {
                 self.skip(&mut kernel, now_ns);
             } else {
-                let reader = reader.as_deref_mut().filter(|_| level == RecorderLevel::Full);
+                let mut reader = reader.as_deref_mut().filter(|_| level == RecorderLevel::Full);
+                let is_short = memory::note_shortage(&context, reader.as_deref_mut());
                 let reading = self.sample(&mut kernel, reader, now_ns.saturating_sub(planned_ns));
                 let has_stacks = level == RecorderLevel::Full;
                 let is_urgent = stalls.follow(&context, &mut self.recording, &reading, has_stacks)
                     | std::mem::take(&mut is_first)
+                    | self.memory.take_alarm()
+                    | is_short
                     | is_saving;
                 if is_saving && matches!(context.journal.ending(), Some(Ending::Signal { .. })) {
                     self.recording.add_snapshot(stalls.last_snapshot(&reading));
@@ -162,6 +168,7 @@ impl Sampler {
             Duration::from_nanos(now_ns - std::mem::replace(&mut self.read_at_ns, now_ns));
         let (mut notes, mut usage) = journal.take(now_ns);
         usage.merge(&kernel.usage(state, elapsed, Duration::from_nanos(late_ns)));
+        self.context.member.publish_memory(self.memory.add_to(&mut usage, now_ns));
         if kernel.thread().is_none() {
             boundaries.forget_thread();
         }
@@ -182,6 +189,7 @@ impl Sampler {
     fn skip(&mut self, kernel: &mut Kernel, now_ns: u64) {
         self.context.boundaries.read(&mut self.cursor);
         self.context.journal.take(now_ns);
+        self.context.member.publish_memory(Default::default());
         kernel.usage(State::Unknown, Duration::MAX, Duration::ZERO);
         self.recording = Recording::new(self.context.step(), self.since_origin_us(now_ns));
         self.read_at_ns = now_ns;

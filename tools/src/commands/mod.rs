@@ -15,6 +15,7 @@ mod dump;
 mod explain;
 mod history;
 mod inspect;
+mod memory;
 mod merge;
 mod pause;
 mod profile;
@@ -99,6 +100,7 @@ commands! {
     history::History,
     stacks::Stacks,
     profile::Profile,
+    memory::Memory,
     dump::Dump,
     inspect::Inspect,
     crosscheck::Crosscheck,

@@ -48,7 +48,7 @@ pub fn reply(daemon: &Daemon, caller: Caller, request_line: &[u8]) -> io::Result
 /// A rank's values of one metric, each with the labels that it adds.
 type Samples = fn(&RankStatus) -> Vec<(String, f64)>;
 
-const METRICS: [(&str, &str, &str, Samples); 6] = [
+const METRICS: [(&str, &str, &str, Samples); 7] = [
     ("step", "gauge", "The step that the rank is in.", |rank| plain(Some(rank.step as f64))),
     ("step_seconds", "gauge", "The median time of its recent steps.", |rank| {
         plain(rank.step_ms.map(|ms| ms / 1e3))
@@ -57,6 +57,11 @@ const METRICS: [(&str, &str, &str, Samples); 6] = [
         plain(Some(rank.in_step_ms / 1e3))
     }),
     ("age_seconds", "gauge", "How old its figures are.", |rank| plain(Some(rank.age_ms / 1e3))),
+    ("memory_bytes", "gauge", "Its memory, by whose and where it is.", |rank| {
+        let parts = ["resident", "workers", "device_allocated", "device_reserved"].into_iter();
+        let known = parts.zip(rank.memory.each()).filter_map(|(part, it)| Some((part, it?)));
+        known.map(|(part, bytes)| (format!(r#",part="{part}""#), bytes as f64)).collect()
+    }),
     ("status", "gauge", "1 for what it is doing, and 0 for the rest.", |rank| {
         let mut states = vec![State::Idle, State::Ready, State::Running, State::Paused];
         states.retain(|state| *state != rank.record.status);

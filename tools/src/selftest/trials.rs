@@ -19,6 +19,7 @@ pub const TRIALS: &[(&str, Request)] = &[
     ("profile", |job| capture(job, "profile --active 3")),
     ("profile", |job| capture(job, "profile --active 3")),
     ("profile", |job| capture(job, "profile --active 3 --record-shapes --with-stack")),
+    ("memory", |job| capture(job, "memory")),
     ("dump", |job| capture(job, "dump --level mix --tensors")),
     ("crosscheck", |job| capture(job, "crosscheck")),
     ("watchpoint", watch),

@@ -27,11 +27,13 @@ const FEW_RANKS: usize = 4;
 const NEWEST_FINDINGS: usize = 3;
 const LONGEST_HOST: usize = 20;
 const GAP: usize = 2;
-/// A column that shows only in a job with old figures.
+/// Columns that show only in a job that has such figures.
 const AS_OF: &str = "AS OF";
+const MEMORY: &str = "MEMORY";
+const ON_DEVICE: &str = "ON DEVICE";
 
 /// Each column's heading, whether it is a number, and the width of screen that it shows from.
-const COLUMNS: [(&str, bool, u16); 7] = [
+const COLUMNS: [(&str, bool, u16); 9] = [
     ("RANK", true, 0),
     ("HOST", false, 80),
     ("STATUS", false, 0),
@@ -39,6 +41,8 @@ const COLUMNS: [(&str, bool, u16); 7] = [
     (AS_OF, true, 0),
     ("MEDIAN", true, 36),
     ("P99", true, 56),
+    (MEMORY, true, 68),
+    (ON_DEVICE, true, 90),
 ];
 
 pub fn draw(frame: &mut Frame, model: &mut Model) {
@@ -83,8 +87,15 @@ fn rank_table(model: &Model, area: Rect) -> Table<'static> {
     let ranks = job.ranks.iter().skip(model.scroll).take(area.height.saturating_sub(1).into());
     let ranks: Vec<_> = ranks.map(|rank| (rank, cells(rank, times(rank)))).collect();
 
-    let has_old = job.ranks.iter().any(|rank| rank.age_ms > 0.0);
-    let is_shown = |(heading, _, from)| area.width >= from && (has_old || heading != AS_OF);
+    let has = |heading, rank: &RankStatus| match heading {
+        AS_OF => rank.age_ms > 0.0,
+        MEMORY => rank.memory.resident_bytes.is_some(),
+        _ => rank.memory.device_allocated_bytes.is_some(),
+    };
+    let is_shown = |(heading, _, from)| {
+        let is_optional = [AS_OF, MEMORY, ON_DEVICE].contains(&heading);
+        area.width >= from && (!is_optional || job.ranks.iter().any(|rank| has(heading, rank)))
+    };
     let shown: Vec<_> = (0..COLUMNS.len()).filter(|&it| is_shown(COLUMNS[it])).collect();
     let width = |column: usize| {
         let cells = ranks.iter().map(|(_, cells)| line(&cells[column]).width());
@@ -92,7 +103,7 @@ fn rank_table(model: &Model, area: Rect) -> Table<'static> {
     };
     let used: usize = shown.iter().map(|&column| width(column) + GAP).sum();
     let bars = usize::from(area.width).saturating_sub(used);
-    let row = |cells: [&str; 7], last: String| {
+    let row = |cells: [&str; 9], last: String| {
         let cell = |&column: &usize| match COLUMNS[column] {
             (_, true, _) => line(cells[column]).right_aligned(),
             (_, false, _) => line(cells[column]),
@@ -108,7 +119,8 @@ fn rank_table(model: &Model, area: Rect) -> Table<'static> {
         .header(row(COLUMNS.map(|column| column.0), "STEP TIMES".into()).reversed())
 }
 
-fn cells(rank: &RankStatus, times: &[Duration]) -> [String; 7] {
+fn cells(rank: &RankStatus, times: &[Duration]) -> [String; 9] {
+    let [on_host, on_device] = view::job::memory(rank).map(|it| it.unwrap_or("-".into()));
     let time = |ms: Option<f64>| ms.map_or("-".into(), words::millis);
     [
         rank.record.rank.to_string(),
@@ -118,6 +130,8 @@ fn cells(rank: &RankStatus, times: &[Duration]) -> [String; 7] {
         view::job::age(rank).unwrap_or("now".into()),
         time(rank.step_ms),
         time(p99(times).map(millis)),
+        on_host,
+        on_device,
     ]
 }
 

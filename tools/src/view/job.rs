@@ -6,10 +6,10 @@ use std::path::Path;
 use dyn_prof_analysis::words::some_ranks;
 use dyn_prof_client::recorded::{Fate, for_shell};
 use dyn_prof_client::words;
-use dyn_prof_protocol::status::{JobStatus, RankRecord, RankStatus};
+use dyn_prof_protocol::status::{JobStatus, MemoryUse, RankRecord, RankStatus};
 use dyn_prof_protocol::text::counted;
 
-use super::Column::{Left, Right};
+use super::Column::{self, Left, Right};
 use super::Page;
 
 /// Adds all that `job` says of itself.
@@ -100,37 +100,36 @@ pub fn age(rank: &RankStatus) -> Option<String> {
     (rank.age_ms > 0.0).then(|| format!("{:.1} s ago", rank.age_ms / 1e3))
 }
 
+/// What `rank` and its workers have on the host, and what it has in use on its device.
+pub fn memory(rank: &RankStatus) -> [Option<String>; 2] {
+    let MemoryUse { resident_bytes, worker_bytes, device_allocated_bytes, .. } = rank.memory;
+    let on_host = resident_bytes.map(|it| it.saturating_add(worker_bytes.unwrap_or(0)));
+    [on_host, device_allocated_bytes].map(|it| it.map(words::bytes))
+}
+
 /// Adds a row for each of `ranks`.
 pub fn tabulate(page: &mut Page, ranks: &[RankStatus]) {
-    const AS_OF: usize = 6;
-    let mut columns = vec![
-        Right("RANK"),
-        Left("HOST"),
-        Right("PID"),
-        Left("STATUS"),
-        Right("STEP"),
-        Right("STEP TIME"),
-        Right("AS OF"),
-        Left("CAPTURE"),
+    type Cell = fn(&RankStatus) -> Option<String>;
+    // Each with what stands in an empty cell. A column of nothing else is left out.
+    let columns: [(Column, Cell, &str); 10] = [
+        (Right("RANK"), |it| Some(it.record.rank.to_string()), ""),
+        (Left("HOST"), |it| Some(it.host.clone()), ""),
+        (Right("PID"), |it| Some(it.record.pid.to_string()), ""),
+        (Left("STATUS"), |it| Some(state(it)), ""),
+        (Right("STEP"), |it| Some(it.step.to_string()), ""),
+        (Right("STEP TIME"), |it| Some(it.step_ms.map_or("-".into(), words::millis)), ""),
+        (Right("MEMORY"), |it| memory(it)[0].take(), "-"),
+        (Right("ON DEVICE"), |it| memory(it)[1].take(), "-"),
+        (Right("AS OF"), age, "now"),
+        (Left("CAPTURE"), |it| Some(capture(&it.record)), ""),
     ];
-    let row = |rank: &RankStatus| {
-        vec![
-            rank.record.rank.to_string(),
-            rank.host.clone(),
-            rank.record.pid.to_string(),
-            state(rank),
-            rank.step.to_string(),
-            rank.step_ms.map_or("-".into(), words::millis),
-            age(rank).unwrap_or("now".into()),
-            capture(&rank.record),
-        ]
+    let shown = Vec::from_iter(
+        columns.iter().filter(|(_, cell, _)| ranks.iter().any(|it| cell(it).is_some())),
+    );
+    let row = |rank| {
+        Vec::from_iter(shown.iter().map(|(_, cell, empty)| cell(rank).unwrap_or((*empty).into())))
     };
-    let mut rows: Vec<_> = ranks.iter().map(row).collect();
-    if ranks.iter().all(|rank| age(rank).is_none()) {
-        columns.remove(AS_OF);
-        rows.iter_mut().for_each(|row| drop(row.remove(AS_OF)));
-    }
-    page.grid(&columns, &rows);
+    page.grid(&Vec::from_iter(shown.iter().map(|it| it.0)), &Vec::from_iter(ranks.iter().map(row)));
 }
 
 /// The steps of the running or next capture, then the ids that `cancel --id` takes.

@@ -7,6 +7,7 @@ pub mod history;
 pub mod inspect;
 pub mod job;
 mod markup;
+pub mod memory;
 mod page;
 mod progress;
 pub mod stacks;

@@ -3,7 +3,7 @@
 use dyn_prof_analysis::finding::Finding;
 
 use super::tables::{self, Figure, Row, Table};
-use super::{Report, charts, code, remarks, scope, warnings};
+use super::{Report, charts, code, memory, remarks, scope, warnings};
 use crate::view::markup::{each, escape};
 
 const STYLE: &str = include_str!("page.css");
@@ -22,6 +22,7 @@ pub fn html(report: Report<'_>) -> String {
     }
     tables.extend([code::modules(summary, usize::MAX), code::lines(summary)]);
     tables.extend([code::functions(summary), code::other(summary), tables::arithmetic(summary)]);
+    tables.extend(memory::tables(summary));
     tables.extend(tables::names(summary));
     let tables: String = tables.iter().filter(|it| !it.rows.is_empty()).map(table).collect();
     let (scope, findings, charts) = (scope(summary), findings(report), charts::all(summary));

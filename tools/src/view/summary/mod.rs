@@ -3,6 +3,7 @@
 mod charts;
 mod code;
 mod html;
+mod memory;
 mod tables;
 mod text;
 

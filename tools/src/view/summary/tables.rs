@@ -33,6 +33,7 @@ pub enum Figure {
     /// Floating-point operations, and those in a second.
     Flops(f64),
     FlopRate(f64),
+    Bytes(f64),
     Absent,
 }
 
@@ -58,7 +59,7 @@ impl Figure {
     pub fn value(self) -> f64 {
         match self {
             Self::Count(it) | Self::Millis(it) | Self::Growth(it) | Self::Share(it) => it,
-            Self::Flops(it) | Self::FlopRate(it) => it,
+            Self::Flops(it) | Self::FlopRate(it) | Self::Bytes(it) => it,
             Self::Absent => 0.0,
         }
     }
@@ -74,6 +75,8 @@ impl fmt::Display for Figure {
             Self::Share(share) => write!(f, "{:.0}%", share * 100.0),
             Self::Flops(flops) => write!(f, "{}FLOP", words::si(flops)),
             Self::FlopRate(rate) => write!(f, "{}FLOP/s", words::si(rate)),
+            Self::Bytes(bytes) if bytes < 0.0 => write!(f, "-{}", words::bytes(-bytes as u64)),
+            Self::Bytes(bytes) => f.write_str(&words::bytes(bytes as u64)),
             Self::Absent => f.write_str("-"),
         }
     }

@@ -4,7 +4,7 @@ use dyn_prof_analysis::summary::Summary;
 use dyn_prof_protocol::text::shortened;
 
 use super::tables::{self, Row, Table};
-use super::{Report, code, remarks, scope, warnings};
+use super::{Report, code, memory, remarks, scope, warnings};
 use crate::view::Column::{Left, Right};
 use crate::view::Page;
 
@@ -18,7 +18,7 @@ const TREE_FACTOR: usize = 3;
 pub fn text(report: Report<'_>, top: usize) -> Page {
     let Report { summary, changes } = report;
     let mut page = Page::default();
-    overview(&mut page, report);
+    overview(&mut page, report, top);
     add(&mut page, &tables::devices(summary), usize::MAX);
     add(&mut page, &code::modules(summary, top.saturating_mul(TREE_FACTOR)), usize::MAX);
     let lists = [code::lines, code::functions, code::other, tables::arithmetic];
@@ -36,7 +36,7 @@ pub fn text(report: Report<'_>, top: usize) -> Page {
 
 /// Adds the short form.
 pub fn brief(page: &mut Page, summary: &Summary) {
-    overview(page, Report { summary, changes: None });
+    overview(page, Report { summary, changes: None }, BRIEF_ROWS);
     add(page, &code::modules(summary, BRIEF_ROWS * TREE_FACTOR), usize::MAX);
     for table in [code::lines(summary), tables::arithmetic(summary)] {
         add(page, &table, BRIEF_ROWS);
@@ -45,13 +45,16 @@ pub fn brief(page: &mut Page, summary: &Summary) {
     add(page, if kernels.rows.is_empty() { &operators } else { &kernels }, BRIEF_ROWS);
 }
 
-fn overview(page: &mut Page, report: Report<'_>) {
+fn overview(page: &mut Page, report: Report<'_>, top: usize) {
     let summary = report.summary;
     page.paragraph();
     page.line(format!("Summary of {}", scope(summary)));
     summary.findings.iter().chain(&remarks(report)).for_each(|it| page.line(it));
     page.warnings(&warnings(summary));
     add(page, &tables::steps(summary), usize::MAX);
+    let [peaks, allocations] = memory::tables(summary);
+    add(page, &peaks, usize::MAX);
+    add(page, &allocations, top);
 }
 
 fn add(page: &mut Page, table: &Table, most: usize) {

@@ -1,0 +1,1 @@
+"""What torch can tell a capture of memory."""
