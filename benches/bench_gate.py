@@ -26,7 +26,7 @@ def main() -> None:
             for extra in failures:
                 before, after = record(Path(directory), 0.0), record(Path(directory), extra)
                 gate = [COMMAND, "summary", after, "--baseline", before, "--fail-above", "5%"]
-                status = subprocess.run(gate, capture_output=True).returncode
+                status = subprocess.run(list(map(str, gate)), capture_output=True).returncode
                 assert status in (0, 1)
                 failures[extra] += status
     report("unchanged code that fails the gate", failures[0.0], f" of {PAIRS}", "at most 1")

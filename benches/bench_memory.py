@@ -1,4 +1,4 @@
-"""What a step under `memory` costs, and how often leaks are found in jobs that were told nothing."""
+"""What a step under `memory` costs, and how often leaks are found in jobs that get no command."""
 
 import contextlib
 import json
@@ -46,7 +46,9 @@ def costs() -> None:
         dyn_prof.init(directory)
         request = Path(directory, "request.json")
         for size in SIZES:
-            request.write_text(json.dumps({"task": "memory", "active": 5 if size == "small" else 2}))
+            request.write_text(
+                json.dumps({"task": "memory", "active": 5 if size == "small" else 2})
+            )
 
             @contextlib.contextmanager
             def under() -> Iterator[None]:
@@ -63,10 +65,10 @@ def costs() -> None:
 def run(case: str, asks: bool) -> tuple[list[str], list[dict[str, Any]]]:
     """The findings of growth after 20 s of steps, and what `memory` then says."""
     with tempfile.TemporaryDirectory() as directory:
-        start = [COMMAND, "run", "--dir", directory, "--", sys.executable, JOB, case]
+        start = [str(COMMAND), "run", "--dir", directory, "--", sys.executable, str(JOB), case]
         pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         with subprocess.Popen(start, stderr=subprocess.DEVNULL, **pipes) as job:
-            assert job.stdout and b"ready\n" in job.stdout
+            assert b"ready\n" in (job.stdout or ())
             findings = ask("explain", directory)["findings"]
             growth = ask("memory", directory)["receipts"][0]["growth"] if asks else []
             job.terminate()

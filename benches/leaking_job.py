@@ -1,4 +1,4 @@
-"""A job with the leak, or the healthy habit, that its argument names. It knows nothing of dyn_prof."""
+"""A job with the leak, or the healthy habit, that its argument names."""
 
 import os
 import random
@@ -37,7 +37,7 @@ def train() -> None:
     threading.Timer(SECONDS, lambda: print("ready", flush=True)).start()
     for step, tokens in enumerate(it for _ in range(10**9) for it in loader):
         loss = functional.cross_entropy(model(tokens).flatten(0, 1), tokens.flatten())
-        loss.backward()  # type: ignore[no-untyped-call]
+        loss.backward()
         optimizer.step()
         optimizer.zero_grad()
         if CASE == "outputs":

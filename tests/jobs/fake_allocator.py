@@ -74,4 +74,6 @@ def _snapshot():
 
 torch.cuda.memory._record_memory_history, torch.cuda.memory._snapshot = _record, _snapshot
 torch._C._cuda_isHistoryEnabled = lambda: settings is not None
-torch.cuda.memory_reserved = lambda index: fake_device._stats(index)["reserved_bytes"]["all"]["current"]
+torch.cuda.memory_reserved = lambda index: fake_device._stats(index)["reserved_bytes"]["all"][
+    "current"
+]

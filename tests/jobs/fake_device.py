@@ -58,4 +58,6 @@ observers = []
 torch._C._cuda_attach_out_of_memory_observer = observers.append
 torch.cuda.device_count = lambda: 2
 torch.cuda.memory_stats_as_nested_dict = _stats
-torch.cuda.get_device_properties = lambda index: SimpleNamespace(uuid=state.uuid if index else "0", total_memory=1 << 30)
+torch.cuda.get_device_properties = lambda index: SimpleNamespace(
+    uuid=state.uuid if index else "0", total_memory=1 << 30
+)

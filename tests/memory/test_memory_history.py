@@ -123,7 +123,9 @@ def test_a_rank_that_is_killed_has_its_curve(job):
 
     def has_grown_on_disk():
         shutil.copytree(files, copy, dirs_exist_ok=True, ignore=shutil.ignore_patterns(".*"))
-        return any(it["kind"] == "memory_growth" for it in ask("explain", copy, expect=None)["findings"])
+        return any(
+            it["kind"] == "memory_growth" for it in ask("explain", copy, expect=None)["findings"]
+        )
 
     wait_for(lambda: files.exists() and has_grown_on_disk(), pause_s=1)
     process.send_signal(signal.SIGKILL)

@@ -63,9 +63,11 @@ def test_each_part_of_the_peak_is_what_the_sizes_give(job):
     }
     assert all(is_near(peak[f"{part}_bytes"], size) for part, size in expected.items()), peak
     assert (peak["pass"], peak["module"], peak["step"]) == ("forward", "6", receipt["first_step"])
-    assert source_of(peak["frame"]) == source_of(peak["lines"][0]) == "scratch = torch.ones(8 * MIB)"
+    assert source_of(peak["frame"]) == source_of(peak["lines"][0])
+    assert source_of(peak["frame"]) == "scratch = torch.ones(8 * MIB)"
     modules = {it["name"]: it for it in peak["modules"]}
-    assert (modules["2"]["parameters_bytes"], modules["3"]["activations_bytes"]) == (MIB, activation)
+    assert modules["2"]["parameters_bytes"] == MIB
+    assert modules["3"]["activations_bytes"] == activation
     assert (receipt["growth"], receipt["last_step"] - receipt["first_step"]) == ([], 4)
     assert json.loads(Path(receipt["files"][0]).read_text())["peak"] == peak
 
@@ -119,7 +121,8 @@ def test_a_loss_that_is_added_up_keeps_its_graph(job):
 
     train()
     growth = memory_of(train)["growth"]
-    assert {source_of(it) for it in growth} == {"loss = model(batch).square().mean()", "total += loss"}
+    lines = ["loss = model(batch).square().mean()", "total += loss"]
+    assert [source_of(it) for it in growth] == lines
     assert {source_of(it["graph_ends_at"]) for it in growth} == {"total += loss"}
 
     def with_the_boundary_between():
@@ -129,7 +132,8 @@ def test_a_loss_that_is_added_up_keeps_its_graph(job):
         loss.backward()
 
     loss = model(batch).sum()
-    assert source_of(memory_of(with_the_boundary_between)["growth"][0]["graph_ends_at"]) == "total += loss"
+    growth = memory_of(with_the_boundary_between)["growth"]
+    assert source_of(growth[0]["graph_ends_at"]) == "total += loss"
 
     def evaluate():
         global total
@@ -187,7 +191,7 @@ def test_it_stops_at_its_limit_and_a_forked_worker_is_left_alone(job):
 
     many = lambda: [torch.ones(1) for _ in range(20_000)]
     receipt = capture(many, task="memory", limits={"max_memory_mb": 2})
-    assert (receipt["outcome"], "max_memory_mb" in receipt["reason"]) == ("truncated", True), receipt
+    assert (receipt["outcome"], "max_memory_mb" in receipt["reason"]) == ("truncated", True)
     assert receipt["events"] < 6000
     """
     job.run(SETUP + code)
@@ -208,7 +212,8 @@ def test_cudas_history_is_bounded_read_and_left_as_it_was(job):
 
     receipt = memory_of(train, active=4)
     peak, [growth] = receipt["peak"], [it for it in receipt["growth"] if "device" in it["kind"]]
-    assert (peak["device"], peak["bytes"], peak["temporaries_bytes"]) == ("cuda:1", 28 * MIB, 17 * MIB)
+    assert (peak["device"], peak["bytes"]) == ("cuda:1", 28 * MIB)
+    assert peak["temporaries_bytes"] == 17 * MIB
     assert (growth["bytes_per_step"], growth["function"]) == (MIB, "train")
     sizes = {"reserved": 64, "allocated": 12, "fragmented": 52, "largest_free": 36}
     assert peak["reserved"] == {f"{key}_bytes": it * MIB for key, it in sizes.items()}
@@ -234,7 +239,8 @@ def test_summary_has_the_peak_and_the_largest_allocations_of_profile_memory(job)
 
     trace = capture(train, profile_memory=True, active=3)["files"][0]
     memory = ask("summary", trace)["ranks"][0]["memory"]
-    assert (memory["peak_bytes"], memory["peak_step"], memory["net_bytes"]) == (24 * MIB, 2, 12 * MIB)
+    assert (memory["peak_bytes"], memory["peak_step"]) == (24 * MIB, 2)
+    assert memory["net_bytes"] == 12 * MIB
     largest = [(it["op"], it["bytes"], it["count"]) for it in memory["largest"]]
     assert largest == [("aten::zeros", 12 * MIB, 3), ("aten::ones", 4 * MIB, 3)]
     assert "24.0 MiB" in command("summary", trace).stdout

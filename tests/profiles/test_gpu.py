@@ -79,7 +79,8 @@ def test_memory_on_the_device_has_its_parts_its_leak_its_snapshot_and_its_end(jo
         dyn_prof.step()
     findings = ask("explain", DIR, expect=None)["findings"]
     [figures] = [it["evidence"]["figures"] for it in findings if it["kind"] == "out_of_memory"]
-    assert (figures["asked_bytes"], figures["held_bytes"]) == (1 << 45, torch.cuda.memory_allocated())
+    assert figures["asked_bytes"] == 1 << 45
+    assert figures["held_bytes"] == torch.cuda.memory_allocated()
     """
     job.run(SETUP + code)
 

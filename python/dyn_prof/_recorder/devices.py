@@ -87,7 +87,7 @@ def _name_gpu(kind: str, module: Any, index: int) -> None:
 
 
 def follow_failures() -> None:
-    """Has allocations that fail noted, in the libraries and on the device that are in use by now."""
+    """Has allocations that fail noted, in the libraries and on the device that are in use."""
     _native.follow_failures()
     if _in_use()[0] == "cuda":
         _observe_cuda()

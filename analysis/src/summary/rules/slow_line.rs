@@ -51,8 +51,8 @@ fn by_itself<'a>(rank: &'a Rank, function: &Function) -> Option<Loss<'a, &'a Lin
 /// The innermost that is over the limit, which is the one that is on the stack least.
 fn with_callees(rank: &Rank) -> Option<Loss<'_, &Function>> {
     let large = rank.functions.iter().filter(|it| it.typical_outside_us / 1e3 >= MIN_LOSS_MS);
-    let losses = large.filter_map(|it| Loss::new(rank, it.typical_outside_us / 1e3, it));
-    losses.filter(|it| it.reaches(MIN_OUTSIDE_SHARE, MIN_LOSS_MS)).last()
+    let mut losses = large.filter_map(|it| Loss::new(rank, it.typical_outside_us / 1e3, it));
+    losses.rfind(|it| it.reaches(MIN_OUTSIDE_SHARE, MIN_LOSS_MS))
 }
 
 fn of_line(over: &Over<&Line>) -> Finding {

@@ -62,8 +62,12 @@ class CudaHistory:
         self._check_whole(trace)
         for entry in (it for it in trace if it["time_us"] >= self._began_us):
             if entry["action"] == "alloc":
-                frames = [(it["name"], it["filename"], it["line"]) for it in entry.get("frames", ())]
-                recorder.add_device_allocation(entry["time_us"], entry["addr"], entry["size"], frames)
+                frames = [
+                    (it["name"], it["filename"], it["line"]) for it in entry.get("frames", ())
+                ]
+                recorder.add_device_allocation(
+                    entry["time_us"], entry["addr"], entry["size"], frames
+                )
             elif entry["action"] == "free_requested":
                 recorder.add_device_free(entry["time_us"], entry["addr"], entry["size"])
         segments = (it for it in snapshot["segments"] if it["device"] == self.index)

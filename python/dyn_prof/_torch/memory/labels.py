@@ -38,7 +38,7 @@ class Labels:
         if not self._modules and self._searches < _MAX_SEARCHES:
             self._searches += 1
             self._find()
-        paths = {}
+        paths: dict[int, str] = {}
         with _C.DisableTorchFunction():
             for path, module in ((path, it()) for path, it in self._modules):
                 for parameter in list(module._parameters.values()) if module is not None else ():

@@ -26,11 +26,11 @@ class Tensors(ModulePaths[str]):
     def start(self, recorder: MemoryRecorder) -> None:
         self._recorder = recorder
         if not recorder.sees_tensors:
-            self._capture.warn("new tensors on the CPU are not seen: this torch has another allocator")
-        if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+            self._capture.warn("new CPU tensors are not seen: this torch has another allocator")
+        if torch.cuda.is_initialized():
             self._cuda = CudaHistory(self._capture)
             self._until_stopped.enter_context(self._cuda.recording())
-        self._labels = labels.Labels(recorder, self._cuda and self._cuda.index)
+        self._labels = labels.Labels(recorder, self._cuda.index if self._cuda else None)
         self._labels.add_all()
         self._until_stopped.callback(self.remove)
         self.install()
@@ -49,7 +49,9 @@ class Tensors(ModulePaths[str]):
 
     def _attach(self) -> None:
         super()._attach()
-        losses.follow(_KEY, self.contained(self._begin_backward), self.contained(self._end_backward))
+        losses.follow(
+            _KEY, self.contained(self._begin_backward), self.contained(self._end_backward)
+        )
 
     def _detach(self) -> None:
         losses.unfollow(_KEY)
