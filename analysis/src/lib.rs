@@ -16,6 +16,7 @@ pub mod merge;
 pub mod ownership;
 pub mod parallel;
 pub mod spelling;
+mod statistics;
 pub mod summary;
 pub mod tensor;
 pub mod trace;

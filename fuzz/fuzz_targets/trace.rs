@@ -6,7 +6,7 @@
 use std::io::{Cursor, Read, Seek, Write};
 use std::path::Path;
 
-use dyn_prof_analysis::summary::{self, Changes, Summary};
+use dyn_prof_analysis::summary::{self, Changes, Run, Summary};
 use dyn_prof_analysis::trace::{self, Additions, Codec, Item, Span};
 use serde_json::Value;
 
@@ -43,7 +43,8 @@ fn summarise(raw: &[u8]) {
     let twins = [0, 1].map(|number| summary::Rank { rank: Some(number), ..rank.clone() });
     let summary = Summary::of(twins.into());
     assert_eq!(summary.straggler, None);
-    assert!(Changes::between(&summary, &summary).ops.iter().all(|it| it.growth_us() == 0.0));
+    let run = Run::of_capture(&summary);
+    assert!(Changes::between(&run, &run, 0.0).ops.iter().all(|it| it.growth_us() == 0.0));
 }
 
 fn slice(raw: &[u8]) {

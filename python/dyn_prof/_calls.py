@@ -24,6 +24,15 @@ class Pause(TypedDict):
     lease_left_ms: float
 
 
+class MemoryUse(TypedDict):
+    """A rank's memory as the recorder last saw it, with None for what it has not seen."""
+
+    resident_bytes: int | None
+    worker_bytes: int | None
+    device_allocated_bytes: int | None
+    device_reserved_bytes: int | None
+
+
 class Status(TypedDict):
     """A rank's record, with the keys of ``dyn-prof status --json``."""
 
@@ -38,6 +47,7 @@ class Status(TypedDict):
     in_step_ms: float
     overdue: bool
     age_ms: float
+    memory: MemoryUse
     pause: Pause | None
     capture: str | None
     owes: list[str]

@@ -44,6 +44,8 @@ class MemoryProbe(Probe):
         finally:
             if self._recorder:
                 self._recorder.stop()
+        if self._tensors and self._recorder:
+            self._tensors.add_reachable()
 
     def finish(self) -> None:
         if self._tensors:

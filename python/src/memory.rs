@@ -2,11 +2,11 @@
 
 use dyn_prof::embed;
 use dyn_prof_analysis::finding::Frame;
-use dyn_prof_analysis::memory::{Event, Kind, Log, Place, Reserved, Use};
+use dyn_prof_analysis::memory::{Event, Kind, Log, Place, Reachable, Reserved, Use};
 use dyn_prof_analysis::ownership::own_frames;
 use dyn_prof_protocol::receipt::Outcome;
 use dyn_prof_stacks::Reader;
-use pyo3::exceptions::{PyRuntimeError, PyValueError};
+use pyo3::exceptions::{PyMemoryError, PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 
 use crate::allocators::{self, tracker};
@@ -42,7 +42,10 @@ impl MemoryRecorder {
 
     fn begin_step(&self, py: Python<'_>, step: u64) {
         self.check(py);
-        tracker::add(|_| Event::Step(step));
+        tracker::add(|log| {
+            log.object_levels.push(log.levels_of_objects());
+            Event::Step(step)
+        });
     }
 
     fn set_module(&self, name: Option<&str>) {
@@ -78,6 +81,16 @@ impl MemoryRecorder {
             allocators::untrack(py);
             self.log = Some(tracker::stop().unwrap_or_default());
         }
+    }
+
+    fn set_reachable(&mut self, has_old_graph: bool, more_shared: (usize, u64)) {
+        self.log.get_or_insert_default().reachable = Reachable { has_old_graph, more_shared };
+    }
+
+    /// Makes room for that many events of a device, or raises.
+    fn reserve(&mut self, events: usize) -> PyResult<()> {
+        let reserved = self.log.get_or_insert_default().events.try_reserve_exact(events);
+        reserved.map_err(|error| PyMemoryError::new_err(error.to_string()))
     }
 
     /// `frames` are innermost first, each a function, a file and a line.

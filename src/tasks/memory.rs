@@ -50,7 +50,12 @@ fn write(capture: &Capture, log: Log, receipt: &mut Receipt) -> io::Result<()> {
             "to tell what stays behind takes {MIN_STEPS} steps or more; raise active"
         ));
     }
-    let report = Report::of(log);
+    let Ok(report) = Report::of(log) else {
+        let reason =
+            "the job has left too little memory to judge its allocations; ask for fewer steps";
+        receipt.downgrade(Outcome::Failed, reason.to_owned());
+        return Ok(());
+    };
     let text = to_json(&Stored { format: FORMAT, report: &report })?;
     receipt.memory = Some(report.shortened(RECEIPT_ROWS));
 

@@ -12,6 +12,10 @@ ON_GPU = """
     import fake_gpu, torch
     torch.Tensor.to = torch.nn.Module.to = lambda self, *_: self
     torch.cuda.get_device_name = lambda: "Stand-in GPU"
+    torch._C._cuda_isHistoryEnabled = lambda: False
+    torch.cuda.memory_reserved = lambda index: 0
+    torch.cuda.memory._record_memory_history = lambda *args, **options: None
+    torch.cuda.memory._snapshot = lambda: {"segments": [], "device_traces": [[]]}
     torch.cuda.manual_seed_all = lambda seed: None
     torch.optim.Adam._accelerator_graph_capture_health_check = lambda self: None
 """
@@ -74,10 +78,10 @@ def test_a_healthy_machine_gets_a_report_without_problems(selftest):
     system, checks = (it.splitlines() for it in selftest.finish(process, 0).split("\n\n"))
     assert {"dyn_prof", "Python", "torch", "Linux", "CPU"} <= {it.split()[0] for it in system}
     assert [" ".join(it.split()[:2]) for it in checks] == [
-        *("ok job:", "ok profile:", "ok dump:", "ok crosscheck:", "ok watchpoint:"),
+        *("ok job:", "ok profile:", "ok memory:", "ok dump:", "ok crosscheck:", "ok watchpoint:"),
         *("note kernels:", "ok weights:", "ok stall:", "ok speed:"),
     ]
-    assert "skipped" in checks[5]
+    assert "skipped" in checks[6]
 
 
 def test_each_kind_of_harm_is_found(selftest, gpu_env):
@@ -92,7 +96,7 @@ def test_each_kind_of_harm_is_found(selftest, gpu_env):
             time.sleep(0.02)
         if is_first_step and captures <= 3:
             time.sleep(1.1)
-        if dyn_prof.status()["status"] == "RUNNING" and captures == 4:
+        if dyn_prof.status()["status"] == "RUNNING" and captures == 5:
             # Dropout gets other numbers, in this run or in the next.
             torch.manual_seed = lambda seed: None
     """

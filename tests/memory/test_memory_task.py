@@ -1,6 +1,7 @@
 """The task `memory`, and `summary` of `profile_memory`."""
 
 import pytest
+import torch
 from harness import ask, command
 
 SETUP = """
@@ -88,11 +89,14 @@ def test_each_part_of_the_peak_is_what_the_sizes_give(job):
         ("kept.append(model(batch).detach())", "tensors", 128 * 64 * 4),
         ("table[len(table)] = numpy.ones(50_000)", "arrays", 400_000),
         ("kept.append([float(it) for it in range(20_000)])", "python_objects", 20_000 * 32),
+        ("table['t'] = torch.cat([table['t'], torch.ones(50_000)])", "tensors", 200_000),
+        ("table['a'] = numpy.append(table['a'], numpy.ones(50_000))", "arrays", 400_000),
     ],
 )
 def test_what_stays_behind_is_named_by_its_line_with_its_size(job, leak, kind, size):
     code = f"""
-    kept, table, cache, latest = [], {{}}, [], None
+    kept, cache, latest = [], [], None
+    table = {{"t": torch.ones(MIB), "a": numpy.ones(MIB)}}
 
     def train():
         global latest
@@ -143,6 +147,115 @@ def test_a_loss_that_is_added_up_keeps_its_graph(job):
     assert saved["kind"] == "tensors" and is_near(saved["bytes_per_step"], 128 * 256 * 4, 0.1)
     """
     job.run(SETUP + MODEL + code)
+
+
+def test_small_things_that_are_kept_are_no_graph(job):
+    code = """
+    kept = []
+
+    def train():
+        loss = model(batch).sum()
+        loss.backward()
+        kept.extend([loss.detach().clone(), torch.zeros(2), torch.Generator()])
+
+    train()
+    growth = memory_of(train)["growth"]
+    assert [(it["bytes_per_step"], it["graph_ends_at"]) for it in growth] == [(12, None)], growth
+    """
+    job.run(SETUP + MODEL + code)
+
+
+def test_batches_that_are_kept_from_workers_stay_behind(job):
+    code = """
+    kept, data = [], torch.ones(100, 1000)
+    batches = iter(torch.utils.data.DataLoader(data, batch_size=2, num_workers=1))
+    is_shared = lambda it: it["kind"] == "shared_tensors"
+    assert not any(map(is_shared, memory_of(lambda: next(batches, None))["growth"]))
+    batches = iter(torch.utils.data.DataLoader(data, batch_size=2, num_workers=1))
+    growth = memory_of(lambda: kept.append(next(batches, None)))["growth"]
+    assert [it["bytes_per_step"] for it in filter(is_shared, growth)] == [8000]
+    """
+    job.run(SETUP + code)
+
+
+def test_subclasses_count_and_a_lazy_clone_stays_one(job):
+    code = """
+    class Weight(nn.Parameter):
+        pass
+
+    model = nn.Linear(512, 512, bias=False)
+    model.weight = Weight(torch.ones(512, 512))
+    clone = torch.ones(100)._lazy_clone()
+    assert memory_of(lambda: model(torch.ones(512)))["peak"]["parameters_bytes"] == MIB
+    assert torch._C._is_cow_tensor(clone)
+    """
+    job.run(SETUP + code)
+
+
+@pytest.mark.skipif(torch.__version__ < "2.6", reason="FSDP2 runs on a CPU from then on")
+def test_a_sharded_model_has_its_own_part_and_no_leak(job):
+    code = """
+    import torch.distributed as dist
+    from group import leave
+    from torch.distributed.fsdp import fully_shard
+
+    dist.init_process_group("gloo", init_method=f"file://{os.getcwd()}/store",
+                            rank=int(os.environ["RANK"]), world_size=2)
+    model = nn.Sequential(*(nn.Linear(512, 512, bias=False) for _ in range(2)))
+    for module in (*model, model):
+        fully_shard(module, mesh=dist.init_device_mesh("cpu", (2,)))
+    optimizer = torch.optim.Adam(model.parameters())
+    for _ in range(12):
+        model(torch.ones(4, 512)).sum().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        dyn_prof.step()
+    leave()
+    """
+    job.save(task="memory", start_step=4, active=6)
+    for rank in [job.script(SETUP + code, {"RANK": it, "WORLD_SIZE": "2"}) for it in "01"]:
+        rank.finish()
+    for receipt in job.receipts(2):
+        assert receipt["peak"]["parameters_bytes"] == 2**20
+        assert receipt["peak"]["optimizer_state_bytes"] == pytest.approx(2**21, rel=0.01)
+        assert receipt["growth"] == []
+
+
+def test_a_job_that_has_used_up_its_memory_outlives_the_capture(job):
+    code = """
+    import resource
+    from inside import *
+
+    dyn_prof.init(DIR)
+    begin(task="memory", active=3)
+    kept = [bytes(300) for _ in range(400_000)]
+    mapped = int(Path("/proc/self/statm").read_text().split()[0]) * os.sysconf("SC_PAGE_SIZE")
+    resource.setrlimit(resource.RLIMIT_AS, (mapped + (64 << 20), resource.RLIM_INFINITY))
+    try:
+        while True:
+            kept.append(bytes(1 << 20))
+    except MemoryError:
+        del kept[-3:]
+    for _ in range(4):
+        dyn_prof.step()
+    resource.setrlimit(resource.RLIMIT_AS, (resource.RLIM_INFINITY,) * 2)
+    """
+    job.run(code)
+    assert [it["task"] for it in job.receipts(1)] == ["memory"]
+
+
+def test_a_trigger_can_ask_for_it(job):
+    job.save_rules(triggers=[{"every_steps": 20, "request": {"task": "memory"}, "max_captures": 1}])
+    job.script("""
+        dyn_prof.init(DIR)
+        kept = []
+        while True:
+            kept.append(bytes(10_000))
+            time.sleep(0.01)
+            dyn_prof.step()
+    """)
+    [receipt] = job.receipts(1)
+    assert receipt["growth"][0]["bytes_per_step"] == pytest.approx(10_000, rel=0.1)
 
 
 def test_the_command_works_without_torch(job):
@@ -225,6 +338,26 @@ def test_cudas_history_is_bounded_read_and_left_as_it_was(job):
     train()
     memory_of(train)
     assert cuda.settings == {"max_entries": 999}
+    """
+    job.run(SETUP + code)
+
+
+def test_cuda_that_starts_late_is_followed_and_another_allocator_leaves_the_host(job):
+    code = """
+    begin(task="memory", active=6)
+    import fake_allocator as cuda
+
+    receipt = settle(lambda: cuda.allocate(1024))
+    assert (receipt["peak"]["device"], receipt["growth"][0]["kind"]) == ("cuda:1", "device_tensors")
+    assert "CUDA started within" in receipt["warnings"][0]
+
+    def refuse(*args, **options):
+        raise RuntimeError("cudaMallocAsync does not yet support recordHistory")
+
+    torch.cuda.memory._record_memory_history = refuse
+    receipt = capture(lambda: torch.ones(MIB), task="memory")
+    assert (receipt["outcome"], receipt["peak"]["device"]) == ("done", "cpu")
+    assert "cudaMallocAsync" in receipt["warnings"][0]
     """
     job.run(SETUP + code)
 

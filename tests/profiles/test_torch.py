@@ -11,7 +11,7 @@ def has(test):
 EVIDENCE = {
     "--record-shapes": has(lambda event: [4, 8] in event.get("args", {}).get("Input Dims", [])),
     "--profile-memory": has(lambda event: event["name"] == "[memory]"),
-    "--with-stack": has(lambda event: "loop.py" in event["name"]),
+    "--with-stack": has(lambda event: event.get("cat") == "python_function"),
     "--with-flops": lambda trace: trace.get("with_flops") == 1,
     "--with-modules": lambda trace: trace.get("with_modules") == 1,
 }

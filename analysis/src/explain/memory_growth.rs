@@ -10,7 +10,7 @@ use super::memory::{self, Point};
 use super::timeline::Timeline;
 use super::{Run, wording};
 use crate::finding::{Cause, Evidence, Finding, Kind};
-use crate::summary::median;
+use crate::statistics::median;
 use crate::words::{bytes, millis, number};
 
 const PARTS: usize = 6;

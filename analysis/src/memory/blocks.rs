@@ -1,6 +1,6 @@
 //! Replays a log, to give each tensor's memory its life and its use.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, TryReserveError};
 
 use super::log::{Event, LineId, Log, ModuleId, Place, Use};
 
@@ -36,7 +36,7 @@ pub struct Replay {
 }
 
 impl Replay {
-    pub fn of(log: &Log) -> Self {
+    pub fn of(log: &Log) -> Result<Self, TryReserveError> {
         let (mut blocks, mut steps, mut forward_passes_ns) =
             (Vec::<Block>::new(), Vec::new(), Vec::new());
         let mut live = HashMap::<Place, usize>::new();
@@ -44,6 +44,8 @@ impl Replay {
         // Those from here on were made since the last backward pass, and in this step.
         let mut first_forward = 0;
         for (at, &(at_ns, event)) in log.events.iter().enumerate() {
+            blocks.try_reserve(1)?;
+            live.try_reserve(1)?;
             let older = |Place { is_on_device, .. }, bytes| Block {
                 bytes,
                 is_on_device,
@@ -99,6 +101,6 @@ impl Replay {
                 }
             }
         }
-        Self { blocks, steps, forward_passes_ns }
+        Ok(Self { blocks, steps, forward_passes_ns })
     }
 }

@@ -9,11 +9,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::blocks::Replay;
-use super::log::{LineId, Log};
+use super::log::{Levels, LineId, Log};
 use crate::finding::Frame;
 
 /// A line that leaves this much counts if it does so in two steps, and any other in half of them.
 const LARGE_BYTES: u64 = 1 << 20;
+/// What a line must leave in each step, if less might be no leak.
+const DOUBTFUL_BYTES: u64 = 64 << 10;
+/// Fewer rises in a row happen by chance, where batches differ in size.
+const MIN_RISES: usize = 3;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Growth {
@@ -32,6 +36,8 @@ pub struct Growth {
 pub enum Kind {
     Tensors,
     DeviceTensors,
+    /// In shared memory.
+    SharedTensors,
     /// NumPy's.
     Arrays,
     PythonObjects,
@@ -54,34 +60,22 @@ pub struct Object {
 struct Left {
     bytes: u64,
     steps: BTreeSet<usize>,
+    /// The part of `bytes` that samples stand for.
+    sampled_bytes: u64,
     /// When the latest that is no sample was allocated.
     latest_ns: Option<u64>,
 }
 
-pub(super) fn find(log: &Log, Replay { blocks, steps, forward_passes_ns }: &Replay) -> Vec<Growth> {
-    let judged = steps.len().saturating_sub(1);
-    let kept = blocks.iter().filter(|it| it.freed_at.is_none() && !it.used_as.is_models_own());
-    let tensors = kept.filter_map(|block| {
-        let kind = if block.is_on_device { Kind::DeviceTensors } else { Kind::Tensors };
-        let (line, at_ns) = block.birth.map(|it| (it.line, log.events[it.at].0))?;
-        Some(Object { kind, bytes: block.bytes, is_sample: false, line, at_ns })
-    });
-    // A step may end between a loss and the line that adds it up, but a forward pass cannot begin there.
-    let is_judged = |ns: &&u64| steps.last().is_some_and(|last| **ns < last.1);
-    let graphs_end_ns = forward_passes_ns.iter().rfind(is_judged).copied().unwrap_or(u64::MAX);
-    let mut all = BTreeMap::<_, Left>::new();
-    for Object { kind, bytes, is_sample, line, at_ns } in tensors.chain(log.objects.iter().copied())
-    {
-        let step = steps.partition_point(|it| it.1 <= at_ns).checked_sub(1);
-        if let Some(step) = step.filter(|&it| it < judged) {
-            let left = all.entry((line, kind)).or_default();
-            left.bytes += bytes;
-            left.steps.insert(step);
-            left.latest_ns =
-                left.latest_ns.max((!is_sample && at_ns < graphs_end_ns).then_some(at_ns));
-        }
+type Lefts = BTreeMap<(Option<LineId>, Kind), Left>;
+
+pub(super) fn find(log: &Log, replay: &Replay) -> Vec<Growth> {
+    let judged = replay.steps.len().saturating_sub(1);
+    let mut all = survivors(log, replay, judged);
+    let has_graph = log.reachable.has_old_graph;
+    all.retain(|&(_, kind), left| left.is_steady(judged) && left.matters(kind, judged, has_graph));
+    for (key, rise) in rises(log, replay) {
+        all.entry(key).or_insert(Left { bytes: rise * judged as u64, ..Left::default() });
     }
-    all.retain(|_, left| left.is_steady(judged));
 
     let nodes =
         all.iter().filter(|((line, kind), _)| *kind == Kind::NativeObjects && line.is_some());
@@ -99,13 +93,85 @@ pub(super) fn find(log: &Log, Replay { blocks, steps, forward_passes_ns }: &Repl
             bytes_per_step: kinds.iter().map(|(left, _)| left.bytes).sum::<u64>() / judged as u64,
             kind,
             graph_ends_at: end
-                .filter(|_| has_nodes && line.is_some())
+                .filter(|_| has_graph && has_nodes && line.is_some())
                 .map(|(_, line)| log.frame(line)),
         })
     });
-    let mut growth = Vec::from_iter(growth);
+    let mut growth = Vec::from_iter(growth.chain(shared(log, replay.steps.len())));
     growth.sort_by_key(|it| Reverse(it.bytes_per_step));
     growth
+}
+
+/// What the first `judged` steps allocated, and is still there.
+fn survivors(log: &Log, replay: &Replay, judged: usize) -> Lefts {
+    let Replay { steps, forward_passes_ns, .. } = replay;
+    let kept = tensors(log, replay).filter_map(|(it, freed_ns)| freed_ns.is_none().then_some(it));
+    // A step may end between a loss and the line that adds it up, but a forward pass cannot begin there.
+    let is_judged = |ns: &&u64| steps.last().is_some_and(|last| **ns < last.1);
+    let graphs_end_ns = forward_passes_ns.iter().rfind(is_judged).copied().unwrap_or(u64::MAX);
+    let mut all = Lefts::new();
+    for Object { kind, bytes, is_sample, line, at_ns } in kept.chain(log.objects.values().copied())
+    {
+        let step = steps.partition_point(|it| it.1 <= at_ns).checked_sub(1);
+        if let Some(step) = step.filter(|&it| it < judged) {
+            let left = all.entry((line, kind)).or_default();
+            left.bytes += bytes;
+            left.steps.insert(step);
+            left.sampled_bytes += if is_sample { bytes } else { 0 };
+            left.latest_ns =
+                left.latest_ns.max((!is_sample && at_ns < graphs_end_ns).then_some(at_ns));
+        }
+    }
+    all
+}
+
+/// What each line adds in a step, if it adds about that in each. This finds a result that is
+/// replaced by a longer one, as with `torch.cat`, of which no block is ever old.
+fn rises(log: &Log, replay: &Replay) -> Levels {
+    let begun = |ns| replay.steps.partition_point(|it| it.1 <= ns);
+    // As each step ends.
+    let mut levels = Vec::from_iter(log.object_levels.iter().skip(1).cloned());
+    levels.push(log.levels_of_objects());
+    for (Object { kind, bytes, line, at_ns, .. }, freed_ns) in tensors(log, replay) {
+        let life = begun(at_ns)..freed_ns.map_or(usize::MAX, begun);
+        for level in levels.iter_mut().take(life.end.saturating_sub(1)).skip(life.start.max(1) - 1)
+        {
+            *level.entry((line, kind)).or_default() += bytes;
+        }
+    }
+    let keys =
+        levels.first().filter(|_| levels.len() > MIN_RISES).into_iter().flat_map(Levels::keys);
+    let steady = keys.filter(|key| key.1 != Kind::NativeObjects).filter_map(|key| {
+        let rises = levels.windows(2).map(|it| it[1].get(key)?.checked_sub(*it[0].get(key)?));
+        let rises = rises.collect::<Option<Vec<_>>>()?;
+        let mean = rises.iter().sum::<u64>() / rises.len() as u64;
+        (mean > 0 && rises.iter().all(|it| it.abs_diff(mean) <= mean / 2)).then_some((*key, mean))
+    });
+    steady.collect()
+}
+
+/// Those that the steps have made, but for the model's own, each with when it was freed.
+fn tensors<'a>(
+    log: &'a Log,
+    replay: &'a Replay,
+) -> impl Iterator<Item = (Object, Option<u64>)> + 'a {
+    replay.blocks.iter().filter(|it| !it.used_as.is_models_own()).filter_map(|block| {
+        let kind = if block.is_on_device { Kind::DeviceTensors } else { Kind::Tensors };
+        let (line, at_ns) = block.birth.map(|it| (it.line, log.events[it.at].0))?;
+        let object = Object { kind, bytes: block.bytes, is_sample: false, line, at_ns };
+        Some((object, block.freed_at.map(|at| log.events[at].0)))
+    })
+}
+
+/// Batches from loader workers that the job keeps. Another process has allocated them.
+fn shared(log: &Log, steps: usize) -> Option<Growth> {
+    let (count, bytes) = log.reachable.more_shared;
+    (steps > MIN_RISES && count + 1 >= steps).then(|| Growth {
+        frame: Frame { function: "<loader workers>".into(), file: String::new(), line: None },
+        bytes_per_step: bytes / steps as u64,
+        kind: Kind::SharedTensors,
+        graph_ends_at: None,
+    })
 }
 
 impl Left {
@@ -114,5 +180,14 @@ impl Left {
         // What a queue or a prefetch holds is from the latest steps alone.
         let is_old = self.steps.first().is_some_and(|&first| first <= judged / 3);
         is_old && self.steps.len() >= needed.min(judged)
+    }
+
+    /// A few samples can be chance, and libraries keep a little of their own in bounded logs.
+    fn matters(&self, kind: Kind, judged: usize, has_graph: bool) -> bool {
+        let is_certain = match kind {
+            Kind::NativeObjects => has_graph && self.sampled_bytes < self.bytes,
+            _ => self.sampled_bytes < self.bytes / 2,
+        };
+        is_certain || self.bytes >= DOUBTFUL_BYTES * judged as u64
     }
 }

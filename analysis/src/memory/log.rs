@@ -1,26 +1,42 @@
 //! What a capture of memory records.
 
+use std::collections::{BTreeMap, HashMap};
+
 use indexmap::IndexSet;
 use strum::EnumString;
 
-use super::{Object, Reserved};
+use super::{Kind, Object, Reserved};
 use crate::finding::Frame;
 
 /// An index into [`Log::lines`].
 pub type LineId = u32;
 /// An index into [`Log::modules`].
 pub type ModuleId = u32;
+/// The bytes that each line has allocated, of each kind, and that are still there.
+pub type Levels = BTreeMap<(Option<LineId>, Kind), u64>;
 
 #[derive(Debug, Default)]
 pub struct Log {
     /// Each with its Unix time.
     pub events: Vec<(u64, Event)>,
-    /// What was allocated, is no tensor, and is still there at the end.
-    pub objects: Vec<Object>,
+    /// What was allocated, is no tensor, and is still there, by its address.
+    pub objects: HashMap<usize, Object>,
+    /// Those of `objects` as each step began.
+    pub object_levels: Vec<Levels>,
+    pub reachable: Reachable,
     pub lines: IndexSet<Frame>,
     pub modules: IndexSet<String>,
     /// The device's name, such as `cuda:0`, and its allocator at the end.
     pub device: Option<(String, Reserved)>,
+}
+
+/// What the job's tensors show at the end, and no allocator does.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Reachable {
+    /// Whether one still leads to an autograd node of the first steps.
+    pub has_old_graph: bool,
+    /// How many more storages are in shared memory than at the start, and how many more bytes.
+    pub more_shared: (usize, u64),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -77,6 +93,24 @@ impl Use {
 }
 
 impl Log {
+    /// Samples are left out, since their sum is too rough to show a rise.
+    pub fn levels_of_objects(&self) -> Levels {
+        let mut levels = Levels::new();
+        for object in self.objects.values().filter(|it| !it.is_sample) {
+            *levels.entry((object.line, object.kind)).or_default() += object.bytes;
+        }
+        levels
+    }
+
+    /// A device's events are added afterwards. A stable sort would take memory, so events of one
+    /// moment are first moved apart.
+    pub(super) fn sort(&mut self) {
+        for same in self.events.chunk_by_mut(|a, b| a.0 == b.0) {
+            (0..).zip(same).for_each(|(place, it)| it.0 = it.0.saturating_add(place));
+        }
+        self.events.sort_unstable_by_key(|&(at_ns, _)| at_ns);
+    }
+
     pub fn add_line(&mut self, frame: Frame) -> LineId {
         self.lines.insert_full(frame).0 as LineId
     }

@@ -8,10 +8,12 @@ mod log;
 mod peak;
 mod reserved;
 
+use std::collections::TryReserveError;
+
 use serde::{Deserialize, Serialize};
 
 pub use self::growth::{Growth, Kind, Object};
-pub use self::log::{Event, LineId, Log, Place, Use};
+pub use self::log::{Event, LineId, Log, Place, Reachable, Use};
 pub use self::peak::{InModule, OnLine, Parts, Peak};
 pub use self::reserved::Reserved;
 
@@ -25,11 +27,13 @@ pub struct Report {
 
 impl Report {
     /// The peak is that of the device, if the log has one.
-    pub fn of(mut log: Log) -> Self {
-        // A device's events are added afterwards.
-        log.events.sort_by_key(|&(at_ns, _)| at_ns);
-        let replay = blocks::Replay::of(&log);
-        Self { growth: growth::find(&log, &replay), peak: peak::find(&log, &replay) }
+    ///
+    /// # Errors
+    /// The job may have left no memory for this, and must not be ended for that.
+    pub fn of(mut log: Log) -> Result<Self, TryReserveError> {
+        log.sort();
+        let replay = blocks::Replay::of(&log)?;
+        Ok(Self { growth: growth::find(&log, &replay), peak: peak::find(&log, &replay)? })
     }
 
     /// With at most `count` rows in each list.

@@ -1,7 +1,7 @@
 //! The moment at which the tensors take most, and what they are then.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, TryReserveError};
 
 use serde::{Deserialize, Serialize};
 
@@ -86,17 +86,20 @@ impl Parts {
     }
 }
 
-pub(super) fn find(log: &Log, Replay { blocks, steps, .. }: &Replay) -> Option<Peak> {
-    let blocks = Vec::from_iter(blocks.iter().filter(|it| it.is_on_device == log.device.is_some()));
-    let birth = highest(&blocks)?.birth;
+pub(super) fn find(
+    log: &Log,
+    Replay { blocks, steps, .. }: &Replay,
+) -> Result<Option<Peak>, TryReserveError> {
+    let blocks = blocks.iter().filter(|it| it.is_on_device == log.device.is_some());
+    let Some(&Block { birth, .. }) = highest(blocks.clone())? else { return Ok(None) };
     let at = birth.map_or(0, |it| it.at);
-    let is_live = |it: &&&Block| {
+    let is_live = |it: &&Block| {
         it.birth.is_none_or(|it| it.at <= at) && it.freed_at.is_none_or(|freed| freed > at)
     };
 
     let mut parts = Parts::default();
     let (mut modules, mut lines) = (BTreeMap::<_, Parts>::new(), BTreeMap::<_, Parts>::new());
-    for block in blocks.iter().filter(is_live) {
+    for block in blocks.filter(is_live) {
         let is_left_over = block.birth.map(|it| it.step) < birth.map(|it| it.step);
         let used_as =
             if is_left_over && !block.used_as.is_models_own() { Use::Other } else { block.used_as };
@@ -118,7 +121,7 @@ pub(super) fn find(log: &Log, Replay { blocks, steps, .. }: &Replay) -> Option<P
     let pass = birth.and_then(|it| {
         if it.is_in_backward { Some("backward") } else { it.module.map(|_| "forward") }
     });
-    Some(Peak {
+    Ok(Some(Peak {
         device: log.device.as_ref().map_or("cpu", |it| &it.0).to_owned(),
         parts,
         step: step.map(|it| it.0),
@@ -129,20 +132,23 @@ pub(super) fn find(log: &Log, Replay { blocks, steps, .. }: &Replay) -> Option<P
         modules,
         lines,
         reserved: log.device.as_ref().map(|it| it.1),
-    })
+    }))
 }
 
 /// The block whose allocation first reaches the peak.
-fn highest<'a>(blocks: &[&'a Block]) -> Option<&'a Block> {
-    let changes = blocks.iter().flat_map(|&block| {
+fn highest<'a>(
+    blocks: impl Iterator<Item = &'a Block> + Clone,
+) -> Result<Option<&'a Block>, TryReserveError> {
+    let mut changes = Vec::new();
+    changes.try_reserve_exact(2 * blocks.clone().count())?;
+    changes.extend(blocks.flat_map(|block| {
         let allocated = (block.birth.map(|it| it.at), i128::from(block.bytes), block);
         [allocated].into_iter().chain(block.freed_at.map(|at| (Some(at), -allocated.1, block)))
-    });
-    let mut changes = Vec::from_iter(changes);
-    changes.sort_by_key(|&(at, bytes, _)| (at, bytes));
+    }));
+    changes.sort_unstable_by_key(|&(at, bytes, _)| (at, bytes));
     let levels = changes.into_iter().scan(0, |level, (_, bytes, block)| {
         *level += bytes;
         Some((*level, block))
     });
-    levels.min_by_key(|&(level, _)| Reverse(level)).map(|(_, block)| block)
+    Ok(levels.min_by_key(|&(level, _)| Reverse(level)).map(|(_, block)| block))
 }

@@ -9,7 +9,8 @@ use super::allocations::Allocations;
 use super::header::Header;
 use super::role::{Role, Source};
 use super::steps::Steps;
-use super::timeline::{Label, MAX_LABELS, OTHER_NAMES, Span, Timeline, Track, TrackKey};
+use super::timeline::{Label, MAX_LABELS, OTHER_NAMES, Span, Timeline, Track};
+use crate::trace::TrackKey;
 use crate::words;
 
 /// How long a kernel or an operator may outlast all else. Device work is waited for at the end.

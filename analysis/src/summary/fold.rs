@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use indexmap::IndexMap;
 
-use super::median;
 use super::model::{Module, Rank};
+use crate::statistics::median;
 
 /// A block that takes this many times as long as the median one keeps a row of its own.
 const OUTLIER: f64 = 1.5;

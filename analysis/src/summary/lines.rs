@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::checked::Trace;
 use super::model::{Function, Line, Spike, pattern};
-use super::modules::name_of;
+use super::module_names::name_of;
 use super::owners::Owner;
 use super::parts::Parts;
 use super::role::{Role, Source};

@@ -11,7 +11,9 @@ mod header;
 mod intervals;
 mod launches;
 mod lines;
+mod memory;
 mod model;
+mod module_names;
 mod modules;
 mod nesting;
 mod owners;
@@ -116,13 +118,6 @@ impl Summary {
         self.findings.insert(0, finding.sentence());
         self.finding_details.insert(0, finding);
     }
-}
-
-/// The middle value, or the mean of the two there.
-pub(crate) fn median(values: impl IntoIterator<Item = f64>) -> Option<f64> {
-    let mut values = Vec::from_iter(values);
-    values.sort_by(f64::total_cmp);
-    Some(values.get(values.len() / 2)?.midpoint(values[(values.len() - 1) / 2]))
 }
 
 /// The key with the most time, if any has some.

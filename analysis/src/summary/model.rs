@@ -69,7 +69,7 @@ pub struct Rank {
 impl Rank {
     /// The median of `measure` over its steps, if it has any.
     pub fn typical(&self, measure: impl Fn(&Step) -> f64) -> Option<f64> {
-        super::median(self.steps.iter().map(measure))
+        crate::statistics::median(self.steps.iter().map(measure))
     }
 
     pub fn spike_in(&self, step: u64) -> Option<&Spike> {

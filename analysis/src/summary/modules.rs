@@ -9,12 +9,13 @@ use super::flop_rates::counted;
 use super::launches::launched;
 use super::lines::Samples;
 use super::model::Module;
+use super::module_names::{name_of, parse};
 use super::owners::Owner;
 use super::parts::Parts;
-use super::role::{MODULE_PREFIX, Role};
+use super::role::Role;
 use super::segments::Segments;
 use super::steps::PerStep;
-use super::timeline::{Label, LabelId};
+use super::timeline::LabelId;
 
 /// What a module does itself, without those in it. Times are nanoseconds.
 #[derive(Default)]
@@ -69,23 +70,6 @@ pub fn measure(
         });
     }
     (tree.into_list(), outside_us)
-}
-
-pub fn name_of(label: &Label) -> &str {
-    parse(label).0
-}
-
-/// Its path, its class and the size of its parameters.
-fn parse(label: &Label) -> (&str, &str, u64) {
-    let Some(text) = label.name.strip_prefix(MODULE_PREFIX) else {
-        return (&label.name, "compiled", 0);
-    };
-    let parts = text.strip_suffix(" parameters)").and_then(|text| {
-        let (text, size) = text.rsplit_once(", ")?;
-        let (path, class) = text.rsplit_once(" (")?;
-        Some((path, class, size.parse().ok()?))
-    });
-    parts.unwrap_or((text, "Module", 0))
 }
 
 /// In the order of their first calls.

@@ -7,7 +7,8 @@ use super::nesting::{self, Tally};
 use super::parts::{Parts, is_collective};
 use super::role::{Role, Source};
 use super::timeline::{Label, LabelId};
-use super::{device, flop_rates, median, micros, modules, owners};
+use super::{device, flop_rates, memory, micros, modules, owners};
+use crate::statistics::median;
 
 pub fn measure(trace: &Trace) -> Rank {
     let (tallies, parts, owners) = (Tallies::of(trace), Parts::of(trace), owners::owners(trace));
@@ -42,7 +43,7 @@ pub fn measure(trace: &Trace) -> Rank {
         lines: samples.lines(trace),
         other_us: samples.other(trace, &parts),
         spikes: samples.spikes(trace),
-        memory: trace.allocations.measure(trace, &owners, &samples),
+        memory: memory::measure(trace, &owners, &samples),
         device: trace.has_device.then(|| device::measure(trace, &parts)),
         device_losses: losses.unwrap_or_default(),
         collective_us: micros(parts.collective.length()),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::median;
+use crate::statistics::median;
 
 #[derive(Debug, Default)]
 pub struct Steps {

@@ -9,6 +9,7 @@ use super::allocations::{self, Allocations};
 use super::flops::Formula;
 use super::header::Header;
 use super::role::{Role, Source};
+use crate::trace::TrackKey;
 use crate::trace::{Event, Item};
 
 /// Times stay under this, so that no sum or difference of two overflows.
@@ -19,8 +20,6 @@ pub const OTHER_NAMES: &str = "(other names)";
 
 /// An index into [`Timeline::labels`].
 pub type LabelId = u32;
-/// A `pid` and a `tid`.
-pub type TrackKey = (Vec<u8>, Vec<u8>);
 
 /// One event's place in time.
 #[derive(Clone, Copy, Debug)]

@@ -20,6 +20,9 @@ pub use finalize::{Additions, Finalized, Span, finalize};
 pub use read::{Item, Member, read, read_file, read_in_parts};
 pub use slice::{Sliced, slice};
 
+/// A `pid` and a `tid`.
+pub type TrackKey = (Vec<u8>, Vec<u8>);
+
 const FORMAT: u32 = 1;
 
 #[derive(Debug, thiserror::Error)]

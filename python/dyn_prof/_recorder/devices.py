@@ -104,7 +104,12 @@ def _observe_cuda() -> None:
             reserved, allocated, _ = _figures(torch.cuda, index)
             _native.add_device_shortage(asked, allocated, reserved, free)
 
-    torch._C._cuda_attach_out_of_memory_observer(observe)
+    try:
+        torch._C._cuda_attach_out_of_memory_observer(observe)
+    except RuntimeError as error:
+        if _native.is_from_signal_handler(error):
+            raise
+        _native.add_unseen("allocations that fail on the GPU: only torch's own allocator tells")
 
 
 def report_jax() -> None:

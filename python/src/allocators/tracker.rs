@@ -4,7 +4,6 @@
 //! Python or C++, or panics. Tensors and large objects are all noted, and small objects are sampled.
 
 use std::cell::Cell;
-use std::collections::HashMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::sync::{Mutex, Once, PoisonError};
@@ -33,12 +32,21 @@ thread_local! {
 
 struct Tracker {
     log: Log,
-    objects: HashMap<usize, Object>,
     reader: Option<Reader>,
-    /// For each call, its line and whether that is the job's own. A framework's has none.
-    calls: KnownCalls<Option<(LineId, bool)>>,
+    calls: KnownCalls<Call>,
     max_entries: u64,
     is_full: bool,
+}
+
+/// Whose code a frame runs.
+#[derive(Clone, Copy, Default)]
+enum Call {
+    Own(LineId),
+    Package(LineId),
+    #[default]
+    Framework,
+    /// Torch keeps the latest few thousand collectives, which would look like a leak.
+    Distributed,
 }
 
 /// Says whether it could, which it cannot while another capture's is running.
@@ -53,15 +61,9 @@ pub fn start(reader: Option<Reader>, max_bytes: u64) -> bool {
         return false;
     }
     ENTRIES.store(0, Relaxed);
-    let (log, objects, calls) = Default::default();
-    let tracker = Tracker {
-        log,
-        objects,
-        reader,
-        calls,
-        max_entries: max_bytes / ENTRY_BYTES,
-        is_full: false,
-    };
+    let (log, calls) = Default::default();
+    let tracker =
+        Tracker { log, reader, calls, max_entries: max_bytes / ENTRY_BYTES, is_full: false };
     *TRACKER.lock().unwrap_or_else(PoisonError::into_inner) = Some(tracker);
     true
 }
@@ -69,9 +71,9 @@ pub fn start(reader: Option<Reader>, max_bytes: u64) -> bool {
 /// All that was noted. In a forked child there is nothing.
 pub fn stop() -> Option<Log> {
     let take = || TRACKER.lock().unwrap_or_else(PoisonError::into_inner).take();
-    let Tracker { log, objects, .. } = IS_ON.swap(false, Relaxed).then(take)??;
-    objects.keys().for_each(|&address| noted(address).store(0, Relaxed));
-    Some(Log { objects: objects.into_values().collect(), ..log })
+    let Tracker { log, .. } = IS_ON.swap(false, Relaxed).then(take)??;
+    log.objects.keys().for_each(|&address| noted(address).store(0, Relaxed));
+    Some(log)
 }
 
 /// The most memory that the latest tracker has.
@@ -87,7 +89,7 @@ pub fn is_full() -> bool {
 /// Drops the objects of a `kind` whose frees may have been missed.
 pub fn forget(kind: Kind) {
     with(|tracker| {
-        let forgotten = tracker.objects.extract_if(|_, it| it.kind == kind);
+        let forgotten = tracker.log.objects.extract_if(|_, it| it.kind == kind);
         forgotten.for_each(|(address, _)| _ = noted(address).fetch_sub(1, Relaxed));
     });
 }
@@ -103,7 +105,7 @@ pub fn add(make: impl FnOnce(&mut Log) -> Event) {
 }
 
 pub fn tensor_allocated(address: usize, bytes: usize) {
-    if let Some(line) = with(Tracker::line) {
+    if let Some((line, _)) = with(Tracker::line) {
         add(|_| Event::Allocated { place: on_host(address), bytes: bytes as u64, line });
     }
 }
@@ -120,8 +122,12 @@ pub fn allocated(kind: Kind, address: usize, bytes: usize) {
     }
     with(|tracker| {
         let bytes = if is_sample { SAMPLE_BYTES } else { bytes } as u64;
-        let object = Object { kind, bytes, is_sample, line: tracker.line(), at_ns: now_ns() };
-        if tracker.has_room() && tracker.objects.insert(address, object).is_none() {
+        let (line, is_distributed) = tracker.line();
+        let object = Object { kind, bytes, is_sample, line, at_ns: now_ns() };
+        if !is_distributed
+            && tracker.has_room()
+            && tracker.log.objects.insert(address, object).is_none()
+        {
             noted(address).fetch_add(1, Relaxed);
         }
     });
@@ -131,7 +137,7 @@ pub fn allocated(kind: Kind, address: usize, bytes: usize) {
 pub fn freed(address: usize) {
     if IS_ON.load(Relaxed) && noted(address).load(Relaxed) > 0 {
         // A tracker that is full has ended its log, and what was there then must stay.
-        let remove = |it: &mut Tracker| !it.is_full && it.objects.remove(&address).is_some();
+        let remove = |it: &mut Tracker| !it.is_full && it.log.objects.remove(&address).is_some();
         with(|tracker| remove(tracker).then(|| noted(address).fetch_sub(1, Relaxed)));
     }
 }
@@ -170,24 +176,35 @@ fn now_ns() -> u64 {
 impl Tracker {
     /// Whether one more of either kind fits, in its limit and in the memory that there is.
     fn has_room(&mut self) -> bool {
-        let entries = (self.log.events.len() + self.objects.len()) as u64;
+        let entries = (self.log.events.len() + self.log.objects.len()) as u64;
         ENTRIES.store(entries, Relaxed);
         self.is_full |= entries >= self.max_entries
             || self.log.events.try_reserve(1).is_err()
-            || self.objects.try_reserve(1).is_err();
+            || self.log.objects.try_reserve(1).is_err();
         !self.is_full
     }
 
     /// This thread's innermost line of the job's own or, in a job that is installed, of no framework.
-    fn line(&mut self) -> Option<LineId> {
+    /// With it comes whether `torch.distributed` is what allocates.
+    fn line(&mut self) -> (Option<LineId>, bool) {
         let Self { reader, calls, log, .. } = self;
         // SAFETY: it has no preconditions.
         let thread = unsafe { libc::pthread_self() } as u64;
-        let lines = reader.as_mut()?.classify(thread, calls, |frame| {
-            let is_own = is_jobs_own(&frame.file);
-            let is_named = (is_own || is_plain_package(&frame.file)) && !is_generated(&frame);
-            is_named.then(|| (log.add_line(frame), is_own))
+        let Some(reader) = reader else { return (None, false) };
+        let calls = reader.classify(thread, calls, |frame| match &frame.file {
+            _ if is_generated(&frame) => Call::Framework,
+            file if file.contains("/torch/distributed/") => Call::Distributed,
+            file if is_jobs_own(file) => Call::Own(log.add_line(frame)),
+            file if is_plain_package(file) => Call::Package(log.add_line(frame)),
+            _ => Call::Framework,
         });
-        lines.flatten().min_by_key(|&(_, is_own)| !is_own).map(|(line, _)| line)
+        let mut calls = calls.peekable();
+        let is_distributed = matches!(calls.peek(), Some(Call::Distributed));
+        let lines = calls.filter_map(|call| match call {
+            Call::Own(line) => Some((0, line)),
+            Call::Package(line) => Some((1, line)),
+            Call::Framework | Call::Distributed => None,
+        });
+        (lines.min_by_key(|&(rank, _)| rank).map(|(_, line)| line), is_distributed)
     }
 }

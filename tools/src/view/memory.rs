@@ -103,6 +103,7 @@ fn what(kind: Kind) -> &'static str {
     match kind {
         Kind::Tensors => "tensors",
         Kind::DeviceTensors => "tensors on the device",
+        Kind::SharedTensors => "tensors in shared memory",
         Kind::Arrays => "NumPy arrays",
         Kind::PythonObjects => "Python objects",
         Kind::NativeObjects => "C++ objects",

@@ -4,7 +4,7 @@
 //! a time. Operators that only make a view take the same time whatever the model, so they show it.
 
 use super::Run;
-use crate::summary::median;
+use crate::statistics::median;
 
 const VIEWS: [&str; 14] = [
     "as_strided",

@@ -4,7 +4,7 @@
 //! noise is taken from how stretches of the run differ, and not from how single steps do.
 
 use super::Run;
-use crate::summary::median;
+use crate::statistics::median;
 
 pub const MIN_STEPS: usize = 5;
 const STRETCHES: usize = 8;

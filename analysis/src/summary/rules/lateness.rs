@@ -3,7 +3,7 @@
 //! A collective ends on all ranks together, so the one that comes last spends the least time in
 //! it. That compares only lengths, each measured by one host's clock, and never two hosts' times.
 
-use crate::summary::median;
+use crate::statistics::median;
 use crate::summary::model::{Rank, Step};
 
 /// The first is not judged, since ranks take unequal times to start their profilers.

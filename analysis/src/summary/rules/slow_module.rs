@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use super::over::{Loss, Over};
 use super::{Capture, MIN_LOSS_MS, wording};
 use crate::finding::{Cause, Finding, Kind};
-use crate::summary::median;
+use crate::statistics::median;
 use crate::summary::model::{Module, Rank, pattern};
 use crate::words::millis;
 

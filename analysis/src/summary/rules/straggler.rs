@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::lateness::{Lateness, Straggler, Turns};
 use super::{Capture, wording};
 use crate::finding::{Cause, Finding, Kind};
-use crate::summary::median;
+use crate::statistics::median;
 use crate::summary::model::{Line, Rank};
 use crate::words;
 use crate::work::Work;

@@ -60,6 +60,7 @@ class CudaHistory:
             return
         trace = snapshot["device_traces"][self.index]
         self._check_whole(trace)
+        recorder.reserve(len(trace) + sum(len(it["blocks"]) for it in snapshot["segments"]))
         for entry in (it for it in trace if it["time_us"] >= self._began_us):
             if entry["action"] == "alloc":
                 frames = [

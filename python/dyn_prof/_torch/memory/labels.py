@@ -11,25 +11,24 @@ from dyn_prof import _native
 from dyn_prof._native import MemoryRecorder
 from dyn_prof._torch.find_models import find_models
 from dyn_prof._torch.hooks.names import walk
+from dyn_prof._torch.memory.storages import storage_of
 
 _C: Any = torch._C
-# Where a DTensor, the first FSDP and ZeRO-3 keep a rank's own part.
-_SHARDS = ("_local_tensor", "_local_shard", "ds_tensor")
 _MAX_SEARCHES = 2
 
 
 class Labels:
-    def __init__(self, recorder: MemoryRecorder, gpu: int | None) -> None:
-        self._recorder, self._gpu = recorder, gpu
+    def __init__(self, recorder: MemoryRecorder) -> None:
+        self._recorder = recorder
+        self.gpu: int | None = None
         self._searches = 0
         self._modules: list[tuple[str, weakref.ref[nn.Module]]] = []
         self._optimizers: list[weakref.ref[torch.optim.Optimizer]] = []
 
-    def add_all(self) -> None:
-        """Every tensor that Python can reach. That takes a pass over all of its objects."""
+    def add_all(self, tensors: list[Tensor]) -> None:
         self.add_models()
         with _C.DisableTorchFunction():
-            for tensor in _native.instances_of(Tensor):
+            for tensor in tensors:
                 self._add(tensor, "other", None)
 
     def add_models(self) -> None:
@@ -63,15 +62,11 @@ class Labels:
         if parameter is not None and parameter.is_leaf:
             self._add(parameter.grad, "gradient", module)
 
-    def _add(self, tensor: object, used_as: str, module: str | None) -> None:
-        if not issubclass(type(tensor), Tensor):
-            return
-        state = vars(tensor)
-        plain: Any = next((state[key] for key in _SHARDS if state.get(key) is not None), tensor)
-        # Other subclasses, sparse tensors and those of `vmap` have no storage to ask for.
-        with contextlib.suppress(RuntimeError):
-            is_on_gpu = plain.is_cuda and plain.get_device() == self._gpu
-            if type(plain) in (Tensor, nn.Parameter) and (is_on_gpu or plain.is_cpu):
-                storage = plain.untyped_storage()
-                if size := storage.nbytes():
+    def _add(self, tensor: Any, used_as: str, module: str | None) -> None:
+        storage = storage_of(tensor) if issubclass(type(tensor), Tensor) else None
+        if storage is not None and (size := storage.nbytes()):
+            device = storage.device
+            is_on_gpu = device.type == "cuda" and device.index == self.gpu
+            if is_on_gpu or device.type == "cpu":
+                with contextlib.suppress(RuntimeError):
                     self._recorder.label((storage.data_ptr(), size, is_on_gpu), used_as, module)
