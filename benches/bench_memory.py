@@ -32,7 +32,8 @@ def main() -> None:
     for case, line in LEAKS.items():
         findings, growth = run(case, asks=line is not None)
         source = JOB.read_text().splitlines()
-        own = [source[it["line"] - 1] for it in growth if it["file"] == str(JOB)]
+        frames = (it for row in growth for it in (row, row["called_from"]) if it)
+        own = [source[it["line"] - 1] for it in frames if it["file"] == str(JOB)]
         found, named = found + bool(findings), named + any(str(line) in it for it in own)
         print(f"  {case}: {findings}, {own[:3]}", flush=True)
     report("planted leaks that `explain` finds", found, f" of {len(LEAKS)}", "all")

@@ -2,7 +2,7 @@
 
 use dyn_prof::embed;
 use dyn_prof_analysis::finding::Frame;
-use dyn_prof_analysis::memory::{Event, Kind, Log, Place, Reachable, Reserved, Use};
+use dyn_prof_analysis::memory::{Event, Kind, Log, Place, Reachable, Reserved, Site, Use};
 use dyn_prof_analysis::ownership::own_frames;
 use dyn_prof_protocol::receipt::Outcome;
 use dyn_prof_stacks::Reader;
@@ -106,12 +106,12 @@ impl MemoryRecorder {
             file,
             line: Some(line),
         });
-        let frame = own_frames(&Vec::from_iter(frames)).into_iter().next();
+        let frames = own_frames(&Vec::from_iter(frames)).into_iter();
         let log = self.log.get_or_insert_default();
-        let line = frame.map(|it| log.add_line(it));
+        let site = Site::of(frames.map(|it| (log.add_line(it.clone()), Site::is_forward(&it))));
         log.events.push((
             at_us.saturating_mul(1000),
-            Event::Allocated { place: on_device(address), bytes, line },
+            Event::Allocated { place: on_device(address), bytes, site },
         ));
     }
 

@@ -113,6 +113,32 @@ def test_what_stays_behind_is_named_by_its_line_with_its_size(job, leak, kind, s
     job.run(SETUP + MODEL + code)
 
 
+def test_an_output_that_is_kept_has_the_line_that_called_the_model(job):
+    code = """
+    class Head(nn.Module):
+        def forward(self, x):
+            return x * 2
+
+    class Net(nn.Module):
+        def forward(self, x):
+            return self.helper(x)
+
+        def helper(self, x):
+            return head(x)
+
+    head, net, batch, kept = Head(), Net(), torch.ones(MIB), []
+
+    def train():
+        net(batch)
+        kept.append(net(batch))
+
+    [growth] = memory_of(train)["growth"]
+    lines = source_of(growth), source_of(growth["called_from"])
+    assert lines == ("return x * 2", "kept.append(net(batch))")
+    """
+    job.run(SETUP + code)
+
+
 def test_a_loss_that_is_added_up_keeps_its_graph(job):
     code = """
     total = 0

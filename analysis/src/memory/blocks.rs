@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, TryReserveError};
 
-use super::log::{Event, LineId, Log, ModuleId, Place, Use};
+use super::log::{Event, Log, ModuleId, Place, Site, Use};
 
 #[derive(Debug, Clone, Copy)]
 pub struct Block {
@@ -21,7 +21,7 @@ pub struct Birth {
     /// The index of its event, and that of its step.
     pub at: usize,
     pub step: usize,
-    pub line: Option<LineId>,
+    pub site: Site,
     pub module: Option<ModuleId>,
     pub is_in_backward: bool,
 }
@@ -72,9 +72,9 @@ impl Replay {
                     (is_in_backward, is_after_backward) = (begins, !begins);
                     first_forward = blocks.len();
                 }
-                Event::Allocated { place, bytes, line } => {
+                Event::Allocated { place, bytes, site } => {
                     let step = steps.len().saturating_sub(1);
-                    let birth = Some(Birth { at, step, line, module, is_in_backward });
+                    let birth = Some(Birth { at, step, site, module, is_in_backward });
                     let is_repeated = is_in_backward && module.is_some();
                     let used_as = if is_repeated { Use::Activation } else { Use::Temporary };
                     if let Some(missed) = live.insert(place, blocks.len()) {

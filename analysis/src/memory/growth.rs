@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::blocks::Replay;
-use super::log::{Levels, LineId, Log};
+use super::log::{Levels, LineId, Log, Site};
 use crate::finding::Frame;
 
 /// A line that leaves this much counts if it does so in two steps, and any other in half of them.
@@ -24,6 +24,8 @@ pub struct Growth {
     /// The job's line that allocated it.
     #[serde(flatten)]
     pub frame: Frame,
+    /// If that is within a model, the line that called the model.
+    pub called_from: Option<Frame>,
     pub bytes_per_step: u64,
     /// Most of what it is.
     pub kind: Kind,
@@ -51,7 +53,7 @@ pub struct Object {
     pub kind: Kind,
     pub bytes: u64,
     pub is_sample: bool,
-    pub line: Option<LineId>,
+    pub site: Site,
     /// In Unix time.
     pub at_ns: u64,
 }
@@ -60,6 +62,8 @@ pub struct Object {
 struct Left {
     bytes: u64,
     steps: BTreeSet<usize>,
+    /// The bytes under each [`Site::caller`].
+    callers: BTreeMap<Option<LineId>, u64>,
     /// The part of `bytes` that samples stand for.
     sampled_bytes: u64,
     /// When the latest that is no sample was allocated.
@@ -85,11 +89,13 @@ pub(super) fn find(log: &Log, replay: &Replay) -> Vec<Growth> {
         lines.entry((*line, *kind == Kind::DeviceTensors)).or_default().push((left, *kind));
     }
     let growth = lines.into_iter().filter_map(|((line, _), kinds)| {
-        let &(_, kind) = kinds.iter().max_by_key(|(left, _)| left.bytes)?;
+        let &(most, kind) = kinds.iter().max_by_key(|(left, _)| left.bytes)?;
+        let caller = most.callers.iter().max_by_key(|it| it.1).and_then(|it| *it.0);
         let has_nodes =
             kinds.iter().any(|it| it.1 == Kind::NativeObjects && it.0.latest_ns.is_some());
         Some(Growth {
             frame: log.frame(line),
+            called_from: caller.map(|it| log.frame(Some(it))),
             bytes_per_step: kinds.iter().map(|(left, _)| left.bytes).sum::<u64>() / judged as u64,
             kind,
             graph_ends_at: end
@@ -110,11 +116,12 @@ fn survivors(log: &Log, replay: &Replay, judged: usize) -> Lefts {
     let is_judged = |ns: &&u64| steps.last().is_some_and(|last| **ns < last.1);
     let graphs_end_ns = forward_passes_ns.iter().rfind(is_judged).copied().unwrap_or(u64::MAX);
     let mut all = Lefts::new();
-    for Object { kind, bytes, is_sample, line, at_ns } in kept.chain(log.objects.values().copied())
+    for Object { kind, bytes, is_sample, site, at_ns } in kept.chain(log.objects.values().copied())
     {
         let step = steps.partition_point(|it| it.1 <= at_ns).checked_sub(1);
         if let Some(step) = step.filter(|&it| it < judged) {
-            let left = all.entry((line, kind)).or_default();
+            let left = all.entry((site.line, kind)).or_default();
+            *left.callers.entry(site.caller).or_default() += bytes;
             left.bytes += bytes;
             left.steps.insert(step);
             left.sampled_bytes += if is_sample { bytes } else { 0 };
@@ -132,11 +139,11 @@ fn rises(log: &Log, replay: &Replay) -> Levels {
     // As each step ends.
     let mut levels = Vec::from_iter(log.object_levels.iter().skip(1).cloned());
     levels.push(log.levels_of_objects());
-    for (Object { kind, bytes, line, at_ns, .. }, freed_ns) in tensors(log, replay) {
+    for (Object { kind, bytes, site, at_ns, .. }, freed_ns) in tensors(log, replay) {
         let life = begun(at_ns)..freed_ns.map_or(usize::MAX, begun);
         for level in levels.iter_mut().take(life.end.saturating_sub(1)).skip(life.start.max(1) - 1)
         {
-            *level.entry((line, kind)).or_default() += bytes;
+            *level.entry((site.line, kind)).or_default() += bytes;
         }
     }
     let keys =
@@ -157,8 +164,8 @@ fn tensors<'a>(
 ) -> impl Iterator<Item = (Object, Option<u64>)> + 'a {
     replay.blocks.iter().filter(|it| !it.used_as.is_models_own()).filter_map(|block| {
         let kind = if block.is_on_device { Kind::DeviceTensors } else { Kind::Tensors };
-        let (line, at_ns) = block.birth.map(|it| (it.line, log.events[it.at].0))?;
-        let object = Object { kind, bytes: block.bytes, is_sample: false, line, at_ns };
+        let (site, at_ns) = block.birth.map(|it| (it.site, log.events[it.at].0))?;
+        let object = Object { kind, bytes: block.bytes, is_sample: false, site, at_ns };
         Some((object, block.freed_at.map(|at| log.events[at].0)))
     })
 }
@@ -168,6 +175,7 @@ fn shared(log: &Log, steps: usize) -> Option<Growth> {
     let (count, bytes) = log.reachable.more_shared;
     (steps > MIN_RISES && count + 1 >= steps).then(|| Growth {
         frame: Frame { function: "<loader workers>".into(), file: String::new(), line: None },
+        called_from: None,
         bytes_per_step: bytes / steps as u64,
         kind: Kind::SharedTensors,
         graph_ends_at: None,

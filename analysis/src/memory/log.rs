@@ -39,6 +39,31 @@ pub struct Reachable {
     pub more_shared: (usize, u64),
 }
 
+/// Where in the job's code something was allocated.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Site {
+    pub line: Option<LineId>,
+    /// If that is within a model, the line that called the model, which may be what keeps the result.
+    pub caller: Option<LineId>,
+}
+
+impl Site {
+    /// `lines` are innermost first, each with whether it is in a `forward`.
+    pub fn of(mut lines: impl Iterator<Item = (LineId, bool)>) -> Self {
+        let Some((line, mut is_in_model)) = lines.next() else { return Self::default() };
+        let mut caller = None;
+        for (outer, is_forward) in lines {
+            caller = if is_forward { None } else { caller.or(is_in_model.then_some(outer)) };
+            is_in_model |= is_forward;
+        }
+        Self { line: Some(line), caller }
+    }
+
+    pub fn is_forward(frame: &Frame) -> bool {
+        frame.function.rsplit('.').next() == Some("forward")
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Place {
     pub address: u64,
@@ -57,7 +82,7 @@ pub enum Event {
     Allocated {
         place: Place,
         bytes: u64,
-        line: Option<LineId>,
+        site: Site,
     },
     /// `bytes` is 0 where the allocator does not say.
     Freed {
@@ -97,7 +122,7 @@ impl Log {
     pub fn levels_of_objects(&self) -> Levels {
         let mut levels = Levels::new();
         for object in self.objects.values().filter(|it| !it.is_sample) {
-            *levels.entry((object.line, object.kind)).or_default() += object.bytes;
+            *levels.entry((object.site.line, object.kind)).or_default() += object.bytes;
         }
         levels
     }

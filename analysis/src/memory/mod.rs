@@ -13,7 +13,7 @@ use std::collections::TryReserveError;
 use serde::{Deserialize, Serialize};
 
 pub use self::growth::{Growth, Kind, Object};
-pub use self::log::{Event, LineId, Log, Place, Reachable, Use};
+pub use self::log::{Event, LineId, Log, Place, Reachable, Site, Use};
 pub use self::peak::{InModule, OnLine, Parts, Peak};
 pub use self::reserved::Reserved;
 

@@ -106,7 +106,7 @@ pub(super) fn find(
         parts.add(used_as, block.bytes);
         modules.entry(block.module).or_default().add(used_as, block.bytes);
         if let Some(birth) = block.birth {
-            lines.entry(birth.line).or_default().add(used_as, block.bytes);
+            lines.entry(birth.site.line).or_default().add(used_as, block.bytes);
         }
     }
     let modules = modules
@@ -127,7 +127,7 @@ pub(super) fn find(
         step: step.map(|it| it.0),
         ms_into_step: step.map_or(0.0, |it| log.events[at].0.saturating_sub(it.1) as f64 / 1e6),
         pass: pass.map(str::to_owned),
-        frame: birth.filter(|it| it.line.is_some()).map(|it| log.frame(it.line)),
+        frame: birth.filter(|it| it.site.line.is_some()).map(|it| log.frame(it.site.line)),
         module: birth.and_then(|it| log.module(it.module)),
         modules,
         lines,

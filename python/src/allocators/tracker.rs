@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::sync::{Mutex, Once, PoisonError};
 
-use dyn_prof_analysis::memory::{Event, Kind, LineId, Log, Object, Place};
+use dyn_prof_analysis::memory::{Event, Kind, LineId, Log, Object, Place, Site};
 use dyn_prof_analysis::ownership::{is_generated, is_jobs_own, is_plain_package};
 use dyn_prof_os::host;
 use dyn_prof_stacks::{KnownCalls, Reader};
@@ -41,7 +41,8 @@ struct Tracker {
 /// Whose code a frame runs.
 #[derive(Clone, Copy, Default)]
 enum Call {
-    Own(LineId),
+    /// With whether it is in a `forward`.
+    Own(LineId, bool),
     Package(LineId),
     #[default]
     Framework,
@@ -105,8 +106,8 @@ pub fn add(make: impl FnOnce(&mut Log) -> Event) {
 }
 
 pub fn tensor_allocated(address: usize, bytes: usize) {
-    if let Some((line, _)) = with(Tracker::line) {
-        add(|_| Event::Allocated { place: on_host(address), bytes: bytes as u64, line });
+    if let Some((site, _)) = with(Tracker::site) {
+        add(|_| Event::Allocated { place: on_host(address), bytes: bytes as u64, site });
     }
 }
 
@@ -122,8 +123,8 @@ pub fn allocated(kind: Kind, address: usize, bytes: usize) {
     }
     with(|tracker| {
         let bytes = if is_sample { SAMPLE_BYTES } else { bytes } as u64;
-        let (line, is_distributed) = tracker.line();
-        let object = Object { kind, bytes, is_sample, line, at_ns: now_ns() };
+        let (site, is_distributed) = tracker.site();
+        let object = Object { kind, bytes, is_sample, site, at_ns: now_ns() };
         if !is_distributed
             && tracker.has_room()
             && tracker.log.objects.insert(address, object).is_none()
@@ -186,25 +187,30 @@ impl Tracker {
 
     /// This thread's innermost line of the job's own or, in a job that is installed, of no framework.
     /// With it comes whether `torch.distributed` is what allocates.
-    fn line(&mut self) -> (Option<LineId>, bool) {
+    fn site(&mut self) -> (Site, bool) {
         let Self { reader, calls, log, .. } = self;
         // SAFETY: it has no preconditions.
         let thread = unsafe { libc::pthread_self() } as u64;
-        let Some(reader) = reader else { return (None, false) };
+        let Some(reader) = reader else { return (Site::default(), false) };
         let calls = reader.classify(thread, calls, |frame| match &frame.file {
             _ if is_generated(&frame) => Call::Framework,
             file if file.contains("/torch/distributed/") => Call::Distributed,
-            file if is_jobs_own(file) => Call::Own(log.add_line(frame)),
+            file if is_jobs_own(file) => {
+                let is_forward = Site::is_forward(&frame);
+                Call::Own(log.add_line(frame), is_forward)
+            }
             file if is_plain_package(file) => Call::Package(log.add_line(frame)),
             _ => Call::Framework,
         });
         let mut calls = calls.peekable();
         let is_distributed = matches!(calls.peek(), Some(Call::Distributed));
-        let lines = calls.filter_map(|call| match call {
-            Call::Own(line) => Some((0, line)),
-            Call::Package(line) => Some((1, line)),
-            Call::Framework | Call::Distributed => None,
-        });
-        (lines.min_by_key(|&(rank, _)| rank).map(|(_, line)| line), is_distributed)
+        let mut in_package = None;
+        let site = Site::of(calls.filter_map(|call| {
+            if let Call::Package(line) = call {
+                in_package.get_or_insert(line);
+            }
+            if let Call::Own(line, is_forward) = call { Some((line, is_forward)) } else { None }
+        }));
+        (Site { line: site.line.or(in_package), ..site }, is_distributed)
     }
 }

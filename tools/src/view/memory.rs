@@ -87,7 +87,9 @@ fn growth(page: &mut Page, mut all: Vec<(u32, &Growth)>) {
     while let Some(&(_, top)) = all.first().filter(|_| rows.len() < 2 * ROWS) {
         let same = all.extract_if(.., |(_, it)| (&it.frame, it.kind) == (&top.frame, top.kind));
         let ranks = words::some_ranks(same.map(|(rank, _)| rank));
-        rows.push([top.frame.brief(), bytes(top.bytes_per_step), what(top.kind).to_owned(), ranks]);
+        let caller = top.called_from.as_ref().map(|it| format!(", called from {}", it.brief()));
+        let line = top.frame.brief() + &caller.unwrap_or_default();
+        rows.push([line, bytes(top.bytes_per_step), what(top.kind).to_owned(), ranks]);
     }
     page.table([Left("LINE"), Right("EACH STEP"), Left("WHAT"), Left("ON")], &rows);
     if let Some(end) = ends {
