@@ -150,7 +150,7 @@ impl Changes {
                 let said = format!("{measured}; the noise is {:.1}%", noise * 100.0);
                 if growth <= limit {
                     (Verdict::NotSlower, format!("{said}."))
-                } else if growth <= noise {
+                } else if growth <= noise.max(limit + noise::MARGIN * noise) {
                     let remedy = "record more steps, or on a quieter machine";
                     (Verdict::WithinNoise, format!("{said}, so that may be chance; {remedy}."))
                 } else {

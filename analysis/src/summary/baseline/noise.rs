@@ -14,6 +14,8 @@ const CEILING: f64 = 0.85;
 const DEVIATIONS: f64 = 1.4826;
 /// Student's t for 95% on one side, with that many stretches, times the median's loss of precision.
 const ERRORS: f64 = 2.25;
+/// By what share of the noise a growth must pass the limit: about 90% on one side.
+pub const MARGIN: f64 = 0.75;
 
 pub struct Estimate {
     pub ms: f64,
