@@ -1,9 +1,11 @@
 # Every target sets up what it needs, given Rust, C and C++ compilers and Python 3.10 or newer.
+# Linting and formatting also need npm.
 
 PYTHON ?= python3
 VENV   ?= .venv
 BIN    := $(abspath $(VENV))/bin
 UV     := $(BIN)/uv pip install --quiet --python $(BIN)/python
+NODE_BIN := $(abspath $(VENV))/node_modules/.bin
 
 PROFILE ?= release
 FUZZ_SECONDS ?= 45
@@ -19,7 +21,7 @@ test-quick: PROFILE := dev
 test-quick: venv
 	$(BIN)/pytest --numprocesses 2 --dist loadfile -m quick
 
-lint: $(VENV)/dev.installed
+lint: $(VENV)/dev.installed $(NODE_BIN)/tsc
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --all-features --locked -- -D warnings
 	cargo fmt --manifest-path fuzz/Cargo.toml --check
@@ -27,12 +29,14 @@ lint: $(VENV)/dev.installed
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
+	cd tools && $(NODE_BIN)/biome check --error-on-warnings && $(NODE_BIN)/tsc
 
-format: $(VENV)/dev.installed
+format: $(VENV)/dev.installed $(NODE_BIN)/tsc
 	cargo fmt --all
 	cargo fmt --manifest-path fuzz/Cargo.toml
 	$(BIN)/ruff check --fix --quiet
 	$(BIN)/ruff format
+	cd tools && $(NODE_BIN)/biome format --write
 
 test-rust: $(VENV)/dev.installed
 	cargo test --workspace --all-features --locked
@@ -60,7 +64,7 @@ test-deepspeed: venv
 	DEEPSPEED_PYTHON=$(abspath $(DEEPSPEED_VENV))/bin/python $(BIN)/pytest -m deepspeed
 
 demo: $(VENV)/demo.installed extension
-	$(BIN)/python examples/demo.py
+	$(BIN)/dyn-prof demo
 
 # The stall is also measured on a torch whose profiler cannot stop by itself in the background.
 OLDER_TORCH := $(if $(filter stall,$(or $(ONLY),stall)),$(VENV)/torch-2.11)
@@ -111,6 +115,9 @@ extension: $(VENV)/demo.installed
 $(VENV)/%.installed: pyproject.toml | $(BIN)/uv
 	$(UV) --compile-bytecode --group $*
 	@touch $@
+
+$(NODE_BIN)/tsc: | $(BIN)/uv
+	npm install --prefix $(VENV) --no-save --no-audit --no-fund --silent typescript@7.1.2 @biomejs/biome@2.6.12
 
 $(VENV)/torch-%: | $(BIN)/uv
 	$(UV) --target $@.partial "torch==$*.*"

@@ -10,6 +10,7 @@ from pathlib import Path
 import dyn_prof
 import fork_server
 import pytest
+from browser import CHROMIUM, Browser
 from daemons import Daemon
 from harness import JOBS, PROFILES_ALL_THREADS, SUPPORT, Job
 
@@ -64,6 +65,15 @@ def new_job(request, tmp_path):
 @pytest.fixture
 def job(new_job):
     return new_job()
+
+
+@pytest.fixture(scope="module")
+def browser(tmp_path_factory):
+    if not CHROMIUM:
+        pytest.skip("there is no chromium on PATH; install it, or name one in CHROMIUM")
+    browser = Browser(tmp_path_factory.mktemp("chromium"))
+    yield browser
+    browser.close()
 
 
 @pytest.fixture(autouse=True)

@@ -5,8 +5,9 @@ use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use dyn_prof_analysis::excerpt::Calls;
 use dyn_prof_analysis::explain::{Explanation, Selection, Timeline, explain};
-use dyn_prof_analysis::history::History;
+use dyn_prof_analysis::history::{History, Window};
 use dyn_prof_analysis::parallel;
 use dyn_prof_monitor::control::HISTORY;
 use dyn_prof_monitor::history::HostFiles;
@@ -14,6 +15,7 @@ use dyn_prof_monitor::segment::{LinkState, Segment};
 use dyn_prof_monitor::snapshot::Snapshot;
 use dyn_prof_os::dir::Dir;
 use dyn_prof_os::host;
+use parking_lot::Mutex;
 
 use crate::failure::{Failure, Result};
 use crate::{far_history, jobs, presence};
@@ -106,7 +108,16 @@ impl Sources {
 
     /// `dir` is how the findings' advice names the job.
     pub fn explain(&self, selection: &Selection, dir: &str) -> Explanation {
-        let Read { hosts, mut unseen } = self.read(Timeline::all_in);
+        self.explain_read(self.read(Timeline::all_in), selection, dir).0
+    }
+
+    /// The same from timelines that were read, which it gives back.
+    pub fn explain_read(
+        &self,
+        Read { hosts, mut unseen }: Read<Vec<Timeline>>,
+        selection: &Selection,
+        dir: &str,
+    ) -> (Explanation, Vec<Timeline>) {
         let mut timelines = Vec::from_iter(hosts.into_iter().flatten());
         // A process may have left or joined meanwhile.
         let looks = Vec::from_iter(self.jobs.iter().flat_map(|job| [job.clone(), job.retake()]));
@@ -116,7 +127,16 @@ impl Sources {
         );
         let mut explanation = explain(&timelines, selection, dir);
         explanation.unseen.append(&mut unseen);
-        explanation
+        (explanation, timelines)
+    }
+
+    /// The samples in each list of windows, from one reading of the files.
+    pub fn calls(&self, lists: &[Vec<Window>]) -> Vec<Calls> {
+        let all = Vec::from_iter(lists.iter().map(|it| Mutex::new(Calls::new(it))));
+        self.read(|history| {
+            all.iter().zip(lists).for_each(|(calls, windows)| calls.lock().add(windows, &history));
+        });
+        all.into_iter().map(Mutex::into_inner).collect()
     }
 
     /// Gives each host's history to `reduce`, on several threads.

@@ -31,6 +31,8 @@ class Browser:
         for domain in ("Runtime", "Network", "Log", "Page"):
             self.call(f"{domain}.enable")
         self.call("Page.setLifecycleEventsEnabled", enabled=True)
+        size = {"width": 1280, "height": 800, "deviceScaleFactor": 1, "mobile": False}
+        self.call("Emulation.setDeviceMetricsOverride", **size)
 
     def call(self, method, **params):
         message = {"id": 1, "method": method, "params": params} | self.session
@@ -41,9 +43,14 @@ class Browser:
         assert "result" in reply, reply
         return reply["result"]
 
-    def open(self, path):
+    def open(self, url):
+        # The last page must fall silent, and a URL that differs only in its hash must load.
+        self._load("about:blank")
         self.events.clear()
-        loader = self.call("Page.navigate", url=path.as_uri())["loaderId"]
+        self._load(url)
+
+    def _load(self, url):
+        loader = self.call("Page.navigate", url=url)["loaderId"]
         # An expression that is sent while one page replaces another is refused.
         while (loader, "load") not in (
             (it["loaderId"], it["name"]) for it in self.seen("Page.lifecycleEvent")
@@ -59,6 +66,19 @@ class Browser:
         return self.evaluate(
             f"[...document.querySelectorAll({selector!r})].map(it => it.textContent)"
         )
+
+    def attributes(self, selector, name):
+        found = f"[...document.querySelectorAll({selector!r})]"
+        return self.evaluate(f"{found}.map(it => it.getAttribute({name!r}))")
+
+    def drag(self, selector, start, end):
+        """With the mouse, between those shares of its width."""
+        box = self.evaluate(
+            f"document.querySelector({selector!r}).getBoundingClientRect().toJSON()"
+        )
+        for kind, share in [("mousePressed", start), ("mouseMoved", end), ("mouseReleased", end)]:
+            place = {"x": box["x"] + share * box["width"], "y": box["y"] + 40}
+            self.call("Input.dispatchMouseEvent", type=kind, button="left", clickCount=1, **place)
 
     def click(self, selector):
         self.evaluate(f"document.querySelector({selector!r}).click()")

@@ -3,7 +3,7 @@
 use std::ffi::{OsStr, OsString};
 
 use clap::error::ErrorKind;
-use clap::{CommandFactory, Parser};
+use clap::{CommandFactory, FromArgMatches, Parser};
 use dyn_prof_client::Result;
 
 use crate::answer::{Answer, Format};
@@ -16,6 +16,7 @@ const NAME: &str = "dyn-prof";
 const EXAMPLES: &str = "\
 Examples:
   dyn-prof status                      Show your jobs on this host
+  dyn-prof view run/prof               Show the whole run on a page
   dyn-prof explain run/prof            Say why a job was slow, hung or died
   dyn-prof profile --active 3          Record three steps on every rank
   dyn-prof profile run/prof --duration 5s --rank-list 0
@@ -46,7 +47,9 @@ impl Invocation {
 
     /// Does what the arguments ask.
     pub fn answer(&self, engine: Option<&dyn Engine>) -> Answer {
-        let answer = match Cli::try_parse_from(&self.0) {
+        let parsed =
+            grouped().try_get_matches_from(&self.0).and_then(|it| Cli::from_arg_matches(&it));
+        let answer = match parsed {
             Ok(cli) => cli.command.run(&Context { as_text: !cli.json, engine, cli: Cli::command }),
             Err(error) => answer_unparsed(error),
         };
@@ -66,6 +69,24 @@ impl Invocation {
     fn own_words(&self) -> impl Iterator<Item = &OsStr> {
         self.0.iter().skip(1).map(OsString::as_os_str).take_while(|word| *word != "--")
     }
+}
+
+/// The command line, with the commands under headings in its help. Clap has only one list.
+fn grouped() -> clap::Command {
+    let cli = Cli::command();
+    let mut groups = String::new();
+    for (heading, names) in commands::GROUPS {
+        groups += &format!("{heading}:\n");
+        for name in *names {
+            let about = cli.find_subcommand(name).and_then(clap::Command::get_about);
+            groups +=
+                &format!("  {name:<13}{}\n", about.map(ToString::to_string).unwrap_or_default());
+        }
+        groups.push('\n');
+    }
+    cli.help_template(format!(
+        "{{about}}\n\nUsage: {{usage}}\n\n{groups}Options:\n{{options}}{{after-help}}"
+    ))
 }
 
 /// The parser reports a call for help or for the version as an error.

@@ -1,7 +1,8 @@
 //! The `dyn-prof` command.
 //!
 //! Each of the `commands` reads its `flags`, calls `dyn_prof_client`, and returns an `answer`, whose
-//! text is put together by `view`. The `daemon` calls the same client for other hosts and programs.
+//! text is put together by `view`. The `daemon` calls the same client for other hosts and programs,
+//! and the `page` for a browser.
 //!
 //! Internal to `dyn_prof`: only [`run`] is a stable interface.
 
@@ -13,6 +14,7 @@ mod engine;
 mod flags;
 mod follow;
 mod output;
+mod page;
 mod selftest;
 mod signals;
 mod top;

@@ -2,9 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use super::Excerpt;
 use crate::finding::Frame;
-use crate::history::{History, StackId, State, Symbols};
+use crate::history::{History, StackId, State, Symbols, Window};
 
 /// Up to this many ranks are shown apart, and more are summed.
 const MAX_GROUPS: usize = 8;
@@ -25,8 +24,9 @@ pub struct Group {
 
 impl Calls {
     /// With no sample yet.
-    pub fn new(excerpt: &Excerpt) -> Self {
-        let (ranks, group) = (excerpt.ranks(), |ranks| Group { ranks, us: BTreeMap::new() });
+    pub fn new(windows: &[Window]) -> Self {
+        let ranks = BTreeSet::from_iter(windows.iter().map(|it| it.rank));
+        let group = |ranks| Group { ranks, us: BTreeMap::new() };
         let groups = match ranks.len() {
             ..=MAX_GROUPS => ranks.into_iter().map(|rank| group([rank].into())).collect(),
             _ => vec![group(ranks)],
@@ -34,18 +34,17 @@ impl Calls {
         Self { symbols: Symbols::default(), groups }
     }
 
-    /// Adds the samples that one host has of `excerpt`.
-    pub fn add(&mut self, excerpt: &Excerpt, History { symbols, processes }: &History) {
+    /// Adds the samples that one host has in `windows`.
+    pub fn add(&mut self, windows: &[Window], History { symbols, processes }: &History) {
         let mut renamed = HashMap::new();
         for process in processes {
             let (rank, token) = (process.identity.rank, process.identity.token);
             let Some(group) = self.groups.iter_mut().find(|it| it.ranks.contains(&rank)) else {
                 continue;
             };
-            let tracks = excerpt.tracks.iter().filter(|it| it.identity.token == token);
-            let samples = tracks.flat_map(|track| {
-                let spans = process.spans.iter().filter(|it| track.wall_us.contains(&it.start_us));
-                spans.flat_map(|it| it.samples_of(&track.selected))
+            let samples = windows.iter().filter(|it| it.token == token).flat_map(|window| {
+                let spans = process.spans.iter().filter(|it| window.wall_us.contains(&it.start_us));
+                spans.flat_map(|it| it.samples_of(&window.steps))
             });
             for sample in samples {
                 let stack = *renamed.entry(sample.stack).or_insert_with(|| {

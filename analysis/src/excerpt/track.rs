@@ -5,7 +5,7 @@ use std::ops::{Range, RangeInclusive};
 
 use super::last_step::LastStep;
 use super::tables::Tables;
-use crate::history::{EventKind, History, Identity, Process, Span, Symbols, TextId};
+use crate::history::{EventKind, History, Identity, Process, Span, Symbols, TextId, Window};
 
 /// One process, for as long as its step numbers rise.
 #[derive(Debug)]
@@ -16,8 +16,8 @@ pub struct Track {
     /// Whether the process has no later track.
     is_last: bool,
     /// From the start of the process.
-    pub(super) wall_us: Range<u64>,
-    pub(super) selected: RangeInclusive<u64>,
+    wall_us: Range<u64>,
+    selected: RangeInclusive<u64>,
     /// The steps that it has ended, and the one after them.
     steps: RangeInclusive<u64>,
     names: BTreeMap<TextId, String>,
@@ -106,6 +106,12 @@ impl Track {
         let is_kept =
             |step| self.selected.contains(&step) && !ours.iter().any(|it| it.contains(&step));
         spans.iter().flat_map(Span::step_times).filter(|&(step, _)| is_kept(step)).collect()
+    }
+
+    /// Where its samples are.
+    pub fn window(&self) -> Window {
+        let (wall_us, steps) = (self.wall_us.clone(), self.selected.clone());
+        Window { rank: self.rank(), token: self.identity.token, wall_us, steps }
     }
 
     pub fn tables(&self) -> Tables<'_> {

@@ -16,6 +16,7 @@ mod span;
 mod state;
 mod symbols;
 mod usage;
+mod window;
 
 use serde::{Deserialize, Serialize};
 
@@ -33,6 +34,7 @@ pub use self::state::State;
 use self::symbols::Renaming;
 pub use self::symbols::{Call, StackId, Symbols, TextId};
 pub use self::usage::{Measure, Usage};
+pub use self::window::Window;
 
 /// How many of a process's latest steps are kept in full.
 pub const RECENT_STEPS: u64 = 10_000;

@@ -4,6 +4,7 @@
 
 mod files;
 mod memory;
+mod plots;
 mod recording;
 mod redaction;
 mod rules;

@@ -1,12 +1,13 @@
 //! A request for a capture, from the sending to the last receipt.
 
 mod status;
+mod stored;
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use dyn_prof_monitor::control::{CAPTURES, ControlDir};
+use dyn_prof_monitor::control::CAPTURES;
 use dyn_prof_monitor::snapshot::Snapshot;
 use dyn_prof_protocol::id::Id;
 use dyn_prof_protocol::message::{CaptureSpec, Command, Message, Origin};
@@ -15,6 +16,7 @@ use dyn_prof_protocol::request::{ParsedRequest, Request};
 use dyn_prof_protocol::status::{JobStatus, RankStatus};
 
 pub use self::status::CaptureStatus;
+pub use self::stored::{Stored, stored_ids};
 use crate::delivery::Delivery;
 use crate::failure::{Failure, Result};
 use crate::words;
@@ -109,12 +111,6 @@ impl SentCapture {
         }
         status.unfinished()
     }
-}
-
-/// The captures that have a directory in `control`, oldest first.
-pub fn stored_ids(control: &ControlDir) -> BTreeSet<Id> {
-    let names = control.part(CAPTURES).and_then(|dir| dir.names()).unwrap_or_default();
-    names.iter().filter_map(|name| name.parse().ok()).collect()
 }
 
 /// Receipts are read after the status, so a rank that owed nothing there has its receipt here.

@@ -6,6 +6,7 @@ mod last_reports;
 mod latest;
 mod news;
 mod pace;
+mod reading;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -13,12 +14,12 @@ use std::path::{Path, PathBuf};
 use dyn_prof_analysis::excerpt::{Calls, Excerpt, Track};
 use dyn_prof_analysis::explain::{Explanation, Selection};
 use dyn_prof_analysis::history;
-use parking_lot::Mutex;
 
 pub use self::fate::Fate;
 pub use self::follow::{Event, Follower};
 pub use self::latest::Latest;
 pub use self::news::Item;
+pub use self::reading::Reading;
 use crate::failure::{Failure, Result};
 use crate::history::{Read, Sources};
 use crate::{jobs, words};
@@ -74,9 +75,8 @@ impl Recorded {
 
     /// The samples of `excerpt`. They are read again, as all hosts' would not fit in memory.
     pub fn calls(&self, excerpt: &Excerpt) -> Result<Calls> {
-        let calls = Mutex::new(Calls::new(excerpt));
-        self.sources.read(|history| calls.lock().add(excerpt, &history));
-        Some(calls.into_inner()).filter(|it| !it.is_empty()).ok_or_else(|| {
+        let windows = Vec::from_iter(excerpt.tracks.iter().map(Track::window));
+        self.sources.calls(&[windows]).pop().filter(|it| !it.is_empty()).ok_or_else(|| {
             Failure::bad_answer(
                 "no sample fell in those steps, as an ordinary step has few; give a wider --steps",
             )

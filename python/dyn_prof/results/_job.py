@@ -1,7 +1,9 @@
 """A job, as it is seen from outside."""
 
+import html
 import json
 import os
+import tempfile
 import threading
 from collections.abc import Iterable, Mapping
 from datetime import timedelta
@@ -37,6 +39,15 @@ class Job:
 
     def __repr__(self) -> str:
         return f"Job({', '.join(repr(str(it)) for it in self.dirs)})"
+
+    def _repr_html_(self) -> str:
+        """A notebook shows the page of ``dyn-prof view --html``, in a sandboxed frame."""
+        with tempfile.TemporaryDirectory() as folder:
+            file = Path(folder, "page.html")
+            _command.ask("view", self.dirs, html=file)
+            page = html.escape(file.read_text(encoding="utf-8"))
+        options = 'sandbox="allow-scripts allow-forms" style="width:100%;height:720px;border:0"'
+        return f'<iframe title="dyn-prof" {options} srcdoc="{page}"></iframe>'
 
     def history(
         self,

@@ -10,6 +10,7 @@ mod compare;
 mod completions;
 mod crosscheck;
 mod daemon;
+mod demo;
 mod doctor;
 mod dump;
 mod explain;
@@ -32,6 +33,7 @@ mod summary;
 mod terminate;
 mod top;
 mod validate;
+mod view;
 mod watch;
 
 use clap::Subcommand;
@@ -67,16 +69,19 @@ impl Context<'_> {
 }
 
 macro_rules! commands {
-    ($($module:ident::$name:ident,)*) => {
+    ($($heading:literal: $($module:ident::$name:ident),*;)*) => {
+        /// The help's headings, each with the names of its commands.
+        pub const GROUPS: &[(&str, &[&str])] = &[$(($heading, &[$(stringify!($module)),*])),*];
+
         #[derive(Debug, Subcommand)]
         pub enum Command {
-            $($name(Box<$module::$name>),)*
+            $($($name(Box<$module::$name>),)*)*
         }
 
         impl Command {
             pub fn run(self, context: &Context) -> Result<Answer> {
                 match self {
-                    $(Self::$name(command) => command.run(context),)*
+                    $($(Self::$name(command) => command.run(context),)*)*
                 }
             }
         }
@@ -84,7 +89,7 @@ macro_rules! commands {
         /// The [`Runnable::EMPTY_JSON`] of the command `name`.
         pub fn empty_json(name: &str) -> Value {
             let text = match name {
-                $(stringify!($module) => $module::$name::EMPTY_JSON,)*
+                $($(stringify!($module) => $module::$name::EMPTY_JSON,)*)*
                 _ => "{}",
             };
             serde_json::from_str(text).unwrap_or_default()
@@ -92,35 +97,16 @@ macro_rules! commands {
     };
 }
 
-// In the order of the help. A command's module has its name.
+// In the groups and the order of the help. A command's module has its name.
 commands! {
-    status::Status,
-    top::Top,
-    explain::Explain,
-    history::History,
-    stacks::Stacks,
-    profile::Profile,
-    memory::Memory,
-    dump::Dump,
-    inspect::Inspect,
-    crosscheck::Crosscheck,
-    cancel::Cancel,
-    pause::Pause,
-    resume::Resume,
-    terminate::Terminate,
-    watch::Watch,
-    summary::Summary,
-    slice::Slice,
-    merge::Merge,
-    compare::Compare,
-    run::Run,
-    attach::Attach,
-    doctor::Doctor,
-    validate::Validate,
-    daemon::Daemon,
-    replay::Replay,
-    reference::Reference,
-    certs::Certs,
-    schema::Schema,
-    completions::Completions,
+    "Get started": demo::Demo, run::Run, attach::Attach, doctor::Doctor;
+    "See how a job is doing": view::View, status::Status, top::Top, explain::Explain,
+        history::History, stacks::Stacks;
+    "Find where the time and the memory go": profile::Profile, memory::Memory, summary::Summary,
+        slice::Slice, merge::Merge;
+    "Find wrong numbers": watch::Watch, inspect::Inspect, dump::Dump, compare::Compare,
+        crosscheck::Crosscheck, replay::Replay;
+    "Control a job": cancel::Cancel, pause::Pause, resume::Resume, terminate::Terminate;
+    "Set up hosts and files": daemon::Daemon, reference::Reference, certs::Certs, validate::Validate,
+        schema::Schema, completions::Completions;
 }

@@ -69,7 +69,7 @@ impl Runnable for Summary {
         let report = Report { summary: &summary, changes: changes.as_ref() };
         let mut page = view::text(report, self.top);
         if let Some((output, path)) = output.zip(self.html.as_deref()) {
-            let html = view::html(report);
+            let html = crate::page::of_summary(report)?;
             output
                 .write(|file| file.write_all(html.as_bytes()).map_err(|it| output.failure(&it)))?;
             page.paragraph();

@@ -14,3 +14,18 @@ pub fn escape(text: &str) -> String {
 pub fn each<T>(items: impl IntoIterator<Item = T>, markup: impl FnMut(T) -> String) -> String {
     items.into_iter().map(markup).collect()
 }
+
+/// `text` in an element, with what stands between backticks as code.
+pub fn prose(text: &str) -> String {
+    let piece = |(index, it): (usize, &str)| match index % 2 {
+        0 => escape(it),
+        _ => format!("<code>{}</code>", escape(it)),
+    };
+    let has_pairs = text.matches('`').count().is_multiple_of(2);
+    if has_pairs { each(text.split('`').enumerate(), piece) } else { escape(text) }
+}
+
+/// What stands in the place of something that is not there.
+pub fn notice(text: &str) -> String {
+    format!(r#"<p class="notice">{}</p>"#, prose(text))
+}

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use dyn_prof_analysis::finding::Frame;
 use dyn_prof_analysis::memory::{Growth, Kind, Parts, Peak, Reserved};
 use dyn_prof_client::words::{self, bytes};
 use dyn_prof_protocol::receipt::Receipt;
@@ -32,7 +33,7 @@ pub fn describe(page: &mut Page, receipts: &[Receipt]) {
     }
 }
 
-fn moment(rank: u32, peak: &Peak) -> String {
+pub fn moment(rank: u32, peak: &Peak) -> String {
     let mut text = format!(
         "The tensors of rank {rank} peak at {} on {}",
         bytes(peak.parts.bytes),
@@ -47,7 +48,7 @@ fn moment(rank: u32, peak: &Peak) -> String {
     text + "."
 }
 
-fn reserved(it: &Reserved) -> String {
+pub fn reserved(it: &Reserved) -> String {
     format!(
         "At the end its allocator had {} in use of {} reserved. {} lay free in segments that are \
          partly in use, and the largest free block had {}.",
@@ -87,21 +88,27 @@ fn growth(page: &mut Page, mut all: Vec<(u32, &Growth)>) {
     while let Some(&(_, top)) = all.first().filter(|_| rows.len() < 2 * ROWS) {
         let same = all.extract_if(.., |(_, it)| (&it.frame, it.kind) == (&top.frame, top.kind));
         let ranks = words::some_ranks(same.map(|(rank, _)| rank));
-        let caller = top.called_from.as_ref().map(|it| format!(", called from {}", it.brief()));
-        let line = top.frame.brief() + &caller.unwrap_or_default();
-        rows.push([line, bytes(top.bytes_per_step), what(top.kind).to_owned(), ranks]);
+        rows.push([place(top), bytes(top.bytes_per_step), what(top.kind).to_owned(), ranks]);
     }
     page.table([Left("LINE"), Right("EACH STEP"), Left("WHAT"), Left("ON")], &rows);
     if let Some(end) = ends {
-        page.line(format!(
-            "An autograd graph seems to be kept. It ends at {}: keep that result with \
-             .detach() or .item().",
-            end.brief()
-        ));
+        page.line(graph_advice(end));
     }
 }
 
-fn what(kind: Kind) -> &'static str {
+pub fn place(growth: &Growth) -> String {
+    let caller = growth.called_from.as_ref().map(|it| format!(", called from {}", it.brief()));
+    growth.frame.brief() + &caller.unwrap_or_default()
+}
+
+pub fn graph_advice(end: &Frame) -> String {
+    format!(
+        "An autograd graph seems to be kept. It ends at {}: keep that result with .detach() or .item().",
+        end.brief()
+    )
+}
+
+pub fn what(kind: Kind) -> &'static str {
     match kind {
         Kind::Tensors => "tensors",
         Kind::DeviceTensors => "tensors on the device",

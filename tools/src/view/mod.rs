@@ -6,7 +6,7 @@ pub mod compare;
 pub mod history;
 pub mod inspect;
 pub mod job;
-mod markup;
+pub mod markup;
 pub mod memory;
 mod page;
 mod progress;

@@ -8,13 +8,14 @@ from torch import Tensor
 
 from dyn_prof._torch.memory.storages import storage_of
 
+_C: Any = torch._C
 # The job waits for the search.
 _MAX_NODES = 200_000
 
 
 def next_node_number() -> int:
     """Each thread numbers the autograd nodes that it makes."""
-    return int(torch.autograd._get_sequence_nr())
+    return int(_C._autograd._get_sequence_nr())
 
 
 def leads_to_node(tensors: list[Tensor], numbers: range) -> bool:

@@ -50,13 +50,14 @@ fn shares(goodput: &Goodput) -> String {
     let mut rest = Vec::from_iter(goodput.shares().filter(|it| it.0 != Part::Training));
     rest.retain(|it| it.1 > 0.005);
     rest.sort_by(|a, b| b.1.total_cmp(&a.1));
-    let rest = Vec::from_iter(rest.iter().map(|it| format!("{} {}", name(it.0), percent(it.1))));
+    let rest =
+        Vec::from_iter(rest.iter().map(|it| format!("{} {}", part_name(it.0), percent(it.1))));
     let rest = if rest.is_empty() { String::new() } else { format!(" ({})", rest.join(", ")) };
     let trained = goodput.shares().find(|it| it.0 == Part::Training).map_or(0.0, |it| it.1);
     format!("{} of it trained{rest}", percent(trained))
 }
 
-fn name(part: Part) -> &'static str {
+pub fn part_name(part: Part) -> &'static str {
     match part {
         Part::StartUp => "start-up",
         Part::Gc => "garbage collection",

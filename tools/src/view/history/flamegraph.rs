@@ -1,94 +1,20 @@
 //! Samples as a flame graph: one SVG that needs nothing else, with callers above their calls.
 
-use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use dyn_prof_analysis::excerpt::Calls;
-use dyn_prof_analysis::finding::Frame;
-use dyn_prof_analysis::history::State;
 use dyn_prof_client::words;
 
-use super::state_label;
-use crate::view::markup::escape;
+use super::call_tree::{CallBox, call_boxes};
+use crate::view::markup::{each, escape};
 
 const ROW_PX: usize = 18;
 const HEADING_PX: usize = 52;
-/// A call with less of the time than this is left out, with those below it.
 const MIN_SHARE: f64 = 0.0002;
 
-/// What a box stands for. Boxes under one caller are in this order.
-#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Label {
-    Ranks(usize),
-    Call(Frame),
-    State(State),
-}
-
-#[derive(Debug, Default)]
-struct Node {
-    us: f64,
-    running_us: f64,
-    blocked_us: f64,
-    /// By their place in the list of nodes, so that no depth of stack needs recursion.
-    children: BTreeMap<Label, usize>,
-}
-
-/// The root comes first.
-fn tree(calls: &Calls) -> Vec<Node> {
-    let mut nodes = vec![Node::default()];
-    for (index, group) in calls.groups.iter().enumerate() {
-        for (&(stack, state), &us) in &group.us {
-            let frames = calls.frames(stack).into_iter().map(Label::Call);
-            let mut at = 0;
-            nodes[at].add(state, us);
-            for label in
-                [Label::Ranks(index)].into_iter().chain(frames).chain([Label::State(state)])
-            {
-                let new = nodes.len();
-                at = *nodes[at].children.entry(label).or_insert(new);
-                nodes.resize_with(new.max(at + 1), Node::default);
-                nodes[at].add(state, us);
-            }
-        }
-    }
-    nodes
-}
-
-impl Node {
-    fn add(&mut self, state: State, us: u64) {
-        self.us += us as f64;
-        match state {
-            State::Running | State::Native | State::Collecting => self.running_us += us as f64,
-            State::Unknown => {}
-            _ => self.blocked_us += us as f64,
-        }
-    }
-
-    /// The style that colours it.
-    fn class(&self) -> &'static str {
-        match (self.running_us / self.us, self.blocked_us / self.us) {
-            (0.8.., _) => "running",
-            (_, 0.8..) => "blocked",
-            _ => "mixed",
-        }
-    }
-}
-
 pub fn flamegraph(out: &mut dyn Write, calls: &Calls, title: &str) -> io::Result<()> {
-    let nodes = tree(calls);
-    let (total_us, mut boxes, mut rows) = (nodes[0].us, String::new(), 0);
-    let mut parents = vec![(&nodes[0], 0, 0.0)];
-    while let Some((parent, row, mut left)) = parents.pop() {
-        for (label, node) in parent.children.iter().map(|(label, &at)| (label, &nodes[at])) {
-            let share = node.us / total_us;
-            if share >= MIN_SHARE {
-                boxes += &draw(names(label, calls), node, row, left, share);
-                parents.push((node, row + 1, left));
-                rows = rows.max(row + 1);
-            }
-            left += share;
-        }
-    }
+    let boxes = call_boxes(calls, MIN_SHARE);
+    let (rows, boxes) = (boxes.iter().map(|it| it.row + 1).max().unwrap_or(0), each(&boxes, draw));
     let (title, height) = (escape(title), HEADING_PX + (rows + 1) * ROW_PX);
     let (style, script) = (include_str!("flamegraph.css"), include_str!("flamegraph.js"));
     write!(
@@ -106,26 +32,17 @@ pub fn flamegraph(out: &mut dyn Write, calls: &Calls, title: &str) -> io::Result
     )
 }
 
-/// What a box says, and what it says when it is pointed at.
-fn names(label: &Label, calls: &Calls) -> [String; 2] {
-    let twice = |text: String| [text.clone(), text];
-    match label {
-        Label::Ranks(index) => twice(words::ranks(calls.groups[*index].ranks.iter().copied())),
-        Label::State(state) => twice(state_label(*state).to_owned()),
-        Label::Call(Frame { function, file, line }) => {
-            let line = line.map(|it| format!(":{it}")).unwrap_or_default();
-            let short = file.rsplit('/').next().unwrap_or(file);
-            [short, file].map(|file| format!("{function} ({file}{line})"))
-        }
-    }
-}
-
 /// Each box is an SVG of its own, which cuts its text to fit at any width of window.
-fn draw(names: [String; 2], node: &Node, row: usize, left: f64, share: f64) -> String {
-    let [short, long] = names.map(|it| escape(&it));
-    let (x, y, width) = (left * 100.0, HEADING_PX + row * ROW_PX, share * 100.0);
-    let [running, blocked] = [node.running_us, node.blocked_us].map(|us| us / node.us * 100.0);
-    let (time, class) = (words::millis(node.us / 1e3), node.class());
+fn draw(call: &CallBox) -> String {
+    let [short, long] = call.names.each_ref().map(|it| escape(it));
+    let (x, y, width) = (call.left * 100.0, HEADING_PX + call.row * ROW_PX, call.share * 100.0);
+    let (running, blocked, time) =
+        (call.running * 100.0, call.blocked * 100.0, words::millis(call.us / 1e3));
+    let class = match (running, blocked) {
+        (80.0.., _) => "running",
+        (_, 80.0..) => "blocked",
+        _ => "mixed",
+    };
     format!(
         "<svg x=\"{x:.4}%\" y=\"{y}\" width=\"{width:.4}%\" height=\"{ROW_PX}\">\
          <title>{long}\n{time}, {width:.1}% of all; {running:.0}% running, {blocked:.0}% blocked</title>\
@@ -137,7 +54,8 @@ fn draw(names: [String; 2], node: &Node, row: usize, left: f64, share: f64) -> S
 #[cfg(test)]
 mod tests {
     use dyn_prof_analysis::excerpt::Group;
-    use dyn_prof_analysis::history::Symbols;
+    use dyn_prof_analysis::finding::Frame;
+    use dyn_prof_analysis::history::{State, Symbols};
 
     use super::*;
 

@@ -1,5 +1,6 @@
 //! A job's history for people and for other programs.
 
+mod call_tree;
 mod chart;
 mod explanation;
 mod flamegraph;
@@ -13,8 +14,9 @@ use dyn_prof_analysis::history::State;
 use dyn_prof_analysis::words::{self, number};
 use dyn_prof_protocol::text::{counted, shortened};
 
+pub use self::call_tree::{CallBox, call_boxes};
 pub use self::chart::charts;
-pub use self::explanation::{explanation, finding};
+pub use self::explanation::{explanation, finding, part_name};
 pub use self::flamegraph::flamegraph;
 pub use self::rows::{csv, json};
 pub use self::speedscope::speedscope;

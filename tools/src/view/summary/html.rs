@@ -1,15 +1,11 @@
-//! A summary as one page that needs nothing else. Text from a trace enters only through [`escape`].
+//! A summary as markup for the page. Text from a trace enters only through [`escape`].
 
 use dyn_prof_analysis::finding::Finding;
 
 use super::tables::{self, Figure, Row, Table};
-use super::{Report, charts, code, memory, remarks, scope, warnings};
+use super::{Report, charts, code, memory, remarks, warnings};
 use crate::view::markup::{each, escape};
 
-const STYLE: &str = include_str!("page.css");
-const SCRIPT: &str = include_str!("page.js");
-/// The page fetches nothing, whatever gets into it.
-const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'";
 /// Keeps the page quick to open and to sort.
 const MAX_ROWS: usize = 2000;
 
@@ -24,26 +20,10 @@ pub fn html(report: Report<'_>) -> String {
     tables.extend([code::functions(summary), code::other(summary), tables::arithmetic(summary)]);
     tables.extend(memory::tables(summary));
     tables.extend(tables::names(summary));
-    let tables: String = tables.iter().filter(|it| !it.rows.is_empty()).map(table).collect();
-    let (scope, findings, charts) = (scope(summary), findings(report), charts::all(summary));
+    let tables = each(&tables, table);
+    let (findings, charts) = (findings(report), charts::all(summary));
     let files = each(&summary.ranks, |rank| format!("<li>{}</li>", escape(&rank.file)));
-    format!(
-        r#"<!doctype html>
-<html lang="en">
-<meta charset="utf-8">
-<meta http-equiv="Content-Security-Policy" content="{POLICY}">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<title>dyn-prof: {scope}</title>
-<style>{STYLE}</style>
-<h1>dyn-prof summary <small>{scope}</small></h1>
-{findings}
-{charts}
-{tables}
-<ul class="files">{files}</ul>
-<script>{SCRIPT}</script>
-</html>
-"#
-    )
+    format!(r#"{findings}{charts}{tables}<ul class="files">{files}</ul>"#)
 }
 
 fn findings(report: Report<'_>) -> String {
@@ -56,8 +36,10 @@ fn findings(report: Report<'_>) -> String {
         + &each(warnings(report.summary), |it| note("warning", &format!("Warning: {it}")))
 }
 
-fn table(Table { title, headings, rows }: &Table) -> String {
+/// Nothing, if it has no rows.
+pub fn table(Table { title, headings, rows }: &Table) -> String {
     let cut = match rows.len() {
+        0 => return String::new(),
         all if all > MAX_ROWS => format!(" <small>{MAX_ROWS} of {all}</small>"),
         _ => String::new(),
     };

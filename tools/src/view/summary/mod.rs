@@ -12,7 +12,8 @@ use dyn_prof_protocol::text::counted;
 
 use dyn_prof_client::words;
 
-pub use html::html;
+pub use html::{html, table};
+pub use tables::{Figure, Row, Table};
 pub use text::{brief, text};
 
 /// All that there is to show.
@@ -27,7 +28,7 @@ fn warnings(summary: &Summary) -> Vec<String> {
 }
 
 /// "2 traces, steps 5-9".
-fn scope(summary: &Summary) -> String {
+pub fn scope(summary: &Summary) -> String {
     if summary.ranks.is_empty() {
         return "two runs' histories".into();
     }

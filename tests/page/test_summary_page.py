@@ -3,8 +3,7 @@
 import json
 
 import pytest
-from browser import CHROMIUM, Browser
-from harness import ask, command
+from harness import ask, command, wait_for
 
 HOSTILE = [
     "<img src=x onerror='window.broken=1'>",
@@ -12,15 +11,6 @@ HOSTILE = [
     '" onmouseover="window.broken=1',
     "</td></table></script><!-- &amp;",
 ]
-
-
-@pytest.fixture(scope="module")
-def browser(tmp_path_factory):
-    if not CHROMIUM:
-        pytest.skip("there is no chromium on PATH; install it, or name one in CHROMIUM")
-    browser = Browser(tmp_path_factory.mktemp("chromium"))
-    yield browser
-    browser.close()
 
 
 def write_trace(path, events):
@@ -40,21 +30,22 @@ def test_the_page_shows_findings_and_charts_offline_and_sorts_by_value(browser, 
     page = tmp_path / "page.html"
     summary = ask("summary", write_trace(tmp_path / "t.json", [loader, *ops]), "--html", page)
 
-    browser.open(page)
+    browser.open(page.as_uri())
+    wait_for(lambda: browser.texts("main section"))
 
     assert browser.texts(".finding") == summary["findings"] != []
     assert browser.texts("rect") == ["t.json, step 3: 11.0 s"]
     width = "document.querySelector('.bars .{}').getBoundingClientRect().width".format
     assert browser.evaluate(f"{width('data')} / {width('compute')}") == pytest.approx(4.43, 0.02)
 
-    operators = "body > section:last-of-type"
+    operators = "main > section:last-of-type"
     assert browser.texts(f"{operators} td:first-child") == list("cab")
     for column, order in [(1, "abc"), (3, "cab"), (3, "bac")]:
         browser.click(f"{operators} th:nth-child({column}) button")
         assert browser.texts(f"{operators} td:first-child") == list(order)
 
     requests = [it["request"]["url"] for it in browser.seen("Network.requestWillBeSent")]
-    assert requests == [page.as_uri()]
+    assert set(requests) - {"data:,"} == {page.as_uri()}
     assert browser.seen("Runtime.exceptionThrown") == browser.seen("Log.entryAdded") == []
 
 
@@ -65,12 +56,13 @@ def test_names_stay_text_on_the_page(browser, tmp_path):
     trace.write_text(trace.read_text()[:-1])
     ask("summary", trace, "--baseline", trace, "--html", page)
 
-    browser.open(page)
+    browser.open(page.as_uri())
+    wait_for(lambda: browser.texts("main section"))
 
     names = browser.texts("td:first-child")
     assert all(names.count(name) >= 6 for name in HOSTILE)
     assert browser.texts("img, [onerror], [onmouseover]") == []
-    assert len(browser.texts("script")) == 1
+    assert len(browser.texts("script")) == 2
     assert browser.evaluate("window.broken") is None
 
 

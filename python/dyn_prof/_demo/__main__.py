@@ -1,7 +1,8 @@
-"""`make demo`: profiles a real 2-rank job while it runs, and explains a slow step after its end."""
+"""Profiles a real 2-rank job while it runs, and explains a slow step after its end."""
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -16,13 +17,19 @@ DYN_PROF = [sys.executable, "-m", "dyn_prof"]
 
 def main() -> None:
     root = Path(sys.argv[1] if len(sys.argv) > 1 else time.strftime("run/demo-%Y%m%d-%H%M%S"))
-    root.mkdir(parents=True)
+    try:
+        root.mkdir(parents=True)
+    except OSError as error:
+        print(f"error: cannot make {root}: {error.strerror}; name a new folder", file=sys.stderr)
+        sys.exit(2)
     control, stop_file, log = root / "prof", root / "stop", root / "job.log"
 
-    say(f"Starting examples/train_ddp.py under torchrun, with its output in {log}")
+    # Within the package, its lines would count as dyn_prof's own.
+    copy = shutil.copy(Path(__file__).with_name("train_ddp.py"), root)
+    say(f"Starting {copy} on two ranks under torchrun, with its output in {log}")
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone"]
-    script = [Path(__file__).with_name("train_ddp.py"), control, "--stop-file", stop_file]
-    script += ["--slow-step", SLOW_STEP]
+    script = [copy, control, "--stop-file", stop_file]
+    script += ["--slow-step", str(SLOW_STEP)]
     with log.open("w") as output:
         job = subprocess.Popen(
             [*torchrun, f"--nproc-per-node={RANKS}", *map(str, script)],
@@ -60,6 +67,8 @@ def main() -> None:
     say(f"One rank was made to stall in step {SLOW_STEP}. Nobody looked, but the job recorded it.")
     dyn_prof("history", str(control))
     dyn_prof("explain", str(control))
+    dyn_prof("view", str(control), "--html", str(root / "run.html"))
+    say("Open that file in a browser, to see the whole run.")
 
 
 def say(text: str) -> None:

@@ -1,17 +1,15 @@
-"""A small data-parallel job with dyn_prof's two lines in it.
-
-torchrun --standalone --nproc-per-node 2 examples/train_ddp.py run/prof
-"""
+"""A small data-parallel job with dyn_prof's two lines in it."""
 
 import argparse
 import time
 from pathlib import Path
 
-import dyn_prof
 import torch
 import torch.distributed as dist
-from dyn_prof import mstx
 from torch import nn
+
+import dyn_prof
+from dyn_prof import mstx
 
 
 def main() -> None:
@@ -37,6 +35,7 @@ def main() -> None:
             loss.backward()
         optimizer.step()
         optimizer.zero_grad()
+        dyn_prof.log(loss=loss.item())
         dyn_prof.step()
         if args.stop_file and on_any_rank(args.stop_file.exists()):
             break

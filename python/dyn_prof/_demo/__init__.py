@@ -1,0 +1,1 @@
+"""`dyn-prof demo`."""

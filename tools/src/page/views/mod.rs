@@ -1,0 +1,17 @@
+//! The page's parts, as markup. Text from the job enters only through `escape`.
+
+mod captures;
+mod findings;
+mod flame;
+mod memory;
+mod overview;
+mod stacks;
+mod timeline;
+
+pub use self::captures::{capture, captures};
+pub use self::findings::choice_of;
+pub use self::flame::flames;
+pub use self::overview::{overview, state};
+pub use self::stacks::{last_stacks, saved_stacks};
+pub use self::timeline::timeline;
+pub use crate::view::markup::notice;
