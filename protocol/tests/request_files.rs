@@ -25,7 +25,7 @@ fn each_example_is_strict_json_and_means_what_it_says() {
     let paths = entries.map(|entry| entry.unwrap().path());
     let examples: Vec<_> = paths.filter(|path| path.extension() == Some("json".as_ref())).collect();
     assert!(!examples.is_empty());
-    let manual = fs::read_to_string(from_root("docs/configuration.md")).unwrap();
+    let manual = fs::read_to_string(from_root("docs/reference/configuration.md")).unwrap();
 
     for path in examples {
         let name = path.file_name().unwrap().to_str().unwrap();

@@ -1,4 +1,4 @@
-//! Frames, and their bytes. docs/reference.md has the layout.
+//! Frames, and their bytes. docs/reference/remote-checks.md has the layout.
 
 use std::io::{self, Read, Write};
 use std::sync::Arc;

@@ -1,4 +1,4 @@
-//! Where two dumps part, and where one first holds a NaN. `docs/compare.md` has the rules.
+//! Where two dumps part, and where one first holds a NaN. `docs/reference/compare.md` has the rules.
 //!
 //! Dumps are found (`find`), matched (`pairing`) and `read` a step and rank at a time. Their entries
 //! are matched (`align`), and on a `walk` through them each `pair` is rid of its loss `scaling` and

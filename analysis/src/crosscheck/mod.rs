@@ -1,4 +1,4 @@
-//! Whether an operator gave the right answer. `docs/crosscheck.md` has the rules.
+//! Whether an operator gave the right answer. `docs/reference/crosscheck.md` has the rules.
 
 mod call;
 mod judge;
