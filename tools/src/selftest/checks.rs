@@ -219,10 +219,10 @@ mod tests {
         let got = |items, kernels| Ok(Recorded { items, kernels });
         let problem = |check| [(check, Level::Problem)];
         assert_eq!(checks("cuda", |it| it.trials[1].result = got(9, Some(1))), problem("kernels"));
-        assert_eq!(checks("cuda", |it| it.trials[3].result = got(0, None)), problem("dump"));
-        assert_eq!(checks("cuda", |it| it.trials[3].impact.changed_runs = 1), problem("weights"));
+        assert_eq!(checks("cuda", |it| it.trials[4].result = got(0, None)), problem("dump"));
+        assert_eq!(checks("cuda", |it| it.trials[4].impact.changed_runs = 1), problem("weights"));
         assert_eq!(
-            checks("cuda", |it| it.trials[3].impact.longest_step_ms = 2e4),
+            checks("cuda", |it| it.trials[4].impact.longest_step_ms = 2e4),
             problem("stall")
         );
     }
