@@ -43,13 +43,11 @@ impl RecentCapture {
         for receipt in receipts {
             outcomes.entry(receipt.outcome).or_default().push(receipt.rank);
         }
-        let first = receipts.iter().filter_map(|it| it.first_step).min();
-        let last = receipts.iter().filter_map(|it| it.last_step).max();
         let worst = receipts.iter().max_by_key(|it| it.outcome);
         Self {
             id,
             outcomes,
-            steps: first.zip(last),
+            steps: capture::recorded_steps(receipts),
             reason: worst.and_then(|it| it.reason.clone()),
         }
     }

@@ -1,7 +1,7 @@
 //! A file that the user asked for. It appears whole or not at all, and replaces nothing unasked.
 
 use std::fs::{File, Permissions};
-use std::io;
+use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
@@ -49,6 +49,10 @@ impl Output {
             draft.persist_noclobber(&self.path)
         };
         named.map(|_| value).map_err(|error| self.failure(&error.error))
+    }
+
+    pub fn write_text(&self, text: &str) -> Result<()> {
+        self.write(|file| file.write_all(text.as_bytes()).map_err(|it| self.failure(&it)))
     }
 
     /// Says why the file could not be written, and what to do.

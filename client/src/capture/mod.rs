@@ -16,7 +16,7 @@ use dyn_prof_protocol::request::{ParsedRequest, Request};
 use dyn_prof_protocol::status::{JobStatus, RankStatus};
 
 pub use self::status::CaptureStatus;
-pub use self::stored::{Stored, stored_ids};
+pub use self::stored::{Stored, recorded_steps, stored_ids};
 use crate::delivery::Delivery;
 use crate::failure::{Failure, Result};
 use crate::words;

@@ -30,10 +30,8 @@ impl Stored {
         ids.filter_map(|id| Self::read(control, id)).take(count).collect()
     }
 
-    /// The first and the last that any rank recorded.
     pub fn steps(&self) -> Option<(u64, u64)> {
-        let first = self.receipts.iter().filter_map(|it| it.first_step).min();
-        first.zip(self.receipts.iter().filter_map(|it| it.last_step).max())
+        recorded_steps(&self.receipts)
     }
 
     /// Each rank's trace that is here. A receipt may name any file, so one counts only if it
@@ -53,6 +51,12 @@ impl Stored {
         });
         found.collect()
     }
+}
+
+/// The first and the last that any rank recorded.
+pub fn recorded_steps(receipts: &[Receipt]) -> Option<(u64, u64)> {
+    let first = receipts.iter().filter_map(|it| it.first_step).min();
+    first.zip(receipts.iter().filter_map(|it| it.last_step).max())
 }
 
 /// The captures that have a directory in `control`, oldest first.

@@ -1,6 +1,5 @@
 //! `dyn-prof summary`.
 
-use std::io::Write;
 use std::path::PathBuf;
 
 use clap::{Args, ValueHint};
@@ -69,9 +68,7 @@ impl Runnable for Summary {
         let report = Report { summary: &summary, changes: changes.as_ref() };
         let mut page = view::text(report, self.top);
         if let Some((output, path)) = output.zip(self.html.as_deref()) {
-            let html = crate::page::of_summary(report)?;
-            output
-                .write(|file| file.write_all(html.as_bytes()).map_err(|it| output.failure(&it)))?;
+            output.write_text(&crate::page::of_summary(report)?)?;
             page.paragraph();
             page.line(format!("wrote {}", path.display()));
         }

@@ -49,9 +49,7 @@ impl Runnable for View {
     fn run(self, context: &Context) -> Result<Answer> {
         let site = Site::new(self.dirs)?;
         if let Some(path) = self.html {
-            let (output, html) = (Output::new(&path, self.force)?, page::of_job(&site)?);
-            output
-                .write(|file| file.write_all(html.as_bytes()).map_err(|it| output.failure(&it)))?;
+            Output::new(&path, self.force)?.write_text(&page::of_job(&site)?)?;
             return Answer::new(Page::of_line(format!("wrote {}", path.display())))
                 .with("file", path);
         }
