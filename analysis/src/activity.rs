@@ -52,7 +52,7 @@ pub enum Role {
 }
 
 /// What a call is for, if not to train.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Purpose {
     Checkpoint,
     Evaluation,
@@ -270,6 +270,7 @@ impl StackFacts {
         }
     }
 
+    #[inline]
     pub fn activity(self, state: State, Setting { has_device, has_peers }: Setting) -> Activity {
         use Innermost as In;
         let may_wait = matches!(

@@ -4,6 +4,10 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread;
 
+pub fn cores() -> usize {
+    thread::available_parallelism().map_or(1, usize::from)
+}
+
 /// Does `work` for each of `items` on up to `threads` threads, and returns the results in order.
 pub fn map<I: Sync, T: Send + Sync>(
     items: &[I],

@@ -141,7 +141,7 @@ impl Sources {
 
     /// Gives each host's history to `reduce`, on several threads.
     pub fn read<T: Send + Sync>(&self, reduce: impl Fn(History) -> T + Sync) -> Read<T> {
-        let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
+        let threads = parallel::cores().min(MAX_THREADS);
         let results = parallel::map(&Vec::from_iter(self.hosts.values()), threads, |host| {
             let mut history = History::default();
             let faults =

@@ -1,9 +1,9 @@
 //! The samples of an excerpt, summed by stack and by what the thread was doing.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::finding::Frame;
-use crate::history::{History, StackId, State, Symbols, Window};
+use crate::history::{History, Renaming, StackId, State, Symbols, Window};
 
 /// Up to this many ranks are shown apart, and more are summed.
 const MAX_GROUPS: usize = 8;
@@ -36,7 +36,7 @@ impl Calls {
 
     /// Adds the samples that one host has in `windows`.
     pub fn add(&mut self, windows: &[Window], History { symbols, processes }: &History) {
-        let mut renamed = HashMap::new();
+        let mut renaming = Renaming::default();
         for process in processes {
             let (rank, token) = (process.identity.rank, process.identity.token);
             let Some(group) = self.groups.iter_mut().find(|it| it.ranks.contains(&rank)) else {
@@ -47,10 +47,7 @@ impl Calls {
                 spans.flat_map(|it| it.samples_of(&window.steps))
             });
             for sample in samples {
-                let stack = *renamed.entry(sample.stack).or_insert_with(|| {
-                    let frames = symbols.calls(sample.stack).map(|it| symbols.frame(it));
-                    self.symbols.add_stack(&Vec::from_iter(frames))
-                });
+                let stack = renaming.stack(sample.stack, symbols, &mut self.symbols);
                 let us = group.us.entry((stack, sample.state)).or_default();
                 *us = us.saturating_add(sample.us);
             }

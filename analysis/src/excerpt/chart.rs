@@ -1,5 +1,6 @@
 //! An attempt's step times in a few columns, in which one slow step of one rank still shows.
 
+use crate::statistics::lower_median;
 use std::ops::Range;
 
 use super::track::Track;
@@ -37,7 +38,7 @@ impl Chart {
     /// The median of the columns' medians.
     pub fn typical_ms(&self) -> f64 {
         let recorded = self.columns.iter().map(|it| it.typical_ms).filter(|&ms| ms > 0.0);
-        median(recorded.collect())
+        lower_median(recorded).unwrap_or(0.0)
     }
 
     fn index_of(&self, step: u64) -> usize {
@@ -67,7 +68,8 @@ impl Chart {
         for ((column, times), stretches) in self.columns.iter_mut().zip(times).zip(stretches) {
             // Among rolled-up steps, those that have their own times are the unusual ones.
             let is_rolled_up = !stretches.is_empty();
-            let typical_ms = median(if is_rolled_up { stretches } else { times });
+            let typical_ms =
+                lower_median(if is_rolled_up { stretches } else { times }).unwrap_or(0.0);
             if typical_ms > column.typical_ms {
                 (column.typical_ms, column.is_rolled_up) = (typical_ms, is_rolled_up);
             }
@@ -81,10 +83,4 @@ impl Column {
             (self.longest_ms, self.longest_step) = (ms, step);
         }
     }
-}
-
-/// The lower of the two in the middle, or 0 if there are none.
-fn median(mut times: Vec<f64>) -> f64 {
-    let Some(last) = times.len().checked_sub(1) else { return 0.0 };
-    *times.select_nth_unstable_by(last / 2, f64::total_cmp).1
 }

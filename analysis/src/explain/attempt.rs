@@ -8,6 +8,9 @@ use super::stretch::Stretch;
 use super::timeline::Timeline;
 use crate::activity::Purpose;
 use crate::history::ranks_of;
+use crate::parallel;
+
+const RANKS_PER_THREAD: usize = 128;
 
 pub struct Attempt<'a> {
     /// One for each rank that was recorded, in order. It is never empty.
@@ -44,6 +47,11 @@ impl<'a> Attempt<'a> {
     pub fn warm_steps(&self) -> Range<u64> {
         let end = self.lead().steps().end;
         self.lead().warm_step.min(end)..end
+    }
+
+    /// How many are worth starting to judge it.
+    pub fn threads(&self) -> usize {
+        parallel::cores().min(1 + self.timelines.len() / RANKS_PER_THREAD)
     }
 
     pub fn world_size(&self) -> usize {

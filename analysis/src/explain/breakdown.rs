@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use strum::{EnumCount, VariantArray};
 
-use super::stretch::{Share, Stretch};
+use super::pool::Share;
+use super::stretch::Stretch;
 use super::timeline::Timeline;
 use crate::activity::{Activity, Role};
 use crate::finding::Cause;

@@ -7,6 +7,7 @@ use super::breakdown::Breakdown;
 use super::{Run, slow_steps};
 use crate::activity::Purpose;
 use crate::finding::{Cause, Finding, Kind};
+use crate::parallel;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, EnumCount, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "snake_case")]
@@ -86,14 +87,17 @@ impl Goodput {
         );
 
         // All ranks lose what the slowest loses.
-        let mut steady = Self::default();
-        for &timeline in &run.attempt.timelines {
+        let of_ranks = parallel::map(&run.attempt.timelines, run.attempt.threads(), |timeline| {
             let mut own = Self::default();
             for (share, ms) in Breakdown::steady(timeline, &warm).shares() {
                 Part::of(share.purpose, share.activity.cause())
                     .into_iter()
                     .for_each(|part| own.add(part, ms));
             }
+            own
+        });
+        let mut steady = Self::default();
+        for own in of_ranks {
             steady.0.iter_mut().zip(own.0).for_each(|(most, ms)| *most = most.max(ms));
         }
         Part::VARIANTS.iter().zip(steady.0).for_each(|(&part, ms)| lost.add(part, ms));

@@ -12,7 +12,7 @@ use super::columns::Columns;
 use super::slow_steps;
 use super::timeline::Timeline;
 use crate::activity::Role;
-use crate::statistics::median;
+use crate::statistics::{lower_median, median};
 
 /// As a share of the usual step. Samples are too few to show less.
 const MIN_SHARE: f64 = 0.2;
@@ -74,11 +74,9 @@ fn in_block(attempt: &Attempt, steps: Range<u64>) -> Vec<Delay> {
         (all.steps > 0.0).then(|| (all.step_ms(|it| it.role() == Role::Own), all.step_ms(|_| true)))
     };
     let times = Vec::from_iter(attempt.timelines.iter().map(|it| ordinary(it)));
-    let mut own = Vec::from_iter(times.iter().flatten().map(|it| it.0));
-    own.sort_by(f64::total_cmp);
-    // The lower of the two in the middle, so that one of two ranks can be late in full.
-    let usual =
-        own.get(own.len().saturating_sub(1) / 2).zip(median(times.iter().flatten().map(|it| it.1)));
+    let known = || times.iter().flatten();
+    // The lower, so that one of two ranks can be late in full.
+    let usual = lower_median(known().map(|it| it.0)).zip(median(known().map(|it| it.1)));
     let delay = |(index, time): (usize, &Option<(f64, f64)>)| {
         let ((own_ms, _), (usual_own_ms, step_ms)) = time.zip(usual)?;
         let share = (own_ms - usual_own_ms) / step_ms;

@@ -22,7 +22,9 @@ mod memory_growth;
 mod nan;
 mod out_of_memory;
 mod plot;
+mod pool;
 mod redact;
+mod shares;
 mod slow_steps;
 mod slowdown;
 mod steady;
@@ -53,7 +55,7 @@ use self::slowdown::Slowdown;
 pub use self::timeline::Timeline;
 pub use self::waits::{Blockage, Seen, blockage};
 use crate::finding::{Cause, Finding, Kind};
-use crate::history;
+use crate::{history, parallel};
 
 const RULES: &[fn(&Run) -> Vec<Finding>] = &[
     hang_and_deaths,
@@ -159,7 +161,7 @@ pub fn explain(timelines: &[Timeline], selection: &Selection, dir: &str) -> Expl
             hang: Hang::of(attempt),
             dir,
         };
-        let mut findings = Vec::from_iter(RULES.iter().flat_map(|rule| rule(&run)));
+        let mut findings = parallel::map(RULES, attempt.threads(), |rule| rule(&run)).concat();
 
         // One that begins at the same step is taken for a new job in an old directory.
         let next = attempts.get(index + 1).filter(|next| restarts(attempt, next));

@@ -9,6 +9,7 @@ use super::timeline::{NOTABLE_MS, SlowStep, Timeline};
 use super::{Run, wording};
 use crate::activity::{Activity, Role};
 use crate::finding::{Finding, Kind};
+use crate::parallel;
 use crate::words::{millis, number};
 
 /// How many steps on either side show what a rank usually does.
@@ -48,7 +49,7 @@ pub fn incidents(attempt: &Attempt) -> Vec<Incident> {
             .iter()
             .for_each(|&it| by_step.entry(it.step).or_default().push((timeline, it)));
     }
-    let (mut all, mut steps) = (Vec::new(), by_step.into_iter().peekable());
+    let (mut delays, mut steps) = (Vec::new(), by_step.into_iter().peekable());
     while let Some((step, mut slow)) = steps.next() {
         let ranks = BTreeSet::from_iter(slow.iter().map(|it| it.0.rank()));
         let is_echo = |(next, more): &(u64, Vec<(&Timeline, SlowStep)>)| {
@@ -60,8 +61,11 @@ pub fn incidents(attempt: &Attempt) -> Vec<Incident> {
         let is_as_long = |more: &[_]| (0.5..2.0).contains(&(longest(more) / longest(&slow)));
         let echo = steps.next_if(|it| is_echo(it) && is_as_long(&it.1));
         slow.extend(echo.into_iter().flat_map(|it| it.1));
-        all.extend(judge(attempt, step, &slow));
+        delays.push((step, slow));
     }
+    let judged =
+        parallel::map(&delays, attempt.threads(), |(step, slow)| judge(attempt, *step, slow));
+    let all = Vec::from_iter(judged.into_iter().flatten());
     let is_certain =
         |it: &Incident| !it.verdict.ranks.is_empty() && it.verdict.activity.role() == Role::Own;
     let is_explained = |(index, it): &(usize, &Incident)| {

@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use super::last_step::{LastStep, Presence};
 use super::memory::{self, Point};
+use super::pool::Pool;
 use super::stretch::Stretch;
-use crate::activity::{Setting, StackFacts};
+use crate::activity::Setting;
 use crate::history::{Event, History, Identity, Limits, Measure, Process, Span, Symbols};
 
 /// How many steps on either side are a step's neighbours.
@@ -69,7 +70,7 @@ impl SlowStep {
 impl Timeline {
     /// Those of one host's processes.
     pub fn all_in(History { symbols, processes }: History) -> Vec<Self> {
-        let stacks = StackFacts::of_all(&symbols);
+        let mut pool = Pool::new(&symbols);
         let runs_jax = symbols.texts().any(|it| it.contains("/jax/_src/"));
         let (symbols, local_ranks) =
             (Arc::new(symbols), processes.iter().filter(|it| it.is_rank()).count());
@@ -93,7 +94,7 @@ impl Timeline {
                     last_step: run.last().map(|it| LastStep::of(it, &symbols)).unwrap_or_default(),
                     symbols: symbols.clone(),
                     setting,
-                    stretches: stepped.map(|it| Stretch::new(it, &stacks, setting)).collect(),
+                    stretches: stepped.map(|it| Stretch::new(it, &mut pool, setting)).collect(),
                     events: Vec::new(),
                     memory: memory::points(run),
                     wall_ms: began_ms..ended_ms,

@@ -16,7 +16,7 @@ const FORMAT: u8 = 1;
 const HEADER_BYTES: usize = 16;
 
 /// Several processes may append to a file, so each writer has a table of symbols of its own.
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize)]
 struct Block {
     writer: u64,
     symbols: Additions,
@@ -66,21 +66,27 @@ impl History {
         mut is_wanted: impl FnMut(&Process) -> bool,
     ) -> io::Result<usize> {
         let mut tables: HashMap<u64, (Symbols, Renaming)> = HashMap::new();
-        read_blocks(file, |Block { writer, symbols, mut processes }| {
+        read_blocks(file, |body| {
+            // A block is taken one process at a time, so that each reuses the memory of the last.
+            let mut decoder = postcard::Deserializer::from_bytes(body);
+            let (writer, symbols, count): (u64, Additions, usize) =
+                Deserialize::deserialize(&mut decoder)?;
             let (table, renaming) = tables.entry(writer).or_default();
             // Without its symbols, it still has its times.
             let is_whole = table.extend(symbols);
-            processes.retain(&mut is_wanted);
-            self.add(processes, table, renaming);
-            is_whole
+            for _ in 0..count {
+                let process = Some(Process::deserialize(&mut decoder)?);
+                self.add(process.filter(&mut is_wanted), table, renaming);
+            }
+            Ok(is_whole)
         })
     }
 }
 
-/// Gives each block to `take`, which says whether it was whole. Returns how many were not.
+/// Gives each block's body to `take`, which says whether it was whole. Returns how many were not.
 fn read_blocks(
     mut file: impl BufRead + Seek,
-    mut take: impl FnMut(Block) -> bool,
+    mut take: impl FnMut(&[u8]) -> postcard::Result<bool>,
 ) -> io::Result<usize> {
     let size = file.seek(SeekFrom::End(0))?;
     file.rewind()?;
@@ -103,7 +109,7 @@ fn read_blocks(
                 let newer = "it is from a newer dyn_prof; use the command that came with that";
                 return Err(io::Error::other(newer));
             }
-            let is_whole = postcard::from_bytes(&body).is_ok_and(&mut take);
+            let is_whole = take(&body).unwrap_or(false);
             damaged += usize::from(std::mem::take(&mut is_in_damage)) + usize::from(!is_whole);
             start = end;
         } else {

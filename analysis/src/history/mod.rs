@@ -31,7 +31,7 @@ pub use self::shortage::Shortage;
 pub use self::snapshot::{Excuse, Snapshot, Whereabouts, Worker};
 pub use self::span::{Event, EventKind, Number, Sample, Span, Times};
 pub use self::state::State;
-use self::symbols::Renaming;
+pub(crate) use self::symbols::Renaming;
 pub use self::symbols::{Call, StackId, Symbols, TextId};
 pub use self::usage::{Measure, Usage};
 pub use self::window::Window;
@@ -39,6 +39,7 @@ pub use self::window::Window;
 /// How many of a process's latest steps are kept in full.
 pub const RECENT_STEPS: u64 = 10_000;
 const SPAN_US_PER_RANK: u64 = 30_000;
+const MAX_JOINED: u64 = 32;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct History {
@@ -96,7 +97,12 @@ impl History {
     }
 
     /// `renaming` leads from their `symbols` to this one's.
-    fn add(&mut self, processes: Vec<Process>, symbols: &Symbols, renaming: &mut Renaming) {
+    fn add(
+        &mut self,
+        processes: impl IntoIterator<Item = Process>,
+        symbols: &Symbols,
+        renaming: &mut Renaming,
+    ) {
         for Process { identity, mut spans } in processes {
             spans.retain(Span::is_plausible);
             spans.iter_mut().for_each(|it| it.rename(renaming, symbols, &mut self.symbols));
@@ -144,6 +150,8 @@ impl Process {
                     && is_plain(&span)
                     && last.adjoins(&span) =>
             {
+                // Growing in small steps would copy it many times.
+                last.reserve((max_us / last.wall_us.max(1)).min(MAX_JOINED) as usize);
                 last.append(span)
             }
             _ => self.spans.push(span),

@@ -126,7 +126,7 @@ pub(super) struct Additions {
 
 /// Copies symbols from one table to another as they are needed, and remembers their new ids.
 #[derive(Default)]
-pub(super) struct Renaming {
+pub(crate) struct Renaming {
     texts: Vec<Option<TextId>>,
     stacks: Vec<Option<StackId>>,
 }
@@ -140,7 +140,13 @@ impl Renaming {
         }
     }
 
-    pub fn stack(&mut self, mut id: StackId, from: &Symbols, to: &mut Symbols) -> StackId {
+    #[inline]
+    pub fn stack(&mut self, id: StackId, from: &Symbols, to: &mut Symbols) -> StackId {
+        let known = self.stacks.get(id.index()).copied().flatten();
+        known.unwrap_or_else(|| self.copy_stack(id, from, to))
+    }
+
+    fn copy_stack(&mut self, mut id: StackId, from: &Symbols, to: &mut Symbols) -> StackId {
         self.stacks.resize(from.stack_count(), None);
         let mut new_calls = Vec::new();
         let known = loop {

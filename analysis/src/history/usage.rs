@@ -24,7 +24,7 @@ pub enum Measure {
     WrittenBytes,
     GcUs,
     Collections,
-    /// The most memory that the process had to itself.
+    /// The most memory that the process had to itself, with its tensors in shared memory.
     ResidentBytes,
     DeviceAllocatedBytes,
     DeviceReservedBytes,

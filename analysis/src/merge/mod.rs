@@ -12,7 +12,6 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
-use std::thread;
 
 use serde::Serialize;
 
@@ -70,7 +69,7 @@ pub enum MergeError {
 /// Writes the traces in `files` to `out` as one trace in strict JSON.
 pub fn merge(files: &[PathBuf], options: Options, out: impl Write) -> Result<Merged, MergeError> {
     let Options { steps, keeps_clocks, codec } = options;
-    let cores = thread::available_parallelism().map_or(1, usize::from);
+    let cores = parallel::cores();
     let outlines = parallel::map(files, cores.min(MAX_READERS), |file| {
         Outline::read(file).map_err(|error| MergeError::At(file.clone(), error.into()))
     });

@@ -29,7 +29,6 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::thread;
 
 use crate::finding::Finding;
 use crate::parallel;
@@ -73,7 +72,7 @@ pub fn summarise_in_parts(path: &Path, count: usize) -> Result<Rank, TraceError>
 
 /// Summarises `files` in parallel, and answers in their order.
 pub fn summarise_files(files: &[PathBuf]) -> Vec<Result<Rank, TraceError>> {
-    let readers = thread::available_parallelism().map_or(1, usize::from).min(MAX_READERS);
+    let readers = parallel::cores().min(MAX_READERS);
     parallel::map(files, readers, |file| {
         let most = file.metadata().map_or(0, |it| it.len() / MIN_PART_BYTES) as usize;
         summarise_in_parts(file, (readers / files.len()).min(most))
