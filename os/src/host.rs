@@ -91,5 +91,17 @@ pub fn spawn<T: Send + 'static>(
     name: &str,
     work: impl FnOnce() -> T + Send + 'static,
 ) -> io::Result<JoinHandle<T>> {
-    without_signals(|| std::thread::Builder::new().name(name.to_owned()).spawn(work))
+    let run = || {
+        prepare_to_wait();
+        work()
+    };
+    without_signals(|| std::thread::Builder::new().name(name.to_owned()).spawn(run))
+}
+
+/// A thread's first wait on a channel or a lock registers a destructor with glibc, which ends the
+/// process if the job has used up its memory by then.
+fn prepare_to_wait() {
+    let (_sender, receiver) = std::sync::mpsc::sync_channel::<()>(0);
+    let _ = receiver.recv_timeout(Duration::ZERO);
+    parking_lot::Condvar::new().wait_for(&mut parking_lot::Mutex::new(()).lock(), Duration::ZERO);
 }

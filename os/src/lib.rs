@@ -9,4 +9,5 @@ pub mod host;
 pub mod memory;
 pub mod procfs;
 pub mod range_lock;
+pub mod shared_tensors;
 pub mod workers;

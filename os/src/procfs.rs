@@ -91,7 +91,7 @@ pub fn is_launcher(pid: u32) -> bool {
         .any(|word| NAMES.contains(&word.rsplit('/').next().unwrap_or(word)))
 }
 
-fn read(pid: u32, file: &str) -> String {
+pub(crate) fn read(pid: u32, file: &str) -> String {
     let bytes = std::fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default();
     String::from_utf8_lossy(&bytes).into_owned()
 }

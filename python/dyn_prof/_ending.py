@@ -16,6 +16,7 @@ from typing import Any, NoReturn
 
 from dyn_prof import _native, _recorder
 from dyn_prof._faults import Contained
+from dyn_prof._frames import described
 
 _FRAME = re.compile(r'^  File "(.*)", line (\d+), in (.*)$', re.MULTILINE)
 # The outermost frame of a script, and of `python -m`.
@@ -154,10 +155,7 @@ def _follow_spawned() -> None:
 
 def _note(error: BaseException) -> None:
     message = "<its text could not be made>"
-    frames = [
-        (getattr(frame.f_code, "co_qualname", frame.f_code.co_name), frame.f_code.co_filename, line)
-        for frame, line in traceback.walk_tb(error.__traceback__)
-    ]
+    frames = described(traceback.walk_tb(error.__traceback__))
     with Contained():
         message = str(error)
         # A loader raises its worker's error again, with that one's traceback as the text.

@@ -11,6 +11,7 @@ mod crosscheck;
 mod detours;
 mod dump;
 mod exiting;
+mod frames;
 mod handlers;
 mod inspect;
 mod interrupt;

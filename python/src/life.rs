@@ -2,10 +2,10 @@
 
 use dyn_prof::embed::{EarlyJoin, Grounds, Process};
 use dyn_prof::{Options, Placement};
-use dyn_prof_analysis::finding::Frame;
 use dyn_prof_analysis::history::Ending;
 use pyo3::prelude::*;
 
+use crate::frames::Frames;
 use crate::markers::text_of;
 use crate::{interrupt, libtorch};
 
@@ -31,20 +31,9 @@ pub fn join_early(
     crate::join(py, None, backend, join)
 }
 
-/// `frames` are innermost first, each with its function, file and line.
 #[pyfunction]
-pub fn note_exception(
-    py: Python<'_>,
-    kind: Text<'_>,
-    message: Text<'_>,
-    frames: Vec<(Text<'_>, Text<'_>, Option<u32>)>,
-) {
-    let frames = frames.into_iter().map(|(function, file, line)| Frame {
-        function: text_of(&function),
-        file: text_of(&file),
-        line,
-    });
-    let ending = Ending::exception(&text_of(&kind), &text_of(&message), frames.collect());
+pub fn note_exception(py: Python<'_>, kind: Text<'_>, message: Text<'_>, frames: Frames<'_>) {
+    let ending = Ending::exception(&text_of(&kind), &text_of(&message), frames.into());
     py.detach(|| Process::current().note_ending(ending));
 }
 

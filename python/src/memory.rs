@@ -1,9 +1,9 @@
 //! What `_memory.py` records a capture of memory with.
 
 use dyn_prof::embed;
-use dyn_prof_analysis::finding::Frame;
 use dyn_prof_analysis::memory::{Event, Kind, Log, Place, Reachable, Reserved, Site, Use};
 use dyn_prof_analysis::ownership::own_frames;
+use dyn_prof_os::counters::Resident;
 use dyn_prof_protocol::receipt::Outcome;
 use dyn_prof_stacks::Reader;
 use pyo3::exceptions::{PyMemoryError, PyRuntimeError, PyValueError};
@@ -11,6 +11,7 @@ use pyo3::prelude::*;
 
 use crate::allocators::{self, tracker};
 use crate::capture::PyCapture;
+use crate::frames::Frames;
 use crate::stacks;
 
 /// A block of a device's segment: its address, its size, what was asked for, and whether it is in use.
@@ -43,7 +44,7 @@ impl MemoryRecorder {
     fn begin_step(&self, py: Python<'_>, step: u64) {
         self.check(py);
         tracker::add(|log| {
-            log.object_levels.push(log.levels_of_objects());
+            log.end_step(resident_bytes());
             Event::Step(step)
         });
     }
@@ -79,7 +80,7 @@ impl MemoryRecorder {
         if self.log.is_none() {
             self.check(py);
             allocators::untrack(py);
-            self.log = Some(tracker::stop().unwrap_or_default());
+            self.log.insert(tracker::stop().unwrap_or_default()).end_step(resident_bytes());
         }
     }
 
@@ -93,20 +94,8 @@ impl MemoryRecorder {
         reserved.map_err(|error| PyMemoryError::new_err(error.to_string()))
     }
 
-    /// `frames` are innermost first, each a function, a file and a line.
-    fn add_device_allocation(
-        &mut self,
-        at_us: u64,
-        address: u64,
-        bytes: u64,
-        frames: Vec<(String, String, u32)>,
-    ) {
-        let frames = frames.into_iter().map(|(function, file, line)| Frame {
-            function,
-            file,
-            line: Some(line),
-        });
-        let frames = own_frames(&Vec::from_iter(frames)).into_iter();
+    fn add_device_allocation(&mut self, at_us: u64, address: u64, bytes: u64, frames: Frames<'_>) {
+        let frames = own_frames(&Vec::from(frames)).into_iter();
         let log = self.log.get_or_insert_default();
         let site = Site::of(frames.map(|it| (log.add_line(it.clone()), Site::is_forward(&it))));
         log.events.push((
@@ -162,6 +151,10 @@ impl MemoryRecorder {
             self.capture.end_early(Outcome::Truncated, reason);
         }
     }
+}
+
+fn resident_bytes() -> u64 {
+    Resident::open().ok().and_then(|it| it.bytes()).unwrap_or(0)
 }
 
 fn on_device(address: u64) -> Place {

@@ -8,6 +8,7 @@ use pyo3::prelude::*;
 
 use crate::backend::attached;
 use crate::detours::Detour;
+use crate::frames::Frames;
 
 /// Has the frameworks report, if the recorder has asked for that.
 ///
@@ -53,9 +54,15 @@ pub fn add_device_memory(allocated: u64, reserved: u64, total: u64, new_retries:
 }
 
 #[pyfunction]
-pub fn add_device_shortage(asked_bytes: u64, held_bytes: u64, reserved: u64, free: u64) {
+pub fn add_device_shortage(
+    asked_bytes: u64,
+    held_bytes: u64,
+    reserved: u64,
+    free: u64,
+    frames: Frames<'_>,
+) {
     let (reserved_bytes, free_bytes) = (Some(reserved), Some(free));
-    let frames = Vec::new();
+    let frames = frames.into();
     recorder::add_shortage(Shortage {
         asked_bytes,
         held_bytes,

@@ -42,6 +42,27 @@ def test_a_leak_in_a_loader_worker_is_in_status_and_history_and_is_explained(job
     process.finish()
 
 
+def test_batches_that_are_kept_from_workers_are_the_ranks_own_growth(job):
+    process = job.script("""
+        import select, torch
+        dyn_prof.init(DIR)
+        kept = []
+        data = torch.ones(1 << 17).expand(900, -1)
+        for batch in torch.utils.data.DataLoader(data, num_workers=1):
+            kept.append(batch)
+            batch.sum()
+            if select.select([0], [], [], 0.03)[0]:
+                break
+            dyn_prof.step()
+        select.select([0], [], [])
+    """)
+    job.wait_until_stepping(1)
+    finding = wait_for(lambda: findings_of(job, "memory_growth"), pause_s=1)[0]
+    assert "its memory grows" in finding["text"]
+    assert finding["evidence"]["figures"]["bytes_per_step"] == pytest.approx(MIB / 2, rel=0.4)
+    process.finish()
+
+
 @pytest.mark.parametrize(
     "allocate",
     ["torch.empty(1 << 50, dtype=torch.uint8)", "numpy.ones(1 << 47)", "bytearray((1 << 50) - 1)"],
@@ -71,8 +92,13 @@ def test_a_process_that_has_no_memory_left_at_all_tells_of_it_and_goes_on(job):
     job.run(
         """
         import resource
+        from pathlib import Path
         dyn_prof.init(DIR)
         dyn_prof.step()
+        # No thread can start without memory.
+        threads = Path("/proc/self/task")
+        while sum(") S " not in it.read_text() for it in threads.glob("*/stat")) > 1:
+            time.sleep(0.01)
         size = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
         resource.setrlimit(resource.RLIMIT_AS, (size + (200 << 20),) * 2)
 
@@ -93,16 +119,33 @@ def test_a_process_that_has_no_memory_left_at_all_tells_of_it_and_goes_on(job):
     assert (death["cause"], "It asked for 1.00 GiB" in death["text"]) == ("memory", True)
 
 
-def test_cudas_observer_gives_what_the_allocator_held(job):
+def test_a_failure_on_cuda_counts_only_if_it_reaches_the_script(job):
     job.run("""
-        import fake_device
+        import ctypes, fake_device, torch
         dyn_prof.init(DIR)
         dyn_prof.step()
         [observe] = fake_device.observers
-        observe(1, 4 << 20, 1 << 30, 1 << 20)
+
+        def convolve():
+            observe(1, 9 << 20, 1 << 30, 1 << 20)
+
+        def allocate():
+            observe(1, 4 << 20, 1 << 30, 1 << 20)
+            # As torch's C++ raises it.
+            ctypes.pythonapi.PyErr_SetString(ctypes.py_object(torch.cuda.OutOfMemoryError), b"full")
+
+        convolve()
+        dyn_prof.step()
+        try:
+            allocate()
+        except RuntimeError as error:
+            assert error.args == ("full",)
+        convolve()
         dyn_prof.step()
     """)
     [finding] = findings_of(job, "out_of_memory")
+    assert (finding["first_step"], finding["last_step"]) == (2, 2)
+    assert finding["evidence"]["frames"][0]["function"] == "allocate"
     sizes = {"asked": 4, "held": 3, "reserved": 8, "free": 1}
     assert finding["evidence"]["figures"] == {f"{key}_bytes": it * MIB for key, it in sizes.items()}
     assert "expandable_segments" in finding["advice"]

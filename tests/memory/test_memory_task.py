@@ -113,6 +113,27 @@ def test_what_stays_behind_is_named_by_its_line_with_its_size(job, leak, kind, s
     job.run(SETUP + MODEL + code)
 
 
+@pytest.mark.parametrize(
+    "leak", ["buffer.extend(chunk)", "ctypes.memset(libc.malloc(len(chunk)), 1, len(chunk))"]
+)
+def test_growth_that_no_allocation_shows_is_listed_without_a_line(job, leak):
+    code = f"""
+    import ctypes
+    libc = ctypes.CDLL(None)
+    libc.malloc.restype = ctypes.c_void_p
+    buffer, chunk = bytearray(b"x" * 400 * MIB), b"x" * 8 * MIB
+
+    def train():
+        {leak}
+        model(batch).sum().backward()
+
+    [growth] = memory_of(train, active=5)["growth"]
+    assert (growth["kind"], growth["line"]) == ("untracked", None), growth
+    assert is_near(growth["bytes_per_step"], 8 * MIB, 0.2), growth
+    """
+    job.run(SETUP + MODEL + code)
+
+
 def test_an_output_that_is_kept_has_the_line_that_called_the_model(job):
     code = """
     class Head(nn.Module):

@@ -38,10 +38,6 @@ fn finding(failures: &[(u64, &Timeline, &Shortage)], dir: &str) -> Option<Findin
     if failures.len() > ranks.len() {
         text += &format!(" That was noted {} times.", failures.len());
     }
-    if shortage.reserved_bytes.is_some() {
-        text +=
-            " The job need not have seen an error, since cuDNN tries workspaces that do not fit.";
-    }
     Some(Finding {
         kind: Kind::OutOfMemory,
         ranks: ranks.into_iter().collect(),

@@ -16,6 +16,8 @@ use crate::finding::Frame;
 const LARGE_BYTES: u64 = 1 << 20;
 /// What a line must leave in each step, if less might be no leak.
 const DOUBTFUL_BYTES: u64 = 64 << 10;
+/// The same for the process as a whole, whose heap also grows as it fragments.
+const UNTRACKED_BYTES: u64 = 256 << 10;
 /// Fewer rises in a row happen by chance, where batches differ in size.
 const MIN_RISES: usize = 3;
 
@@ -45,6 +47,8 @@ pub enum Kind {
     PythonObjects,
     /// Those of C++, as the nodes of an autograd graph are.
     NativeObjects,
+    /// RAM that no allocation of the capture accounts for.
+    Untracked,
 }
 
 /// One allocation, or a sample that stands for several small ones.
@@ -103,7 +107,8 @@ pub(super) fn find(log: &Log, replay: &Replay) -> Vec<Growth> {
                 .map(|(_, line)| log.frame(line)),
         })
     });
-    let mut growth = Vec::from_iter(growth.chain(shared(log, replay.steps.len())));
+    let mut growth = Vec::from_iter(growth);
+    growth.extend([untracked(log, &growth), shared(log, replay.steps.len())].into_iter().flatten());
     growth.sort_by_key(|it| Reverse(it.bytes_per_step));
     growth
 }
@@ -138,7 +143,6 @@ fn rises(log: &Log, replay: &Replay) -> Levels {
     let begun = |ns| replay.steps.partition_point(|it| it.1 <= ns);
     // As each step ends.
     let mut levels = Vec::from_iter(log.object_levels.iter().skip(1).cloned());
-    levels.push(log.levels_of_objects());
     for (Object { kind, bytes, site, at_ns, .. }, freed_ns) in tensors(log, replay) {
         let life = begun(at_ns)..freed_ns.map_or(usize::MAX, begun);
         for level in levels.iter_mut().take(life.end.saturating_sub(1)).skip(life.start.max(1) - 1)
@@ -146,15 +150,30 @@ fn rises(log: &Log, replay: &Replay) -> Levels {
             *level.entry((site.line, kind)).or_default() += bytes;
         }
     }
-    let keys =
-        levels.first().filter(|_| levels.len() > MIN_RISES).into_iter().flat_map(Levels::keys);
+    let keys = levels.first().into_iter().flat_map(Levels::keys);
     let steady = keys.filter(|key| key.1 != Kind::NativeObjects).filter_map(|key| {
-        let rises = levels.windows(2).map(|it| it[1].get(key)?.checked_sub(*it[0].get(key)?));
-        let rises = rises.collect::<Option<Vec<_>>>()?;
-        let mean = rises.iter().sum::<u64>() / rises.len() as u64;
-        (mean > 0 && rises.iter().all(|it| it.abs_diff(mean) <= mean / 2)).then_some((*key, mean))
+        let levels = levels.iter().map(|it| it.get(key).copied()).collect::<Option<Vec<_>>>()?;
+        Some((*key, even_rise(&levels)?))
     });
     steady.collect()
+}
+
+/// The mean rise from one level to the next, if each is about that.
+fn even_rise(levels: &[u64]) -> Option<u64> {
+    let rises = levels.windows(2).map(|it| it[1].checked_sub(it[0])).collect::<Option<Vec<_>>>()?;
+    let mean = rises.iter().sum::<u64>().checked_div(rises.len() as u64)?;
+    let is_even = rises.iter().all(|it| it.abs_diff(mean) <= mean / 2);
+    (mean > 0 && rises.len() >= MIN_RISES && is_even).then_some(mean)
+}
+
+/// A rise in RAM that is well above what the lines leave: in a buffer that was allocated earlier
+/// and is being filled, or in a library's own allocations.
+fn untracked(log: &Log, lines: &[Growth]) -> Option<Growth> {
+    let on_host = lines.iter().filter(|it| it.kind != Kind::DeviceTensors);
+    let known: u64 = on_host.map(|it| it.bytes_per_step).sum();
+    let rest = even_rise(log.resident_levels.get(1..)?)?.checked_sub(known)?;
+    (rest >= UNTRACKED_BYTES.max(known))
+        .then(|| Growth::without_line("<unknown>", Kind::Untracked, rest))
 }
 
 /// Those that the steps have made, but for the model's own, each with when it was freed.
@@ -173,13 +192,16 @@ fn tensors<'a>(
 /// Batches from loader workers that the job keeps. Another process has allocated them.
 fn shared(log: &Log, steps: usize) -> Option<Growth> {
     let (count, bytes) = log.reachable.more_shared;
-    (steps > MIN_RISES && count + 1 >= steps).then(|| Growth {
-        frame: Frame { function: "<loader workers>".into(), file: String::new(), line: None },
-        called_from: None,
-        bytes_per_step: bytes / steps as u64,
-        kind: Kind::SharedTensors,
-        graph_ends_at: None,
+    (steps > MIN_RISES && count + 1 >= steps).then(|| {
+        Growth::without_line("<loader workers>", Kind::SharedTensors, bytes / steps as u64)
     })
+}
+
+impl Growth {
+    fn without_line(name: &str, kind: Kind, bytes_per_step: u64) -> Self {
+        let frame = Frame { function: name.into(), file: String::new(), line: None };
+        Self { frame, called_from: None, bytes_per_step, kind, graph_ends_at: None }
+    }
 }
 
 impl Left {

@@ -21,8 +21,10 @@ pub struct Log {
     pub events: Vec<(u64, Event)>,
     /// What was allocated, is no tensor, and is still there, by its address.
     pub objects: HashMap<usize, Object>,
-    /// Those of `objects` as each step began.
+    /// Those of `objects` as the first step began, and as each ended.
     pub object_levels: Vec<Levels>,
+    /// What the process had in RAM at those moments, but for this log.
+    pub resident_levels: Vec<u64>,
     pub reachable: Reachable,
     pub lines: IndexSet<Frame>,
     pub modules: IndexSet<String>,
@@ -118,13 +120,17 @@ impl Use {
 }
 
 impl Log {
-    /// Samples are left out, since their sum is too rough to show a rise.
-    pub fn levels_of_objects(&self) -> Levels {
+    /// Notes the levels between two steps.
+    pub fn end_step(&mut self, resident_bytes: u64) {
+        let own =
+            size_of_val(&self.events[..]) + self.objects.capacity() * size_of::<(usize, Object)>();
+        self.resident_levels.push(resident_bytes.saturating_sub(own as u64));
         let mut levels = Levels::new();
+        // The sum of samples is too rough to show a rise.
         for object in self.objects.values().filter(|it| !it.is_sample) {
             *levels.entry((object.site.line, object.kind)).or_default() += object.bytes;
         }
-        levels
+        self.object_levels.push(levels);
     }
 
     /// A device's events are added afterwards. A stable sort would take memory, so events of one

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from dyn_prof import _native
 from dyn_prof._faults import Unseen
-from dyn_prof._recorder import compilations, devices, numbers
+from dyn_prof._recorder import compilations, devices, numbers, shortages
 
 # Each by what it tells of.
 _sources: dict[str, Callable[[], None]] = {}
@@ -26,7 +26,7 @@ def begin() -> None:
         "JAX's compilations": compilations.Jax().report,
         "the device's memory": devices.TorchDevice().report,
         "the memory of JAX's device": devices.report_jax,
-        "allocations that fail": devices.follow_failures,
+        "allocations that fail": shortages.follow,
         "numbers from a device": numbers.add_ready,
     }
     report()

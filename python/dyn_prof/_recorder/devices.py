@@ -1,7 +1,5 @@
 """The figures of the device's allocator, which are on the host, and which GPU the job uses."""
 
-import contextlib
-import functools
 import sys
 from typing import Any
 
@@ -15,11 +13,11 @@ _SEARCH_PERIOD = 16
 
 def is_capturing() -> bool:
     """Whether this thread's work is going into a graph, which a look at the device would void."""
-    ask = getattr(_in_use()[1], "is_current_stream_capturing", None)
+    ask = getattr(in_use()[1], "is_current_stream_capturing", None)
     return bool(ask and ask())
 
 
-def _in_use() -> tuple[str, Any]:
+def in_use() -> tuple[str, Any]:
     """The kind of device that torch has started, and its module."""
     # Not `sys.modules["torch.cuda"]`, which is there long before it has its functions.
     modules = getattr(sys.modules.get("torch"), "__dict__", {})
@@ -38,7 +36,7 @@ class TorchDevice:
         self._reports = 0
 
     def report(self) -> None:
-        kind, module = _in_use()
+        kind, module = in_use()
         if module is None:
             return
         if kind != "cuda":
@@ -50,7 +48,7 @@ class TorchDevice:
             indices = [self._index]
         self._reports += 1
         try:
-            found = [(*_figures(module, it), it) for it in indices]
+            found = [(*figures(module, it), it) for it in indices]
         except (AttributeError, KeyError, RuntimeError) as error:
             if _native.is_from_signal_handler(error):
                 raise
@@ -70,7 +68,8 @@ class TorchDevice:
         _native.add_device_memory(allocated, reserved, self._total, new_retries)
 
 
-def _figures(module: Any, index: int) -> tuple[int, int, int]:
+def figures(module: Any, index: int) -> tuple[int, int, int]:
+    """The reserved and the allocated bytes, and the count of retries."""
     # `memory_stats` would flatten and sort them all.
     stats = module.memory_stats_as_nested_dict(index)
     reserved, allocated = stats["reserved_bytes"]["all"], stats["allocated_bytes"]["all"]
@@ -84,32 +83,6 @@ def _name_gpu(kind: str, module: Any, index: int) -> None:
         _native.set_gpu(f"GPU-{uuid}")
     else:
         _native.add_unseen("the GPU's clocks: this torch is too old to give the GPU's UUID")
-
-
-def follow_failures() -> None:
-    """Has allocations that fail noted, in the libraries and on the device that are in use."""
-    _native.follow_failures()
-    if _in_use()[0] == "cuda":
-        _observe_cuda()
-
-
-@functools.cache
-def _observe_cuda() -> None:
-    """Torch has no call that takes an observer away again."""
-    torch = sys.modules["torch"]
-
-    def observe(index: int, asked: int, _total: int, free: int) -> None:
-        # It runs within the allocator, whose own error must be the one that the job gets.
-        with contextlib.suppress(Exception):
-            reserved, allocated, _ = _figures(torch.cuda, index)
-            _native.add_device_shortage(asked, allocated, reserved, free)
-
-    try:
-        torch._C._cuda_attach_out_of_memory_observer(observe)
-    except RuntimeError as error:
-        if _native.is_from_signal_handler(error):
-            raise
-        _native.add_unseen("allocations that fail on the GPU: only torch's own allocator tells")
 
 
 def report_jax() -> None:

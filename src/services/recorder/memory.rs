@@ -6,6 +6,7 @@ use dyn_prof_analysis::history::{Event, EventKind, Measure, Shortage, Usage};
 use dyn_prof_analysis::ownership::own_frames;
 use dyn_prof_os::host;
 use dyn_prof_os::memory::Room;
+use dyn_prof_os::shared_tensors::SharedTensors;
 use dyn_prof_os::workers::Workers;
 use dyn_prof_protocol::status::MemoryUse;
 
@@ -20,8 +21,10 @@ const MAX_REST: Duration = Duration::from_secs(30);
 #[derive(Default)]
 pub struct Memory {
     workers: Workers,
+    shared: SharedTensors,
     due_ns: u64,
     worker_bytes: u64,
+    shared_bytes: u64,
     room: Room,
     is_falling_fast: bool,
     latest: MemoryUse,
@@ -36,10 +39,14 @@ impl Memory {
             let before = std::mem::replace(&mut self.room, Room::read());
             self.is_falling_fast = self.room.least() < before.least().map(|it| it / 4 * 3);
             self.worker_bytes = self.workers.bytes(resident);
+            self.shared_bytes = self.shared.bytes();
             let cost = host::thread_time().saturating_sub(began);
             // The first reading looks at every process.
             let cost = if self.due_ns == 0 { Duration::ZERO } else { cost };
             self.due_ns = now_ns + (cost * REST_FACTOR).clamp(PERIOD, MAX_REST).as_nanos() as u64;
+        }
+        if resident > 0 {
+            usage.add(Measure::ResidentBytes, resident.saturating_add(self.shared_bytes));
         }
         usage.add(Measure::WorkerBytes, self.worker_bytes);
         // A measure that is 0 is not kept.
@@ -74,7 +81,10 @@ pub fn note_shortage(
         // A device's backward pass runs on a thread without Python.
         let threads = [thread, context.boundaries.thread().0].into_iter();
         let mut stacks = threads.filter_map(|it| Some(reader.as_mut()?.read(it)?.frames));
-        shortage.frames = own_frames(&stacks.find(|it| !it.is_empty()).unwrap_or_default());
+        if shortage.frames.is_empty() {
+            shortage.frames = stacks.find(|it| !it.is_empty()).unwrap_or_default();
+        }
+        shortage.frames = own_frames(&shortage.frames);
         if shortage.reserved_bytes.is_none() {
             shortage.held_bytes = crate::memory::resident().unwrap_or(0);
             shortage.free_bytes = Room::read().least();

@@ -12,28 +12,94 @@ use super::Page;
 
 const ROWS: usize = 5;
 
-/// Adds each rank's peak, the highest of them in detail, and what stays behind on any.
-pub fn describe(page: &mut Page, receipts: &[Receipt]) {
-    let reports = || receipts.iter().filter_map(|it| Some((it.rank, it.memory.as_ref()?)));
-    let peaks = || reports().filter_map(|(rank, it)| Some((rank, it.peak.as_ref()?)));
-    if let Some((rank, peak)) = peaks().min_by_key(|(_, it)| Reverse(it.parts.bytes)) {
-        page.paragraph();
-        page.line(moment(rank, peak));
-        peak.reserved.iter().for_each(|it| page.line(reserved(it)));
-        parts(page, "RANK", peaks().map(|(rank, it)| (rank.to_string(), it.parts)));
+/// What the terminal and the page both show of the ranks' reports.
+pub struct Digest {
+    /// When and where the highest peak was reached, and what the allocator had reserved.
+    pub sentences: Vec<String>,
+    /// Each rank's peak, and the highest by module and by line.
+    pub ranks: Vec<(String, Parts)>,
+    pub modules: Vec<(String, Parts)>,
+    pub lines: Vec<(String, Parts)>,
+    /// The largest first.
+    pub leaks: Vec<Leak>,
+    pub advice: Vec<String>,
+}
+
+/// A line, with the most that it leaves on any rank.
+pub struct Leak {
+    pub place: String,
+    pub bytes_per_step: u64,
+    pub what: &'static str,
+    pub ranks: String,
+}
+
+pub const NO_LEAK: &str = "Nothing stays behind from step to step.";
+const UNTRACKED_ADVICE: &str = "The process grows by more than its lines allocate. Look for a buffer \
+    that is appended to, such as a bytearray or a BytesIO, and for a C library that is not told to free.";
+
+impl Digest {
+    /// Nothing, for another task.
+    pub fn of(receipts: &[Receipt]) -> Option<Self> {
+        let reports = || receipts.iter().filter_map(|it| Some((it.rank, it.memory.as_ref()?)));
+        reports().next()?;
+        let peaks = || reports().filter_map(|(rank, it)| Some((rank, it.peak.as_ref()?)));
+        let highest = peaks().min_by_key(|(_, it)| Reverse(it.parts.bytes));
+        let peak = || highest.into_iter().map(|it| it.1);
         let name = |name: &str| if name.is_empty() { "(the model)" } else { name }.to_owned();
-        parts(page, "MODULE", peak.modules.iter().take(ROWS).map(|it| (name(&it.name), it.parts)));
-        parts(page, "LINE", peak.lines.iter().take(ROWS).map(|it| (it.frame.brief(), it.parts)));
-    }
-    if reports().next().is_some() {
-        growth(
-            page,
-            reports().flat_map(|(rank, it)| it.growth.iter().map(move |it| (rank, it))).collect(),
-        );
+
+        let all = reports().flat_map(|(rank, it)| it.growth.iter().map(move |it| (rank, it)));
+        let mut all = Vec::from_iter(all);
+        all.sort_by_key(|(_, it)| Reverse(it.bytes_per_step));
+        let graph = all.iter().find_map(|(_, it)| it.graph_ends_at.as_ref()).map(graph_advice);
+        let untracked =
+            all.iter().any(|it| it.1.kind == Kind::Untracked).then(|| UNTRACKED_ADVICE.into());
+        let mut leaks = Vec::new();
+        while let Some(&(_, top)) = all.first() {
+            let same = all.extract_if(.., |(_, it)| (&it.frame, it.kind) == (&top.frame, top.kind));
+            let ranks = words::some_ranks(same.map(|(rank, _)| rank));
+            leaks.push(Leak {
+                place: place(top),
+                bytes_per_step: top.bytes_per_step,
+                what: what(top.kind),
+                ranks,
+            });
+        }
+        let moment = highest.map(|(rank, it)| moment(rank, it));
+        Some(Self {
+            sentences: moment
+                .into_iter()
+                .chain(peak().flat_map(|it| &it.reserved).map(reserved))
+                .collect(),
+            ranks: peaks().map(|(rank, it)| (rank.to_string(), it.parts)).collect(),
+            modules: peak()
+                .flat_map(|it| &it.modules)
+                .map(|it| (name(&it.name), it.parts))
+                .collect(),
+            lines: peak().flat_map(|it| &it.lines).map(|it| (it.frame.brief(), it.parts)).collect(),
+            leaks,
+            advice: graph.into_iter().chain(untracked).collect(),
+        })
     }
 }
 
-pub fn moment(rank: u32, peak: &Peak) -> String {
+/// Adds each rank's peak, the highest of them in detail, and what stays behind on any.
+pub fn describe(page: &mut Page, receipts: &[Receipt]) {
+    let Some(digest) = Digest::of(receipts) else { return };
+    page.paragraph();
+    digest.sentences.into_iter().for_each(|it| page.line(it));
+    parts(page, "RANK", digest.ranks.into_iter());
+    parts(page, "MODULE", digest.modules.into_iter().take(ROWS));
+    parts(page, "LINE", digest.lines.into_iter().take(ROWS));
+
+    page.paragraph();
+    page.line(if digest.leaks.is_empty() { NO_LEAK } else { "What stays behind" });
+    let rows = digest.leaks.into_iter().take(2 * ROWS);
+    let rows = rows.map(|it| [it.place, bytes(it.bytes_per_step), it.what.to_owned(), it.ranks]);
+    page.table([Left("LINE"), Right("EACH STEP"), Left("WHAT"), Left("ON")], &Vec::from_iter(rows));
+    digest.advice.into_iter().for_each(|it| page.line(it));
+}
+
+fn moment(rank: u32, peak: &Peak) -> String {
     let mut text = format!(
         "The tensors of rank {rank} peak at {} on {}",
         bytes(peak.parts.bytes),
@@ -48,7 +114,7 @@ pub fn moment(rank: u32, peak: &Peak) -> String {
     text + "."
 }
 
-pub fn reserved(it: &Reserved) -> String {
+fn reserved(it: &Reserved) -> String {
     format!(
         "At the end its allocator had {} in use of {} reserved. {} lay free in segments that are \
          partly in use, and the largest free block had {}.",
@@ -74,41 +140,19 @@ fn parts(page: &mut Page, heading: &'static str, rows: impl Iterator<Item = (Str
     }
 }
 
-/// Each line comes once, with the most that it leaves on any rank.
-fn growth(page: &mut Page, mut all: Vec<(u32, &Growth)>) {
-    page.paragraph();
-    page.line(if all.is_empty() {
-        "Nothing stays behind from step to step."
-    } else {
-        "What stays behind"
-    });
-    all.sort_by_key(|(_, it)| Reverse(it.bytes_per_step));
-    let ends = all.iter().find_map(|(_, it)| it.graph_ends_at.as_ref());
-    let mut rows = Vec::new();
-    while let Some(&(_, top)) = all.first().filter(|_| rows.len() < 2 * ROWS) {
-        let same = all.extract_if(.., |(_, it)| (&it.frame, it.kind) == (&top.frame, top.kind));
-        let ranks = words::some_ranks(same.map(|(rank, _)| rank));
-        rows.push([place(top), bytes(top.bytes_per_step), what(top.kind).to_owned(), ranks]);
-    }
-    page.table([Left("LINE"), Right("EACH STEP"), Left("WHAT"), Left("ON")], &rows);
-    if let Some(end) = ends {
-        page.line(graph_advice(end));
-    }
-}
-
-pub fn place(growth: &Growth) -> String {
+fn place(growth: &Growth) -> String {
     let caller = growth.called_from.as_ref().map(|it| format!(", called from {}", it.brief()));
     growth.frame.brief() + &caller.unwrap_or_default()
 }
 
-pub fn graph_advice(end: &Frame) -> String {
+fn graph_advice(end: &Frame) -> String {
     format!(
         "An autograd graph seems to be kept. It ends at {}: keep that result with .detach() or .item().",
         end.brief()
     )
 }
 
-pub fn what(kind: Kind) -> &'static str {
+fn what(kind: Kind) -> &'static str {
     match kind {
         Kind::Tensors => "tensors",
         Kind::DeviceTensors => "tensors on the device",
@@ -116,5 +160,6 @@ pub fn what(kind: Kind) -> &'static str {
         Kind::Arrays => "NumPy arrays",
         Kind::PythonObjects => "Python objects",
         Kind::NativeObjects => "C++ objects",
+        Kind::Untracked => "other memory",
     }
 }

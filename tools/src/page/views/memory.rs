@@ -1,12 +1,10 @@
 //! What a capture of memory found.
 
-use std::cmp::Reverse;
-
 use dyn_prof_analysis::memory::Parts;
 use dyn_prof_protocol::receipt::Receipt;
 
-use crate::view::markup::{each, escape, prose};
-use crate::view::memory::{graph_advice, moment, place, reserved, what};
+use crate::view::markup::{each, notice, prose};
+use crate::view::memory::{Digest, NO_LEAK};
 use crate::view::summary::{Figure, Row, Table, table};
 
 const PARTS: &[&str] = &[
@@ -22,41 +20,31 @@ const PARTS: &[&str] = &[
 
 /// Nothing, for another task.
 pub fn tables(receipts: &[Receipt]) -> String {
-    let reports =
-        Vec::from_iter(receipts.iter().filter_map(|it| Some((it.rank, it.memory.as_ref()?))));
-    let mut growth = Vec::from_iter(
-        reports.iter().flat_map(|&(rank, it)| it.growth.iter().map(move |it| (rank, it))),
-    );
-    growth.sort_by_key(|(_, it)| Reverse(it.bytes_per_step));
-    let rows = growth.iter().map(|(rank, it)| Row {
-        name: format!("{}: {} on rank {rank}", place(it), what(it.kind)),
+    let Some(digest) = Digest::of(receipts) else { return String::new() };
+    let rows = Vec::from_iter(digest.leaks.iter().map(|it| Row {
+        name: format!("{}: {} on {}", it.place, it.what, it.ranks),
         figures: vec![Figure::Bytes(it.bytes_per_step as f64)],
-    });
-    let mut markup = match growth.is_empty() {
-        _ if reports.is_empty() => return String::new(),
-        true => r#"<p class="calm">Nothing stays behind from step to step.</p>"#.to_owned(),
+    }));
+    let leaks = match rows.is_empty() {
+        true => format!(r#"<p class="calm">{NO_LEAK}</p>"#),
         false => table(&Table {
             title: "What stays behind".into(),
             headings: &["Line", "Each step"],
-            rows: rows.collect(),
+            rows,
         }),
     };
-    let end = growth.iter().find_map(|(_, it)| it.graph_ends_at.as_ref());
-    markup += &each(end, |it| format!(r#"<p class="finding">{}</p>"#, prose(&graph_advice(it))));
-
-    let peaks = || reports.iter().filter_map(|&(rank, it)| Some((rank, it.peak.as_ref()?)));
-    if let Some((rank, peak)) = peaks().min_by_key(|(_, it)| Reverse(it.parts.bytes)) {
-        let said = [moment(rank, peak)].into_iter().chain(peak.reserved.iter().map(reserved));
-        markup += &each(said, |it| format!(r#"<p class="notice">{}</p>"#, escape(&it)));
-        markup += &parts(
+    [
+        leaks,
+        each(&digest.advice, |it| format!(r#"<p class="finding">{}</p>"#, prose(it))),
+        each(&digest.sentences, |it| notice(it)),
+        parts(
             "The peak of each rank",
-            peaks().map(|(rank, it)| (format!("rank {rank}"), it.parts)),
-        );
-        let name = |name: &str| if name.is_empty() { "(the model)" } else { name }.to_owned();
-        markup += &parts("By module", peak.modules.iter().map(|it| (name(&it.name), it.parts)));
-        markup += &parts("By line", peak.lines.iter().map(|it| (it.frame.brief(), it.parts)));
-    }
-    markup
+            digest.ranks.into_iter().map(|it| (format!("rank {}", it.0), it.1)),
+        ),
+        parts("By module", digest.modules.into_iter()),
+        parts("By line", digest.lines.into_iter()),
+    ]
+    .concat()
 }
 
 fn parts(title: &str, rows: impl Iterator<Item = (String, Parts)>) -> String {
