@@ -86,6 +86,7 @@ fuzz:
 # Zig links against an old glibc, so the wheel installs on any Linux that torch does.
 dist: $(VENV)/dist.installed
 	rm -rf dist
+	$(BIN)/python scripts/third_party_licenses.py > LICENSE-THIRD-PARTY
 	PATH="$(BIN):$$PATH" maturin build --release --locked --zig --compatibility manylinux2014 --out dist
 	PATH="$(BIN):$$PATH" maturin sdist --out dist
 
@@ -133,4 +134,4 @@ $(BIN)/uv:
 	$(BIN)/python -m pip install --quiet uv
 
 clean:
-	rm -rf $(VENV) target fuzz/target dist run python/dyn_prof/*.so
+	rm -rf $(VENV) target fuzz/target dist LICENSE-THIRD-PARTY run python/dyn_prof/*.so

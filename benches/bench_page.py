@@ -1,48 +1,77 @@
-"""How fast the server of `dyn-prof view` answers for a large history, and how large its file is."""
+"""How soon Chromium shows the page of `dyn-prof view` for a large history, and its file's size."""
 
 import json
+import runpy
 import statistics
 import subprocess
 import tempfile
 import time
-import urllib.request
 from pathlib import Path
+from typing import Any
 
 from bench_recorder import COMMAND, generate
-from measure import report
+from measure import report, wait_for
 
-DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+SUPPORT = runpy.run_path(str(Path(__file__).parents[1] / "tests/support/browser.py"))
+ROUNDS = 5
+FLAME = ".flame button"
 
 
-def seconds(url: str, *parts: str) -> float:
+def wait_until_drawn(browser: Any, selector: str) -> None:
+    wait_for(lambda: browser.evaluate(f"!!document.querySelector({selector!r})"), 0.01)
+    frame = "new Promise(done => requestAnimationFrame(() => setTimeout(done)))"
+    browser.call("Runtime.evaluate", expression=frame, awaitPromise=True)
+
+
+def seconds_to(browser: Any, route: str, selector: str) -> float:
     began = time.monotonic()
-    for part in parts:
-        with DIRECT.open(f"{url}&part={part}") as response:
-            assert json.load(response)
+    browser.evaluate(f"location.hash = {route!r}")
+    wait_until_drawn(browser, selector)
     return time.monotonic() - began
 
 
-def measure(control: Path) -> None:
+def visit(browser: Any, control: Path) -> list[float]:
+    """The seconds to the first screen and the first plot, and of the slowest zoom and flame."""
     began = time.monotonic()
     with subprocess.Popen([COMMAND, "view", control, "--json"], stdout=subprocess.PIPE) as server:
         try:
-            url = json.loads(next(iter(server.stdout or ())))["url"]
-            seconds(url, "overview")
-            report("from the start to the first screen", time.monotonic() - began, " s", "<= 2")
-            report("the same screen again", seconds(url, "overview"), " s", "<= 2")
-            report("the first plot", seconds(url, "plot/1"), " s", "none")
-            for steps in ("0-99999", "88000-99999", "40000-60000", "95000-95100"):
-                times = [seconds(url, "timeline/1", f"plot/1/{steps}") for _ in range(5)]
-                report(f"a zoom to {steps}", statistics.median(times) * 1e3, " ms", "<= 300")
-            report("a flame graph", seconds(url, "flame/1/95000-95100/"), " s", "none")
+            browser.open(json.loads(next(iter(server.stdout or ())))["url"])
+            wait_until_drawn(browser, "article")
+            first = [time.monotonic() - began, seconds_to(browser, "timeline", "figure")]
+            zooms, flames = [], []
+            for start, last in ((88000, 99999), (40000, 60000), (95000, 95100)):
+                route = f"timeline/1/{start}-{last}"
+                zooms.append(seconds_to(browser, route, f"#plots [data-start='{start}']"))
+                flames.append(zooms[-1] + seconds_to(browser, route, FLAME))
+            return [*first, max(zooms), max(flames)]
         finally:
+            browser.open("about:blank")
             server.terminate()
+
+
+def measure(browser: Any, control: Path) -> None:
+    rounds = [visit(browser, control) for _ in range(ROUNDS)]
+    screen, plot, zoom, flame = map(statistics.median, zip(*rounds, strict=True))
+    report("from the start to the first screen", screen, " s", "<= 2")
+    report("the first plot", plot, " s", "none")
+    report("the slowest of three zooms", zoom * 1e3, " ms", "<= 300")
+    report("its flame graph", flame, " s", "none")
     file = control / "run.html"
     subprocess.run([COMMAND, "view", control, "--html", file], check=True, capture_output=True)
     report("the offline file", file.stat().st_size / 1e6, " MB", "<= 10")
 
 
+def main(root: Path) -> None:
+    if not SUPPORT["CHROMIUM"]:
+        raise SystemExit("the page is measured in Chromium: install it, or name it in CHROMIUM")
+    generate(root / "large", root / "small")
+    browser = SUPPORT["Browser"](root / "profile")
+    try:
+        measure(browser, root / "large")
+    finally:
+        browser.close()
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        generate(Path(scratch, "large"), Path(scratch, "small"))
-        measure(Path(scratch, "large"))
+        main(Path(scratch))

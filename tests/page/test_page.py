@@ -31,8 +31,9 @@ def follow_the_slow_step(browser):
     browser.click("article a[href*='/60-60/']")
     wait_for_text(browser, ".flame .grown", "load_batch")
     wait_for_text(browser, "figcaption", "^loss")
-    late = browser.evaluate("document.querySelector('.late.s2').getAttribute('d')")
-    assert re.search(r"M[\d.]+ 18h", late), "the second row is that of rank 1"
+    late, mark = browser.box(".late.s2 rect"), browser.box("#marks [title$='step 60']")
+    assert late["left"] < mark["x"] + mark["width"] / 2 < late["right"]
+    assert late["y"] - browser.box(".ranks")["y"] == pytest.approx(18, abs=1), "the row of rank 1"
     assert "Slow step, step 60" in browser.attributes("#marks a:not([hidden])", "title")
 
 
@@ -46,6 +47,9 @@ def test_a_live_job_shows_its_slow_step_and_answers_each_button(job, browser):
     browser.open(page.url + hash_of(browser))
     wait_for_text(browser, ".flame .grown", "load_batch")
     wait_for_text(browser, "figcaption", "^loss")
+    late, plot = browser.box(".late.s2 rect"), browser.box("figure > svg")
+    browser.call("Input.dispatchMouseEvent", type="mouseMoved", x=late["x"] + 4, y=plot["y"] + 9)
+    assert re.search(r"longest [\d.]+ m?s", wait_for_text(browser, "figcaption", "in step 60"))
     browser.drag("#plots", 0.4, 0.6)
     wait_for(lambda: hash_of(browser).count("/") == 2)
     first, last = map(int, hash_of(browser).split("/")[2].split("-"))
@@ -114,6 +118,23 @@ def test_a_hang_has_the_rank_at_fault_first(job, browser):
     wait_for_text(browser, ".stack h2", "rank 0")
     assert [it.strip() for it in browser.texts(".stack h2")] == ["rank 1 at fault", "rank 0"]
     assert browser.texts(".stack .own")[0].startswith("load_batch")
+
+
+def test_the_keyboard_alone_reaches_a_finding_and_zooms(job, browser):
+    start_training(job, "slow")
+    browser.open(Served(job).url)
+    wait_for_text(browser, "article", "Step 60 took")
+    browser.tab_to("article a[href*='/60-60/']")
+    browser.press("Enter")
+    wait_for_text(browser, ".flame .grown", "load_batch")
+    browser.tab_to(".flame .grown")
+    browser.press("Enter")
+    assert browser.texts(".flame [aria-pressed=true]") != []
+    browser.tab_to("[name=first]")
+    browser.call("Input.insertText", text="50")
+    browser.press("Enter")
+    wait_for_text(browser, "#flame", "steps 50-90")
+    wait_for(lambda: browser.texts("#steps span")[:1] == ["50"])
 
 
 def test_restarts_are_attempts_and_names_stay_text(job, browser):

@@ -71,11 +71,26 @@ class Browser:
         found = f"[...document.querySelectorAll({selector!r})]"
         return self.evaluate(f"{found}.map(it => it.getAttribute({name!r}))")
 
+    def box(self, selector):
+        found = f"document.querySelector({selector!r})"
+        return self.evaluate(f"{found}.getBoundingClientRect().toJSON()")
+
+    def press(self, key):
+        code, text = {"Tab": (9, ""), "Enter": (13, "\r")}[key]
+        named = {"key": key, "code": key, "windowsVirtualKeyCode": code}
+        self.call("Input.dispatchKeyEvent", type="keyDown", text=text, **named)
+        self.call("Input.dispatchKeyEvent", type="keyUp", **named)
+
+    def tab_to(self, selector):
+        for _ in range(500):
+            self.press("Tab")
+            if self.evaluate(f"document.activeElement.matches({selector!r})"):
+                return
+        raise AssertionError(f"Tab does not reach {selector}")
+
     def drag(self, selector, start, end):
         """With the mouse, between those shares of its width."""
-        box = self.evaluate(
-            f"document.querySelector({selector!r}).getBoundingClientRect().toJSON()"
-        )
+        box = self.box(selector)
         for kind, share in [("mousePressed", start), ("mouseMoved", end), ("mouseReleased", end)]:
             place = {"x": box["x"] + share * box["width"], "y": box["y"] + 40}
             self.call("Input.dispatchMouseEvent", type=kind, button="left", clickCount=1, **place)

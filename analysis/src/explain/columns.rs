@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-/// One value for each column. JSON has null for those that are not finite, as unknown ones are.
+/// One value for each column. One that is not known is NaN.
 pub type Values = Vec<f32>;
 
 /// How steps fall into columns.

@@ -3,8 +3,6 @@
 use std::collections::BTreeMap;
 use std::ops::{Range, RangeInclusive};
 
-use serde::Serialize;
-
 use super::attempt::Attempt;
 use super::columns::{Columns, Means, Values, raise};
 use super::lateness::Lateness;
@@ -17,7 +15,7 @@ use crate::words;
 const MAX_ROWS: usize = 64;
 const MAX_NUMBERS: usize = 12;
 
-#[derive(Debug, Serialize)]
+#[derive(Debug)]
 pub struct Plot {
     /// The columns share them evenly.
     pub steps: Range<u64>,
@@ -31,11 +29,11 @@ pub struct Plot {
     pub numbers: BTreeMap<String, Numbers>,
     /// The ranks of each row.
     pub rows: Vec<String>,
-    /// A row, a column, and by what share of the usual step a rank was late.
+    /// A row, a column, and by what share of the usual step a rank was late, in that order.
     pub late: Vec<(usize, usize, f32)>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug)]
 pub struct Numbers {
     pub values: Values,
     /// The columns in which one was NaN or infinite.

@@ -17,7 +17,7 @@ Examples:
 
 /// Say what fills the memory at its peak, and which line leaves some behind
 #[derive(Debug, Args)]
-#[command(after_help = EXAMPLES)]
+#[command(after_help = EXAMPLES, mut_arg("active", |it| it.help("Steps to follow [default: 5]")))]
 pub struct Memory {
     #[command(flatten)]
     job: JobChoice,

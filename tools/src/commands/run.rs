@@ -22,7 +22,7 @@ Examples:
   dyn-prof run --step-on server.engine:Engine.generate -- python -m server
 
 The command takes this process's place, so signals and the exit status are its own. Its Python must
-have dyn-prof installed. Each rank joins the job at its first step.";
+have dyn-prof installed. Each rank joins the job as it starts, and its steps are counted for it.";
 
 /// Run an unmodified PyTorch script under dyn_prof
 #[derive(Debug, Args)]

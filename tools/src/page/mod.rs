@@ -1,7 +1,7 @@
 //! The page of `dyn-prof view`: one document, which asks for its parts or has them in it.
 //!
 //! A `route` names a part, the `site` makes it with the `views`, and the `server` or `offline`
-//! delivers it. Rust writes all markup that holds the job's text, and the script only draws plots.
+//! delivers it. Rust writes all markup, and the script only places it.
 
 mod actions;
 mod document;

@@ -25,14 +25,15 @@ pub fn of_job(site: &Site) -> Result<String> {
     }
     routes.extend(site.captures().into_iter().take(MAX_CAPTURES).map(|it| Route::Capture(it.id)));
     routes.extend(site.stack_ids().into_iter().take(MAX_STACKS).map(Route::Stacks));
+    let choices = reading.explanation.findings.iter().filter_map(views::choice_of);
+    let choices = Vec::from_iter(choices.take(MAX_FLAMES));
+    routes.extend(choices.iter().map(|it| Route::Plot(it.attempt, it.around())));
 
     let mut parts = Map::new();
     for route in routes {
-        let part = site.part(&route).unwrap_or_else(|it| views::notice(&it.to_string()).into());
-        parts.insert(route.to_string(), part);
+        let part = site.part(&route).unwrap_or_else(|it| views::notice(&it.to_string()));
+        parts.insert(route.to_string(), part.into());
     }
-    let choices = reading.explanation.findings.iter().filter_map(views::choice_of);
-    let choices = Vec::from_iter(choices.take(MAX_FLAMES));
     for (flame, choice) in views::flames(&reading, &choices).into_iter().zip(choices) {
         parts.insert(Route::Flame(choice).to_string(), flame.into());
     }

@@ -80,10 +80,13 @@ impl fmt::Display for Route {
 impl Choice {
     /// The timeline around these steps, with their flame graph under it.
     pub fn link(&self) -> String {
+        format!("#timeline/{}/{}/{}", self.attempt, range(&self.around()), self.within_attempt())
+    }
+
+    pub fn around(&self) -> RangeInclusive<u64> {
         let (first, last) = (*self.steps.start(), *self.steps.end());
         let margin = ((last - first) / 2).max(30);
-        let around = first.saturating_sub(margin)..=last.saturating_add(margin);
-        format!("#timeline/{}/{}/{}", self.attempt, range(&around), self.within_attempt())
+        first.saturating_sub(margin)..=last.saturating_add(margin)
     }
 
     fn within_attempt(&self) -> String {

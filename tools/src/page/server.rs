@@ -13,7 +13,7 @@ use tiny_http::{Header, Method, Request, Response};
 use super::actions::{Action, Actions};
 use super::document::{Content, document};
 use super::guard::{self, Guard};
-use super::route::Route;
+use super::route::{ALL_STEPS, Route};
 use super::site::Site;
 use super::views;
 
@@ -63,8 +63,8 @@ impl Server {
     /// Returns only if it can accept no more.
     pub fn run(&self) -> io::Error {
         thread::scope(|scope| {
-            // So that it is there by the time that the browser is.
-            scope.spawn(|| self.site.reading());
+            // So that the history is read by the time that the browser asks.
+            scope.spawn(|| self.site.part(&Route::Plot(1, ALL_STEPS)));
             loop {
                 match self.http.recv() {
                     Ok(request) => self.admit(request, scope),
@@ -98,7 +98,7 @@ impl Server {
             (Method::Get, Some(Ok(("trace", which)))) => return self.send_trace(request, which),
             (Method::Post, Some(Ok(("ask", action)))) => return self.act(request, action),
             (Method::Get, _) => match part.and_then(Route::parse) {
-                Some(route) => (JSON, self.site.part(&route).map(|it| it.to_string())),
+                Some(route) => (JSON, self.site.part(&route).map(|it| json!(it).to_string())),
                 None => return reply(request, 404, TEXT, "There is no such view."),
             },
             _ => return reply(request, 405, TEXT, "Only the page's buttons may post."),

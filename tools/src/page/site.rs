@@ -17,7 +17,6 @@ use dyn_prof_monitor::snapshot::Snapshot;
 use dyn_prof_protocol::id::Id;
 use dyn_prof_protocol::watchpoint::{Duplicates, Hit};
 use parking_lot::Mutex;
-use serde_json::Value;
 
 use super::route::Route;
 use super::views;
@@ -88,9 +87,9 @@ impl Site {
         self.readings.load(Relaxed)
     }
 
-    /// Markup, or a plot's figures.
-    pub(super) fn part(&self, route: &Route) -> Result<Value> {
-        let markup = match route {
+    /// Its markup.
+    pub(super) fn part(&self, route: &Route) -> Result<String> {
+        Ok(match route {
             Route::Overview => views::overview(&*self.reading()?, &self.job().status()),
             Route::Timeline(attempt) => views::timeline(
                 &self.reading()?.explanation,
@@ -100,7 +99,7 @@ impl Site {
             ),
             Route::Plot(attempt, steps) => {
                 let plot = self.reading()?.timelines.plot(*attempt, steps.clone(), COLUMNS);
-                return Ok(serde_json::to_value(plot)?);
+                plot.as_ref().map(views::plots).unwrap_or_default()
             }
             Route::Flame(choice) => {
                 views::flames(&*self.reading()?, std::slice::from_ref(choice)).concat()
@@ -117,8 +116,7 @@ impl Site {
                 let replies = stacks::read(&self.control, Some(id.clone()))?;
                 views::saved_stacks(&replies, &self.stack_ids())
             }
-        };
-        Ok(markup.into())
+        })
     }
 
     /// Newest first.

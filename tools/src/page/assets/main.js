@@ -112,11 +112,6 @@ document.addEventListener("click", (event) => {
   }
 });
 addEventListener("hashchange", () => show());
-let resizing = 0;
-addEventListener("resize", () => {
-  clearTimeout(resizing);
-  resizing = setTimeout(() => show(true), 200);
-});
 document.documentElement.classList.toggle("saved", saved !== null);
 show();
 if (!saved) poll();

@@ -34,15 +34,15 @@ async function showTimeline(timeline, [zoom, chosen, ranks = ""]) {
   };
 
   if (zoom) showFlame(`flame/${attempt}/${chosen ?? range}/${ranks}`);
-  // A file has only the whole run's figures, and zooms into those.
   const plots = element(timeline, "#plots", HTMLElement);
   const own = turn;
-  const plot = await load(saved ? `plot/${attempt}` : `plot/${attempt}/${range}`);
-  if (!plot || own !== turn) return;
-  const frame = { plot: /** @type {Plot} */ (plot), shown, width: plots.clientWidth };
-  plots.replaceChildren(...allPlots(frame));
-  placeMarks(timeline, frame);
-  followDrags(plots, frame, zoomTo);
+  // A file has the plots of its findings. For other steps it enlarges those of the whole run.
+  const route = `plot/${attempt}/${shown === asked ? zoom : range}`;
+  const markup = await load(!saved || route in saved ? route : `plot/${attempt}`);
+  if (!markup || own !== turn) return;
+  showPlots(plots, String(markup), shown);
+  placeMarks(timeline, shown);
+  followDrags(plots, shown, zoomTo);
 }
 
 /** @param {string} route */
@@ -57,23 +57,23 @@ async function showFlame(route) {
 
 /**
  * @param {HTMLElement} timeline
- * @param {Frame} frame
+ * @param {Steps} shown
  */
-function placeMarks(timeline, frame) {
+function placeMarks(timeline, shown) {
   for (const mark of element(timeline, "#marks", HTMLElement).querySelectorAll("a")) {
     // A hang or a death is in the step after the last that ended.
     const step = Math.min(Number(mark.dataset.step), Number(timeline.dataset.last));
-    mark.hidden = step < frame.shown.start || step >= frame.shown.end;
-    mark.style.left = `${xOf(frame, step + 0.5)}px`;
+    mark.hidden = step < shown.start || step >= shown.end;
+    mark.style.left = `${100 * shareOf(shown, step + 0.5)}%`;
   }
 }
 
 /**
  * @param {HTMLElement} plots
- * @param {Frame} frame
+ * @param {Steps} shown
  * @param {(a: number, b: number) => void} zoomTo
  */
-function followDrags(plots, frame, zoomTo) {
+function followDrags(plots, shown, zoomTo) {
   const xIn = (/** @type {PointerEvent} */ it) => it.clientX - plots.getBoundingClientRect().left;
   plots.onpointerdown = (down) => {
     if (down.button !== 0) return;
@@ -88,7 +88,7 @@ function followDrags(plots, frame, zoomTo) {
       plots.onpointermove = plots.onpointerup = plots.onpointercancel = null;
       band.remove();
       if (up.type === "pointerup" && Math.abs(xIn(up) - start) >= MIN_DRAG) {
-        zoomTo(stepAt(frame, start), stepAt(frame, xIn(up)));
+        zoomTo(stepAt(plots, shown, down), stepAt(plots, shown, up));
       }
     };
   };
