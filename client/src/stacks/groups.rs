@@ -1,6 +1,7 @@
 //! Equal stacks put together, and the judgement of which ranks stand out.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 
 use dyn_prof_analysis::explain::{Seen, blockage};
 use dyn_prof_analysis::words;
@@ -25,6 +26,15 @@ pub struct Odd {
     pub ranks: BTreeSet<u32>,
     /// Why, as a sentence. Ranks may wait for each other with none at fault.
     pub why: String,
+}
+
+impl fmt::Display for Odd {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if !self.ranks.is_empty() {
+            write!(f, "odd one out: {}; ", words::ranks(self.ranks.iter().copied()))?;
+        }
+        f.write_str(&self.why)
+    }
 }
 
 /// The threads of `ranks` by stack: main threads first, and among those the odd and the rare.
@@ -53,6 +63,9 @@ pub fn group<'a>(
 }
 
 fn waited_for(ranks: &[&RankStacks], ended: &BTreeSet<u32>) -> Option<Odd> {
+    let stopped = ranks.iter().flat_map(|it| &it.stopped_ranks);
+    let absent = BTreeSet::from_iter(stopped.chain(ended).copied());
+    let is_still = ranks.iter().any(|it| it.in_step_ms >= STILL_MS) || !absent.is_empty();
     let seen = ranks.iter().filter_map(|it| {
         let (ident, state) = it.stepping;
         let stepping = it.threads.iter().find(|it| it.ident == ident);
@@ -62,15 +75,14 @@ fn waited_for(ranks: &[&RankStacks], ended: &BTreeSet<u32>) -> Option<Odd> {
             rank: it.rank,
             state,
             frames: &thread.stack.frames,
-            groups: &it.process_groups,
+            // In a job that moves, the counts of collectives are of another moment than the stacks.
+            groups: if is_still { &it.process_groups } else { &[] },
         })
     });
-    let stopped = ranks.iter().flat_map(|it| &it.stopped_ranks);
-    let absent = BTreeSet::from_iter(stopped.chain(ended).copied());
     let blockage =
         blockage(&Vec::from_iter(seen), &absent).filter(|_| ranks.len() + absent.len() > 1)?;
     // A job that steps has a rank behind the others at most moments.
-    let why = match ranks.iter().any(|it| it.in_step_ms >= STILL_MS) || !absent.is_empty() {
+    let why = match is_still {
         true => blockage.sentence(&words::some_ranks(blockage.ranks.iter().copied())),
         false if blockage.ranks.is_empty() => return None,
         false => "at this moment, the others are in a collective".to_owned(),
@@ -127,6 +139,19 @@ mod tests {
             Vec::from_iter(groups),
             [(vec![2], 1), (vec![0, 1, 3], 3), (vec![0, 1, 2, 3], 8)]
         );
+    }
+
+    #[test]
+    fn a_count_of_collectives_tells_only_once_the_job_stands_still() {
+        let mut ranks = ranks(&["a.py", "a.py"]);
+        for (rank, issued) in ranks.iter_mut().zip([8, 7]) {
+            let group =
+                json!([{"name": "0", "members": [[0, 2, 1]], "issued": issued, "pending": []}]);
+            rank.process_groups = from_value(group).unwrap();
+        }
+        assert_eq!(group(&ranks, &BTreeSet::new()).1, None);
+        ranks[0].in_step_ms = STILL_MS;
+        assert_eq!(group(&ranks, &BTreeSet::new()).1.unwrap().ranks, [1].into());
     }
 
     #[test]

@@ -35,13 +35,7 @@ pub fn describe(
 
 /// Adds what stands out, and who is missing.
 pub fn findings(page: &mut Page, odd: Option<&Odd>, missing: &[Missing], warnings: &[String]) {
-    match odd {
-        Some(Odd { ranks, why }) if ranks.is_empty() => page.line(why),
-        Some(Odd { ranks, why }) => {
-            page.line(format!("odd one out: {}; {why}", words::ranks(ranks.iter().copied())));
-        }
-        None => {}
-    }
+    odd.into_iter().for_each(|it| page.line(it.to_string()));
     for line in words::by_ranks(missing.iter().map(|it| (it.rank, it.reason.as_str()))) {
         page.line(line);
     }

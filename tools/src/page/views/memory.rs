@@ -8,7 +8,7 @@ use crate::view::memory::{Digest, NO_LEAK};
 use crate::view::summary::{Figure, Row, Table, table};
 
 const PARTS: &[&str] = &[
-    "Of",
+    "Name",
     "At peak",
     "Parameters",
     "Gradients",

@@ -35,6 +35,7 @@ pub fn overview(reading: &Reading, job: &JobStatus) -> String {
     let (mood, word, detail) = health(&Fate::of(attempt, &reading.explanation), job);
     let step_ms = reading.timelines.latest_step_ms(attempt.attempt);
     let rate = |ms: f64| match ms {
+        _ if mood == "bad" => "before it stopped".to_owned(),
         ..1e3 => format!("{:.1} steps a second", 1e3 / ms),
         _ => format!("{:.0} steps an hour", 3.6e6 / ms),
     };

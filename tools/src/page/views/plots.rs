@@ -6,6 +6,8 @@ use super::chart::{Chart, WIDTH};
 use crate::view::markup::{each, escape};
 
 const LINE_HEIGHT: u32 = 96;
+/// So that a level line does not run along the caption.
+const HEADROOM: f64 = 1.15;
 /// From these shares of a step on, lateness gets each shade.
 const SHADES: [f32; 3] = [0.0, 0.5, 1.5];
 
@@ -41,7 +43,7 @@ fn lines(title: &str, units: Units, all: &[(&str, &[f32])], not_finite: &[usize]
         *units.iter().rfind(|it| it.0 <= value).or(units.first()).unwrap_or(&(1.0, ""))
     };
     let (size, unit) = unit_of(high);
-    let (low, high) = (if units.is_empty() { low } else { 0.0 }, high / size);
+    let (low, high) = if units.is_empty() { (low, high) } else { (0.0, high / size * HEADROOM) };
     // A number that hardly changes is a flat line.
     let room =
         if high == 0.0 && low == 0.0 { 1.0 } else { (high.abs() / 100.0 - (high - low)).max(0.0) };

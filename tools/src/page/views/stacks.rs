@@ -59,7 +59,7 @@ pub fn saved_stacks(replies: &Replies<RankStacks>, saved: &[Id]) -> String {
         group(it.ranks.iter().copied(), None, &counted(it.pids.len(), "loader worker"), it.frames)
     });
     choices(saved, Some(&replies.id))
-        + &each(&odd, |it| format!(r#"<p class="finding">{}</p>"#, escape(&it.why)))
+        + &each(&odd, |it| format!(r#"<p class="finding">{}</p>"#, escape(&it.to_string())))
         + &each(missing.iter().chain(&replies.warnings), |it| {
             format!(r#"<p class="warning">{}</p>"#, escape(it))
         })
