@@ -4,6 +4,7 @@
 and the host's name, so run it as docs/testing.md says. `faulty` must be importable.
 """
 
+import contextlib
 import itertools
 import json
 import os
@@ -94,6 +95,22 @@ def host_job():
         pass
 
 
+def recorded_job():
+    """It leaks, sleeps in step 40, fails to allocate in 45, and dies in 50."""
+    Path("recorded").mkdir(mode=0o700)
+    Path("recorded/profiler_config.json").write_text('{"task": "memory", "start_step": 5}')
+    dyn_prof.init("recorded")
+    kept = []
+    for step in range(50):
+        kept.append(bytes(100_000))
+        time.sleep(1 if step == 40 else 0.02)
+        with contextlib.suppress(MemoryError):
+            bytes(1 << 50 if step == 45 else 0)
+        dyn_prof.log(loss=step / 4)
+        dyn_prof.step()
+    raise ValueError("the end")
+
+
 def wait_for(condition):
     deadline = time.monotonic() + 300
     while not condition():
@@ -157,6 +174,7 @@ def main():
     Path("watched/rules.json").write_text(json.dumps(RULES))
     start(watched_job).communicate()
     start(killed_job).communicate()
+    start(recorded_job).communicate()
 
     job = start(jax_job)
     wait_for_ranks("jax", 1)

@@ -13,7 +13,7 @@ import torch
 from harness import COMMAND, JOBS, OtherHost, ask, command, inbox, steps_of, wait_for, write_whole
 from safetensors.torch import load_file
 
-VERSIONS = sorted((Path(__file__).parent / "samples").iterdir())
+SAMPLES = Path(__file__).parent / "samples"
 TRACES = ["none", "gzip", "zstd", "jax", "native"]
 WEIGHT = [[1, 2], [3, 4]]
 FORWARD = "Module.0.Linear.forward.0"
@@ -38,12 +38,21 @@ class Samples:
         return path
 
 
-@pytest.fixture(params=VERSIONS, ids=lambda it: it.name)
-def old(request, tmp_path):
-    root = shutil.copytree(request.param, tmp_path / "old")
+def private_copy(source, target):
+    root = shutil.copytree(source, target)
     for directory in root.glob("**/"):
         directory.chmod(0o700)
-    return Samples(root)
+    return root
+
+
+@pytest.fixture(params=sorted(SAMPLES.glob("*/torch")), ids=lambda it: it.parent.name)
+def old(request, tmp_path):
+    return Samples(private_copy(request.param.parent, tmp_path / "old"))
+
+
+@pytest.fixture(params=sorted(SAMPLES.glob("*/recorded")), ids=lambda it: it.parent.name)
+def recorded(request, tmp_path):
+    return private_copy(request.param, tmp_path / "recorded")
 
 
 def read(path):
@@ -271,3 +280,24 @@ def test_a_job_takes_over_an_old_control_directory(old, job):
     job.profile("--max-total-mb", 0.01, "--delete-oldest")
     wait_for(lambda: not min(earlier).exists())
     assert job.status()["last_error"] is None
+
+
+def test_a_history_has_its_steps_numbers_stacks_events_and_end(recorded):
+    [rank] = ask("history", recorded)["ranks"]
+    assert [it["step"] for it in rank["steps"]] == list(range(50))
+    assert [it["value"] for it in rank["numbers"]] == [step / 4 for step in range(50)]
+    found = {it["kind"]: it for it in ask("explain", recorded)["findings"]}
+    steps = {kind: it["first_step"] for kind, it in found.items()}
+    assert steps == {"slow_step": 40, "out_of_memory": 45, "death": 50}
+    assert {it["evidence"]["frames"][0]["function"] for it in found.values()} == {"recorded_job"}
+    assert "the end" in found["death"]["text"]
+
+
+def test_a_capture_of_memory_has_its_leak(recorded, tmp_path):
+    [capture] = recorded.glob("captures/*")
+    [receipt] = ask("summary", capture, "--html", tmp_path / "run.html")["receipts"]
+    assert holds(receipt["growth"], [{"function": "recorded_job", "bytes_per_step": 100_033}])
+    assert "What stays behind" in command("summary", capture).stdout
+    assert "give it alone" in ask("summary", capture, capture, expect=2)["error"]
+    leak = r"recorded_job \(make_samples.py:\d+\): Python objects on rank 0.*?97\.7 KiB"
+    assert re.search(leak, (tmp_path / "run.html").read_text())
