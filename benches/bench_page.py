@@ -10,17 +10,20 @@ from pathlib import Path
 from typing import Any
 
 from bench_recorder import COMMAND, generate
-from measure import report, wait_for
+from measure import report
 
 SUPPORT = runpy.run_path(str(Path(__file__).parents[1] / "tests/support/browser.py"))
 ROUNDS = 5
 FLAME = ".flame button"
+# Asking again and again would take CPU time from the server.
+DRAWN = """new Promise(done => {
+    const look = () => document.querySelector(%s) && requestAnimationFrame(() => setTimeout(done));
+    look() || new MutationObserver(look).observe(document, {childList: true, subtree: true});
+})"""
 
 
 def wait_until_drawn(browser: Any, selector: str) -> None:
-    wait_for(lambda: browser.evaluate(f"!!document.querySelector({selector!r})"), 0.01)
-    frame = "new Promise(done => requestAnimationFrame(() => setTimeout(done)))"
-    browser.call("Runtime.evaluate", expression=frame, awaitPromise=True)
+    browser.call("Runtime.evaluate", expression=DRAWN % json.dumps(selector), awaitPromise=True)
 
 
 def seconds_to(browser: Any, route: str, selector: str) -> float:

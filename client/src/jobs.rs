@@ -50,7 +50,8 @@ pub fn require_live(job: &Snapshot) -> Result<()> {
         return Ok(());
     }
     Err(Failure::bad_answer(format!(
-        "no live job in {}; check that it is running, and that it gave this path to dyn_prof.init",
+        "no live job in {}; wait if it is still starting, use `dyn-prof explain` if it has ended, \
+         or check the path that it gave to `dyn-prof run --dir` or dyn_prof.init",
         job.dir().display()
     )))
 }

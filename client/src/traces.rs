@@ -55,11 +55,31 @@ pub fn unusable(file: &Path, error: &TraceError) -> Failure {
     Failure::bad_input(format!("{}: {error}; {remedy}", file.display()))
 }
 
+/// Those in the directory `path`, if it is a capture of memory.
+pub fn memory_receipts(path: &Path) -> Option<Vec<Receipt>> {
+    Some(receipts_in(path)).filter(|all| all.iter().any(|it| it.memory.is_some()))
+}
+
+/// In order of rank.
+fn receipts_in(path: &Path) -> Vec<Receipt> {
+    let Ok(dir) = Dir::open(path, None) else { return Vec::new() };
+    let names = dir.names().unwrap_or_default();
+    let names = names.iter().filter(|name| name.ends_with(receipt::SUFFIX));
+    let mut all = Vec::from_iter(names.filter_map(|name| read_json::<Receipt>(&dir, name).ok()));
+    all.sort_by_key(|it| it.rank);
+    all
+}
+
 fn traces_in(path: &Path) -> Result<Vec<PathBuf>> {
     let shown = path.display();
     if path.join(CAPTURES).is_dir() {
         let advice = format!("name one capture in {}", path.join(CAPTURES).display());
         return Err(Failure::bad_input(format!("{shown} is a job's directory; {advice}")));
+    }
+    if memory_receipts(path).is_some() {
+        return Err(Failure::bad_input(format!(
+            "{shown} is a capture of memory, which has no trace; give it alone to `dyn-prof summary`"
+        )));
     }
     let unreadable = |error: io::Error| {
         Failure::bad_input(format!("cannot list {shown}: {error}; check its permissions"))
@@ -69,9 +89,7 @@ fn traces_in(path: &Path) -> Result<Vec<PathBuf>> {
     let mut files: Vec<_> = trace_names(&names).into_iter().map(|it| path.join(it)).collect();
     if files.is_empty() {
         // With `prof_dir`, only the receipts are here.
-        let receipts = names.iter().filter(|name| name.ends_with(receipt::SUFFIX));
-        let receipts = receipts.filter_map(|name| read_json::<Receipt>(&dir, name).ok());
-        files.extend(receipts.filter_map(|receipt| receipt.files.into_iter().next()));
+        files.extend(receipts_in(path).into_iter().filter_map(|it| it.files.into_iter().next()));
     }
     if files.is_empty() {
         return Err(Failure::bad_input(format!(

@@ -8,17 +8,17 @@ const MIN_CHANGE: u64 = 2 << 20;
 
 #[derive(Default)]
 pub struct SharedTensors {
-    /// All shared memory in RAM, and what torch had mapped, when the mappings were last read.
+    /// All that the process had mapped, and torch's part of it, when the mappings were last read.
     known: (u64, u64),
 }
 
 impl SharedTensors {
-    /// Other shared memory, such as a data set in `/dev/shm`, seems to grow as it is read.
+    /// By what is mapped, since the pages of a batch are in RAM before this process reads them.
     pub fn bytes(&mut self) -> u64 {
         let read = |file| procfs::read(std::process::id(), file);
-        let in_ram = field(&read("status"), "RssShmem:").unwrap_or(0) << 10;
-        if in_ram.abs_diff(self.known.0) >= MIN_CHANGE {
-            self.known = (in_ram, mapped_by_torch(&read("maps")));
+        let mapped = field(&read("status"), "VmSize:").unwrap_or(0) << 10;
+        if mapped.abs_diff(self.known.0) >= MIN_CHANGE {
+            self.known = (mapped, mapped_by_torch(&read("maps")));
         }
         self.known.1
     }

@@ -17,6 +17,7 @@ from typing import Any, NoReturn
 from dyn_prof import _native, _recorder
 from dyn_prof._faults import Contained
 from dyn_prof._frames import described
+from dyn_prof._recorder import shortages
 
 _FRAME = re.compile(r'^  File "(.*)", line (\d+), in (.*)$', re.MULTILINE)
 # The outermost frame of a script, and of `python -m`.
@@ -166,4 +167,7 @@ def _note(error: BaseException) -> None:
         # Whether it follows from another rank's end may show only there.
         if (cause := error.__cause__ or error.__context__) is not None:
             message = f"{message[:500]}\nafter {type(cause).__name__}: {cause}"
+    # TorchScript raises it as a plain `RuntimeError`.
+    if "CUDA out of memory" in message:
+        shortages.confirm()
     _native.note_exception(type(error).__name__, message, frames[::-1])

@@ -50,7 +50,6 @@ def test_batches_that_are_kept_from_workers_are_the_ranks_own_growth(job):
         data = torch.ones(1 << 17).expand(900, -1)
         for batch in torch.utils.data.DataLoader(data, num_workers=1):
             kept.append(batch)
-            batch.sum()
             if select.select([0], [], [], 0.03)[0]:
                 break
             dyn_prof.step()
@@ -120,7 +119,8 @@ def test_a_process_that_has_no_memory_left_at_all_tells_of_it_and_goes_on(job):
 
 
 def test_a_failure_on_cuda_counts_only_if_it_reaches_the_script(job):
-    job.run("""
+    job.run(
+        """
         import ctypes, fake_device, torch
         dyn_prof.init(DIR)
         dyn_prof.step()
@@ -142,8 +142,13 @@ def test_a_failure_on_cuda_counts_only_if_it_reaches_the_script(job):
             assert error.args == ("full",)
         convolve()
         dyn_prof.step()
-    """)
-    [finding] = findings_of(job, "out_of_memory")
+        convolve()
+        raise RuntimeError("in the TorchScript interpreter: CUDA out of memory")
+    """,
+        expect=1,
+    )
+    [finding], [death] = findings_of(job, "out_of_memory"), findings_of(job, "death")
+    assert death["evidence"]["figures"]["asked_bytes"] == 9 * MIB
     assert (finding["first_step"], finding["last_step"]) == (2, 2)
     assert finding["evidence"]["frames"][0]["function"] == "allocate"
     sizes = {"asked": 4, "held": 3, "reserved": 8, "free": 1}

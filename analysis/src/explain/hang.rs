@@ -193,10 +193,7 @@ fn finding(run: &Run, hang: &Hang) -> Finding {
         Cause::Communication if culprit.is_none() => {
             "Check the network between the hosts; NCCL_DEBUG=INFO says more.".to_owned()
         }
-        _ => format!(
-            "`dyn-prof history {} --json` has each rank's threads and collectives, under `snapshots`.",
-            run.dir
-        ),
+        _ => format!("`dyn-prof view {}` shows each rank's stack.", run.dir),
     };
     Finding {
         kind: Kind::Hang,
@@ -258,7 +255,7 @@ fn doing(run: &Run, culprit: &Timeline, is_in_collective: bool) -> Doing {
     let mut workers = snapshot.workers.iter().enumerate().filter(|it| it.1.is_loading());
     let (cause, clause) = match (activity, workers.next().filter(|_| activity == Activity::Loading))
     {
-        _ if is_in_collective => (Cause::Code, format!("called that{}", at(&frames))),
+        _ if is_in_collective => (Cause::Code, format!("made its own call{}", at(&frames))),
         (_, Some((number, worker))) => {
             let own = own_frames(&worker.frames);
             let was = if is_spinning(worker.state) { "kept running" } else { "was blocked" };

@@ -33,7 +33,7 @@ struct Pool {
     room: fn(&Point) -> Option<(u64, &'static str)>,
     /// Whether the ranks of a host share that room.
     is_shared: bool,
-    advice: fn(&str) -> String,
+    advice: fn(&Run) -> String,
 }
 
 const POOLS: [Pool; 3] = [
@@ -64,8 +64,9 @@ const POOLS: [Pool; 3] = [
     },
 ];
 
-fn find_line(dir: &str) -> String {
-    format!("`dyn-prof memory {dir}` names the line that allocates what stays behind.")
+fn find_line(run: &Run) -> String {
+    let when = if run.attempt.is_alive() { "" } else { "Start the job again. While it runs, " };
+    format!("{when}`dyn-prof memory {}` names the line that allocates what stays behind.", run.dir)
 }
 
 /// Bytes, and when there were so many.
@@ -212,7 +213,7 @@ impl Pool {
             lost_ms: 0.0,
             text,
             evidence,
-            advice: Some((self.advice)(run.dir)),
+            advice: Some((self.advice)(run)),
         })
     }
 }

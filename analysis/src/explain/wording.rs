@@ -108,7 +108,7 @@ pub fn advice(verdict: &Verdict, steps: Range<u64>, run: &Run) -> String {
             "Remove the watchpoints, or check fewer steps with them."
         }
         (Activity::Ours, ..) => {
-            "Nothing is wrong with the job, unless it stays slow afterwards; please report that."
+            "This delay was dyn_prof's, not the job's. If the job stays slow afterwards, please report that."
         }
         (_, Some(Detail::Throttled), _) => {
             "Raise the container's CPU limit, or use fewer threads and loader workers."
@@ -125,6 +125,11 @@ pub fn advice(verdict: &Verdict, steps: Range<u64>, run: &Run) -> String {
         }
         (.., Some(Purpose::Evaluation)) => {
             "Evaluate less often, or share the work among all ranks."
+        }
+        (Activity::Loading, ..) if !is_lasting => {
+            let text =
+                "Look for a sample that is slow to load, and keep loader workers between epochs.";
+            return format!("{text} {}", flamegraph());
         }
         (Activity::Loading, ..) => {
             "Give the loader more workers and keep them between epochs, or make samples cheaper to load."

@@ -39,7 +39,6 @@ pub use self::window::Window;
 /// How many of a process's latest steps are kept in full.
 pub const RECENT_STEPS: u64 = 10_000;
 const SPAN_US_PER_RANK: u64 = 30_000;
-const MAX_JOINED: u64 = 32;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct History {
@@ -150,8 +149,6 @@ impl Process {
                     && is_plain(&span)
                     && last.adjoins(&span) =>
             {
-                // Growing in small steps would copy it many times.
-                last.reserve((max_us / last.wall_us.max(1)).min(MAX_JOINED) as usize);
                 last.append(span)
             }
             _ => self.spans.push(span),

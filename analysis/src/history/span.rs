@@ -188,18 +188,6 @@ impl Span {
         }
     }
 
-    /// Makes room for it to become `factor` times as long.
-    pub(super) fn reserve(&mut self, factor: usize) {
-        fn scale<T>(items: &mut Vec<T>, factor: usize) {
-            items.reserve(items.len() * factor.saturating_sub(1));
-        }
-        scale(&mut self.samples, factor);
-        scale(&mut self.numbers, factor);
-        if let Times::Each(times) = &mut self.times {
-            scale(times, factor);
-        }
-    }
-
     /// Makes one sample of those that differ only in the time that they stand for.
     pub fn merge_samples(&mut self) {
         let key = |it: &Sample| (it.offset, it.stack, it.state);

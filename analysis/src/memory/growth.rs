@@ -18,6 +18,8 @@ const LARGE_BYTES: u64 = 1 << 20;
 const DOUBTFUL_BYTES: u64 = 64 << 10;
 /// The same for the process as a whole, whose heap also grows as it fragments.
 const UNTRACKED_BYTES: u64 = 256 << 10;
+/// More than a device's allocator keeps of one allocation, with its stack, while it is recorded.
+const HISTORY_BYTES: u64 = 4 << 10;
 /// Fewer rises in a row happen by chance, where batches differ in size.
 const MIN_RISES: usize = 3;
 
@@ -81,6 +83,8 @@ pub(super) fn find(log: &Log, replay: &Replay) -> Vec<Growth> {
     let mut all = survivors(log, replay, judged);
     let has_graph = log.reachable.has_old_graph;
     all.retain(|&(_, kind), left| left.is_steady(judged) && left.matters(kind, judged, has_graph));
+    // The history of a device's allocator, which the capture has turned on, is made of these too.
+    all.retain(|&(_, kind), _| kind != Kind::NativeObjects || has_graph || log.device.is_none());
     for (key, rise) in rises(log, replay) {
         all.entry(key).or_insert(Left { bytes: rise * judged as u64, ..Left::default() });
     }
@@ -108,7 +112,9 @@ pub(super) fn find(log: &Log, replay: &Replay) -> Vec<Growth> {
         })
     });
     let mut growth = Vec::from_iter(growth);
-    growth.extend([untracked(log, &growth), shared(log, replay.steps.len())].into_iter().flatten());
+    growth.extend(
+        [untracked(log, replay, &growth), shared(log, replay.steps.len())].into_iter().flatten(),
+    );
     growth.sort_by_key(|it| Reverse(it.bytes_per_step));
     growth
 }
@@ -168,11 +174,13 @@ fn even_rise(levels: &[u64]) -> Option<u64> {
 
 /// A rise in RAM that is well above what the lines leave: in a buffer that was allocated earlier
 /// and is being filled, or in a library's own allocations.
-fn untracked(log: &Log, lines: &[Growth]) -> Option<Growth> {
+fn untracked(log: &Log, replay: &Replay, lines: &[Growth]) -> Option<Growth> {
     let on_host = lines.iter().filter(|it| it.kind != Kind::DeviceTensors);
     let known: u64 = on_host.map(|it| it.bytes_per_step).sum();
     let rest = even_rise(log.resident_levels.get(1..)?)?.checked_sub(known)?;
-    (rest >= UNTRACKED_BYTES.max(known))
+    let on_device = replay.blocks.iter().filter(|it| it.is_on_device && it.birth.is_some()).count();
+    let history = HISTORY_BYTES * (on_device / replay.steps.len().max(1)) as u64;
+    (rest >= (UNTRACKED_BYTES + history).max(known))
         .then(|| Growth::without_line("<unknown>", Kind::Untracked, rest))
 }
 
@@ -219,5 +227,38 @@ impl Left {
             _ => self.sampled_bytes < self.bytes / 2,
         };
         is_certain || self.bytes >= DOUBTFUL_BYTES * judged as u64
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::memory::{Event, Place, Report, Reserved};
+
+    /// Each of five steps has 1,000 short-lived tensors, keeps 1 MB in C++, and grows by `rise`.
+    fn kinds(is_on_device: bool, rise: u64) -> Vec<Kind> {
+        let device = is_on_device.then(|| ("cuda:0".to_owned(), Reserved::default()));
+        let mut log = Log { device, resident_levels: vec![0], ..Log::default() };
+        let (place, site) = (Place { address: 1, is_on_device }, Site::default());
+        for step in 0..5 {
+            let pair =
+                [Event::Allocated { place, bytes: 8, site }, Event::Freed { place, bytes: 8 }];
+            let events = [Event::Step(step)].into_iter().chain(pair.repeat(1000));
+            log.events.extend((step * 10_000..).zip(events));
+            let (kind, at_ns) = (Kind::NativeObjects, step * 10_000 + 1);
+            log.objects.insert(
+                step as usize,
+                Object { kind, bytes: 1 << 20, is_sample: false, site, at_ns },
+            );
+            log.resident_levels.push(step * rise);
+        }
+        Report::of(log).unwrap().growth.iter().map(|it| it.kind).collect()
+    }
+
+    #[test]
+    fn the_history_of_a_devices_allocator_is_no_leak() {
+        assert_eq!(kinds(false, 1 << 20), [Kind::NativeObjects]);
+        assert_eq!(kinds(true, 1 << 20), []);
+        assert_eq!(kinds(true, 9 << 20), [Kind::Untracked]);
     }
 }

@@ -95,7 +95,8 @@ impl Recorded {
         let recorded = BTreeSet::from_iter(tracks.iter().map(Track::rank));
         if recorded.is_empty() {
             let why = unseen.first().map_or(
-                "give the directory that the job passed to dyn_prof.init. A job leaves none if \
+                "wait if the job is still starting, or give the directory that it passed to \
+                 `dyn-prof run --dir` or dyn_prof.init. A job leaves none if \
                  DYN_PROF_RECORDER or rules.json turns the recorder off, if it is killed as it \
                  starts, or if its dyn_prof is older than the recorder",
                 String::as_str,

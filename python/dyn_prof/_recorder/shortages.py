@@ -1,4 +1,8 @@
-"""Has allocations that fail noted, in the libraries and on the device that are in use."""
+"""Has allocations that fail noted, in the libraries and on the device that are in use.
+
+cuDNN tries workspaces that do not fit and catches the error itself. So a failure on CUDA counts
+only once it has become an exception in Python.
+"""
 
 import contextlib
 import functools
@@ -6,25 +10,33 @@ import sys
 import traceback
 
 from dyn_prof import _native
+from dyn_prof._faults import Contained
 from dyn_prof._frames import Frame, described
 from dyn_prof._recorder import devices
 
+# The latest failure on CUDA, if it has yet to count.
+_unconfirmed: list[tuple[int, int, int, int, list[Frame]]] = []
+
 
 def follow() -> None:
+    """Call it between steps."""
+    _unconfirmed.clear()
     _native.follow_failures()
     if devices.in_use()[0] == "cuda":
         _follow_cuda()
 
 
+def confirm() -> None:
+    """An exception says that the device has run out of memory."""
+    if _unconfirmed:
+        with Contained():
+            _native.add_device_shortage(*_unconfirmed.pop())
+
+
 @functools.cache
 def _follow_cuda() -> None:
-    """Torch has no call that takes an observer away again.
-
-    cuDNN tries workspaces that do not fit and catches the error itself. So the latest failure
-    waits until Python makes an exception of it.
-    """
+    """Torch has no call that takes an observer away again."""
     torch = sys.modules["torch"]
-    latest: list[tuple[int, int, int, int, list[Frame]]] = []
     error_type = torch.cuda.OutOfMemoryError
     initialise = error_type.__init__
 
@@ -34,12 +46,11 @@ def _follow_cuda() -> None:
             reserved, allocated, _ = devices.figures(torch.cuda, index)
             caller = sys._getframe().f_back
             frames = described(traceback.walk_stack(caller)) if caller else []
-            latest[:] = [(asked, allocated, reserved, free, frames)]
+            _unconfirmed[:] = [(asked, allocated, reserved, free, frames)]
 
     def __init__(self: BaseException, *args: object) -> None:
         initialise(self, *args)
-        with contextlib.suppress(Exception):
-            _native.add_device_shortage(*latest.pop())
+        confirm()
 
     try:
         torch._C._cuda_attach_out_of_memory_observer(observe)

@@ -22,7 +22,9 @@ const MAX_REST: Duration = Duration::from_secs(30);
 pub struct Memory {
     workers: Workers,
     shared: SharedTensors,
-    due_ns: u64,
+    /// Apart, since the room is the more urgent, and a process may have many mappings.
+    room_pace: Pace,
+    shared_pace: Pace,
     worker_bytes: u64,
     shared_bytes: u64,
     room: Room,
@@ -30,21 +32,34 @@ pub struct Memory {
     latest: MemoryUse,
 }
 
-impl Memory {
-    /// Adds the latest figures to `usage`, and returns all that the rank's status shows.
-    pub fn add_to(&mut self, usage: &mut Usage, now_ns: u64) -> MemoryUse {
-        let resident = usage.get(Measure::ResidentBytes);
+#[derive(Default)]
+struct Pace {
+    due_ns: u64,
+}
+
+impl Pace {
+    fn if_due(&mut self, now_ns: u64, read: impl FnOnce()) {
         if now_ns >= self.due_ns {
             let began = host::thread_time();
-            let before = std::mem::replace(&mut self.room, Room::read());
-            self.is_falling_fast = self.room.least() < before.least().map(|it| it / 4 * 3);
-            self.worker_bytes = self.workers.bytes(resident);
-            self.shared_bytes = self.shared.bytes();
+            read();
             let cost = host::thread_time().saturating_sub(began);
             // The first reading looks at every process.
             let cost = if self.due_ns == 0 { Duration::ZERO } else { cost };
             self.due_ns = now_ns + (cost * REST_FACTOR).clamp(PERIOD, MAX_REST).as_nanos() as u64;
         }
+    }
+}
+
+impl Memory {
+    /// Adds the latest figures to `usage`, and returns all that the rank's status shows.
+    pub fn add_to(&mut self, usage: &mut Usage, now_ns: u64) -> MemoryUse {
+        let resident = usage.get(Measure::ResidentBytes);
+        self.room_pace.if_due(now_ns, || {
+            let before = std::mem::replace(&mut self.room, Room::read());
+            self.is_falling_fast = self.room.least() < before.least().map(|it| it / 4 * 3);
+            self.worker_bytes = self.workers.bytes(resident);
+        });
+        self.shared_pace.if_due(now_ns, || self.shared_bytes = self.shared.bytes());
         if resident > 0 {
             usage.add(Measure::ResidentBytes, resident.saturating_add(self.shared_bytes));
         }

@@ -10,11 +10,13 @@ use super::{Context, Runnable};
 use crate::answer::Answer;
 use crate::flags::values;
 use crate::output::Output;
+use crate::page;
 use crate::view::summary::{self as view, Report};
+use crate::view::{Page, memory};
 
 const EXAMPLES: &str = "\
 Examples:
-  dyn-prof summary run/prof/captures/ID               All ranks of a capture
+  dyn-prof summary run/prof/captures/ID               All ranks of a profile, or of a capture of memory
   dyn-prof summary rank0.pt.trace.json.gz --top 30    One rank, in more detail
   dyn-prof summary after/ --baseline before/          What changed
   dyn-prof summary after/ --baseline before/ --fail-above 5%
@@ -56,6 +58,14 @@ impl Runnable for Summary {
 
     fn run(self, _: &Context) -> Result<Answer> {
         let output = self.html.as_deref().map(|path| Output::new(path, self.force)).transpose()?;
+        if let ([path], []) = (&self.paths[..], &self.baseline[..])
+            && let Some(receipts) = traces::memory_receipts(path)
+        {
+            let mut page = Page::default();
+            memory::describe(&mut page, &receipts);
+            self.save(output, &mut page, || page::of_memory(&receipts))?;
+            return Answer::new(page).with("receipts", receipts);
+        }
         let (summary, changes) = if self.baseline.is_empty() {
             (traces::summarise(&self.paths)?, None)
         } else {
@@ -67,12 +77,25 @@ impl Runnable for Summary {
 
         let report = Report { summary: &summary, changes: changes.as_ref() };
         let mut page = view::text(report, self.top);
+        self.save(output, &mut page, || page::of_summary(report))?;
+        Ok(Answer::new(page).with_fields(summary)?.with("changes", changes)?.failing(failure))
+    }
+}
+
+impl Summary {
+    /// Writes what `html` makes, if --html asks for it.
+    fn save(
+        &self,
+        output: Option<Output>,
+        page: &mut Page,
+        html: impl FnOnce() -> Result<String>,
+    ) -> Result<()> {
         if let Some((output, path)) = output.zip(self.html.as_deref()) {
-            output.write_text(&crate::page::of_summary(report)?)?;
+            output.write_text(&html()?)?;
             page.paragraph();
             page.line(format!("wrote {}", path.display()));
         }
-        Ok(Answer::new(page).with_fields(summary)?.with("changes", changes)?.failing(failure))
+        Ok(())
     }
 }
 

@@ -12,6 +12,6 @@ mod server;
 mod site;
 mod views;
 
-pub use self::offline::{of_job, of_summary};
+pub use self::offline::{of_job, of_memory, of_summary};
 pub use self::server::Server;
 pub use self::site::Site;

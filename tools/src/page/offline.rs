@@ -1,6 +1,7 @@
 //! The page as one file.
 
 use dyn_prof_client::Result;
+use dyn_prof_protocol::receipt::Receipt;
 use serde_json::Map;
 
 use super::document::{Content, document};
@@ -43,4 +44,8 @@ pub fn of_job(site: &Site) -> Result<String> {
 
 pub fn of_summary(report: Report<'_>) -> Result<String> {
     document(&summary::scope(report.summary), "", Content::Single(summary::html(report)))
+}
+
+pub fn of_memory(receipts: &[Receipt]) -> Result<String> {
+    document("memory", "", Content::Single(views::memory(receipts)))
 }

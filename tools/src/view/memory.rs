@@ -35,7 +35,8 @@ pub struct Leak {
 
 pub const NO_LEAK: &str = "Nothing stays behind from step to step.";
 const UNTRACKED_ADVICE: &str = "The process grows by more than its lines allocate. Look for a buffer \
-    that is appended to, such as a bytearray or a BytesIO, and for a C library that is not told to free.";
+    that is being filled, such as a bytearray or a tensor from torch.empty, and for a C library that is \
+    not told to free.";
 
 impl Digest {
     /// Nothing, for another task.

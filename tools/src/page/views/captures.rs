@@ -41,7 +41,7 @@ pub fn capture(capture: &Stored, summary: &str) -> String {
     let downloads = (!links.is_empty()).then(|| {
         format!(r#"<nav class="choices served" aria-label="Traces"><span>Download a trace for Perfetto:</span>{links}</nav>"#)
     });
-    let shown = summary.to_owned() + &memory::tables(receipts);
+    let shown = summary.to_owned() + &memory::memory(receipts);
     let files = receipts.iter().flat_map(|it| &it.files).take(20);
     let files = || each(files, |it| format!("<li>{}</li>", escape(&it.to_string_lossy())));
     format!(

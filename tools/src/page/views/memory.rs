@@ -19,7 +19,7 @@ const PARTS: &[&str] = &[
 ];
 
 /// Nothing, for another task.
-pub fn tables(receipts: &[Receipt]) -> String {
+pub fn memory(receipts: &[Receipt]) -> String {
     let Some(digest) = Digest::of(receipts) else { return String::new() };
     let rows = Vec::from_iter(digest.leaks.iter().map(|it| Row {
         name: format!("{}: {} on {}", it.place, it.what, it.ranks),

@@ -13,6 +13,7 @@ mod timeline;
 pub use self::captures::{capture, captures};
 pub use self::findings::choice_of;
 pub use self::flame::flames;
+pub use self::memory::memory;
 pub use self::overview::{overview, state};
 pub use self::plots::plots;
 pub use self::stacks::{last_stacks, saved_stacks};

@@ -69,7 +69,8 @@ fn lines(title: &str, units: Units, all: &[(&str, &[f32])], not_finite: &[usize]
         });
         format!(r#"<span class="n{index}" data-readings="{readings}">{name} <b></b></span>"#)
     });
-    let axis = chart.axis(|it| if it == 0.0 { "0".into() } else { short(it) + unit });
+    let rounding = (chart.values.end - chart.values.start) * 1e-9;
+    let axis = chart.axis(|it| if it.abs() < rounding { "0".into() } else { short(it) + unit });
     let remark = if not_finite.is_empty() { "" } else { " (NaN or infinite where shaded)" };
     figure(&format!("{title}{remark}"), &(keys + "<i></i>"), &axis, &layers.concat(), chart.height)
 }
@@ -145,7 +146,8 @@ mod tests {
 
     #[test]
     fn an_axis_has_round_labels_in_one_unit() {
-        assert_eq!(labels(MILLIS, &[31.0, 1730.0]), ["0", "0.5 s", "1 s", "1.5 s"]);
+        assert_eq!(labels(MILLIS, &[31.0, 1600.0]), ["0", "0.5 s", "1 s", "1.5 s"]);
+        assert_eq!(labels(&[], &[-0.25, 0.12]), ["-0.2", "-0.1", "0", "0.1"]);
         assert_eq!(labels(BYTES, &[3.3e8]), ["0", "100 MiB", "200 MiB", "300 MiB"]);
         assert_eq!(labels(&[], &[0.9e-5, f32::NAN, 3.1e-5]), ["1e-5", "2e-5", "3e-5"]);
     }
