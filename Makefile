@@ -103,7 +103,7 @@ test-matrix: dist
 define test-with
 	$(BIN)/uv venv --quiet --clear --python $(2) .venv-$(1)
 	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv-$(1) --group dev dist/*.whl $(3)
-	.venv-$(1)/bin/pytest
+	.venv-$(1)/bin/pytest --numprocesses 2 --dist loadfile
 endef
 
 # The environment, with the package built from this checkout.

@@ -1,5 +1,6 @@
 //! The latest boundaries, which the job's thread notes without waiting and the recorder reads.
 
+use std::cell::Cell;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicI32, AtomicU64};
 
@@ -9,6 +10,10 @@ use dyn_prof_analysis::history::BoundaryKind;
 const CAPACITY: usize = 1 << 14;
 /// In a step's number, whose top bits are free.
 const RENUMBERED: u64 = 1 << 63;
+
+thread_local! {
+    static WAS_NOTED: Cell<bool> = const { Cell::new(false) };
+}
 
 /// One thread at a time writes, since it has the stepper.
 pub struct Boundaries {
@@ -39,7 +44,8 @@ impl Boundaries {
     #[inline]
     pub fn step(&self, step: u64, now_ns: u64) {
         self.push(step, now_ns);
-        if self.thread.0.load(Relaxed) != this_thread() {
+        // A new thread often gets the `pthread_t` of one that has just ended.
+        if self.thread.0.load(Relaxed) != this_thread() || !WAS_NOTED.get() {
             self.note_thread();
         }
     }
@@ -60,6 +66,7 @@ impl Boundaries {
 
     #[cold]
     fn note_thread(&self) {
+        WAS_NOTED.set(true);
         self.thread.1.store(rustix::thread::gettid().as_raw_nonzero().get(), Relaxed);
         self.thread.0.store(this_thread(), Release);
     }
@@ -75,7 +82,7 @@ impl Boundaries {
         (self.thread.0.load(Acquire), self.thread.1.load(Relaxed))
     }
 
-    /// Says that it has ended, so that the next is noticed even if it gets the same `pthread_t`.
+    /// Says that it has ended, so that no other thread is sampled under its `pthread_t`.
     pub fn forget_thread(&self) {
         self.thread.0.store(0, Relaxed);
     }
@@ -118,6 +125,18 @@ impl Boundaries {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn each_thread_that_steps_is_noted_though_the_last_has_only_just_ended() {
+        let boundaries = std::sync::Arc::new(Boundaries::default());
+        for boundaries in vec![boundaries; 4] {
+            let step = move || {
+                boundaries.step(1, 10);
+                assert_eq!(boundaries.thread().1, rustix::thread::gettid().as_raw_nonzero().get());
+            };
+            std::thread::spawn(step).join().unwrap();
+        }
+    }
 
     #[test]
     fn a_reader_that_falls_behind_is_told_and_gets_the_latest() {

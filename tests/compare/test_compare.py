@@ -15,7 +15,8 @@ LAYER = "Module.fc.Linear.forward.0"
 SAVE = """
 import json, pathlib, sys, torch
 base = torch.arange(1, 25).reshape(4, 6)
-names = "bool uint8 int8 int16 int32 int64 uint16 uint32 uint64 float16 bfloat16 float32 float64"
+names = "bool uint8 int8 int16 int32 int64 float16 bfloat16 float32 float64"
+names += " uint16 uint32 uint64" * (torch.__version__ >= "2.6")
 names += " float8_e4m3fn float8_e5m2 complex64 complex128"
 cases = {name: base.to(getattr(torch, name)) for name in names.split()}
 cases |= {

@@ -74,6 +74,10 @@ def test_a_healthy_model_has_no_mismatch(check, name, precision):
     ],
 )
 def test_only_a_fault_parts_two_ways_to_run_a_model(run, name, level, precision, attention, fault):
+    if (level, precision, attention) == ("L1", "scaled", "sdpa") and torch.__version__ < "2.6":
+        pytest.skip(
+            "this torch's SDPA in float16 is many operators, with other values between them"
+        )
     reference = run(name, level)
     healthy, faulty = (run(name, level, precision, attention, it) for it in (None, fault))
 

@@ -1,7 +1,7 @@
 """`terminate` ends the process in good order, whichever thread steps."""
 
 import pytest
-from harness import ask, wait_for
+from harness import IS_OLD_TORCH, ask, wait_for
 
 SETUP = """
 import asyncio, atexit, contextlib, queue, threading
@@ -83,6 +83,8 @@ MAINS = {
 
 @pytest.mark.parametrize("main", MAINS)
 def test_the_process_ends_with_its_finally_blocks_and_its_status(job, main):
+    if main == "autograd" and IS_OLD_TORCH:
+        pytest.skip("this torch turns an exception from so deep a pass into a SystemError")
     process = job.script(SETUP, {"MAIN": MAINS[main]})
     job.wait_until_stepping(1)
     if main == "main has ended":

@@ -139,7 +139,8 @@ def test_kernels_that_round_more_than_their_types_pass(check):
         torch.manual_seed(0)
         nn.functional.interpolate(torch.randn(1, 1, 224, 28), size=(299, 37), mode="bilinear")
         image, grid = torch.randn(1, 1, 64, 64).bfloat16(), torch.rand(1, 8, 8, 2).bfloat16()
-        nn.functional.grid_sample(image, grid, align_corners=False)
+        if torch.__version__ >= "2.6":
+            nn.functional.grid_sample(image, grid, align_corners=False)
         points = torch.randn(64, 32)
         torch.cdist(points, points)
         (points * 1000).clamp(-448, 448).to(torch.float8_e4m3fn)

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 from daemons import Poller, gputrace, nputrace, printed
-from harness import JOBS, SUPPORT, TIMEOUT_S, ask, numbered, read_trace, wait_for
+from harness import IS_OLD_TORCH, JOBS, SUPPORT, TIMEOUT_S, ask, numbered, read_trace, wait_for
 
 
 def kineto_env(daemon, job):
@@ -60,7 +60,9 @@ def test_stock_torch_is_traced_by_both_clients_and_the_command(job, new_daemon, 
     [receipt] = ask(*remote, "--active", 2, "--activities", "CPU")["receipts"]
     assert (receipt["backend"], receipt["pid"]) == ("kineto", pid)
     assert len(numbered(read_trace(receipt), "iteration ")) == 2
-    process.finish()
+    # An older Kineto can abort as it exits, with "Bad file descriptor".
+    if not IS_OLD_TORCH:
+        process.finish()
 
 
 @pytest.mark.slow

@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import time
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -133,6 +134,7 @@ def test_a_trace_is_summarised_and_sliced(old, name, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(version("jax").startswith("0.6."), reason="this JAX has no reader")
 def test_jaxs_own_profile_is_read_by_jax(old, job):
     reading = """
         import jax.profiler

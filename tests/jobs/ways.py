@@ -216,8 +216,9 @@ class TensorParallel(Plain):
         from torch.distributed.tensor import parallel
 
         mesh = torch.distributed.device_mesh.init_device_mesh("cpu", (self.ranks,))
-        plan = {"2.0": parallel.ColwiseParallel(), "2.3": parallel.RowwiseParallel()}
-        return parallel.parallelize_module(net, mesh, plan)
+        plan = {"0": parallel.ColwiseParallel(), "3": parallel.RowwiseParallel()}
+        parallel.parallelize_module(net[2], mesh, plan)
+        return net
 
 
 WAYS = {

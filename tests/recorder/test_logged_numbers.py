@@ -86,6 +86,8 @@ def test_no_tracer_mode_or_collective_notices(job):
         with FakeTensorMode():
             dyn_prof.log(real=x, fake=torch.ones(()))
 
+        # An older torch has no operators looked at once it has compiled something.
+        torch._dynamo.reset()
         with dyn_prof.dump(level="L1") as recording:
             dyn_prof.log(dumped=(x + 1).as_subclass(type("Subclass", (torch.Tensor,), {})))
         assert recording.receipt["outcome"] == "done"

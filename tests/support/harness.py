@@ -2,6 +2,7 @@
 
 import contextlib
 import gzip
+import importlib.metadata
 import importlib.util
 import inspect
 import json
@@ -27,6 +28,7 @@ TIMEOUT_S = 180
 # Read from its source, since importing torch here would slow every run.
 _PROFILER = Path(importlib.util.find_spec("torch").origin).parent / "autograd" / "profiler.py"
 PROFILES_ALL_THREADS = "def _stop_collection" in _PROFILER.read_text()
+IS_OLD_TORCH = importlib.metadata.version("torch").startswith(("2.4.", "2.5."))
 
 
 def wait_for(condition, what=None, pause_s=0.01):

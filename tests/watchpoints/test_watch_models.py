@@ -79,3 +79,12 @@ def test_the_users_line_comes_first_however_deep_the_library_is(control):
     shown = command("watch", "hits", control).stdout.splitlines()
     assert shown[1].strip() == hit["line"]
     assert shown[4].strip() == f"within a library: {hit['stack'][0]}"
+
+
+def test_a_weight_that_only_a_sibling_uses_is_judged_once(control):
+    model = nn.Sequential()
+    model.shared = nn.Linear(4, 4)
+    model.user = nn.Sequential(model.shared)
+    model.forward = lambda x: model.user(x)
+    assert train(model, lambda _: model(torch.ones(4)).sum()) == []
+    assert ask("watch", "list", control)["warnings"] == []

@@ -224,6 +224,8 @@ impl Left {
     fn matters(&self, kind: Kind, judged: usize, has_graph: bool) -> bool {
         let is_certain = match kind {
             Kind::NativeObjects => has_graph && self.sampled_bytes < self.bytes,
+            // Older Pythons make a cache for each function, in whichever step it gets hot.
+            Kind::PythonObjects if self.steps.len() < judged => false,
             _ => self.sampled_bytes < self.bytes / 2,
         };
         is_certain || self.bytes >= DOUBTFUL_BYTES * judged as u64

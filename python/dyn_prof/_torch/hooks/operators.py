@@ -159,6 +159,9 @@ def _pass_on(mode: _Mode, function: Any, args: tuple[Any, ...], kwargs: dict[str
     if _thread.is_passing_on:
         _thread.is_passing_on = False
         return NotImplemented
+    # An older torch asks the mode to detach the result of a `detach`, which would never end.
+    if function is torch.ops.aten.detach.default:
+        return function(*args, **kwargs)
     _thread.is_passing_on = True
     mode_stack.put([mode])
     try:

@@ -226,6 +226,13 @@ class Session:
             profiler._run_on_profiler_stop()
             if self._device:
                 cupti.stop_recording()
+            if self._recording is None and not stops_from_any_thread():
+                self._reset_kineto()
+
+    def _reset_kineto(self) -> None:
+        """It still records what was dropped, which would make the next profile raise."""
+        with self._start_hook.exempting_this_thread():
+            _record_nothing(None)
 
     def finalize(self) -> None:
         """After this, torch's profiler is free again."""
@@ -312,11 +319,17 @@ class Session:
 def _set_up_kineto_for_cuda() -> None:
     """In these releases, no profile gets kernels if the process's first one asked for none."""
     if (2, 13) <= libtorch.release() <= (2, 15) and torch.cuda.is_initialized():
-        empty: Any = _Profile(use_kineto=True, use_device="cuda")
+        _record_nothing("cuda")
+
+
+def _record_nothing(device: str | None) -> None:
+    empty: Any = _Profile(use_kineto=True, use_device=device)
+    # If Kineto is still recording, this raises, and the start and the stop then end that.
+    with contextlib.suppress(RuntimeError):
         empty._prepare_trace()
-        with libtorch.silent_kineto():
-            empty._start_trace()
-            empty.finalize()
+    with libtorch.silent_kineto():
+        empty._start_trace()
+        empty.finalize()
 
 
 def _stand_down_in_child() -> None:

@@ -97,7 +97,11 @@ class Watcher(Listener):
         if is_skipped := self._scaling.end_step():
             self._observer.skip_update()
         used, self._used = list(self._used.items()), WeakKeyDictionary()
+        judged: set[str] = set()
         for module, (place, names) in used:
+            # A module that only its sibling calls, as T5's embedding, counts for its parent too.
+            names = {key for key in names if join(place[0], key) not in judged}
+            judged.update(join(place[0], key) for key in names)
             if names and not is_skipped:
                 weights = {key: it for key, it in parameters_in(module).items() if key in names}
                 self._see(_Moment.UPDATE, place, self._shards.of(module, weights))
