@@ -9,6 +9,8 @@ NODE_BIN := $(abspath $(VENV))/node_modules/.bin
 
 PROFILE ?= release
 FUZZ_SECONDS ?= 45
+# Many tests wait for a job, so three at a time keep two cores busy.
+IN_PARALLEL := --numprocesses 3 --dist loadfile
 
 export PYO3_PYTHON := $(BIN)/python
 
@@ -19,7 +21,7 @@ test: lint test-rust test-python
 
 test-quick: PROFILE := dev
 test-quick: venv
-	$(BIN)/pytest --numprocesses 2 --dist loadfile -m quick
+	$(BIN)/pytest $(IN_PARALLEL) -m quick
 
 lint: $(VENV)/dev.installed $(NODE_BIN)/tsc
 	cargo fmt --all --check
@@ -45,7 +47,7 @@ test-rust: $(VENV)/dev.installed
 # Unoptimised, since a release build takes longer than it would save. It also checks for overflow.
 test-python: PROFILE := dev
 test-python: venv
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest $(IN_PARALLEL)
 
 test-gpu: venv
 	$(BIN)/pytest -m gpu
@@ -103,7 +105,7 @@ test-matrix: dist
 define test-with
 	$(BIN)/uv venv --quiet --clear --python $(2) .venv-$(1)
 	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv-$(1) --group dev dist/*.whl $(3)
-	.venv-$(1)/bin/pytest --numprocesses 2 --dist loadfile
+	.venv-$(1)/bin/pytest $(IN_PARALLEL)
 endef
 
 # The environment, with the package built from this checkout.

@@ -236,7 +236,9 @@ def test_dataloader_workers_forked_during_a_capture_keep_out_of_it(job):
 
 def test_a_forked_child_does_not_keep_its_dead_parent_in_the_job(job):
     parent = job.script("""
+        import warnings
         from loop import input_is_open
+        warnings.filterwarnings("ignore", ".* is multi-threaded")
         dyn_prof.init(DIR)
         if os.fork() == 0:
             print(os.getpid())

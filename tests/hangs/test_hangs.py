@@ -23,7 +23,8 @@ DDP = """
     dist.init_process_group("gloo")
     dyn_prof.init(DIR)
     model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 1))
-    loader = torch.utils.data.DataLoader(Shards(), num_workers=2 * ("worker" in FAULT))
+    workers = {"num_workers": 2, "multiprocessing_context": "fork"} if "worker" in FAULT else {}
+    loader = torch.utils.data.DataLoader(Shards(), **workers)
     for step, batch in enumerate(loader):
         if (dist.get_rank(), step) == (1, 9):
             if FAULT == "barrier":

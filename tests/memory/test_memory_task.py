@@ -20,6 +20,10 @@ SETUP = """
     def source_of(frame):
         return Path(frame["file"]).read_text().splitlines()[frame["line"] - 1].strip()
 
+    def loader_of(data, **options):
+        options |= {"num_workers": 1, "multiprocessing_context": "fork"}
+        return torch.utils.data.DataLoader(data, **options)
+
     def is_near(value, expected, share=0.05):
         return abs(value - expected) <= share * expected
 
@@ -215,10 +219,10 @@ def test_small_things_that_are_kept_are_no_graph(job):
 def test_batches_that_are_kept_from_workers_stay_behind(job):
     code = """
     kept, data = [], torch.ones(100, 1000)
-    batches = iter(torch.utils.data.DataLoader(data, batch_size=2, num_workers=1))
+    batches = iter(loader_of(data, batch_size=2))
     is_shared = lambda it: it["kind"] == "shared_tensors"
     assert not any(map(is_shared, memory_of(lambda: next(batches, None))["growth"]))
-    batches = iter(torch.utils.data.DataLoader(data, batch_size=2, num_workers=1))
+    batches = iter(loader_of(data, batch_size=2))
     growth = memory_of(lambda: kept.append(next(batches, None)))["growth"]
     assert [it["bytes_per_step"] for it in filter(is_shared, growth)] == [8000]
     """
@@ -346,7 +350,7 @@ def test_the_jobs_tracemalloc_may_start_and_stop_at_any_time(job):
 
 def test_it_stops_at_its_limit_and_a_forked_worker_is_left_alone(job):
     code = """
-    loader = torch.utils.data.DataLoader(range(4), num_workers=1)
+    loader = loader_of(range(4))
     memory_of(lambda: list(loader), active=3)
 
     many = lambda: [torch.ones(1) for _ in range(20_000)]
