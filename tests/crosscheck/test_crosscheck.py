@@ -141,6 +141,13 @@ def test_kernels_that_round_more_than_their_types_pass(check):
         image, grid = torch.randn(1, 1, 64, 64).bfloat16(), torch.rand(1, 8, 8, 2).bfloat16()
         if torch.__version__ >= "2.6":
             nn.functional.grid_sample(image, grid, align_corners=False)
+        certain = (torch.eye(8) * 11 + torch.rand(8, 8)).requires_grad_()
+        nn.functional.cross_entropy(certain, torch.arange(8)).backward()
+        with torch.inference_mode():
+            torch.svd(torch.randn(20, 5, 5))
+            nn.functional.embedding_bag(
+                torch.arange(5), torch.randn(9, 4), torch.tensor([0, 3]), mode="sum"
+            )
         points = torch.randn(64, 32)
         torch.cdist(points, points)
         (points * 1000).clamp(-448, 448).to(torch.float8_e4m3fn)

@@ -76,8 +76,9 @@ def backward_at_zeros(op, sample):
 
 
 def backward_at_infinities(op, sample):
-    # LAPACK may never return from these.
-    is_safe = not any(it in op.name for it in ("linalg", "svd", "pca", "pinv", "matrix_exp"))
+    # LAPACK may never return from these, and torch's grid sampler can crash on them.
+    unsafe = "linalg", "svd", "pca", "pinv", "matrix_exp", "grid_sample"
+    is_safe = not any(it in op.name for it in unsafe)
     return backward(op, sample, inputs_hold=(INF, NAN, -INF) if is_safe else ())
 
 
@@ -152,6 +153,12 @@ def outcome(op, way, sample):
         return type(error).__name__
 
 
+def is_torchs_fault(mismatch):
+    """Its attention on the CPU gives zeros for some rows with a NaN, but not in float64."""
+    is_attention = "flash_attention_for_cpu" in mismatch["op"]
+    return is_attention and mismatch["error"].endswith("is 0.0000000e0 and should be NaN")
+
+
 def sweep(op, count, recording):
     trials = list(trials_of(op, count))
     plain = [outcome(op, *trial) for _, *trial in trials]
@@ -165,7 +172,8 @@ def sweep(op, count, recording):
     ]
     receipt = recording.receipt
     faults += [receipt["reason"]] * (receipt["outcome"] != "done")
-    faults += sorted({f"mismatch in {it['op']}" for it in receipt.get("mismatches", [])})
+    mismatches = [it for it in receipt.get("mismatches", []) if not is_torchs_fault(it)]
+    faults += sorted({f"mismatch in {it['op']}" for it in mismatches})
     return faults, sum(not isinstance(it, str) for it in plain)
 
 

@@ -26,6 +26,7 @@ _LEADING_OUTPUTS = {
     "_embedding_bag_forward_only": 1,
     "_linalg_det": 1,
     "_linalg_slogdet": 2,
+    "embedding_bag": 1,
     "log_sigmoid_forward": 1,
     "mkldnn_rnn_layer": 3,
     "native_batch_norm": 1,
@@ -49,7 +50,7 @@ _NARROW_SUMS = re.compile(
 )
 # The first have results that are right in any order or sign. The rest depend on memory's layout.
 _UNREPEATABLE = re.compile(
-    "_?linalg_(eigh?|svd|lstsq)$|as_strided_|view_copy|_reshape_alias_copy"
+    "_?linalg_(eigh?|svd|lstsq)$|svd$|as_strided_|view_copy|_reshape_alias_copy"
     "|is_set_to|_has_same_storage_numel|_debug_has_internal_overlap|is_(contig|strides|non_overlap)"
     "|stride$|storage_offset|_version$|_is_zerotensor"
 )

@@ -73,8 +73,11 @@ class Reference:
         why = ""
         for width in (None,) if keeps_types else (torch.float64, torch.float32, None):
             try:
-                widen = self._widener(width, noise)
-                return self._run(function, *_map_leaves((args, kwargs), widen))
+                wide_args, wide_kwargs = _map_leaves((args, kwargs), self._widener(width, noise))
+                if noise is not None and base == "_log_softmax_backward_data":
+                    # It rounds a probability, which a share of a logarithm near 0 does not move.
+                    wide_args[1] += noise[1]
+                return self._run(function, wide_args, wide_kwargs)
             except RefusedError as refusal:
                 return str(refusal)
             except NotImplementedError:
