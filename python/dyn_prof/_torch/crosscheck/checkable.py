@@ -42,6 +42,7 @@ _MADE_OF_PRODUCTS = {
     "affine_grid_generator",
     "linalg_matrix_exp",
     "linalg_pinv",
+    "linalg_polar",
 }
 # Parts of the names of kernels that may add into their outputs, one rounded term at a time.
 _NARROW_SUMS = re.compile(
