@@ -6,7 +6,7 @@ use std::{fs, io};
 
 use dyn_prof_analysis::summary::{Summary, summarise_files};
 use dyn_prof_analysis::trace::TraceError;
-use dyn_prof_monitor::control::{CAPTURES, read_json};
+use dyn_prof_monitor::control::{CAPTURES, receipts_in};
 use dyn_prof_os::dir::Dir;
 use dyn_prof_protocol::receipt::{self, Receipt};
 
@@ -55,19 +55,11 @@ pub fn unusable(file: &Path, error: &TraceError) -> Failure {
     Failure::bad_input(format!("{}: {error}; {remedy}", file.display()))
 }
 
-/// Those in the directory `path`, if it is a capture of memory.
+/// Those in the directory `path`, in order of rank, if it is a capture of memory.
 pub fn memory_receipts(path: &Path) -> Option<Vec<Receipt>> {
-    Some(receipts_in(path)).filter(|all| all.iter().any(|it| it.memory.is_some()))
-}
-
-/// In order of rank.
-fn receipts_in(path: &Path) -> Vec<Receipt> {
-    let Ok(dir) = Dir::open(path, None) else { return Vec::new() };
-    let names = dir.names().unwrap_or_default();
-    let names = names.iter().filter(|name| name.ends_with(receipt::SUFFIX));
-    let mut all = Vec::from_iter(names.filter_map(|name| read_json::<Receipt>(&dir, name).ok()));
+    let mut all = Vec::from_iter(receipts_in(&Dir::open(path, None).ok()?, ""));
     all.sort_by_key(|it| it.rank);
-    all
+    all.iter().any(|it| it.memory.is_some()).then_some(all)
 }
 
 fn traces_in(path: &Path) -> Result<Vec<PathBuf>> {
@@ -89,7 +81,7 @@ fn traces_in(path: &Path) -> Result<Vec<PathBuf>> {
     let mut files: Vec<_> = trace_names(&names).into_iter().map(|it| path.join(it)).collect();
     if files.is_empty() {
         // With `prof_dir`, only the receipts are here.
-        files.extend(receipts_in(path).into_iter().filter_map(|it| it.files.into_iter().next()));
+        files.extend(receipts_in(&dir, "").filter_map(|it| it.files.into_iter().next()));
     }
     if files.is_empty() {
         return Err(Failure::bad_input(format!(

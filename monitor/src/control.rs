@@ -176,7 +176,8 @@ pub fn write_receipt_in(dir: &Dir, receipt: &Receipt) -> io::Result<PathBuf> {
     dir.draft_of(&to_json(receipt)?)?.publish(result_names(receipt.rank, receipt::SUFFIX))
 }
 
-fn receipts_in<'a>(dir: &'a Dir, prefix: &str) -> impl Iterator<Item = Receipt> + use<'a> {
+/// Those that ranks have written in a capture's directory, under names that begin with `prefix`.
+pub fn receipts_in<'a>(dir: &'a Dir, prefix: &str) -> impl Iterator<Item = Receipt> + use<'a> {
     let mut names = dir.names().unwrap_or_default();
     names.retain(|name| name.starts_with(prefix) && name.ends_with(receipt::SUFFIX));
     names.into_iter().filter_map(|name| read_json(dir, &name).ok())

@@ -3,7 +3,6 @@
 use dyn_prof::embed;
 use dyn_prof_analysis::memory::{Event, Kind, Log, Place, Reachable, Reserved, Site, Use};
 use dyn_prof_analysis::ownership::own_frames;
-use dyn_prof_os::counters::Resident;
 use dyn_prof_protocol::receipt::Outcome;
 use dyn_prof_stacks::Reader;
 use pyo3::exceptions::{PyMemoryError, PyRuntimeError, PyValueError};
@@ -43,8 +42,9 @@ impl MemoryRecorder {
 
     fn begin_step(&self, py: Python<'_>, step: u64) {
         self.check(py);
+        let resident = embed::resident_bytes().unwrap_or(0);
         tracker::add(|log| {
-            log.end_step(resident_bytes());
+            log.end_step(resident);
             Event::Step(step)
         });
     }
@@ -80,7 +80,8 @@ impl MemoryRecorder {
         if self.log.is_none() {
             self.check(py);
             allocators::untrack(py);
-            self.log.insert(tracker::stop().unwrap_or_default()).end_step(resident_bytes());
+            let log = self.log.insert(tracker::stop().unwrap_or_default());
+            log.end_step(embed::resident_bytes().unwrap_or(0));
         }
     }
 
@@ -151,10 +152,6 @@ impl MemoryRecorder {
             self.capture.end_early(Outcome::Truncated, reason);
         }
     }
-}
-
-fn resident_bytes() -> u64 {
-    Resident::open().ok().and_then(|it| it.bytes()).unwrap_or(0)
 }
 
 fn on_device(address: u64) -> Place {

@@ -11,6 +11,7 @@ pub use crate::capture::{CollectiveCounts, HoldGuard, Throttle};
 pub use crate::context::Journal;
 pub use crate::launch::is_step_asked_for;
 pub use crate::log::Level;
+pub use crate::memory::resident as resident_bytes;
 pub use crate::mstx::{next_range_id, recorder};
 pub use crate::process::{Process, Stepped};
 pub use crate::rank::overlap::end_request;

@@ -3,6 +3,7 @@
 use std::process::ExitStatus;
 use std::time::Duration;
 
+use dyn_prof_analysis::parallel;
 use dyn_prof_protocol::VERSION;
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -78,7 +79,7 @@ impl Facts {
     pub fn system(&self) -> Map<String, Value> {
         let uname = rustix::system::uname();
         let [release, machine] = [uname.release(), uname.machine()].map(|it| it.to_string_lossy());
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let cores = parallel::cores();
         let model = field("/proc/cpuinfo", "model name").unwrap_or_else(|| machine.to_string());
         let of_host = [
             ("Linux", Some(format!("{release} {machine}"))),
