@@ -1,11 +1,15 @@
 //! This machine and this process.
 
 use std::io;
+use std::sync::mpsc;
 use std::thread::JoinHandle;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use once_cell::race::OnceBox;
 use rustix::time::{ClockId, clock_gettime};
+
+/// A thread cannot start while another, which may be its parent, is loading a library.
+const MAX_START: Duration = Duration::from_millis(250);
 
 /// Nanoseconds on the monotonic clock, which all processes of a host share.
 #[inline]
@@ -22,6 +26,18 @@ pub fn thread_time() -> Duration {
 /// How long ago the monotonic clock read `then_ns`.
 pub fn since(then_ns: u64) -> Duration {
     Duration::from_nanos(now_ns().saturating_sub(then_ns))
+}
+
+/// Returns whether `is_done` held within `max_wait`.
+pub fn wait_until(max_wait: Duration, is_done: impl Fn() -> bool) -> bool {
+    let started = Instant::now();
+    while !is_done() {
+        if started.elapsed() >= max_wait {
+            return false;
+        }
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    true
 }
 
 /// This host's name, in characters that are safe in a file name.
@@ -86,22 +102,26 @@ pub fn is_own_thread() -> bool {
     std::thread::current().name().is_some_and(|name| name.starts_with("dyn-prof-"))
 }
 
-/// Starts a thread that takes no signals.
+/// Starts a thread that takes no signals. It returns once the thread has the memory that glibc
+/// needs for it, since glibc ends the process if the job has used up its memory first.
 pub fn spawn<T: Send + 'static>(
     name: &str,
     work: impl FnOnce() -> T + Send + 'static,
 ) -> io::Result<JoinHandle<T>> {
+    let (starting, started) = mpsc::channel::<()>();
     let run = || {
         prepare_to_wait();
+        drop(starting);
         work()
     };
-    without_signals(|| std::thread::Builder::new().name(name.to_owned()).spawn(run))
+    let thread = without_signals(|| std::thread::Builder::new().name(name.to_owned()).spawn(run))?;
+    let _ = started.recv_timeout(MAX_START);
+    Ok(thread)
 }
 
-/// A thread's first wait on a channel or a lock registers a destructor with glibc, which ends the
-/// process if the job has used up its memory by then.
+/// A thread's first wait on a channel or a lock registers a destructor with glibc.
 fn prepare_to_wait() {
-    let (_sender, receiver) = std::sync::mpsc::sync_channel::<()>(0);
+    let (_sender, receiver) = mpsc::sync_channel::<()>(0);
     let _ = receiver.recv_timeout(Duration::ZERO);
     parking_lot::Condvar::new().wait_for(&mut parking_lot::Mutex::new(()).lock(), Duration::ZERO);
 }

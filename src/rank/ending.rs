@@ -1,10 +1,10 @@
 //! Getting how a rank ends into its history, while there is still time.
 
 use dyn_prof_analysis::history::Ending;
-use dyn_prof_os::host;
+use dyn_prof_os::host::{self, wait_until};
 
 use super::Rank;
-use super::lifecycle::{GRACE, wait_until};
+use super::lifecycle::GRACE;
 use crate::services::{LastRecord, Service};
 use crate::{fatal_signals, sigterm};
 

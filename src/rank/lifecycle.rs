@@ -12,7 +12,7 @@ use dyn_prof_monitor::config_file::ConfigFile;
 use dyn_prof_monitor::control::{CONFIG, ControlDir, INBOX, RULES, STATUS};
 use dyn_prof_monitor::inbox::Inbox;
 use dyn_prof_monitor::settings::Settings;
-use dyn_prof_os::host;
+use dyn_prof_os::host::{self, wait_until};
 use dyn_prof_protocol::message::Message;
 use dyn_prof_protocol::request::parse_rules;
 use dyn_prof_protocol::status::other_hosts_file;
@@ -240,15 +240,4 @@ impl Rank {
             unread.into_iter().for_each(|message| self.receive(state, message, earliest));
         });
     }
-}
-
-pub(super) fn wait_until(max_wait: Duration, is_done: impl Fn() -> bool) -> bool {
-    let started = Instant::now();
-    while !is_done() {
-        if started.elapsed() >= max_wait {
-            return false;
-        }
-        std::thread::sleep(Duration::from_millis(1));
-    }
-    true
 }

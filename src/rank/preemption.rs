@@ -4,9 +4,9 @@ use std::sync::atomic::Ordering::Release;
 use std::time::{Duration, Instant};
 
 use dyn_prof_monitor::relay;
+use dyn_prof_os::host::wait_until;
 use dyn_prof_protocol::receipt::Outcome;
 
-use super::lifecycle::wait_until;
 use super::{Rank, STEPPER_TIMEOUT, Stepper};
 use crate::context::steady_time;
 use crate::controller::StopReason;

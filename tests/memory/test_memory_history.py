@@ -93,13 +93,8 @@ def test_a_process_that_has_no_memory_left_at_all_tells_of_it_and_goes_on(job):
     job.run(
         """
         import resource
-        from pathlib import Path
         dyn_prof.init(DIR)
         dyn_prof.step()
-        # No thread can start without memory.
-        threads = Path("/proc/self/task")
-        while sum(") S " not in it.read_text() for it in threads.glob("*/stat")) > 1:
-            time.sleep(0.01)
         size = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
         resource.setrlimit(resource.RLIMIT_AS, (size + (200 << 20),) * 2)
 

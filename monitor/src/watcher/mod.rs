@@ -70,6 +70,8 @@ impl Monitor {
         let (hints, receiver) = mpsc::sync_channel(1024);
         let writer = history::WriterThread::spawn(member.clone(), &settings)?;
         let mut watch = Watcher::new(member, settings, hints.clone());
+        // Its thread too must have started before the job goes on: see `host::spawn`.
+        host::without_signals(|| watch.keep_watching());
         let thread = host::spawn("dyn-prof-watch", move || {
             watch.run(&receiver);
             // It has been counted, and the next monitor knows nothing of it.
