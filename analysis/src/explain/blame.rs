@@ -5,15 +5,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use super::breakdown::{Comparison, Place};
+use super::breakdown::Comparison;
+use super::own_work::{self, Late};
 use super::timeline::Timeline;
 use crate::activity::{Activity, Purpose, Role};
 use crate::finding::{Cause, Evidence, Finding, Frame, Kind};
 use crate::history::{EventKind, Measure};
 use crate::ownership::own_frames;
 
-/// A rank that is less late than this share of the latest has waited too.
-pub const AS_LATE: f64 = 0.8;
 /// NVML's bits for a clock that is held down by heat or a fault, and not by load.
 const THROTTLED: u64 = 0x8 | 0x20 | 0x40 | 0x80;
 
@@ -68,30 +67,17 @@ pub fn blame(slow: &[Comparison], job_ranks: Option<usize>) -> Option<Verdict> {
     let worst =
         slow.iter().max_by(|a, b| a.excess_ms(|_| true).total_cmp(&b.excess_ms(|_| true)))?;
     let excess_ms = worst.excess_ms(|_| true);
-    let verdict = by_own_work(slow, excess_ms * 0.5)
+    let by_own_work = |share: f64| {
+        own_work::late(slow, excess_ms * share).map(|late| match late {
+            Late::Known(group) => Verdict::new(group.latest, group.activity, group.ranks),
+            Late::Undecided => nobody(slow, worst, job_ranks),
+        })
+    };
+    let verdict = by_own_work(0.5)
         .or_else(|| by_device(slow))
         .or_else(|| by_standing_apart(slow, excess_ms * 0.5, job_ranks?))
-        .or_else(|| by_own_work(slow, excess_ms * 0.35).filter(|_| job_ranks.is_some()));
+        .or_else(|| by_own_work(0.35).filter(|_| job_ranks.is_some()));
     Some(verdict.unwrap_or_else(|| nobody(slow, worst, job_ranks)))
-}
-
-fn by_own_work(slow: &[Comparison], min_ms: f64) -> Option<Verdict> {
-    let own_ms = |it: &Comparison| it.role_ms(Role::Own);
-    let most_ms =
-        slow.iter().map(own_ms).reduce(f64::max).filter(|&ms| ms >= min_ms && ms > 0.0)?;
-    let late = slow.iter().filter(|it| own_ms(it) >= most_ms * AS_LATE);
-    let late = Vec::from_iter(late.map(|it| (it, it.main_activity(|it| it.role() == Role::Own))));
-    let rank = |it: &&(&Comparison, Activity)| (!it.1.may_be_a_wait(), (own_ms(it.0) * 1e3) as u64);
-    let &(latest, activity) = late.iter().max_by_key(rank)?;
-    // One that is as late somewhere else may be waiting there, in a way that we do not know.
-    let place = |(it, activity): (&Comparison, Activity)| {
-        let place = it.place(activity).filter(|_| !activity.is_placeless())?;
-        frames(it.slow.timeline, place).into_iter().next().map(|it| it.function)
-    };
-    let latest_place = place((latest, activity));
-    let alike =
-        late.iter().filter(|it| it.1.cause() == activity.cause() && place(**it) == latest_place);
-    Some(Verdict::new(latest, activity, alike.map(|it| it.0)))
 }
 
 /// A host that waits for its device looks like any other, but the device's own figures do not.
@@ -176,7 +162,7 @@ impl Verdict {
         activity: Activity,
         ranks: impl IntoIterator<Item = &'a Comparison<'a>>,
     ) -> Self {
-        let (timeline, usage) = (worst.slow.timeline, worst.slow.usage());
+        let usage = worst.slow.usage();
         let activity_ms =
             worst.excess_ms(|it| it.cause() == activity.cause() && it.role() == activity.role());
         let place = worst
@@ -218,7 +204,7 @@ impl Verdict {
         evidence
             .figures
             .extend(counts.into_iter().filter(|it| it.1 > 0.0).map(|it| (it.0.to_owned(), it.1)));
-        evidence.frames = place.map(|it| frames(timeline, it)).unwrap_or_default();
+        evidence.frames = place.map(|it| own_frames(&worst.frames(it))).unwrap_or_default();
         Self {
             ranks: Vec::from_iter(BTreeSet::from_iter(
                 ranks.into_iter().map(|it| it.slow.timeline.rank()),
@@ -277,10 +263,4 @@ impl Verdict {
         }
         self
     }
-}
-
-/// The job's own calls, innermost first.
-fn frames(timeline: &Timeline, place: Place) -> Vec<Frame> {
-    let symbols = &timeline.symbols;
-    own_frames(&Vec::from_iter(symbols.calls(place.share.stack).map(|it| symbols.frame(it))))
 }

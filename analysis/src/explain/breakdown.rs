@@ -8,7 +8,7 @@ use super::pool::Share;
 use super::stretch::Stretch;
 use super::timeline::Timeline;
 use crate::activity::{Activity, Role};
-use crate::finding::Cause;
+use crate::finding::{Cause, Frame};
 use crate::history::Usage;
 
 #[derive(Clone)]
@@ -116,6 +116,12 @@ impl Comparison<'_> {
         scored
             .reduce(|best, next| if next > best { next } else { best })
             .map_or(Activity::Unknown, |it| it.1)
+    }
+
+    /// The calls at `place`, innermost first.
+    pub fn frames(&self, place: Place) -> Vec<Frame> {
+        let symbols = &self.slow.timeline.symbols;
+        symbols.calls(place.share.stack).map(|it| symbols.frame(it)).collect()
     }
 
     pub fn place(&self, activity: Activity) -> Option<Place> {

@@ -21,6 +21,7 @@ mod memory;
 mod memory_growth;
 mod nan;
 mod out_of_memory;
+mod own_work;
 mod plot;
 mod pool;
 mod redact;

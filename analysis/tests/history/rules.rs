@@ -118,6 +118,32 @@ fn a_rank_that_waits_at_a_line_of_its_own_is_not_blamed() {
 }
 
 #[test]
+fn a_rank_that_polls_without_sleeping_is_not_blamed() {
+    let at = |state| work(900, state, "odd");
+    let blamed = |size: u32, extra: &Work| {
+        let mut job = Job { waiting: work(0, State::Running, "poll"), ..Job::new(size, 0, 0) };
+        job.run(200, |rank, step| ((rank, step) == (0, 100)).then(|| extra.clone()));
+        Vec::from_iter(found(&mut job).into_iter().map(|it| (it.1, it.2)))
+    };
+    for (extra, cause) in [
+        (at(State::Sleep), Code),
+        (at(State::Native).in_torch("nn/modules/linear.py"), Code),
+        (at(State::Poll).in_torch("utils/data/dataloader.py"), Data),
+        (at(State::Collecting).counted_as(Measure::GcUs), Gc),
+    ] {
+        for size in [2, 4] {
+            assert_eq!(blamed(size, &extra), [(cause, vec![0])], "{size}, {:?}", extra.state);
+        }
+    }
+    let save = at(State::File).counted_as(Measure::WrittenBytes);
+    assert_eq!(blamed(2, &Work { us: 2_000_000, ..save }), [(Io, vec![0])]);
+    assert_eq!(blamed(4, &at(State::Running)), [(Code, vec![0])]);
+    for (size, state) in [(2, State::Running), (4, State::Lock), (4, State::File)] {
+        assert_eq!(blamed(size, &at(state)), [(Unknown, vec![])], "{size}, {state:?}");
+    }
+}
+
+#[test]
 fn a_waiter_that_was_sampled_only_in_its_usual_sleep_is_not_blamed() {
     let mut job = Job::new(2, 0, 0);
     job.run_with(30_000, |rank, step| {

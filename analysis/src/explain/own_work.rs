@@ -1,0 +1,105 @@
+//! Which of the ranks whose own work grew were late, since some ways to wait look like work.
+
+use std::collections::BTreeMap;
+
+use super::breakdown::Comparison;
+use crate::activity::{Activity, Role, StackFacts};
+use crate::history::Measure;
+use crate::ownership::own_frames;
+
+/// A rank that is less late than this share of the latest has waited too.
+pub const AS_LATE: f64 = 0.8;
+
+/// Ranks that were late for the same cause, in the same function.
+pub struct Group<'a> {
+    pub ranks: Vec<&'a Comparison<'a>>,
+    pub latest: &'a Comparison<'a>,
+    pub activity: Activity,
+}
+
+pub enum Late<'a> {
+    Known(Group<'a>),
+    /// Some ranks waited for the others, and it may have been either way round.
+    Undecided,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Looks {
+    Working,
+    /// A loop that keeps asking whether a collective is done looks the same.
+    Busy,
+    Blocked,
+}
+
+/// `None` if no rank's own work grew by `min_ms`.
+pub fn late<'a>(slow: &'a [Comparison<'a>], min_ms: f64) -> Option<Late<'a>> {
+    let most_ms =
+        slow.iter().map(own_ms).reduce(f64::max).filter(|&ms| ms >= min_ms && ms > 0.0)?;
+    let groups = groups(slow.iter().filter(|it| own_ms(it) >= most_ms * AS_LATE));
+    let (mut working, mut busy, mut blocked) = (Vec::new(), Vec::new(), Vec::new());
+    for group in groups {
+        match group.looks() {
+            Looks::Working => working.push(group),
+            Looks::Busy => busy.push(group),
+            Looks::Blocked => blocked.push(group),
+        }
+    }
+    if !working.is_empty() || busy.is_empty() {
+        let groups = if working.is_empty() { blocked } else { working };
+        let latest =
+            groups.into_iter().max_by(|a, b| own_ms(a.latest).total_cmp(&own_ms(b.latest)));
+        return latest.map(Late::Known);
+    }
+    let unclear = slow.iter().filter(|it| it.role_ms(Role::Unclear) >= most_ms * AS_LATE);
+    let blocked = unclear.count() + blocked.iter().map(|it| it.ranks.len()).sum::<usize>();
+    Some(among_busy(busy, blocked))
+}
+
+/// Ranks that poll all do so in one place, and they are usually the many.
+fn among_busy(mut busy: Vec<Group>, blocked: usize) -> Late {
+    busy.sort_by_key(|it| it.ranks.len());
+    let is_decided = match &busy[..] {
+        [only] => blocked == 0 || only.ranks.len() <= blocked,
+        [fewest, next, ..] => fewest.ranks.len() < next.ranks.len(),
+        [] => false,
+    };
+    busy.into_iter().next().filter(|_| is_decided).map_or(Late::Undecided, Late::Known)
+}
+
+fn own_ms(comparison: &Comparison) -> f64 {
+    comparison.role_ms(Role::Own)
+}
+
+fn groups<'a>(late: impl Iterator<Item = &'a Comparison<'a>>) -> impl Iterator<Item = Group<'a>> {
+    let mut groups = BTreeMap::new();
+    for rank in late {
+        let activity = rank.main_activity(|it| it.role() == Role::Own);
+        let place = rank.place(activity).filter(|_| !activity.is_placeless());
+        let innermost = place.and_then(|it| own_frames(&rank.frames(it)).into_iter().next());
+        let key = (activity.cause(), innermost.map(|it| it.function));
+        let group =
+            groups.entry(key).or_insert(Group { ranks: Vec::new(), latest: rank, activity });
+        group.ranks.push(rank);
+        if own_ms(rank) >= own_ms(group.latest) {
+            (group.latest, group.activity) = (rank, activity);
+        }
+    }
+    groups.into_values()
+}
+
+impl Group<'_> {
+    fn looks(&self) -> Looks {
+        let latest = self.latest;
+        let is_in_framework = |place| StackFacts::of(&latest.frames(place)).is_in_framework;
+        match self.activity {
+            Activity::Computing if !latest.place(self.activity).is_some_and(is_in_framework) => {
+                Looks::Busy
+            }
+            Activity::Files if latest.slow.usage().get(Measure::WrittenBytes) >= 1 << 20 => {
+                Looks::Working
+            }
+            activity if activity.may_be_a_wait() => Looks::Blocked,
+            _ => Looks::Working,
+        }
+    }
+}
