@@ -232,7 +232,8 @@ class Session:
     def _reset_kineto(self) -> None:
         """It still records what was dropped, which would make the next profile raise."""
         with self._start_hook.exempting_this_thread():
-            _record_nothing(None)
+            # Preparing raises for that very reason, and the start and the stop then end it.
+            _record_nothing(None, expected=(RuntimeError,))
 
     def finalize(self) -> None:
         """After this, torch's profiler is free again."""
@@ -322,10 +323,9 @@ def _set_up_kineto_for_cuda() -> None:
         _record_nothing("cuda")
 
 
-def _record_nothing(device: str | None) -> None:
+def _record_nothing(device: str | None, expected: tuple[type[Exception], ...] = ()) -> None:
     empty: Any = _Profile(use_kineto=True, use_device=device)
-    # If Kineto is still recording, this raises, and the start and the stop then end that.
-    with contextlib.suppress(RuntimeError):
+    with contextlib.suppress(*expected):
         empty._prepare_trace()
     with libtorch.silent_kineto():
         empty._start_trace()
