@@ -21,10 +21,6 @@ def test_each_tracer_makes_the_same_graph_under_each_observer(job):
         for tracer in TRACERS:
             expected = graph_by(tracer)
             for name, observing in OBSERVERS.items():
-                # Under a mode, an older torch traces each `detach` twice, and names values anew.
-                is_mode, is_old = name in ("check", "L1", "mix"), torch.__version__ < "2.6"
-                if is_mode and ("make_fx" in tracer or tracer == "jit.trace") and is_old:
-                    continue
                 # An older torch has no operators looked at once it has compiled something.
                 torch._dynamo.reset()
                 with observing():

@@ -9,7 +9,7 @@ import torch
 from torch.utils import _python_dispatch
 
 from dyn_prof._torch import scopes
-from dyn_prof._torch.hooks import composites, formulas, mode_stack
+from dyn_prof._torch.hooks import composites, formulas, mode_stack, tracers
 from dyn_prof._torch.hooks.mode_stack import Mode
 from dyn_prof._torch.patching import Steps, patch
 from dyn_prof._torch.scopes import in_backward
@@ -38,6 +38,7 @@ class InstalledMode:
                 _undo.extend(formulas.follow_backward())
                 _undo.extend(formulas.follow_forward_ad())
                 _undo.extend(composites.follow())
+                _undo.extend(tracers.follow())
                 # Before torch 2.7, this raises under any mode.
                 _undo.append(patch(torch.Tensor, "as_subclass", mode_stack.without_our_modes))
         self._put()
