@@ -1,20 +1,18 @@
 //! One bounded log per process, written by a thread of its own so that no disk holds the job.
 
-use std::convert::identity;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicUsize};
-use std::sync::mpsc::{self, SyncSender};
-use std::thread::JoinHandle;
-use std::time::Duration;
 
 use dyn_prof_monitor::control::{ControlDir, LOG};
 use dyn_prof_monitor::settings::Logger;
 use dyn_prof_os::host;
 use dyn_prof_protocol::text::{printable, shortened};
+use parking_lot::Mutex;
+use tracing_appender::non_blocking::{NonBlocking, NonBlockingBuilder, WorkerGuard};
 
 use crate::stderr;
 
@@ -55,28 +53,38 @@ fn echo(line: &str) {
     }
 }
 
+#[derive(Default)]
+struct Lines {
+    queued: AtomicUsize,
+    /// Those that the file lacks, and has yet to tell of.
+    dropped: AtomicUsize,
+}
+
 pub struct Log {
-    /// `None` ends the writer.
-    queue: SyncSender<Option<String>>,
-    writer: Option<JoinHandle<()>>,
-    /// How many lines the file lacks, and has yet to tell of.
-    dropped: Arc<AtomicUsize>,
+    queue: NonBlocking,
+    lines: Arc<Lines>,
+    worker: Mutex<Option<WorkerGuard>>,
 }
 
 impl Log {
     pub fn open(control: ControlDir, rank: u32, is_provisional: bool) -> Self {
         let name = format!("rank{rank}-{}-{}", host::name(), std::process::id());
-        let mut file = LogFile { is_provisional, ..LogFile::new(control, name) };
-        let ((queue, entries), dropped) = (mpsc::sync_channel(QUEUED_LINES), file.dropped.clone());
-        let write_all =
-            move || entries.iter().map_while(identity).for_each(|it: String| file.write(&it));
-        // If no thread can be started, `init` says so when it starts the others.
-        Self { queue, writer: host::spawn("dyn-prof-log", write_all).ok(), dropped }
+        // One place is kept for the order to stop. Without it, `close` would print on the job's
+        // standard output, and wait for that.
+        let builder = NonBlockingBuilder::default().buffered_lines_limit(QUEUED_LINES + 1);
+        let builder = builder.thread_name("dyn-prof-log");
+        let file = LogFile { is_provisional, ..LogFile::new(control, name) };
+        let lines = file.lines.clone();
+        let (queue, worker) = host::without_signals(|| builder.finish(file));
+        Self { queue, lines, worker: Mutex::new(Some(worker)) }
     }
 
     pub fn write(&self, level: Level, text: &str) {
-        if self.queue.try_send(Some(stamped(level, text))).is_err() {
-            self.dropped.fetch_add(1, Relaxed);
+        let one_more = |lines| (lines < QUEUED_LINES).then_some(lines + 1);
+        if self.lines.queued.fetch_update(Relaxed, Relaxed, one_more).is_ok() {
+            let _ = self.queue.clone().write(stamped(level, text).as_bytes());
+        } else {
+            self.lines.dropped.fetch_add(1, Relaxed);
         }
     }
 
@@ -94,10 +102,7 @@ impl Log {
 
     /// Writes what is queued, waiting about a second at most.
     pub fn close(&self) {
-        host::wait_until(Duration::from_secs(1), || {
-            let _ = self.queue.try_send(None);
-            self.writer.as_ref().is_none_or(JoinHandle::is_finished)
-        });
+        drop(self.worker.lock().take());
     }
 }
 
@@ -123,7 +128,7 @@ struct LogFile {
     control: ControlDir,
     name: String,
     open: Option<(String, File)>,
-    dropped: Arc<AtomicUsize>,
+    lines: Arc<Lines>,
     /// How many lines are in the open file, in the one before it, and in neither any longer.
     counts: [usize; 3],
 }
@@ -135,25 +140,15 @@ impl LogFile {
             control,
             name,
             open: None,
-            dropped: Arc::default(),
+            lines: Arc::default(),
             counts: [0; 3],
         }
     }
 
-    /// It is never an error that a line could not be kept.
-    fn write(&mut self, stamped: &str) {
-        if let Some((_time, line)) = stamped.split_once(' ') {
-            echo(line);
-        }
-        if self.append(stamped).is_err() {
-            self.dropped.fetch_add(1, Relaxed);
-        }
-    }
-
     /// Adds `line`, and before it how many are missing, if that is news.
-    fn append(&mut self, line: &str) -> io::Result<()> {
+    fn append(&mut self, line: &[u8]) -> io::Result<()> {
         self.file()?;
-        let (dropped, mut notes) = (self.dropped.load(Relaxed), String::new());
+        let (dropped, mut notes) = (self.lines.dropped.load(Relaxed), String::new());
         if let [0, _, removed] = self.counts
             && removed > 0
         {
@@ -164,8 +159,8 @@ impl LogFile {
             let text = format!("{dropped} lines were dropped, as the disk was slow or failed");
             notes += &stamped(Level::Warning, &text);
         }
-        self.file()?.write_all((notes + line).as_bytes())?;
-        self.dropped.fetch_sub(dropped, Relaxed);
+        self.file()?.write_all(&[notes.as_bytes(), line].concat())?;
+        self.lines.dropped.fetch_sub(dropped, Relaxed);
         self.counts[0] += 1;
         Ok(())
     }
@@ -209,6 +204,24 @@ impl LogFile {
     }
 }
 
+impl Write for LogFile {
+    /// Takes one whole line. It is never an error that it could not be kept.
+    fn write(&mut self, stamped: &[u8]) -> io::Result<usize> {
+        if let Some((_time, line)) = String::from_utf8_lossy(stamped).split_once(' ') {
+            echo(line);
+        }
+        if self.append(stamped).is_err() {
+            self.lines.dropped.fetch_add(1, Relaxed);
+        }
+        self.lines.queued.fetch_sub(1, Relaxed);
+        Ok(stamped.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -219,8 +232,8 @@ mod tests {
         let control = ControlDir::make(root.path()).unwrap();
         let mut log = LogFile::new(control.clone(), "rank0".to_owned());
         for number in 0..1000 {
-            log.dropped.store(if number == 999 { 7 } else { 0 }, Relaxed);
-            log.write(&format!("now info: {number:>4000}\n"));
+            log.lines.dropped.store(if number == 999 { 7 } else { 0 }, Relaxed);
+            log.write_all(format!("now info: {number:>4000}\n").as_bytes()).unwrap();
         }
         let dir = control.part(LOG).unwrap();
         assert_eq!(dir.names().unwrap(), ["rank0.log", "rank0.log.1"]);

@@ -11,7 +11,6 @@ use super::timeline::Timeline;
 use crate::activity::{Activity, Purpose, Role};
 use crate::finding::{Cause, Evidence, Finding, Frame, Kind};
 use crate::history::{EventKind, Measure};
-use crate::ownership::own_frames;
 
 /// NVML's bits for a clock that is held down by heat or a fault, and not by load.
 const THROTTLED: u64 = 0x8 | 0x20 | 0x40 | 0x80;
@@ -70,7 +69,7 @@ pub fn blame(slow: &[Comparison], job_ranks: Option<usize>) -> Option<Verdict> {
     let by_own_work = |share: f64| {
         own_work::late(slow, excess_ms * share).map(|late| match late {
             Late::Known(group) => Verdict::new(group.latest, group.activity, group.ranks),
-            Late::Undecided => nobody(slow, worst, job_ranks),
+            Late::Undecided => by_device(slow).unwrap_or_else(|| nobody(slow, worst, job_ranks)),
         })
     };
     let verdict = by_own_work(0.5)
@@ -204,7 +203,7 @@ impl Verdict {
         evidence
             .figures
             .extend(counts.into_iter().filter(|it| it.1 > 0.0).map(|it| (it.0.to_owned(), it.1)));
-        evidence.frames = place.map(|it| own_frames(&worst.frames(it))).unwrap_or_default();
+        evidence.frames = place.map(|it| worst.frames(it)).unwrap_or_default();
         Self {
             ranks: Vec::from_iter(BTreeSet::from_iter(
                 ranks.into_iter().map(|it| it.slow.timeline.rank()),

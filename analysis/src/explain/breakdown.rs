@@ -10,6 +10,7 @@ use super::timeline::Timeline;
 use crate::activity::{Activity, Role};
 use crate::finding::{Cause, Frame};
 use crate::history::Usage;
+use crate::ownership::own_frames;
 
 #[derive(Clone)]
 pub struct Breakdown<'a> {
@@ -92,7 +93,7 @@ pub struct Place {
 impl Comparison<'_> {
     /// In each step.
     pub fn excess_ms(&self, counts: impl Fn(Activity) -> bool + Copy) -> f64 {
-        self.slow.step_ms(counts) - self.usual.step_ms(counts)
+        self.excess(|it| it.total_ms(counts))
     }
 
     pub fn role_ms(&self, role: Role) -> f64 {
@@ -118,10 +119,16 @@ impl Comparison<'_> {
             .map_or(Activity::Unknown, |it| it.1)
     }
 
-    /// The calls at `place`, innermost first.
+    /// The calls of the job's own at `place`, innermost first.
     pub fn frames(&self, place: Place) -> Vec<Frame> {
         let symbols = &self.slow.timeline.symbols;
-        symbols.calls(place.share.stack).map(|it| symbols.frame(it)).collect()
+        own_frames(&Vec::from_iter(symbols.calls(place.share.stack).map(|it| symbols.frame(it))))
+    }
+
+    /// How much `total` of the steps has grown, for each of them.
+    pub fn excess(&self, total: impl Fn(&Breakdown) -> f64) -> f64 {
+        total(&self.slow) / self.slow.steps.max(1.0)
+            - total(&self.usual) / self.usual.steps.max(1.0)
     }
 
     pub fn place(&self, activity: Activity) -> Option<Place> {

@@ -2,19 +2,22 @@
 
 use std::collections::BTreeMap;
 
-use super::breakdown::Comparison;
-use crate::activity::{Activity, Role, StackFacts};
+use super::blame::device_trouble;
+use super::breakdown::{Breakdown, Comparison};
+use crate::activity::{Activity, Role};
 use crate::history::Measure;
-use crate::ownership::own_frames;
 
 /// A rank that is less late than this share of the latest has waited too.
 pub const AS_LATE: f64 = 0.8;
+/// More than a rank writes in a step while it waits for a file.
+const MIN_WRITTEN_BYTES: f64 = 1e6;
 
 /// Ranks that were late for the same cause, in the same function.
 pub struct Group<'a> {
     pub ranks: Vec<&'a Comparison<'a>>,
     pub latest: &'a Comparison<'a>,
     pub activity: Activity,
+    looks: Looks,
 }
 
 pub enum Late<'a> {
@@ -23,7 +26,7 @@ pub enum Late<'a> {
     Undecided,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Looks {
     Working,
     /// A loop that keeps asking whether a collective is done looks the same.
@@ -38,7 +41,7 @@ pub fn late<'a>(slow: &'a [Comparison<'a>], min_ms: f64) -> Option<Late<'a>> {
     let groups = groups(slow.iter().filter(|it| own_ms(it) >= most_ms * AS_LATE));
     let (mut working, mut busy, mut blocked) = (Vec::new(), Vec::new(), Vec::new());
     for group in groups {
-        match group.looks() {
+        match group.looks {
             Looks::Working => working.push(group),
             Looks::Busy => busy.push(group),
             Looks::Blocked => blocked.push(group),
@@ -50,8 +53,11 @@ pub fn late<'a>(slow: &'a [Comparison<'a>], min_ms: f64) -> Option<Late<'a>> {
             groups.into_iter().max_by(|a, b| own_ms(a.latest).total_cmp(&own_ms(b.latest)));
         return latest.map(Late::Known);
     }
-    let unclear = slow.iter().filter(|it| it.role_ms(Role::Unclear) >= most_ms * AS_LATE);
-    let blocked = unclear.count() + blocked.iter().map(|it| it.ranks.len()).sum::<usize>();
+    let is_held_up = |it: &&Comparison| {
+        it.role_ms(Role::Unclear) >= most_ms * AS_LATE || device_trouble(it).is_some()
+    };
+    let blocked = slow.iter().filter(is_held_up).count()
+        + blocked.iter().map(|it| it.ranks.len()).sum::<usize>();
     Some(among_busy(busy, blocked))
 }
 
@@ -75,10 +81,11 @@ fn groups<'a>(late: impl Iterator<Item = &'a Comparison<'a>>) -> impl Iterator<I
     for rank in late {
         let activity = rank.main_activity(|it| it.role() == Role::Own);
         let place = rank.place(activity).filter(|_| !activity.is_placeless());
-        let innermost = place.and_then(|it| own_frames(&rank.frames(it)).into_iter().next());
-        let key = (activity.cause(), innermost.map(|it| it.function));
-        let group =
-            groups.entry(key).or_insert(Group { ranks: Vec::new(), latest: rank, activity });
+        let function =
+            place.and_then(|it| rank.frames(it).into_iter().next()).map(|it| it.function);
+        let looks = looks(rank, activity);
+        let group = groups.entry((activity.cause(), function, looks));
+        let group = group.or_insert(Group { ranks: Vec::new(), latest: rank, activity, looks });
         group.ranks.push(rank);
         if own_ms(rank) >= own_ms(group.latest) {
             (group.latest, group.activity) = (rank, activity);
@@ -87,19 +94,18 @@ fn groups<'a>(late: impl Iterator<Item = &'a Comparison<'a>>) -> impl Iterator<I
     groups.into_values()
 }
 
-impl Group<'_> {
-    fn looks(&self) -> Looks {
-        let latest = self.latest;
-        let is_in_framework = |place| StackFacts::of(&latest.frames(place)).is_in_framework;
-        match self.activity {
-            Activity::Computing if !latest.place(self.activity).is_some_and(is_in_framework) => {
-                Looks::Busy
-            }
-            Activity::Files if latest.slow.usage().get(Measure::WrittenBytes) >= 1 << 20 => {
-                Looks::Working
-            }
-            activity if activity.may_be_a_wait() => Looks::Blocked,
-            _ => Looks::Working,
-        }
+fn looks(rank: &Comparison, activity: Activity) -> Looks {
+    let in_framework = |it: &Breakdown| -> f64 {
+        it.shares()
+            .filter(|it| it.0.activity == activity && it.0.is_in_framework)
+            .map(|it| it.1)
+            .sum()
+    };
+    let written = |it: &Breakdown| it.usage().get(Measure::WrittenBytes) as f64;
+    match activity {
+        Activity::Computing if rank.excess(in_framework) < 0.1 * own_ms(rank) => Looks::Busy,
+        Activity::Files if rank.excess(written) >= MIN_WRITTEN_BYTES => Looks::Working,
+        _ if activity.may_be_a_wait() => Looks::Blocked,
+        _ => Looks::Working,
     }
 }

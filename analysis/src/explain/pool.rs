@@ -14,6 +14,8 @@ const MAX_PLACES: usize = 8;
 pub struct Share {
     pub activity: Activity,
     pub purpose: Option<Purpose>,
+    /// Whether a framework was seen to be called there.
+    pub is_in_framework: bool,
     /// See [`StackFacts::place`].
     pub place: u32,
     /// One of those that were seen there.
@@ -49,15 +51,16 @@ impl Pool {
         if ms <= 0.0 {
             return;
         }
-        let (StackFacts { place, purpose, .. }, first_slot) = self.row(stack);
+        let (StackFacts { place, purpose, is_in_framework, .. }, first_slot) = self.row(stack);
         match &mut self.slots[first_slot + activity as usize] {
             Some(index) => {
                 let share = &mut self.shares[*index as usize];
                 (share.ms, share.stack) = (share.ms + ms, share.stack.max(stack));
+                share.is_in_framework |= is_in_framework;
             }
             slot => {
                 *slot = Some(self.shares.len() as u32);
-                self.shares.push(Share { activity, purpose, place, stack, ms });
+                self.shares.push(Share { activity, purpose, is_in_framework, place, stack, ms });
             }
         }
     }

@@ -127,6 +127,7 @@ fn a_rank_that_polls_without_sleeping_is_not_blamed() {
     };
     for (extra, cause) in [
         (at(State::Sleep), Code),
+        (work(900, State::Sleep, "poll"), Code),
         (at(State::Native).in_torch("nn/modules/linear.py"), Code),
         (at(State::Poll).in_torch("utils/data/dataloader.py"), Data),
         (at(State::Collecting).counted_as(Measure::GcUs), Gc),
