@@ -6,6 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicUsize};
+use std::time::Duration;
 
 use dyn_prof_monitor::control::{ControlDir, LOG};
 use dyn_prof_monitor::settings::Logger;
@@ -69,13 +70,18 @@ pub struct Log {
 impl Log {
     pub fn open(control: ControlDir, rank: u32, is_provisional: bool) -> Self {
         let name = format!("rank{rank}-{}-{}", host::name(), std::process::id());
-        // One place is kept for the order to stop. Without it, `close` would print on the job's
-        // standard output, and wait for that.
-        let builder = NonBlockingBuilder::default().buffered_lines_limit(QUEUED_LINES + 1);
+        // One place is kept for the empty line below, and one for the order to stop. Without that,
+        // `close` would print on the job's standard output, and wait for it.
+        let builder = NonBlockingBuilder::default().buffered_lines_limit(QUEUED_LINES + 2);
         let builder = builder.thread_name("dyn-prof-log");
         let file = LogFile { is_provisional, ..LogFile::new(control, name) };
         let lines = file.lines.clone();
-        let (queue, worker) = host::without_signals(|| builder.finish(file));
+        let (queue, worker) = host::until_started(|starting| {
+            let (mut queue, worker) = builder.finish(LogFile { starting: Some(starting), ..file });
+            // It writes nothing, and has the thread call `flush`.
+            let _ = queue.write(&[]);
+            (queue, worker)
+        });
         Self { queue, lines, worker: Mutex::new(Some(worker)) }
     }
 
@@ -131,6 +137,7 @@ struct LogFile {
     lines: Arc<Lines>,
     /// How many lines are in the open file, in the one before it, and in neither any longer.
     counts: [usize; 3],
+    starting: Option<host::Starting>,
 }
 
 impl LogFile {
@@ -142,6 +149,7 @@ impl LogFile {
             open: None,
             lines: Arc::default(),
             counts: [0; 3],
+            starting: None,
         }
     }
 
@@ -218,6 +226,11 @@ impl Write for LogFile {
     }
 
     fn flush(&mut self) -> io::Result<()> {
+        if let Some(_starting) = self.starting.take() {
+            // The thread's first wait for a line would otherwise need memory.
+            let (_sender, receiver) = crossbeam_channel::bounded::<()>(0);
+            let _ = receiver.recv_timeout(Duration::ZERO);
+        }
         Ok(())
     }
 }

@@ -102,21 +102,30 @@ pub fn is_own_thread() -> bool {
     std::thread::current().name().is_some_and(|name| name.starts_with("dyn-prof-"))
 }
 
-/// Starts a thread that takes no signals. It returns once the thread has the memory that glibc
-/// needs for it, since glibc ends the process if the job has used up its memory first.
+/// Starts a thread that takes no signals.
 pub fn spawn<T: Send + 'static>(
     name: &str,
     work: impl FnOnce() -> T + Send + 'static,
 ) -> io::Result<JoinHandle<T>> {
-    let (starting, started) = mpsc::channel::<()>();
-    let run = || {
-        prepare_to_wait();
-        drop(starting);
-        work()
-    };
-    let thread = without_signals(|| std::thread::Builder::new().name(name.to_owned()).spawn(run))?;
+    until_started(|starting| {
+        std::thread::Builder::new().name(name.to_owned()).spawn(move || {
+            prepare_to_wait();
+            drop(starting);
+            work()
+        })
+    })
+}
+
+/// A new thread drops it once it has the memory that glibc needs for it.
+pub type Starting = mpsc::Sender<()>;
+
+/// Runs `start` without signals, and waits a while for the thread that it starts, since glibc ends
+/// the process if the job has used up its memory first.
+pub fn until_started<T>(start: impl FnOnce(Starting) -> T) -> T {
+    let (starting, started) = mpsc::channel();
+    let result = without_signals(|| start(starting));
     let _ = started.recv_timeout(MAX_START);
-    Ok(thread)
+    result
 }
 
 /// A thread's first wait on a channel or a lock registers a destructor with glibc.

@@ -115,6 +115,24 @@ def test_a_process_that_has_no_memory_left_at_all_tells_of_it_and_goes_on(job):
     assert (death["cause"], "It asked for 1.00 GiB" in death["text"]) == ("memory", True)
 
 
+def test_a_process_that_uses_up_its_memory_as_init_returns_is_not_aborted(job):
+    job.run("""
+        import os, resource
+        # On one core, new threads have yet to run.
+        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+        dyn_prof.init(DIR)
+        size = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (size, size))
+        kept = None
+        try:
+            while True:
+                kept = kept, bytes(1000)
+        except MemoryError:
+            os.sched_yield()
+        os._exit(0)
+    """)
+
+
 def test_a_failure_on_cuda_counts_only_if_it_reaches_the_script(job):
     job.run(
         """

@@ -70,9 +70,10 @@ impl Monitor {
         let (hints, receiver) = mpsc::sync_channel(1024);
         let writer = history::WriterThread::spawn(member.clone(), &settings)?;
         let mut watch = Watcher::new(member, settings, hints.clone());
-        // Its thread too must have started before the job goes on: see `host::spawn`.
-        host::without_signals(|| watch.keep_watching());
-        let thread = host::spawn("dyn-prof-watch", move || {
+        let run = move |starting| {
+            // That starts a thread too.
+            watch.keep_watching();
+            drop(starting);
             watch.run(&receiver);
             // It has been counted, and the next monitor knows nothing of it.
             watch.inquiry.take().into_iter().for_each(|it| watch.fire(it.into_firing()));
@@ -80,7 +81,8 @@ impl Monitor {
             watch.member.segment().wake_all();
             drop(writer);
             watch.relay.into_iter().for_each(Relay::stop);
-        })?;
+        };
+        let thread = host::until_started(|it| host::spawn("dyn-prof-watch", move || run(it)))?;
         Ok(Self { hints, thread })
     }
 
