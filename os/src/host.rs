@@ -6,6 +6,7 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use once_cell::race::OnceBox;
+use rustix::mm::{self, MapFlags, ProtFlags};
 use rustix::time::{ClockId, clock_gettime};
 
 /// A thread cannot start while another, which may be its parent, is loading a library.
@@ -107,6 +108,7 @@ pub fn spawn<T: Send + 'static>(
     name: &str,
     work: impl FnOnce() -> T + Send + 'static,
 ) -> io::Result<JoinHandle<T>> {
+    check_room_for_thread()?;
     until_started(|starting| {
         std::thread::Builder::new().name(name.to_owned()).spawn(move || {
             prepare_to_wait();
@@ -114,6 +116,17 @@ pub fn spawn<T: Send + 'static>(
             work()
         })
     })
+}
+
+/// glibc may have a stack left from an earlier thread, and then starts one that it has no memory for.
+fn check_room_for_thread() -> io::Result<()> {
+    const BYTES: usize = (2 << 20) + (256 << 10);
+    let access = ProtFlags::READ | ProtFlags::WRITE;
+    // SAFETY: the kernel chooses where it goes, and nothing uses it before it is unmapped.
+    unsafe {
+        let room = mm::mmap_anonymous(std::ptr::null_mut(), BYTES, access, MapFlags::PRIVATE)?;
+        Ok(mm::munmap(room, BYTES)?)
+    }
 }
 
 /// A new thread drops it once it has the memory that glibc needs for it.

@@ -272,8 +272,9 @@ def test_a_sharded_model_has_its_own_part_and_no_leak(job):
         assert receipt["growth"] == []
 
 
-def test_a_job_that_has_used_up_its_memory_outlives_the_capture(job):
-    code = """
+@pytest.mark.parametrize("freed_mib", [0, 1, 3])
+def test_a_job_that_has_used_up_its_memory_outlives_the_capture(job, freed_mib):
+    code = f"""
     import resource
     from inside import *
 
@@ -286,7 +287,7 @@ def test_a_job_that_has_used_up_its_memory_outlives_the_capture(job):
         while True:
             kept.append(bytes(1 << 20))
     except MemoryError:
-        del kept[-3:]
+        del kept[len(kept) - {freed_mib} :]
     for _ in range(4):
         dyn_prof.step()
     resource.setrlimit(resource.RLIMIT_AS, (resource.RLIM_INFINITY,) * 2)
