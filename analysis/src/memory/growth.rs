@@ -4,7 +4,7 @@
 //! cache. So the last step is not judged, and a line counts only if it leaves something again.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
@@ -67,7 +67,8 @@ pub struct Object {
 #[derive(Default)]
 struct Left {
     bytes: u64,
-    steps: BTreeSet<usize>,
+    /// The bytes from each step that has left any.
+    steps: BTreeMap<usize, u64>,
     /// The bytes under each [`Site::caller`].
     callers: BTreeMap<Option<LineId>, u64>,
     /// The part of `bytes` that samples stand for.
@@ -134,7 +135,7 @@ fn survivors(log: &Log, replay: &Replay, judged: usize) -> Lefts {
             let left = all.entry((site.line, kind)).or_default();
             *left.callers.entry(site.caller).or_default() += bytes;
             left.bytes += bytes;
-            left.steps.insert(step);
+            *left.steps.entry(step).or_default() += bytes;
             left.sampled_bytes += if is_sample { bytes } else { 0 };
             left.latest_ns =
                 left.latest_ns.max((!is_sample && at_ns < graphs_end_ns).then_some(at_ns));
@@ -216,16 +217,22 @@ impl Left {
     fn is_steady(&self, judged: usize) -> bool {
         let needed = if self.bytes >= LARGE_BYTES { 2 } else { judged.div_ceil(2).max(3) };
         // What a queue or a prefetch holds is from the latest steps alone.
-        let is_old = self.steps.first().is_some_and(|&first| first <= judged / 3);
+        let is_old = self.steps.keys().next().is_some_and(|&first| first <= judged / 3);
         is_old && self.steps.len() >= needed.min(judged)
+    }
+
+    /// Whether every step has left some, and most have left half of the mean.
+    fn is_even(&self, judged: usize) -> bool {
+        let is_fair = |bytes: &&u64| **bytes * 2 * judged as u64 >= self.bytes;
+        self.steps.len() == judged && self.steps.values().filter(is_fair).count() * 2 > judged
     }
 
     /// A few samples can be chance, and libraries keep a little of their own in bounded logs.
     fn matters(&self, kind: Kind, judged: usize, has_graph: bool) -> bool {
         let is_certain = match kind {
             Kind::NativeObjects => has_graph && self.sampled_bytes < self.bytes,
-            // Older Pythons make a cache for each function, in whichever step it gets hot.
-            Kind::PythonObjects if self.steps.len() < judged => false,
+            // Older Pythons keep frames and caches for each function, most from the first step.
+            Kind::PythonObjects if !self.is_even(judged) => false,
             _ => self.sampled_bytes < self.bytes / 2,
         };
         is_certain || self.bytes >= DOUBTFUL_BYTES * judged as u64
@@ -255,6 +262,16 @@ mod tests {
             log.resident_levels.push(step * rise);
         }
         Report::of(log).unwrap().growth.iter().map(|it| it.kind).collect()
+    }
+
+    #[test]
+    fn small_objects_that_are_mostly_from_one_step_are_no_leak() {
+        let matters = |bytes: [u64; 4]| {
+            let (steps, bytes) = ((0..).zip(bytes).collect(), bytes.iter().sum());
+            Left { steps, bytes, ..Left::default() }.matters(Kind::PythonObjects, 4, false)
+        };
+        assert!(!matters([11_000, 900, 900, 900]));
+        assert!(matters([2000, 900, 700, 900]));
     }
 
     #[test]
