@@ -6,14 +6,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use super::breakdown::Comparison;
+use super::detail::{Detail, device_trouble};
 use super::own_work::{self, Late};
 use super::timeline::Timeline;
 use crate::activity::{Activity, Purpose, Role};
 use crate::finding::{Cause, Evidence, Finding, Frame, Kind};
 use crate::history::{EventKind, Measure};
-
-/// NVML's bits for a clock that is held down by heat or a fault, and not by load.
-const THROTTLED: u64 = 0x8 | 0x20 | 0x40 | 0x80;
 
 #[derive(Debug, Clone)]
 pub struct Verdict {
@@ -50,17 +48,6 @@ impl Verdict {
     }
 }
 
-/// What is known beyond the activity.
-#[derive(Debug, Clone, PartialEq)]
-pub enum Detail {
-    Throttled,
-    Writing,
-    Reading,
-    DeviceThrottled { mhz: u64 },
-    AllocatorRetries(u64),
-    Event(EventKind),
-}
-
 /// Judges the ranks that were slow. `job_ranks` is how many it has, unless some are out of sight.
 pub fn blame(slow: &[Comparison], job_ranks: Option<usize>) -> Option<Verdict> {
     let worst =
@@ -92,21 +79,6 @@ fn by_device(slow: &[Comparison]) -> Option<Verdict> {
         is_distinct: true,
         ..Verdict::new(first, Activity::Device, troubled.iter().map(|it| it.0))
     })
-}
-
-pub fn device_trouble(comparison: &Comparison) -> Option<Detail> {
-    let (slow, usual) = (comparison.slow.usage(), comparison.usual.usage());
-    let [mhz, usual_mhz] = [&slow, &usual].map(|it| it.get(Measure::DeviceClockMhz));
-    let is_throttled = slow.get(Measure::DeviceThrottleReasons) & THROTTLED != 0;
-    let [retries, usual_retries] = [&slow, &usual].map(|it| it.get(Measure::DeviceAllocRetries));
-    let rates = (
-        retries as f64 / comparison.slow.steps,
-        usual_retries as f64 / comparison.usual.steps.max(1.0),
-    );
-    if is_throttled && (mhz as f64) < 0.9 * usual_mhz as f64 {
-        return Some(Detail::DeviceThrottled { mhz });
-    }
-    (rates.0 >= 0.1 && rates.0 > 4.0 * rates.1).then_some(Detail::AllocatorRetries(retries))
 }
 
 /// A few ranks that are blocked where the rest are not have kept the rest waiting.

@@ -9,6 +9,7 @@ mod breakdown;
 mod browse;
 mod columns;
 mod death;
+mod detail;
 mod end;
 mod excuse;
 mod goodput;

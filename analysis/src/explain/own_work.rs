@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::blame::device_trouble;
 use super::breakdown::{Breakdown, Comparison};
+use super::detail::device_trouble;
 use crate::activity::{Activity, Role};
 use crate::history::Measure;
 

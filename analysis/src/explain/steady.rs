@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 
-use super::blame::{Detail, Verdict, device_trouble};
+use super::blame::Verdict;
 use super::breakdown::{Breakdown, Comparison};
+use super::detail::{Detail, device_trouble};
 use super::own_work::AS_LATE;
 use super::{Run, wording};
 use crate::activity::{Activity, Role};

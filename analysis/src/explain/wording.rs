@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use super::Run;
-use super::blame::{Detail, Verdict};
+use super::blame::Verdict;
+use super::detail::Detail;
 use crate::activity::{Activity, Purpose};
 use crate::history::EventKind;
 use crate::words::{self, millis};

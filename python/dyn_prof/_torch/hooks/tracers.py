@@ -8,7 +8,7 @@ import torch
 
 from dyn_prof._torch.hooks import mode_stack
 from dyn_prof._torch.patching import Steps, patch
-from dyn_prof._torch.profile.libtorch import release
+from dyn_prof._torch.version import release
 
 _C: Any = torch._C
 

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from dyn_prof import _native
+from dyn_prof._torch.version import release
 
 # The releases with which the tests have passed. To call C++ functions of another would be a guess.
 TESTED = {(2, minor) for minor in range(4, 17)}
@@ -19,10 +20,6 @@ _LIBRARY = Path(torch.__file__).parent / "lib" / "libtorch_cpu.so"
 _KINETO_LOG_LEVEL = "_ZN9libkineto6Logger14severityLevel_E"
 _KINETO_SILENT = 6
 _C10_ERRORS_ONLY = 2
-
-
-def release() -> tuple[int, ...]:
-    return tuple(map(int, torch.__version__.split(".")[:2]))
 
 
 @functools.cache

@@ -24,6 +24,7 @@ from dyn_prof._torch.profile.allocations import ServerAllocations
 from dyn_prof._torch.profile.devices import Device
 from dyn_prof._torch.profile.module_ranges import ModuleRanges
 from dyn_prof._torch.scopes import in_backward
+from dyn_prof._torch.version import release
 
 # Three times what an operator takes on average, with its allocations.
 _OPERATOR_BYTES = 2048
@@ -319,7 +320,7 @@ class Session:
 
 def _set_up_kineto_for_cuda() -> None:
     """In these releases, no profile gets kernels if the process's first one asked for none."""
-    if (2, 13) <= libtorch.release() <= (2, 15) and torch.cuda.is_initialized():
+    if (2, 13) <= release() <= (2, 15) and torch.cuda.is_initialized():
         _record_nothing("cuda")
 
 
