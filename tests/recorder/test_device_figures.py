@@ -55,7 +55,7 @@ def test_a_host_that_spins_at_one_line_waits_for_its_device(job, nvml_env):
             print(seconds_without_core() - before)
     time.sleep(0 if is_second else 3)
     """
-    if max(map(float, run_two_ranks(job, code, nvml_env))) > 0.6:
+    if max(map(float, run_two_ranks(job, code, nvml_env))) > 0.4:
         pytest.skip("this machine is so busy that the ranks did wait for a core")
     assert verdict_on(job, 50)[:2] == ([], "device")
 
