@@ -127,11 +127,13 @@ impl Rank {
             ..RankStatus::default()
         };
         let job = self.context.segment().job().map(|job| JobStatus {
-            dir: job.dir,
             poll_interval_ms: job.poll_interval_ms,
             last_error: job.last_error,
             ..JobStatus::default()
         });
-        public_status::rank(rank.allow_for_pause(), job.as_ref())
+        let mut status = public_status::rank(rank.allow_for_pause(), job.as_ref());
+        // The monitor, which may be another rank, may have yet to describe the job.
+        status.dir = Some(self.context.control.path().to_owned());
+        status
     }
 }

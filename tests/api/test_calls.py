@@ -133,3 +133,13 @@ def test_a_users_own_backend_is_driven_and_its_trace_completed(job):
     assert output == "[2, 'prepare', 'start 2', 'step 3']\n"
     assert (receipt["backend"], receipt["warnings"], trace["run"]) == ("mine", ["a warning"], 7)
     assert (numbered(trace, "own "), numbered(trace, "ProfilerStep#")) == ([1], [2, 3])
+
+
+def test_a_rank_knows_its_directory_while_no_monitor_has_described_the_job(job):
+    job.run("""
+        dyn_prof.init(DIR)
+        [path] = {line.split()[-1] for line in open("/proc/self/maps") if "/dev/shm/" in line}
+        with open(path, "r+b", buffering=0) as segment:
+            segment.write(bytes(os.path.getsize(path)))
+        assert dyn_prof.status()["dir"] == DIR
+    """)
