@@ -6,6 +6,7 @@
 import contextlib
 import json
 import os
+import select
 import signal
 import socket
 import subprocess
@@ -111,6 +112,10 @@ def run(fault: Fault, workdir: Path) -> None:
                     os.kill(pid, signum)
         for process in started:
             process.wait()
+        # A launcher's ranks may take longer to die, and until then they count as alive.
+        for pid in pids:
+            with contextlib.suppress(ProcessLookupError), os.fdopen(os.pidfd_open(pid)) as ended:
+                select.select([ended], [], [])
 
 
 def is_explained(fault: Fault, workdir: Path) -> bool:
