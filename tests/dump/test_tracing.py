@@ -27,3 +27,17 @@ def test_each_tracer_makes_the_same_graph_under_each_observer(job):
                     assert graph_by(tracer) == expected, (tracer, name)
         assert "dyn_prof" not in torch._dynamo.convert_frame._compile.__code__.co_filename
     """)
+
+
+def test_a_receipt_tells_of_calls_that_were_left_out_for_a_tracer(job):
+    job.run("""
+        import json, torch
+        from dyn_prof._torch.version import release
+        from tracers import graph_by
+
+        dyn_prof.init(DIR)
+        with dyn_prof.dump(level="L1") as dump:
+            graph_by("make_fx")
+        is_told = "a model that the job traced" in json.dumps(dump.receipt["warnings"])
+        assert is_told == (release() < (2, 6)), dump.receipt
+    """)
