@@ -68,7 +68,7 @@ pub struct Log {
 }
 
 impl Log {
-    pub fn open(control: ControlDir, rank: u32, is_provisional: bool) -> Self {
+    pub fn open(control: ControlDir, rank: u32, is_provisional: bool) -> io::Result<Self> {
         let name = format!("rank{rank}-{}-{}", host::name(), std::process::id());
         // One place is kept for the empty line below, and one for the order to stop. Without that,
         // `close` would print on the job's standard output, and wait for it.
@@ -81,8 +81,8 @@ impl Log {
             // It writes nothing, and has the thread call `flush`.
             let _ = queue.write(&[]);
             (queue, worker)
-        });
-        Self { queue, lines, worker: Mutex::new(Some(worker)) }
+        })?;
+        Ok(Self { queue, lines, worker: Mutex::new(Some(worker)) })
     }
 
     pub fn write(&self, level: Level, text: &str) {

@@ -108,14 +108,23 @@ pub fn spawn<T: Send + 'static>(
     name: &str,
     work: impl FnOnce() -> T + Send + 'static,
 ) -> io::Result<JoinHandle<T>> {
-    check_room_for_thread()?;
+    spawn_in_two_parts(name, |starting| {
+        drop(starting);
+        work()
+    })
+}
+
+/// The same, but waits a while for `work` to drop its argument.
+pub fn spawn_in_two_parts<T: Send + 'static>(
+    name: &str,
+    work: impl FnOnce(Starting) -> T + Send + 'static,
+) -> io::Result<JoinHandle<T>> {
     until_started(|starting| {
         std::thread::Builder::new().name(name.to_owned()).spawn(move || {
             prepare_to_wait();
-            drop(starting);
-            work()
+            work(starting)
         })
-    })
+    })?
 }
 
 /// glibc may have a stack left from an earlier thread, and then starts one that it has no memory for.
@@ -134,11 +143,12 @@ pub type Starting = mpsc::Sender<()>;
 
 /// Runs `start` without signals, and waits a while for the thread that it starts, since glibc ends
 /// the process if the job has used up its memory first.
-pub fn until_started<T>(start: impl FnOnce(Starting) -> T) -> T {
+pub fn until_started<T>(start: impl FnOnce(Starting) -> T) -> io::Result<T> {
+    check_room_for_thread()?;
     let (starting, started) = mpsc::channel();
     let result = without_signals(|| start(starting));
     let _ = started.recv_timeout(MAX_START);
-    result
+    Ok(result)
 }
 
 /// A thread's first wait on a channel or a lock registers a destructor with glibc.

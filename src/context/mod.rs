@@ -93,7 +93,7 @@ impl RankContext {
         step: u64,
     ) -> io::Result<Self> {
         let placement = Placement::from_environment();
-        let log = Arc::new(Log::open(control.clone(), placement.rank, is_provisional));
+        let log = Arc::new(Log::open(control.clone(), placement.rank, is_provisional)?);
         let mut state = RankState::new(placement, is_provisional);
         let member = Arc::new(Member::join(&control, state.record())?);
         member.jump_to(step, host::now_ns());

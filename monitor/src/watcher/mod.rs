@@ -82,7 +82,7 @@ impl Monitor {
             drop(writer);
             watch.relay.into_iter().for_each(Relay::stop);
         };
-        let thread = host::until_started(|it| host::spawn("dyn-prof-watch", move || run(it)))?;
+        let thread = host::spawn_in_two_parts("dyn-prof-watch", run)?;
         Ok(Self { hints, thread })
     }
 
