@@ -281,6 +281,7 @@ impl StackFacts {
         match (state, self.innermost, self.within) {
             (State::Held, ..) | (_, Some(In::Ours), _) => Activity::Ours,
             (State::Collecting, ..) => Activity::Collecting,
+            (State::BusyWait | State::SleepWait, ..) => Activity::Collective,
             (_, _, Some(Within::Compiler)) => Activity::Compiling,
             (State::Gil, ..) => Activity::Contending,
             (_, Some(In::Collective), _) if may_wait || may_spin => Activity::Collective,

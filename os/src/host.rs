@@ -24,6 +24,16 @@ pub fn thread_time() -> Duration {
     clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
 }
 
+/// The same for this process's thread with the kernel's `id`, unless that has ended.
+pub fn time_of_thread(id: i32) -> Option<Duration> {
+    // The kernel's number for that clock. `pthread_getcpuclockid` would read a dead thread's memory.
+    let clock = !id << 3 | 6;
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: it writes only to `time`.
+    let is_read = unsafe { libc::clock_gettime(clock, &mut time) } == 0;
+    is_read.then(|| Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
+}
+
 /// How long ago the monotonic clock read `then_ns`.
 pub fn since(then_ns: u64) -> Duration {
     Duration::from_nanos(now_ns().saturating_sub(then_ns))

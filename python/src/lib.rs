@@ -5,6 +5,7 @@ mod backend;
 mod block;
 mod callers;
 mod capture;
+mod collectives;
 mod collector;
 mod counting;
 mod crosscheck;
@@ -121,6 +122,7 @@ mod _native {
         allocators::follow_failures,
         block::{Block, begin_block},
         capture::PyCapture,
+        collectives::follow_polls,
         counting::{end_request, intercept_step, is_own_thread, is_step_asked_for, warn_of_step},
         crosscheck::{CheckRecorder, OpenCall},
         dump::{DumpEntry, DumpRecorder},

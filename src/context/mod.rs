@@ -6,6 +6,7 @@ mod journal;
 mod number_names;
 mod peers;
 mod pending;
+mod polls;
 mod sample;
 mod shortages;
 mod state;
@@ -28,6 +29,7 @@ use parking_lot::{Condvar, Mutex};
 pub use self::boundaries::Boundaries;
 pub use self::journal::Journal;
 pub use self::peers::was_cut_off;
+use self::polls::Polls;
 use self::shortages::Shortages;
 pub use self::state::RankState;
 use crate::backend::{Backend, Placement};
@@ -73,6 +75,7 @@ pub struct RankContext {
     wake_step: AtomicU64,
     io_work: mpsc::Sender<IoWork>,
     asking: survey::Asking,
+    polls: Polls,
 }
 
 /// Short work for the rank's I/O thread, which does it in order.
@@ -119,6 +122,7 @@ impl RankContext {
             wake_step: 0.into(),
             io_work,
             asking: survey::Asking::default(),
+            polls: Polls::default(),
         })
     }
 

@@ -6,6 +6,7 @@ use dyn_prof_os::counters::{Thread, ThreadState};
 use dyn_prof_stacks::state::classify;
 
 use super::RankContext;
+use super::boundaries::this_thread;
 use crate::runtime::ThreadReader;
 
 impl RankContext {
@@ -26,9 +27,23 @@ impl RankContext {
             State::Running | State::Gil | State::Unknown if self.journal.is_collecting() => {
                 State::Collecting
             }
+            State::Running if self.is_polling() => State::BusyWait,
+            State::Sleep | State::Gil if self.is_polling() => State::SleepWait,
             State::Running if seen.is_in_one_call => State::Native,
             state => state,
         };
         (state, seen.frames)
+    }
+
+    /// This thread has asked whether a collective has finished.
+    pub fn note_poll(&self, is_finished: bool) {
+        if self.boundaries.thread().0 == this_thread() {
+            self.polls.note(self.step(), is_finished);
+        }
+    }
+
+    fn is_polling(&self) -> bool {
+        self.polls.is_polling(self.boundaries.thread().1, self.step())
+            && self.placement().world_size > Some(1)
     }
 }

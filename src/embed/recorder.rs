@@ -32,3 +32,10 @@ pub fn add_shortage(shortage: Shortage) {
         }
     }
 }
+
+/// This thread has asked whether a collective has finished.
+pub fn note_poll(is_finished: bool) {
+    if let Some(rank) = Process::existing().and_then(Process::member) {
+        rank.context.note_poll(is_finished);
+    }
+}

@@ -9,7 +9,7 @@ use super::waits::{Blockage, Seen, blockage};
 use super::{Run, wording};
 use crate::activity::{Activity, Role};
 use crate::finding::{Cause, Evidence, Finding, Frame, Kind};
-use crate::history::{Ending, Excuse, Snapshot, State};
+use crate::history::{Ending, Excuse, Snapshot};
 use crate::ownership::own_frames;
 use crate::words::{self, clock, millis};
 
@@ -102,8 +102,7 @@ impl<'a> Hang<'a> {
         let steps = witness.steps();
         let usual = witness.usual(&(steps.end.saturating_sub(15)..steps.end), START_UP.0 as usize);
         let floor_ms = if is_alive { FLOOR_MS.0 } else { FLOOR_MS.1 };
-        let is_blocked =
-            || seen.iter().all(|it| !matches!(it.state, State::Running | State::Native));
+        let is_blocked = || seen.iter().all(|it| !it.state.is_running());
         let limit_ms = match usual {
             _ if has_timed_out && blockage.is_some() => 0.0,
             Some(usual) => floor_ms.max(FACTOR * usual.median_ms),
@@ -251,14 +250,13 @@ fn doing(run: &Run, culprit: &Timeline, is_in_collective: bool) -> Doing {
     let at = |frames: &[Frame]| {
         frames.first().map(|it| format!(" in {}", it.brief())).unwrap_or_default()
     };
-    let is_spinning = |state| matches!(state, State::Running | State::Native);
     let mut workers = snapshot.workers.iter().enumerate().filter(|it| it.1.is_loading());
     let (cause, clause) = match (activity, workers.next().filter(|_| activity == Activity::Loading))
     {
         _ if is_in_collective => (Cause::Code, format!("made its own call{}", at(&frames))),
         (_, Some((number, worker))) => {
             let own = own_frames(&worker.frames);
-            let was = if is_spinning(worker.state) { "kept running" } else { "was blocked" };
+            let was = if worker.state.is_running() { "kept running" } else { "was blocked" };
             let clause = format!(
                 "waited for data: loader worker {number} (pid {}) {was}{}",
                 worker.pid,
@@ -274,7 +272,7 @@ fn doing(run: &Run, culprit: &Timeline, is_in_collective: bool) -> Doing {
                 Activity::Collecting => "was in Python's garbage collector",
                 Activity::Contending => "waited for the GIL, which another of its threads held,",
                 Activity::Device => "waited for its device",
-                _ if is_spinning(snapshot.stepping.state) => "kept running",
+                _ if snapshot.stepping.state.is_running() => "kept running",
                 Activity::Sleeping => "slept",
                 Activity::Files => "was blocked on a file or a pipe",
                 Activity::Network | Activity::Polling => "waited for the network",

@@ -29,7 +29,7 @@ pub enum Late<'a> {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Looks {
     Working,
-    /// A loop that keeps asking whether a collective is done looks the same.
+    /// A loop that spins on a flag or a file of the job's own looks the same.
     Busy,
     Blocked,
 }

@@ -23,7 +23,7 @@ enum Counted {
 
 fn counted(state: State) -> Counted {
     match state {
-        State::Running | State::Native => Counted::Running,
+        _ if state.is_running() => Counted::Running,
         State::Collecting => Counted::Collecting,
         State::Held => Counted::Held,
         _ => Counted::Blocked,
@@ -33,10 +33,13 @@ fn counted(state: State) -> Counted {
 /// Counters say exactly how long a thread ran, waited for a core or was blocked. The samples, which
 /// are few, say only how each of those times is divided.
 pub fn shares(span: &Span, pool: &mut Pool, setting: Setting) -> Box<[Share]> {
-    let (mut sampled_us, mut is_state_known) = ([0u64; 4], true);
+    let (mut sampled_us, mut busy_wait_ms, mut is_state_known) = ([0u64; 4], 0.0, true);
     for sample in &span.samples {
         let sum = &mut sampled_us[counted(sample.state) as usize];
         *sum = sum.saturating_add(sample.us);
+        if sample.state == State::BusyWait {
+            busy_wait_ms += ms(sample.us);
+        }
         is_state_known &= sample.state != State::Unknown;
     }
     let sampled = sampled_us.map(ms);
@@ -65,6 +68,8 @@ pub fn shares(span: &Span, pool: &mut Pool, setting: Setting) -> Box<[Share]> {
     if span.is_unusual && blocked == 0.0 && running > rest * 0.7 {
         without_core += std::mem::take(&mut asleep);
     }
+    // A rank that lacks a core while it polls holds nobody up.
+    let polling_without_core = without_core * busy_wait_ms / running.max(f64::MIN_POSITIVE);
 
     // In an unusual step, an early sample says nothing of what held it up afterwards.
     let unseen =
@@ -94,7 +99,8 @@ pub fn shares(span: &Span, pool: &mut Pool, setting: Setting) -> Box<[Share]> {
         [busy, Activity::Unknown, Activity::Collecting].into_iter().zip(totals).zip(sampled);
     let unplaced = unsampled.filter(|it| it.1 == 0.0).map(|it| it.0);
     let unplaced = unplaced.chain([
-        (Activity::WithoutCore, without_core),
+        (Activity::WithoutCore, without_core - polling_without_core),
+        (Activity::Collective, polling_without_core),
         (Activity::Stopped, stopped),
         (Activity::Unknown, unseen),
     ]);

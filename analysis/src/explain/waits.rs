@@ -41,7 +41,7 @@ struct Waiter<'a> {
     seen: Seen<'a>,
     /// Whether a framework may have issued what it waits for, so that no line of the job's is wrong.
     is_implicit: bool,
-    /// Whether it is taken to poll, though it may as well be stuck in code of its own.
+    /// Whether it polls, or is taken to. It may then as well be stuck in a loop of its own.
     is_polling: bool,
 }
 
@@ -71,7 +71,8 @@ impl<'a> Waiter<'a> {
             || seen.state == State::Native && activity == Activity::Computing;
         // A longer lead may be that of a pipeline's stage, which sends more than the others.
         let is_one_ahead = !knows_pending && seen.groups.iter().any(|it| lead(it) == 1);
-        let is_polling = !may_wait && may_poll(activity) && (has_pending || is_one_ahead);
+        let is_polling = matches!(seen.state, State::BusyWait | State::SleepWait)
+            || !may_wait && may_poll(activity) && (has_pending || is_one_ahead);
         let has_only_sends = has_pending
             && seen.groups.iter().flat_map(|it| &it.pending).all(|it| it.sequence.is_none());
         let is_implicit = !facts.is_called_collective() || has_only_sends;
@@ -264,6 +265,8 @@ mod tests {
     /// Files of the job's own in which a rank is not blocked, but runs or sleeps.
     const SPINS: &str = "spins.py";
     const SLEEPS: &str = "sleeps.py";
+    /// One in which it is seen to poll a collective.
+    const POLLS: &str = "polls.py";
 
     /// A rank's file, and for each group its members, its count and the kind of what is pending.
     type Rank<'a> = (&'a str, &'a [(&'a [u32], u64, &'a str)]);
@@ -291,6 +294,7 @@ mod tests {
         let state = |frames: &[Frame]| match &*frames[0].file {
             SPINS => State::Running,
             SLEEPS => State::Sleep,
+            POLLS => State::BusyWait,
             _ => State::Lock,
         };
         let seen = (0..)
@@ -369,7 +373,7 @@ mod tests {
     #[test]
     fn a_rank_that_polls_its_collective_waits() {
         let (low, high) = (&[0, 1][..], &[1, 2][..]);
-        for polls in [SPINS, SLEEPS] {
+        for polls in [SPINS, SLEEPS, POLLS] {
             // Without the Flight Recorder, nothing is known to be pending.
             for kind in ["all_reduce", ""] {
                 assert_eq!(blamed(&[(polls, &[(low, 9, kind)]), (SLEEPS, &[(low, 8, "")])]), [1]);
@@ -386,17 +390,19 @@ mod tests {
     #[test]
     fn a_rank_that_may_poll_is_not_blamed_and_is_no_witness() {
         let (two, three) = (&[0, 1][..], &[0, 1, 2][..]);
-        for (its, theirs) in [("all_reduce", "barrier"), ("", "")] {
-            let circle = [
-                (SPINS, &[(two, 5, its), (three, 2, "")][..]),
-                (CALLED, &[(two, 4, ""), (three, 3, theirs)]),
-            ];
-            assert_eq!(blamed(&circle), [0; 0]);
+        for polls in [SPINS, POLLS] {
+            for (its, theirs) in [("all_reduce", "barrier"), ("", "")] {
+                let circle = [
+                    (polls, &[(two, 5, its), (three, 2, "")][..]),
+                    (CALLED, &[(two, 4, ""), (three, 3, theirs)]),
+                ];
+                assert_eq!(blamed(&circle), [0; 0]);
+            }
+            let against =
+                |its, theirs| blamed(&[(polls, &[(two, 9, its)]), (CALLED, &[(two, 9, theirs)])]);
+            assert_eq!(against("broadcast", "all_reduce"), [0; 0]);
+            assert_eq!(against("all_reduce", "broadcast"), [1]);
         }
-        let against =
-            |its, theirs| blamed(&[(SPINS, &[(two, 9, its)]), (CALLED, &[(two, 9, theirs)])]);
-        assert_eq!(against("broadcast", "all_reduce"), [0; 0]);
-        assert_eq!(against("all_reduce", "broadcast"), [1]);
     }
 
     #[test]

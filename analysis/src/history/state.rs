@@ -36,4 +36,15 @@ pub enum State {
     /// The kernel did not say.
     #[default]
     Unknown,
+    /// Running a loop that asks whether a collective has finished.
+    BusyWait,
+    /// Asleep in such a loop.
+    SleepWait,
+}
+
+impl State {
+    /// Whether it is on a core or ready for one, outside the garbage collector.
+    pub fn is_running(self) -> bool {
+        matches!(self, Self::Running | Self::Native | Self::BusyWait)
+    }
 }

@@ -1,3 +1,4 @@
+use std::ops::Range;
 use std::time::Duration;
 
 use dyn_prof_analysis::explain::{Explanation, Part, Selection, Timeline, explain};
@@ -117,8 +118,58 @@ fn a_rank_that_waits_at_a_line_of_its_own_is_not_blamed() {
     }
 }
 
+/// On a core of its own, without one, and asleep.
+fn polls_of_a_collective() -> [Work; 3] {
+    let poll = |state| work(0, state, "poll");
+    let starved = poll(State::BusyWait).counted_as(Measure::CpuWaitUs);
+    [poll(State::BusyWait), starved, poll(State::SleepWait)]
+}
+
 #[test]
-fn a_rank_that_polls_without_sleeping_is_not_blamed() {
+fn a_rank_that_polls_a_collective_is_never_blamed_for_a_slow_step() {
+    for waiting in polls_of_a_collective() {
+        let job = |size, late: Range<u32>, state| {
+            let mut job = Job { waiting: waiting.clone(), ..Job::new(size, 0, 0) };
+            job.run(200, |rank, step| {
+                (step == 100 && late.contains(&rank)).then(|| work(900, state, "poll"))
+            });
+            job
+        };
+        for (size, late, state, cause) in [
+            (2, 0..1, State::Running, Code),
+            (4, 0..3, State::Running, Code),
+            (2, 0..1, State::Lock, Code),
+            (4, 0..1, State::File, Io),
+        ] {
+            let expected = [(SlowStep, cause, Vec::from_iter(late.clone()), 100)];
+            assert_eq!(found(&mut job(size, late, state)), expected, "{size}, {state:?}");
+        }
+        let mut history = job(4, 0..1, State::Running).finish();
+        history.processes.remove(0);
+        assert_eq!(gist(&explain_all(history)), [(SlowStep, Unknown, vec![], 100)]);
+
+        let on_gpus = Job { waiting, ..with_gpus(Job::new(4, 0, 0)) };
+        let findings = found(&mut once(on_gpus, work(900, State::Native, "forward")));
+        assert!(matches!(&findings[..], [(SlowStep, _, ranks, 100)] if ranks.is_empty()));
+    }
+}
+
+#[test]
+fn ranks_that_poll_a_collective_show_a_lasting_delay() {
+    for waiting in polls_of_a_collective() {
+        for (kind, from) in [(Straggler, 0), (Slowdown, 1000)] {
+            let mut job = Job { waiting: waiting.clone(), ..Job::new(4, 0, 0) };
+            job.run(2000, |rank, step| {
+                (rank == 2 && step >= from).then(|| work(40, State::Running, "tokenize"))
+            });
+            let findings = Vec::from_iter(found(&mut job).into_iter().map(|it| (it.0, it.1, it.2)));
+            assert_eq!(findings, [(kind, Code, vec![2])], "{:?}", waiting.state);
+        }
+    }
+}
+
+#[test]
+fn a_rank_that_spins_on_a_flag_of_its_own_is_not_blamed() {
     let at = |state| work(900, state, "odd");
     let blamed = |size: u32, extra: &Work| {
         let mut job = Job { waiting: work(0, State::Running, "poll"), ..Job::new(size, 0, 0) };

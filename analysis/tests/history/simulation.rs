@@ -28,7 +28,7 @@ pub fn frame(function: &str, file: &str) -> Frame {
 
 /// In a function of the job's own.
 pub fn work(ms: u64, state: State, function: &str) -> Work {
-    let counted = matches!(state, State::Running | State::Native).then_some(Measure::CpuUs);
+    let counted = state.is_running().then_some(Measure::CpuUs);
     let frames = vec![frame(function, "/job/train.py"), frame("main", "/job/train.py")];
     Work { us: ms * 1000, state, frames, counted }
 }

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from dyn_prof import _native
 from dyn_prof._faults import Unseen
-from dyn_prof._recorder import compilations, devices, numbers, shortages
+from dyn_prof._recorder import collectives, compilations, devices, numbers, shortages
 
 # Each by what it tells of.
 _sources: dict[str, Callable[[], None]] = {}
@@ -27,6 +27,7 @@ def begin() -> None:
         "the device's memory": devices.TorchDevice().report,
         "the memory of JAX's device": devices.report_jax,
         "allocations that fail": shortages.follow,
+        "polls of collectives": collectives.follow,
         "numbers from a device": numbers.add_ready,
     }
     report()

@@ -87,7 +87,7 @@ impl Node {
     fn add(&mut self, state: State, us: u64) {
         self.us += us as f64;
         match state {
-            State::Running | State::Native | State::Collecting => self.running_us += us as f64,
+            _ if state.is_running() || state == State::Collecting => self.running_us += us as f64,
             State::Unknown => {}
             _ => self.blocked_us += us as f64,
         }

@@ -62,6 +62,8 @@ fn state_label(state: State) -> &'static str {
         State::Running => "[running]",
         State::Native => "[running: native code]",
         State::Collecting => "[running: garbage collector]",
+        State::BusyWait => "[running: polls a collective]",
+        State::SleepWait => "[blocked: polls a collective]",
         State::Held => "[blocked: dyn_prof]",
         State::Gil => "[blocked: GIL]",
         State::Lock => "[blocked: lock]",
