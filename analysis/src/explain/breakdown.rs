@@ -9,8 +9,9 @@ use super::stretch::Stretch;
 use super::timeline::Timeline;
 use crate::activity::{Activity, Role};
 use crate::finding::{Cause, Frame};
-use crate::history::Usage;
+use crate::history::{Measure, Usage};
 use crate::ownership::own_frames;
+use crate::statistics::median;
 
 #[derive(Clone)]
 pub struct Breakdown<'a> {
@@ -68,6 +69,12 @@ impl<'a> Breakdown<'a> {
     pub fn share_where(&self, test: impl Fn(&Usage) -> bool) -> f64 {
         self.stretches.iter().filter(|it| test(&it.0.usage)).count() as f64
             / self.stretches.len() as f64
+    }
+
+    /// The median of the stretches that have a reading of it, or 0.
+    pub fn typical(&self, level: Measure) -> u64 {
+        let readings = self.stretches.iter().map(|it| it.0.usage.get(level));
+        median(readings.filter(|&it| it > 0).map(|it| it as f64)).unwrap_or(0.0) as u64
     }
 
     /// Of all the stretches that it has any part of.

@@ -18,7 +18,9 @@ pub enum Detail {
 
 pub fn device_trouble(comparison: &Comparison) -> Option<Detail> {
     let (slow, usual) = (comparison.slow.usage(), comparison.usual.usage());
-    let [mhz, usual_mhz] = [&slow, &usual].map(|it| it.get(Measure::DeviceClockMhz));
+    // Not the lowest, since a reading also counts for the steps just before it.
+    let [mhz, usual_mhz] =
+        [&comparison.slow, &comparison.usual].map(|it| it.typical(Measure::DeviceClockMhz));
     let is_throttled = slow.get(Measure::DeviceThrottleReasons) & THROTTLED != 0;
     let [retries, usual_retries] = [&slow, &usual].map(|it| it.get(Measure::DeviceAllocRetries));
     let rates = (

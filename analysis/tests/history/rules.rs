@@ -263,6 +263,18 @@ fn a_throttled_gpu_is_blamed_though_all_hosts_wait_alike() {
             [expected]
         );
     }
+    let mut job = with_gpus(Job::new(4, 0, 0));
+    let cool =
+        std::mem::replace(&mut job.run(100, |_, _| None).ranks[1].levels, Usage::from_iter(hot));
+    job.run(101, |rank, _| (rank == 1).then(|| work(900, State::Native, "log_loss")));
+    job.ranks[1].levels = cool;
+    assert_eq!(found(job.run(200, |_, _| None)), [(SlowStep, Device, vec![1], 100)]);
+
+    // Nor do hosts that spin meanwhile hide it.
+    let mut job = Job { waiting: work(0, State::Running, "poll"), ..with_gpus(Job::new(4, 0, 0)) };
+    job.run(1000, |_, _| None).ranks[1].levels = Usage::from_iter(hot);
+    job.run(2000, |rank, _| (rank == 1).then(|| work(40, State::Native, "log_loss")));
+    assert_eq!(found(&mut job), [(Slowdown, Device, vec![1], 1000)]);
 }
 
 #[test]
