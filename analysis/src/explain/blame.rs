@@ -156,8 +156,13 @@ impl Verdict {
             Activity::Files if read > 4 * written.max(1 << 10) => Some(Detail::Reading),
             _ => None,
         };
+        // Our hooks slow a framework's calls too, and one that was too short to be sampled looks new.
+        let is_hooked = place.is_some_and(|it| it.share.is_in_framework)
+            && worst.excess_ms(|it| it == Activity::Ours) >= activity_ms / 5.0;
         let is_distinct = match activity {
-            Activity::Computing | Activity::Paging => place.is_some_and(|it| it.is_new),
+            Activity::Computing | Activity::Paging => {
+                place.is_some_and(|it| it.is_new) && !is_hooked
+            }
             Activity::WithoutCore | Activity::Stopped => detail.is_some(),
             _ => activity.role() != Role::Unseen,
         };

@@ -359,6 +359,23 @@ fn a_slowdown_that_begins_with_a_capture_is_ours_and_a_fault_beside_watchpoints_
 }
 
 #[test]
+fn a_call_that_our_hooks_have_made_slow_enough_to_be_sampled_is_not_blamed() {
+    let update = work(25, State::Native, "update").in_torch("optim/adam.py");
+    let tokenize = work(25, State::Running, "tokenize");
+    for (new, ours_ms, cause) in [(&update, 15, DynProf), (&update, 0, Code), (&tokenize, 15, Code)]
+    {
+        let mut job = Job::new(2, 0, 0);
+        job.run(300, |_, _| None)
+            .note(1, event([300, 599], EventKind::Capture { id: "c1".into() }));
+        job.run_with(600, |rank, _| {
+            let extra = [new.clone(), work(ours_ms, State::Held, "update")];
+            [extra.into_iter().filter(|_| rank == 1).chain([forward(19)]).collect(), Vec::new()]
+        });
+        assert_eq!(found(&mut job), [(Slowdown, cause, vec![1], 300)], "{ours_ms}");
+    }
+}
+
+#[test]
 fn a_straggler_and_a_job_that_waits_for_data() {
     assert_eq!(
         found(Job::new(4, 0, 0).run(1000, |rank, _| (rank == 3).then(|| nap(8)))),
