@@ -15,7 +15,7 @@ IS_FULL = os.environ.get("SOAK") == "full"
 CAPTURES, KILLS = (500, 200) if IS_FULL else (20, 12)
 SEED = int(os.environ.get("SOAK_SEED", "1"))
 RANKS = 8
-# The heap takes some hundred captures to settle, and threads that happen to overlap add a stack.
+# Threads that happen to overlap make malloc add an arena. A long run has had its share of those.
 SLACK = {"memory_kib": 2048 if IS_FULL else 8192, "mappings": 16}
 
 if IS_FULL:
@@ -72,9 +72,7 @@ def assert_nothing_is_left(job, scratch):
 
 @pytest.mark.parametrize("backend", ["native", "torch"])
 def test_what_a_rank_holds_levels_off(job, scratch, backend):
-    # Otherwise any such overlap may add an arena, which keeps 2 MB of free memory.
-    one_arena = {"MALLOC_ARENA_MAX": "1"}
-    [process] = job.loop("--step-ms", 1, *["--torch"] * (backend == "torch"), env=one_arena)
+    [process] = job.loop("--step-ms", 1, *["--torch"] * (backend == "torch"))
     variants = [
         {},
         {"compression": "gzip", "warmup": 1},
