@@ -46,7 +46,7 @@ pub type Decision = Result<(), String>;
 #[derive(Default)]
 pub struct Quota(Mutex<HashMap<PathBuf, Known>>);
 
-#[derive(Default, Clone)]
+#[derive(Default)]
 struct Known {
     /// The captures that had ended when they were measured.
     sizes: BTreeMap<Id, Size>,
@@ -81,10 +81,8 @@ impl Quota {
             format!("the captures in {root} are over limits.max_total_mb ({limit_mb}); {remedy}")
         };
 
-        let (started, known) = (Instant::now(), self.update(root, |known| known.clone()));
-        let kept = |id: &Id| known.sizes.get(id).filter(|_| known.is_slow).map(|it| it.bytes);
-        let (old, new): (Vec<_>, Vec<_>) =
-            captures_in(root).filter(|id| id != own).partition(|id| kept(id).is_some());
+        let started = Instant::now();
+        let kept = self.update(root, |known| known.is_slow.then(|| known.sizes.clone()));
         let mut sizes = BTreeMap::new();
         let mut measure = |id: &Id| {
             let size = measure_capture(&root.join(id.as_str()));
@@ -106,10 +104,17 @@ impl Quota {
             size
         };
 
-        let earlier: u64 = old.iter().filter_map(kept).sum();
-        let added: Vec<_> = new.iter().map(&mut count).collect();
-        let all: u64 = added.iter().map(|it| it.bytes).sum();
-        let running: u64 = added.iter().filter(|it| it.is_being_written).map(|it| it.bytes).sum();
+        let (mut old, mut earlier, mut all, mut running) = (Vec::new(), 0, 0, 0);
+        for id in captures_in(root).filter(|id| id != own) {
+            if let Some(size) = kept.as_ref().and_then(|sizes| sizes.get(&id)) {
+                earlier += size.bytes;
+                old.push(id);
+            } else {
+                let size = count(&id);
+                all += size.bytes;
+                running += if size.is_being_written { size.bytes } else { 0 };
+            }
+        }
         // The last pruning left room, so this one is small, and need not be waited for.
         let is_routine = deletes && !old.is_empty() && earlier <= limit && running <= limit;
         if earlier + all <= limit || is_routine {

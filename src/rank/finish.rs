@@ -3,6 +3,7 @@
 use dyn_prof_monitor::quota::size_of;
 use dyn_prof_protocol::receipt::{Outcome, Receipt};
 
+use super::Rank;
 use super::active::{Active, Part, contained};
 use crate::backend::ProbeTraits;
 use crate::capture::{Capture, Scratch};
@@ -32,17 +33,9 @@ impl Active {
         for Part { receipt, .. } in &parts {
             rank.context.update(|state| state.receipts.exported(&receipt.id, raw_trace.clone()));
         }
-
-        let warnings = first.state.warnings.lock().clone();
-        let shared = (parts.len() > 1).then_some(&first);
-        for part in &mut parts {
-            warnings.iter().for_each(|warning| part.capture.warn(warning));
-            part.write_results(&rank.context, &self.traits, shared);
-        }
-        for Part { capture, mut receipt, .. } in parts {
-            capture.close(&mut receipt);
-            rank.answer(receipt);
-        }
+        let (owner, traits) = (rank.clone(), self.traits);
+        let deliver = move || rank.deliver(parts, &first, &traits);
+        owner.results_thread.run("dyn-prof-results", deliver);
     }
 
     fn finish_probe(&mut self) -> Result<(), StopReason> {
@@ -56,6 +49,22 @@ impl Active {
             Ok(())
         });
         finished.and(closed).and(dropped)
+    }
+}
+
+impl Rank {
+    /// Writes the results and the receipts of `parts`, whose probe `first` made.
+    fn deliver(&self, mut parts: Vec<Part>, first: &Capture, traits: &ProbeTraits) {
+        let warnings = first.state.warnings.lock().clone();
+        let shared = (parts.len() > 1).then_some(first);
+        for part in &mut parts {
+            warnings.iter().for_each(|warning| part.capture.warn(warning));
+            part.write_results(&self.context, traits, shared);
+        }
+        for Part { capture, mut receipt, .. } in parts {
+            capture.close(&mut receipt);
+            self.answer(receipt);
+        }
     }
 }
 

@@ -71,6 +71,7 @@ impl Rank {
             profiler: Mutex::default(),
             awaited: Mutex::default(),
             threads: Mutex::default(),
+            results_thread: Default::default(),
         });
         let this = rank.this.clone();
         let save = move || drop(this.upgrade().inspect(|rank| rank.save_captures()));

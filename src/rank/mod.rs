@@ -7,6 +7,7 @@ mod connector;
 mod ending;
 mod finish;
 mod io_worker;
+mod kept_thread;
 mod lifecycle;
 mod message_loop;
 pub mod overlap;
@@ -31,6 +32,7 @@ use dyn_prof_protocol::status::{JobStatus, RankStatus, millis};
 use parking_lot::Mutex;
 
 pub use self::ending::note_late_ending;
+use self::kept_thread::KeptThread;
 pub use self::provisional::{EarlyJoin, Grounds};
 pub use self::stepper::Stepper;
 use crate::context::{RankContext, RankState};
@@ -64,6 +66,7 @@ pub struct Rank {
     /// Where to send the receipts that the job's own code waits for.
     awaited: Mutex<HashMap<Id, mpsc::Sender<Receipt>>>,
     threads: Mutex<Vec<JoinHandle<()>>>,
+    results_thread: KeptThread,
 }
 
 impl Rank {
