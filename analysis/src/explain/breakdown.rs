@@ -65,12 +65,6 @@ impl<'a> Breakdown<'a> {
         self.stretches.iter().flat_map(weighed)
     }
 
-    /// The share of its stretches whose figures pass `test`.
-    pub fn share_where(&self, test: impl Fn(&Usage) -> bool) -> f64 {
-        self.stretches.iter().filter(|it| test(&it.0.usage)).count() as f64
-            / self.stretches.len() as f64
-    }
-
     /// The median of the stretches that have a reading of it, or 0.
     pub fn typical(&self, level: Measure) -> u64 {
         let readings = self.stretches.iter().map(|it| it.0.usage.get(level));

@@ -124,7 +124,7 @@ fn late_ranks<'a>(
 
 /// The same for ranks whose devices run slower than the rest, as far as their clocks tell.
 fn throttled_ranks<'a>(all: &'a [Breakdown<'a>]) -> Option<(Verdict, f64, &'a Breakdown<'a>)> {
-    let mhz = |it: &Breakdown| it.usage().get(Measure::DeviceClockMhz);
+    let mhz = |it: &Breakdown| it.typical(Measure::DeviceClockMhz);
     let mut by_clock = Vec::from_iter(
         all.iter().filter(|it| it.timeline.setting.has_device).map(|it| (mhz(it), it)),
     );
@@ -132,15 +132,9 @@ fn throttled_ranks<'a>(all: &'a [Breakdown<'a>]) -> Option<(Verdict, f64, &'a Br
     let &(usual_mhz, usual) = by_clock.get(by_clock.len() / 2)?;
     let slower = by_clock.iter().take_while(|it| it.0 < usual_mhz);
     let slower = slower.map(|it| Comparison { slow: it.1.clone(), usual: usual.clone() });
-    // A clock's lowest reading says little unless it was low for most of the time.
-    let is_lasting = |it: &Comparison| {
-        it.slow.share_where(|usage| {
-            (1..usual_mhz * 9 / 10).contains(&usage.get(Measure::DeviceClockMhz))
-        }) > 0.5
-    };
-    let throttled = Vec::from_iter(slower.filter(|it| {
-        matches!(device_trouble(it), Some(Detail::DeviceThrottled { .. })) && is_lasting(it)
-    }));
+    let throttled = Vec::from_iter(
+        slower.filter(|it| matches!(device_trouble(it), Some(Detail::DeviceThrottled { .. }))),
+    );
     let worst = throttled.first()?;
     let lag_ms = usual.step_ms(|_| true) * (1.0 - mhz(&worst.slow) as f64 / usual_mhz as f64);
     let verdict = Verdict::new(worst, Activity::Device, &throttled);
