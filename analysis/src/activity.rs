@@ -279,6 +279,8 @@ impl StackFacts {
         );
         let may_spin = state == State::Native || state == State::Sleep;
         match (state, self.innermost, self.within) {
+            // Also beneath one of our hooks.
+            (State::Handle, ..) => Activity::Collective,
             (State::Held, ..) | (_, Some(In::Ours), _) => Activity::Ours,
             (State::Collecting, ..) => Activity::Collecting,
             (State::BusyWait | State::SleepWait, ..) => Activity::Collective,

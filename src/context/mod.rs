@@ -6,11 +6,11 @@ mod journal;
 mod number_names;
 mod peers;
 mod pending;
-mod polls;
 mod sample;
 mod shortages;
 mod state;
 mod survey;
+mod waits;
 
 use std::io;
 use std::path::PathBuf;
@@ -29,9 +29,9 @@ use parking_lot::{Condvar, Mutex};
 pub use self::boundaries::Boundaries;
 pub use self::journal::Journal;
 pub use self::peers::was_cut_off;
-use self::polls::Polls;
 use self::shortages::Shortages;
 pub use self::state::RankState;
+use self::waits::Waits;
 use crate::backend::{Backend, Placement};
 use crate::capture::{CollectiveCounts, RankHandle};
 use crate::controller::{Now, StopReason};
@@ -75,7 +75,7 @@ pub struct RankContext {
     wake_step: AtomicU64,
     io_work: mpsc::Sender<IoWork>,
     asking: survey::Asking,
-    polls: Polls,
+    waits: Waits,
 }
 
 /// Short work for the rank's I/O thread, which does it in order.
@@ -122,7 +122,7 @@ impl RankContext {
             wake_step: 0.into(),
             io_work,
             asking: survey::Asking::default(),
-            polls: Polls::default(),
+            waits: Waits::default(),
         })
     }
 

@@ -7,6 +7,7 @@ use dyn_prof_stacks::state::classify;
 
 use super::RankContext;
 use super::boundaries::this_thread;
+use super::waits::Waits;
 use crate::runtime::ThreadReader;
 
 impl RankContext {
@@ -21,11 +22,15 @@ impl RankContext {
             Some(ThreadState::InCall(libc::SYS_futex, address)) if is_gil(address) => State::Gil,
             state => classify(state),
         };
-        let seen = reader.and_then(|it| it.read(self.boundaries.thread().0)).unwrap_or_default();
+        let thread = self.boundaries.thread().0;
+        let seen = reader.and_then(|it| it.read(thread)).unwrap_or_default();
         let state = match in_kernel {
             _ if self.journal.is_in_boundary() || self.state.lock().is_paused() => State::Held,
             State::Running | State::Gil | State::Unknown if self.journal.is_collecting() => {
                 State::Collecting
+            }
+            State::Lock | State::Sleep | State::Poll if self.waits.is_in_call(thread) => {
+                State::Handle
             }
             State::Running if self.is_polling() => State::BusyWait,
             State::Sleep | State::Gil if self.is_polling() => State::SleepWait,
@@ -35,15 +40,13 @@ impl RankContext {
         (state, seen.frames)
     }
 
-    /// This thread has asked whether a collective has finished.
-    pub fn note_poll(&self, is_finished: bool) {
-        if self.boundaries.thread().0 == this_thread() {
-            self.polls.note(self.step(), is_finished);
-        }
+    /// Where to note this thread's waits, if it is the one that is sampled.
+    pub fn own_waits(&self) -> Option<&Waits> {
+        (self.boundaries.thread().0 == this_thread()).then_some(&self.waits)
     }
 
     fn is_polling(&self) -> bool {
-        self.polls.is_polling(self.boundaries.thread().1, self.step())
+        self.waits.is_polling(self.boundaries.thread().1, self.step())
             && self.placement().world_size > Some(1)
     }
 }

@@ -33,9 +33,20 @@ pub fn add_shortage(shortage: Shortage) {
     }
 }
 
-/// This thread has asked whether a collective has finished.
-pub fn note_poll(is_finished: bool) {
-    if let Some(rank) = Process::existing().and_then(Process::member) {
-        rank.context.note_poll(is_finished);
+/// This thread has asked, at `line`, whether a collective has finished.
+pub fn note_poll(line: i32, is_finished: bool) {
+    if let Some(rank) = Process::existing().and_then(Process::member)
+        && let Some(waits) = rank.context.own_waits()
+    {
+        waits.note_poll(rank.context.step(), line, is_finished);
+    }
+}
+
+/// Runs `call`, in which this thread waits for a collective's handle.
+pub fn wait_for_collective<T>(call: impl FnOnce() -> T) -> T {
+    let rank = Process::existing().and_then(Process::member);
+    match rank.as_ref().and_then(|rank| rank.context.own_waits()) {
+        Some(waits) => waits.wait(call),
+        None => call(),
     }
 }

@@ -57,11 +57,6 @@ NAPS = """
 """
 
 
-def start_ranks(job, code, env=None):
-    group = job.process_group(2) | (env or {})
-    return [job.script(code, env=group | {"RANK": str(rank)}) for rank in range(2)]
-
-
 def processes(job):
     return ask("history", job.dir)["ranks"]
 
@@ -77,7 +72,7 @@ def stored(job):
 def test_slow_steps_are_explained_after_the_job_and_its_weights_are_as_without(new_job):
     job, unrecorded = new_job(), new_job()
     plain = DDP.replace("1.5", "0")
-    ranks = start_ranks(job, DDP) + start_ranks(unrecorded, plain, {"DYN_PROF_RECORDER": "off"})
+    ranks = job.start_ranks(DDP) + unrecorded.start_ranks(plain, {"DYN_PROF_RECORDER": "off"})
     assert len({it.finish().split()[-1] for it in ranks}) == 1
     assert not (unrecorded.dir / "history").exists()
 
@@ -207,7 +202,7 @@ def test_a_rank_that_waits_by_polling_is_not_blamed(job):
             wait_for(f"{1 - rank}.{step}")
             dyn_prof.step()
     """
-    for rank in start_ranks(job, code):
+    for rank in job.start_ranks(code):
         rank.finish()
     (finding,) = ask("explain", job.dir, "--steps", 15)["findings"]
     assert (finding["ranks"], finding["evidence"]["frames"][0]["function"]) == ([1], "nap")

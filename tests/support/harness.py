@@ -199,6 +199,11 @@ class Job:
         """Starts two ranks of `script` in one process group, and waits until they step."""
         return self.loop(*flags, ranks=2, env=self.process_group(2) | (env or {}), script=script)
 
+    def start_ranks(self, code, env=None):
+        """Starts `code` as both ranks of a new group."""
+        group = self.process_group(2) | (env or {})
+        return [self.script(code, env=group | {"RANK": str(rank)}) for rank in range(2)]
+
     def process_group(self, size):
         """The environment of a new group's ranks, but for `RANK`."""
         port = str(self.reserve_port())

@@ -40,6 +40,8 @@ pub enum State {
     BusyWait,
     /// Asleep in such a loop.
     SleepWait,
+    /// Blocked in the `wait` of a collective's handle.
+    Handle,
 }
 
 impl State {

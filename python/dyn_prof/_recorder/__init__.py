@@ -27,7 +27,7 @@ def begin() -> None:
         "the device's memory": devices.TorchDevice().report,
         "the memory of JAX's device": devices.report_jax,
         "allocations that fail": shortages.follow,
-        "polls of collectives": collectives.follow,
+        "waits for collectives": collectives.follow,
         "numbers from a device": numbers.add_ready,
     }
     report()

@@ -64,6 +64,7 @@ fn state_label(state: State) -> &'static str {
         State::Collecting => "[running: garbage collector]",
         State::BusyWait => "[running: polls a collective]",
         State::SleepWait => "[blocked: polls a collective]",
+        State::Handle => "[blocked: waits for a collective]",
         State::Held => "[blocked: dyn_prof]",
         State::Gil => "[blocked: GIL]",
         State::Lock => "[blocked: lock]",

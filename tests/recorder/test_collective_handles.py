@@ -1,4 +1,4 @@
-"""Ranks that wait for a collective by asking again and again whether it has finished."""
+"""Ranks that wait for a collective through its handle, in one call or in a loop of polls."""
 
 import pytest
 from harness import ask
@@ -13,8 +13,7 @@ JOB = """
             pass
         lock.acquire(timeout=block_s)
         work = dist.all_reduce(torch.ones(4), async_op=True)
-        while not work.is_completed():
-            TURN
+        WAIT
 
     (lock := threading.Lock()).acquire()
     dist.init_process_group("gloo")
@@ -29,9 +28,7 @@ JOB = """
 
 
 def run_ranks(job, code):
-    group = job.process_group(2)
-    ranks = [job.script(code, env=group | {"RANK": str(rank)}) for rank in range(2)]
-    return [it.finish() for it in ranks]
+    return [it.finish() for it in job.start_ranks(code)]
 
 
 def blamed(job, step):
@@ -39,11 +36,70 @@ def blamed(job, step):
     return it["ranks"], [frame["function"] for frame in it["evidence"]["frames"][:1]]
 
 
-@pytest.mark.parametrize("turn", ["pass", "time.sleep(0.002)"])
-def test_the_late_rank_is_blamed_whether_it_spins_blocks_or_sleeps(job, turn):
-    run_ranks(job, JOB.replace("TURN", turn))
+@pytest.mark.parametrize(
+    "wait",
+    [
+        "while not work.is_completed(): pass",
+        "while not work.is_completed(): time.sleep(0.002)",
+        "while not work.get_future().done(): pass",
+        "work.wait()",
+    ],
+)
+def test_the_late_rank_is_blamed_whether_it_spins_blocks_or_sleeps(job, wait):
+    run_ranks(job, JOB.replace("WAIT", wait))
     for step, function in [(20, "meet"), (50, "meet"), (80, "<module>")]:
         assert blamed(job, step) == ([1], [function])
+
+
+def test_a_lone_rank_at_a_handle_is_not_blamed_for_a_slow_link_but_is_for_its_own_future(job):
+    code = """
+        import threading, torch, torch.distributed as dist
+        from group import leave
+
+        def poll(future):
+            while not future.done():
+                pass
+
+        def own_future():
+            future = torch.futures.Future()
+            threading.Timer(1.5, future.set_result, [0]).start()
+            return future
+
+        def transfer(wait):
+            # Each rank's part begins late, on another thread, so both wait as on a slow link.
+            other = 1 - dist.get_rank()
+            for_other = threading.Timer(1.5, dist.send, [torch.ones(1), other])
+            for_other.start()
+            wait(dist.irecv(torch.ones(1), other)) if other == 0 else dist.recv(torch.ones(1), 1)
+            for_other.join()
+
+        def reduce(wait):
+            if dist.get_rank() == 1:
+                return wait(dist.barrier(side, async_op=True))
+            (late := threading.Timer(1.5, dist.barrier, [side])).start()
+            dist.barrier()
+            late.join()
+
+        dist.init_process_group("gloo")
+        side, is_second = dist.new_group(), dist.get_rank() == 1
+        plan = {
+            20: lambda: transfer(lambda it: it.wait()),
+            40: lambda: reduce(lambda it: (it.get_future().then(id).wait(), dist.barrier())),
+            60: lambda: is_second and poll(own_future()),
+            80: lambda: is_second and torch._C.Future.wait(own_future()),
+        }
+        dyn_prof.init(DIR)
+        for step in range(100):
+            plan[step]() if step in plan else time.sleep(0.01)
+            dist.barrier()
+            dyn_prof.step()
+        leave()
+    """
+    run_ranks(job, code)
+    for step in (20, 40):
+        (it,) = ask("explain", job.dir, "--steps", step)["findings"]
+        assert (it["ranks"], it["cause"]) == ([], "communication"), it
+    assert [blamed(job, step) for step in (60, 80)] == [([1], ["poll"]), ([1], ["<lambda>"])]
 
 
 def test_a_rank_that_looks_at_a_handle_without_polling_it_is_still_blamed(job):
@@ -69,7 +125,9 @@ def test_a_rank_that_looks_at_a_handle_without_polling_it_is_still_blamed(job):
         dyn_prof.init(DIR)
         for step in range(70):
             plan[step]() if step in plan else time.sleep(0.01)
-            dist.barrier()
+            work = dist.barrier(async_op=True)
+            while not work.is_completed():
+                pass
             dyn_prof.step()
         pending.wait() if plan else dist.barrier(side)
         leave()
@@ -81,7 +139,8 @@ def test_a_rank_that_looks_at_a_handle_without_polling_it_is_still_blamed(job):
 
 def test_handles_and_their_subclasses_answer_as_they_did(job):
     code = """
-        import torch, torch.distributed as dist
+        import torch, torch.distributed as dist, weakref
+        from datetime import timedelta
         from group import leave
 
         class Inheriting(dist.Work):
@@ -90,6 +149,9 @@ def test_handles_and_their_subclasses_answer_as_they_did(job):
         class Overriding(dist.Work):
             def is_completed(self):
                 return not super().is_completed()
+
+            def wait(self, timeout=None):
+                return "mine"
 
         class Failing(dist.Work):
             def is_completed(self):
@@ -105,6 +167,7 @@ def test_handles_and_their_subclasses_answer_as_they_did(job):
             ask = dist.Work.is_completed
             work = dist.all_reduce(torch.ones(1), async_op=True)
             work.wait()
+            future = work.get_future()
             torch._dynamo.reset()
             compiled = torch.compile(lambda it, x: x + it.is_completed(), backend="eager")
             return [
@@ -112,6 +175,12 @@ def test_handles_and_their_subclasses_answer_as_they_did(job):
                 [outcome(it().is_completed) for it in (Inheriting, Overriding, Failing)],
                 [outcome(ask, it) for it in (Inheriting(), Overriding(), Failing(), "no handle")],
                 outcome(work.is_completed, "extra"),
+                [outcome(it) for it in (work.wait, Overriding().wait, dist.Work.wait)],
+                [outcome(dist.Work.wait, Overriding()), work.wait(timeout=timedelta(seconds=9))],
+                (future.then(lambda it: it.value()[0].item()).wait(), future.done()),
+                outcome(future.then(lambda _: 1 / 0).wait),
+                outcome(torch._C.Future.done, "no future"),
+                torch.compile(lambda it, x: x + it.wait(), backend="eager")(work, torch.ones(1)),
             ]
 
         dist.init_process_group("gloo")
@@ -119,6 +188,7 @@ def test_handles_and_their_subclasses_answer_as_they_did(job):
         dyn_prof.init(DIR)
         assert dist.Work.is_completed != original
         assert observed() == before, (observed(), before)
+        assert weakref.ref(dist.barrier(async_op=True).get_future())() is None
         leave()
     """
     run_ranks(job, code)
