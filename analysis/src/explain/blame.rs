@@ -27,6 +27,8 @@ pub struct Verdict {
     pub detail: Option<Detail>,
     /// Whether it is something that ordinary steps do not do, and not just more of the same.
     pub is_distinct: bool,
+    /// Our hooks slow a framework's calls too, and one that was too short to be sampled looks new.
+    pub may_be_hooked: bool,
     pub evidence: Evidence,
 }
 
@@ -54,7 +56,7 @@ pub fn blame(slow: &[Comparison], job_ranks: Option<usize>) -> Option<Verdict> {
         slow.iter().max_by(|a, b| a.excess_ms(|_| true).total_cmp(&b.excess_ms(|_| true)))?;
     let excess_ms = worst.excess_ms(|_| true);
     let by_own_work = |share: f64| {
-        own_work::late(slow, excess_ms * share).map(|late| match late {
+        own_work::late(slow, excess_ms * share, job_ranks.is_some()).map(|late| match late {
             Late::Known(group) => Verdict::new(group.latest, group.activity, group.ranks),
             Late::Undecided => by_device(slow).unwrap_or_else(|| nobody(slow, worst, job_ranks)),
         })
@@ -156,13 +158,11 @@ impl Verdict {
             Activity::Files if read > 4 * written.max(1 << 10) => Some(Detail::Reading),
             _ => None,
         };
-        // Our hooks slow a framework's calls too, and one that was too short to be sampled looks new.
-        let is_hooked = place.is_some_and(|it| it.share.is_in_framework)
+        let may_be_hooked = matches!(activity, Activity::Computing | Activity::Paging)
+            && place.is_some_and(|it| it.share.is_in_framework)
             && worst.excess_ms(|it| it == Activity::Ours) >= activity_ms / 5.0;
         let is_distinct = match activity {
-            Activity::Computing | Activity::Paging => {
-                place.is_some_and(|it| it.is_new) && !is_hooked
-            }
+            Activity::Computing | Activity::Paging => place.is_some_and(|it| it.is_new),
             Activity::WithoutCore | Activity::Stopped => detail.is_some(),
             _ => activity.role() != Role::Unseen,
         };
@@ -192,6 +192,7 @@ impl Verdict {
             place: evidence.frames.first().cloned(),
             detail,
             is_distinct,
+            may_be_hooked,
             evidence,
         }
     }
@@ -228,7 +229,10 @@ impl Verdict {
         let is_own_work = |it: &&(u32, &EventKind)| {
             matches!(it.1, EventKind::Pause | EventKind::Capture { .. } | EventKind::Watchpoints)
         };
-        let could_be_ours = is_ours || !self.is_distinct || self.activity == Activity::Contending;
+        let could_be_ours = is_ours
+            || !self.is_distinct
+            || self.may_be_hooked
+            || self.activity == Activity::Contending;
         let ours = Vec::from_iter(events.iter().filter(is_own_work).filter(|_| could_be_ours));
         if let Some((_, kind)) = ours.iter().min_by_key(|it| *it.1 != EventKind::Pause) {
             self.ranks = Vec::from_iter(BTreeSet::from_iter(ours.iter().map(|it| it.0)));

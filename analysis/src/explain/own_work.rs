@@ -34,8 +34,8 @@ enum Looks {
     Blocked,
 }
 
-/// `None` if no rank's own work grew by `min_ms`.
-pub fn late<'a>(slow: &'a [Comparison<'a>], min_ms: f64) -> Option<Late<'a>> {
+/// `None` if no rank's own work grew by `min_ms`. `sees_all` says that no rank's history is missing.
+pub fn late<'a>(slow: &'a [Comparison<'a>], min_ms: f64, sees_all: bool) -> Option<Late<'a>> {
     let most_ms =
         slow.iter().map(own_ms).reduce(f64::max).filter(|&ms| ms >= min_ms && ms > 0.0)?;
     let groups = groups(slow.iter().filter(|it| own_ms(it) >= most_ms * AS_LATE));
@@ -56,17 +56,35 @@ pub fn late<'a>(slow: &'a [Comparison<'a>], min_ms: f64) -> Option<Late<'a>> {
     let is_held_up = |it: &&Comparison| {
         it.role_ms(Role::Unclear) >= most_ms * AS_LATE || device_trouble(it).is_some()
     };
-    let blocked = slow.iter().filter(is_held_up).count()
-        + blocked.iter().map(|it| it.ranks.len()).sum::<usize>();
-    Some(among_busy(busy, blocked))
+    let held_up = Vec::from_iter(slow.iter().filter(is_held_up));
+    let others = Others {
+        blocked: held_up.len() + blocked.iter().map(|it| it.ranks.len()).sum::<usize>(),
+        on_devices: held_up.iter().filter(|it| waits_for_sound_device(it)).count(),
+        may_be_unseen: !sees_all && busy.iter().any(|it| it.ranks.len() == slow.len()),
+    };
+    Some(among_busy(busy, others))
 }
 
-/// Ranks that poll all do so in one place, and they are usually the many.
-fn among_busy(mut busy: Vec<Group>, blocked: usize) -> Late {
+/// The ranks that the busy ones could have been spinning for.
+struct Others {
+    blocked: usize,
+    /// Those of them whose hosts wait for their devices, as hosts do when another rank is late.
+    on_devices: usize,
+    /// Whether some are out of sight, and none of those in sight has waited.
+    may_be_unseen: bool,
+}
+
+fn waits_for_sound_device(rank: &Comparison) -> bool {
+    rank.main_activity(|_| true) == Activity::Native && device_trouble(rank).is_none()
+}
+
+/// Ranks that spin all do so in one place, so those that are far fewer than the rest were late.
+fn among_busy(mut busy: Vec<Group>, others: Others) -> Late {
     busy.sort_by_key(|it| it.ranks.len());
-    let is_decided = match &busy[..] {
-        [only] => blocked == 0 || only.ranks.len() <= blocked,
-        [fewest, next, ..] => fewest.ranks.len() < next.ranks.len(),
+    let is_decided = match Vec::from_iter(busy.iter().map(|it| it.ranks.len()))[..] {
+        [only] if others.blocked == 0 => only == 1 || !others.may_be_unseen,
+        [only] => 2 * only <= others.blocked || only <= others.on_devices,
+        [fewest, next, ..] => 2 * fewest <= next,
         [] => false,
     };
     busy.into_iter().next().filter(|_| is_decided).map_or(Late::Undecided, Late::Known)

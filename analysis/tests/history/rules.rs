@@ -190,8 +190,28 @@ fn a_rank_that_spins_on_a_flag_of_its_own_is_not_blamed() {
     let save = at(State::File).counted_as(Measure::WrittenBytes);
     assert_eq!(blamed(2, &Work { us: 2_000_000, ..save }), [(Io, vec![0])]);
     assert_eq!(blamed(4, &at(State::Running)), [(Code, vec![0])]);
-    for (size, state) in [(2, State::Running), (4, State::Lock), (4, State::File)] {
-        assert_eq!(blamed(size, &at(state)), [(Unknown, vec![])], "{size}, {state:?}");
+    assert_eq!(blamed(2, &at(State::Running)), [(Unknown, vec![])]);
+    for state in [State::Lock, State::File, State::Network] {
+        for size in [2, 4] {
+            assert_eq!(blamed(size, &at(state)), [(Unknown, vec![])], "{size}, {state:?}");
+        }
+    }
+    let job = Job { waiting: work(0, State::Running, "poll"), ..Job::new(4, 0, 0) };
+    let mut history = once(job, nap(900)).finish();
+    history.processes.remove(2);
+    assert_eq!(gist(&explain_all(history)), [(SlowStep, Unknown, vec![], 100)]);
+}
+
+#[test]
+fn a_busy_rank_is_blamed_if_the_only_other_one_waits_for_a_handle_or_its_device() {
+    for (job, state) in
+        [(Job::new(2, 0, 0), State::Handle), (with_gpus(Job::new(2, 0, 0)), State::Native)]
+    {
+        let mut job = Job { waiting: work(0, state, "log_loss"), ..job };
+        job.run(200, |rank, step| {
+            ((rank, step) == (1, 100)).then(|| work(900, State::Running, "tokenize"))
+        });
+        assert_eq!(found(&mut job), [(SlowStep, Code, vec![1], 100)], "{state:?}");
     }
 }
 
