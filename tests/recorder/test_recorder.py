@@ -286,3 +286,27 @@ def test_the_sampler_survives_threads_coroutines_generators_and_code_coming_and_
     assert sizes[3] - sizes[1] < 4096
     assert b"made_" in stored(job)
     assert "panic" not in job.logs()
+
+
+def test_sleeps_at_different_lines_are_not_taken_for_a_loop_that_waits(job):
+    code = """
+        def in_turn():
+            time.sleep(0.5)
+            time.sleep(0.5)
+            time.sleep(0.5)
+            time.sleep(0.5)
+
+        def in_a_loop():
+            for _ in range(10):
+                time.sleep(0.2)
+
+        dyn_prof.init(DIR)
+        for step in range(70):
+            {20: in_turn, 45: in_a_loop}.get(step, lambda: time.sleep(0.01))()
+            dyn_prof.step()
+    """
+    job.script(code).finish()
+    for step, is_loop in [(20, False), (45, True)]:
+        (finding,) = ask("explain", job.dir, "--steps", step)["findings"]
+        figures = finding["evidence"]["figures"]
+        assert (figures["own_ms"] < 1000) == is_loop, finding

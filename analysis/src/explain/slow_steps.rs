@@ -27,6 +27,8 @@ pub struct Incident {
     /// That of the rank at fault, or else of the slowest.
     pub slow: SlowStep,
     pub verdict: Verdict,
+    /// The ranks that lost at least half as much.
+    delayed: Vec<u32>,
 }
 
 impl Incident {
@@ -72,6 +74,8 @@ pub fn incidents(attempt: &Attempt) -> Vec<Incident> {
         let mut near = all[index.saturating_sub(2)..].iter().take(5).filter(|near| {
             near.slow.step.abs_diff(it.slow.step) <= ECHO_STEPS
                 && near.slow.excess_ms() >= it.slow.excess_ms() / 2.0
+                // A rank does not wait for itself, so it would have lost that time twice.
+                && !near.verdict.ranks.first().is_some_and(|rank| it.delayed.contains(rank))
         });
         !is_certain(it) && near.any(is_certain)
     };
@@ -91,7 +95,9 @@ fn judge(attempt: &Attempt, step: u64, slow: &[(&Timeline, SlowStep)]) -> Option
         verdict.with_events(&attempt.timelines, &around, step.saturating_sub(USUAL_STEPS));
     let is_at_fault = |it: &Timeline| verdict.ranks.binary_search(&it.rank()).is_ok();
     let weight = |it: &&(&Timeline, SlowStep)| (is_at_fault(it.0), it.1.excess_ms() as u64);
-    Some(Incident { slow: slow.iter().max_by_key(weight)?.1, verdict })
+    let worst = slow.iter().max_by_key(weight)?.1;
+    let delayed = slow.iter().filter(|it| it.1.excess_ms() >= worst.excess_ms() / 2.0);
+    Some(Incident { slow: worst, verdict, delayed: delayed.map(|it| it.0.rank()).collect() })
 }
 
 /// `steps`, against the ordinary ones around them.

@@ -107,6 +107,17 @@ fn repeats_are_one_finding_though_the_others_wait_a_step_later() {
 }
 
 #[test]
+fn a_slow_step_right_before_another_is_not_taken_for_its_echo() {
+    let mut job = Job::new(4, 0, 0);
+    job.run(200, |rank, step| match (rank, step) {
+        (2, 100) => Some(work(1200, State::Lock, "take_lock")),
+        (2, 101) => Some(nap(900)),
+        _ => None,
+    });
+    assert_eq!(found(&mut job), [100, 101].map(|step| (SlowStep, Code, vec![2], step)));
+}
+
+#[test]
 fn a_rank_that_waits_at_a_line_of_its_own_is_not_blamed() {
     for (extra, waiting) in [
         (nap(900), State::Lock),

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use dyn_prof_analysis::history::{Measure, State, Usage};
+use dyn_prof_analysis::finding::Frame;
+use dyn_prof_analysis::history::{Measure, Usage};
 use dyn_prof_os::counters::{self, OwnWait, Resident, Thread, ThreadTotals};
 
 use crate::context::Journal;
@@ -17,8 +18,8 @@ pub struct Kernel {
     resident: Option<Resident>,
     /// The cgroup's total, and how long ago that was read.
     throttled: (Option<Duration>, Duration),
-    /// The thread's state at the last reading.
-    state: State,
+    /// Where the thread was asleep at the last reading.
+    slept_at: Option<Vec<Frame>>,
 }
 
 impl Kernel {
@@ -29,7 +30,7 @@ impl Kernel {
             own_wait: OwnWait::open().ok().and_then(|it| it.total().map(|total| (it, total))),
             resident: Resident::open().ok(),
             throttled: (counters::throttled_time(), Duration::ZERO),
-            state: State::Unknown,
+            slept_at: None,
         }
     }
 
@@ -51,10 +52,16 @@ impl Kernel {
         self.thread.as_ref().map(|it| &it.1)
     }
 
-    /// What was used in the `elapsed` time since the last call, which came `late`.
-    pub fn usage(&mut self, state: State, elapsed: Duration, late: Duration) -> Usage {
-        let is_still_asleep =
-            [std::mem::replace(&mut self.state, state), state] == [State::Sleep; 2];
+    /// What was used in the `elapsed` time since the last call, which came `late`. The thread is
+    /// asleep now if it has `sleeps_at`.
+    pub fn usage(
+        &mut self,
+        sleeps_at: Option<&[Frame]>,
+        elapsed: Duration,
+        late: Duration,
+    ) -> Usage {
+        let is_still_asleep = sleeps_at.is_some() && sleeps_at == self.slept_at.as_deref();
+        self.slept_at = sleeps_at.map(Vec::from);
         let us = |time: Duration| time.as_micros() as u64;
         let mut usage = Usage::default();
         self.thread = self.thread.take().and_then(|(id, thread, before)| {

@@ -167,7 +167,8 @@ impl Sampler {
         let elapsed =
             Duration::from_nanos(now_ns - std::mem::replace(&mut self.read_at_ns, now_ns));
         let (mut notes, mut usage) = journal.take(now_ns);
-        usage.merge(&kernel.usage(state, elapsed, Duration::from_nanos(late_ns)));
+        let sleeps_at = (state == State::Sleep).then_some(&frames[..]);
+        usage.merge(&kernel.usage(sleeps_at, elapsed, Duration::from_nanos(late_ns)));
         self.context.member.publish_memory(self.memory.add_to(&mut usage, now_ns));
         if kernel.thread().is_none() {
             boundaries.forget_thread();
@@ -190,7 +191,7 @@ impl Sampler {
         self.context.boundaries.read(&mut self.cursor);
         self.context.journal.take(now_ns);
         self.context.member.publish_memory(Default::default());
-        kernel.usage(State::Unknown, Duration::MAX, Duration::ZERO);
+        kernel.usage(None, Duration::MAX, Duration::ZERO);
         self.recording = Recording::new(self.context.step(), self.since_origin_us(now_ns));
         self.read_at_ns = now_ns;
     }
