@@ -75,7 +75,7 @@ pub struct RankContext {
     wake_step: AtomicU64,
     io_work: mpsc::Sender<IoWork>,
     asking: survey::Asking,
-    waits: Waits,
+    pub waits: Waits,
 }
 
 /// Short work for the rank's I/O thread, which does it in order.

@@ -21,6 +21,8 @@ pub struct Waits {
     /// The thread's CPU time by which its loop will have asked again, or 0 if it is in none.
     turn_ends_ns: AtomicU64,
     step: AtomicU64,
+    /// How many callbacks of futures are running. A wait meanwhile may be for one of those.
+    callbacks: AtomicU64,
     /// Only the stepping thread takes it.
     polls: Mutex<Polls>,
 }
@@ -59,8 +61,15 @@ impl Waits {
         answer
     }
 
+    pub fn run_callback<T>(&self, call: impl FnOnce() -> T) -> T {
+        self.callbacks.fetch_add(1, Relaxed);
+        let answer = call();
+        self.callbacks.fetch_sub(1, Relaxed);
+        answer
+    }
+
     pub fn is_in_call(&self, thread: u64) -> bool {
-        thread != 0 && self.waiter.load(Relaxed) == thread
+        thread != 0 && self.waiter.load(Relaxed) == thread && self.callbacks.load(Relaxed) == 0
     }
 
     /// `id` is the kernel's for the stepping thread.
@@ -70,6 +79,7 @@ impl Waits {
         !turn_end().is_zero()
             && host::time_of_thread(id).is_some_and(|now| now < turn_end())
             && self.step.load(Relaxed) == step
+            && self.callbacks.load(Relaxed) == 0
     }
 }
 

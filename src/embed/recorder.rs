@@ -50,3 +50,11 @@ pub fn wait_for_collective<T>(call: impl FnOnce() -> T) -> T {
         None => call(),
     }
 }
+
+/// Runs `call`, which is the job's own work on a collective's result, on any thread.
+pub fn run_callback<T>(call: impl FnOnce() -> T) -> T {
+    match Process::existing().and_then(Process::member) {
+        Some(rank) => rank.context.waits.run_callback(call),
+        None => call(),
+    }
+}

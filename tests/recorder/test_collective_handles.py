@@ -43,6 +43,7 @@ def blamed(job, step):
         "while not work.is_completed(): time.sleep(0.002)",
         "while not work.get_future().done(): pass",
         "work.wait()",
+        "torch.futures.wait_all([work.get_future().then(id)])",
     ],
 )
 def test_the_late_rank_is_blamed_whether_it_spins_blocks_or_sleeps(job, wait):
@@ -51,7 +52,7 @@ def test_the_late_rank_is_blamed_whether_it_spins_blocks_or_sleeps(job, wait):
         assert blamed(job, step) == ([1], [function])
 
 
-def test_a_lone_rank_at_a_handle_is_not_blamed_for_a_slow_link_but_is_for_its_own_future(job):
+def test_a_lone_rank_at_a_handle_is_not_blamed_for_a_slow_link_but_is_for_its_own_work(job):
     code = """
         import threading, torch, torch.distributed as dist
         from group import leave
@@ -80,6 +81,14 @@ def test_a_lone_rank_at_a_handle_is_not_blamed_for_a_slow_link_but_is_for_its_ow
             dist.barrier()
             late.join()
 
+        def call_back():
+            if is_second:
+                future = dist.barrier(side, async_op=True).get_future()
+                future = future.then(lambda _: time.sleep(1.5))
+            # So the callback runs on torch's thread, and not within `then`.
+            dist.barrier()
+            future.wait() if is_second else dist.barrier(side)
+
         dist.init_process_group("gloo")
         side, is_second = dist.new_group(), dist.get_rank() == 1
         plan = {
@@ -87,9 +96,10 @@ def test_a_lone_rank_at_a_handle_is_not_blamed_for_a_slow_link_but_is_for_its_ow
             40: lambda: reduce(lambda it: (it.get_future().then(id).wait(), dist.barrier())),
             60: lambda: is_second and poll(own_future()),
             80: lambda: is_second and torch._C.Future.wait(own_future()),
+            100: call_back,
         }
         dyn_prof.init(DIR)
-        for step in range(100):
+        for step in range(120):
             plan[step]() if step in plan else time.sleep(0.01)
             dist.barrier()
             dyn_prof.step()
@@ -99,7 +109,8 @@ def test_a_lone_rank_at_a_handle_is_not_blamed_for_a_slow_link_but_is_for_its_ow
     for step in (20, 40):
         (it,) = ask("explain", job.dir, "--steps", step)["findings"]
         assert (it["ranks"], it["cause"]) == ([], "communication"), it
-    assert [blamed(job, step) for step in (60, 80)] == [([1], ["poll"]), ([1], ["<lambda>"])]
+    for step, function in [(60, "poll"), (80, "<lambda>"), (100, "call_back")]:
+        assert blamed(job, step) == ([1], [function])
 
 
 def test_a_rank_that_looks_at_a_handle_without_polling_it_is_still_blamed(job):
@@ -171,7 +182,8 @@ def test_handles_and_their_subclasses_answer_as_they_did(job):
             torch._dynamo.reset()
             compiled = torch.compile(lambda it, x: x + it.is_completed(), backend="eager")
             return [
-                (ask.__name__, work.is_completed(), compiled(work, torch.ones(1)).item()),
+                (ask.__name__, ask.__module__),
+                (work.is_completed(), compiled(work, torch.ones(1)).item()),
                 [outcome(it().is_completed) for it in (Inheriting, Overriding, Failing)],
                 [outcome(ask, it) for it in (Inheriting(), Overriding(), Failing(), "no handle")],
                 outcome(work.is_completed, "extra"),
@@ -179,7 +191,8 @@ def test_handles_and_their_subclasses_answer_as_they_did(job):
                 [outcome(dist.Work.wait, Overriding()), work.wait(timeout=timedelta(seconds=9))],
                 (future.then(lambda it: it.value()[0].item()).wait(), future.done()),
                 outcome(future.then(lambda _: 1 / 0).wait),
-                outcome(torch._C.Future.done, "no future"),
+                [outcome(torch._C.Future.done, "no future"), outcome(future.then, "no callback")],
+                [outcome(torch.futures.wait_all, it) for it in ([future], [], [None], 7)],
                 torch.compile(lambda it, x: x + it.wait(), backend="eager")(work, torch.ones(1)),
             ]
 
@@ -189,6 +202,11 @@ def test_handles_and_their_subclasses_answer_as_they_did(job):
         assert dist.Work.is_completed != original
         assert observed() == before, (observed(), before)
         assert weakref.ref(dist.barrier(async_op=True).get_future())() is None
+        (future := dist.barrier(async_op=True).get_future()).wait()
+        held = weakref.ref(callback := lambda _: 0)
+        future.then(callback).wait()
+        del callback
+        assert held() is None
         leave()
     """
     run_ranks(job, code)

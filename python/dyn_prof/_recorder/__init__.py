@@ -7,9 +7,9 @@ Nothing here imports a framework, starts a device or waits for one.
 import threading
 from collections.abc import Callable
 
-from dyn_prof import _native
+from dyn_prof import _handles, _native
 from dyn_prof._faults import Unseen
-from dyn_prof._recorder import collectives, compilations, devices, numbers, shortages
+from dyn_prof._recorder import compilations, devices, numbers, shortages
 
 # Each by what it tells of.
 _sources: dict[str, Callable[[], None]] = {}
@@ -27,7 +27,7 @@ def begin() -> None:
         "the device's memory": devices.TorchDevice().report,
         "the memory of JAX's device": devices.report_jax,
         "allocations that fail": shortages.follow,
-        "waits for collectives": collectives.follow,
+        "waits for collectives": _handles.follow,
         "numbers from a device": numbers.add_ready,
     }
     report()

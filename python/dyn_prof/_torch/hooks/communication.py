@@ -13,7 +13,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from dyn_prof._recorder import collectives
+from dyn_prof import _handles
 from dyn_prof._torch.hooks import compiled
 from dyn_prof._torch.hooks.functions import Arguments, FunctionHooks
 from dyn_prof._torch.scopes import frames_from
@@ -74,7 +74,7 @@ class CommunicationHooks(FunctionHooks):
         if not (dist.is_available() and dist.is_initialized() and dist.get_world_size() > 1):
             return
         # The recorder's wrappers stay, so they go beneath these hooks.
-        collectives.follow()
+        _handles.follow()
         for name, (sent, filled) in _METHODS.items():
             before = None if sent is None else partial(self._send, name, sent)
             after = None if filled is None else partial(self._expect, name, filled)
