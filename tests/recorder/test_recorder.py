@@ -288,7 +288,7 @@ def test_the_sampler_survives_threads_coroutines_generators_and_code_coming_and_
     assert "panic" not in job.logs()
 
 
-def test_sleeps_at_different_lines_are_not_taken_for_a_loop_that_waits(job):
+def test_sleeps_are_taken_for_a_loop_that_waits_only_if_they_come_back_to_a_line(job):
     code = """
         def in_turn():
             time.sleep(0.5)
@@ -300,13 +300,19 @@ def test_sleeps_at_different_lines_are_not_taken_for_a_loop_that_waits(job):
             for _ in range(10):
                 time.sleep(0.2)
 
+        def in_a_loop_of_two():
+            for _ in range(6):
+                time.sleep(0.25)
+                time.sleep(0.25)
+
+        plan = {20: in_turn, 45: in_a_loop, 70: in_a_loop_of_two}
         dyn_prof.init(DIR)
-        for step in range(70):
-            {20: in_turn, 45: in_a_loop}.get(step, lambda: time.sleep(0.01))()
+        for step in range(95):
+            plan.get(step, lambda: time.sleep(0.01))()
             dyn_prof.step()
     """
     job.script(code).finish()
-    for step, is_loop in [(20, False), (45, True)]:
+    for step, is_loop in [(20, False), (45, True), (70, True)]:
         (finding,) = ask("explain", job.dir, "--steps", step)["findings"]
         figures = finding["evidence"]["figures"]
         assert (figures["own_ms"] < 1000) == is_loop, finding

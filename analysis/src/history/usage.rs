@@ -34,7 +34,7 @@ pub enum Measure {
     DeviceClockMhz,
     /// NVML's bits for why the clock was held down.
     DeviceThrottleReasons,
-    /// How often the stepping thread was seen asleep at one line twice running, and woke in between.
+    /// How often the stepping thread had woken, and was seen asleep where it had just slept before.
     Naps,
     /// The most that its loader workers had beyond what they inherited.
     WorkerBytes,

@@ -6,6 +6,7 @@ use dyn_prof_analysis::finding::Frame;
 use dyn_prof_analysis::history::{Measure, Usage};
 use dyn_prof_os::counters::{self, OwnWait, Resident, Thread, ThreadTotals};
 
+use super::sleeps::Sleeps;
 use crate::context::Journal;
 
 /// A timer may be this late on any machine.
@@ -18,8 +19,7 @@ pub struct Kernel {
     resident: Option<Resident>,
     /// The cgroup's total, and how long ago that was read.
     throttled: (Option<Duration>, Duration),
-    /// Where the thread was asleep at the last reading.
-    slept_at: Option<Vec<Frame>>,
+    sleeps: Sleeps,
 }
 
 impl Kernel {
@@ -30,7 +30,7 @@ impl Kernel {
             own_wait: OwnWait::open().ok().and_then(|it| it.total().map(|total| (it, total))),
             resident: Resident::open().ok(),
             throttled: (counters::throttled_time(), Duration::ZERO),
-            slept_at: None,
+            sleeps: Sleeps::default(),
         }
     }
 
@@ -53,21 +53,20 @@ impl Kernel {
     }
 
     /// What was used in the `elapsed` time since the last call, which came `late`. The thread is
-    /// asleep now if it has `sleeps_at`.
+    /// asleep now if it has `sleeps_at`, which is its step and its stack.
     pub fn usage(
         &mut self,
-        sleeps_at: Option<&[Frame]>,
+        sleeps_at: Option<(u64, &[Frame])>,
         elapsed: Duration,
         late: Duration,
     ) -> Usage {
-        let is_still_asleep = sleeps_at.is_some() && sleeps_at == self.slept_at.as_deref();
-        self.slept_at = sleeps_at.map(Vec::from);
+        let has_slept_there = self.sleeps.note(sleeps_at);
         let us = |time: Duration| time.as_micros() as u64;
         let mut usage = Usage::default();
         self.thread = self.thread.take().and_then(|(id, thread, before)| {
             let now = thread.totals()?;
             let grown = |part: fn(&ThreadTotals) -> u64| part(&now).saturating_sub(part(&before));
-            let has_napped = is_still_asleep && grown(|it| it.turns_on_core) > 0;
+            let has_napped = has_slept_there && grown(|it| it.turns_on_core) > 0;
             usage = Usage::from_iter([
                 (Measure::Naps, has_napped.into()),
                 (Measure::CpuUs, grown(|it| it.on_core.as_micros() as u64)),

@@ -9,6 +9,7 @@ mod last_record;
 mod memory;
 mod nvml;
 mod sampler;
+mod sleeps;
 mod sources;
 mod stalls;
 

@@ -167,7 +167,7 @@ impl Sampler {
         let elapsed =
             Duration::from_nanos(now_ns - std::mem::replace(&mut self.read_at_ns, now_ns));
         let (mut notes, mut usage) = journal.take(now_ns);
-        let sleeps_at = (state == State::Sleep).then_some(&frames[..]);
+        let sleeps_at = (state == State::Sleep).then_some((self.context.step(), &frames[..]));
         usage.merge(&kernel.usage(sleeps_at, elapsed, Duration::from_nanos(late_ns)));
         self.context.member.publish_memory(self.memory.add_to(&mut usage, now_ns));
         if kernel.thread().is_none() {
