@@ -281,6 +281,7 @@ impl StackFacts {
         match (state, self.innermost, self.within) {
             // Also beneath one of our hooks.
             (State::Handle, ..) => Activity::Collective,
+            (State::Callback, ..) => Activity::Joining,
             (State::Held, ..) | (_, Some(In::Ours), _) => Activity::Ours,
             (State::Collecting, ..) => Activity::Collecting,
             (State::BusyWait | State::SleepWait, ..) => Activity::Collective,

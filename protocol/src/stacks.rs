@@ -41,7 +41,7 @@ pub struct RankStacks {
     pub in_step_ms: f64,
     /// Its threads, oldest first.
     pub threads: Vec<Thread>,
-    /// The `ident` of the thread that steps, and what the kernel says that it does.
+    /// The `ident` of the thread that steps, and what it does.
     #[serde(default)]
     pub stepping: (u64, State),
     /// Those of its data loaders, oldest first.

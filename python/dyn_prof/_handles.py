@@ -7,7 +7,7 @@ from dyn_prof import _native
 
 _unwrapped = {
     *(("Work", name) for name in ("is_completed", "wait", "get_future")),
-    *(("Future", name) for name in ("done", "wait", "then")),
+    *(("Future", name) for name in ("done", "wait", "then", "add_done_callback")),
     ("_C", "_collect_all"),
 }
 

@@ -1,26 +1,21 @@
 //! Tells the recorder when the job polls a collective's handle, or waits for one.
-//!
-//! A handle is a `Work`, or a `Future` that comes from one. Other futures may be the job's own work.
 
-use dyn_prof::embed::recorder;
+use dyn_prof::embed::recorder::{self, Collectives};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyBool, PyCFunction, PyDict, PySet, PyTuple, PyWeakrefReference};
+use pyo3::types::{PyBool, PyCFunction, PyDict, PyRange, PyTuple};
 
-use crate::parking;
+use crate::{handles, parking};
 
 #[derive(Clone, Copy)]
 enum Purpose {
     Poll,
     Wait,
     GetFuture,
-    Then,
+    CallBack,
     CollectAll,
 }
-
-/// Weak references. A `WeakSet` is Python code, which Dynamo or a tracer would see.
-static FUTURES: PyOnceLock<Py<PySet>> = PyOnceLock::new();
 
 /// What to put in place of torch's own built-in function `name`.
 ///
@@ -37,7 +32,8 @@ pub fn wrap_handle_call<'py>(
         "done" => (c"done", Purpose::Poll),
         "wait" => (c"wait", Purpose::Wait),
         "get_future" => (c"get_future", Purpose::GetFuture),
-        "then" => (c"then", Purpose::Then),
+        "then" => (c"then", Purpose::CallBack),
+        "add_done_callback" => (c"add_done_callback", Purpose::CallBack),
         "_collect_all" => (c"_collect_all", Purpose::CollectAll),
         _ => return Err(PyValueError::new_err(format!("{name} takes no handle"))),
     };
@@ -57,54 +53,71 @@ fn call<'py>(
     let py = args.py();
     // A wait gives up the GIL, and so may a subclass's Python code.
     let call = |args| parking::if_ended(|| original.call(args, keywords));
-    let derive = |args| call(args).inspect(|future| _ = remember(future));
-    let takes_handles = |first: Bound<'py, PyAny>| match purpose {
-        Purpose::CollectAll => first.extract().is_ok_and(|all: Vec<_>| all.iter().all(is_handle)),
-        _ => is_of_work || is_handle(&first),
-    };
-    match purpose {
-        _ if !args.get_item(0).is_ok_and(takes_handles) => call(args),
-        Purpose::Poll => call(args).inspect(|answer| {
-            recorder::note_poll(calling_line(py), !answer.is(PyBool::new(py, false)));
+    let derive = |args, handle| call(args).inspect(|future| handles::remember(future, handle));
+    let Ok(first) = args.get_item(0) else { return call(args) };
+    let handle = handles::collectives(&first);
+    match (purpose, handle.or(is_of_work.then(Collectives::new))) {
+        (Purpose::CollectAll, _) if args.len() == 1 => {
+            let (futures, same) = parking::if_ended(|| peek(first))?;
+            let args = PyTuple::new(py, [same])?;
+            match handles::of_all(&futures) {
+                Some(all) => derive(&args, all),
+                None => call(&args),
+            }
+        }
+        (Purpose::CollectAll, _) | (_, None) => call(args),
+        (Purpose::Poll, Some(handle)) => call(args).inspect(|answer| {
+            recorder::note_poll(calling_line(py), handle, !answer.is(PyBool::new(py, false)));
         }),
-        Purpose::Wait => recorder::wait_for_collective(|| call(args)),
-        Purpose::GetFuture | Purpose::CollectAll => derive(args),
-        Purpose::Then => derive(with_noted_callback(args).as_ref().unwrap_or(args)),
+        (Purpose::Wait, Some(handle)) => recorder::wait_for_collective(handle, || call(args)),
+        (Purpose::GetFuture, Some(_)) => derive(args, handles::of_work(&first)),
+        (Purpose::CallBack, Some(handle)) => {
+            derive(with_noted_callback(args, &handle).as_ref().unwrap_or(args), handle)
+        }
     }
 }
 
-/// The arguments of `then`, unless torch is going to refuse them.
-fn with_noted_callback<'py>(args: &Bound<'py, PyTuple>) -> Option<Bound<'py, PyTuple>> {
+/// The items of `iterable` if reading them changes nothing for torch, and what to give it instead.
+fn peek(iterable: Bound<'_, PyAny>) -> PyResult<(Vec<Bound<'_, PyAny>>, Bound<'_, PyAny>)> {
+    let py = iterable.py();
+    let kind = iterable.get_type().fully_qualified_name().map(|it| it.to_string());
+    let items = || iterable.try_iter()?.collect::<PyResult<Vec<_>>>();
+    match &*kind.unwrap_or_default() {
+        "list" | "tuple" | "set" | "frozenset" | "dict_keys" | "dict_values"
+        | "collections.deque" => Ok((items()?, iterable)),
+        // These can be read only once. Each release of torch takes both kinds, or neither.
+        "generator" | "map" => {
+            let items = items()?;
+            let item_at = PyTuple::new(py, &items)?.getattr("__getitem__")?;
+            let indices = PyRange::new(py, 0, items.len() as isize)?;
+            Ok((items, py.import("builtins")?.call_method1("map", (item_at, indices))?))
+        }
+        _ => Ok((Vec::new(), iterable)),
+    }
+}
+
+/// The arguments of `then` or `add_done_callback`, unless torch is going to refuse them.
+fn with_noted_callback<'py>(
+    args: &Bound<'py, PyTuple>,
+    handle: &Collectives,
+) -> Option<Bound<'py, PyTuple>> {
     static PARTIAL: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
     let py = args.py();
     let (future, callback): (Bound<'_, PyAny>, Bound<'_, PyAny>) = args.extract().ok()?;
     let callback = callback.is_callable().then_some(callback)?;
     // A closure of ours would let go of the callback, and of its tensors, only later.
     let partial = PARTIAL.import(py, "functools", "partial").ok()?;
-    let noted = partial.call1((wrap_pyfunction!(run_callback, py).ok()?, callback)).ok()?;
+    let noted = partial.call1((wrap_pyfunction!(run_callback, py).ok()?, handle, callback)).ok()?;
     PyTuple::new(py, [future, noted]).ok()
 }
 
 #[pyfunction]
 fn run_callback<'py>(
+    handle: Collectives,
     callback: &Bound<'py, PyAny>,
     future: &Bound<'py, PyAny>,
 ) -> PyResult<Bound<'py, PyAny>> {
-    recorder::run_callback(|| parking::if_ended(|| callback.call1((future,))))
-}
-
-fn futures(py: Python<'_>) -> PyResult<&Bound<'_, PySet>> {
-    Ok(FUTURES.get_or_try_init(py, || PySet::empty(py).map(Bound::unbind))?.bind(py))
-}
-
-fn remember(future: &Bound<'_, PyAny>) -> PyResult<()> {
-    let all = futures(future.py())?;
-    all.add(PyWeakrefReference::new_with(future, all.getattr("discard")?)?)
-}
-
-fn is_handle(future: &Bound<'_, PyAny>) -> bool {
-    let is_remembered = || futures(future.py())?.contains(PyWeakrefReference::new(future)?);
-    is_remembered().unwrap_or(false)
+    recorder::run_callback(handle, || parking::if_ended(|| callback.call1((future,))))
 }
 
 /// 0 if no Python code has called.

@@ -14,6 +14,7 @@ mod dump;
 mod exiting;
 mod frames;
 mod handlers;
+mod handles;
 mod inspect;
 mod interrupt;
 mod libtorch;

@@ -2,6 +2,7 @@
 
 mod boundaries;
 mod boundary_calls;
+mod callbacks;
 mod journal;
 mod number_names;
 mod peers;
@@ -27,6 +28,8 @@ use dyn_prof_protocol::receipt::Receipt;
 use parking_lot::{Condvar, Mutex};
 
 pub use self::boundaries::Boundaries;
+use self::callbacks::Callbacks;
+pub use self::callbacks::Collectives;
 pub use self::journal::Journal;
 pub use self::peers::was_cut_off;
 use self::shortages::Shortages;
@@ -75,7 +78,8 @@ pub struct RankContext {
     wake_step: AtomicU64,
     io_work: mpsc::Sender<IoWork>,
     asking: survey::Asking,
-    pub waits: Waits,
+    waits: Waits,
+    pub callbacks: Callbacks,
 }
 
 /// Short work for the rank's I/O thread, which does it in order.
@@ -123,6 +127,7 @@ impl RankContext {
             io_work,
             asking: survey::Asking::default(),
             waits: Waits::default(),
+            callbacks: Callbacks::default(),
         })
     }
 

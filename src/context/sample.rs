@@ -22,22 +22,33 @@ impl RankContext {
             Some(ThreadState::InCall(libc::SYS_futex, address)) if is_gil(address) => State::Gil,
             state => classify(state),
         };
-        let thread = self.boundaries.thread().0;
-        let seen = reader.and_then(|it| it.read(thread)).unwrap_or_default();
+        let seen = reader.and_then(|it| it.read(self.boundaries.thread().0)).unwrap_or_default();
+        let at_handle = self.state_at_handle(in_kernel);
         let state = match in_kernel {
             _ if self.journal.is_in_boundary() || self.state.lock().is_paused() => State::Held,
             State::Running | State::Gil | State::Unknown if self.journal.is_collecting() => {
                 State::Collecting
             }
-            State::Lock | State::Sleep | State::Poll if self.waits.is_in_call(thread) => {
-                State::Handle
-            }
-            State::Running if self.is_polling() => State::BusyWait,
-            State::Sleep | State::Gil if self.is_polling() => State::SleepWait,
-            State::Running if seen.is_in_one_call => State::Native,
-            state => state,
+            State::Running if seen.is_in_one_call => at_handle.unwrap_or(State::Native),
+            state => at_handle.unwrap_or(state),
         };
         (state, seen.frames)
+    }
+
+    /// `None` unless the thread waits for a collective's handle, in one call or by polls.
+    pub fn state_at_handle(&self, in_kernel: State) -> Option<State> {
+        let is_in_call = self.waits.is_in_call(self.boundaries.thread().0);
+        let state = match in_kernel {
+            State::Lock | State::Sleep | State::Poll if is_in_call => State::Handle,
+            State::Running if self.is_polling() => State::BusyWait,
+            State::Sleep | State::Gil if self.is_polling() => State::SleepWait,
+            _ => return None,
+        };
+        match self.waits.is_delayed_by(&self.callbacks) {
+            // A spin stays `Running`, since the counters give its time as spent on a core.
+            true => (state != State::BusyWait).then_some(State::Callback),
+            false => Some(state),
+        }
     }
 
     /// Where to note this thread's waits, if it is the one that is sampled.

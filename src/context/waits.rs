@@ -9,6 +9,7 @@ use dyn_prof_os::host;
 use parking_lot::Mutex;
 
 use super::boundaries::this_thread;
+use super::callbacks::{Callbacks, Collectives};
 
 /// More CPU time than one turn of such a loop takes, with its sleep. Wall time would not do, since
 /// the thread may sleep or lose its core for any length of time.
@@ -21,8 +22,8 @@ pub struct Waits {
     /// The thread's CPU time by which its loop will have asked again, or 0 if it is in none.
     turn_ends_ns: AtomicU64,
     step: AtomicU64,
-    /// How many callbacks of futures are running. A wait meanwhile may be for one of those.
-    callbacks: AtomicU64,
+    /// What it last polled or waited for.
+    awaited: Mutex<Collectives>,
     /// Only the stepping thread takes it.
     polls: Mutex<Polls>,
 }
@@ -38,7 +39,8 @@ struct Polls {
 
 impl Waits {
     /// On the stepping thread, as `line` gets its answer.
-    pub fn note_poll(&self, step: u64, line: i32, is_finished: bool) {
+    pub fn note_poll(&self, step: u64, line: i32, handle: Collectives, is_finished: bool) {
+        *self.awaited.lock() = handle;
         let (now, mut polls) = (host::thread_time(), self.polls.lock());
         let is_same_step = self.step.swap(step, Relaxed) == step;
         match polls.open {
@@ -52,7 +54,8 @@ impl Waits {
     }
 
     /// On the stepping thread. A wait ends any loop.
-    pub fn wait<T>(&self, call: impl FnOnce() -> T) -> T {
+    pub fn wait<T>(&self, handle: Collectives, call: impl FnOnce() -> T) -> T {
+        *self.awaited.lock() = handle;
         self.polls.lock().open = None;
         self.turn_ends_ns.store(0, Relaxed);
         self.waiter.store(this_thread(), Relaxed);
@@ -61,15 +64,13 @@ impl Waits {
         answer
     }
 
-    pub fn run_callback<T>(&self, call: impl FnOnce() -> T) -> T {
-        self.callbacks.fetch_add(1, Relaxed);
-        let answer = call();
-        self.callbacks.fetch_sub(1, Relaxed);
-        answer
+    /// Whether what it waits for is by now one of `callbacks`, and no longer the other ranks.
+    pub fn is_delayed_by(&self, callbacks: &Callbacks) -> bool {
+        self.awaited.try_lock().is_some_and(|it| callbacks.delay(&it))
     }
 
     pub fn is_in_call(&self, thread: u64) -> bool {
-        thread != 0 && self.waiter.load(Relaxed) == thread && self.callbacks.load(Relaxed) == 0
+        thread != 0 && self.waiter.load(Relaxed) == thread
     }
 
     /// `id` is the kernel's for the stepping thread.
@@ -79,7 +80,6 @@ impl Waits {
         !turn_end().is_zero()
             && host::time_of_thread(id).is_some_and(|now| now < turn_end())
             && self.step.load(Relaxed) == step
-            && self.callbacks.load(Relaxed) == 0
     }
 }
 
@@ -92,7 +92,9 @@ mod tests {
         // An interrupt counts as the thread's own time, so one try may fail.
         (0..20).any(|_| {
             let waits = Waits::default();
-            answers.iter().for_each(|&(step, line, answer)| waits.note_poll(step, line, answer));
+            answers
+                .iter()
+                .for_each(|&(step, line, answer)| waits.note_poll(step, line, vec![], answer));
             then(&waits);
             waits.is_polling(rustix::thread::gettid().as_raw_nonzero().get(), 7)
         })
@@ -107,7 +109,7 @@ mod tests {
         assert!(is_polling(&[(7, 1, false); 2], |_| std::thread::sleep(4 * MAX_TURN)));
         assert!(!is_polling(&[(7, 1, false); 2], work));
         assert!(!is_polling(&[(7, 1, false), (7, 1, true)], |_| ()));
-        assert!(!is_polling(&[(7, 1, false); 2], |waits| waits.wait(|| ())));
+        assert!(!is_polling(&[(7, 1, false); 2], |waits| waits.wait(vec![], || ())));
         assert!(!is_polling(&[(6, 1, false); 2], |_| ()));
     }
 

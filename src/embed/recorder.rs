@@ -6,6 +6,7 @@ use dyn_prof_analysis::history::{Event, EventKind, Shortage};
 use dyn_prof_os::host;
 
 pub use super::recompilation::{function as function_of_frame, reason as reason_of_guard};
+pub use crate::context::Collectives;
 use crate::process::Process;
 
 /// A compilation that `took` so long, and ended some time `ago`.
@@ -33,28 +34,31 @@ pub fn add_shortage(shortage: Shortage) {
     }
 }
 
-/// This thread has asked, at `line`, whether a collective has finished.
-pub fn note_poll(line: i32, is_finished: bool) {
-    if let Some(rank) = Process::existing().and_then(Process::member)
-        && let Some(waits) = rank.context.own_waits()
-    {
-        waits.note_poll(rank.context.step(), line, is_finished);
+/// This thread has asked, at `line`, whether `handle` has finished.
+pub fn note_poll(line: i32, handle: Collectives, is_finished: bool) {
+    let Some(rank) = Process::existing().and_then(Process::member) else { return };
+    rank.context.callbacks.set_waiting(!is_finished);
+    if let Some(waits) = rank.context.own_waits() {
+        waits.note_poll(rank.context.step(), line, handle, is_finished);
     }
 }
 
-/// Runs `call`, in which this thread waits for a collective's handle.
-pub fn wait_for_collective<T>(call: impl FnOnce() -> T) -> T {
-    let rank = Process::existing().and_then(Process::member);
-    match rank.as_ref().and_then(|rank| rank.context.own_waits()) {
-        Some(waits) => waits.wait(call),
+/// Runs `call`, in which this thread waits for `handle`.
+pub fn wait_for_collective<T>(handle: Collectives, call: impl FnOnce() -> T) -> T {
+    let Some(rank) = Process::existing().and_then(Process::member) else { return call() };
+    rank.context.callbacks.set_waiting(true);
+    let answer = match rank.context.own_waits() {
+        Some(waits) => waits.wait(handle, call),
         None => call(),
-    }
+    };
+    rank.context.callbacks.set_waiting(false);
+    answer
 }
 
-/// Runs `call`, which is the job's own work on a collective's result, on any thread.
-pub fn run_callback<T>(call: impl FnOnce() -> T) -> T {
+/// Runs `call`, which is the job's own work on the result of `handle`, on any thread.
+pub fn run_callback<T>(handle: Collectives, call: impl FnOnce() -> T) -> T {
     match Process::existing().and_then(Process::member) {
-        Some(rank) => rank.context.waits.run_callback(call),
+        Some(rank) => rank.context.callbacks.run(handle, call),
         None => call(),
     }
 }

@@ -1,7 +1,10 @@
 """Ranks that wait for a collective through its handle, in one call or in a loop of polls."""
 
+import contextlib
+
 import pytest
-from harness import ask
+import torch
+from harness import ask, wait_for
 
 JOB = """
     import threading, torch, torch.distributed as dist
@@ -113,6 +116,94 @@ def test_a_lone_rank_at_a_handle_is_not_blamed_for_a_slow_link_but_is_for_its_ow
         assert blamed(job, step) == ([1], [function])
 
 
+SLOW_LINK = """
+    import threading, torch, torch.distributed as dist
+    from group import leave
+
+    def start():
+        return dist.barrier(side, async_op=True)
+
+    def poll(work):
+        while not work.is_completed():
+            time.sleep(0.002)
+
+    def on_torchs_thread(callback, add="then"):
+        if is_second:
+            work = dist.barrier(other, async_op=True)
+            future = getattr(work.get_future(), add)(callback)
+        dist.barrier()
+        return future or work if is_second else dist.barrier(other)
+
+    def beside_a_callback():
+        on_torchs_thread(lambda _: time.sleep(1.8))
+
+    def wait_for_callback(add):
+        handle = on_torchs_thread(lambda _: sys.stdin.read(), add)
+        return is_second and handle.wait()
+
+    def slow_link(wait, before=lambda: None):
+        made = before()
+        if is_second:
+            return wait(made), dist.barrier()
+        (late := threading.Timer(1.5, dist.barrier, [side])).start()
+        dist.barrier()
+        late.join()
+
+    def finished():
+        (future := dist.barrier(other, async_op=True).get_future()).wait()
+        return future
+
+    dist.init_process_group("gloo")
+    side, other, is_second = dist.new_group(), dist.new_group(), dist.get_rank() == 1
+    plan = dict(zip(range(20, 1000, 20), PLAN))
+    dyn_prof.init(DIR)
+    for step in range(max(plan) + 20):
+        plan[step]() if step in plan else time.sleep(0.01)
+        dist.barrier()
+        dyn_prof.step()
+    leave()
+"""
+
+
+def test_a_wait_is_a_wait_within_a_callback_beside_one_and_for_any_iterable(job):
+    ways = [
+        "lambda it: it.then(lambda _: start().wait()), finished",
+        "lambda it: it.then(lambda _: poll(start())), finished",
+        "lambda it: it.wait(), lambda: on_torchs_thread(lambda _: start().wait())",
+        "lambda it: it.wait(), lambda: on_torchs_thread(lambda _: poll(start()))",
+        "lambda _: start().wait(), beside_a_callback",
+        "lambda _: start().get_future().wait(), beside_a_callback",
+    ]
+    with contextlib.suppress(TypeError):
+        # An older torch takes only sequences.
+        torch.futures.wait_all(it for it in ())
+        ways += [
+            "lambda _: torch.futures.wait_all(it.get_future() for it in [start()])",
+            "lambda _: torch.futures.wait_all({0: start().get_future()}.values())",
+        ]
+    plan = ", ".join(f"lambda: slow_link({it})" for it in ways)
+    run_ranks(job, SLOW_LINK.replace("PLAN", f"[{plan}]"))
+    for number, way in enumerate(ways, 1):
+        (it,) = ask("explain", job.dir, "--steps", 20 * number)["findings"]
+        assert (it["ranks"], it["cause"]) == ([], "communication"), way
+
+
+@pytest.mark.parametrize("add", ["then", "add_done_callback"])
+def test_a_rank_whose_callback_is_stuck_is_blamed_for_the_hang(job, add):
+    plan = f"[lambda: wait_for_callback({add!r})]"
+    ranks = job.start_ranks(SLOW_LINK.replace("PLAN", plan))
+
+    def hangs():
+        findings = ask("explain", job.dir, expect=None).get("findings", [])
+        return [it for it in findings if it["kind"] == "hang" and it["evidence"]["frames"]]
+
+    (hang,) = wait_for(hangs, "the hang", pause_s=1)
+    assert (hang["ranks"], hang["evidence"]["frames"][0]["function"]) == ([1], "wait_for_callback")
+    assert ask("stacks", job.dir)["odd_ranks"] == [1]
+    for it in reversed(ranks):
+        it.finish()
+
+
 def test_a_rank_that_looks_at_a_handle_without_polling_it_is_still_blamed(job):
     code = """
         import torch, torch.distributed as dist
@@ -174,6 +265,11 @@ def test_handles_and_their_subclasses_answer_as_they_did(job):
             except Exception as error:
                 return type(error)
 
+        def iterables(future):
+            both = [future, future.then(lambda _: 7)]
+            yield from ((it for it in both), map(lambda it: it, both), iter(both), {future})
+            yield (1 / 0 for _ in both)
+
         def observed():
             ask = dist.Work.is_completed
             work = dist.all_reduce(torch.ones(1), async_op=True)
@@ -193,6 +289,8 @@ def test_handles_and_their_subclasses_answer_as_they_did(job):
                 outcome(future.then(lambda _: 1 / 0).wait),
                 [outcome(torch._C.Future.done, "no future"), outcome(future.then, "no callback")],
                 [outcome(torch.futures.wait_all, it) for it in ([future], [], [None], 7)],
+                [outcome(torch.futures.wait_all, it) for it in iterables(future)],
+                [outcome(future.add_done_callback, it) for it in (id, "no callback")],
                 torch.compile(lambda it, x: x + it.wait(), backend="eager")(work, torch.ones(1)),
             ]
 

@@ -42,6 +42,8 @@ pub enum State {
     SleepWait,
     /// Blocked in the `wait` of a collective's handle.
     Handle,
+    /// Blocked or asleep at such a handle, while a callback of the job's own holds it up.
+    Callback,
 }
 
 impl State {
