@@ -4,16 +4,18 @@ use dyn_prof::embed::recorder::{self, Collectives};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyBool, PyCFunction, PyDict, PyRange, PyTuple};
+use pyo3::types::{PyBool, PyCFunction, PyDict, PyList, PyRange, PyTuple};
 
-use crate::{handles, parking};
+use crate::handles::{self, Shared};
+use crate::parking;
 
 #[derive(Clone, Copy)]
 enum Purpose {
     Poll,
     Wait,
     GetFuture,
-    CallBack,
+    Then,
+    AddCallback,
     CollectAll,
 }
 
@@ -32,8 +34,8 @@ pub fn wrap_handle_call<'py>(
         "done" => (c"done", Purpose::Poll),
         "wait" => (c"wait", Purpose::Wait),
         "get_future" => (c"get_future", Purpose::GetFuture),
-        "then" => (c"then", Purpose::CallBack),
-        "add_done_callback" => (c"add_done_callback", Purpose::CallBack),
+        "then" => (c"then", Purpose::Then),
+        "add_done_callback" => (c"add_done_callback", Purpose::AddCallback),
         "_collect_all" => (c"_collect_all", Purpose::CollectAll),
         _ => return Err(PyValueError::new_err(format!("{name} takes no handle"))),
     };
@@ -54,9 +56,10 @@ fn call<'py>(
     // A wait gives up the GIL, and so may a subclass's Python code.
     let call = |args| parking::if_ended(|| original.call(args, keywords));
     let derive = |args, handle| call(args).inspect(|future| handles::remember(future, handle));
+    let noted = |handle: &_| with_noted_callback(args, handle).unwrap_or_else(|| args.clone());
     let Ok(first) = args.get_item(0) else { return call(args) };
     let handle = handles::collectives(&first);
-    match (purpose, handle.or(is_of_work.then(Collectives::new))) {
+    match (purpose, handle.or(is_of_work.then(Collectives::default))) {
         (Purpose::CollectAll, _) if args.len() == 1 => {
             let (futures, same) = parking::if_ended(|| peek(first))?;
             let args = PyTuple::new(py, [same])?;
@@ -71,20 +74,25 @@ fn call<'py>(
         }),
         (Purpose::Wait, Some(handle)) => recorder::wait_for_collective(handle, || call(args)),
         (Purpose::GetFuture, Some(_)) => derive(args, handles::of_work(&first)),
-        (Purpose::CallBack, Some(handle)) => {
-            derive(with_noted_callback(args, &handle).as_ref().unwrap_or(args), handle)
-        }
+        (Purpose::Then, Some(handle)) => derive(&noted(&handle), handle),
+        (Purpose::AddCallback, Some(handle)) => call(&noted(&handle)),
     }
 }
 
 /// The items of `iterable` if reading them changes nothing for torch, and what to give it instead.
 fn peek(iterable: Bound<'_, PyAny>) -> PyResult<(Vec<Bound<'_, PyAny>>, Bound<'_, PyAny>)> {
+    // A subclass's own `__iter__` is left for torch to call.
+    let stored = iterable.cast::<PyList>().map(PyListMethods::to_tuple);
+    if let Ok(stored) = stored.or_else(|_| iterable.cast::<PyTuple>().cloned()) {
+        return Ok((stored.iter().collect(), iterable));
+    }
     let py = iterable.py();
     let kind = iterable.get_type().fully_qualified_name().map(|it| it.to_string());
     let items = || iterable.try_iter()?.collect::<PyResult<Vec<_>>>();
     match &*kind.unwrap_or_default() {
-        "list" | "tuple" | "set" | "frozenset" | "dict_keys" | "dict_values"
-        | "collections.deque" => Ok((items()?, iterable)),
+        "set" | "frozenset" | "dict_keys" | "dict_values" | "collections.deque" => {
+            Ok((items()?, iterable))
+        }
         // These can be read only once. Each release of torch takes both kinds, or neither.
         "generator" | "map" => {
             let items = items()?;
@@ -107,17 +115,18 @@ fn with_noted_callback<'py>(
     let callback = callback.is_callable().then_some(callback)?;
     // A closure of ours would let go of the callback, and of its tensors, only later.
     let partial = PARTIAL.import(py, "functools", "partial").ok()?;
-    let noted = partial.call1((wrap_pyfunction!(run_callback, py).ok()?, handle, callback)).ok()?;
+    let run = wrap_pyfunction!(run_callback, py).ok()?;
+    let noted = partial.call1((run, Shared(handle.clone()), callback)).ok()?;
     PyTuple::new(py, [future, noted]).ok()
 }
 
 #[pyfunction]
 fn run_callback<'py>(
-    handle: Collectives,
+    handle: &Shared,
     callback: &Bound<'py, PyAny>,
     future: &Bound<'py, PyAny>,
 ) -> PyResult<Bound<'py, PyAny>> {
-    recorder::run_callback(handle, || parking::if_ended(|| callback.call1((future,))))
+    recorder::run_callback(handle.0.clone(), || parking::if_ended(|| callback.call1((future,))))
 }
 
 /// 0 if no Python code has called.

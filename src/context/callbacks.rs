@@ -1,27 +1,33 @@
 //! The job's callbacks on collectives' futures. A wait for such a handle lasts until they return.
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
 use parking_lot::Mutex;
 
 use super::boundaries::this_thread;
+use super::waits::{Collectives, Waits};
 
-/// The collectives that a handle stands for, each by a number that no other has.
-pub type Collectives = Vec<u64>;
+/// Gloo runs a group's collectives on so many threads, and their callbacks too.
+const GLOO_THREADS: usize = 2;
 
-/// Those that are running, on any thread.
+/// Those that are running, on any thread, oldest first.
 #[derive(Default)]
 pub struct Callbacks(Mutex<Vec<Running>>);
 
 struct Running {
-    thread: u64,
+    /// As Python and the kernel know it.
+    thread: (u64, i32),
     after: Collectives,
-    /// Whether it waits for a collective in turn, as the stages of PowerSGD do.
-    is_waiting: bool,
+    /// The thread's, since a callback may wait for a collective in turn, as PowerSGD's stages do.
+    waits: Arc<Waits>,
 }
 
 impl Callbacks {
     pub fn run<T>(&self, after: Collectives, call: impl FnOnce() -> T) -> T {
-        let thread = this_thread();
-        self.0.lock().push(Running { thread, after, is_waiting: false });
+        let thread = (this_thread(), rustix::thread::gettid().as_raw_nonzero().get());
+        let waits = self.own_waits().unwrap_or_default();
+        self.0.lock().push(Running { thread, after, waits });
         let answer = call();
         let mut all = self.0.lock();
         if let Some(innermost) = all.iter().rposition(|it| it.thread == thread) {
@@ -30,19 +36,27 @@ impl Callbacks {
         answer
     }
 
-    /// For the callbacks that this thread is in, if any.
-    pub fn set_waiting(&self, is_waiting: bool) {
-        let thread = this_thread();
-        for callback in self.0.lock().iter_mut().filter(|it| it.thread == thread) {
-            callback.is_waiting = is_waiting;
-        }
+    /// Where to note this thread's waits, if it is in a callback.
+    pub fn own_waits(&self) -> Option<Arc<Waits>> {
+        self.0.lock().iter().find(|it| it.thread.0 == this_thread()).map(|it| it.waits.clone())
     }
 
-    /// Whether one that follows any of `collectives` is at work of its own. This never waits.
-    pub fn delay(&self, collectives: &[u64]) -> bool {
-        let delays =
-            |it: &Running| !it.is_waiting && it.after.iter().any(|it| collectives.contains(it));
-        self.0.try_lock().is_some_and(|all| all.iter().any(delays))
+    /// Whether their own work is what `awaited` now waits for, in `step`. This never waits.
+    pub fn are_holding_up(&self, awaited: Collectives, step: u64) -> bool {
+        let Some(all) = self.0.try_lock() else { return false };
+        let (mut waiting, working): (Vec<_>, Vec<_>) = all.iter().partition(|it| {
+            it.waits.is_in_call(it.thread.0) || it.waits.is_polling(it.thread.1, step)
+        });
+        let mut reached = vec![awaited];
+        while let Some(handle) = reached.pop() {
+            let follows = |callback: &Running| !callback.after.is_disjoint(&handle);
+            if working.iter().any(|it| follows(it)) {
+                return true;
+            }
+            let next = waiting.extract_if(.., |it| follows(it));
+            reached.extend(next.filter_map(|it| it.waits.awaited()));
+        }
+        BTreeSet::from_iter(working.iter().map(|it| it.thread)).len() >= GLOO_THREADS
     }
 }
 
@@ -50,21 +64,47 @@ impl Callbacks {
 mod tests {
     use super::*;
 
+    fn handle(collective: u64) -> Collectives {
+        Arc::new([collective].into())
+    }
+
+    fn held_up(callbacks: &Callbacks) -> [bool; 3] {
+        [1, 2, 3].map(|it| callbacks.are_holding_up(handle(it), 0))
+    }
+
+    fn on_another_thread(call: impl FnOnce() + Send) {
+        std::thread::scope(|it| _ = it.spawn(call));
+    }
+
     #[test]
-    fn a_callback_delays_its_own_collectives_while_it_runs_and_does_not_wait() {
+    fn a_callback_holds_up_its_own_collective_while_it_runs_and_does_not_wait() {
         let callbacks = Callbacks::default();
-        let delayed = || [1, 2, 3].map(|it| callbacks.delay(&[it]));
-        callbacks.run(vec![1], || {
-            assert_eq!(delayed(), [true, false, false]);
-            callbacks.run(vec![2], || {
-                std::thread::scope(|it| _ = it.spawn(|| callbacks.set_waiting(true)));
-                assert_eq!(delayed(), [true, true, false]);
-                callbacks.set_waiting(true);
-                assert_eq!(delayed(), [false; 3]);
-                callbacks.set_waiting(false);
+        callbacks.run(handle(1), || {
+            assert_eq!(held_up(&callbacks), [true, false, false]);
+            callbacks.run(handle(2), || {
+                assert_eq!(held_up(&callbacks), [true, true, false]);
+                let waits = callbacks.own_waits().unwrap();
+                assert_eq!(waits.wait(handle(2), || held_up(&callbacks)), [false; 3]);
+                waits.note_poll(0, 1, handle(3), false);
             });
-            assert_eq!(delayed(), [true, false, false]);
+            assert_eq!(held_up(&callbacks), [true, false, false]);
         });
-        assert_eq!(delayed(), [false; 3]);
+        assert_eq!(held_up(&callbacks), [false; 3]);
+    }
+
+    #[test]
+    fn a_wait_leads_on_to_the_next_callback_and_two_busy_threads_hold_up_all() {
+        let callbacks = Callbacks::default();
+        let beside_a_second = |expected| {
+            on_another_thread(|| {
+                callbacks.run(handle(2), || assert_eq!(held_up(&callbacks), expected));
+            });
+        };
+        callbacks.run(handle(1), || {
+            let waits = callbacks.own_waits().unwrap();
+            waits.wait(handle(2), || beside_a_second([true, true, false]));
+            waits.wait(handle(3), || beside_a_second([false, true, false]));
+            beside_a_second([true; 3]);
+        });
     }
 }

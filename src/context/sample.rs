@@ -3,7 +3,7 @@
 use dyn_prof_analysis::finding::Frame;
 use dyn_prof_analysis::history::State;
 use dyn_prof_os::counters::{Thread, ThreadState};
-use dyn_prof_stacks::state::classify;
+use dyn_prof_stacks::state::{classify, of_thread};
 
 use super::RankContext;
 use super::boundaries::this_thread;
@@ -35,8 +35,21 @@ impl RankContext {
         (state, seen.frames)
     }
 
+    /// What the thread is doing, for one who has no reader of its frames.
+    pub fn glance(&self) -> State {
+        let (ident, id) = self.boundaries.thread();
+        let state = of_thread(id);
+        let in_kernel = match state {
+            State::Native => State::Running,
+            // The GIL looks like any other lock.
+            State::Lock if !self.waits.is_in_call(ident) => State::Gil,
+            state => state,
+        };
+        self.state_at_handle(in_kernel).unwrap_or(state)
+    }
+
     /// `None` unless the thread waits for a collective's handle, in one call or by polls.
-    pub fn state_at_handle(&self, in_kernel: State) -> Option<State> {
+    fn state_at_handle(&self, in_kernel: State) -> Option<State> {
         let is_in_call = self.waits.is_in_call(self.boundaries.thread().0);
         let state = match in_kernel {
             State::Lock | State::Sleep | State::Poll if is_in_call => State::Handle,
@@ -44,7 +57,8 @@ impl RankContext {
             State::Sleep | State::Gil if self.is_polling() => State::SleepWait,
             _ => return None,
         };
-        match self.waits.is_delayed_by(&self.callbacks) {
+        match self.waits.awaited().is_some_and(|it| self.callbacks.are_holding_up(it, self.step()))
+        {
             // A spin stays `Running`, since the counters give its time as spent on a core.
             true => (state != State::BusyWait).then_some(State::Callback),
             false => Some(state),

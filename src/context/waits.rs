@@ -1,6 +1,7 @@
-//! Whether the stepping thread waits for a collective's handle, in one call or in a loop of polls.
+//! Whether a thread waits for a collective's handle, in one call or in a loop of polls.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -9,7 +10,9 @@ use dyn_prof_os::host;
 use parking_lot::Mutex;
 
 use super::boundaries::this_thread;
-use super::callbacks::{Callbacks, Collectives};
+
+/// The collectives that a handle stands for, each by a number that no other has.
+pub type Collectives = Arc<BTreeSet<u64>>;
 
 /// More CPU time than one turn of such a loop takes, with its sleep. Wall time would not do, since
 /// the thread may sleep or lose its core for any length of time.
@@ -22,9 +25,8 @@ pub struct Waits {
     /// The thread's CPU time by which its loop will have asked again, or 0 if it is in none.
     turn_ends_ns: AtomicU64,
     step: AtomicU64,
-    /// What it last polled or waited for.
     awaited: Mutex<Collectives>,
-    /// Only the stepping thread takes it.
+    /// Only the thread itself takes it.
     polls: Mutex<Polls>,
 }
 
@@ -38,7 +40,7 @@ struct Polls {
 }
 
 impl Waits {
-    /// On the stepping thread, as `line` gets its answer.
+    /// On the thread, as `line` gets its answer.
     pub fn note_poll(&self, step: u64, line: i32, handle: Collectives, is_finished: bool) {
         *self.awaited.lock() = handle;
         let (now, mut polls) = (host::thread_time(), self.polls.lock());
@@ -53,7 +55,7 @@ impl Waits {
         self.turn_ends_ns.store(turn.map_or(0, |it| it.1.as_nanos() as u64), Relaxed);
     }
 
-    /// On the stepping thread. A wait ends any loop.
+    /// On the thread. A wait ends any loop.
     pub fn wait<T>(&self, handle: Collectives, call: impl FnOnce() -> T) -> T {
         *self.awaited.lock() = handle;
         self.polls.lock().open = None;
@@ -64,16 +66,16 @@ impl Waits {
         answer
     }
 
-    /// Whether what it waits for is by now one of `callbacks`, and no longer the other ranks.
-    pub fn is_delayed_by(&self, callbacks: &Callbacks) -> bool {
-        self.awaited.try_lock().is_some_and(|it| callbacks.delay(&it))
+    /// What it last polled or waited for. This never waits.
+    pub fn awaited(&self) -> Option<Collectives> {
+        self.awaited.try_lock().map(|it| it.clone())
     }
 
     pub fn is_in_call(&self, thread: u64) -> bool {
         thread != 0 && self.waiter.load(Relaxed) == thread
     }
 
-    /// `id` is the kernel's for the stepping thread.
+    /// `id` is the kernel's for the thread.
     pub fn is_polling(&self, id: i32, step: u64) -> bool {
         let turn_end = || Duration::from_nanos(self.turn_ends_ns.load(Relaxed));
         // The end is read again after the clock, since the loop goes on if this thread loses its core.
@@ -92,9 +94,9 @@ mod tests {
         // An interrupt counts as the thread's own time, so one try may fail.
         (0..20).any(|_| {
             let waits = Waits::default();
-            answers
-                .iter()
-                .for_each(|&(step, line, answer)| waits.note_poll(step, line, vec![], answer));
+            answers.iter().for_each(|&(step, line, answer)| {
+                waits.note_poll(step, line, Arc::default(), answer)
+            });
             then(&waits);
             waits.is_polling(rustix::thread::gettid().as_raw_nonzero().get(), 7)
         })
@@ -109,7 +111,7 @@ mod tests {
         assert!(is_polling(&[(7, 1, false); 2], |_| std::thread::sleep(4 * MAX_TURN)));
         assert!(!is_polling(&[(7, 1, false); 2], work));
         assert!(!is_polling(&[(7, 1, false), (7, 1, true)], |_| ()));
-        assert!(!is_polling(&[(7, 1, false); 2], |waits| waits.wait(vec![], || ())));
+        assert!(!is_polling(&[(7, 1, false); 2], |waits| waits.wait(Arc::default(), || ())));
         assert!(!is_polling(&[(6, 1, false); 2], |_| ()));
     }
 

@@ -37,22 +37,24 @@ pub fn add_shortage(shortage: Shortage) {
 /// This thread has asked, at `line`, whether `handle` has finished.
 pub fn note_poll(line: i32, handle: Collectives, is_finished: bool) {
     let Some(rank) = Process::existing().and_then(Process::member) else { return };
-    rank.context.callbacks.set_waiting(!is_finished);
-    if let Some(waits) = rank.context.own_waits() {
-        waits.note_poll(rank.context.step(), line, handle, is_finished);
+    let in_callback = rank.context.callbacks.own_waits();
+    for waits in rank.context.own_waits().into_iter().chain(in_callback.as_deref()) {
+        waits.note_poll(rank.context.step(), line, handle.clone(), is_finished);
     }
 }
 
 /// Runs `call`, in which this thread waits for `handle`.
 pub fn wait_for_collective<T>(handle: Collectives, call: impl FnOnce() -> T) -> T {
     let Some(rank) = Process::existing().and_then(Process::member) else { return call() };
-    rank.context.callbacks.set_waiting(true);
-    let answer = match rank.context.own_waits() {
-        Some(waits) => waits.wait(handle, call),
+    let in_callback = rank.context.callbacks.own_waits();
+    let noted = || match in_callback {
+        Some(waits) => waits.wait(handle.clone(), call),
         None => call(),
     };
-    rank.context.callbacks.set_waiting(false);
-    answer
+    match rank.context.own_waits() {
+        Some(waits) => waits.wait(handle.clone(), noted),
+        None => noted(),
+    }
 }
 
 /// Runs `call`, which is the job's own work on the result of `handle`, on any thread.

@@ -14,8 +14,7 @@ use crate::context::RankContext;
 
 pub fn save(context: &RankContext, id: Id, why: Option<String>) {
     let threads = context.runtime.threads();
-    let (ident, thread) = context.boundaries.thread();
-    let state = dyn_prof_stacks::state::of_thread(thread);
+    let stepping = (context.boundaries.thread().0, context.glance());
     let stacks = RankStacks {
         format: FORMAT,
         id,
@@ -28,7 +27,7 @@ pub fn save(context: &RankContext, id: Id, why: Option<String>) {
         in_step_ms: millis(context.member.in_step()),
         error: threads.as_ref().err().map(ToString::to_string),
         threads: threads.unwrap_or_default(),
-        stepping: (ident, context.state_at_handle(state).unwrap_or(state)),
+        stepping,
         workers: context.runtime.workers(),
         // That holds the GIL for a while, which a rank that is at work would feel.
         process_groups: context.groups(context.member.in_step() > Duration::from_secs(1)),

@@ -127,19 +127,50 @@ SLOW_LINK = """
         while not work.is_completed():
             time.sleep(0.002)
 
+    def reduce():
+        # Unlike a barrier, this does not wait for the group's earlier operations.
+        return dist.all_reduce(torch.ones(1), group=other, async_op=True)
+
     def on_torchs_thread(callback, add="then"):
         if is_second:
-            work = dist.barrier(other, async_op=True)
+            work = reduce()
             future = getattr(work.get_future(), add)(callback)
         dist.barrier()
-        return future or work if is_second else dist.barrier(other)
+        return future or work if is_second else reduce().wait()
 
     def beside_a_callback():
         on_torchs_thread(lambda _: time.sleep(1.8))
 
-    def wait_for_callback(add):
-        handle = on_torchs_thread(lambda _: sys.stdin.read(), add)
+    def wait_for_callback(callback, add="then"):
+        handle = on_torchs_thread(callback, add)
         return is_second and handle.wait()
+
+    def stuck(_):
+        sys.stdin.read()
+
+    def slow(_):
+        time.sleep(1.5)
+
+    def after_one_look(callback):
+        work = is_second and start()
+        future = on_torchs_thread(lambda it: (work.is_completed(), looked.set(), callback(it)))
+        if is_second:
+            looked.wait()
+        dist.barrier()
+        return future.wait() if is_second else start().wait()
+
+    def among_many():
+        future = on_torchs_thread(slow)
+        rest = [start().get_future() for _ in range(1100)]
+        torch.futures.wait_all([future] * is_second + rest)
+
+    def behind_another():
+        inner = on_torchs_thread(slow)
+        wait_for_callback(lambda _: inner.wait())
+
+    def behind_both_threads():
+        on_torchs_thread(slow), on_torchs_thread(slow)
+        reduce().wait()
 
     def slow_link(wait, before=lambda: None):
         made = before()
@@ -155,6 +186,7 @@ SLOW_LINK = """
 
     dist.init_process_group("gloo")
     side, other, is_second = dist.new_group(), dist.new_group(), dist.get_rank() == 1
+    looked = threading.Event()
     plan = dict(zip(range(20, 1000, 20), PLAN))
     dyn_prof.init(DIR)
     for step in range(max(plan) + 20):
@@ -173,6 +205,7 @@ def test_a_wait_is_a_wait_within_a_callback_beside_one_and_for_any_iterable(job)
         "lambda it: it.wait(), lambda: on_torchs_thread(lambda _: poll(start()))",
         "lambda _: start().wait(), beside_a_callback",
         "lambda _: start().get_future().wait(), beside_a_callback",
+        "lambda _: torch.futures.wait_all(type('Own', (list,), {})([start().get_future()]))",
     ]
     with contextlib.suppress(TypeError):
         # An older torch takes only sequences.
@@ -188,9 +221,16 @@ def test_a_wait_is_a_wait_within_a_callback_beside_one_and_for_any_iterable(job)
         assert (it["ranks"], it["cause"]) == ([], "communication"), way
 
 
+def test_a_rank_is_blamed_for_a_slow_callback_however_its_wait_leads_there(job):
+    ways = ["lambda: after_one_look(slow)", "among_many", "behind_another", "behind_both_threads"]
+    run_ranks(job, SLOW_LINK.replace("PLAN", f"[{', '.join(ways)}]"))
+    for number, way in enumerate(ways, 1):
+        assert blamed(job, 20 * number)[0] == [1], way
+
+
 @pytest.mark.parametrize("add", ["then", "add_done_callback"])
 def test_a_rank_whose_callback_is_stuck_is_blamed_for_the_hang(job, add):
-    plan = f"[lambda: wait_for_callback({add!r})]"
+    plan = f"[lambda: wait_for_callback(stuck, {add!r})]"
     ranks = job.start_ranks(SLOW_LINK.replace("PLAN", plan))
 
     def hangs():
@@ -202,6 +242,27 @@ def test_a_rank_whose_callback_is_stuck_is_blamed_for_the_hang(job, add):
     assert ask("stacks", job.dir)["odd_ranks"] == [1]
     for it in reversed(ranks):
         it.finish()
+
+
+def test_stacks_sees_a_rank_that_spins_on_a_handle_wait_like_one_that_is_blocked(job):
+    code = """
+        import torch.distributed as dist
+
+        dist.init_process_group("gloo")
+        side, other = dist.new_group(), dist.new_group()
+        dyn_prof.init(DIR)
+        dyn_prof.step()
+        work = dist.barrier([side, other][dist.get_rank()], async_op=True)
+        while dist.get_rank() == 1 and not work.is_completed():
+            pass
+        work.wait()
+    """
+    job.start_ranks(code)
+
+    def states():
+        return [it["stepping"][1] for it in ask("stacks", job.dir, expect=None).get("ranks", [])]
+
+    wait_for(lambda: states() == ["handle", "busy_wait"], "both ranks to be seen waiting")
 
 
 def test_a_rank_that_looks_at_a_handle_without_polling_it_is_still_blamed(job):

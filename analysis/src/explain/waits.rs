@@ -65,13 +65,16 @@ impl<'a> Waiter<'a> {
             _ => 0,
         };
         let has_pending = seen.has_pending();
-        let has_begun = has_pending || seen.groups.iter().any(|it| lead(it) > 0);
+        let is_ahead = seen.groups.iter().any(|it| lead(it) > 0);
+        let has_begun = has_pending || is_ahead;
         // A host waits for its device, or for a handle, in native code at any line.
         let may_wait = matches!(activity.role(), Role::Unclear | Role::Unseen)
             || seen.state == State::Native && activity == Activity::Computing;
         // A longer lead may be that of a pipeline's stage, which sends more than the others.
         let is_one_ahead = !knows_pending && seen.groups.iter().any(|it| lead(it) == 1);
+        // A callback may wait unseen, as for a lock. Its own collective is pending either way.
         let is_polling = matches!(seen.state, State::BusyWait | State::SleepWait)
+            || seen.state == State::Callback && is_ahead
             || !may_wait && may_poll(activity) && (has_pending || is_one_ahead);
         let has_only_sends = has_pending
             && seen.groups.iter().flat_map(|it| &it.pending).all(|it| it.sequence.is_none());
@@ -267,6 +270,8 @@ mod tests {
     const SLEEPS: &str = "sleeps.py";
     /// One in which it is seen to poll a collective.
     const POLLS: &str = "polls.py";
+    /// One in which it waits for a callback of its own.
+    const CALLS_BACK: &str = "calls_back.py";
 
     /// A rank's file, and for each group its members, its count and the kind of what is pending.
     type Rank<'a> = (&'a str, &'a [(&'a [u32], u64, &'a str)]);
@@ -295,6 +300,7 @@ mod tests {
             SPINS => State::Running,
             SLEEPS => State::Sleep,
             POLLS => State::BusyWait,
+            CALLS_BACK => State::Callback,
             _ => State::Lock,
         };
         let seen = (0..)
@@ -385,6 +391,14 @@ mod tests {
                 assert_eq!(blamed(&chain), [2]);
             }
         }
+    }
+
+    #[test]
+    fn a_rank_that_waits_for_its_callback_is_blamed_unless_it_is_ahead() {
+        let two = &[0, 1][..];
+        let its: Rank = (CALLS_BACK, &[(two, 9, "all_reduce")]);
+        assert_eq!(blamed(&[its, (CALLED, &[(two, 10, "barrier")])]), [0]);
+        assert_eq!(blamed(&[its, (SLEEPS, &[(two, 8, "")])]), [1]);
     }
 
     #[test]
