@@ -156,6 +156,13 @@ def test_kernels_that_round_more_than_their_types_pass(check):
     assert check(work)["mismatches"] == []
 
 
+def test_a_convolution_may_skip_its_padding_whatever_its_weights_hold(check):
+    image, weight = torch.randn(2, 16, 12, 12), torch.randn(16, 16, 3, 3)
+    weight[0, 0, 0, 0] = float("nan")
+    receipt = check(lambda: nn.functional.conv2d(image, weight, padding=1))
+    assert (receipt["mismatches"], receipt["checked"]) == ([], 1)
+
+
 def test_a_question_about_memory_is_not_asked_of_a_copy(check):
     whole = torch.ones(8)
     receipt = check(lambda: torch.ops.aten._has_same_storage_numel(whole[:4], whole + 1))

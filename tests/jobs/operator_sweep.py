@@ -22,6 +22,12 @@ from torch.utils._pytree import tree_leaves, tree_map
 INF, NAN = float("inf"), float("nan")
 # Their results hold whatever was in memory.
 UNINITIALISED = ("empty", "new_empty", "resize")
+# Kernels that a check is right to report.
+TORCHS_FAULTS = [
+    ("flash_attention_for_cpu", "is 0.0000000e0 and should be NaN"),
+    # With AVX-512: https://github.com/pytorch/pytorch/issues/185770
+    ("aten.gelu.", "is NaN and should be inf"),
+]
 
 
 def is_real(value):
@@ -154,9 +160,9 @@ def outcome(op, way, sample):
 
 
 def is_torchs_fault(mismatch):
-    """Its attention on the CPU gives zeros for some rows with a NaN, but not in float64."""
-    is_attention = "flash_attention_for_cpu" in mismatch["op"]
-    return is_attention and mismatch["error"].endswith("is 0.0000000e0 and should be NaN")
+    return any(
+        op in mismatch["op"] and mismatch["error"].endswith(error) for op, error in TORCHS_FAULTS
+    )
 
 
 def sweep(op, count, recording):

@@ -99,6 +99,8 @@ pub fn judge(
             0.0
         } else if error.is_finite() {
             error.abs() / (tolerance.relative * scale + floor)
+        } else if tolerance.is_finite_only {
+            0.0
         } else {
             f64::MAX
         };

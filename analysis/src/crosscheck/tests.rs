@@ -75,6 +75,20 @@ fn wrong_signs_nans_and_shapes_fail() {
 }
 
 #[test]
+fn a_convolution_that_is_given_a_nan_is_judged_by_its_finite_elements() {
+    let fails = |input: f64, given: [f64; 2], right: [f64; 2]| {
+        let mut call = call(tensor(Dtype::F32, &[input]), tensor(Dtype::F32, &given));
+        call.signature.op = "aten.convolution_backward.default".into();
+        check(&call, &mut Exact(right.into(), <[f64]>::to_vec)).mismatch().is_some()
+    };
+    let (nan, inf) = (f64::NAN, f64::INFINITY);
+    assert!(!fails(nan, [5.0, 1.0], [nan, 1.0]));
+    assert!(!fails(inf, [nan, 1.0], [inf, 1.0]));
+    assert!(fails(nan, [5.0, 2.0], [nan, 1.0]));
+    assert!(fails(1.0, [nan, 1.0], [5.0, 1.0]));
+}
+
+#[test]
 fn a_bias_fails_that_no_single_element_shows() {
     let scaled = |factor: f64| waves(1000).iter().map(|value| value * factor).collect::<Vec<_>>();
     for (dtype, factor, way) in

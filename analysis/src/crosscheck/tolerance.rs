@@ -24,6 +24,8 @@ pub struct Tolerance {
     pub bias: f64,
     /// The greatest finite value of the output's type.
     pub largest: f64,
+    /// Whether only the elements that are finite on both sides can be compared.
+    pub is_finite_only: bool,
 }
 
 impl Tolerance {
@@ -45,6 +47,7 @@ impl Tolerance {
             absolute: absolute * growth,
             bias: rounding + 8.0 * inner + summing,
             largest,
+            is_finite_only: spreads_nan_freely(call),
         }
     }
 
@@ -62,6 +65,15 @@ impl Tolerance {
         let floor = if has_float8 { SINGLE } else { f64::EPSILON };
         coarsest.max(call.signature.working_epsilon).max(floor)
     }
+}
+
+/// A right convolution may skip its padding, or multiply those zeros by a NaN or an infinity.
+fn spreads_nan_freely(call: &Call) -> bool {
+    let is_spoiled = |tensor: &Tensor| {
+        let stats = tensor.real_view().stats();
+        stats.nan_count + stats.inf_count() > 0
+    };
+    call.signature.op.starts_with("aten.convolution") && call.inputs().any(is_spoiled)
 }
 
 /// About how many terms may have been summed for one element of `output`.
