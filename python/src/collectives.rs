@@ -4,7 +4,7 @@ use dyn_prof::embed::recorder::{self, Collectives};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyBool, PyCFunction, PyDict, PyList, PyRange, PyTuple};
+use pyo3::types::{PyBool, PyCFunction, PyDict, PyList, PyTuple};
 
 use crate::handles::{self, Shared};
 use crate::parking;
@@ -61,12 +61,12 @@ fn call<'py>(
     let handle = handles::collectives(&first);
     match (purpose, handle.or(is_of_work.then(Collectives::default))) {
         (Purpose::CollectAll, _) if args.len() == 1 => {
-            let (futures, same) = parking::if_ended(|| peek(first))?;
-            let args = PyTuple::new(py, [same])?;
-            match handles::of_all(&futures) {
-                Some(all) => derive(&args, all),
-                None => call(&args),
+            let (futures, same) = observe(first)?;
+            let collected = call(&PyTuple::new(py, [same])?)?;
+            if let Some(all) = handles::of_all(&futures) {
+                handles::remember(&collected, all);
             }
+            Ok(collected)
         }
         (Purpose::CollectAll, _) | (_, None) => call(args),
         (Purpose::Poll, Some(handle)) => call(args).inspect(|answer| {
@@ -79,29 +79,35 @@ fn call<'py>(
     }
 }
 
-/// The items of `iterable` if reading them changes nothing for torch, and what to give it instead.
-fn peek(iterable: Bound<'_, PyAny>) -> PyResult<(Vec<Bound<'_, PyAny>>, Bound<'_, PyAny>)> {
+/// A list that has the items of `iterable` once torch has read them, if they can be had without
+/// changing anything, and what to give torch instead.
+fn observe(iterable: Bound<'_, PyAny>) -> PyResult<(Bound<'_, PyList>, Bound<'_, PyAny>)> {
+    let py = iterable.py();
     // A subclass's own `__iter__` is left for torch to call.
     let stored = iterable.cast::<PyList>().map(PyListMethods::to_tuple);
     if let Ok(stored) = stored.or_else(|_| iterable.cast::<PyTuple>().cloned()) {
-        return Ok((stored.iter().collect(), iterable));
+        return Ok((stored.to_list(), iterable));
     }
-    let py = iterable.py();
+    let items = PyList::empty(py);
     let kind = iterable.get_type().fully_qualified_name().map(|it| it.to_string());
-    let items = || iterable.try_iter()?.collect::<PyResult<Vec<_>>>();
     match &*kind.unwrap_or_default() {
         "set" | "frozenset" | "dict_keys" | "dict_values" | "collections.deque" => {
-            Ok((items()?, iterable))
+            items.call_method1("extend", (&iterable,))?;
+            Ok((items, iterable))
         }
         // These can be read only once. Each release of torch takes both kinds, or neither.
         "generator" | "map" => {
-            let items = items()?;
-            let item_at = PyTuple::new(py, &items)?.getattr("__getitem__")?;
-            let indices = PyRange::new(py, 0, items.len() as isize)?;
-            Ok((items, py.import("builtins")?.call_method1("map", (item_at, indices))?))
+            let lists = py.import("itertools")?.call_method1("repeat", (&items,))?;
+            let arguments = (wrap_pyfunction!(keep, py)?, lists, iterable);
+            Ok((items, py.import("builtins")?.call_method1("map", arguments)?))
         }
-        _ => Ok((Vec::new(), iterable)),
+        _ => Ok((items, iterable)),
     }
+}
+
+#[pyfunction]
+fn keep<'py>(items: &Bound<'py, PyList>, item: Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+    items.append(&item).map(|()| item)
 }
 
 /// The arguments of `then` or `add_done_callback`, unless torch is going to refuse them.

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use dyn_prof::embed::recorder::Collectives;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyDict, PyWeakrefReference};
+use pyo3::types::{PyDict, PyList, PyWeakrefReference};
 
 /// The most that a collected future passes on, since a job may collect its last one with new ones
 /// without end.
@@ -39,8 +39,8 @@ pub fn collectives(handle: &Bound<'_, PyAny>) -> Option<Collectives> {
 }
 
 /// `None` unless there are some, and all are handles.
-pub fn of_all(futures: &[Bound<'_, PyAny>]) -> Option<Collectives> {
-    let each = Option::<Vec<_>>::from_iter(futures.iter().map(collectives))?;
+pub fn of_all(futures: &Bound<'_, PyList>) -> Option<Collectives> {
+    let each = Option::<Vec<_>>::from_iter(futures.iter().map(|it| collectives(&it)))?;
     let latest = each.iter().flat_map(|it| it.iter().rev().take(MAX_INHERITED).copied());
     (!each.is_empty()).then(|| Collectives::new(latest.collect()))
 }
