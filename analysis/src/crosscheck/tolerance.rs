@@ -69,11 +69,8 @@ impl Tolerance {
 
 /// A right convolution may skip its padding, or multiply those zeros by a NaN or an infinity.
 fn spreads_nan_freely(call: &Call) -> bool {
-    let is_spoiled = |tensor: &Tensor| {
-        let stats = tensor.real_view().stats();
-        stats.nan_count + stats.inf_count() > 0
-    };
-    call.signature.op.starts_with("aten.convolution") && call.inputs().any(is_spoiled)
+    call.signature.op.starts_with("aten.convolution")
+        && call.inputs().any(|it| !it.real_view().is_finite())
 }
 
 /// About how many terms may have been summed for one element of `output`.
