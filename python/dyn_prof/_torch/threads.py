@@ -39,7 +39,17 @@ def can_follow() -> bool:
 
 def is_server() -> bool:
     """Whether the next step may come from another thread than this. A main thread keeps them."""
-    return threading.current_thread() is not threading.main_thread() and can_follow()
+    return not _works_for_main_thread() and can_follow()
+
+
+def _works_for_main_thread() -> bool:
+    """Autograd runs a device's nodes on a thread of its own, while their caller waits."""
+    main = threading.main_thread()
+    if threading.current_thread() is main:
+        return True
+    from dyn_prof._torch import scopes
+
+    return scopes.in_backward() and [it for it, _ in scopes.backward_callers()] == [main.ident]
 
 
 def is_jobs_second() -> bool:
