@@ -163,6 +163,23 @@ def test_a_convolution_may_skip_its_padding_whatever_its_weights_hold(check):
     assert (receipt["mismatches"], receipt["checked"]) == ([], 1)
 
 
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda x, at: x.scatter(0, at, x[:3] + 1),
+        lambda x, at: x.index_put((at,), x[:3] + 1),
+        lambda x, at: x.index_copy(0, at, x[:3] + 1),
+        lambda x, at: x.put(at, x[:3] + 1),
+        lambda x, at: nn.functional.max_unpool1d(x[None, :3] + 1, at[None], 2),
+    ],
+)
+def test_only_a_call_that_writes_an_element_twice_is_skipped(check, write):
+    x, apart, repeated = torch.randn(6), torch.tensor([4, 0, 2]), torch.tensor([2, 0, 2])
+    reason = "it writes an element twice, in no set order"
+    assert reason not in check(lambda: write(x, apart))["skipped_reasons"]
+    assert check(lambda: write(x, repeated))["skipped_reasons"][reason] == 1
+
+
 def test_a_question_about_memory_is_not_asked_of_a_copy(check):
     whole = torch.ones(8)
     receipt = check(lambda: torch.ops.aten._has_same_storage_numel(whole[:4], whole + 1))

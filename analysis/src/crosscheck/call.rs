@@ -89,6 +89,11 @@ impl Call {
 }
 
 impl Signature {
+    /// Whether other kernels ran it than the CPU's.
+    pub fn is_on_device(&self) -> bool {
+        !matches!(self.device.as_str(), "cpu" | "")
+    }
+
     fn name_of(&self, tensor: usize) -> String {
         match tensor.checked_sub(self.inputs) {
             Some(output) => format!("output.{output}"),

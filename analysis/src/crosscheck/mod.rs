@@ -5,6 +5,7 @@ mod judge;
 mod screen;
 #[cfg(test)]
 mod tests;
+mod ties;
 mod tolerance;
 
 use serde::{Deserialize, Serialize};
@@ -63,7 +64,7 @@ impl Report {
 
 /// Compares the outputs of `call` with those of `rerun`.
 pub fn check(call: &Call, rerun: &mut impl Rerun) -> Report {
-    let reference = match rerun.outputs(None) {
+    let mut reference = match rerun.outputs(None) {
         Ok(reference) => reference,
         Err(why) => return Report::Skipped(why),
     };
@@ -81,6 +82,7 @@ pub fn check(call: &Call, rerun: &mut impl Rerun) -> Report {
         let error = Some("it is None on one side only".to_owned());
         return Report::Checked(vec![Verdict { output, error, ..Verdict::default() }]);
     }
+    ties::resolve(call, &mut reference);
     let pairs = outputs.into_iter().zip(&reference).enumerate();
     let pairs = pairs.filter_map(|(index, (own, theirs))| Some((index, own?, theirs.as_ref()?)));
     let mut nudged = None;
@@ -101,5 +103,11 @@ pub fn check(call: &Call, rerun: &mut impl Rerun) -> Report {
         }
         Verdict { output: index, ..verdict }
     });
-    Report::Checked(verdicts.collect())
+    let report = Report::Checked(verdicts.collect());
+    // As in the gradient of a clamp at NaN, which one device passes on and another stops.
+    let has_nan = || call.inputs().any(|it| it.real_view().stats().nan_count > 0);
+    if report.mismatch().is_some() && call.signature.is_on_device() && has_nan() {
+        return Report::Skipped("it was given NaN, which devices treat differently".to_owned());
+    }
+    report
 }

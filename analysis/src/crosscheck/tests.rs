@@ -89,6 +89,44 @@ fn a_convolution_that_is_given_a_nan_is_judged_by_its_finite_elements() {
 }
 
 #[test]
+fn a_device_may_treat_a_nan_otherwise_but_may_not_make_one() {
+    let report = |device: &str, op: &str, input: f64, given: f64, right: f64| {
+        let mut call = call(tensor(Dtype::F32, &[input]), tensor(Dtype::F32, &[given]));
+        (call.signature.device, call.signature.op) = (device.into(), format!("aten.{op}.default"));
+        check(&call, &mut Exact(vec![right], <[f64]>::to_vec))
+    };
+    let (nan, inf) = (f64::NAN, f64::INFINITY);
+    assert!(matches!(report("cuda", "hardtanh_backward", nan, 0.5, 0.0), Report::Skipped(_)));
+    assert!(report("cpu", "hardtanh_backward", nan, 0.5, 0.0).mismatch().is_some());
+    assert!(report("cuda", "_softmax", -inf, nan, 0.0).mismatch().is_some());
+    assert!(report("cuda", "_fft_r2c", inf, nan, inf).mismatch().is_none());
+    assert!(report("cuda", "_fft_r2c", 1.0, nan, 1.0).mismatch().is_some());
+}
+
+#[test]
+fn an_index_may_be_that_of_any_equal_value() {
+    struct Fixed(Vec<Option<Tensor>>);
+    impl Rerun for Fixed {
+        fn outputs(&mut self, _: Option<(u32, f64)>) -> Result<Vec<Option<Tensor>>, String> {
+            Ok(self.0.clone())
+        }
+    }
+    // Each column's greatest value is there twice.
+    let input = Tensor { shape: vec![3, 2], ..tensor(Dtype::F32, &[0., -1., -1., 5., -0., 5.]) };
+    let is_wrong = |indices: [f64; 2]| {
+        let values = tensor(Dtype::F32, &[0.0, 5.0]);
+        let mut call = call(input.clone(), values.clone());
+        call.tensors.push(tensor(Dtype::I64, &indices));
+        call.signature.args.splice(1.., [Argument::Int(1), Argument::Int(0)]);
+        (call.signature.op, call.signature.outputs[1]) = ("aten.topk.default".into(), Some(2));
+        let right = vec![Some(values), Some(tensor(Dtype::I64, &[0.0, 1.0]))];
+        check(&call, &mut Fixed(right)).mismatch().is_some()
+    };
+    let given = [[0., 1.], [2., 2.], [1., 1.], [2., 0.], [3., 1.], [-1., 1.]];
+    assert_eq!(given.map(is_wrong), [false, false, true, true, true, true]);
+}
+
+#[test]
 fn a_bias_fails_that_no_single_element_shows() {
     let scaled = |factor: f64| waves(1000).iter().map(|value| value * factor).collect::<Vec<_>>();
     for (dtype, factor, way) in

@@ -67,9 +67,14 @@ impl Tolerance {
     }
 }
 
-/// A right convolution may skip its padding, or multiply those zeros by a NaN or an infinity.
+/// A right convolution may skip its padding, or multiply those zeros by a NaN or an infinity. A
+/// device also has other algorithms than the CPU for transforms, running means and factors.
 fn spreads_nan_freely(call: &Call) -> bool {
-    call.signature.op.starts_with("aten.convolution")
+    const BY_DEVICE: [&str; 5] = ["fft", "norm", "linalg", "qr", "dist"];
+    let Some(name) = call.signature.op.strip_prefix("aten.") else { return false };
+    let is_by_device =
+        call.signature.is_on_device() && BY_DEVICE.iter().any(|it| name.contains(it));
+    (name.starts_with("conv") || is_by_device)
         && call.inputs().any(|it| !it.real_view().is_finite())
 }
 

@@ -9,6 +9,7 @@ import torch
 
 from dyn_prof._torch.hooks.dispatch_keys import has_kernel
 from dyn_prof._torch.hooks.schemas import Kind, describe
+from dyn_prof._torch.tensors import tensors_in
 
 RANDOM = "it is random"
 
@@ -34,6 +35,8 @@ _LEADING_OUTPUTS = {
 # These read such notes, which mean nothing to another kernel.
 _NEEDS_NOTES = {"log_sigmoid_backward", "mkldnn_rnn_layer_backward", "_embedding_bag_backward"}
 _PRODUCTS = {"mm", "addmm", "bmm", "baddbmm", "addbmm", "linear", "matmul"}
+_RECURRENT = {"gru", "lstm", "rnn_relu", "rnn_tanh"}
+_SINGLE = torch.float32, torch.complex64
 _MADE_OF_PRODUCTS = {
     "_euclidean_dist",
     "_native_multi_head_attention",
@@ -86,24 +89,37 @@ class Checkable:
         results += [it for it, is_fresh in zip(values, self.fresh, strict=False) if is_fresh]
         return [it for each in results for it in (each if type(each) is list else (each,))]
 
-    def working_epsilon(self, args: tuple[Any, ...]) -> float:
+    def working_epsilon(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> float:
         """A precision coarser than its types' that this call may rightly work in, or 0."""
         if "upsample" in self.base or self.base.startswith("grid_sampler"):
             # Coordinates are rounded, and the larger they are the more.
             return 2.0**-21 * int(max(args[0].shape[2:]))
         if self.base == "_euclidean_dist":
             return 2.0**-10  # The root of a difference that cancels.
-        is_convolution = self.base.startswith("convolution")
-        if not (is_convolution or self.base in _PRODUCTS) or args[0].dtype != torch.float32:
-            return 0.0
-        backends: Any = torch.backends
-        cuda = backends.cudnn if is_convolution else backends.cuda.matmul
-        flags = cuda if args[0].is_cuda else backends.mkldnn
-        flags = getattr(flags, "conv" if is_convolution else "matmul", flags)
-        precision = getattr(flags, "fp32_precision", None)
-        if precision is None:
-            precision = "tf32" if args[0].is_cuda and cuda.allow_tf32 else "ieee"
-        return {"tf32": 2.0**-10, "bf16": 2.0**-7}.get(precision, 0.0)
+        if self.base in ("_fused_adam_", "_fused_adamw_") and not args[0][0].is_cpu:
+            # It takes 1 - beta from a beta that is rounded to float32.
+            return 2.0**-24 / (1 - max(kwargs["beta1"], kwargs["beta2"]))
+        if self.base.startswith(("conv", "_conv")):
+            return _float32_epsilon("conv", args)
+        has_products = self.base in _PRODUCTS or self.may_autocast
+        kinds = ["matmul"] * has_products + ["rnn"] * (self.base in _RECURRENT)
+        return max((_float32_epsilon(it, args) for it in kinds), default=0.0)
+
+
+def _float32_epsilon(kind: str, args: tuple[Any, ...]) -> float:
+    """That of the narrower type in which the job lets this kind of kernel multiply, or 0."""
+    first = next((it for it in tensors_in(args) if it.dtype in _SINGLE), None)
+    if first is None:
+        return 0.0
+    backends: Any = torch.backends
+    cuda = backends.cuda.matmul if kind == "matmul" else backends.cudnn
+    flags = cuda if first.is_cuda else backends.mkldnn
+    if kind != "matmul" or not first.is_cuda:
+        flags = getattr(flags, kind, flags)
+    precision = getattr(flags, "fp32_precision", None)
+    if precision is None:
+        precision = "tf32" if first.is_cuda and cuda.allow_tf32 else "ieee"
+    return {"tf32": 2.0**-10, "bf16": 2.0**-7}.get(precision, 0.0)
 
 
 @functools.cache

@@ -11,6 +11,7 @@ import torch
 from dyn_prof import _native
 from dyn_prof._torch.crosscheck.checkable import checkable
 from dyn_prof._torch.crosscheck.sandbox import RefusedError, run_sandboxed
+from dyn_prof._torch.crosscheck.unspecified import specified
 
 _SYMBOLS = {
     str(value): value
@@ -152,7 +153,8 @@ class Reference:
             kwargs["pin_memory"] = False
         if facts.base:
             self._check_size(function, args, kwargs)
-            return facts.results(args, kwargs, function(*args, **kwargs))
+            results = facts.results(args, kwargs, function(*args, **kwargs))
+            return specified(facts.base, args, kwargs, results)
         results = facts.results(args, kwargs, run_sandboxed(function, args, kwargs, self.device))
         self._limit(results)
         return results
