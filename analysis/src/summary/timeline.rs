@@ -269,9 +269,10 @@ impl Track {
     }
 }
 
-/// Kineto labels its devices' processes, and torch_npu names them.
+/// Kineto labels its devices' processes, and torch_npu and XLA name them.
 fn names_a_device(metadata: &Event<'_>) -> bool {
-    const NAMES: [&str; 6] = ["GPU ", "XPU ", "NPU ", "MTIA ", "HPU ", "Ascend Hardware"];
+    const NAMES: [&str; 7] =
+        ["GPU ", "/device:GPU:", "XPU ", "NPU ", "MTIA ", "HPU ", "Ascend Hardware"];
     let name: Option<String> = match metadata.raw_name() {
         b"process_name" => metadata.parsed_arg("name"),
         b"process_labels" => metadata.parsed_arg("labels"),

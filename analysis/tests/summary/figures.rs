@@ -110,6 +110,17 @@ fn impossible_times_are_left_out_and_said() {
 }
 
 #[test]
+fn what_xla_ran_on_a_gpu_is_a_kernel() {
+    let named =
+        json!({"ph": "M", "pid": 8, "name": "process_name", "args": {"name": "/device:GPU:0"}});
+    let mut fusion = event("", "wrapped_tanh", 3, 10, 5);
+    fusion["pid"] = 8.into();
+    let rank = rank(0, [named, step(1, 0, 100), event("", "cuGraphLaunch", 1, 0, 90), fusion]);
+    assert_eq!((&*rank.kernels[0].name, rank.kernels[0].total_us), ("wrapped_tanh", 5e3));
+    assert_eq!(rank.steps[0].breakdown.parts()[0], 5.0);
+}
+
+#[test]
 fn unknown_events_are_a_devices_work_or_are_named() {
     let on = |pid: u32, mut event: Value| {
         event["pid"] = pid.into();
