@@ -118,7 +118,10 @@ impl Frame {
     /// "save (train.py:88)".
     pub fn brief(&self) -> String {
         let line = self.line.map(|it| format!(":{it}")).unwrap_or_default();
-        format!("{} ({}{line})", self.function, self.file_name())
+        match self.file_name() {
+            "" => self.function.clone(),
+            file => format!("{} ({file}{line})", self.function),
+        }
     }
 
     pub fn file_name(&self) -> &str {

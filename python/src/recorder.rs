@@ -73,6 +73,6 @@ pub fn add_device_shortage(
 }
 
 #[pyfunction]
-pub fn set_gpu(uuid: String) {
-    Process::with_journal(|journal, _| journal.set_gpu(uuid));
+pub fn set_gpu(uuid: String, is_only: bool) {
+    Process::with_journal(|journal, _| journal.set_gpu(uuid, is_only));
 }

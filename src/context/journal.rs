@@ -34,7 +34,7 @@ struct Entries {
     unseen: BTreeSet<String>,
     ending: Option<Ending>,
     names: NumberNames,
-    gpu: Option<String>,
+    gpu: Option<(String, bool)>,
 }
 
 impl Journal {
@@ -77,12 +77,12 @@ impl Journal {
         self.entries.lock().names.warning(name, why)
     }
 
-    /// Names the GPU whose clocks are to be read, as NVML does.
-    pub fn set_gpu(&self, uuid: String) {
-        self.entries.lock().gpu = Some(uuid);
+    /// Names the GPU whose clocks are to be read, as NVML does, and says if the job has no other.
+    pub fn set_gpu(&self, uuid: String, is_only: bool) {
+        self.entries.lock().gpu = Some((uuid, is_only));
     }
 
-    pub(crate) fn gpu(&self) -> Option<String> {
+    pub(crate) fn gpu(&self) -> Option<(String, bool)> {
         self.entries.lock().gpu.clone()
     }
 

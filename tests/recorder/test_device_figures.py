@@ -15,6 +15,11 @@ SETUP = """
             getattr(nvml, f"fake_{wait}")(ms)
             dyn_prof.step()
 
+    def wait_for_reading():
+        calls = variable("calls").value
+        while variable("calls").value < calls + 2:
+            nvml.fake_block(20)
+
     is_second = os.environ.get("RANK") == "1"
     dyn_prof.init(DIR)
 """
@@ -60,13 +65,23 @@ def test_a_host_that_spins_at_one_line_waits_for_its_device(job, nvml_env):
     assert verdict_on(job, 50)[:2] == ([], "device")
 
 
+def test_native_code_beside_an_idle_gpu_is_no_wait_for_it(job, nvml_env):
+    code = """
+    train(2)
+    wait_for_reading()
+    train(48)
+    variable("busy_percent").value = 0
+    train(1, 3000, "spin")
+    variable("busy_percent").value = 100
+    train(20)
+    """
+    job.run(SETUP + code, nvml_env)
+    # A busy machine may have kept it from a core for most of that step.
+    assert verdict_on(job, 50)[:2] in (([0], "code"), ([0], "cpu"))
+
+
 def test_a_throttled_clock_and_an_allocators_retries_blame_their_rank(job, nvml_env):
     code = """
-    def wait_for_reading():
-        calls = variable("calls").value
-        while variable("calls").value < calls + 2:
-            nvml.fake_block(20)
-
     train(2)
     wait_for_reading()
     train(98)

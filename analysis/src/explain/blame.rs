@@ -136,11 +136,14 @@ impl Verdict {
         ranks: impl IntoIterator<Item = &'a Comparison<'a>>,
     ) -> Self {
         let usage = worst.slow.usage();
-        let activity_ms =
-            worst.excess_ms(|it| it.cause() == activity.cause() && it.role() == activity.role());
         let place = worst
             .place(activity)
             .filter(|_| !activity.is_placeless() || activity == Activity::Collecting);
+        // A line that computes is also seen in native code, which elsewhere may wait for a device.
+        let computes_at = place.filter(|_| activity == Activity::Computing);
+        let activity_ms = worst
+            .excess_ms(|it| it.cause() == activity.cause() && it.role() == activity.role())
+            + computes_at.map_or(0.0, |it| worst.excess_at(it, Activity::Native).max(0.0));
         let throttled_ms = usage.get(Measure::ThrottledUs) as f64 / 1e3;
         let (read, written) = (usage.get(Measure::ReadBytes), usage.get(Measure::WrittenBytes));
         let purpose = place.and_then(|it| it.share.purpose).filter(|_| !activity.is_placeless());

@@ -132,6 +132,12 @@ impl Comparison<'_> {
             - total(&self.usual) / self.usual.steps.max(1.0)
     }
 
+    /// How much `activity` has grown at `place`, for each step.
+    pub fn excess_at(&self, place: Place, activity: Activity) -> f64 {
+        let is_there = |it: &Share| (it.place, it.activity) == (place.share.place, activity);
+        self.excess(|all| all.shares().filter(|it| is_there(it.0)).map(|it| it.1).sum())
+    }
+
     pub fn place(&self, activity: Activity) -> Option<Place> {
         let mut places: Vec<(Share, f64, bool)> = Vec::new();
         for (share, ms) in

@@ -29,6 +29,8 @@ const LOST_PEER: [&str; 10] = [
 ];
 const BACKENDS: [&str; 3] = ["gloo", "nccl", "monitoredbarrier"];
 const NO_MEMORY: [&str; 2] = ["out of memory", "can't allocate memory"];
+/// How torch begins the error of a kernel, which it learns of only in a later call.
+const FROM_DEVICE: &str = "cuda error";
 /// A rank may close its process group, and so fail the others, this long before it has exited.
 const EXIT_MS: f64 = 5_000.0;
 const MAX_CAUSES: usize = 3;
@@ -36,7 +38,7 @@ const MAX_CAUSES: usize = 3;
 /// The phrases in an exception's message that the rules go by.
 pub(super) fn telling_phrases(message: &str) -> Vec<&'static str> {
     let message = message.to_lowercase();
-    let known = BACKENDS.into_iter().chain(LOST_PEER).chain(NO_MEMORY);
+    let known = BACKENDS.into_iter().chain(LOST_PEER).chain(NO_MEMORY).chain([FROM_DEVICE]);
     known.filter(|it| message.contains(it)).collect()
 }
 
@@ -193,15 +195,16 @@ fn finding(run: &Run, ended: &[&Ended], is_at_fault: bool, followers: usize) -> 
     let later = missed_in.filter(|&step| is_stale && step > end.step);
     let frames = if later.is_some() { Vec::new() } else { own_frames(&end.frames) };
     let last_step = later.unwrap_or(end.step);
-    let is_placed = matches!(end.how, How::Exception | How::Signal);
-    let place =
-        frames.first().filter(|_| end.how != How::Normally && end.how != How::Exit).map(|it| {
-            format!(
-                " {} {}.",
-                if is_placed { "It was in" } else { "It was last seen in" },
-                it.brief()
-            )
-        });
+    let cause = timeline.cause_of_death();
+    let is_from_device = cause == Cause::Code && end.text.to_lowercase().contains(FROM_DEVICE);
+    let place = frames.first().map(|it| it.brief()).and_then(|at| match end.how {
+        How::Normally | How::Exit => None,
+        _ if is_from_device => {
+            Some(format!(" CUDA reported it in {at}, but it may come from any earlier kernel."))
+        }
+        How::Exception | How::Signal => Some(format!(" It was in {at}.")),
+        _ => Some(format!(" It was last seen in {at}.")),
+    });
     let (step, at) = (words::number(last_step), clock(end.unix_ms));
     let mut text = match end.how {
         How::Normally => {
@@ -220,8 +223,10 @@ fn finding(run: &Run, ended: &[&Ended], is_at_fault: bool, followers: usize) -> 
     if followers > 0 {
         text += &format!(" {followers} more ended because of that.");
     }
-    let cause = timeline.cause_of_death();
     let advice = match (end.how, cause) {
+        _ if is_from_device => Some(
+            "Run it again with CUDA_LAUNCH_BLOCKING=1 to get the line that launched the kernel.",
+        ),
         (_, Cause::Communication) => Some(
             "No rank that was seen failed by itself, so check the network and any rank that has no history.",
         ),

@@ -48,6 +48,12 @@ impl End {
     pub const KILLED: &str = "was killed, or lost with its host";
 }
 
+/// All of a line, or as many of a long one's sentences as fit.
+fn opening(line: &str) -> &str {
+    let Some((end, _)) = line.char_indices().nth(300) else { return line };
+    line[..end].rsplit_once(". ").map_or(&line[..end], |it| it.0)
+}
+
 impl Timeline {
     pub(super) fn end(&self) -> End {
         let mut frames = &self.last_step.frames;
@@ -56,7 +62,7 @@ impl Timeline {
             (Some(Ending::Exception { kind, message, frames: raised }), _) => {
                 frames = raised;
                 let line = message.lines().find(|it| !it.trim().is_empty()).unwrap_or_default();
-                let line: String = line.chars().take(300).collect();
+                let line = opening(line);
                 (
                     How::Exception,
                     format!("raised {kind}{}{line}", if line.is_empty() { "" } else { ": " }),

@@ -4,6 +4,7 @@
 //! attempt, and each rule is a pure function from an attempt's evidence to findings.
 
 mod attempt;
+mod backlog;
 mod blame;
 mod breakdown;
 mod browse;

@@ -80,16 +80,17 @@ pub fn shares(span: &Span, pool: &mut Pool, setting: Setting) -> Box<[Share]> {
     let (in_kernel, kernel_share) = kernel_work(&span.usage);
     let ms_per_us: [f64; 4] = std::array::from_fn(|it| totals[it] / sampled_us[it].max(1) as f64);
     let naps = span.is_unusual && span.usage.get(Measure::Naps) >= 3;
+    let on_host = share_on_host(span, on_core, running);
     for sample in &span.samples {
         let class = counted(sample.state);
-        let ms = (sample.us as f64 * ms_per_us[class as usize]) as f32;
+        let mut ms = (sample.us as f64 * ms_per_us[class as usize]) as f32;
         match pool.facts(sample.stack).activity(sample.state, setting) {
             Activity::Sleeping if naps => pool.add(sample.stack, Activity::Napping, ms),
-            activity @ (Activity::Computing | Activity::Native)
-                if kernel_share > 0.0 && class == Counted::Running =>
-            {
+            activity @ (Activity::Computing | Activity::Native) if class == Counted::Running => {
                 pool.add(sample.stack, in_kernel, ms * kernel_share);
-                pool.add(sample.stack, activity, ms * (1.0 - kernel_share));
+                ms *= 1.0 - kernel_share;
+                pool.add(sample.stack, Activity::Computing, ms * on_host);
+                pool.add(sample.stack, activity, ms * (1.0 - on_host));
             }
             activity => pool.add(sample.stack, activity, ms),
         }
@@ -106,6 +107,19 @@ pub fn shares(span: &Span, pool: &mut Pool, setting: Setting) -> Box<[Share]> {
     ]);
     unplaced.for_each(|(activity, ms)| pool.add(StackId::EMPTY, activity, ms as f32));
     pool.take()
+}
+
+/// The share of a thread's time in native code that cannot have been a wait for its GPU, since that
+/// was not busy for so long.
+fn share_on_host(span: &Span, on_core_ms: f64, sampled_ms: f64) -> f32 {
+    let idle_us = span.usage.get(Measure::DeviceIdleUs);
+    if idle_us == 0 {
+        return 0.0;
+    }
+    let native = span.samples.iter().filter(|it| it.state == State::Native);
+    let native_ms = native.map(|it| ms(it.us)).sum::<f64>() * on_core_ms / sampled_ms;
+    let busy_ms = ms(span.wall_us.saturating_sub(idle_us));
+    if native_ms > busy_ms { (1.0 - busy_ms / native_ms) as f32 } else { 0.0 }
 }
 
 /// What the kernel was doing for a thread that looked busy, and for what share of its time.

@@ -6,7 +6,7 @@ use super::attempt::Attempt;
 use super::blame::{Verdict, blame};
 use super::breakdown::{Breakdown, Comparison};
 use super::timeline::{NOTABLE_MS, SlowStep, Timeline};
-use super::{Run, wording};
+use super::{Run, backlog, wording};
 use crate::activity::{Activity, Role};
 use crate::finding::{Finding, Kind};
 use crate::parallel;
@@ -29,6 +29,8 @@ pub struct Incident {
     pub verdict: Verdict,
     /// The ranks that lost at least half as much.
     delayed: Vec<u32>,
+    /// Whether all of them may only have waited for the steps that their devices had queued.
+    pub(super) may_be_backlog: bool,
 }
 
 impl Incident {
@@ -67,7 +69,8 @@ pub fn incidents(attempt: &Attempt) -> Vec<Incident> {
     }
     let judged =
         parallel::map(&delays, attempt.threads(), |(step, slow)| judge(attempt, *step, slow));
-    let all = Vec::from_iter(judged.into_iter().flatten());
+    let mut all = Vec::from_iter(judged.into_iter().flatten());
+    backlog::leave_out(&mut all);
     let is_certain =
         |it: &Incident| !it.verdict.ranks.is_empty() && it.verdict.activity.role() == Role::Own;
     let is_explained = |(index, it): &(usize, &Incident)| {
@@ -97,7 +100,9 @@ fn judge(attempt: &Attempt, step: u64, slow: &[(&Timeline, SlowStep)]) -> Option
     let weight = |it: &&(&Timeline, SlowStep)| (is_at_fault(it.0), it.1.excess_ms() as u64);
     let worst = slow.iter().max_by_key(weight)?.1;
     let delayed = slow.iter().filter(|it| it.1.excess_ms() >= worst.excess_ms() / 2.0);
-    Some(Incident { slow: worst, verdict, delayed: delayed.map(|it| it.0.rank()).collect() })
+    let delayed = delayed.map(|it| it.0.rank()).collect();
+    let may_be_backlog = comparisons.iter().all(backlog::may_be_worked_off);
+    Some(Incident { slow: worst, verdict, delayed, may_be_backlog })
 }
 
 /// `steps`, against the ordinary ones around them.

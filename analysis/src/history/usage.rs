@@ -42,6 +42,8 @@ pub enum Measure {
     HostRoomBytes,
     CgroupRoomBytes,
     DeviceTotalBytes,
+    /// How long the process's only GPU is known to have run no kernel.
+    DeviceIdleUs,
 }
 
 impl Measure {

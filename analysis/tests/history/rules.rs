@@ -278,6 +278,36 @@ fn a_host_that_waits_for_its_gpu_is_not_running_code() {
 }
 
 #[test]
+fn native_code_beside_an_idle_gpu_is_the_hosts_own_work() {
+    let decode = |ms| work(ms, State::Native, "decode").with_idle_gpu();
+    let mut job = with_gpus(Job::new(1, 0, 0));
+    job.run(200, |_, step| (step == 100).then(|| decode(900)));
+    assert_eq!(found(&mut job), [(SlowStep, Code, vec![0], 100)]);
+
+    let mut job = with_gpus(Job::new(4, 0, 0));
+    job.run(2000, |rank, step| (rank == 2 && step >= 1000).then(|| decode(40)));
+    assert_eq!(found(&mut job), [(Slowdown, Code, vec![2], 1000)]);
+}
+
+#[test]
+fn a_host_that_waits_for_its_queued_steps_has_lost_no_time() {
+    let findings = |extra: &dyn Fn(u64) -> Work| {
+        let mut job = with_gpus(Job::new(1, 0, 0));
+        job.waiting = forward(0);
+        found(job.run(600, |_, step| (step % 100 == 50).then(|| extra(step))))
+    };
+    let read = |ms| work(ms, State::Native, "print_loss");
+    assert_eq!(findings(&|_| read(900)), []);
+    assert_eq!(findings(&|_| read(900).in_torch("cuda/__init__.py")), []);
+    let one_longer = |step| read(if step == 350 { 3000 } else { 900 });
+    assert_eq!(findings(&one_longer), [(SlowStep, Device, vec![], 350)]);
+    assert_eq!(findings(&|_| read(900).with_idle_gpu()), [(SlowStep, Code, vec![0], 50)]);
+    for more_work in [work(900, State::Native, "evaluate"), read(900).in_torch("nn/module.py")] {
+        assert_eq!(findings(&|_| more_work.clone()), [(SlowStep, Device, vec![], 50)]);
+    }
+}
+
+#[test]
 fn a_throttled_gpu_is_blamed_though_all_hosts_wait_alike() {
     let hot = [
         (Measure::DeviceReservedBytes, 1),

@@ -20,6 +20,7 @@ pub struct Work {
     pub frames: Vec<Frame>,
     /// The counter that grows with its time.
     pub counted: Option<Measure>,
+    pub leaves_gpu_idle: bool,
 }
 
 pub fn frame(function: &str, file: &str) -> Frame {
@@ -30,7 +31,7 @@ pub fn frame(function: &str, file: &str) -> Frame {
 pub fn work(ms: u64, state: State, function: &str) -> Work {
     let counted = state.is_running().then_some(Measure::CpuUs);
     let frames = vec![frame(function, "/job/train.py"), frame("main", "/job/train.py")];
-    Work { us: ms * 1000, state, frames, counted }
+    Work { us: ms * 1000, state, frames, counted, leaves_gpu_idle: false }
 }
 
 impl Work {
@@ -38,6 +39,10 @@ impl Work {
     pub fn in_torch(mut self, file: &str) -> Self {
         self.frames.insert(0, frame("call", &format!("{TORCH}/{file}")));
         self
+    }
+
+    pub fn with_idle_gpu(self) -> Self {
+        Self { leaves_gpu_idle: true, ..self }
     }
 
     pub fn counted_as(self, measure: Measure) -> Self {
@@ -66,6 +71,9 @@ impl Rank {
         while self.now_us < end_us {
             let until_us = self.sample_at_us.min(end_us);
             work.counted.inspect(|&it| self.usage.add(it, until_us - self.now_us));
+            if work.leaves_gpu_idle {
+                self.usage.add(Measure::DeviceIdleUs, until_us - self.now_us);
+            }
             self.now_us = until_us;
             if until_us == self.sample_at_us {
                 self.sample(work, false);

@@ -34,6 +34,7 @@ class TorchDevice:
         self._index: int | None = None
         self._retries = self._total = 0
         self._reports = 0
+        self._used: set[int] = set()
 
     def report(self) -> None:
         kind, module = in_use()
@@ -58,10 +59,12 @@ class TorchDevice:
         reserved, allocated, retries, index = max(found)
         if not reserved:
             return
-        if index != self._index:
+        known = len(self._used)
+        self._used.update(it[-1] for it in found if it[0])
+        if index != self._index or len(self._used) > known:
             self._index, self._retries = index, retries
             self._total = getattr(module.get_device_properties(index), "total_memory", 0)
-            _name_gpu(kind, module, index)
+            _name_gpu(kind, module, index, is_only=len(self._used) == 1)
         # The job may have reset the count.
         new_retries = retries - self._retries if retries >= self._retries else retries
         self._retries = retries
@@ -76,11 +79,11 @@ def figures(module: Any, index: int) -> tuple[int, int, int]:
     return reserved["current"], allocated["current"], stats.get("num_alloc_retries", 0)
 
 
-def _name_gpu(kind: str, module: Any, index: int) -> None:
+def _name_gpu(kind: str, module: Any, index: int, is_only: bool) -> None:
     if kind != "cuda":
         _native.add_unseen("the device's clocks: only those of NVIDIA's GPUs are read")
     elif uuid := getattr(module.get_device_properties(index), "uuid", None):
-        _native.set_gpu(f"GPU-{uuid}")
+        _native.set_gpu(f"GPU-{uuid}", is_only)
     else:
         _native.add_unseen("the GPU's clocks: this torch is too old to give the GPU's UUID")
 

@@ -1,5 +1,5 @@
-//! The GPU's clock, and what holds it down. NVML can hang, so a thread of its own asks, and
-//! nothing depends on that thread.
+//! The GPU's clock, what holds it down, and how busy it is. NVML can hang, so a thread of its own
+//! asks, and nothing depends on that thread.
 
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::{Duration, Instant};
@@ -16,10 +16,17 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 /// Exit runs NVML's destructors, so a call that is under way gets this long to end first.
 const GRACE: Duration = Duration::from_millis(200);
 
-type Answer = Result<[(Measure, u64); 2], String>;
+type Answer = Result<Figures, String>;
+
+struct Figures {
+    levels: [(Measure, u64); 2],
+    busy_percent: Option<u64>,
+}
 
 pub struct Clocks {
     pub uuid: String,
+    /// From the latest answer, unless another is awaited in vain.
+    pub busy_percent: Option<u64>,
     questions: Sender<()>,
     answers: Receiver<Answer>,
     /// When the question was asked that has no answer yet.
@@ -34,7 +41,7 @@ impl Clocks {
         if let Err(error) = host::spawn("dyn-prof-nvml", move || serve(&gpu, asked, to_sampler)) {
             let _ = answer.send(Err(format!("cannot start a thread: {error}")));
         }
-        Self { uuid, questions, answers, asked_at: None }
+        Self { uuid, busy_percent: None, questions, answers, asked_at: None }
     }
 
     pub fn ask(&mut self) {
@@ -47,13 +54,18 @@ impl Clocks {
     pub fn collect(&mut self, journal: &Journal) {
         let answer = self.answers.try_recv().ok().inspect(|_| self.asked_at = None);
         match answer {
-            Some(Ok(figures)) => figures.into_iter().for_each(|it| journal.add_usage(it.0, it.1)),
+            Some(Ok(Figures { levels, busy_percent })) => {
+                levels.into_iter().for_each(|it| journal.add_usage(it.0, it.1));
+                self.busy_percent = busy_percent;
+                return;
+            }
             Some(Err(why)) => journal.add_unseen(&format!("the GPU's clocks: {why}")),
             None if self.asked_at.is_some_and(|it| it.elapsed() > TIMEOUT) => {
                 journal.add_unseen("some of the GPU's clocks: NVML did not answer in time");
             }
-            None => {}
+            None => return,
         }
+        self.busy_percent = None;
     }
 }
 
@@ -77,5 +89,6 @@ fn read(gpu: &Gpu) -> Answer {
     let (mhz, reasons) = (gpu.clock_mhz()?, gpu.throttle_reasons()?);
     // History keeps the lowest clock, which must be that of a GPU at work.
     let mhz = if reasons & IDLE == 0 { mhz } else { 0 };
-    Ok([(Measure::DeviceClockMhz, mhz), (Measure::DeviceThrottleReasons, reasons)])
+    let levels = [(Measure::DeviceClockMhz, mhz), (Measure::DeviceThrottleReasons, reasons)];
+    Ok(Figures { levels, busy_percent: gpu.busy_percent() })
 }

@@ -15,6 +15,7 @@ pub struct Nvml {
     device_by_uuid: unsafe extern "C" fn(*const c_char, *mut Device) -> c_int,
     clock: unsafe extern "C" fn(Device, c_int, *mut c_uint) -> c_int,
     throttle_reasons: unsafe extern "C" fn(Device, *mut u64) -> c_int,
+    utilization: unsafe extern "C" fn(Device, *mut [c_uint; 2]) -> c_int,
 }
 
 /// One GPU.
@@ -37,6 +38,7 @@ impl Nvml {
                 clock: function(library, c"nvmlDeviceGetClockInfo")?,
                 throttle_reasons: function(library, c"nvmlDeviceGetCurrentClocksEventReasons")
                     .or_else(|_| function(library, c"nvmlDeviceGetCurrentClocksThrottleReasons"))?,
+                utilization: function(library, c"nvmlDeviceGetUtilizationRates")?,
             };
             this.check("start", init()).map(|()| this)
         }
@@ -73,6 +75,14 @@ impl Gpu<'_> {
         // SAFETY: the device is NVML's own, and there is room for the result.
         let status = unsafe { (nvml.throttle_reasons)(device, &raw mut reasons) };
         nvml.check("read the throttle reasons", status).map(|()| reasons)
+    }
+
+    /// How much of the last sixth of a second or more had a kernel running. MIG does not tell.
+    pub fn busy_percent(&self) -> Option<u64> {
+        let (&Self(nvml, device), mut kernels_and_memory) = (self, [0; 2]);
+        // SAFETY: the device is NVML's own, and the result is a struct of two such numbers.
+        let status = unsafe { (nvml.utilization)(device, &raw mut kernels_and_memory) };
+        (status == 0).then_some(kernels_and_memory[0].into())
     }
 }
 

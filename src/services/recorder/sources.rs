@@ -1,14 +1,21 @@
 //! When to ask for what the sampler cannot read itself: the framework's figures, and the GPU's.
 
+use dyn_prof_analysis::history::Measure;
+
 use super::clocks::Clocks;
 use crate::context::RankContext;
 
 const PERIOD_NS: u64 = 1_000_000_000;
+/// How often the GPU is asked during an unusual step.
+const OVERDUE_PERIOD_NS: u64 = 50_000_000;
 
 #[derive(Default)]
 pub struct Sources {
     due_ns: u64,
+    sampled_ns: u64,
+    gpu_asked_ns: u64,
     clocks: Option<Clocks>,
+    is_only_gpu: bool,
 }
 
 impl Sources {
@@ -19,18 +26,26 @@ impl Sources {
         if is_due || is_overdue {
             context.runtime.ask_for_report();
         }
-        if let Some(clocks) = &mut self.clocks {
-            clocks.collect(&context.journal);
+        if is_due {
+            self.due_ns = now_ns + PERIOD_NS;
+            let (uuid, is_only) = context.journal.gpu().unzip();
+            self.is_only_gpu = is_only == Some(true);
+            if uuid.as_ref() != self.clocks.as_ref().map(|it| &it.uuid) {
+                self.clocks = uuid.map(Clocks::of);
+            }
         }
-        if !is_due {
-            return;
+        let since_us =
+            now_ns.saturating_sub(std::mem::replace(&mut self.sampled_ns, now_ns)) / 1000;
+        let Some(clocks) = &mut self.clocks else { return };
+        clocks.collect(&context.journal);
+        // NVML's average lags, so within an unusual step any other is still that of earlier ones.
+        let busy = clocks.busy_percent.filter(|&it| self.is_only_gpu && (it == 0 || !is_overdue));
+        if let Some(busy) = busy {
+            let idle_us = since_us * 100u64.saturating_sub(busy) / 100;
+            context.journal.add_usage(Measure::DeviceIdleUs, idle_us);
         }
-        self.due_ns = now_ns + PERIOD_NS;
-        let uuid = context.journal.gpu();
-        if uuid.as_ref() != self.clocks.as_ref().map(|it| &it.uuid) {
-            self.clocks = uuid.map(Clocks::of);
-        }
-        if let Some(clocks) = &mut self.clocks {
+        if is_due || is_overdue && now_ns >= self.gpu_asked_ns + OVERDUE_PERIOD_NS {
+            self.gpu_asked_ns = now_ns;
             clocks.ask();
         }
     }

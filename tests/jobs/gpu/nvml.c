@@ -8,7 +8,7 @@
 enum { SUCCESS = 0, UNINITIALIZED = 1, INVALID_ARGUMENT = 2, NOT_FOUND = 6 };
 enum { CLOCK_SM = 1 };
 
-volatile int fake_mhz = 1980, fake_reasons, fake_is_stuck, fake_calls;
+volatile int fake_mhz = 1980, fake_reasons, fake_is_stuck, fake_calls, fake_busy_percent = 100;
 static int is_initialized, gpu;
 
 int nvmlInit_v2(void) {
@@ -33,6 +33,11 @@ int nvmlDeviceGetClockInfo(void *device, int clock, unsigned *mhz) {
 /* Only the older of its two names. */
 int nvmlDeviceGetCurrentClocksThrottleReasons(void *device, unsigned long long *reasons) {
     *reasons = fake_reasons;
+    return device == &gpu ? SUCCESS : INVALID_ARGUMENT;
+}
+
+int nvmlDeviceGetUtilizationRates(void *device, unsigned rates[2]) {
+    rates[0] = fake_busy_percent, rates[1] = 0;
     return device == &gpu ? SUCCESS : INVALID_ARGUMENT;
 }
 
