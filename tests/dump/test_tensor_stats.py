@@ -311,6 +311,7 @@ def test_an_interrupt_is_not_swallowed():
 
 
 @pytest.mark.gpu
+@pytest.mark.filterwarnings("ignore:Synchronization debug mode is a prototype")
 def test_a_device_reduces_on_any_stream_without_waiting():
     for tensor in dense_tensors():
         check(tensor_stats(tensor.cuda()), tensor)

@@ -15,9 +15,10 @@ import dyn_prof
 import torch
 import torch._dynamo
 import torch.distributed as dist
+from device import BACKEND, DEVICE, share_one_gpu
 from nets import residue
 from tasks import TASKS, count_work
-from ways import WAYS
+from ways import ALL_WAYS
 
 # A cell that takes this long has hung.
 CELL_S = 100
@@ -31,6 +32,10 @@ def local(tensor):
 
 def bits(tensor):
     return bytes(local(tensor.detach()).flatten().contiguous().view(torch.uint8).tolist())
+
+
+def generators():
+    return [it.get_state() for it in (torch.default_generator, *torch.cuda.default_generators)]
 
 
 class Run:
@@ -61,14 +66,14 @@ class Run:
         with self.way.around_loop():
             results = [self._step() for _ in range(STEPS)]
         assert dyn_prof.status()["step"] == self._steps, "steps were miscounted"
-        return [bits(it) for it in (*results, *self.way.state(), torch.get_rng_state())]
+        return [bits(it) for it in (*results, *self.way.state(), *generators())]
 
     def _step(self):
         # Every task can see this, and so tell which step it has recorded.
         with torch.profiler.record_function(f"stamp {self._steps}"):
-            self._stamp(torch.full((1,), float(self._steps)))
+            self._stamp(torch.full((1,), float(self._steps), device=DEVICE))
         self._steps += 1
-        return self.way.step(torch.randn(4, 8)).detach()
+        return self.way.step(torch.randn(4, 8, device=DEVICE)).detach()
 
     def installed(self):
         """All that could be left behind in torch or in Python."""
@@ -95,14 +100,15 @@ class Run:
 
 def run_rank(way_name, tasks, rank, directory):
     """Makes a file for each task that passes, and raises at the first that does not."""
-    kind = WAYS[way_name]
+    kind = ALL_WAYS[way_name]
     faulthandler.dump_traceback_later(CELL_S, exit=True)
     os.environ["DYN_PROF_DIR"] = str(directory / "prof")
     if kind.ranks > 1:
         size = str(kind.ranks)
         os.environ.update(RANK=str(rank), WORLD_SIZE=size, LOCAL_WORLD_SIZE=size)
         store = dist.FileStore(str(directory / "store"), kind.ranks)
-        dist.init_process_group("gloo", store=store, rank=rank, world_size=kind.ranks)
+        share_one_gpu(rank)
+        dist.init_process_group(BACKEND, store=store, rank=rank, world_size=kind.ranks)
     torch.manual_seed(0)
     run = Run(kind(), rank, directory / "prof")
     run.rewind()
@@ -139,7 +145,7 @@ def fork_rank(way_name, tasks, rank, directory):
 
 def run_way(way_name, tasks):
     """Returns each task's error, which is empty for one that passed."""
-    ranks, errors = range(WAYS[way_name].ranks), {}
+    ranks, errors = range(ALL_WAYS[way_name].ranks), {}
     while left := [it for it in tasks if it not in errors]:
         directory = Path(f"{way_name}.from.{left[0]}").absolute()
         directory.mkdir()

@@ -15,6 +15,7 @@ from pathlib import Path
 import dyn_prof
 import torch
 from bits import bits_of
+from device import DEVICE
 from torch.autograd import forward_ad
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_leaves, tree_map
@@ -81,11 +82,19 @@ def backward_at_zeros(op, sample):
     return backward(op, sample, inputs_hold=(0, -0.0))
 
 
-def backward_at_infinities(op, sample):
+def backward_at_infinities(op, sample, values=(INF, NAN, -INF)):
     # LAPACK may never return from these, and torch's grid sampler can crash on them.
     unsafe = "linalg", "svd", "pca", "pinv", "matrix_exp", "grid_sample"
+    if DEVICE == "cuda":
+        # These assert on the device, which ends the process's use of it.
+        unsafe += "binary_cross_entropy", "bernoulli", "multinomial", "normal", "poisson"
     is_safe = not any(it in op.name for it in unsafe)
-    return backward(op, sample, inputs_hold=(INF, NAN, -INF) if is_safe else ())
+    return backward(op, sample, inputs_hold=values if is_safe else ())
+
+
+def backward_without_nan(op, sample):
+    """On a device, a check passes over a call that differs once it is given NaN."""
+    return backward_at_infinities(op, sample, (INF, -INF))
 
 
 def backward_of_infinities(op, sample):
@@ -120,18 +129,19 @@ def inference(op, sample):
 
 
 def autocast(op, sample):
-    with torch.autocast("cpu"):
+    with torch.autocast(DEVICE):
         return backward(op, sample)
 
 
 def autocast_inference(op, sample):
-    with torch.autocast("cpu"):
+    with torch.autocast(DEVICE):
         return inference(op, sample)
 
 
 WAYS = [without_gradients, backward, backward_at_zeros, backward_at_infinities]
 WAYS += [backward_of_infinities, backward_twice, saved_tensors, tangents]
 WAYS += [inference, autocast, autocast_inference]
+WAYS += [backward_without_nan] * (DEVICE != "cpu")
 COMPLEX_WAYS = [backward, inference]
 
 
@@ -141,9 +151,9 @@ def size_of(sample):
 
 def trials_of(op, count):
     for dtype, ways in (torch.float32, WAYS), (torch.complex64, COMPLEX_WAYS):
-        if op.supports_dtype(dtype, "cpu"):
+        if op.supports_dtype(dtype, DEVICE):
             torch.manual_seed(0)
-            made = op.sample_inputs("cpu", dtype, requires_grad=op.supports_autograd)
+            made = op.sample_inputs(DEVICE, dtype, requires_grad=op.supports_autograd)
             # Evenly among the larger half, since scalars and empty tensors seldom differ.
             samples = sorted(enumerate(itertools.islice(made, 400)), key=lambda it: -size_of(it[1]))
             for index, sample in samples[:: max(1, len(samples) // (2 * count))][:count]:
@@ -152,11 +162,22 @@ def trials_of(op, count):
 
 
 def outcome(op, way, sample):
-    torch.default_generator.manual_seed(1)
+    for generator in torch.default_generator, *torch.cuda.default_generators:
+        generator.manual_seed(1)
     try:
         return bits_of(way(op, sample))
     except Exception as error:
         return type(error).__name__
+
+
+def is_repeatable(op, trial, expected):
+    """A few kernels differ between plain runs. On a GPU that can be rare, but torch knows which."""
+    outcomes = [outcome(op, *trial) for _ in range(5)]
+    if DEVICE != "cpu":
+        torch.use_deterministic_algorithms(True)
+        outcomes.append(outcome(op, *trial))
+        torch.use_deterministic_algorithms(False)
+    return all(it == expected for it in outcomes)
 
 
 def is_torchs_fault(mismatch):
@@ -173,8 +194,7 @@ def sweep(op, count, recording):
     faults = [
         name
         for (name, *trial), expected, got in zip(trials, plain, seen, strict=True)
-        # A few kernels differ from one plain run to the next.
-        if got != expected and all(outcome(op, *trial) == expected for _ in range(5))
+        if got != expected and is_repeatable(op, trial, expected)
     ]
     receipt = recording.receipt
     faults += [receipt["reason"]] * (receipt["outcome"] != "done")

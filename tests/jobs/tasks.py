@@ -10,11 +10,13 @@ import sys
 from pathlib import Path
 
 import dyn_prof
+from device import DEVICE
 
 sys.path.append(str(Path(__file__).parents[1] / "support"))
 from harness import read_trace, steps_of, strict_json, wait_for, write_whole
 
-FORWARD, BACKWARD, UPDATE = "gelu", "gelu_backward", "sqrt"
+FORWARD, BACKWARD = "gelu", "gelu_backward"
+UPDATE = "_foreach_sqrt" if DEVICE == "cuda" else "sqrt"
 """An operator for each part of a step."""
 
 
@@ -59,6 +61,7 @@ def count_work(names):
 
 def in_trace(run, step, receipt):
     events = [it for it in read_trace(receipt)["traceEvents"] if it.get("ph") == "X"]
+    events = [it for it in events if it["cat"] != "gpu_user_annotation"]
     [label] = [it for it in events if it["name"] == f"ProfilerStep#{step}"]
     names = [it["name"] for it in events if 0 <= it["ts"] - label["ts"] <= label["dur"]]
     stamps = [it for it in names if it.startswith("stamp ")]

@@ -5,6 +5,8 @@ import functools
 
 import dyn_prof
 import torch
+from device import DEVICE
+from tasks import UPDATE
 from torch import nn
 from torch.autograd import forward_ad
 from torch.nn.functional import mse_loss
@@ -28,7 +30,7 @@ class Plain:
     around_loop = contextlib.nullcontext
 
     def __init__(self):
-        self.net = new_net()
+        self.net = new_net().to(DEVICE)
         self.model = self.wrap(self.net)
         self.optimizers = self.new_optimizers() if self.trains else []
 
@@ -65,11 +67,11 @@ class Plain:
 class Scaled(Plain):
     def __init__(self):
         super().__init__()
-        self.scaler = torch.amp.GradScaler("cpu", init_scale=8, growth_interval=2)
+        self.scaler = torch.amp.GradScaler(DEVICE, init_scale=8, growth_interval=2)
 
     def step(self, batch):
         self.net.zero_grad()
-        with torch.autocast("cpu"):
+        with torch.autocast(DEVICE):
             loss = self.loss(batch)
         self.scaler.scale(loss).backward()
         self.scaler.step(self.optimizers[0])
@@ -112,7 +114,7 @@ class CompiledModel(Plain):
 
 
 class CompiledOptimizer(Plain):
-    hides = frozenset({"sqrt"})
+    hides = frozenset({UPDATE})
 
     def __init__(self):
         super().__init__()
@@ -120,11 +122,35 @@ class CompiledOptimizer(Plain):
 
 
 class CompiledStep(Plain):
-    hides = MODEL | {"sqrt", "2.0.weight"}
+    hides = MODEL | {UPDATE, "2.0.weight"}
 
     def __init__(self):
         super().__init__()
         self.step = torch.compile(self.step, backend="eager")
+
+
+class CompiledToGraphs(Plain):
+    hides = MODEL
+
+    def wrap(self, net):
+        return torch.compile(net, mode="reduce-overhead")
+
+    def step(self, batch):
+        # The next replay overwrites what a graph has returned.
+        return super().step(batch).clone()
+
+
+class OnSideStream(Plain):
+    def __init__(self):
+        super().__init__()
+        self.stream = torch.cuda.Stream()
+
+    def step(self, batch):
+        self.stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(self.stream):
+            loss = super().step(batch)
+        torch.cuda.current_stream().wait_stream(self.stream)
+        return loss
 
 
 class UpdatingInHooks(Plain):
@@ -204,7 +230,7 @@ class FullySharded(Plain):
     def wrap(self, net):
         from torch.distributed._composable.fsdp import fully_shard
 
-        mesh = torch.distributed.device_mesh.init_device_mesh("cpu", (self.ranks,))
+        mesh = torch.distributed.device_mesh.init_device_mesh(DEVICE, (self.ranks,))
         fully_shard(net[2], mesh=mesh)
         return fully_shard(net, mesh=mesh)
 
@@ -215,10 +241,15 @@ class TensorParallel(Plain):
     def wrap(self, net):
         from torch.distributed.tensor import parallel
 
-        mesh = torch.distributed.device_mesh.init_device_mesh("cpu", (self.ranks,))
+        mesh = torch.distributed.device_mesh.init_device_mesh(DEVICE, (self.ranks,))
         plan = {"0": parallel.ColwiseParallel(), "3": parallel.RowwiseParallel()}
         parallel.parallelize_module(net[2], mesh, plan)
         return net
+
+    def new_optimizers(self):
+        # On a GPU one kernel updates a whole group, and takes no mix of plain tensors and shards.
+        groups = [{"params": it.parameters()} for it in (self.net[:2], self.net[2])]
+        return [torch.optim.Adam(groups, lr=0.01)]
 
 
 WAYS = {
@@ -240,3 +271,5 @@ WAYS = {
     "fsdp2": FullySharded,
     "tensor_parallel": TensorParallel,
 }
+# With those that need a GPU.
+ALL_WAYS = WAYS | {"compiled_to_graphs": CompiledToGraphs, "side_stream": OnSideStream}

@@ -1,4 +1,4 @@
-"""What only a CUDA device can show. Run by `make test-gpu`."""
+"""Each task on a CUDA device."""
 
 import pytest
 
@@ -58,16 +58,17 @@ def test_memory_on_the_device_has_its_parts_its_leak_its_snapshot_and_its_end(jo
     import pickle
     from torch.cuda import _memory_viz
 
-    kept = []
+    kept, reserved = [], []
 
     def leak():
         train()
         kept.append(torch.ones(1 << 18, device="cuda"))
+        reserved.append(torch.cuda.memory_reserved())
 
     receipt = capture(leak, task="memory")
     peak, growth = receipt["peak"], receipt["growth"][0]
     assert peak["parameters_bytes"] == peak["gradients_bytes"] == 50 * 65 * 64 * 4, peak
-    assert peak["reserved"]["reserved_bytes"] == torch.cuda.memory_reserved()
+    assert peak["reserved"]["reserved_bytes"] == reserved[receipt["last_step"]]
     assert (growth["function"], growth["kind"]) == ("leak", "device_tensors")
     assert growth["bytes_per_step"] == 1 << 20
     assert _memory_viz.trace_plot(pickle.loads(Path(receipt["files"][1]).read_bytes()))
@@ -141,3 +142,21 @@ def test_a_devices_tensors_are_dumped_watched_and_checked(job):
     assert [hit["module"] for hit in dyn_prof.hits()] == ["7"]
     """
     )
+
+
+def test_a_job_with_jax_has_its_kernels_in_the_summary(job):
+    code = """
+    import jax
+    from inside import *
+
+    if jax.default_backend() != "gpu":
+        sys.exit(print("no GPU"))
+    multiply, square = jax.jit(lambda x: jax.numpy.tanh(x @ x)), jax.numpy.ones((1024, 1024))
+    multiply(square)
+    dyn_prof.init(DIR)
+    receipt = capture(lambda: multiply(square).block_until_ready(), warmup=1, active=3)
+    [rank] = ask("summary", receipt["files"][0])["ranks"]
+    assert {it["count"] for it in rank["kernels"]} == {3}, rank["kernels"]
+    """
+    if "no GPU" in job.run(code, {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}):
+        pytest.skip("this JAX was built without CUDA")
