@@ -10,6 +10,8 @@ use parking_lot::{Condvar, Mutex};
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 /// How long the job waits for a disk that finishes nothing.
 pub const DISK_STALL_TIMEOUT: Duration = Duration::from_secs(5);
+/// Of `limits.max_memory_mb`, the most that a dump's or an operator check's quotas come to.
+pub const BACKLOG_SHARE: f64 = 5.0 / 16.0;
 pub const SLOW_DISK: &str =
     "the disk could not keep up; set prof_dir to a faster one, or ask for less";
 

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use dyn_prof_protocol::receipt::Outcome;
-use dyn_prof_protocol::request::{Compression, Limits, Request};
+use dyn_prof_protocol::request::{Compression, Limits, Request, TaskKind};
 
+use super::BACKLOG_SHARE;
 use crate::controller::StopReason;
 use crate::exit_timeouts::FINISHED_MIB_PER_SECOND;
 use crate::memory::MIB;
@@ -37,6 +38,8 @@ pub struct MemoryBudget {
     memory_factor: f64,
     /// Bytes recorded for each byte of the trace, at the most.
     bytes_per_disk_byte: f64,
+    /// The most MiB that it can add before it has ended, however fast it grows.
+    max_rise: f64,
     /// How long the other ranks would wait, if finishing holds this one.
     collective_timeout: Option<Duration>,
     /// The time of the last check, and the growth in MiB then.
@@ -59,6 +62,13 @@ impl MemoryBudget {
             memory_factor,
             // A trace is about as large as its recording. Twice that leaves the exact cut to the end.
             bytes_per_disk_byte: if request.compression == Compression::None { 2.0 } else { 60.0 },
+            max_rise: match request.task {
+                // Their queues fill at the speed of memory, and then stop.
+                TaskKind::Dump | TaskKind::Crosscheck => {
+                    request.limits.max_memory_mb * BACKLOG_SHARE
+                }
+                _ => f64::INFINITY,
+            },
             collective_timeout,
             last: None,
             last_rate: 0.0,
@@ -102,7 +112,8 @@ impl MemoryBudget {
     fn excess(&mut self, usage: Usage, time: Duration) -> Option<String> {
         let Limits { max_memory_mb, max_disk_mb, .. } = self.limits;
         let (grown, recorded) = self.growth(usage);
-        let soon = recorded + self.steady_rate(recorded, time) * LATENCY.as_secs_f64();
+        let rise = self.steady_rate(recorded, time) * LATENCY.as_secs_f64();
+        let soon = recorded + rise.min(self.max_rise);
         let peak = grown - recorded + soon * self.memory_factor;
         let is_slow_to_finish =
             |timeout: Duration| recorded / FINISHED_MIB_PER_SECOND > timeout.as_secs_f64() / 2.0;
@@ -170,6 +181,26 @@ mod tests {
             MemoryBudget::new(&request(), 8.0, None, 0).check(usage, MS).is_some()
         };
         assert_eq!([700, 750].map(must_end), [false, true]);
+    }
+
+    #[test]
+    fn a_queue_that_fills_fast_is_not_foreseen_to_pass_its_bound() {
+        let reason = |task, growth: [u64; 3], free_mib: u64| {
+            let mut request = Request::default();
+            (request.task, request.limits.max_memory_mb) = (task, 128.0);
+            let mut budget = MemoryBudget::new(&request, 1.0, None, 0);
+            (0..).zip(growth).find_map(|(tick, mib)| {
+                let (resident, available) = (mib << 20, Some(free_mib << 20));
+                let usage = Usage { resident, available, recorded: None };
+                budget.check(usage, MS * 20 * tick).map(|it| it.1)
+            })
+        };
+        for task in [TaskKind::Dump, TaskKind::Crosscheck] {
+            assert_eq!(reason(task, [0, 16, 33], 10_000), None);
+            assert!(reason(task, [0, 16, 33], 60).unwrap().contains("short of memory"));
+            assert!(reason(task, [0, 50, 100], 10_000).unwrap().contains("max_memory_mb"));
+        }
+        assert!(reason(TaskKind::Profile, [0, 16, 33], 10_000).unwrap().contains("max_memory_mb"));
     }
 
     #[test]

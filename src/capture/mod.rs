@@ -23,7 +23,9 @@ use dyn_prof_protocol::status::millis;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-pub(crate) use self::backlog::{Backlog, Claim, DISK_STALL_TIMEOUT, Quota, SLOW_DISK};
+pub(crate) use self::backlog::{
+    BACKLOG_SHARE, Backlog, Claim, DISK_STALL_TIMEOUT, Quota, SLOW_DISK,
+};
 pub(crate) use self::memory_budget::{MemoryBudget, Usage};
 use self::results::Destination;
 pub(crate) use self::results::{keep_raw_trace, spare_dir};

@@ -23,7 +23,9 @@ use parking_lot::Mutex;
 pub use self::selection::Choice;
 use self::selection::Selection;
 use self::writer::{Item, Writer};
-use crate::capture::{Backlog, DISK_STALL_TIMEOUT, OUT_OF_TIME, Quota, SLOW_DISK, Throttle, Work};
+use crate::capture::{
+    BACKLOG_SHARE, Backlog, DISK_STALL_TIMEOUT, OUT_OF_TIME, Quota, SLOW_DISK, Throttle, Work,
+};
 use crate::memory::MIB;
 use crate::tensor_files::file_name;
 use crate::{Capture, Error};
@@ -99,11 +101,10 @@ impl Dump {
         });
         let request = &capture.spec().request;
         let state = State { selection: Selection::new(&request.dump), ..State::default() }.into();
-        // Shares, so that the backlog alone never brings the process to its limit.
-        let quota = |share| {
-            Quota::new((request.limits.max_memory_mb * MIB / share) as usize, DISK_STALL_TIMEOUT)
-        };
-        let (values, entries) = (quota(4.0), quota(16.0));
+        // A share, so that the backlog alone never brings the process to its limit.
+        let bytes = request.limits.max_memory_mb * MIB * BACKLOG_SHARE;
+        let quota = |fifths| Quota::new((bytes * fifths / 5.0) as usize, DISK_STALL_TIMEOUT);
+        let (values, entries) = (quota(4.0), quota(1.0));
         Ok(Self { capture: capture.clone(), throttle, state, backlog, values, entries })
     }
 
