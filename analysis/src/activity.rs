@@ -282,6 +282,7 @@ impl StackFacts {
             // Also beneath one of our hooks.
             (State::Handle, ..) => Activity::Collective,
             (State::Callback, ..) => Activity::Joining,
+            (State::HandleOrCallback, ..) => Activity::Unknown,
             (State::Held, ..) | (_, Some(In::Ours), _) => Activity::Ours,
             (State::Collecting, ..) => Activity::Collecting,
             (State::BusyWait | State::SleepWait, ..) => Activity::Collective,

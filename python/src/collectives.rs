@@ -1,5 +1,7 @@
 //! Tells the recorder when the job polls a collective's handle, or waits for one.
 
+use std::ffi::CString;
+
 use dyn_prof::embed::recorder::{self, Collectives};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -42,6 +44,26 @@ pub fn wrap_handle_call<'py>(
     let (py, original) = (original.py(), original.unbind());
     PyCFunction::new_closure(py, Some(name), None, move |args, keywords| {
         call(original.bind(args.py()), purpose, is_of_work, args, keywords).map(Bound::unbind)
+    })
+}
+
+/// The same for a process group's method `name`, which issues a collective.
+#[pyfunction]
+pub fn wrap_group_call<'py>(
+    original: Bound<'py, PyAny>,
+    name: &str,
+) -> PyResult<Bound<'py, PyCFunction>> {
+    let (py, original, is_barrier) = (original.py(), original.unbind(), name == "barrier");
+    // Each method is wrapped once, and for good.
+    let name = Box::leak(CString::new(name)?.into_boxed_c_str());
+    PyCFunction::new_closure(py, Some(name), None, move |args, keywords| {
+        parking::if_ended(|| {
+            let work = original.bind(args.py()).call(args, keywords)?;
+            if let Ok(group) = args.get_item(0) {
+                handles::note_issued(&group, &work, is_barrier);
+            }
+            PyResult::Ok(work.unbind())
+        })
     })
 }
 
@@ -132,7 +154,10 @@ fn run_callback<'py>(
     callback: &Bound<'py, PyAny>,
     future: &Bound<'py, PyAny>,
 ) -> PyResult<Bound<'py, PyAny>> {
-    recorder::run_callback(handle.0.clone(), || parking::if_ended(|| callback.call1((future,))))
+    // The callback of a future that has finished runs within the job's own call of `then`.
+    let has_groups_thread = calling_line(callback.py()) == 0;
+    let call = || parking::if_ended(|| callback.call1((future,)));
+    recorder::run_callback(handle.0.clone(), has_groups_thread, call)
 }
 
 /// 0 if no Python code has called.

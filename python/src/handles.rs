@@ -2,17 +2,10 @@
 //!
 //! A handle is a `Work`, or a `Future` that comes from one. Other futures may be the job's own work.
 
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
-
-use dyn_prof::embed::recorder::Collectives;
+use dyn_prof::embed::recorder::{Collectives, Queued};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyDict, PyList, PyWeakrefReference};
-
-/// The most that a collected future passes on, since a job may collect its last one with new ones
-/// without end.
-const MAX_INHERITED: usize = 1024;
 
 /// As a Python object.
 #[pyclass(frozen)]
@@ -25,31 +18,61 @@ fn known(py: Python<'_>) -> &Bound<'_, PyDict> {
 }
 
 /// Does nothing for what has no weak references or no hash.
-pub fn remember(handle: &Bound<'_, PyAny>, collectives: Collectives) {
-    let known = known(handle.py());
+fn set<'py>(object: &Bound<'py, PyAny>, value: impl IntoPyObject<'py>) {
+    let known = known(object.py());
     let forget = known.getattr("pop");
-    let key = forget.and_then(|forget| PyWeakrefReference::new_with(handle, forget));
-    let _ = key.and_then(|key| known.set_item(key, Shared(collectives)));
+    let key = forget.and_then(|forget| PyWeakrefReference::new_with(object, forget));
+    let _ = key.and_then(|key| known.set_item(key, value));
+}
+
+fn get<'py>(object: &Bound<'py, PyAny>) -> Option<Bound<'py, PyAny>> {
+    known(object.py()).get_item(PyWeakrefReference::new(object).ok()?).ok()?
+}
+
+pub fn remember(handle: &Bound<'_, PyAny>, collectives: Collectives) {
+    set(handle, Shared(collectives));
 }
 
 /// `None` unless it was remembered.
 pub fn collectives(handle: &Bound<'_, PyAny>) -> Option<Collectives> {
-    let found = known(handle.py()).get_item(PyWeakrefReference::new(handle).ok()?).ok()??;
-    Some(found.cast::<Shared>().ok()?.get().0.clone())
+    Some(get(handle)?.cast::<Shared>().ok()?.get().0.clone())
 }
 
 /// `None` unless there are some, and all are handles.
 pub fn of_all(futures: &Bound<'_, PyList>) -> Option<Collectives> {
     let each = Option::<Vec<_>>::from_iter(futures.iter().map(|it| collectives(&it)))?;
-    let latest = each.iter().flat_map(|it| it.iter().rev().take(MAX_INHERITED).copied());
-    (!each.is_empty()).then(|| Collectives::new(latest.collect()))
+    (!each.is_empty()).then(|| Collectives::collect(&each))
 }
 
-/// A `Work` gets its number with its first future, since it can have no callback before.
+/// A `Work` does not tell its group, so that is noted as `group` returns it. Only in gloo's do
+/// callbacks hold up other collectives.
+pub fn note_issued(group: &Bound<'_, PyAny>, work: &Bound<'_, PyAny>, is_barrier: bool) {
+    if is_gloo_alone(group) {
+        let queued = Queued { group: group.as_ptr().addr(), is_barrier };
+        remember(work, Collectives::one(Some(queued)));
+    }
+}
+
+/// A group is asked once, since torch may give up the GIL to answer.
+fn is_gloo_alone(group: &Bound<'_, PyAny>) -> bool {
+    get(group).and_then(|it| it.extract().ok()).unwrap_or_else(|| {
+        let names = backends(group).unwrap_or_default();
+        let answer = !names.is_empty() && names.iter().all(|it| it == "gloo");
+        set(group, answer);
+        answer
+    })
+}
+
+fn backends(group: &Bound<'_, PyAny>) -> PyResult<Vec<String>> {
+    let name =
+        |device| group.call_method1("_get_backend", (device,))?.call_method0("name")?.extract();
+    group.getattr("_device_types")?.try_iter()?.map(|device| name(device?)).collect()
+}
+
+/// Any other `Work` gets its number with its first future, since it can have no callback before.
 pub fn of_work(work: &Bound<'_, PyAny>) -> Collectives {
-    static NEXT: AtomicU64 = AtomicU64::new(0);
     collectives(work).unwrap_or_else(|| {
-        let own = Collectives::new([NEXT.fetch_add(1, Relaxed)].into());
+        let own = Collectives::one(None);
         remember(work, own.clone());
         own
     })

@@ -123,7 +123,7 @@ mod _native {
         allocators::follow_failures,
         block::{Block, begin_block},
         capture::PyCapture,
-        collectives::wrap_handle_call,
+        collectives::{wrap_group_call, wrap_handle_call},
         counting::{end_request, intercept_step, is_own_thread, is_step_asked_for, warn_of_step},
         crosscheck::{CheckRecorder, OpenCall},
         dump::{DumpEntry, DumpRecorder},

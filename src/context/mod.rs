@@ -3,6 +3,7 @@
 mod boundaries;
 mod boundary_calls;
 mod callbacks;
+mod collectives;
 mod journal;
 mod number_names;
 mod peers;
@@ -29,11 +30,11 @@ use parking_lot::{Condvar, Mutex};
 
 pub use self::boundaries::Boundaries;
 use self::callbacks::Callbacks;
+pub use self::collectives::{Collectives, Queued};
 pub use self::journal::Journal;
 pub use self::peers::was_cut_off;
 use self::shortages::Shortages;
 pub use self::state::RankState;
-pub use self::waits::Collectives;
 use self::waits::Waits;
 use crate::backend::{Backend, Placement};
 use crate::capture::{CollectiveCounts, RankHandle};

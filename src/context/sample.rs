@@ -7,23 +7,27 @@ use dyn_prof_stacks::state::{classify, of_thread};
 
 use super::RankContext;
 use super::boundaries::this_thread;
+use super::callbacks::Hold;
 use super::waits::Waits;
 use crate::runtime::ThreadReader;
 
 impl RankContext {
     /// What the thread is doing, and its frames, innermost first. `files` are the kernel's for it.
+    /// A callback that holds it up counts as its innermost call.
     pub fn sample(
         &self,
         files: Option<&Thread>,
-        reader: Option<&mut (dyn ThreadReader + '_)>,
+        mut reader: Option<&mut (dyn ThreadReader + '_)>,
     ) -> (State, Vec<Frame>) {
         let is_gil = |address| reader.as_ref().is_some_and(|it| it.is_gil(address));
         let in_kernel = match files.and_then(Thread::state) {
             Some(ThreadState::InCall(libc::SYS_futex, address)) if is_gil(address) => State::Gil,
             state => classify(state),
         };
-        let seen = reader.and_then(|it| it.read(self.boundaries.thread().0)).unwrap_or_default();
-        let at_handle = self.state_at_handle(in_kernel);
+        let mut read = |thread| reader.as_mut().and_then(|it| it.read(thread)).unwrap_or_default();
+        let mut seen = read(self.boundaries.thread().0);
+        let (at_handle, holder) = self.state_at_handle(in_kernel);
+        seen.frames.splice(..0, holder.into_iter().flat_map(|thread| read(thread).frames));
         let state = match in_kernel {
             _ if self.journal.is_in_boundary() || self.state.lock().is_paused() => State::Held,
             State::Running | State::Gil | State::Unknown if self.journal.is_collecting() => {
@@ -45,23 +49,26 @@ impl RankContext {
             State::Lock if !self.waits.is_in_call(ident) => State::Gil,
             state => state,
         };
-        self.state_at_handle(in_kernel).unwrap_or(state)
+        self.state_at_handle(in_kernel).0.unwrap_or(state)
     }
 
-    /// `None` unless the thread waits for a collective's handle, in one call or by polls.
-    fn state_at_handle(&self, in_kernel: State) -> Option<State> {
+    /// `None` unless the thread waits for a collective's handle, in one call or by polls. With it
+    /// comes the thread of a callback that holds that up.
+    fn state_at_handle(&self, in_kernel: State) -> (Option<State>, Option<u64>) {
         let is_in_call = self.waits.is_in_call(self.boundaries.thread().0);
         let state = match in_kernel {
             State::Lock | State::Sleep | State::Poll if is_in_call => State::Handle,
             State::Running if self.is_polling() => State::BusyWait,
             State::Sleep | State::Gil if self.is_polling() => State::SleepWait,
-            _ => return None,
+            _ => return (None, None),
         };
-        match self.waits.awaited().is_some_and(|it| self.callbacks.are_holding_up(it, self.step()))
-        {
+        match self.waits.awaited().and_then(|it| self.callbacks.hold(&it, self.step())) {
             // A spin stays `Running`, since the counters give its time as spent on a core.
-            true => (state != State::BusyWait).then_some(State::Callback),
-            false => Some(state),
+            Some(Hold::By(thread)) => {
+                ((state != State::BusyWait).then_some(State::Callback), Some(thread))
+            }
+            Some(Hold::Maybe) => (Some(State::HandleOrCallback), None),
+            None => (Some(state), None),
         }
     }
 

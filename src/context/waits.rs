@@ -1,7 +1,6 @@
 //! Whether a thread waits for a collective's handle, in one call or in a loop of polls.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -10,9 +9,7 @@ use dyn_prof_os::host;
 use parking_lot::Mutex;
 
 use super::boundaries::this_thread;
-
-/// The collectives that a handle stands for, each by a number that no other has.
-pub type Collectives = Arc<BTreeSet<u64>>;
+use super::collectives::Collectives;
 
 /// More CPU time than one turn of such a loop takes, with its sleep. Wall time would not do, since
 /// the thread may sleep or lose its core for any length of time.
@@ -95,7 +92,7 @@ mod tests {
         (0..20).any(|_| {
             let waits = Waits::default();
             answers.iter().for_each(|&(step, line, answer)| {
-                waits.note_poll(step, line, Arc::default(), answer)
+                waits.note_poll(step, line, Collectives::default(), answer)
             });
             then(&waits);
             waits.is_polling(rustix::thread::gettid().as_raw_nonzero().get(), 7)
@@ -111,7 +108,7 @@ mod tests {
         assert!(is_polling(&[(7, 1, false); 2], |_| std::thread::sleep(4 * MAX_TURN)));
         assert!(!is_polling(&[(7, 1, false); 2], work));
         assert!(!is_polling(&[(7, 1, false), (7, 1, true)], |_| ()));
-        assert!(!is_polling(&[(7, 1, false); 2], |waits| waits.wait(Arc::default(), || ())));
+        assert!(!is_polling(&[(7, 1, false); 2], |waits| waits.wait(Collectives::default(), || ())));
         assert!(!is_polling(&[(6, 1, false); 2], |_| ()));
     }
 

@@ -6,7 +6,7 @@ use dyn_prof_analysis::history::{Event, EventKind, Shortage};
 use dyn_prof_os::host;
 
 pub use super::recompilation::{function as function_of_frame, reason as reason_of_guard};
-pub use crate::context::Collectives;
+pub use crate::context::{Collectives, Queued};
 use crate::process::Process;
 
 /// A compilation that `took` so long, and ended some time `ago`.
@@ -57,10 +57,15 @@ pub fn wait_for_collective<T>(handle: Collectives, call: impl FnOnce() -> T) -> 
     }
 }
 
-/// Runs `call`, which is the job's own work on the result of `handle`, on any thread.
-pub fn run_callback<T>(handle: Collectives, call: impl FnOnce() -> T) -> T {
+/// Runs `call`, which is the job's own work on the result of `handle`, on any thread. With
+/// `has_groups_thread`, that is the one on which the process group finished it.
+pub fn run_callback<T>(
+    handle: Collectives,
+    has_groups_thread: bool,
+    call: impl FnOnce() -> T,
+) -> T {
     match Process::existing().and_then(Process::member) {
-        Some(rank) => rank.context.callbacks.run(handle, call),
+        Some(rank) => rank.context.callbacks.run(handle, has_groups_thread, call),
         None => call(),
     }
 }

@@ -84,10 +84,13 @@ def test_a_lone_rank_at_a_handle_is_not_blamed_for_a_slow_link_but_is_for_its_ow
             dist.barrier()
             late.join()
 
+        def slow(_):
+            time.sleep(1.5)
+
         def call_back():
             if is_second:
                 future = dist.barrier(side, async_op=True).get_future()
-                future = future.then(lambda _: time.sleep(1.5))
+                future = future.then(slow)
             # So the callback runs on torch's thread, and not within `then`.
             dist.barrier()
             future.wait() if is_second else dist.barrier(side)
@@ -112,7 +115,7 @@ def test_a_lone_rank_at_a_handle_is_not_blamed_for_a_slow_link_but_is_for_its_ow
     for step in (20, 40):
         (it,) = ask("explain", job.dir, "--steps", step)["findings"]
         assert (it["ranks"], it["cause"]) == ([], "communication"), it
-    for step, function in [(60, "poll"), (80, "<lambda>"), (100, "call_back")]:
+    for step, function in [(60, "poll"), (80, "<lambda>"), (100, "slow")]:
         assert blamed(job, step) == ([1], [function])
 
 
@@ -172,6 +175,17 @@ SLOW_LINK = """
         on_torchs_thread(slow), on_torchs_thread(slow)
         reduce().wait()
 
+    def before_a_barrier(callback, wait=dist.barrier):
+        on_torchs_thread(callback)
+        wait(other)
+
+    def backend_of(group):
+        # Its handles come from no call of a group.
+        return group._get_backend(torch.device("cpu"))
+
+    def within_then():
+        threading.Thread(target=finished(side).then, args=[lambda _: time.sleep(1.8)]).start()
+
     def slow_link(wait, before=lambda: None):
         made = before()
         if is_second:
@@ -180,8 +194,8 @@ SLOW_LINK = """
         dist.barrier()
         late.join()
 
-    def finished():
-        (future := dist.barrier(other, async_op=True).get_future()).wait()
+    def finished(group=None):
+        (future := dist.barrier(group or other, async_op=True).get_future()).wait()
         return future
 
     dist.init_process_group("gloo")
@@ -205,6 +219,8 @@ def test_a_wait_is_a_wait_within_a_callback_beside_one_and_for_any_iterable(job)
         "lambda it: it.wait(), lambda: on_torchs_thread(lambda _: poll(start()))",
         "lambda _: start().wait(), beside_a_callback",
         "lambda _: start().get_future().wait(), beside_a_callback",
+        "lambda _: start().wait(), lambda: (beside_a_callback(), beside_a_callback())",
+        "lambda _: start().wait(), within_then",
         "lambda _: torch.futures.wait_all(type('Own', (list,), {})([start().get_future()]))",
     ]
     with contextlib.suppress(TypeError):
@@ -225,20 +241,50 @@ def test_a_rank_is_blamed_for_a_slow_callback_however_its_wait_leads_there(job):
     ways = ["lambda: after_one_look(slow)", "among_many", "behind_another", "behind_both_threads"]
     run_ranks(job, SLOW_LINK.replace("PLAN", f"[{', '.join(ways)}]"))
     for number, way in enumerate(ways, 1):
-        assert blamed(job, 20 * number)[0] == [1], way
+        assert blamed(job, 20 * number) == ([1], ["slow"]), way
 
 
-@pytest.mark.parametrize("add", ["then", "add_done_callback"])
-def test_a_rank_whose_callback_is_stuck_is_blamed_for_the_hang(job, add):
-    plan = f"[lambda: wait_for_callback(stuck, {add!r})]"
-    ranks = job.start_ranks(SLOW_LINK.replace("PLAN", plan))
+def test_a_rank_is_blamed_for_a_callback_that_its_barrier_waits_for(job):
+    ways = [
+        "slow",
+        "slow, lambda it: dist.barrier(it, async_op=True).wait()",
+        "slow, lambda it: dist.barrier(it, async_op=True).get_future().wait()",
+        "slow, lambda it: poll(dist.barrier(it, async_op=True))",
+    ]
+    plan = ", ".join(f"lambda: before_a_barrier({it})" for it in ways)
+    run_ranks(job, SLOW_LINK.replace("PLAN", f"[{plan}]"))
+    for number, way in enumerate(ways, 1):
+        assert blamed(job, 20 * number) == ([1], ["slow"]), way
+
+
+def test_a_wait_that_a_callback_may_or_may_not_hold_up_has_no_rank_and_no_cause(job):
+    ways = [
+        "lambda: before_a_barrier(slow, lambda it: backend_of(it).barrier().wait())",
+        "lambda: slow_link(lambda _: backend_of(side).barrier().wait(), beside_a_callback)",
+    ]
+    run_ranks(job, SLOW_LINK.replace("PLAN", f"[{', '.join(ways)}]"))
+    for number, way in enumerate(ways, 1):
+        (it,) = ask("explain", job.dir, "--steps", 20 * number)["findings"]
+        assert (it["ranks"], it["cause"]) == ([], "unknown"), way
+
+
+@pytest.mark.parametrize(
+    "way",
+    [
+        "wait_for_callback(stuck)",
+        "wait_for_callback(stuck, 'add_done_callback')",
+        "before_a_barrier(stuck)",
+    ],
+)
+def test_a_rank_whose_callback_is_stuck_is_blamed_for_the_hang(job, way):
+    ranks = job.start_ranks(SLOW_LINK.replace("PLAN", f"[lambda: {way}]"))
 
     def hangs():
         findings = ask("explain", job.dir, expect=None).get("findings", [])
         return [it for it in findings if it["kind"] == "hang" and it["evidence"]["frames"]]
 
     (hang,) = wait_for(hangs, "the hang", pause_s=1)
-    assert (hang["ranks"], hang["evidence"]["frames"][0]["function"]) == ([1], "wait_for_callback")
+    assert (hang["ranks"], hang["evidence"]["frames"][0]["function"]) == ([1], "stuck")
     assert ask("stacks", job.dir)["odd_ranks"] == [1]
     for it in reversed(ranks):
         it.finish()
@@ -320,6 +366,10 @@ def test_handles_and_their_subclasses_answer_as_they_did(job):
             def is_completed(self):
                 raise KeyError("mine")
 
+        class Group(dist.ProcessGroup):
+            def barrier(self, *args):
+                return super().barrier(*args)
+
         def outcome(call, *args):
             try:
                 return call(*args)
@@ -338,7 +388,12 @@ def test_handles_and_their_subclasses_answer_as_they_did(job):
             future = work.get_future()
             torch._dynamo.reset()
             compiled = torch.compile(lambda it, x: x + it.is_completed(), backend="eager")
+            world, own, ones = dist.group.WORLD, Group(0, 1), [torch.ones(1)]
+            total = torch.compile(lambda x: world.allreduce([x]).wait() + x, backend="eager")
             return [
+                (outcome(total, torch.ones(1)), world.allreduce(tensors=ones).wait(), ones),
+                [outcome(it, ones) for it in (own.allreduce, world.barrier, Group.allreduce)],
+                [outcome(it) for it in (own.barrier, world.allreduce, dist.ProcessGroup.barrier)],
                 (ask.__name__, ask.__module__),
                 (work.is_completed(), compiled(work, torch.ones(1)).item()),
                 [outcome(it().is_completed) for it in (Inheriting, Overriding, Failing)],

@@ -184,8 +184,9 @@ PARALLEL = """
     rank = int(os.environ["RANK"])
     dist.init_process_group("gloo", init_method=f"file://{os.getcwd()}/store",
                             rank=rank, world_size=2)
-    originals = dict(vars(dist.ProcessGroup)), functional.wait_tensor
     dyn_prof.init(DIR)
+    # With the recorder's wrappers, which stay.
+    originals = dict(vars(dist.ProcessGroup)), functional.wait_tensor
     for condition in ("tensor_overflow", "gradient_exploding", "weight_overflow"):
         dyn_prof.watch(condition)
 

@@ -73,9 +73,10 @@ impl<'a> Waiter<'a> {
         // A longer lead may be that of a pipeline's stage, which sends more than the others.
         let is_one_ahead = !knows_pending && seen.groups.iter().any(|it| lead(it) == 1);
         // A callback may wait unseen, as for a lock. Its own collective is pending either way.
-        let is_polling = matches!(seen.state, State::BusyWait | State::SleepWait)
-            || seen.state == State::Callback && is_ahead
-            || !may_wait && may_poll(activity) && (has_pending || is_one_ahead);
+        let is_polling =
+            matches!(seen.state, State::BusyWait | State::SleepWait | State::HandleOrCallback)
+                || seen.state == State::Callback && is_ahead
+                || !may_wait && may_poll(activity) && (has_pending || is_one_ahead);
         let has_only_sends = has_pending
             && seen.groups.iter().flat_map(|it| &it.pending).all(|it| it.sequence.is_none());
         let is_implicit = !facts.is_called_collective() || has_only_sends;
@@ -210,7 +211,9 @@ fn disagreement(waiters: &[Waiter]) -> Blockage {
         |camps: &[Vec<&Waiter>]| BTreeSet::from_iter(camps.iter().flatten().map(|it| it.seen.rank));
     // One that seems to poll may be the cause itself, unless its own group shows the mismatch.
     let is_in_one_group = !shows_group && group_of(&camps[0]).is_some();
-    let is_decidable = is_in_one_group || !waiters.iter().any(|it| it.is_polling);
+    // One whose callback may hold it up need not be in what it has pending, nor wait for a link.
+    let is_in_doubt = waiters.iter().any(|it| it.seen.state == State::HandleOrCallback);
+    let is_decidable = !is_in_doubt && (is_in_one_group || !waiters.iter().any(|it| it.is_polling));
     // Those that a framework has led there are where they should be, however few they are: in a
     // pipeline's or FSDP's many groups, or with batches left when the rest have none.
     let is_wrong = |camp: &Vec<&Waiter>| {
@@ -219,7 +222,7 @@ fn disagreement(waiters: &[Waiter]) -> Blockage {
             && !camp.iter().any(|it| it.is_implicit)
     };
     let (wrong, right): (Vec<_>, Vec<_>) = camps.iter().cloned().partition(is_wrong);
-    let undecided = camps.iter().filter(|_| wrong.is_empty() && camps.len() > 1);
+    let undecided = camps.iter().filter(|_| wrong.is_empty() && (camps.len() > 1 || is_in_doubt));
     Blockage {
         ranks: ranks(&wrong),
         waiting: ranks(&right),
@@ -272,6 +275,7 @@ mod tests {
     const POLLS: &str = "polls.py";
     /// One in which it waits for a callback of its own.
     const CALLS_BACK: &str = "calls_back.py";
+    const MAY_CALL_BACK: &str = "may_call_back.py";
 
     /// A rank's file, and for each group its members, its count and the kind of what is pending.
     type Rank<'a> = (&'a str, &'a [(&'a [u32], u64, &'a str)]);
@@ -301,6 +305,7 @@ mod tests {
             SLEEPS => State::Sleep,
             POLLS => State::BusyWait,
             CALLS_BACK => State::Callback,
+            MAY_CALL_BACK => State::HandleOrCallback,
             _ => State::Lock,
         };
         let seen = (0..)
@@ -399,6 +404,17 @@ mod tests {
         let its: Rank = (CALLS_BACK, &[(two, 9, "all_reduce")]);
         assert_eq!(blamed(&[its, (CALLED, &[(two, 10, "barrier")])]), [0]);
         assert_eq!(blamed(&[its, (SLEEPS, &[(two, 8, "")])]), [1]);
+    }
+
+    #[test]
+    fn a_rank_that_may_wait_for_its_callback_clears_nobody_and_blames_only_one_that_is_behind() {
+        let two = &[0, 1][..];
+        for (its, theirs) in [("all_reduce", "barrier"), ("barrier", "barrier"), ("", "")] {
+            let ranks = [(MAY_CALL_BACK, &[(two, 9, its)][..]), (CALLED, &[(two, 9, theirs)])];
+            let (blamed, text) = judge(&ranks, &[]).unwrap();
+            assert!(blamed.is_empty() && text.contains("waited for each other"), "{text}");
+            assert_eq!(self::blamed(&[ranks[0], (SLEEPS, &[(two, 8, "")])]), [1]);
+        }
     }
 
     #[test]

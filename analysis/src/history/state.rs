@@ -44,6 +44,8 @@ pub enum State {
     Handle,
     /// Blocked or asleep at such a handle, while a callback of the job's own holds it up.
     Callback,
+    /// At such a handle, while a callback is at work that may or may not hold it up.
+    HandleOrCallback,
 }
 
 impl State {

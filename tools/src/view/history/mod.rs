@@ -66,6 +66,7 @@ fn state_label(state: State) -> &'static str {
         State::SleepWait => "[blocked: polls a collective]",
         State::Handle => "[blocked: waits for a collective]",
         State::Callback => "[blocked: waits for its own callback]",
+        State::HandleOrCallback => "[blocked: waits for a collective or its own callback]",
         State::Held => "[blocked: dyn_prof]",
         State::Gil => "[blocked: GIL]",
         State::Lock => "[blocked: lock]",
