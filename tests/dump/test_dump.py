@@ -129,7 +129,7 @@ def test_names_survive_wrappers_direct_calls_and_other_models(dump):
 
     def work():
         logits = net.forward(torch.ones(2, 5, dtype=torch.long))
-        nn.MSELoss()(named(nn.DataParallel(critic)(logits)), torch.ones(2, 5, 1))
+        nn.MSELoss()(named(nn.DataParallel(critic)(logits).cpu()), torch.ones(2, 5, 1))
 
     receipt = dump(work, tensors=True)
     assert list(entries_of(receipt))[-6:] == [

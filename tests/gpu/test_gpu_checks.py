@@ -63,6 +63,19 @@ def test_results_that_torch_leaves_open_pass(check):
     assert check(work)["mismatches"] == []
 
 
+@pytest.mark.filterwarnings("ignore:Warning only once for all operators")
+def test_a_fused_update_that_is_lost_is_found(check):
+    weight = torch.randn(4096, device="cuda").mul(0.05).requires_grad_()
+    weight.grad = torch.randn_like(weight)
+    optimizer = torch.optim.AdamW([weight], lr=1e-5, fused=True)
+    assert check(optimizer.step)["mismatches"] == []
+
+    with torch.library._scoped_library("aten", "IMPL") as library:
+        library.impl("_fused_adamw_", lambda *_, **__: None, "CUDA")
+        [mismatch] = check(optimizer.step)["mismatches"]
+    assert (mismatch["op"], mismatch["output"]) == ("aten._fused_adamw_.default", 0)
+
+
 def test_a_wrong_kernel_is_found(check):
     receipt = check(lambda: faulty.double(torch.randn(64, 64, device="cuda")))
     assert [it["op"] for it in receipt["mismatches"]] == ["faulty.double.default"]

@@ -144,6 +144,21 @@ def test_a_devices_tensors_are_dumped_watched_and_checked(job):
     )
 
 
+def test_a_job_on_the_cpu_that_has_started_cuda_is_not_taken_to_use_it(job):
+    code = """
+    import torch
+    from inside import *
+
+    torch.cuda.init()
+    model = torch.nn.Linear(64, 64)
+    dyn_prof.init(DIR)
+    train = lambda: model(torch.ones(8, 64)).sum().backward()
+    assert capture(train)["warnings"] == []
+    assert capture(train, task="memory")["peak"]["parameters_bytes"] == 65 * 64 * 4
+    """
+    job.run(code)
+
+
 def test_a_job_with_jax_has_its_kernels_in_the_summary(job):
     code = """
     import jax

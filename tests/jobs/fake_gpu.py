@@ -81,5 +81,7 @@ for _module in (torch.cuda, torch.cuda.graphs):
 torch.cuda.synchronize = synchronize
 torch.cuda.is_available = torch.cuda.is_initialized = lambda: True
 torch.cuda.current_device = lambda: 0
+torch.cuda.device_count = lambda: 1
+torch.cuda.memory_reserved = lambda index: 2 << 20
 torch.cuda.device = lambda index: contextlib.nullcontext()
 torch._C._cuda_attach_out_of_memory_observer = lambda observer: None

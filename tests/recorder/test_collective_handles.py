@@ -389,9 +389,9 @@ def test_handles_and_their_subclasses_answer_as_they_did(job):
             torch._dynamo.reset()
             compiled = torch.compile(lambda it, x: x + it.is_completed(), backend="eager")
             world, own, ones = dist.group.WORLD, Group(0, 1), [torch.ones(1)]
-            total = torch.compile(lambda x: world.allreduce([x]).wait() + x, backend="eager")
+            total = torch.compile(lambda x: (dist.all_reduce(x), x + 1)[1], backend="eager")
             return [
-                (outcome(total, torch.ones(1)), world.allreduce(tensors=ones).wait(), ones),
+                (total(torch.ones(1)).item(), world.allreduce(tensors=ones).wait(), ones),
                 [outcome(it, ones) for it in (own.allreduce, world.barrier, Group.allreduce)],
                 [outcome(it) for it in (own.barrier, world.allreduce, dist.ProcessGroup.barrier)],
                 (ask.__name__, ask.__module__),

@@ -74,7 +74,7 @@ def test_operators_match_key_averages(job):
         averages = {
             it.key: [it.count, it.self_cpu_time_total, it.cpu_time_total]
             for it in profile.key_averages()
-            if not it.key.startswith("Optimizer.")
+            if not it.key.startswith(("Optimizer.", "cuda"))
         }
         with open("averages.json", "w") as file:
             json.dump(averages, file)

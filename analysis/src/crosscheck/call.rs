@@ -58,6 +58,18 @@ impl Call {
         self.tensors.iter().take(self.signature.inputs)
     }
 
+    /// Its inputs without those that it is given by keyword, as `out` is, whatever that holds.
+    pub fn operands(&self) -> impl Iterator<Item = &Tensor> {
+        let items = self.signature.args.iter().flat_map(|it| match it {
+            Argument::List(items) => items,
+            one => std::slice::from_ref(one),
+        });
+        items.filter_map(|it| match it {
+            Argument::Tensor { index, .. } => self.tensors.get(*index),
+            _ => None,
+        })
+    }
+
     pub fn outputs(&self) -> impl Iterator<Item = Option<&Tensor>> {
         self.signature.outputs.iter().map(|index| self.tensors.get((*index)?))
     }
@@ -89,6 +101,11 @@ impl Call {
 }
 
 impl Signature {
+    /// Such as `addmm`, if it is one of torch's own operators.
+    pub fn aten_name(&self) -> Option<&str> {
+        self.op.strip_prefix("aten.")?.split('.').next()
+    }
+
     /// Whether other kernels ran it than the CPU's.
     pub fn is_on_device(&self) -> bool {
         !matches!(self.device.as_str(), "cpu" | "")

@@ -104,10 +104,18 @@ pub fn check(call: &Call, rerun: &mut impl Rerun) -> Report {
         Verdict { output: index, ..verdict }
     });
     let report = Report::Checked(verdicts.collect());
-    // As in the gradient of a clamp at NaN, which one device passes on and another stops.
-    let has_nan = || call.inputs().any(|it| it.real_view().stats().nan_count > 0);
-    if report.mismatch().is_some() && call.signature.is_on_device() && has_nan() {
+    let has_its_shape =
+        |it: &Verdict| reference[it.output].as_ref().is_some_and(|right| right.shape == it.shape);
+    if report.mismatch().is_some_and(has_its_shape) && may_treat_nan_otherwise(call) {
         return Report::Skipped("it was given NaN, which devices treat differently".to_owned());
     }
     report
+}
+
+/// As in the gradient of a clamp at NaN, which one of torch's kernels passes on and another stops.
+fn may_treat_nan_otherwise(call: &Call) -> bool {
+    let computes = |name: &str| !["copy", "fill", "zero"].iter().any(|it| name.contains(it));
+    call.signature.is_on_device()
+        && call.signature.aten_name().is_some_and(computes)
+        && call.operands().any(|it| it.real_view().stats().nan_count > 0)
 }

@@ -100,6 +100,8 @@ fn a_device_may_treat_a_nan_otherwise_but_may_not_make_one() {
     assert!(report("cpu", "hardtanh_backward", nan, 0.5, 0.0).mismatch().is_some());
     assert!(report("cuda", "_softmax", -inf, nan, 0.0).mismatch().is_some());
     assert!(report("cuda", "_fft_r2c", inf, nan, inf).mismatch().is_none());
+    assert!(report("cuda", "sqrt", inf, nan, inf).mismatch().is_some());
+    assert!(report("cuda", "copy_", nan, 0.5, 0.0).mismatch().is_some());
     assert!(report("cuda", "_fft_r2c", 1.0, nan, 1.0).mismatch().is_some());
 }
 
@@ -113,17 +115,18 @@ fn an_index_may_be_that_of_any_equal_value() {
     }
     // Each column's greatest value is there twice.
     let input = Tensor { shape: vec![3, 2], ..tensor(Dtype::F32, &[0., -1., -1., 5., -0., 5.]) };
-    let is_wrong = |indices: [f64; 2]| {
-        let values = tensor(Dtype::F32, &[0.0, 5.0]);
+    let is_wrong = |indices: [f64; 4]| {
+        let values = tensor(Dtype::F32, &[0.0, 5.0, 0.0, 5.0]);
         let mut call = call(input.clone(), values.clone());
         call.tensors.push(tensor(Dtype::I64, &indices));
-        call.signature.args.splice(1.., [Argument::Int(1), Argument::Int(0)]);
+        call.signature.args.splice(1.., [Argument::Int(2), Argument::Int(0)]);
         (call.signature.op, call.signature.outputs[1]) = ("aten.topk.default".into(), Some(2));
-        let right = vec![Some(values), Some(tensor(Dtype::I64, &[0.0, 1.0]))];
+        let right = vec![Some(values), Some(tensor(Dtype::I64, &[0.0, 1.0, 2.0, 2.0]))];
         check(&call, &mut Fixed(right)).mismatch().is_some()
     };
-    let given = [[0., 1.], [2., 2.], [1., 1.], [2., 0.], [3., 1.], [-1., 1.]];
-    assert_eq!(given.map(is_wrong), [false, false, true, true, true, true]);
+    assert_eq!([[0., 1., 2., 2.], [2., 2., 0., 1.]].map(is_wrong), [false; 2]);
+    let wrong = [[1., 1., 2., 2.], [0., 1., 0., 2.], [3., 1., 2., 2.], [-1., 1., 2., 2.]];
+    assert_eq!(wrong.map(is_wrong), [true; 4]);
 }
 
 #[test]

@@ -70,12 +70,12 @@ impl Tolerance {
 /// A right convolution may skip its padding, or multiply those zeros by a NaN or an infinity. A
 /// device also has other algorithms than the CPU for transforms, running means and factors.
 fn spreads_nan_freely(call: &Call) -> bool {
-    const BY_DEVICE: [&str; 5] = ["fft", "norm", "linalg", "qr", "dist"];
-    let Some(name) = call.signature.op.strip_prefix("aten.") else { return false };
+    const BY_DEVICE: [&str; 7] = ["fft", "_norm", "linalg_", "ormqr", "geqrf", "cdist", "pdist"];
+    let Some(name) = call.signature.aten_name() else { return false };
     let is_by_device =
         call.signature.is_on_device() && BY_DEVICE.iter().any(|it| name.contains(it));
     (name.starts_with("conv") || is_by_device)
-        && call.inputs().any(|it| !it.real_view().is_finite())
+        && call.operands().any(|it| !it.real_view().is_finite())
 }
 
 /// About how many terms may have been summed for one element of `output`.

@@ -2,60 +2,53 @@
 //!
 //! Those steps are long, but the device has been training all along, and so no time is lost.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 
 use super::breakdown::Comparison;
-use super::slow_steps::Incident;
+use super::pool::Share;
 use crate::activity::Activity;
 use crate::history::Measure;
-use crate::statistics::median;
 
-/// Fewer such waits at one line may be anything that the device took long over.
-const MIN_WAITS: usize = 3;
-/// Work on the host in their place would leave the GPU idle for more of the time.
-const MAX_IDLE: f64 = 0.1;
+/// A line that takes less of a step may only be launching a kernel.
+const MIN_WAIT_MS: f64 = 2.0;
+/// How many steps on either side of a wait show whether it emptied a full queue.
+const NEIGHBOURS: u64 = 3;
 
-/// Whether a slow step was one wait for the device, at a line where ordinary steps do not wait.
-pub fn may_be_worked_off(step: &Comparison) -> bool {
-    let activity = step.main_activity(|_| true);
-    let Some(place) = step.place(activity) else { return false };
-    let share = place.share;
-    let idle_ms = step.usual.usage().get(Measure::DeviceIdleUs) as f64 / 1e3;
-    let is_kept_busy = || {
-        let has_readings = step.slow.usage().get(Measure::DeviceClockMhz) > 0;
-        has_readings && idle_ms <= MAX_IDLE * step.usual.total_ms(|_| true)
-    };
-    let is_wait = match activity {
-        Activity::Device => true,
-        Activity::Native => !share.is_in_framework && is_kept_busy(),
-        _ => false,
-    };
-    let usual_ms: f64 =
-        step.usual.shares().filter(|it| it.0.place == share.place).map(|it| it.1).sum();
-    is_wait
-        && share.purpose.is_none()
-        && usual_ms <= 0.05 * step.usual.total_ms(|_| true)
-        && step.excess_at(place, activity) >= 0.8 * step.excess_ms(|_| true)
+/// Whether slow `step` was one wait for the device, and the ordinary steps around it had none.
+pub fn may_be_awaited(step: u64, comparison: &Comparison) -> bool {
+    let activity = comparison.main_activity(|_| true);
+    let Some(place) = comparison.place(activity) else { return false };
+    let excess_ms = comparison.excess_ms(|_| true);
+    let busy_ms = comparison.slow.usage().get(Measure::DeviceBusyUs) as f64 / 1e3;
+    may_be_a_wait(&place.share)
+        && (activity == Activity::Device || busy_ms >= excess_ms / 2.0)
+        && place.share.purpose.is_none()
+        && comparison.excess_at(place, activity) >= 0.8 * excess_ms
+        && (has_emptied_queue(step, comparison) || !waits_in_each_step(comparison))
 }
 
-/// Leaves out the waits that come back at one line, but for those far longer than the rest.
-pub fn leave_out(incidents: &mut Vec<Incident>) {
-    let line = |it: &Incident| {
-        let place =
-            it.verdict.place.as_ref().filter(|_| {
-                it.verdict.activity == Activity::Device && it.verdict.ranks.is_empty()
-            })?;
-        Some((place.file.clone(), place.line))
+fn may_be_a_wait(it: &Share) -> bool {
+    it.activity == Activity::Device || it.activity == Activity::Native && !it.is_in_framework
+}
+
+/// Launches block while the queue is full, so the steps just after it was emptied are quicker.
+fn has_emptied_queue(step: u64, comparison: &Comparison) -> bool {
+    let usual = |first: u64| {
+        let steps = first..first.saturating_add(NEIGHBOURS);
+        comparison.slow.timeline.usual(&steps, NEIGHBOURS as usize).map(|it| it.median_ms)
     };
-    let mut waits_ms = BTreeMap::<_, Vec<f64>>::new();
-    for (line, incident) in
-        incidents.iter().filter(|it| it.may_be_backlog).filter_map(|it| Some((line(it)?, it)))
-    {
-        waits_ms.entry(line).or_default().push(incident.slow.ms);
+    let sides = usual(step.saturating_sub(NEIGHBOURS)).zip(usual(step.saturating_add(1)));
+    sides.is_some_and(|(before, after)| after < before / 2.0 && before - after >= MIN_WAIT_MS)
+}
+
+fn waits_in_each_step(Comparison { usual, .. }: &Comparison) -> bool {
+    let mut by_place = HashMap::<_, f64>::new();
+    for (share, ms) in usual.shares().filter(|it| it.0.stack.index() > 0) {
+        *by_place.entry(may_be_a_wait(share).then_some(share.place)).or_default() += ms;
     }
-    let repeated = waits_ms.into_iter().filter(|it| it.1.len() >= MIN_WAITS);
-    let usual_ms = BTreeMap::from_iter(repeated.filter_map(|(line, ms)| Some((line, median(ms)?))));
-    incidents.retain(|it| {
-        line(it).and_then(|it| usual_ms.get(&it)).is_none_or(|ms| it.slow.ms > 1.5 * ms)
-    });
+    // Short steps are seldom sampled, so only the share of a place is known.
+    let sampled_ms: f64 = by_place.values().sum();
+    let waits = by_place.iter().filter(|it| it.0.is_some());
+    let share = waits.map(|it| it.1 / sampled_ms).fold(0.0, f64::max);
+    share >= 0.5 && share * usual.step_ms(|_| true) >= MIN_WAIT_MS
 }

@@ -9,7 +9,7 @@ use super::waits::{Blockage, Seen, blockage};
 use super::{Run, wording};
 use crate::activity::{Activity, Role};
 use crate::finding::{Cause, Evidence, Finding, Frame, Kind};
-use crate::history::{Ending, Excuse, Measure, Snapshot};
+use crate::history::{Ending, Excuse, Snapshot, State};
 use crate::ownership::own_frames;
 use crate::words::{self, clock, millis};
 
@@ -35,12 +35,6 @@ impl Timeline {
         let excused_ms = self.snapshot().and_then(|it| it.excused_at_us).map(|us| us as f64 / 1e3);
         excused_ms
             .map_or(self.last_step.ms, |ms| (self.wall_ms.end - ms).clamp(0.0, self.last_step.ms))
-    }
-
-    /// Whether its GPU, which was seen to be idle at other times, ran kernels all through the stall.
-    fn was_gpu_busy(&self) -> bool {
-        self.stretches.iter().any(|it| it.usage.get(Measure::DeviceIdleUs) > 0)
-            && self.last_step.gpu_idle_ms < self.last_step.ms / 4.0
     }
 
     /// Whether a collective gave up waiting.
@@ -251,8 +245,11 @@ fn doing(run: &Run, culprit: &Timeline, is_in_collective: bool) -> Doing {
         return Doing { cause, clause: Some(clause), frames };
     };
 
+    // CUDA spins while it waits.
+    let may_wait_for_gpu = snapshot.stepping.state == State::Native
+        && culprit.last_step.gpu_busy_ms >= 0.75 * culprit.last_step.ms;
     let activity = match culprit.last_activity() {
-        Some(Activity::Native) if culprit.was_gpu_busy() => Activity::Device,
+        Some(Activity::Native) if may_wait_for_gpu => Activity::Device,
         activity => activity.unwrap_or(Activity::Unknown),
     };
     let mut frames = own_frames(&snapshot.stepping.frames);

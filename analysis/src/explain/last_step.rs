@@ -8,8 +8,8 @@ pub struct LastStep {
     pub step: u64,
     /// For how long it was recorded.
     pub ms: f64,
-    /// For how much of that its GPU is known to have been idle.
-    pub gpu_idle_ms: f64,
+    /// For how much of that its GPU is known to have been busy.
+    pub gpu_busy_ms: f64,
     /// The latest two.
     pub snapshots: Vec<Snapshot>,
     /// Where the stepping thread was last seen.
@@ -30,7 +30,7 @@ impl LastStep {
         Self {
             step: last.next_step(),
             ms: if is_open { last.wall_us as f64 / 1e3 } else { 0.0 },
-            gpu_idle_ms: last.usage.get(Measure::DeviceIdleUs) as f64 / 1e3,
+            gpu_busy_ms: last.usage.get(Measure::DeviceBusyUs) as f64 / 1e3,
             frames: last.snapshots.last().map_or_else(sampled, |it| it.stepping.frames.clone()),
             snapshots: last.snapshots.clone(),
         }

@@ -10,6 +10,7 @@ use super::{Run, backlog, wording};
 use crate::activity::{Activity, Role};
 use crate::finding::{Finding, Kind};
 use crate::parallel;
+use crate::statistics::median;
 use crate::words::{millis, number};
 
 /// How many steps on either side show what a rank usually does.
@@ -21,6 +22,9 @@ const ECHO_STEPS: u64 = 2;
 /// within these bounds.
 const TOTAL_MS: (f64, f64) = (500.0, 5_000.0);
 
+/// Fewer waits at one line may be anything that the device took long over.
+const MIN_BACKLOGS: usize = 3;
+
 /// One delay, as all ranks saw it.
 #[derive(Debug, Clone)]
 pub struct Incident {
@@ -30,7 +34,7 @@ pub struct Incident {
     /// The ranks that lost at least half as much.
     delayed: Vec<u32>,
     /// Whether all of them may only have waited for the steps that their devices had queued.
-    pub(super) may_be_backlog: bool,
+    may_be_backlog: bool,
 }
 
 impl Incident {
@@ -70,7 +74,7 @@ pub fn incidents(attempt: &Attempt) -> Vec<Incident> {
     let judged =
         parallel::map(&delays, attempt.threads(), |(step, slow)| judge(attempt, *step, slow));
     let mut all = Vec::from_iter(judged.into_iter().flatten());
-    backlog::leave_out(&mut all);
+    leave_out_backlogs(&mut all);
     let is_certain =
         |it: &Incident| !it.verdict.ranks.is_empty() && it.verdict.activity.role() == Role::Own;
     let is_explained = |(index, it): &(usize, &Incident)| {
@@ -84,6 +88,23 @@ pub fn incidents(attempt: &Attempt) -> Vec<Incident> {
     };
     let unexplained = all.iter().enumerate().filter(|it| !is_explained(it));
     unexplained.map(|it| it.1.clone()).filter(Incident::stands_out).collect()
+}
+
+/// Those that come back at one line, but for any that is far longer than the rest.
+fn leave_out_backlogs(all: &mut Vec<Incident>) {
+    let line = |it: &Incident| {
+        let place = it.verdict.place.as_ref().filter(|_| it.may_be_backlog)?;
+        Some((place.file.clone(), place.line))
+    };
+    let mut waits_ms = BTreeMap::<_, Vec<f64>>::new();
+    for (line, incident) in all.iter().filter_map(|it| Some((line(it)?, it))) {
+        waits_ms.entry(line).or_default().push(incident.slow.ms);
+    }
+    let repeated = waits_ms.into_iter().filter(|it| it.1.len() >= MIN_BACKLOGS);
+    let usual_ms = BTreeMap::from_iter(repeated.filter_map(|(line, ms)| Some((line, median(ms)?))));
+    all.retain(|it| {
+        line(it).and_then(|it| usual_ms.get(&it)).is_none_or(|ms| it.slow.ms > 1.5 * ms)
+    });
 }
 
 fn judge(attempt: &Attempt, step: u64, slow: &[(&Timeline, SlowStep)]) -> Option<Incident> {
@@ -101,7 +122,8 @@ fn judge(attempt: &Attempt, step: u64, slow: &[(&Timeline, SlowStep)]) -> Option
     let worst = slow.iter().max_by_key(weight)?.1;
     let delayed = slow.iter().filter(|it| it.1.excess_ms() >= worst.excess_ms() / 2.0);
     let delayed = delayed.map(|it| it.0.rank()).collect();
-    let may_be_backlog = comparisons.iter().all(backlog::may_be_worked_off);
+    let may_be_backlog = verdict.ranks.is_empty()
+        && slow.iter().zip(&comparisons).all(|(it, seen)| backlog::may_be_awaited(it.1.step, seen));
     Some(Incident { slow: worst, verdict, delayed, may_be_backlog })
 }
 

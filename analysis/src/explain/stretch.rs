@@ -27,7 +27,7 @@ impl Stretch {
         let [_, typical_us, longest_us] = span.times.spread().unwrap_or_default();
         let times = if let Times::Each(times) = &span.times { &times[..] } else { &[] };
         let is_kept = |&(measure, _): &(Measure, u64)| match measure {
-            Measure::ThrottledUs | Measure::DeviceAllocRetries | Measure::DeviceIdleUs => true,
+            Measure::ThrottledUs | Measure::DeviceAllocRetries | Measure::DeviceBusyUs => true,
             Measure::DeviceClockMhz | Measure::DeviceThrottleReasons => true,
             Measure::ReadBytes | Measure::WrittenBytes | Measure::MajorFaults => span.is_unusual,
             _ => false,

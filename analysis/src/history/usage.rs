@@ -44,6 +44,8 @@ pub enum Measure {
     DeviceTotalBytes,
     /// How long the process's only GPU is known to have run no kernel.
     DeviceIdleUs,
+    /// How long, within an unusual step, it is known to have run kernels nearly without a break.
+    DeviceBusyUs,
 }
 
 impl Measure {

@@ -279,7 +279,7 @@ fn a_host_that_waits_for_its_gpu_is_not_running_code() {
 
 #[test]
 fn native_code_beside_an_idle_gpu_is_the_hosts_own_work() {
-    let decode = |ms| work(ms, State::Native, "decode").with_idle_gpu();
+    let decode = |ms| work(ms, State::Native, "decode").with_gpu(Measure::DeviceIdleUs);
     let mut job = with_gpus(Job::new(1, 0, 0));
     job.run(200, |_, step| (step == 100).then(|| decode(900)));
     assert_eq!(found(&mut job), [(SlowStep, Code, vec![0], 100)]);
@@ -291,19 +291,29 @@ fn native_code_beside_an_idle_gpu_is_the_hosts_own_work() {
 
 #[test]
 fn a_host_that_waits_for_its_queued_steps_has_lost_no_time() {
-    let findings = |extra: &dyn Fn(u64) -> Work| {
+    let findings = |usual: &dyn Fn(u64) -> Work, extra: &dyn Fn(u64) -> Work| {
         let mut job = with_gpus(Job::new(1, 0, 0));
         job.waiting = forward(0);
-        found(job.run(600, |_, step| (step % 100 == 50).then(|| extra(step))))
+        found(job.run_with(600, |_, step| {
+            [vec![usual(step)], Vec::from_iter((step % 100 == 50).then(|| extra(step)))]
+        }))
     };
-    let read = |ms| work(ms, State::Native, "print_loss");
-    assert_eq!(findings(&|_| read(900)), []);
-    assert_eq!(findings(&|_| read(900).in_torch("cuda/__init__.py")), []);
+    let launch = |_| forward(19).in_torch("nn/modules/linear.py");
+    let read = |ms| work(ms, State::Native, "print_loss").with_gpu(Measure::DeviceBusyUs);
+    assert_eq!(findings(&launch, &|_| read(900)), []);
+    assert_eq!(findings(&launch, &|_| read(900).in_torch("cuda/__init__.py")), []);
+    let replay = |step| forward(if (51..60).contains(&(step % 100)) { 1 } else { 19 });
+    assert_eq!(findings(&|step| replay(step).in_torch("cuda/graphs.py"), &|_| read(900)), []);
+
     let one_longer = |step| read(if step == 350 { 3000 } else { 900 });
-    assert_eq!(findings(&one_longer), [(SlowStep, Device, vec![], 350)]);
-    assert_eq!(findings(&|_| read(900).with_idle_gpu()), [(SlowStep, Code, vec![0], 50)]);
-    for more_work in [work(900, State::Native, "evaluate"), read(900).in_torch("nn/module.py")] {
-        assert_eq!(findings(&|_| more_work.clone()), [(SlowStep, Device, vec![], 50)]);
+    assert_eq!(findings(&launch, &one_longer), [(SlowStep, Device, vec![], 350)]);
+    let on_host = |_| read(900).with_gpu(Measure::DeviceIdleUs);
+    assert_eq!(findings(&launch, &on_host), [(SlowStep, Code, vec![0], 50)]);
+    let each_time = [(SlowStep, Device, vec![], 50)];
+    assert_eq!(findings(&|_| work(19, State::Native, "item"), &|_| read(900)), each_time);
+    let evaluate = work(900, State::Native, "evaluate").with_gpu(Measure::DeviceBusyUs);
+    for other in [evaluate, read(900).in_torch("nn/module.py"), Work { gpu: None, ..read(900) }] {
+        assert_eq!(findings(&launch, &|_| other.clone()), each_time);
     }
 }
 

@@ -20,7 +20,8 @@ pub struct Work {
     pub frames: Vec<Frame>,
     /// The counter that grows with its time.
     pub counted: Option<Measure>,
-    pub leaves_gpu_idle: bool,
+    /// And the one that says what the GPU does meanwhile.
+    pub gpu: Option<Measure>,
 }
 
 pub fn frame(function: &str, file: &str) -> Frame {
@@ -31,7 +32,7 @@ pub fn frame(function: &str, file: &str) -> Frame {
 pub fn work(ms: u64, state: State, function: &str) -> Work {
     let counted = state.is_running().then_some(Measure::CpuUs);
     let frames = vec![frame(function, "/job/train.py"), frame("main", "/job/train.py")];
-    Work { us: ms * 1000, state, frames, counted, leaves_gpu_idle: false }
+    Work { us: ms * 1000, state, frames, counted, gpu: None }
 }
 
 impl Work {
@@ -41,8 +42,8 @@ impl Work {
         self
     }
 
-    pub fn with_idle_gpu(self) -> Self {
-        Self { leaves_gpu_idle: true, ..self }
+    pub fn with_gpu(self, measure: Measure) -> Self {
+        Self { gpu: Some(measure), ..self }
     }
 
     pub fn counted_as(self, measure: Measure) -> Self {
@@ -70,9 +71,8 @@ impl Rank {
         let end_us = self.now_us + work.us;
         while self.now_us < end_us {
             let until_us = self.sample_at_us.min(end_us);
-            work.counted.inspect(|&it| self.usage.add(it, until_us - self.now_us));
-            if work.leaves_gpu_idle {
-                self.usage.add(Measure::DeviceIdleUs, until_us - self.now_us);
+            for measure in work.counted.into_iter().chain(work.gpu) {
+                self.usage.add(measure, until_us - self.now_us);
             }
             self.now_us = until_us;
             if until_us == self.sample_at_us {

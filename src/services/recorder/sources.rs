@@ -38,11 +38,14 @@ impl Sources {
             now_ns.saturating_sub(std::mem::replace(&mut self.sampled_ns, now_ns)) / 1000;
         let Some(clocks) = &mut self.clocks else { return };
         clocks.collect(&context.journal);
-        // NVML's average lags, so within an unusual step any other is still that of earlier ones.
-        let busy = clocks.busy_percent.filter(|&it| self.is_only_gpu && (it == 0 || !is_overdue));
-        if let Some(busy) = busy {
-            let idle_us = since_us * 100u64.saturating_sub(busy) / 100;
-            context.journal.add_usage(Measure::DeviceIdleUs, idle_us);
+        match clocks.busy_percent.filter(|_| self.is_only_gpu) {
+            Some(90..) if is_overdue => context.journal.add_usage(Measure::DeviceBusyUs, since_us),
+            // NVML's average lags, so within an unusual step it may still be that of earlier ones.
+            Some(1..) if is_overdue => {}
+            Some(busy @ ..100) => {
+                context.journal.add_usage(Measure::DeviceIdleUs, since_us * (100 - busy) / 100);
+            }
+            _ => {}
         }
         if is_due || is_overdue && now_ns >= self.gpu_asked_ns + OVERDUE_PERIOD_NS {
             self.gpu_asked_ns = now_ns;

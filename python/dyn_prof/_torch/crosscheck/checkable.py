@@ -47,6 +47,13 @@ _MADE_OF_PRODUCTS = {
     "linalg_pinv",
     "linalg_polar",
 }
+# These reach a mode whole only in inference mode.
+_COMPOSED_OF_PRODUCTS = """
+    bilinear cdist chain_matmul corrcoef cov einsum gru_cell inner linalg_matmul linalg_matrix_power
+    linalg_multi_dot lstm_cell matrix_exp matrix_power pinverse rnn_relu_cell rnn_tanh_cell
+    scaled_dot_product_attention _scaled_dot_product_attention_math tensordot
+"""
+_MULTIPLYING = {*_PRODUCTS, *_MADE_OF_PRODUCTS, *_RECURRENT, *_COMPOSED_OF_PRODUCTS.split()}
 # Parts of the names of kernels that may add into their outputs, one rounded term at a time.
 _NARROW_SUMS = re.compile(
     "col2im|cumsum|index_add|index_put|nll_loss.*forward|scatter_(add|reduce)"
@@ -89,19 +96,16 @@ class Checkable:
         results += [it for it, is_fresh in zip(values, self.fresh, strict=False) if is_fresh]
         return [it for each in results for it in (each if type(each) is list else (each,))]
 
-    def working_epsilon(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> float:
+    def working_epsilon(self, args: tuple[Any, ...]) -> float:
         """A precision coarser than its types' that this call may rightly work in, or 0."""
         if "upsample" in self.base or self.base.startswith("grid_sampler"):
             # Coordinates are rounded, and the larger they are the more.
             return 2.0**-21 * int(max(args[0].shape[2:]))
         if self.base == "_euclidean_dist":
             return 2.0**-10  # The root of a difference that cancels.
-        if self.base in ("_fused_adam_", "_fused_adamw_") and not args[0][0].is_cpu:
-            # It takes 1 - beta from a beta that is rounded to float32.
-            return 2.0**-24 / (1 - max(kwargs["beta1"], kwargs["beta2"]))
         if self.base.startswith(("conv", "_conv")):
             return _float32_epsilon("conv", args)
-        has_products = self.base in _PRODUCTS or self.may_autocast
+        has_products = not self.base or self.base.rstrip("_") in _MULTIPLYING
         kinds = ["matmul"] * has_products + ["rnn"] * (self.base in _RECURRENT)
         return max((_float32_epsilon(it, args) for it in kinds), default=0.0)
 

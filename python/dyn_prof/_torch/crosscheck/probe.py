@@ -62,7 +62,7 @@ class _Operators(CaptureListener):
         results = None if output is RAISED else facts.results(args, kwargs, output)
         is_backward = in_backward()
         module = self._modules.enclosing(is_backward)
-        epsilon = facts.working_epsilon(args, kwargs)
+        epsilon = facts.working_epsilon(args)
         if facts.may_autocast:
             epsilon = max(epsilon, _autocast_epsilon(operator, args))
         precision = epsilon, facts.sums_narrowly

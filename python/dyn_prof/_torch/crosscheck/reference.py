@@ -78,6 +78,10 @@ class Reference:
                 if noise is not None and base == "_log_softmax_backward_data":
                     # It rounds a probability, which a share of a logarithm near 0 does not move.
                     wide_args[1] += noise[1]
+                if noise is not None and base.startswith("_fused_adam"):
+                    # CUDA rounds these to float32 before it takes them from 1.
+                    for beta in "beta1", "beta2":
+                        wide_kwargs[beta] *= 1 - 2.0**-24
                 return self._run(function, wide_args, wide_kwargs)
             except RefusedError as refusal:
                 return str(refusal)

@@ -20,7 +20,7 @@ def specified(base: str, args: list[Any], kwargs: dict[str, Any], results: list[
         return [results[0], None]  # CUDA does not write the total weight.
     # One device fills in what was not asked for, and another leaves it empty.
     if "batch_norm" in base:
-        return [it if it is not None and it.numel() else None for it in results]
+        return [None if isinstance(it, Tensor) and not it.numel() else it for it in results]
     if base == "unique_dim":
         inverse, counts = [*args[3:], False, False][:2]
         return [results[0], results[1] if inverse else None, results[2] if counts else None]
@@ -34,7 +34,7 @@ def _writes_twice(base: str, args: list[Any], kwargs: dict[str, Any]) -> bool:
         return _has_repeats(args[2].flatten(), 0)
     if base in ("max_unpool2d", "max_unpool3d"):
         return _has_repeats(args[1].flatten(-int(base[-2])), -1)
-    if base not in ("put", "index_put", "_index_put_impl"):
+    if base not in ("put", "index_put", "_index_put_impl", "_unsafe_index_put"):
         return False
     target, indices, values, *flags = args
     if values.numel() <= 1 or any(flags[:1]):  # The first flag is `accumulate`.
@@ -45,4 +45,4 @@ def _writes_twice(base: str, args: list[Any], kwargs: dict[str, Any]) -> bool:
 
 
 def _has_repeats(indices: Tensor, dim: int) -> bool:
-    return indices.dim() > 0 and bool((indices.sort(dim).values.diff(dim=dim) == 0).any())
+    return indices.numel() > 1 and bool((indices.sort(dim).values.diff(dim=dim) == 0).any())

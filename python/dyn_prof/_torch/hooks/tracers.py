@@ -15,18 +15,20 @@ _C: Any = torch._C
 
 def follow() -> list[Callable[[], None]]:
     """Returns what undoes it."""
-    # Under a mode, these releases trace each `detach` twice, and give values other names.
-    if release() >= (2, 6):
-        return []
+    # Under a mode, `jit.trace` gives values other names and source lines.
+    script_module = getattr(_C, "ScriptModule", None)
     entries = [
-        (sys.modules["torch.fx.experimental.proxy_tensor"], "dispatch_trace"),
         (_C, "_create_graph_by_tracing"),
         (_C, "_create_function_from_trace"),
         (_C, "_create_function_from_trace_with_dict"),
-        (_C.ScriptModule, "_create_method_from_trace"),
-        (_C.ScriptModule, "_create_method_from_trace_with_dict"),
+        (script_module, "_create_method_from_trace"),
+        (script_module, "_create_method_from_trace_with_dict"),
     ]
-    return [patch(owner, name, _around_tracing) for owner, name in entries]
+    # And these releases trace each `detach` twice.
+    if release() < (2, 6):
+        entries.append((sys.modules["torch.fx.experimental.proxy_tensor"], "dispatch_trace"))
+    # The newest have no TorchScript.
+    return [patch(owner, name, _around_tracing) for owner, name in entries if hasattr(owner, name)]
 
 
 def _around_tracing(*_: object, **__: object) -> Steps:

@@ -59,6 +59,10 @@ class CudaHistory:
         if snapshot is None:
             return
         trace = snapshot["device_traces"][self.index]
+        segments = [it for it in snapshot["segments"] if it["device"] == self.index]
+        # `torch.compile` starts CUDA also for a job on the CPU.
+        if not trace and not segments:
+            return
         self._check_whole(trace)
         recorder.reserve(len(trace) + sum(len(it["blocks"]) for it in snapshot["segments"]))
         for entry in (it for it in trace if it["time_us"] >= self._began_us):
@@ -71,7 +75,6 @@ class CudaHistory:
                 )
             elif entry["action"] == "free_requested":
                 recorder.add_device_free(entry["time_us"], entry["addr"], entry["size"])
-        segments = (it for it in snapshot["segments"] if it["device"] == self.index)
         recorder.set_device(f"cuda:{self.index}", [list(_blocks_of(it)) for it in segments])
         with self._capture.trace_path().open("wb") as file:
             pickle.dump(snapshot, file)

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from dyn_prof import _native
 from dyn_prof._torch import scopes
 from dyn_prof._torch.patching import wrapping
 
@@ -33,6 +34,15 @@ class Device:
         self._module: Any = getattr(torch, kind)
         self._index = self._module.current_device()
         self._graphs: set[int] = set()
+
+    def has_memory(self) -> bool:
+        """`torch.compile` starts CUDA also for a job on the CPU, which then reserves nothing."""
+        try:
+            return any(map(self._module.memory_reserved, range(self._module.device_count())))
+        except (AttributeError, RuntimeError) as error:
+            if _native.is_from_signal_handler(error):
+                raise
+            return True  # An allocator need not give figures.
 
     def synchronize(self) -> None:
         """Waits for the recorded steps' kernels, which would otherwise miss the trace."""

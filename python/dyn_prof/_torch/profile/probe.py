@@ -25,7 +25,7 @@ class TorchProbe(Probe):
         self._options = capture._profiler_options()
         self.memory_factor = _memory_factor(self._options)
         self._device = devices.choose(request["activities"], capture.warn)
-        self.expects_kernels = self._device is not None
+        self.expects_kernels = self._device is not None and self._device.has_memory()
         # Steps are events of the host.
         self.labels_steps = self._device is None or "CPU" in (request["activities"] or ["CPU"])
         functions = None if request["export"] == "plain" else self._background_functions()
@@ -69,7 +69,7 @@ class TorchProbe(Probe):
         if self._mirror:
             self._mirror.close()
         self._session.stop()
-        if self._device is None and (late := self._device_by_now()):
+        if self._device is None and (late := self._device_by_now()) and late.has_memory():
             self._capture.warn(
                 f"it has no kernels, as it started before the job used {late.kind.upper()}; "
                 "to see the first step's, call dyn_prof.init() once the model is on the device"
