@@ -1,4 +1,4 @@
-"""The allocator's figures and the GPU's clocks. Only the last test has a real device."""
+"""The allocator's figures and NVML's. Only the last test has a real device."""
 
 import subprocess
 
