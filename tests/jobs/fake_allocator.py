@@ -10,6 +10,7 @@ from collections import deque
 
 import fake_device
 import torch
+from torch._C._profiler import gather_traceback, symbolize_tracebacks
 
 START, SIZE = 1 << 40, 64 << 20
 settings = None
@@ -61,6 +62,8 @@ def _record(enabled="all", *, max_entries=sys.maxsize, **options):
 
 
 def _snapshot():
+    # As the real one does for its frames.
+    symbolize_tracebacks([gather_traceback(True, False, False)])
     blocks = [
         {"address": at, "size": size, "requested_size": size, "frames": []}
         | {"state": "active_allocated" if is_used else "inactive"}

@@ -394,6 +394,17 @@ def test_cudas_history_is_bounded_read_and_left_as_it_was(job):
     job.run(SETUP + code)
 
 
+def test_a_snapshot_of_cudas_memory_imports_no_compiler(job):
+    code = """
+    import fake_allocator as cuda
+
+    receipt = memory_of(lambda: cuda.allocate(1024), active=4)
+    assert (receipt["peak"]["device"], "torch._inductor" in sys.modules) == ("cuda:1", False)
+    assert torch._inductor
+    """
+    job.run(SETUP + code)
+
+
 def test_cuda_that_starts_late_is_followed_and_another_allocator_leaves_the_host(job):
     code = """
     begin(task="memory", active=6)

@@ -2,6 +2,7 @@
 
 import contextlib
 import pickle
+import threading
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -48,7 +49,7 @@ class CudaHistory:
         try:
             with wrapping(_memory, "_record_memory_history", yield_to_script):
                 yield
-            self._snapshot = _memory._snapshot()
+            self._snapshot = _take_snapshot()
         finally:
             if self._is_ours:
                 _memory._record_memory_history(None)
@@ -87,6 +88,20 @@ class CudaHistory:
             )
         elif not self._is_ours and (not trace or trace[0]["time_us"] > self._began_us):
             self._capture.warn("the script's own history of the allocator lacks the first entries")
+
+
+def _take_snapshot() -> dict[str, Any]:
+    """Torch looks in Inductor for each frame, and to import it would hold the job for seconds."""
+    thread = threading.get_ident()
+
+    def import_lazily(original: Callable[[str], object], name: str) -> object:
+        if name == "_inductor" and threading.get_ident() == thread:
+            raise AttributeError(name)
+        return original(name)
+
+    with wrapping(torch, "__getattr__", import_lazily):
+        snapshot: dict[str, Any] = _memory._snapshot()
+    return snapshot
 
 
 def _blocks_of(segment: dict[str, Any]) -> Iterator[tuple[int, int, int, bool]]:
