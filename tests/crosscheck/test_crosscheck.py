@@ -180,6 +180,24 @@ def test_only_a_call_that_writes_an_element_twice_is_skipped(check, write):
     assert check(lambda: write(x, repeated))["skipped_reasons"][reason] == 1
 
 
+@pytest.mark.skipif(not hasattr(torch.backends.mkldnn, "conv"), reason="only CUDA has TF32 here")
+def test_a_custom_operator_that_could_convolve_may_do_so_in_tf32(check):
+    @torch.library.custom_op("rounding::convolve", mutates_args=())
+    def convolve(image: torch.Tensor, filters: torch.Tensor) -> torch.Tensor:
+        rounded = image.half().float() if image.dtype == torch.float32 else image
+        return nn.functional.conv1d(rounded, filters)
+
+    def work():
+        convolve(torch.randn(2, 8, 32), torch.randn(8, 8, 3))
+
+    assert check(work)["mismatch_count"] == 1
+    torch.backends.mkldnn.conv.fp32_precision = "tf32"
+    try:
+        assert check(work)["mismatch_count"] == 0
+    finally:
+        torch.backends.mkldnn.conv.fp32_precision = "none"
+
+
 def test_a_question_about_memory_is_not_asked_of_a_copy(check):
     whole = torch.ones(8)
     receipt = check(lambda: torch.ops.aten._has_same_storage_numel(whole[:4], whole + 1))

@@ -107,6 +107,9 @@ class Checkable:
             return _float32_epsilon("conv", args)
         has_products = not self.base or self.base.rstrip("_") in _MULTIPLYING
         kinds = ["matmul"] * has_products + ["rnn"] * (self.base in _RECURRENT)
+        # A custom operator may convolve, if it is given what could be an image and its filters.
+        if not self.base and sum(it.dim() >= 3 for it in tensors_in(args)) >= 2:
+            kinds.append("conv")
         return max((_float32_epsilon(it, args) for it in kinds), default=0.0)
 
 
