@@ -24,6 +24,8 @@ STAND_IN = """
         torch.cuda.is_current_stream_capturing = lambda: False
         torch.cuda.is_initialized = lambda: True
         torch.cuda.current_device = lambda: 3
+        torch.cuda.device_count = lambda: 4
+        torch.cuda.memory_reserved = lambda index: (2 << 20) * (index == 3)
         torch.cuda.synchronize = lambda index=None: note("synchronize", index)
         torch.cuda.device = select
 """
