@@ -1,6 +1,7 @@
 """Ranks that wait for a collective through its handle, in one call or in a loop of polls."""
 
 import contextlib
+import textwrap
 
 import pytest
 import torch
@@ -28,15 +29,31 @@ JOB = """
         dyn_prof.step()
     leave()
 """
+# The kernel's own count of how long the rank has waited for a core, as of each step's end.
+COUNTING = """
+def step_and_count(step=dyn_prof.step):
+    with open("/proc/thread-self/schedstat") as file:
+        dyn_prof.log(without_core_s=int(file.read().split()[1]) / 1e9)
+    step()
+
+dyn_prof.step = step_and_count
+"""
 
 
 def run_ranks(job, code):
-    return [it.finish() for it in job.start_ranks(code)]
+    return [it.finish() for it in job.start_ranks(COUNTING + textwrap.dedent(code))]
 
 
-def blamed(job, step):
+def check_second_is_blamed(job, step, function):
+    """For its time in `function`, unless a busy machine really kept it from a core meanwhile."""
     (it,) = ask("explain", job.dir, "--steps", step)["findings"]
-    return it["ranks"], [frame["function"] for frame in it["evidence"]["frames"][:1]]
+    assert it["ranks"] == [1], it
+    if it["cause"] == "cpu":
+        [rank] = ask("history", job.dir, "--rank-list", 1)["ranks"]
+        waited = {number["step"]: number["value"] for number in rank["numbers"]}
+        assert (waited[step] - waited[step - 1]) * 1e3 > it["lost_ms"] / 2, it
+    else:
+        assert [frame["function"] for frame in it["evidence"]["frames"][:1]] == [function], it
 
 
 @pytest.mark.parametrize(
@@ -52,7 +69,7 @@ def blamed(job, step):
 def test_the_late_rank_is_blamed_whether_it_spins_blocks_or_sleeps(job, wait):
     run_ranks(job, JOB.replace("WAIT", wait))
     for step, function in [(20, "meet"), (50, "meet"), (80, "<module>")]:
-        assert blamed(job, step) == ([1], [function])
+        check_second_is_blamed(job, step, function)
 
 
 def test_a_lone_rank_at_a_handle_is_not_blamed_for_a_slow_link_but_is_for_its_own_work(job):
@@ -116,7 +133,7 @@ def test_a_lone_rank_at_a_handle_is_not_blamed_for_a_slow_link_but_is_for_its_ow
         (it,) = ask("explain", job.dir, "--steps", step)["findings"]
         assert (it["ranks"], it["cause"]) == ([], "communication"), it
     for step, function in [(60, "poll"), (80, "<lambda>"), (100, "slow")]:
-        assert blamed(job, step) == ([1], [function])
+        check_second_is_blamed(job, step, function)
 
 
 SLOW_LINK = """
@@ -240,8 +257,8 @@ def test_a_wait_is_a_wait_within_a_callback_beside_one_and_for_any_iterable(job)
 def test_a_rank_is_blamed_for_a_slow_callback_however_its_wait_leads_there(job):
     ways = ["lambda: after_one_look(slow)", "among_many", "behind_another", "behind_both_threads"]
     run_ranks(job, SLOW_LINK.replace("PLAN", f"[{', '.join(ways)}]"))
-    for number, way in enumerate(ways, 1):
-        assert blamed(job, 20 * number) == ([1], ["slow"]), way
+    for number in range(1, len(ways) + 1):
+        check_second_is_blamed(job, 20 * number, "slow")
 
 
 def test_a_rank_is_blamed_for_a_callback_that_its_barrier_waits_for(job):
@@ -253,8 +270,8 @@ def test_a_rank_is_blamed_for_a_callback_that_its_barrier_waits_for(job):
     ]
     plan = ", ".join(f"lambda: before_a_barrier({it})" for it in ways)
     run_ranks(job, SLOW_LINK.replace("PLAN", f"[{plan}]"))
-    for number, way in enumerate(ways, 1):
-        assert blamed(job, 20 * number) == ([1], ["slow"]), way
+    for number in range(1, len(ways) + 1):
+        check_second_is_blamed(job, 20 * number, "slow")
 
 
 def test_a_wait_that_a_callback_may_or_may_not_hold_up_has_no_rank_and_no_cause(job):
@@ -343,7 +360,7 @@ def test_a_rank_that_looks_at_a_handle_without_polling_it_is_still_blamed(job):
     """
     run_ranks(job, code)
     for step, function in [(20, "tokenize"), (50, "back_off")]:
-        assert blamed(job, step) == ([1], [function])
+        check_second_is_blamed(job, step, function)
 
 
 def test_handles_and_their_subclasses_answer_as_they_did(job):
