@@ -254,11 +254,15 @@ def test_a_wait_is_a_wait_within_a_callback_beside_one_and_for_any_iterable(job)
         assert (it["ranks"], it["cause"]) == ([], "communication"), way
 
 
-def test_a_rank_is_blamed_for_a_slow_callback_however_its_wait_leads_there(job):
-    ways = ["lambda: after_one_look(slow)", "among_many", "behind_another", "behind_both_threads"]
+def check_callback_is_blamed(job, ways):
     run_ranks(job, SLOW_LINK.replace("PLAN", f"[{', '.join(ways)}]"))
     for number in range(1, len(ways) + 1):
         check_second_is_blamed(job, 20 * number, "slow")
+
+
+def test_a_rank_is_blamed_for_a_slow_callback_however_its_wait_leads_there(job):
+    ways = ["lambda: after_one_look(slow)", "among_many", "behind_another", "behind_both_threads"]
+    check_callback_is_blamed(job, ways)
 
 
 def test_a_rank_is_blamed_for_a_callback_that_its_barrier_waits_for(job):
@@ -268,10 +272,7 @@ def test_a_rank_is_blamed_for_a_callback_that_its_barrier_waits_for(job):
         "slow, lambda it: dist.barrier(it, async_op=True).get_future().wait()",
         "slow, lambda it: poll(dist.barrier(it, async_op=True))",
     ]
-    plan = ", ".join(f"lambda: before_a_barrier({it})" for it in ways)
-    run_ranks(job, SLOW_LINK.replace("PLAN", f"[{plan}]"))
-    for number in range(1, len(ways) + 1):
-        check_second_is_blamed(job, 20 * number, "slow")
+    check_callback_is_blamed(job, [f"lambda: before_a_barrier({it})" for it in ways])
 
 
 def test_a_wait_that_a_callback_may_or_may_not_hold_up_has_no_rank_and_no_cause(job):
